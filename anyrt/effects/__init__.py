@@ -1,0 +1,1 @@
+"""All that a program can do to the world, one module per family."""

@@ -1,0 +1,55 @@
+"""The one shape of an effect."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from anyrt.protocol.values import Json, Object
+from anyrt.traces.blobs import Blobs
+
+
+class EffectError(Exception):
+    """An effect failed. The program sees `EffectError("<type>: <message>")`."""
+
+    def __init__(self, type_: str, message: str) -> None:
+        super().__init__(f"{type_}: {message}")
+        self.type = type_
+        self.message = message
+
+
+@dataclass(frozen=True, slots=True)
+class Nature:
+    """What one call does to the world."""
+
+    mutates: bool  # the trace's `class`
+    repeatable: bool  # may be performed again if a crash hid its outcome
+
+
+READ = Nature(mutates=False, repeatable=True)
+WRITE = Nature(mutates=True, repeatable=False)
+IDEMPOTENT_WRITE = Nature(mutates=True, repeatable=True)
+
+
+@dataclass(kw_only=True, slots=True)
+class Scope:
+    """What effects share within one run."""
+
+    run_id: str
+    blobs: Blobs
+    mailbox: list[Object] = field(default_factory=list)
+    # Secret refs that this run found missing or rejected, for the chat to ask for.
+    wanted_secrets: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    payload: Object
+    scope: Scope
+    once: str  # names this call of this run, and stays the same after a resume
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """`perform` may be cancelled at any await, and fails only with `EffectError`."""
+
+    perform: Callable[[Call], Awaitable[Json]]
+    nature: Nature | Callable[[Object], Awaitable[Nature]] = READ

@@ -1,0 +1,44 @@
+"""Replies of the `any` wire, as the embedded store gives them and its clients read them."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from anyrt.protocol.values import Object, encode
+
+MAX_BODY_BYTES = 2**20
+
+
+class Frame(NamedTuple):
+    """One server-sent event."""
+
+    event: str
+    data: bytes  # JSON text
+
+    def sse(self) -> bytes:
+        return b"event: %b\ndata: %b\n\n" % (self.event.encode(), self.data)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: bytes = b""  # JSON text; empty for 204 and for a stream
+    # A subscription. It holds nothing until first iterated; after that, close it.
+    frames: AsyncGenerator[Frame, None] | None = None
+
+
+class WireError(Exception):
+    """A request was refused. Branch on `code`."""
+
+    def __init__(self, status: int, code: str, message: str, details: Object | None = None) -> None:
+        super().__init__(f"{code}: {message}")
+        self.status = status
+        self.code = code
+        self.message = message
+        self.details = details
+
+    def reply(self) -> Reply:
+        error: Object = {"code": self.code, "message": self.message}
+        if self.details:
+            error["details"] = self.details
+        return Reply(self.status, encode({"error": error}))

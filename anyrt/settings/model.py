@@ -1,0 +1,86 @@
+"""The tables and keys of `anybao.toml`, with their defaults and bounds."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Name = Annotated[str, Meta(min_length=1, max_length=64)]
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Table(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Span(float):
+    """Seconds, written as "90", "15m", "60d" or "never" (infinity)."""
+
+
+class Agent(Table, frozen=True):
+    space: Name = "bao"
+    name: Name = "bao"
+    control_port: Port = 7010
+
+
+class Overlay(Table, frozen=True):
+    space: str
+    invite: str | None = None
+
+
+class Paths(Table, frozen=True):
+    data: Path = Path(".anyrt")
+    traces: Path = Path("traces")
+
+
+class Traces(Table, frozen=True):
+    backend: Literal["any", "file"] = "file"  # accepted; traces are always files
+    retain_conversations: Span = Span(60 * 86400)
+    retain_jobs: Span = Span(30 * 86400)
+    max_total_mb: Count = 10240
+
+
+class Store(Table, frozen=True):
+    url: str | None = None
+    port: Port = 7001
+    key_file: Path | None = None
+
+
+class Limits(Table, frozen=True, rename="camel"):
+    fuel_per_run: Annotated[int, Meta(ge=1, le=2**62)] = 250_000_000_000
+    timeout_s: Annotated[float, Meta(gt=0, le=366 * 86400)] = 1200
+    memory_mb: Annotated[int, Meta(ge=16, le=2**20)] = 1024
+    max_cost_per_run: Annotated[float, Meta(gt=0)] | None = None  # US dollars
+    concurrent_runs: Count = max(8, 2 * (os.cpu_count() or 1))
+    queued_runs: Annotated[int, Meta(ge=0)] = 1000
+
+
+class Http(Table, frozen=True):
+    allow: tuple[str, ...] = ()
+
+
+class Api(Table, frozen=True):
+    origins: tuple[str, ...] = ()
+
+
+class Election(Table, frozen=True):
+    silence_s: Annotated[float, Meta(gt=0)] = 30  # on an `any` server, before a takeover
+
+
+class Settings(Table, frozen=True):
+    """Once loaded, every path is absolute and every overlay is an `Overlay`."""
+
+    addr: str | None = None
+    agent: Agent = field(default_factory=Agent)
+    overlays: dict[str, Overlay] = {}
+    paths: Paths = field(default_factory=Paths)
+    traces: Traces = field(default_factory=Traces)
+    store: Store = field(default_factory=Store)
+    limits: Limits = field(default_factory=Limits)
+    http: Http = field(default_factory=Http)
+    api: Api = field(default_factory=Api)
+    election: Election = field(default_factory=Election)
+    secret_hosts: dict[str, tuple[str, ...]] = {}
+    config: dict[str, Any] = {}
