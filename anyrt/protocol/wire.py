@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 
 MAX_BODY_BYTES = 2**20
@@ -27,7 +28,7 @@ class Reply:
     frames: AsyncGenerator[Frame, None] | None = None
 
 
-class WireError(Exception):
+class WireError(AnyrtError):
     """A request was refused. Branch on `code`."""
 
     def __init__(self, status: int, code: str, message: str, details: Object | None = None) -> None:

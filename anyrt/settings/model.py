@@ -70,8 +70,9 @@ class Election(Table, frozen=True):
 
 
 class Settings(Table, frozen=True):
-    """Once loaded, every path is absolute and every overlay is an `Overlay`."""
+    """Once loaded, every path is absolute, and exactly one of `addr` and `store.url` is set."""
 
+    file: Path = Path("anybao.toml")  # not a key: where the rest was read from, or would be
     addr: str | None = None
     agent: Agent = field(default_factory=Agent)
     overlays: dict[str, Overlay] = {}

@@ -1,0 +1,3 @@
+from anyrt.cli import main
+
+main()

@@ -1,0 +1,101 @@
+"""Reading requests and writing replies, the same way on every route."""
+
+import asyncio
+import codecs
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, encode
+from anyrt.protocol.wire import Frame
+
+MAX_BODY_BYTES = 16 * 2**20
+BODY_IDLE_S = 30
+KEEPALIVE_S = 25
+
+T = TypeVar("T")
+
+
+class ApiError(AnyrtError):
+    """Answered as `{"error": "<text>"}`. Any other `AnyrtError` is a 400."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def json_reply(
+    value: Json, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(encode(value), status, headers, media_type="application/json")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    too_large = f"the body is over the limit of {limit:,} bytes"
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise ApiError(413, too_large)
+    body = bytearray()
+    while True:
+        try:
+            async with asyncio.timeout(BODY_IDLE_S):
+                message = await request.receive()
+        except TimeoutError:
+            raise ApiError(408, f"no part of the body came for {BODY_IDLE_S} s") from None
+        if message["type"] == "http.disconnect":
+            raise ApiError(400, "the caller left before sending the whole body")
+        body += message.get("body", b"")
+        if len(body) > limit:
+            raise ApiError(413, too_large)
+        if not message.get("more_body"):
+            return bytes(body).removeprefix(codecs.BOM_UTF8)
+
+
+async def read_json(request: Request, shape: type[T]) -> T:
+    """The body as `shape` (a msgspec type), whatever its content type. No body reads as `{}`."""
+    body = await read_body(request, MAX_BODY_BYTES)
+    try:
+        return msgspec.json.decode(body or b"{}", type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ApiError(400, f"bad request body: {error}") from None
+    except RecursionError:
+        raise ApiError(400, "bad request body: it is nested too deeply") from None
+
+
+class EventStream(Response):
+    """Server-sent events with keepalives; `frames` is closed as soon as the caller leaves."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, frames: AsyncGenerator[Frame, None]) -> None:
+        self._frames = frames
+        self.status_code = 200
+        self.init_headers({"cache-control": "no-store"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(chunk: bytes, *, more: bool = True) -> None:
+            await send({"type": "http.response.body", "body": chunk, "more_body": more})
+
+        async def relay() -> None:
+            async with aclosing(self._frames) as frames:
+                async for frame in frames:
+                    await write(frame.sse())
+            await write(b"", more=False)  # `receive` now reports a disconnect
+
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(KEEPALIVE_S)
+                await write(b": keepalive\n\n")
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(relay()), group.create_task(keep_alive())]
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            for task in tasks:
+                task.cancel()

@@ -1,0 +1,60 @@
+"""The `anyrt` command: parse, call, print."""
+
+import importlib
+from typing import Any
+
+import click
+
+from anyrt import __version__
+from anyrt.protocol.errors import AnyrtError
+
+# Name to (module, help). A module is imported only when its command is used.
+COMMANDS = {
+    "serve": ("serve", "Run the daemon."),
+    "init": ("init", "Choose a model provider and store its key."),
+    "chat": ("chat", "Talk to the agent."),
+    "run": ("run", "Run one program and print its result."),
+    "check": ("check", "Lint a folder of programs without deploying it."),
+    "deploy": ("deploy", "Deploy a folder of programs and skills."),
+    "trigger": ("trigger", "Schedule programs."),
+    "trace": ("trace", "Read what runs did."),
+    "replay": ("replay", "Run a recorded run again from its trace."),
+    "secret": ("secret", "Manage keys that programs can use but not read."),
+    "config": ("config", "Read and change agent config."),
+    "status": ("status", "Show this device's role, the devices and the live runs."),
+    "activate": ("activate", "Make this device the active one."),
+    "doctor": ("doctor", "Check the set-up and say how to mend it."),
+    "store": ("store", "Serve the embedded store alone."),
+    "export": ("export", "Write the whole store to a file."),
+    "import": ("import_", "Fill an empty store from an export."),
+    "completion": ("completion", "Print a shell completion script."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(
+            f"anyrt.cli.{COMMANDS[cmd_name][0]}"
+        ).command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AnyrtError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group("anyrt", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="anyrt %(version)s")
+def main() -> None:
+    """Host an AI agent and run its programs jailed, metered and traced."""

@@ -1,0 +1,130 @@
+"""What the commands share: settings from flags, and ways to the store and the daemon."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+import msgspec
+
+from anyrt.daemon.folder import DataFolder
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, decode, encode
+from anyrt.settings import Settings
+from anyrt.settings.load import load_settings
+
+if TYPE_CHECKING:
+    from anyrt.spaces.client import Client
+    from anyrt.spaces.home import Home
+
+T = TypeVar("T")
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def settings_options(command: Callable[..., T]) -> Callable[..., T]:
+    """Add --config-file, --addr and --space, and pass the loaded `settings` in their place.
+
+    An option of the command named `<table>__<key>` overrides that key too.
+    """
+
+    @click.option(
+        "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
+    )
+    @click.option("--addr", metavar="URL", help="An `any` server to use as the store.")
+    @click.option("--space", "agent__space", metavar="NAME", help="The agent space.")
+    @functools.wraps(command)
+    def wrapper(*args: Any, config_file: Path | None, **options: Any) -> T:
+        given = {key: options.pop(key) for key in list(options) if key == "addr" or "__" in key}
+        flags = {
+            key.replace("__", "."): str(value.absolute()) if isinstance(value, Path) else value
+            for key, value in given.items()
+            if value is not None
+        }
+        return command(*args, settings=load_settings(config_file, flags), **options)
+
+    return wrapper
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    return uvloop.run(work)
+
+
+def parse_json(text: str, what: str) -> Json:
+    try:
+        return decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise AnyrtError(f"{what} is not valid JSON: {error}") from None
+
+
+def print_json(value: Json) -> None:
+    click.echo(encode(value))
+
+
+def token() -> str | None:
+    """Needed only by a Unix user other than the daemon's, who cannot read `paths.data`."""
+    return os.environ.get("ANYRT_TOKEN", "").strip() or None
+
+
+def open_store(
+    settings: Settings, *, create: bool = False
+) -> AbstractAsyncContextManager["Client"]:
+    """With a token, the daemon's store over HTTP; else the store itself, daemon or not."""
+    from anyrt.daemon.connect import open_client, open_remote
+
+    if token():
+        return open_remote(control(settings).url, token=token())
+    return open_client(settings, create=create)
+
+
+@asynccontextmanager
+async def open_home(settings: Settings, *, create: bool = False) -> AsyncIterator["Home"]:
+    from anyrt.spaces.home import set_up_home
+
+    async with open_store(settings, create=create) as client:
+        yield await set_up_home(client, settings)
+
+
+class Control:
+    """The control API of a running daemon."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def call(self, method: str, path: str, body: Json = None) -> Json:
+        """The reply's JSON. A refusal, or no daemon, is an `AnyrtError`."""
+        # http.client loads several times faster than httpx2, and this is one request.
+        from http.client import HTTPConnection, HTTPException
+
+        connection = HTTPConnection(self.url.removeprefix("http://"))
+        headers = {"authorization": f"Bearer {token()}"} if token() else {}
+        try:
+            connection.request(method, path, None if body is None else encode(body), headers)
+            response = connection.getresponse()
+            reply = decode(response.read() or b"null")
+        except (OSError, HTTPException, msgspec.DecodeError) as error:
+            raise AnyrtError(f"no anyrt answers at {self.url}: {error}") from None
+        finally:
+            connection.close()
+        if response.status >= 400:
+            raise AnyrtError(str(reply["error"]))
+        return reply
+
+
+def control(settings: Settings) -> Control:
+    """The daemon that serves from `paths.data`; with a token, the one on the configured port."""
+    running = DataFolder(settings.paths.data).addresses()
+    if running and running.control:
+        return Control(running.control)
+    if token():
+        return Control(f"http://127.0.0.1:{settings.agent.control_port}")
+    raise AnyrtError(
+        f"no daemon is serving from {settings.paths.data}; start `anyrt serve`, "
+        "or name its config with --config-file"
+    )

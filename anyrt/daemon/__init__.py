@@ -1,0 +1,1 @@
+"""Boot order, ownership of tasks, and shutdown."""

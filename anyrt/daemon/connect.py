@@ -1,0 +1,41 @@
+"""Reach the store that the settings name."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from anyrt.daemon.folder import DataFolder
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
+from anyrt.spaces.client import Client, InProcess
+
+
+@asynccontextmanager
+async def open_remote(addr: str, *, token: str | None = None) -> AsyncIterator[Client]:
+    from anyrt.spaces.remote import Remote
+
+    async with Remote.open(addr, token=token) as remote:
+        yield Client(remote)
+
+
+@asynccontextmanager
+async def open_client(settings: Settings, *, create: bool) -> AsyncIterator[Client]:
+    """`addr` over HTTP, with no fallback; else the embedded store, opened in this process."""
+    if settings.addr is not None:
+        async with open_remote(settings.addr) as client:
+            yield client
+        return
+
+    from anyrt.store import Store
+
+    url = settings.store.url or ""
+    file = Path(url.removeprefix("sqlite:///"))
+    if not create and file.is_absolute() and not file.exists():  # noqa: ASYNC240
+        raise AnyrtError(
+            f"no store at {file}; run `anyrt serve` or `anyrt init` here first, "
+            "or name the daemon's config with --config-file"
+        )
+    peer_id = DataFolder(settings.paths.data).peer_id()
+    key_file = settings.store.key_file
+    async with Store.open(url, key_file=key_file, peer_id=peer_id, create=create) as store:
+        yield Client(InProcess(store))

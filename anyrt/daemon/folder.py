@@ -1,0 +1,89 @@
+"""`paths.data`: what makes this device itself, and how the CLI finds its daemon."""
+
+import fcntl
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from anyrt.protocol.errors import AnyrtError
+
+
+class Addresses(msgspec.Struct, frozen=True, kw_only=True):
+    pid: int
+    control: str | None = None  # None for `anyrt store`
+    store: str
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise AnyrtError(f"cannot use {self.path} as paths.data: {error.strerror}") from None
+
+    def peer_id(self) -> str:
+        return self._kept("peer", "peer" + secrets.token_hex(10))
+
+    def token(self) -> str:
+        return self._kept("token", secrets.token_urlsafe(32))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the one process that serves from this folder: two would share a peer id."""
+        self.create()
+        with (self.path / "lock").open("w") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                running = self.addresses()
+                who = f" (pid {running.pid})" if running else ""
+                raise AnyrtError(
+                    f"another anyrt{who} is serving from {self.path}; stop it, "
+                    "or give this one its own paths.data"
+                ) from None
+            yield
+
+    @contextmanager
+    def announcing(self, addresses: Addresses) -> Iterator[None]:
+        """Publish the addresses under a lock, which the kernel drops however the process ends."""
+        with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(msgspec.json.encode(addresses))
+            file.flush()
+            Path(file.name).replace(self.path / "daemon.json")
+            try:
+                yield
+            finally:
+                (self.path / "daemon.json").unlink(missing_ok=True)
+
+    def addresses(self) -> Addresses | None:
+        """Where the process that serves from this folder listens, if one does."""
+        with suppress(OSError), (self.path / "daemon.json").open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return msgspec.json.decode(file.read(), type=Addresses)
+        return None
+
+    def _kept(self, name: str, fresh: str) -> str:
+        """The file's text; `fresh` becomes that, whole or not at all, if it is absent."""
+        path = self.path / name
+        if not path.exists():
+            self.create()
+            with tempfile.NamedTemporaryFile("w", dir=self.path) as file, suppress(FileExistsError):
+                print(fresh, file=file, flush=True)
+                os.fsync(file)
+                path.hardlink_to(file.name)
+        if text := path.read_text(encoding="utf-8-sig").strip():
+            return text
+        raise AnyrtError(f"{path} is empty; delete it to get a new one")

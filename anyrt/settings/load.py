@@ -1,0 +1,152 @@
+"""Read `anybao.toml`: defaults, then the file, then flags."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import tomlkit
+from msgspec.structs import fields, replace
+from tomlkit.exceptions import TOMLKitError
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings.model import Overlay, Settings, Span, Table
+
+FILE_NAME = "anybao.toml"
+
+_SPAN = re.compile(r"(\d{1,12}) *([dhms]?)")
+_UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+_SQLITE = "sqlite:///"
+
+
+class SettingsError(AnyrtError):
+    pass
+
+
+def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+    """Read `file`, else `./anybao.toml` if it is there. `flags` has dotted keys."""
+    path = (file or Path(FILE_NAME)).absolute()
+    try:
+        text = path.read_text(encoding="utf-8-sig") if file or path.exists() else ""
+        raw = tomlkit.parse(text).unwrap()
+        for key, value in (flags or {}).items():
+            table, _, name = key.rpartition(".")
+            if isinstance(section := raw.setdefault(table, {}) if table else raw, dict):
+                section[name] = value
+        return parse_settings(raw, path)
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not UTF-8; save it as UTF-8") from None
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+    except (TOMLKitError, ValueError) as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def parse_settings(raw: dict[str, Any], file: Path) -> Settings:
+    """Raises `ValueError` naming the key. Relative paths start at the folder of `file`."""
+    if isinstance(overlays := raw.get("overlays"), dict):
+        raw["overlays"] = {
+            alias: {"space": value} if isinstance(value, str) else value
+            for alias, value in overlays.items()
+        }
+        for alias, overlay in raw["overlays"].items():
+            _refuse_unknown(overlay, Overlay, f"overlays.{alias}.")
+    _refuse_unknown(raw, Settings, "")
+    if isinstance(hosts := raw.get("secret_hosts"), dict):
+        raw["secret_hosts"] = dict(_flatten(hosts))
+    try:
+        settings = msgspec.convert(raw, Settings, dec_hook=_convert)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        raise ValueError(f"{key.rstrip('`')}: {problem}") from None
+    for key, value in _flatten(settings.config):
+        _refuse_non_json(f"config.{key}", value)
+    return _located(replace(settings, addr=_addr(settings), file=file), file.parent)
+
+
+def _keys(table: type[Table]) -> dict[str, Any]:
+    return {each.encode_name: each.type for each in fields(table) if each.name != "file"}
+
+
+def _dotted_keys(table: type[Table], prefix: str) -> Iterator[str]:
+    for name, kind in _keys(table).items():
+        yield prefix + name
+        if isinstance(kind, type) and issubclass(kind, Table):
+            yield from _dotted_keys(kind, f"{prefix}{name}.")
+
+
+def _refuse_unknown(raw: object, table: type[Table], prefix: str) -> None:
+    known = _keys(table)
+    for name, value in raw.items() if isinstance(raw, dict) else ():
+        if name not in known:
+            valid = {*_dotted_keys(Settings, ""), *_dotted_keys(table, prefix)}
+            misplaced = sorted(key for key in valid if key.endswith(f".{name}"))
+            nearest = misplaced or difflib.get_close_matches((prefix + name).lower(), valid, 1, 0)
+            raise ValueError(f"unknown key {prefix}{name}; did you mean {nearest[0]}?")
+        if isinstance(known[name], type) and issubclass(known[name], Table):
+            _refuse_unknown(value, known[name], f"{prefix}{name}.")
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _refuse_non_json(key: str, value: Any) -> None:
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_non_json(key, item)
+    elif not isinstance(value, str | int) and not (type(value) is float and math.isfinite(value)):
+        raise ValueError(f"{key}: JSON cannot hold {value}; put it in quotes")
+
+
+def _convert(kind: type, value: Any) -> Any:
+    if kind is Path and isinstance(value, str):
+        return Path(value).expanduser()
+    if kind is Path:
+        raise TypeError(f"Expected a path in quotes, got {value!r}")
+    text = str(value).strip().lower()
+    if found := _SPAN.fullmatch(text):
+        return Span(int(found[1]) * _UNIT_S[found[2]])
+    if text == "never":
+        return Span(math.inf)
+    raise ValueError(
+        f'Expected a time such as "90s", "15m", "12h", "60d" or "never", got {value!r}'
+    )
+
+
+def _addr(settings: Settings) -> str | None:
+    if settings.addr is None:
+        return None
+    if settings.store.url is not None:
+        raise ValueError("addr and store.url each name a store; keep one")
+    addr = settings.addr.strip().rstrip("/").removesuffix("/v1")
+    parts = urlsplit(addr)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f'addr: expected a URL such as "http://127.0.0.1:7001", got {addr!r}')
+    return addr
+
+
+def _located(settings: Settings, folder: Path) -> Settings:
+    paths, store = settings.paths, settings.store
+    paths = replace(paths, data=folder / paths.data, traces=folder / paths.traces)
+    key_file = store.key_file and folder / store.key_file
+    url = store.url or f"{_SQLITE}{paths.data / 'store.db'}"
+    if url.startswith(_SQLITE):
+        url = f"{_SQLITE}{folder / Path(url.removeprefix(_SQLITE)).expanduser()}"
+    elif not url.startswith(("postgresql://", "postgres://")):
+        raise ValueError("store.url: expected sqlite:///<path> or postgresql://…")
+    elif key_file is None:
+        raise ValueError(
+            "store.key_file is required with PostgreSQL: it names the key that encrypts "
+            "secrets, which every machine must share"
+        )
+    store = replace(store, url=None if settings.addr else url, key_file=key_file)
+    return replace(settings, paths=paths, store=store)

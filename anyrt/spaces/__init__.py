@@ -1,0 +1,1 @@
+"""The typed wire client, the agent space's set-up, and deploy."""

@@ -1,0 +1,130 @@
+"""One client of the `any` wire, over either transport."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Protocol
+from urllib.parse import quote
+
+import msgspec
+import structlog
+
+from anyrt.protocol.values import Json, Object, decode, encode
+from anyrt.protocol.wire import Reply, WireError
+
+if TYPE_CHECKING:
+    from anyrt.store import Store
+
+log = structlog.get_logger()
+
+_NUL_OR_BACKSLASH = re.compile(rb"\\\\|\\u0000")
+
+
+class Transport(Protocol):
+    async def request(
+        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+    ) -> Reply:
+        """Never raises: a store that cannot be reached is a 503 `server.unavailable`.
+
+        The embedded store applies a write only once per `once`; an `any` server ignores it.
+        """
+
+
+class InProcess:
+    """The embedded store, with no socket between."""
+
+    def __init__(self, store: "Store") -> None:
+        self.store = store
+
+    async def request(
+        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+    ) -> Reply:
+        return await self.store.handle(method, target, body, once=once)
+
+
+def route(*segments: str) -> str:
+    return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
+def wire_body(value: Json) -> bytes:
+    """Encode a request. The wire refuses NUL, so it goes as U+FFFD."""
+    body = encode(value)
+    if b"\\u0000" not in body:
+        return body
+    return _NUL_OR_BACKSLASH.sub(lambda found: found[0].replace(b"u0000", b"ufffd"), body)
+
+
+def read_reply(reply: Reply) -> Json:
+    """The reply's JSON, or its `WireError` raised."""
+    try:
+        body = decode(reply.body) if reply.body else None
+    except msgspec.DecodeError:
+        body = None
+        if reply.status < 400:
+            raise WireError(502, "server.bad_reply", "the reply is not JSON") from None
+    if reply.status < 400:
+        return body
+    match body:
+        case {"error": {"code": str(code), **rest}}:
+            raise WireError(reply.status, code, rest.get("message", ""), rest.get("details"))
+    raise WireError(reply.status, "server.bad_reply", reply.body[:200].decode(errors="replace"))
+
+
+def is_outage(error: WireError) -> bool:
+    """Whether the same request may succeed later. 401: the server has no account booted yet."""
+    return error.status == 401 or (error.status >= 500 and error.status != 501)
+
+
+def backoff_s() -> Iterator[float]:
+    delay = 0.05
+    while True:
+        yield delay
+        delay = min(delay * 2, 2.0)
+
+
+class Client:
+    """Calls raise `WireError`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.store = transport.store if isinstance(transport, InProcess) else None
+
+    async def call(
+        self, method: str, target: str, body: Json = None, *, once: str | None = None
+    ) -> Json:
+        sent = b"" if body is None else wire_body(body)
+        return read_reply(await self.transport.request(method, target, sent, once=once))
+
+    async def get(self, target: str) -> Json:
+        return await self.call("GET", target)
+
+    async def post(self, target: str, body: Json = None, *, once: str | None = None) -> Json:
+        return await self.call("POST", target, body, once=once)
+
+    async def subscribe(
+        self, target: str, query: Object | None = None
+    ) -> AsyncGenerator[tuple[str, Json], None]:
+        """Yield (event, data) for ever, reconnecting as needed; a GET if there is no `query`.
+
+        Each connection opens with `ready`, then for a query `snapshot`, which replaces the
+        window. Only a refusal that no retry can mend is raised.
+        """
+        method, body = ("GET", b"") if query is None else ("POST", wire_body(query))
+        delays = backoff_s()
+        while True:
+            reply = await self.transport.request(method, target, body)
+            if reply.frames is None:
+                try:
+                    read_reply(reply)
+                except WireError as error:
+                    if not is_outage(error) and error.status != 429:
+                        raise
+                    log.debug("store.stream_refused", target=target, error=str(error))
+            else:
+                async with aclosing(reply.frames) as frames:
+                    async for frame in frames:
+                        if frame.event != "closed":
+                            delays = backoff_s()
+                            yield frame.event, decode(frame.data)
+            await asyncio.sleep(next(delays))

@@ -1,0 +1,86 @@
+"""Agent config: the values that programs read with `config.get`."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object
+from anyrt.spaces.dataset import Dataset
+
+_ANTHROPIC = {
+    "provider": "anthropic",
+    "base_url": "https://api.anthropic.com",
+    "api_key_ref": "llm.key.anthropic",
+}
+_GEMINI = {
+    "provider": "gemini",
+    "model": "gemini-3.7-flash",
+    "base_url": "https://generativelanguage.googleapis.com",
+    "api_key_ref": "google.key.gemini",
+}
+DEFAULTS: Mapping[str, Json] = {
+    "llm.tier.codegen": _ANTHROPIC | {"model": "claude-sonnet-5"},
+    "llm.tier.vision": _ANTHROPIC | {"model": "claude-sonnet-5"},
+    "llm.tier.classify": _ANTHROPIC | {"model": "claude-haiku-4-5-20251001"},
+    "search.provider.websearch": _GEMINI,
+    "search.provider.deepresearch": _GEMINI,
+}
+
+_KEY = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_SECRET_PREFIXES = ("llm.key.", "connector.key.", "connector.oauth.", "google.key.", "local.key.")
+
+
+class ConfigError(AnyrtError):
+    pass
+
+
+class AgentConfig:
+    """The `agent_config` rows, read on every call; with no dataset, the defaults.
+
+    `shadows` win over both on reads. Store failures are raised as `WireError`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | None,
+        *,
+        shadows: Mapping[str, Json] | None = None,
+        secret_refs: Collection[str] = (),
+    ) -> None:
+        self._dataset = dataset
+        self._shadows = dict(DEFAULTS if dataset is None else {}) | dict(shadows or {})
+        self._secret_refs = secret_refs
+
+    async def get(self, key: str) -> Json:
+        self._check(key)
+        if key in self._shadows:
+            return self._shadows[key]
+        row = await self._dataset.get(key) if self._dataset else None
+        if row is None:
+            raise ConfigError(f'no config value for "{key}"')
+        return row.get("value")
+
+    async def all(self) -> Object:
+        rows = await self._dataset.query(sort=["id"]) if self._dataset else []
+        return {row["id"]: row.get("value") for row in rows} | self._shadows
+
+    async def set(self, key: str, value: Json) -> None:
+        await self._write({key: value})
+
+    async def seed(self, values: Mapping[str, Json]) -> None:
+        """Overwrite the rows that `values` names; defaults fill only the missing ones."""
+        present = await self.all()
+        await self._write({k: v for k, v in DEFAULTS.items() if k not in present} | dict(values))
+
+    async def _write(self, values: Mapping[str, Json]) -> None:
+        for key in values:
+            self._check(key)
+        if self._dataset is None:
+            raise ConfigError("config cannot be changed in a run that has no store")
+        await self._dataset.upsert({k: {"key": k, "value": v} for k, v in values.items()})
+
+    def _check(self, key: str) -> None:
+        if key.startswith(_SECRET_PREFIXES) or key in self._secret_refs:
+            raise ConfigError(f'"{key}" is a secret, not config; use `anyrt secret set {key}`')
+        if not _KEY.fullmatch(key):
+            raise ConfigError(f"config key {key[:140]!r} must be 1-128 letters, digits or ._:-")

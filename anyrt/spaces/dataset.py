@@ -1,0 +1,70 @@
+"""A handle on the records of one collection of one object."""
+
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from anyrt.protocol.values import Json, Object
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.client import Client, route
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A refusal inside a 200 is raised like any other `WireError`."""
+
+    client: Client
+    space: str
+    object_id: str
+    collection: str
+
+    async def query(self, **query: Json) -> list[Object]:
+        """Takes the wire's own fields: `filter`, `sort`, `limit`, `projection` and so on."""
+        reply = await self.client.post(self._base + "/query", self._address(query))
+        return reply.get("records") or []
+
+    async def get(self, record_id: str) -> Object | None:
+        return next(iter(await self.query(filter={"id": record_id}, limit=1)), None)
+
+    async def set(
+        self,
+        record_id: str,
+        fields: Object,
+        *,
+        unset: Iterable[str] = (),
+        create: bool = True,
+        once: str | None = None,
+    ) -> None:
+        """Write `fields`, drop `unset`, and leave the record's other fields alone."""
+        ops: list[Object] = [{"type": "$set", "path": "", "value": fields}] if fields else []
+        ops += [{"type": "$unset", "path": path} for path in unset]
+        record = {"id": record_id, "upsert": create, "ops": ops}
+        await self._write("/modify", {"records": [record]}, once)
+
+    async def upsert(self, records: Mapping[str, Object]) -> None:
+        """Like `set` for each, but safe to repeat, and equal values are not written."""
+        if records:
+            rows = [{"id": record_id, "fields": fields} for record_id, fields in records.items()]
+            await self._write("/upsert", {"records": rows})
+
+    async def delete(self, *record_ids: str) -> None:
+        """A deleted id can never be used again."""
+        await self._write("/delete-records", {"recordIds": record_ids})
+
+    def subscribe(self, **query: Json) -> AsyncGenerator[tuple[str, Json], None]:
+        """See `Client.subscribe`."""
+        return self.client.subscribe(self._base + "/query/subscribe", self._address(query))
+
+    @cached_property
+    def _base(self) -> str:
+        return route("spaces", self.space)
+
+    def _address(self, body: Object) -> Object:
+        given = {key: value for key, value in body.items() if value is not None}
+        return {"objectId": self.object_id, "dataset": self.collection, **given}
+
+    async def _write(self, path: str, body: Object, once: str | None = None) -> None:
+        reply = await self.client.post(self._base + path, self._address(body), once=once)
+        for rejection in reply.get("rejections") or ():
+            code = rejection.get("code", "record.rejected")
+            raise WireError(409, code, rejection.get("reason", ""), rejection)
