@@ -1,0 +1,140 @@
+"""llm@v1's messages to and from the Anthropic Messages API."""
+
+import re
+from typing import Any
+
+Object = dict[str, Any]
+
+HEADERS = {"anthropic-version": "2023-06-01"}
+MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
+
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_THINKING = ("thinking", "redacted_thinking")
+_STATUS = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
+# delta type: the field that it carries
+_DELTAS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+def url(base_url: str) -> str:
+    return base_url.removesuffix("/v1") + "/v1/messages"
+
+
+def request(
+    settings: Object, messages: list[Object], system: str, tools: list[Object], max_tokens: int
+) -> Object:
+    """The request body, with cache marks after the system prompt and after the conversation."""
+    turns = [turn for turn in map(_message, messages) if turn["content"]]
+    last = turns[-1]["content"]
+    if last[-1]["type"] not in _THINKING:
+        last[-1] = {**last[-1], **_CACHED}
+    body = {"model": settings["model"], "max_tokens": max_tokens, "messages": turns}
+    if system.strip():
+        body["system"] = [{"type": "text", "text": system, **_CACHED}]
+    if tools:
+        keys = ("name", "description", "input_schema")
+        body["tools"] = [{key: tool[key] for key in keys if key in tool} for tool in tools]
+    if settings["stream"]:
+        body["stream"] = True
+    return body
+
+
+def _message(message: Object) -> Object:
+    blocks = [block for block in map(_block, message["parts"]) if block]
+    blocks.sort(key=lambda block: block["type"] != "tool_result")  # the API wants results first
+    return {"role": message["role"], "content": blocks}
+
+
+def _block(part: Object) -> Object | None:
+    kind = part["type"]
+    if kind == "text":
+        return {"type": "text", "text": part["text"]}
+    if kind == "tool_call":
+        call = {"id": _id(part["id"]), "name": part["name"], "input": part["args"]}
+        return {"type": "tool_use", **call}
+    if kind == "tool_result":
+        return {
+            "type": "tool_result",
+            "tool_use_id": _id(part["call_id"]),
+            "content": part["content"] or "(no output)",
+            "is_error": bool(part.get("is_error")),
+        }
+    if kind == "thinking":
+        state: Object | None = (part.get("provider_state") or {}).get("anthropic")
+        return state
+    data = part["data"] if isinstance(part["data"], str) else part["data"].ref()
+    return {
+        "type": "document" if part["media_type"] == "application/pdf" else "image",
+        "source": {"type": "base64", "media_type": part["media_type"], "data": data},
+    }
+
+
+def _id(call_id: str) -> str:
+    """Ids from other providers may hold characters that this one refuses."""
+    return call_id if call_id.isidentifier() else re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
+
+
+def assemble(events: list[Object]) -> Object:
+    """Fold a stream into the body of an unstreamed reply. Raises EOFError if it was cut."""
+    message: Object = {}
+    blocks: dict[int, Object] = {}
+    pieces: dict[tuple[int, str], list[str]] = {}
+    for event in events:
+        kind = event["type"]
+        if kind == "error":
+            return event
+        if kind == "message_start":
+            message = event["message"]
+        elif kind == "content_block_start":
+            blocks[event["index"]] = event["content_block"]
+        elif kind == "content_block_delta" and (field := _DELTAS.get(event["delta"]["type"])):
+            pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+        elif kind == "message_delta":
+            message.update(event["delta"])
+            message["usage"].update({k: n for k, n in event["usage"].items() if n is not None})
+        elif kind == "message_stop":
+            for (index, field), texts in pieces.items():
+                blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
+            return {**message, "content": list(blocks.values())}
+    raise EOFError
+
+
+def status_of(error: Object) -> int:
+    """The status that an error inside a 200 stands for."""
+    return _STATUS.get(error["type"], 500)
+
+
+def reply(body: Object) -> Object:
+    """{parts, cut, usage, model}; a call's `args` may still be JSON text."""
+    parts = [part for part in map(_part, body["content"]) if part]
+    if body.get("stop_reason") == "refusal" and not any(p["type"] == "text" for p in parts):
+        parts = [{"type": "text", "text": "The model declined to answer."}]
+    usage = body["usage"]
+    return {
+        "parts": parts,
+        "cut": body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
+        "model": body.get("model"),
+        "usage": {
+            "in": int(usage["input_tokens"]),
+            "out": int(usage["output_tokens"]),
+            "cacheRead": int(usage.get("cache_read_input_tokens") or 0),
+            "cacheWrite": int(usage.get("cache_creation_input_tokens") or 0),
+        },
+    }
+
+
+def _part(block: Object) -> Object | None:
+    kind = block["type"]
+    if kind == "text" and block["text"].strip():
+        return {"type": "text", "text": block["text"]}
+    if kind == "tool_use":
+        args = block.get("partial_json") or block["input"]
+        return {"type": "tool_call", "id": block["id"], "name": block["name"], "args": args}
+    if kind in _THINKING:
+        text = block.get("thinking", "")
+        return {"type": "thinking", "text": text, "provider_state": {"anthropic": block}}
+    return None
