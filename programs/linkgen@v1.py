@@ -1,0 +1,63 @@
+"""Link each new memory to the memories, turns and pages that it bears on.
+
+Args: space, batch=20, maxLinks=3, tier="classify".
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import use
+
+Record = dict[str, Any]
+
+_EDGE_TYPES = (
+    "relates_to",
+    "caused_by",
+    "supersedes",
+    "decided_in",
+    "part_of",
+    "owned_by",
+    "discussed_in",
+)
+_CANDIDATES = 8
+_TASK = f"""\
+You get a `note` from an assistant's memory, and `candidates` that share words with it. Name the \
+candidates that the note really bears on, the closest first; often there is none.
+Answer {{"edges": [{{"to": "<a candidate's id>", "type": "{"|".join(_EDGE_TYPES)}"}}]}}."""
+
+
+def main(args: Record) -> Record:
+    c, jobs = use("any@v1"), use("jobs@v1")
+    space, tier = args["space"], args.get("tier", "classify")
+    max_links = jobs.count(args, "maxLinks", 3)
+    brain = jobs.Brain(c)
+    tally = {"linked": 0}
+
+    def link(item: Record) -> None:
+        candidates = _candidates(use("recall@v1").recall(c, space), item)
+        if not candidates:
+            return
+        shown = [{"id": target, "text": text} for target, text in candidates.items()]
+        answer = jobs.ask_json(_TASK, {"note": jobs.note(item), "candidates": shown}, tier)
+        chosen = {
+            edge["to"]: edge["type"]
+            for edge in jobs.listed(answer, "edges", dict)
+            if edge.get("to") in list(candidates) and edge.get("type") in _EDGE_TYPES
+        }
+        edges = [{"to": target, "type": kind} for target, kind in chosen.items()][:max_links]
+        # Read again: the item may have been edited or deleted while the model was thinking.
+        for current in brain.items({"id": item["id"]}, 1) if edges else ():
+            c.evolve_memory(item["id"], {"edges": [*current.get("edges", ()), *edges]})
+            tally["linked"] += len(edges)
+
+    return {**brain.sweep_items("linkgen", jobs.count(args, "batch", 20), link), **tally}
+
+
+def _candidates(recall: Any, item: Record) -> dict[str, str]:
+    """Excerpts by id: a record's for memory and history, the object's for a page."""
+    known = {item["id"], *(edge.get("to") for edge in item.get("edges", ()))}
+    words = recall.terms(item["context"])
+    hits = recall.search(words, ("agent", "history", "basic"), _CANDIDATES + 1) if words else []
+    found = {hit["objectId" if hit["scope"] == "basic" else "recordId"]: hit for hit in hits}
+    fresh = [target for target in found if target not in known][:_CANDIDATES]
+    return {target: found[target]["data"] for target in fresh}

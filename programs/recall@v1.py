@@ -1,0 +1,189 @@
+"""Find memories, past conversation and pages: by words, by time or by links.
+
+r = use("agent:recall@v1").recall(c, baoSpaceConfig), where `c` is any@v1.
+r.search(query, scopes=("agent", "history", "basic", "email"), limit=10) -> hits
+r.hydrate(hits) -> [(hit, record)]
+r.memories(query, limit=8) -> [(hit, item)], without superseded ones
+r.by_period(from_ts, to_ts) -> memories, turns and chunks, in time order
+r.neighbors(object_id) -> {forward, backlinks}
+Scope "agent" is memory, "history" is past turns and their summaries.
+Search matches words, not meanings: try the words that the note would use."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import instant, span, ts_s
+
+__any_tool__ = True
+
+Record = dict[str, Any]
+Found = tuple[Record, Record]
+
+SUPERSEDED = "superseded"  # the tag of a memory that a newer one has replaced
+
+_MEMORY = "agent_memory_items"
+_MAX_TERMS = 24
+_PERIOD_LIMIT = 500
+_OBJECT_LINK = re.compile(r"any://(?:o/)?(?:[^/?#]{5,}/)?([^/?#]{5,})(?:[?#].*)?")
+
+
+class Recall:
+    """Reads one space, and the agent's memory wherever that space is."""
+
+    def __init__(self, c: Any, space: Any, brain_id: str | None, chat_id: str | None) -> None:
+        self._c = c
+        self._space = space
+        self._brain_id = brain_id
+        self._chat_id = chat_id
+
+    @span("recall.search", kind="getter")
+    def search(
+        self,
+        query: str,
+        scopes: Sequence[str] = ("agent", "history", "basic", "email"),
+        limit: int = 10,
+    ) -> list[Record]:
+        """Hits {data, scope, key, objectId, recordId, score}, best first."""
+        if not query.strip():
+            raise ValueError("the query is blank")
+        by_space: dict[str, list[str]] = {}
+        for scope in [scopes] if isinstance(scopes, str) else scopes:
+            by_space.setdefault(self._home_of(scope), []).append(scope)
+        rankings = [
+            self._c.search(space, query, scopes=within, limit=limit)["hits"]
+            for space, within in by_space.items()
+        ]
+        # Scores of two replies do not compare, so their hits take turns.
+        return [hit for rank in zip_longest(*rankings) for hit in rank if hit][:limit]
+
+    @span("recall.hydrate", kind="getter")
+    def hydrate(self, hits: Sequence[Record]) -> list[Found]:
+        """Each hit with its record, in order; hits whose record is gone are dropped."""
+        return self._with_records(hits)
+
+    @span("recall.memories", kind="getter")
+    def memories(self, query: str, limit: int = 8) -> list[Found]:
+        """(hit, item) for the current memories that share words with `query`, best first."""
+        found = self.similar(query, "agent", 2 * limit)
+        return [pair for pair in found if SUPERSEDED not in pair[1].get("tags", ())][:limit]
+
+    def similar(self, text: str, scope: str, limit: int) -> list[Found]:
+        """(hit, record) for what shares words with a text, in one scope."""
+        if not (terms := self.terms(text)):
+            return []
+        space = self._home_of(scope)
+        reply = self._c.search(space, terms, scopes=[scope], limit=limit, enrich=False)
+        return self._with_records(reply["hits"])
+
+    def terms(self, text: str) -> str:
+        """Any text as a query: its longest words, which say the most, without search syntax."""
+        words = dict.fromkeys(re.findall(r"\w+", text.lower()))
+        return " ".join(sorted(words, key=len, reverse=True)[:_MAX_TERMS])
+
+    @span("recall.by_period", kind="getter")
+    def by_period(self, from_ts: Any, to_ts: Any) -> list[Record]:
+        """Records between two times (seconds or ISO, inclusive), the first 500 of each `source`."""
+        start, end = instant(from_ts), instant(to_ts)
+        within = {"$gte": start, "$lte": end}
+        sources: list[tuple[str, Any, str, str, str, Record]] = []
+        if brain := self._brain():
+            sources.append(("memory", *brain, _MEMORY, "validFrom", {"validFrom": within}))
+        if self._chat_id:
+            log = (self._space, self._c.chat_log(self._space, self._chat_id)["objectId"])
+            overlaps = {"periodStart": {"$lte": end}, "periodEnd": {"$gte": start}}
+            sources.append(("turn", *log, "agent_turns", "createdAt", {"createdAt": within}))
+            sources.append(("chunk", *log, "agent_chunks", "periodStart", overlaps))
+        if not sources:
+            raise ValueError("there is no memory and no chat to read: pass chat_object_id")
+        dated = [
+            (ts_s(record[when]) or 0, {**record, "source": source})
+            for source, space, host, dataset, when, matching in sources
+            for record in self._c.query(
+                space, host, dataset, filter=matching, sort=[when, "id"], limit=_PERIOD_LIMIT
+            )
+        ]
+        return [record for _, record in sorted(dated, key=lambda pair: pair[0])]
+
+    @span("recall.neighbors", kind="getter")
+    def neighbors(self, object_id: str) -> Record:
+        """{forward: [{type, prop, targetId}], backlinks: [{sourceId, kind, …}]} of an object."""
+        rows = self._c.query_objects(self._space, filter={"id": object_id}, limit=1)
+        forward = [
+            {"type": owner, "prop": prop, "targetId": link[1]}
+            for row in rows
+            for owner, properties in row.items()
+            if isinstance(properties, dict)
+            for prop, value in properties.items()
+            for item in (value if isinstance(value, list) else [value])
+            if isinstance(item, str) and (link := _OBJECT_LINK.fullmatch(item))
+        ]
+        incoming = self._c.backlinks(self._space, object_id)
+        backlinks = [
+            {"sourceId": edge["objectId"]}
+            | {key: edge[key] for key in ("kind", "type", "prop", "dataset") if key in edge}
+            for edge in [*incoming.get("object", ()), *incoming.get("parts", ())]
+        ]
+        return {"forward": forward, "backlinks": backlinks}
+
+    def _home_of(self, scope: str) -> str:
+        """The id of the space to search for a scope."""
+        if scope == "agent" and not self._brain_id and (agent := self._agent_space()):
+            return agent
+        space = self._space
+        if isinstance(space, Mapping):
+            return str(space.get("spaceId") or space["id"])
+        return str(space)
+
+    def _agent_space(self) -> str | None:
+        try:
+            return str(self._c.bao_space())
+        except ValueError:
+            return None
+
+    def _brain(self) -> tuple[Any, str] | None:
+        if self._brain_id:
+            return self._space, self._brain_id
+        agent = self._agent_space()
+        return (agent, self._c.get_brain()["objectId"]) if agent else None
+
+    def _with_records(self, hits: Sequence[Record]) -> list[Found]:
+        wanted: dict[tuple[str, str, str], list[str]] = {}
+        places = [(self._home_of(hit["scope"]), hit["objectId"], hit["dataset"]) for hit in hits]
+        for place, hit in zip(places, hits, strict=True):
+            wanted.setdefault(place, []).append(_record_id(hit))
+        records = {
+            (place, record["id"]): record
+            for place, ids in wanted.items()
+            for record in self._read(*place, ids)
+        }
+        keys = [(place, _record_id(hit)) for place, hit in zip(places, hits, strict=True)]
+        return [(hit, records[key]) for hit, key in zip(hits, keys, strict=True) if key in records]
+
+    def _read(self, space: str, host: str, dataset: str, ids: list[str]) -> list[Record]:
+        matching = {"id": {"$in": ids}}
+        try:
+            if dataset == "prop":
+                return list(self._c.query_objects(space, filter=matching))
+            return list(self._c.query(space, host, dataset, filter=matching))
+        except self._c.AnyError as error:
+            if error.status in (404, 410):  # a hit can outlive its object
+                return []
+            raise
+
+
+@span(kind="setup")
+def recall(
+    c: Any, space: Any, brain_object_id: str | None = None, chat_object_id: str | None = None
+) -> Recall:
+    """A handle for searching `space`; the chat defaults to space["chatId"]."""
+    if chat_object_id is None and isinstance(space, Mapping):
+        chat_object_id = space.get("chatId")
+    return Recall(c, space, brain_object_id, chat_object_id)
+
+
+def _record_id(hit: Record) -> str:
+    """A hit on a name or a property stands for the object's own row."""
+    return str(hit["objectId" if hit["dataset"] == "prop" else "recordId"])
