@@ -1,0 +1,331 @@
+"""Part of any@v1: bundles, the chat, and the agent's own stores, the turn log and the brain."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import instant, now, use
+
+Record = dict[str, Any]
+
+_any = use("any@v1")
+
+_AGENT_BUNDLE = "bao/v1"
+_CHAT_BUNDLE = "system:general-chat/v1"
+_BRAIN_SEED = "bao/brain/v1"
+_LOG_SEED = "bao/log/v1"
+_SEQ_TRIES = 50  # a try is lost only to another writer's success
+
+_STAMPS = [{"key": "creator", "stamp": "creator"}, {"key": "createdAt", "stamp": "createTime"}]
+
+
+def _fields(rules: Record | None = None, **keys_by_kind: str) -> list[Record]:
+    return [
+        {"key": key, "kind": kind, **(rules or {})}
+        for kind, keys in keys_by_kind.items()
+        for key in keys.split()
+    ]
+
+
+def _log_dataset(key: str, name: str, search: Record, fields: list[Record]) -> Record:
+    rules = {"idRule": "user", "deleteBy": "author", "skipHistory": True}
+    searched = {**search, "scope": "history"}
+    return {
+        "key": key,
+        "displayName": name,
+        **rules,
+        "search": searched,
+        "fields": fields + _STAMPS,
+    }
+
+
+def _free_dataset(key: str, name: str) -> Record:
+    return {"key": key, "displayName": name, "idRule": "user", "dynamic": True, "skipHistory": True}
+
+
+_TURNS = _log_dataset(
+    "agent_turns",
+    "Turns",
+    {"title": "userText", "text": "searchText"},
+    _fields(
+        number="seq",
+        string="fromAgent userName userText think traceRef searchText",
+        array="replies effects messageIds",
+        boolean="interrupted",
+        object="llm",
+    ),
+)
+_CHUNKS = _log_dataset(
+    "agent_chunks",
+    "Summaries",
+    {"text": "summary"},
+    _fields(
+        number="seq level fromSeq toSeq unitsCovered",
+        string="summary fromAgent",
+        datetime="periodStart periodEnd",
+    ),
+)
+_MEMORY_FIXED = [
+    *_fields({"required": True}, string="category"),
+    *_fields(
+        string="chatId fromAgent source",
+        array="entities keywords",
+        datetime="validFrom",
+        object="provenance",
+    ),
+]
+_MEMORY_MUTABLE = [
+    *_fields({"required": True, "mutableBy": "author"}, string="context"),
+    *_fields(
+        {"mutableBy": "author"},
+        string="body",
+        array="tags edges",
+        number="confidence importance salience accessCount",
+    ),
+]
+_MEMORY = {
+    "key": "agent_memory_items",
+    "displayName": "Memories",
+    "idRule": "auto",
+    "deleteBy": "author",
+    "search": {"title": "context", "text": "body", "scope": "agent"},
+    "fields": [
+        *_MEMORY_FIXED,
+        *_MEMORY_MUTABLE,
+        *_STAMPS,
+        {"key": "modifiedAt", "stamp": "modifyTime"},
+    ],
+}
+_SCORES = {  # field: (least, most, default)
+    "confidence": (0, 10, 5),
+    "importance": (1, 10, 5),
+    "salience": (0, 10, 10),
+    "accessCount": (0, float("inf"), 0),
+}
+_KINDS: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "array": (list, tuple),
+    "object": (dict,),
+    "number": (int, float),
+    "datetime": (dict, str, int, float),
+}
+_STORES: dict[str, Record] = {  # by the seed of the child that holds the records
+    _LOG_SEED: {"xKey": "agent_log", "name": "Agent log", "datasets": [_TURNS, _CHUNKS]},
+    _BRAIN_SEED: {
+        "xKey": "agent_brain",
+        "name": "Agent brain",
+        "datasets": [
+            _MEMORY,
+            _free_dataset("agent_job_state", "Job state"),
+            _free_dataset("agent_roi_injections", "Recall log"),
+        ],
+    },
+}
+
+_children: dict[tuple[str, str, str], str] = {}
+_chat_bundles: dict[tuple[str, str], str] = {}
+
+
+def ensure_bundle(
+    sc: Any,
+    bundle_id: str,
+    name: str | None = None,
+    root_type: str | None = None,
+    root_collections: list[str] | None = None,
+    root_properties: Record | None = None,
+    derived: bool = False,
+) -> Record:
+    """Find or create the one root object known as `bundle_id`: {bundle: {rootId}, installed}."""
+    if bundle_id == _AGENT_BUNDLE:
+        raise ValueError(f"{_AGENT_BUNDLE} belongs to the runtime; choose another bundle id")
+    space = _any._space_id(sc)
+    options = {
+        "name": name,
+        "rootCollections": root_collections,
+        "rootProperties": _any._part("any_objects").values_by_id(space, root_properties or {}),
+        "derived": derived,
+    }
+    body = {"id": bundle_id, "rootType": _type_id(space, root_type)}
+    body.update({key: value for key, value in options.items() if value})
+    return {"installed": False, **_any._call("post", "spaces", space, "bundles", body=body)}
+
+
+def _type_id(space: str, type_key: str | None) -> str:
+    return str(
+        _any._part("any_types").require(space, "types", type_key)["id"] if type_key else "page"
+    )
+
+
+def list_bundles(sc: Any) -> list[Record]:
+    """A space's bundles: [{id, name, rootId}]."""
+    rows = _any._call("get", "spaces", _any._space_id(sc), "bundles").get("bundles") or []
+    return [{"derived": False, **row} for row in rows]
+
+
+def get_bundle(sc: Any, bundle_id: str) -> Record:
+    """One bundle's row, with `synced`."""
+    reply = _any._call("get", "spaces", _any._space_id(sc), "bundles", bundle_id)
+    return {"derived": False, **reply["bundle"], "synced": reply.get("synced", False)}
+
+
+def bundle_child(
+    sc: Any,
+    bundle_id: str,
+    seed: str,
+    type_key: str | None = None,
+    collections: list[str] | None = None,
+) -> Record:
+    """Find or create a bundle's child for `seed`, the same on every device: {objectId}.
+
+    `type_key` ("page" by default) counts only when the child is created.
+    """
+    space = _any._space_id(sc)
+    if (space, bundle_id, seed) not in _children:
+        # The first call fixes a child's type for good, so a store's seed always brings its own.
+        if seed in _STORES:
+            declared = {**_STORES[seed], "hidden": True, "body": False}
+            type_id = _any._part("any_types").create_type(space, declared)["typeId"]
+        else:
+            type_id = _type_id(space, type_key)
+        body = {
+            "seed": seed,
+            "type": type_id,
+            **({"collections": collections} if collections else {}),
+        }
+        child = _any._call("post", "spaces", space, "bundles", bundle_id, "children", body=body)
+        _children[space, bundle_id, seed] = child["objectId"]
+        if seed in _STORES:
+            _any._object_types[space, child["objectId"]] = type_id
+    return {"objectId": _children[space, bundle_id, seed]}
+
+
+def general_chat(sc: Any) -> str:
+    """The id of a space's chat."""
+    space = _any._space_id(sc)
+    try:
+        bundle = get_bundle(space, _CHAT_BUNDLE)
+    except _any.AnyError as error:
+        if error.code != "bundle.not_found":
+            raise
+        setup = _any._call("post", "catalog", "general-chat", "setup", body={"spaceId": space})
+        bundle = setup["bundles"][0]["bundle"]
+    _chat_bundles[space, bundle["rootId"]] = _CHAT_BUNDLE
+    return str(bundle["rootId"])
+
+
+def chat_send(sc: Any, chat_id: str, body: Record) -> Record:
+    """Post {text, replyToMessageId?, attachments?} as the agent. Returns {recordIds}.
+
+    `attachments` is {key: {type: "link", link}}. `agent`, {name, done}, says who is speaking
+    and whether more follows; it defaults to this agent, done.
+    """
+    route = ("spaces", _any._space_id(sc), "objects", chat_id, "chat", "messages")
+    reply = _any._call("post", *route, body=body)
+    return dict(_any._part("any_records").accepted(reply) if reply.get("rejections") else reply)
+
+
+def chat_log(sc: Any, chat_id: str) -> Record:
+    """{objectId} of the object that holds a chat's "agent_turns" and "agent_chunks"."""
+    space = _any._space_id(sc)
+    if (space, chat_id) not in _chat_bundles:
+        _chat_bundles.update({(space, row["rootId"]): row["id"] for row in list_bundles(space)})
+    if (space, chat_id) not in _chat_bundles:
+        raise _any.AnyError(404, "bundle.not_found", f"{chat_id} is not the root of a bundle")
+    return bundle_child(space, _chat_bundles[space, chat_id], _LOG_SEED)
+
+
+def append_turn(sc: Any, chat_id: str, body: Record) -> Record:
+    """Log a turn {userText, replies, ...}; the chat loop does this itself. Returns {seq}."""
+    texts = [body.get("userText"), *(body.get("replies") or [])]
+    searched = " ".join(text for text in texts if text and isinstance(text, str))
+    return _append(sc, chat_id, "agent_turns", {"searchText": searched, **body})
+
+
+def create_chunk(sc: Any, chat_id: str, body: Record) -> Record:
+    """Log a summary {level, fromSeq, toSeq, summary, ...}; rollup does this. Returns {seq}."""
+    period = {key: instant(body[key]) for key in ("periodStart", "periodEnd") if body.get(key)}
+    return _append(sc, chat_id, "agent_chunks", {**body, **period})
+
+
+def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
+    """Write under the next `seq`, or under the body's own; never over another record."""
+    space = _any._space_id(sc)
+    log = chat_log(space, chat_id)["objectId"]
+    fields = {key: value for key, value in body.items() if value is not None}
+    for _ in range(1 if "seq" in fields else _SEQ_TRIES):
+        seq = int(fields["seq"]) if "seq" in fields else _last_seq(space, log, dataset) + 1
+        record = {"id": f"{seq:08d}", "fields": {**fields, "seq": seq}}
+        # Unlike /modify, /upsert tells a taken id from a malformed record.
+        request = {"objectId": log, "dataset": dataset, "records": [record]}
+        result = _any._part("any_records").send(space, "upsert", request)
+        if result.get("created"):
+            return {"recordIds": [record["id"]], "seq": seq}
+        for rejection in result.get("rejections") or []:
+            if rejection["code"] == "upsert.rejected":
+                raise _any.AnyError(200, "record.rejected", rejection["reason"], result)
+    raise _any.AnyError(409, "log.seq_collision", f"{dataset} has used seq {seq} already")
+
+
+def _last_seq(space: str, log: str, dataset: str) -> int:
+    """The highest seq ever used: a deleted record's id is burned, so it counts."""
+    body = {"objectId": log, "dataset": _any._collection(space, log, dataset), "limit": 1}
+    body.update(includeDeleted=True, sort=["-id"], projection={"seq": 1})
+    last = _any._call("post", "spaces", space, "query", body=body).get("records")
+    return int(last[0]["id"]) if last else 0
+
+
+def get_brain() -> Record:
+    """{objectId} of the object in the agent's space that holds "agent_memory_items"."""
+    return bundle_child(_any._agent_space(), _AGENT_BUNDLE, _BRAIN_SEED)
+
+
+def _memory_fields(given: Record, declared: list[Record]) -> Record:
+    """The fields that have a value, once each is known and sound."""
+    known = {field["key"]: field for field in declared}
+    fields = {key: value for key, value in given.items() if value is not None}
+    for key, value in fields.items():
+        if key not in known:
+            raise _any.AnyError(400, "request.unknown_field", f"{key} is not one of {list(known)}")
+        if problem := _problem(known[key], value):
+            raise _any.AnyError(400, "request.invalid_field", f"{key} must be {problem}")
+    return fields
+
+
+def _problem(field: Record, value: Any) -> str | None:
+    if type(value) not in _KINDS[field["kind"]]:
+        return f"of kind {field['kind']}"
+    if field.get("required") and not value.strip():
+        return "more than white space"
+    if field["key"] in _SCORES:
+        least, most, _ = _SCORES[field["key"]]
+        return None if least <= value <= most else f"from {least} to {most}"
+    return None
+
+
+def _write_memory(record: Record, fields: Record) -> Record:
+    change = {**record, "ops": [{"type": "$set", "path": "", "value": fields}]}
+    body = {"objectId": get_brain()["objectId"], "dataset": _MEMORY["key"], "records": [change]}
+    return dict(_any._part("any_records").modify(_any._agent_space(), body))
+
+
+def create_memory(fields: Record) -> Record:
+    """Store {category, context, body?, tags?} with no check for duplicates: prefer memory@v1."""
+    given = _memory_fields(fields, _MEMORY_FIXED + _MEMORY_MUTABLE)
+    if missing := {"category", "context"} - given.keys():
+        raise _any.AnyError(400, "request.missing_field", f"a memory needs {sorted(missing)}")
+    defaults = {key: default for key, (_, _, default) in _SCORES.items()}
+    valid_from = instant(given["validFrom"] if "validFrom" in given else now())
+    return _write_memory({"id": "", "upsert": True}, {**defaults, **given, "validFrom": valid_from})
+
+
+def evolve_memory(item_id: str, fields: Record) -> Record:
+    """Change a memory's context, body, tags, edges, confidence, importance or salience."""
+    given = _memory_fields(fields, _MEMORY_MUTABLE)
+    if not given:
+        raise _any.AnyError(400, "request.missing_field", "there is no field to change")
+    return _write_memory({"id": item_id}, given)
+
+
+def delete_memory(item_id: str) -> Record:
+    """Forget a memory for good."""
+    records, brain = _any._part("any_records"), get_brain()["objectId"]
+    return dict(records.delete_records(_any._agent_space(), brain, _MEMORY["key"], [item_id]))

@@ -1,0 +1,249 @@
+"""Part of any@v1: objects, their properties by xKey, and their markdown."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import instant, use
+
+Record = dict[str, Any]
+
+_any = use("any@v1")
+_types = _any._part("any_types")
+
+_COMMON = ("name", "description")
+_ROW_FIELDS = ("id", "spaceId", "author", "modifiedBy", "createdAt", "modifiedAt")
+
+
+def values_by_id(space: str, groups: Record) -> dict[str, Record]:
+    """Turn {type xKey: {property xKey: value}} into the same by id."""
+    found: dict[str, Record] = {}
+    for owner, values in groups.items():
+        if not isinstance(values, dict):
+            raise ValueError(f"{owner!r} must be a type's xKey, holding {{property: value}}")
+        if owner == "any":
+            found[owner] = dict(values)
+            continue
+        type_id = _types.require(space, "types", owner)["id"]
+        found[type_id] = {}
+        for key, value in values.items():
+            declared = _types.require(space, "properties", key, type_id)
+            is_time = declared["kind"] == "datetime" and value is not None
+            found[type_id][declared["id"]] = instant(value) if is_time else value
+    return found
+
+
+def _with_common(groups: Record, body: Record) -> Record:
+    common = {**groups.get("any", {}), **{key: body[key] for key in _COMMON if key in body}}
+    return {**groups, "any": common} if common else groups
+
+
+def _check_markdown(space: str, type_id: str, content: Any) -> None:
+    """Refuse ahead of the first write what would otherwise fail after it."""
+    if not isinstance(content, str):
+        raise TypeError(f"markdown is text, not {type(content).__name__}")
+    if type_id != "page" and not _types.find(space, "datasets", "editor_blocks", type_id):
+        raise ValueError("objects of this type have no markdown body")
+
+
+def create_object(
+    sc: Any,
+    body: Record,
+    create_options: bool = True,
+    parent: str | None = None,
+    folder: bool | None = None,
+) -> Record:
+    """Create {type? ("page"), name?, markdown?, initialProperties?: {type: {prop: value}}}.
+
+    Also takes `description`. Returns {objectId}. There is no page tree, so `parent` and
+    `folder` are refused, and no option lists, so `create_options` changes nothing.
+    """
+    if parent or folder:
+        _any._unsupported("the page tree (parent, folder)")
+    if unknown := body.keys() - {"type", "collections", "initialProperties", "markdown", *_COMMON}:
+        raise ValueError(f"unknown key {min(unknown)!r}; properties go in initialProperties")
+    space = _any._space_id(sc)
+    type_id = _types.require(space, "types", body.get("type") or "page")["id"]
+    request = {"type": type_id}
+    if values := values_by_id(space, _with_common(body.get("initialProperties") or {}, body)):
+        request["initialProperties"] = values
+    if body.get("collections"):
+        request["collections"] = body["collections"]
+    if body.get("markdown"):
+        _check_markdown(space, type_id, body["markdown"])
+    object_id = _any._call("post", "spaces", space, "objects", body=request)["objectId"]
+    _any._object_types[space, object_id] = type_id
+    if body.get("markdown"):
+        put_markdown(space, object_id, body["markdown"])
+    return {"objectId": object_id}
+
+
+def update_object(sc: Any, object_id: str, body: Record, create_options: bool = True) -> Record:
+    """Change {name?, description?, markdown?, <type>: {prop: value}}; None clears a value."""
+    space = _any._space_id(sc)
+    groups = {key: value for key, value in body.items() if key not in (*_COMMON, "markdown")}
+    patches = values_by_id(space, _with_common(groups, body))
+    if "markdown" in body:
+        _check_markdown(space, _any._type_of(space, object_id), body["markdown"] or "")
+    for owner, patch in patches.items():
+        route = ("spaces", space, "properties", object_id, "set", owner)
+        if patch:
+            _any._part("any_records").accepted(_any._call("post", *route, body={"patch": patch}))
+    if "markdown" in body:
+        put_markdown(space, object_id, body["markdown"] or "")
+    return {"objectId": object_id}
+
+
+def delete_object(sc: Any, object_id: str) -> Record:
+    """Delete an object and its records for good."""
+    _any._call("delete", "spaces", _any._space_id(sc), "objects", object_id)
+    return {}
+
+
+def get_object(sc: Any, object_id: str) -> Record:
+    """One object's row, shaped as in query_objects."""
+    space = _any._space_id(sc)
+    return _by_key(space, _any._call("get", "spaces", space, "objects", object_id)["record"])
+
+
+def query_objects(
+    sc: Any,
+    *,
+    normalize: bool = True,
+    filter: Record | None = None,
+    sort: list[str] | None = None,
+    limit: int | None = None,
+    offset: int | None = None,
+) -> list[Record]:
+    """Rows {id, any: {type, name}, <type>: {prop: value}}; filter on "any.type", "task.status".
+
+    Rows also have createdAt and modifiedAt. Type definitions and binned objects are left out
+    unless the filter names "any.type" or "any.collections". `normalize=False` keeps raw ids.
+    """
+    space = _any._space_id(sc)
+    times = list(_types.STAMP_TIMES)
+    usual = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}
+    body = {
+        "filter": {**usual, **_filter(space, filter or {}, times)},
+        "sort": [_sort_key(space, key) for key in sort] if sort else None,
+        "limit": limit,
+        "offset": offset,
+    }
+    _types.check_times(filter, times)
+    given = {key: value for key, value in body.items() if value is not None}
+    rows = _any._call("post", "spaces", space, "objects", "query", body=given).get("records") or []
+    return [_by_key(space, row) if normalize else row for row in rows]
+
+
+def _path(space: str, path: str) -> tuple[str, str | None]:
+    """A dotted path of xKeys as one of ids, with the property's kind if it has one."""
+    owner, _, rest = path.partition(".")
+    if owner in ("any", *_ROW_FIELDS) or owner.startswith(("_", "$")):
+        return path, None
+    if not rest:
+        raise ValueError(f"{path!r} needs its owner, as in 'any.name' or 'task.status'")
+    key, dot, inner = rest.partition(".")
+    type_id = _types.require(space, "types", owner)["id"]
+    declared = _types.require(space, "properties", key, type_id)
+    return f"{type_id}.{declared['id']}{dot}{inner}", declared["kind"]
+
+
+def _sort_key(space: str, key: str) -> str:
+    return ("-" if key.startswith("-") else "") + _path(space, key.removeprefix("-"))[0]
+
+
+def _filter(space: str, filter: Record, times: list[str]) -> Record:
+    """Turn a filter by xKey into one by id, adding to `times` its paths that hold a time."""
+    found: Record = {}
+    for path, condition in filter.items():
+        if path in ("$and", "$or", "$nor"):
+            found[path] = [_filter(space, branch, times) for branch in condition]
+        elif path == "any.type":
+            found[path] = _type_ids(space, condition)
+        else:
+            by_id, kind = _path(space, path)
+            found[by_id] = condition
+            if kind == "datetime":
+                times.append(path)
+    return found
+
+
+def _type_ids(space: str, condition: Any) -> Any:
+    if isinstance(condition, str) and condition != "__type__":
+        return _types.require(space, "types", condition)["id"]
+    if isinstance(condition, list | tuple):
+        return [_type_ids(space, each) for each in condition]
+    if isinstance(condition, dict):
+        naming = ("$eq", "$ne", "$in", "$nin", "$not")
+        return {op: _type_ids(space, it) if op in naming else it for op, it in condition.items()}
+    return condition
+
+
+def _by_key(space: str, row: Record) -> Record:
+    """An object's row with xKeys for ids, and without the store's bookkeeping."""
+    shaped = {key: value for key, value in row.items() if not key.startswith("_")}
+    type_id = row["any"].get("type")
+    declared = _types.find(space, "types", type_id) if type_id not in (None, "__type__") else None
+    if not declared:
+        return shaped
+    type_key = declared.get("xKey") or type_id
+    shaped["any"] = {**row["any"], "type": type_key}
+    if type_id in shaped and type_key not in ("any", *_ROW_FIELDS):
+        shaped[type_key] = {
+            (_types.find(space, "properties", key, type_id) or {}).get("xKey") or key: value
+            for key, value in shaped.pop(type_id).items()
+        }
+    return shaped
+
+
+def _markdown(verb: str, sc: Any, object_id: str, body: Record | None = None) -> Record:
+    route = ("spaces", _any._space_id(sc), "objects", object_id, "editor", "editor_blocks")
+    return dict(_any._call(verb, *route, "markdown", body=body))
+
+
+def get_markdown(sc: Any, object_id: str) -> str:
+    """An object's body as markdown."""
+    return str(_markdown("get", sc, object_id).get("content", ""))
+
+
+def put_markdown(sc: Any, object_id: str, content: str) -> Record:
+    """Replace an object's whole body. Returns the blocks {inserted, updated, deleted}."""
+    result = _markdown("put", sc, object_id, {"content": content})
+    changed = {key: result.get(key) or [] for key in ("inserted", "updated", "deleted")}
+    return {**changed, "unchanged": result.get("unchanged", 0)}
+
+
+def append_markdown(sc: Any, object_id: str, content: str) -> Record:
+    """Add to the end of an object's body."""
+    before = get_markdown(sc, object_id)
+    return put_markdown(sc, object_id, f"{before}\n\n{content}" if before else content)
+
+
+def edit_markdown(sc: Any, object_id: str, edits: list[Record]) -> Record:
+    """Apply [{oldText, newText, replaceAll?}] to a body, all or none; oldText must match once."""
+    return put_markdown(sc, object_id, apply_edits(get_markdown(sc, object_id), edits))
+
+
+def apply_edits(text: str, edits: list[Record]) -> str:
+    """Make every replacement against the original `text`, or raise AnyError."""
+    spans = []
+    for edit in edits:
+        old, new = edit.get("oldText"), edit.get("newText")
+        if not (old and isinstance(old, str) and isinstance(new, str)):
+            raise ValueError("an edit is {oldText, newText}: both text, and oldText not empty")
+        at = text.find(old)
+        if at < 0:
+            raise _any.AnyError(400, "markdown.no_match", f"{old[:80]!r} does not occur")
+        if not edit.get("replaceAll") and text.find(old, at + 1) >= 0:
+            problem = f"{old[:80]!r} occurs more than once; quote more or set replaceAll"
+            raise _any.AnyError(400, "markdown.ambiguous_match", problem)
+        while at >= 0:
+            spans.append((at, at + len(old), new))
+            at = text.find(old, at + len(old))
+    pieces, done = [], 0
+    for start, end, new in sorted(spans):
+        if start < done:
+            problem = f"two edits cover {text[start:done][:80]!r}"
+            raise _any.AnyError(400, "markdown.overlapping_edits", problem)
+        pieces += [text[done:start], new]
+        done = end
+    return "".join([*pieces, text[done:]])

@@ -1,0 +1,210 @@
+"""Part of any@v1: types, their properties and their datasets."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import use
+
+Record = dict[str, Any]
+
+_any = use("any@v1")
+
+STAMP_TIMES = ("createdAt", "modifiedAt")
+_TYPE_KEYS = ("xKey", "name", "description", "hidden")
+_COMPARISONS = ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte")
+
+_listings: dict[tuple[str, str, str], list[Record]] = {}
+
+
+def listing(space: str, what: str, type_id: str = "", *, fresh: bool = False) -> list[Record]:
+    """A space's "types", or one type's "properties" or "datasets", as last seen in this run."""
+    key = (space, what, type_id)
+    if fresh or key not in _listings:
+        if type_id:
+            reply = _any._call("get", "spaces", space, "types", type_id, what)
+        else:
+            reply = _any._call("get", "spaces", space, what, query="?includeHidden=true")
+        _listings[key] = reply.get(what) or []
+    return _listings[key]
+
+
+def find(space: str, what: str, name: str, type_id: str = "") -> Record | None:
+    """The row of a listing with this key or id. A miss in an old listing reads it again."""
+    for fresh in (False, True) if (space, what, type_id) in _listings else (True,):
+        for row in listing(space, what, type_id, fresh=fresh):
+            if name in (_key(row), row.get("id")):
+                return row
+    return None
+
+
+def require(space: str, what: str, name: str, type_id: str = "") -> Record:
+    if row := find(space, what, name, type_id):
+        return row
+    known = sorted(_key(row) for row in listing(space, what, type_id))
+    owner = f"type {_key(require(space, 'types', type_id))!r}" if type_id else "this space"
+    raise ValueError(f"{name!r} is not among the {what} of {owner}: {known}")
+
+
+def _key(row: Record) -> str:
+    return str(row.get("xKey") or row.get("key") or row["id"])
+
+
+def _ensure(space: str, what: str, draft: Record, type_id: str = "") -> Record:
+    """Find a type, property or dataset, or create it, even while another run does the same."""
+    key = draft.get("key" if what == "datasets" else "xKey")
+    if not key:
+        raise ValueError(f"{'key' if what == 'datasets' else 'xKey'} is missing from {draft}")
+    if row := find(space, what, key, type_id):
+        return row
+    try:
+        _create(space, what, draft, type_id)
+    except _any.AnyError as error:
+        if not error.code.endswith("key_conflict") or not find(space, what, key, type_id):
+            raise
+    return require(space, what, key, type_id)
+
+
+def _create(space: str, what: str, draft: Record, type_id: str) -> None:
+    types = ("spaces", space, "types")
+    if what == "types":
+        _any._call("post", *types, body=draft)
+    elif what == "properties":
+        _any._call("post", *types, type_id, what, body=draft)
+    elif draft["key"] != "editor_blocks":
+        _any._call(
+            "post", *types, type_id, "parts", body={"key": draft["key"], "datasets": [draft]}
+        )
+    else:
+        editor = {"module": "editor"}
+        try:
+            part = {"key": "body", "datasets": [{**editor, "shared": True}]}
+            _any._call("post", *types, type_id, "parts", body=part)
+        except _any.AnyError as error:
+            if error.status != 400:
+                raise
+            # Newer servers declare a body without `shared`.
+            _any._call("post", *types, type_id, "parts", body={"key": "body", "datasets": [editor]})
+
+
+def _type_id(space: str, type_key: str) -> str:
+    return str(require(space, "types", type_key)["id"])
+
+
+def check_query(space: str, object_id: str, collection: str, filter: Record | None) -> None:
+    """Raise ValueError for a dataset that the object lacks or a time compared with no instant."""
+    if collection in _any._MODULE_DATASETS:
+        check_times(filter, STAMP_TIMES)
+        return
+    type_id = _any._type_of(space, object_id)
+    dataset = require(space, "datasets", collection.removeprefix(f"{type_id}_"), type_id)
+    times = [
+        field["key"]
+        for field in dataset.get("fields") or []
+        if field.get("kind") == "datetime" or field.get("stamp") in ("createTime", "modifyTime")
+    ]
+    check_times(filter, times)
+
+
+def check_times(filter: Record | None, times: Collection[str]) -> None:
+    for path, condition in (filter or {}).items():
+        if path in ("$and", "$or", "$nor"):
+            for branch in condition:
+                check_times(branch, times)
+        elif path in times:
+            for operand in _operands(condition):
+                if operand is not None and not (isinstance(operand, dict) and "$date" in operand):
+                    raise ValueError(f"{path} is a time: compare it with instant({operand!r})")
+
+
+def _operands(condition: Any) -> list[Any]:
+    if not isinstance(condition, dict) or "$date" in condition:
+        return [condition]
+    found = [condition[op] for op in _COMPARISONS if op in condition]
+    found += [*condition.get("$in", ()), *condition.get("$nin", ())]
+    return found + (_operands(condition["$not"]) if "$not" in condition else [])
+
+
+def list_types(sc: Any, include_hidden: bool = False) -> list[Record]:
+    """The space's types: [{id, xKey, name}]. `page` always exists, and is hidden."""
+    rows = listing(_any._space_id(sc), "types", fresh=True)
+    return [dict(row) for row in rows if include_hidden or not row.get("hidden")]
+
+
+def list_properties(sc: Any, type_key: str) -> list[Record]:
+    """A type's properties: [{id, xKey, name, kind}]."""
+    space = _any._space_id(sc)
+    return [
+        dict(row) for row in listing(space, "properties", _type_id(space, type_key), fresh=True)
+    ]
+
+
+def list_datasets(sc: Any, type_key: str | None = None) -> list[Record]:
+    """A type's datasets, [{key, collection, fields}], or the space's, [{key, name, schema}]."""
+    space = _any._space_id(sc)
+    if type_key is not None:
+        rows = listing(space, "datasets", _type_id(space, type_key), fresh=True)
+        return [dict(row) for row in rows]
+    rows = _any._call("get", "spaces", space, "datasets").get("datasets") or []
+    return [{"key": dataset_key(row["name"]), **row} for row in rows]
+
+
+def dataset_key(collection: str) -> str:
+    """The key in a collection's name, which is `<typeId>_<key>` unless a module owns it."""
+    if collection in _any._MODULE_DATASETS:
+        return collection
+    return collection.partition("_")[2] or collection
+
+
+def collection(sc: Any, type_key: str, dataset: str) -> str:
+    """A dataset's name on the wire, `<typeId>_<key>`, as raw HTTP needs it."""
+    space = _any._space_id(sc)
+    return str(require(space, "datasets", dataset, _type_id(space, type_key))["collection"])
+
+
+def create_type(sc: Any, body: Record) -> Record:
+    """Ensure a type: {xKey, name?, properties?: [{xKey, kind}], datasets?}. Returns {typeId}.
+
+    Safe to repeat: it adds what is missing and changes nothing that exists. Also takes
+    `description`, `hidden`, and `body: False` for objects with no markdown. See add_property
+    and create_dataset for the entries.
+    """
+    if unknown := body.keys() - {*_TYPE_KEYS, "properties", "datasets", "body"}:
+        raise ValueError(f"unknown key {min(unknown)!r} in a type")
+    space = _any._space_id(sc)
+    draft = {"name": body.get("xKey"), **{key: body[key] for key in _TYPE_KEYS if key in body}}
+    type_id = _ensure(space, "types", draft)["id"]
+    for declared in body.get("properties") or []:
+        add_property(space, type_id, declared)
+    editor = [{"key": "editor_blocks"}] if body.get("body", True) else []
+    for declared in [*editor, *(body.get("datasets") or [])]:
+        _ensure(space, "datasets", declared, type_id)
+    return {"typeId": type_id}
+
+
+def add_property(sc: Any, type_key: str, body: Record) -> Record:
+    """Ensure a property {xKey, kind, name?}: string, number, boolean, array, object or datetime.
+
+    Returns {propId}. ValueError if it exists with another kind.
+    """
+    space = _any._space_id(sc)
+    row = _ensure(
+        space, "properties", {"name": body.get("xKey"), **body}, _type_id(space, type_key)
+    )
+    if row["kind"] != body.get("kind"):
+        raise ValueError(f"property {body['xKey']!r} exists already, of kind {row['kind']}")
+    return {"propId": row["id"]}
+
+
+def create_dataset(sc: Any, type_key: str, draft: Record) -> Record:
+    """Ensure a dataset on a type's objects, such as {key, idRule: "user", dynamic: True}.
+
+    `idRule` "auto" (the default) has the store pick ids. `dynamic` admits undeclared fields.
+    `fields` are [{key, kind, required?, mutableBy?}], write-once without `mutableBy: "any"`.
+    `search` is {title?, text?, scope?}, naming fields. One that exists is left as it is.
+    Returns {collection}.
+    """
+    space = _any._space_id(sc)
+    return {
+        "collection": _ensure(space, "datasets", draft, _type_id(space, type_key))["collection"]
+    }
