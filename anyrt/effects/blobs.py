@@ -1,0 +1,68 @@
+"""`blob.put` and `blob.read`: bytes that stay on the host's disk and travel as refs."""
+
+import asyncio
+import base64
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from anyrt.effects.base import Call, Effect, EffectError
+from anyrt.protocol.values import Object
+from anyrt.traces.blobs import Blobs
+
+MAX_READ_BYTES = 8 * 2**20
+
+Size = Annotated[int, Meta(ge=0)]
+T = TypeVar("T")
+
+
+class _Put(Struct, frozen=True):
+    data: bytes  # base64 in the payload
+    mime: Annotated[str, Meta(max_length=256)] = "application/octet-stream"
+
+
+class _Read(Struct, frozen=True):
+    hash: str
+    offset: Size | None = None
+    length: Size | None = None
+
+
+def read_blob(blobs: Blobs, hash_: str, offset: int = 0, length: int | None = None) -> bytes:
+    try:
+        return blobs.read(hash_, offset, length)
+    except (KeyError, FileNotFoundError):
+        raise EffectError("blob_missing", f"no blob {hash_[:80]} on this device") from None
+    except OSError as error:
+        raise EffectError("IOError", f"cannot read blob {hash_}: {error.strerror}") from None
+
+
+def put_blob(blobs: Blobs, data: bytes, mime: str) -> Object:
+    try:
+        return blobs.put(data, mime)
+    except OSError as error:
+        raise EffectError("IOError", f"cannot store a blob: {error.strerror}") from None
+
+
+def _parse(payload: Object, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(payload, shape)
+    except msgspec.ValidationError as error:
+        raise EffectError("TypeError", str(error)) from None
+
+
+async def _put(call: Call) -> Object:
+    put = _parse(call.payload, _Put)
+    return await asyncio.to_thread(put_blob, call.scope.blobs, put.data, put.mime)
+
+
+async def _read(call: Call) -> Object:
+    read = _parse(call.payload, _Read)
+    length = MAX_READ_BYTES + 1 if read.length is None else min(read.length, MAX_READ_BYTES + 1)
+    data = await asyncio.to_thread(read_blob, call.scope.blobs, read.hash, read.offset or 0, length)
+    if len(data) > MAX_READ_BYTES:
+        raise EffectError("too_large", f"read at most {MAX_READ_BYTES} bytes of a blob at a time")
+    return {"data": base64.b64encode(data).decode(), "bytes": len(data)}
+
+
+EFFECTS = {"blob.put": Effect(_put), "blob.read": Effect(_read)}

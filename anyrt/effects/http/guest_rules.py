@@ -1,0 +1,293 @@
+"""What a program may ask of the store. No I/O.
+
+The routes are an allow-list. A request is taken apart, judged, and put together again from the
+parts that were judged, so the store cannot read it differently than these rules did.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+from anyrt.effects.base import EffectError
+from anyrt.protocol.values import Json, Object
+
+SECRETS = "agent_secrets"
+RESPONDER = re.compile(r"chat-watch(-g\d+)?")
+HOST_ATTACHMENTS = ("credential_request", "credential_set")
+HOST_EVENTS = ("bao.", "anyrt.")
+MAX_PATH_CHARS = 2048
+
+# An id has nothing that a server or a proxy might decode again or take for a path.
+ID = re.compile(r"(?!\.+\Z)[\w.:@=+~-]+", re.ASCII)
+FREE_TEXT = re.compile(r"(?!.*(?:\A|/)\.+(?:/|\Z))[^%\\\x00-\x1f]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fence:
+    """What belongs to the host."""
+
+    agent_name: str
+    space: str
+    read_only_spaces: frozenset[str]
+    secrets_object: str
+    host_objects: frozenset[str]  # the chat, and the objects of the host's stores
+    host_types: frozenset[str]
+    config: tuple[str, str]  # object and collection
+    triggers: tuple[str, str]
+
+
+Ids = dict[str, str]
+Rule = Callable[[Fence, Ids, Object], Object]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    path: str  # in its one spelling
+    ids: Ids
+    reads: bool
+    rule: Rule | None
+
+
+def check(fence: Fence, route: Route, body: Object | None) -> Object | None:
+    """Return the body to send, or raise `forbidden` or `host_only`."""
+    ids = route.ids
+    if fence.secrets_object in ids.values():
+        raise _no_secrets()
+    if not route.reads and ids.get("space") in fence.read_only_spaces:
+        raise _forbidden("write to an overlay; it changes by `anyrt deploy`")
+    return route.rule(fence, ids, body or {}) if route.rule else body
+
+
+@lru_cache(maxsize=512)
+def find_route(method: str, path: str) -> Route:
+    """Raises `not_supported` or `forbidden` for what is not on the list."""
+    segments = [unquote(segment) for segment in path[:MAX_PATH_CHARS].split("/")[1:]]
+    if len(path) <= MAX_PATH_CHARS:
+        for pattern, reads, rule in _ROUTES.get(("GET" if method == "HEAD" else method), ()):
+            if (ids := _match(pattern, segments)) is not None:
+                spelled = "".join(f"/{quote(segment, safe='')}" for segment in segments)
+                return Route(spelled, ids, reads, rule)
+    if segments[-1] == "subscribe":
+        raise EffectError(
+            "not_supported",
+            "a program cannot subscribe, since its calls return once: query, "
+            "or have an event trigger start it",
+        )
+    if segments[-1] == "aggregate" or "files" in segments:
+        raise EffectError("not_supported", "aggregate and files are not supported yet")
+    raise _forbidden(f"use the store's route {method} {path[:200]}")
+
+
+def _match(pattern: list[str], segments: list[str]) -> Ids | None:
+    if len(pattern) != len(segments):
+        return None
+    ids = {}
+    for wanted, segment in zip(pattern, segments, strict=True):
+        if wanted[0] in ":*" and (ID if wanted[0] == ":" else FREE_TEXT).fullmatch(segment):
+            ids[wanted[1:]] = segment
+        elif wanted != segment or wanted[0] in ":*":
+            return None
+    return ids
+
+
+def _forbidden(what: str) -> EffectError:
+    return EffectError("forbidden", f"a program may not {what}")
+
+
+def _no_secrets() -> EffectError:
+    return _forbidden("read or write secrets; pass one as a request's `credential`")
+
+
+def _field(value: Json, name: str) -> Json:
+    """`value[name]`, or None. An `any` server matches keys blind to case, so others are refused."""
+    if not isinstance(value, dict):
+        return None
+    folded = name.casefold()
+    for key in value:
+        if key != name and key.casefold() == folded:
+            raise _forbidden(f"spell the key {name!r} as {key!r}")
+    return value.get(name)
+
+
+def _text(value: Json, name: str) -> str:
+    return _word(_field(value, name))
+
+
+def _word(value: Json) -> str:
+    return value.strip() if isinstance(value, str) else ""
+
+
+def _items(value: Json, name: str) -> list[Json]:
+    items = _field(value, name)
+    return items if isinstance(items, list) else []
+
+
+def _read_records(fence: Fence, ids: Ids, body: Object) -> Object:
+    # By name too: the store may hold another agent's secrets, in another space.
+    dataset = _text(body, "dataset").casefold()
+    if dataset.endswith(SECRETS) or _text(body, "objectId") == fence.secrets_object:
+        raise _no_secrets()
+    return body
+
+
+def _write_records(fence: Fence, ids: Ids, body: Object) -> Object:
+    _read_records(fence, ids, body)
+    address = _, dataset = _text(body, "objectId"), _text(body, "dataset")
+    if address == fence.triggers:
+        named = [_text(record, "id") for record in _items(body, "records")]
+        if any(map(RESPONDER.fullmatch, named + list(map(_word, _items(body, "recordIds"))))):
+            raise _forbidden("change the chat responder's record")
+    elif dataset == "chat_messages":
+        raise _forbidden("write chat messages as records; post them to the chat")
+    elif address != fence.config and (
+        dataset.partition("_")[0] in fence.host_types or dataset.endswith("_agent_runs")
+    ):
+        raise _forbidden(f"write to {dataset}, which is the host's")
+    return body
+
+
+def _delete_records(fence: Fence, ids: Ids, body: Object) -> Object:
+    if _text(body, "dataset") == fence.config[1]:
+        raise _forbidden("delete config, whose keys could never be set again; store null")
+    return _write_records(fence, ids, body)
+
+
+def _change_object(fence: Fence, ids: Ids, body: Object) -> Object:
+    if ids["object"] in fence.host_objects or ids["object"] in fence.host_types:
+        raise _forbidden("change or delete the chat or the host's objects")
+    return body
+
+
+def _change_type(fence: Fence, ids: Ids, body: Object) -> Object:
+    if ids["type"] in fence.host_types or ids["type"] in fence.host_objects:
+        raise _forbidden("change the host's types")
+    return _declare(fence, ids, body)
+
+
+def _declare(fence: Fence, ids: Ids, body: Object) -> Object:
+    """Nobody else declares a secrets store, which a later boot in that space would adopt."""
+    parts = [body, *_items(body, "parts")]
+    drafts = parts + [draft for part in parts for draft in _items(part, "datasets")]
+    names = [_text(body, "xKey"), *(_text(draft, "key") for draft in drafts)]
+    if any(name.casefold().endswith(SECRETS) for name in names):
+        raise _no_secrets()
+    return body
+
+
+def _change_dataset(fence: Fence, ids: Ids, body: Object) -> Object:
+    # Elsewhere, the dataset could be another agent's secrets: its `value` stays out of search.
+    if ids["space"] != fence.space and _mentions(_field(body, "set"), "value"):
+        raise _forbidden("add a field named `value` to search outside the agent space")
+    return _change_type(fence, ids, body)
+
+
+def _mentions(value: Json, word: str) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return any(_mentions(item, word) for item in items)
+    return _word(value) == word
+
+
+def _set_up(fence: Fence, ids: Ids, body: Object) -> Object:
+    if _text(body, "spaceId") in fence.read_only_spaces:
+        raise _forbidden("write to an overlay")
+    return body
+
+
+def _post_message(fence: Fence, ids: Ids, body: Object) -> Object:
+    attachments = _field(body, "attachments")
+    for attachment in attachments.values() if isinstance(attachments, dict) else ():
+        if _text(attachment, "type").casefold() in HOST_ATTACHMENTS:
+            raise EffectError("host_only", "only the host asks for a key, and a person answers")
+    if _field(body, "control") is not None:
+        raise _forbidden("post a control message, such as a break")
+    if _field(body, "agent"):
+        return body
+    return {**body, "agent": {"name": fence.agent_name, "done": True}}
+
+
+def may_change_message(message: Object) -> bool:
+    """Programs and people share one identity, so the store's own author check is no help."""
+    attachments = (message.get("attachments") or {}).values()
+    return bool(message.get("agent")) and not any(
+        attachment.get("type") in HOST_ATTACHMENTS for attachment in attachments
+    )
+
+
+def _post_event(fence: Fence, ids: Ids, body: Object) -> Object:
+    if _text(body, "type").startswith(HOST_EVENTS):
+        raise _forbidden("post the host's events, such as bao.status")
+    return body
+
+
+_S = "spaces/:space"
+_T = f"{_S}/types/:type"
+_O = f"{_S}/objects/:object"
+_READS: dict[str, Rule | None] = {
+    "GET health": None,
+    "GET auth": None,
+    "GET account": None,
+    "GET devices": None,
+    "POST devices/query": None,
+    "GET processes": None,
+    "GET spaces": None,
+    "GET spaces/derived": None,
+    f"GET {_S}": None,
+    f"POST {_S}/query": _read_records,
+    f"POST {_S}/objects/query": _read_records,
+    f"POST {_S}/search": None,
+    f"GET {_S}/datasets": None,
+    f"GET {_S}/bundles": None,
+    f"GET {_S}/bundles/*bundle": None,
+    f"GET {_S}/properties/:object": None,
+    f"GET {_S}/types": None,
+    f"GET {_T}": None,
+    f"GET {_T}/properties": None,
+    f"GET {_T}/parts": None,
+    f"GET {_T}/datasets": None,
+    f"GET {_O}": None,
+    f"GET {_O}/editor/editor_blocks/markdown": None,
+}
+_WRITES: dict[str, Rule | None] = {
+    f"POST {_S}/modify": _write_records,
+    f"POST {_S}/upsert": _write_records,
+    f"POST {_S}/delete-records": _delete_records,
+    f"POST {_O}/chat/messages": _post_message,
+    f"PATCH {_O}/chat/messages/:edited": None,
+    f"DELETE {_O}/chat/messages/:edited": None,
+    f"POST {_O}/chat/messages/:message/reactions/*emoji": None,
+    f"POST {_S}/objects": None,
+    f"DELETE {_O}": _change_object,
+    f"PUT {_O}/editor/editor_blocks/markdown": _change_object,
+    f"POST {_S}/properties/:object/set/:owner": _change_object,
+    f"POST {_S}/types": _declare,
+    f"PATCH {_T}": _change_type,
+    f"POST {_T}/properties": _change_type,
+    f"POST {_T}/parts": _change_type,
+    f"POST {_T}/parts/:part/datasets": _change_type,
+    f"PATCH {_T}/datasets/:dataset": _change_dataset,
+    f"POST {_T}/datasets/:dataset/fields": _change_type,
+    f"POST {_S}/bundles": _declare,
+    f"POST {_S}/bundles/*bundle/children": None,
+    "POST catalog/general-chat/setup": _set_up,
+    "POST spaces": None,
+    "POST spaces/derived/:name": None,
+    "POST events": _post_event,
+    "POST processes": None,
+    "POST processes/:process/progress": None,
+    "POST processes/:process/finish": None,
+    "POST processes/:process/cancel": None,
+}
+
+
+def _by_method() -> dict[str, list[tuple[list[str], bool, Rule | None]]]:
+    routes: dict[str, list[tuple[list[str], bool, Rule | None]]] = {}
+    for line, rule in (_READS | _WRITES).items():
+        method, path = line.split()
+        routes.setdefault(method, []).append((["v1", *path.split("/")], line in _READS, rule))
+    return routes
+
+
+_ROUTES = _by_method()

@@ -1,0 +1,119 @@
+"""Requests to `any.base_url`: judged as a guest's, then handed to the host's own transport."""
+
+import msgspec
+
+from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Nature
+from anyrt.effects.http.addresses import LOCALHOST
+from anyrt.effects.http.guest_rules import Fence, Route, check, find_route, may_change_message
+from anyrt.effects.http.request import Options, encode_body, holds_blobs
+from anyrt.effects.http.url import Url
+from anyrt.protocol.values import Object, decode, encode
+from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
+from anyrt.spaces import client
+from anyrt.spaces.dataset import Dataset
+from anyrt.spaces.home import BUNDLE, Home
+
+HEADERS = {"content-type": "application/json"}
+
+
+async def fence_of(home: Home) -> Fence:
+    found = await home.client.get(client.route("spaces", home.space, "bundles", BUNDLE))
+    root = found["bundle"]["rootId"]
+    stores = (home.config, home.secrets, home.triggers, home.runs)
+    return Fence(
+        agent_name=home.agent_name,
+        space=home.space,
+        read_only_spaces=home.read_only_spaces,
+        secrets_object=home.secrets.object_id,
+        host_objects=frozenset({home.chat, root, *(store.object_id for store in stores)}),
+        host_types=frozenset(store.collection.partition("_")[0] for store in stores),
+        config=(home.config.object_id, home.config.collection),
+        triggers=(home.triggers.object_id, home.triggers.collection),
+    )
+
+
+class StoreRoute:
+    def __init__(self, home: Home, fence: Fence, base: Url) -> None:
+        self._client = home.client
+        self._fence = fence
+        self._prefix = base.path.rstrip("/")
+        names = LOCALHOST if base.host in LOCALHOST else (base.host,)
+        self._origins = {(base.scheme, name, base.port) for name in names}
+        # The embedded store applies a write once per call, so a crash leaves none in doubt.
+        self._write = IDEMPOTENT_WRITE if home.client.store else WRITE
+
+    def serves(self, url: Url) -> bool:
+        return url.origin in self._origins
+
+    def nature(self, method: str, url: Url) -> Nature:
+        return READ if self._route(method, url).reads else self._write
+
+    async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
+        route = self._route(method, url)
+        if options.credential:
+            raise EffectError("forbidden", "the store takes no credential")
+        try:
+            reply = await self._forward(method, route, url.query, options, call)
+        except WireError as error:
+            reply = error.reply()
+        body = reply.body.decode(errors="replace")
+        return {"status": reply.status, "headers": HEADERS, "url": str(url), "body": body}
+
+    def _route(self, method: str, url: Url) -> Route:
+        return find_route(method, url.path.removeprefix(self._prefix) or "/")
+
+    async def _forward(
+        self, method: str, route: Route, query: str, options: Options, call: Call
+    ) -> Reply:
+        gets = method in ("GET", "HEAD")
+        try:
+            body = check(self._fence, route, None if gets else await _body(options, call))
+            sent = b"" if body is None else client.wire_body(body)
+        except RecursionError:
+            raise WireError(400, "request.bad_json", "the body is nested too deeply") from None
+        if "edited" in route.ids:
+            await self._check_message(route)
+        # Only a GET has a use for a query; elsewhere a server might let it override the body.
+        target = f"{route.path}?{query}" if gets and query else route.path
+        once = None if route.reads else call.once
+        reply = await self._client.transport.request(method, target, sent, once=once)
+        return _without_push_keys(reply) if _lists_spaces(route) else reply
+
+    async def _check_message(self, route: Route) -> None:
+        chat = Dataset(self._client, route.ids["space"], route.ids["object"], "chat_messages")
+        message = await chat.get(route.ids["edited"])
+        if message and not may_change_message(message):
+            raise EffectError(
+                "forbidden", "a program may not edit or delete a person's message or a key request"
+            )
+
+
+async def _body(options: Options, call: Call) -> Object | None:
+    """However it was given, the body is judged as the one JSON object that will be sent."""
+    body = options.json
+    if body is None or holds_blobs(encode(body)):
+        text, _ = await encode_body(options, call.scope.blobs)
+        if len(text) > MAX_BODY_BYTES:
+            raise WireError(413, "request.too_large", f"the body exceeds {MAX_BODY_BYTES} bytes")
+        try:
+            body = decode(text) if text else None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise WireError(400, "request.bad_json", str(error)) from None
+    if body is None or isinstance(body, dict):
+        return body
+    raise WireError(400, "request.bad_json", "the body must be a JSON object")
+
+
+def _lists_spaces(route: Route) -> bool:
+    path = route.path
+    return path.startswith("/v1/spaces") and (path.count("/") <= 3 or "name" in route.ids)
+
+
+def _without_push_keys(reply: Reply) -> Reply:
+    """An `any` server puts key material in a space's `push`."""
+    if reply.status >= 300 or b'"push"' not in reply.body:
+        return reply
+    body = decode(reply.body)
+    for space in body.get("spaces") or [body]:
+        space.pop("push", None)
+    return Reply(reply.status, encode(body))
