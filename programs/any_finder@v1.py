@@ -63,7 +63,8 @@ def _objects(sc: Any, type_key: str) -> list[Record]:
     if not _types.find(space, "types", type_key):
         return []
     objects = _any._part("any_objects")
-    rows = objects.query_objects(space, filter={"any.type": type_key}, sort=["createdAt", "id"])
+    oldest_first = ["createdAt", "_ver.id", "id"]
+    rows = objects.query_objects(space, filter={"any.type": type_key}, sort=oldest_first)
     return [{type_key: {}, **row} for row in rows]
 
 

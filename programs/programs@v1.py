@@ -1,0 +1,312 @@
+"""Write your own programs, schedule them, and set reminders.
+
+A program is Python with a module docstring and the same globals as a cell. Load it with
+use("name@v1"); a schedule calls its main(args), in a run of its own, where baoSpaceConfig is not
+bound: pass it in args. To list it as a tool, set `__any_tool__ = True` and give each public
+function a docstring and @span(kind="getter") or @span(kind="mutator"). Save programs in the
+agent's space. A time `at` is unix seconds or ISO text. Text without an offset, and `cron`, are
+in UTC unless you give `tz`, such as "Europe/Berlin". A mistake raises ValueError and saves nothing.
+"""
+
+import ast
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import EffectError, effect, fmt_ts, now, span, use, uuid4
+
+__any_tool__ = True
+
+Record = dict[str, Any]
+
+_TRIGGERS = "agent_triggers"
+_RESPONDER = "internal:chat-watch"
+_SHOWN = ("id", "name", "kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
+_LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
+_REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
+
+
+def _single(key: str, field: str, kind: str) -> Record:
+    fields = [{"key": field, "kind": kind, "mutableBy": "any"}]
+    return {"key": key, "idRule": "user", "dynamic": True, "fields": fields}
+
+
+def _program_type() -> Record:
+    kinds = dict.fromkeys(("name", "version", "summary"), "string") | {"any_tool": "boolean"}
+    return {
+        "xKey": "program",
+        "name": "Program",
+        "properties": [{"xKey": k, "kind": v, "meta": {"index": "none"}} for k, v in kinds.items()],
+        "datasets": [
+            _single("program_source", "code", "string"),
+            _single("program_manifest", "manifest", "object"),
+        ],
+    }
+
+
+def _ask(name: str, payload: Record) -> Record:
+    """Have the host check something; its objection is the caller's mistake."""
+    try:
+        return dict(effect(name, payload))
+    except EffectError as error:
+        kind, _, message = str(error).partition(": ")
+        if kind not in ("ValueError", "KeyError"):
+            raise
+        raise ValueError(message) from None
+
+
+def _has_main(source: str) -> bool:
+    return re.search(r"^(def +main\b|main *[:=])", source, re.MULTILINE) is not None
+
+
+def _tool_problems(source: str) -> list[str]:
+    problems = []
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.FunctionDef) and node.name != "main" and node.name[0] != "_":
+            if not any(ast.unparse(each).startswith("span(") for each in node.decorator_list):
+                problems.append(f'line {node.lineno}: {node.name} needs @span(kind="...")')
+            if not ast.get_docstring(node):
+                problems.append(f"line {node.lineno}: {node.name} needs a docstring")
+    return problems
+
+
+def _checked(spec: str, source: Any) -> Record:
+    """{summary, isTool} of source that may be saved."""
+    if not isinstance(source, str):
+        raise ValueError("source must be the program's text")
+    found = _ask("program.check", {"spec": spec, "source": source})
+    problems = found["problems"] or (_tool_problems(source) if found["isTool"] else [])
+    if problems:
+        raise ValueError(f"{spec} was not saved: {'; '.join(problems)}")
+    return found
+
+
+def _objects(c: Any, space: str, spec: str) -> list[str]:
+    """The ids under this spec, oldest first: that one counts."""
+    return [row["objectId"] for row in c.list_programs(space) if row["spec"] == spec]
+
+
+def _existing(c: Any, sc: Any, spec: str) -> tuple[str, list[str]]:
+    space = c._space_id(sc)
+    if found := _objects(c, space, spec):
+        return space, found
+    known = [row["spec"] for row in c.list_programs(space)]
+    raise ValueError(f"{spec!r} is not among the programs of this space: {known}")
+
+
+def _refuse_shadowing(c: Any, space: str, spec: str) -> None:
+    for alias, overlay in c._setting("overlays.aliases").items():
+        if overlay != space and _objects(c, overlay, spec):
+            raise ValueError(f"{alias}:{spec} exists; choose another name")
+
+
+def _save(c: Any, space: str, object_id: str, spec: str, source: str, found: Record) -> Record:
+    """Store the source, load it once, and list it as a tool only if that worked."""
+    c.upsert_record(space, object_id, "program_source", "main", {"code": source})
+    result = {"ok": True, "objectId": object_id, "spec": spec, "anyTool": found["isTool"]}
+    try:
+        use(f"{space}:{spec}")
+        result["probe"] = "ok"
+    except Exception as error:
+        hint = "It is saved but fails to load. Mend it with edit_program or update_program."
+        probe = f"{type(error).__name__}: {error}"
+        result.update(ok=False, saved=True, anyTool=False, probe=probe, hint=hint)
+    listed = {"summary": found["summary"], "any_tool": result["anyTool"]}
+    c.update_object(space, object_id, {"program": listed})
+    return result
+
+
+@span(kind="mutator")
+def create_program(sc: Any, body: Record) -> Record:
+    """Check, save and load {name, source, version? ("v1")}. Returns {ok, spec, probe}.
+
+    If loading raises, the program is still saved: `ok` is False and `probe` is the error.
+    """
+    if unknown := body.keys() - {"name", "source", "version"}:
+        raise ValueError(f"unknown key {min(unknown)!r}; a program is {{name, source, version?}}")
+    name, version = body.get("name"), body.get("version") or "v1"
+    if not (isinstance(name, str) and name.isidentifier() and len(name) <= 200):
+        raise ValueError(f"a program's name is an identifier, such as daily_digest, not {name!r}")
+    if not re.fullmatch(r"v[0-9]{1,9}", str(version)):
+        raise ValueError(f"a version is v and a number, such as v1, not {version!r}")
+    c, spec = use("any@v1"), f"{name}@{version}"
+    space, found = c._space_id(sc), _checked(spec, body.get("source"))
+    _refuse_shadowing(c, space, spec)
+    if not _objects(c, space, spec):
+        c.create_type(space, _program_type())
+        identity = {"program": {"name": name, "version": version}}
+        draft = {"type": "program", "name": name, "initialProperties": identity}
+        object_id = c.create_object(space, draft)["objectId"]
+        if _objects(c, space, spec)[0] == object_id:
+            return _save(c, space, object_id, spec, body["source"], found)
+        c.delete_object(space, object_id)  # another run made it at the same moment
+    raise ValueError(f"{spec} exists; change it with update_program or edit_program")
+
+
+@span(kind="getter")
+def get_source(sc: Any, spec: str) -> str:
+    """The text of a program, such as "digest@v1"."""
+    c = use("any@v1")
+    space, found = _existing(c, sc, spec)
+    rows = c.query(space, found[0], "program_source", filter={"id": "main"})
+    return str(rows[0].get("code", "")) if rows else ""
+
+
+@span(kind="mutator")
+def update_program(sc: Any, spec: str, source: str) -> Record:
+    """Replace a program's source, with the checks and result of create_program."""
+    c = use("any@v1")
+    space, found = _existing(c, sc, spec)
+    _refuse_shadowing(c, space, spec)
+    return _save(c, space, found[0], spec, source, _checked(spec, source))
+
+
+@span(kind="mutator")
+def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
+    """Apply [{oldText, newText, replaceAll?}] to the source, all or none."""
+    c, before = use("any@v1"), get_source(sc, spec)
+    try:
+        after = c._part("any_objects").apply_edits(before, edits)
+    except c.AnyError as error:
+        raise ValueError(f"{spec} was not changed: {error.message}") from None
+    if _has_main(before) and not _has_main(after):
+        raise ValueError(f"{spec} was not changed: the edits remove main")
+    return update_program(sc, spec, after)
+
+
+@span(kind="mutator")
+def delete_program(sc: Any, spec: str) -> Record:
+    """Delete a program for good. Its schedules stay, and will fail: unschedule them."""
+    c = use("any@v1")
+    space, found = _existing(c, sc, spec)
+    for object_id in found:
+        c.delete_object(space, object_id)
+    return {"ok": True, "objectId": found[0], "spec": spec}
+
+
+def _triggers(c: Any) -> tuple[str, str, str]:
+    """Where triggers are kept: the first three arguments of a record call."""
+    space = c.bao_space()
+    return space, c.bundle_child(space, "bao/v1", "bao/triggers/v1")["objectId"], _TRIGGERS
+
+
+def _timing(choices: Record, tz: str | None) -> Record:
+    """A trigger's `kind` and `spec`."""
+    given = {key: value for key, value in choices.items() if value is not None}
+    if len(given) != 1:
+        raise ValueError(f"give exactly one of {', '.join(choices)}")
+    [(key, value)] = given.items()
+    if key == "event":
+        return {"kind": "event", "spec": value}
+    if key == "in_s":
+        if type(value) not in (int, float) or not value >= 0:
+            raise ValueError(f"in_s is a number of seconds, 0 or more, not {value!r}")
+        key, value = "at", now() + value
+    elif hasattr(value, "isoformat"):
+        value = value.isoformat()
+    spec = {key: value, **({"tz": tz} if tz else {})}
+    return {"kind": "once" if key == "at" else "cron", "spec": spec}
+
+
+def _add(record: Record) -> Record:
+    due = _ask("trigger.check", {"record": record})["nextRunAt"]
+    if record["kind"] == "once" and due < now() - _LATE_S:
+        raise ValueError(f"{fmt_ts(due)} is in the past")
+    program = record["program"]
+    if not _has_main(_ask("module.resolve", {"spec": program, "frm": None})["source"]):
+        raise ValueError(f"{program} has no main(args) to run")
+    # A deleted id is burned, so a name alone could be scheduled only once.
+    slug = "-".join(re.findall(r"[a-z0-9]+", record["name"].lower()))[:40] or "job"
+    trigger_id = f"{slug}-{uuid4()[:8]}"
+    c = use("any@v1")
+    c.upsert_record(*_triggers(c), trigger_id, {**record, "enabled": True})
+    return {"id": trigger_id, "nextRunAt": due, "next": None if due is None else fmt_ts(due)}
+
+
+@span(kind="mutator")
+def remind(
+    sc: Any,
+    text: str,
+    in_s: float | None = None,
+    *,
+    at: Any = None,
+    every_s: float | None = None,
+    cron: str | None = None,
+    tz: str | None = None,
+) -> Record:
+    """Post `text` to the chat later: remind(baoSpaceConfig, "tea", in_s=120) gives {id, next}."""
+    if not (isinstance(text, str) and text.strip()) or len(text.encode()) > _REMINDER_BYTES:
+        raise ValueError(f"a reminder's text is 1 to {_REMINDER_BYTES} bytes")
+    timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron}, tz)
+    c = use("any@v1")
+    chat = (sc.get("chatId") if isinstance(sc, Mapping) else None) or c.general_chat(sc)
+    args = {"space": c._space_id(sc), "chatId": chat, "text": text}
+    name = f"remind: {' '.join(text.split())[:60]}"
+    return _add({"name": name, **timing, "program": "agent:remind@v1", "args": args})
+
+
+@span(kind="mutator")
+def schedule(
+    program: str,
+    args: Record | None = None,
+    *,
+    in_s: float | None = None,
+    at: Any = None,
+    every_s: float | None = None,
+    cron: str | None = None,
+    tz: str | None = None,
+    event: Record | None = None,
+    name: str | None = None,
+    limits: Record | None = None,
+) -> Record:
+    """Run main(args) once (in_s, at), again and again (every_s, cron) or on an event: {id, next}.
+
+    `cron` is a crontab line, such as "0 9 * * mon-fri". `event` is {objectId, dataset, spaceId?,
+    filter?}: each new record of that dataset starts a run, with args["event"] describing it.
+    `limits` is {timeoutS?, fuelPerRun?, maxCostPerRun?}. Three failures in a row disable it.
+    """
+    timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron, "event": event}, tz)
+    record = {"name": str(name or program), **timing, "program": program, "args": args or {}}
+    return _add({**record, "limits": limits} if limits else record)
+
+
+@span(kind="getter")
+def list_schedules(include_spent: bool = False) -> list[Record]:
+    """Reminders and jobs: [{id, name, kind, spec, program, enabled, lastStatus?, lastError?}].
+
+    `include_spent` adds the one-time ones that have run.
+    """
+    c = use("any@v1")
+    wanted: Record = {"program": {"$ne": _RESPONDER}}
+    if not include_spent:
+        wanted["$nor"] = [{"kind": "once", "enabled": False, "lastRunAt": {"$gt": 0}}]
+    return [
+        {key: row[key] for key in _SHOWN if row.get(key) is not None}
+        | {"enabled": row.get("enabled") is not False}
+        for row in c.query(*_triggers(c), filter=wanted, sort=["_ver.id"])
+    ]
+
+
+def _holding(c: Any, schedule_id: str) -> tuple[str, str, str]:
+    """Where the schedule is. It must exist: a write would create it, and a delete burn its id."""
+    where = _triggers(c)
+    if not (isinstance(schedule_id, str) and c.query(*where, filter={"id": schedule_id})):
+        raise ValueError(f"no schedule has the id {schedule_id!r}; see list_schedules()")
+    return where
+
+
+@span(kind="mutator")
+def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
+    """Resume a schedule, or pause it with enabled=False, which also switches off a memory job."""
+    c = use("any@v1")
+    c.upsert_record(*_holding(c, schedule_id), schedule_id, {"enabled": bool(enabled)})
+    return {"id": schedule_id, "enabled": bool(enabled)}
+
+
+@span(kind="mutator")
+def unschedule(schedule_id: str) -> Record:
+    """Delete a reminder or schedule. To change one, delete it and make another."""
+    c = use("any@v1")
+    c.delete_records(*_holding(c, schedule_id), [schedule_id])
+    return {"ok": True, "id": schedule_id}

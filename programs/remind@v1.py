@@ -1,0 +1,21 @@
+"""Post a reminder to a chat; made to be run by a trigger.
+
+args: {text, space?, chatId?}. The defaults are the agent's space and the space's chat.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import effect, use
+
+
+def main(args: dict[str, Any]) -> Any:
+    text = str(args.get("text") or "").strip()
+    if not text:
+        raise ValueError("a reminder needs args.text")
+    c = use("any@v1")
+    space = args.get("space") or c.bao_space()
+    # Under the agent's own name, so that the agent does not answer it.
+    agent = {"name": effect("runtime.get", {"key": "agent.name"})["value"], "done": True}
+    message = {"text": f"⏰ Reminder: {text}", "agent": agent}
+    return c.chat_send(space, args.get("chatId") or c.general_chat(space), message)
