@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, encode
-from anyrt.protocol.wire import Frame
+from anyrt.protocol.wire import Frame, WireError
 
 MAX_BODY_BYTES = 16 * 2**20
 BODY_IDLE_S = 30
@@ -34,6 +34,13 @@ def json_reply(
     value: Json, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(encode(value), status, headers, media_type="application/json")
+
+
+def error_reply(path: str, error: WireError, headers: Mapping[str, str] | None = None) -> Response:
+    """A refusal in the shape that callers of `path` expect: the wire's, or the control API's."""
+    if path.startswith("/v1/"):
+        return Response(error.reply().body, error.status, headers, media_type="application/json")
+    return json_reply({"error": error.message}, error.status, headers)
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -50,9 +50,12 @@ def settings_options(command: Callable[..., T]) -> Callable[..., T]:
     return wrapper
 
 
-def run_async(work: Coroutine[Any, Any, T]) -> T:
+def run_async(work: Coroutine[Any, Any, T], *, log_level: str = "warning") -> T:
     import uvloop
 
+    from anyrt.daemon.logs import configure_logs
+
+    configure_logs(log_level)
     return uvloop.run(work)
 
 

@@ -1,0 +1,93 @@
+"""Who may call. Both ports apply these rules before they read a body.
+
+1. A program's request is refused: programs reach their store without a socket.
+2. `Host` must name loopback, which defeats DNS rebinding.
+3. An `Origin`, if sent, must be ours or listed.
+4. A caller of another Unix user must show the token, except for the console's static files.
+"""
+
+import hmac
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from anyrt.api.http import error_reply
+from anyrt.protocol.wire import WireError
+
+ANY_CLIENT_ORIGINS = (
+    "tauri://localhost",
+    "http://tauri.localhost",
+    "http://localhost:5173",
+    "http://127.0.0.1:5173",
+)
+
+_LOOPBACK_HOST = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+_STATIC_PATH = re.compile(r"/(console/.*)?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    origins: frozenset[str]
+    token: str
+
+    @classmethod
+    def of(cls, *, ports: Iterable[int], origins: Iterable[str], token: str) -> "Rules":
+        own = [f"http://{host}:{port}" for port in ports for host in ("127.0.0.1", "localhost")]
+        listed = [origin.strip().rstrip("/").lower() for origin in origins]
+        return cls(origins=frozenset({*own, *ANY_CLIENT_ORIGINS, *listed} - {"null"}), token=token)
+
+    def foreign(self, headers: Mapping[bytes, bytes]) -> WireError | None:
+        host, origin = headers.get(b"host", b""), headers.get(b"origin")
+        if b"x-anyrt-guest" in headers:
+            return WireError(403, "request.forbidden", "a program may not call an anyrt port")
+        if not _LOOPBACK_HOST.fullmatch(host):
+            return WireError(403, "request.forbidden", "Host must be 127.0.0.1 or localhost")
+        # Through a tunnel our own pages have another port, which `Host` then shows too.
+        if origin not in (None, b"http://" + host) and origin.decode("latin-1") not in self.origins:
+            return WireError(403, "request.forbidden", "this Origin is not in api.origins")
+        return None
+
+    def unknown(self, headers: Mapping[bytes, bytes], *, own_user: bool) -> WireError | None:
+        if own_user:
+            return None
+        scheme, _, shown = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer" and hmac.compare_digest(shown.strip(), self.token.encode()):
+            return None
+        return WireError(
+            401,
+            "auth.required",
+            "you are not the daemon's Unix user: send `Authorization: Bearer <token>` "
+            "(ANYRT_TOKEN for the CLI), from the file `token` in paths.data",
+        )
+
+
+class Guard:
+    """Apply the rules around `app`. The listener puts `own_user` in each connection's state."""
+
+    def __init__(self, app: ASGIApp, rules: Rules) -> None:
+        self._app = app
+        self._rules = rules
+        # A preflight carries no token, and a page must be able to read a 401.
+        self._with_cors = CORSMiddleware(
+            self._identified,
+            allow_origins=list(rules.origins),
+            allow_methods=["*"],
+            allow_headers=["Authorization", "Range", "X-Any-Control-Token"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        app: ASGIApp = self._with_cors if b"origin" in headers else self._identified
+        if refusal := self._rules.foreign(headers):
+            app = error_reply(scope["path"], refusal)
+        await app(scope, receive, send)
+
+    async def _identified(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        refusal = self._rules.unknown(dict(scope["headers"]), own_user=scope["state"]["own_user"])
+        if refusal and not (scope["method"] == "GET" and _STATIC_PATH.fullmatch(scope["path"])):
+            app = error_reply(scope["path"], refusal, {"www-authenticate": "Bearer"})
+        await app(scope, receive, send)
