@@ -1,0 +1,276 @@
+"""The conversation loop: answer one message by calling a model and running its cells.
+
+Unless `quiet`, a run that returns has posted exactly one `done: true` message, last. A run that
+raises has posted none, and leaves that to the host.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import effect, now, subcell, use
+
+Object = dict[str, Any]
+
+_DEFAULTS: Object = {
+    "agentName": "bao",
+    "traceRef": "",
+    "userName": "",
+    "overlays": {},
+    "tier": "codegen",
+    "maxTurns": 300,
+    "maxTokensTotal": 1_000_000,
+    "maxCostUsd": None,
+    "bootTokens": 40_000,
+    "quiet": False,
+    "uiContext": None,
+}
+_RUN_CELL = {
+    "name": "run_cell",
+    "description": "Run Python. Variables last until you give your final answer. "
+    "You get what it prints, the value of its last expression, and any error.",
+    "input_schema": {
+        "type": "object",
+        "properties": {"code": {"type": "string"}},
+        "required": ["code"],
+    },
+}
+_WRAP_UP = (
+    "[Stop now: {}. Call no more tools. "
+    "Tell the user briefly what is finished and what is still open.]"
+)
+_FULL_WINDOW = 0.85
+_OVERFLOW_RETRIES = 3
+
+# The cell variables of each loop in progress. A subagent shares its parent's kernel.
+_scopes: list[Object] = []
+
+
+def main(args: Object) -> Object:
+    """Answer {space, chatId, userText}: {stop, turns, tokens, replies, injected, logError?}."""
+    loop = _Loop(_options(args))
+    try:
+        stop = loop.run()
+    except Exception as error:
+        loop.log("error", f"[The run failed: {type(error).__name__}: {str(error)[:500]}]")
+        raise
+    finally:
+        loop.leave()
+    log_error = loop.log(stop)
+    return {
+        "stop": stop,
+        "turns": loop.turns,
+        "tokens": loop.tokens(),
+        "replies": loop.replies,
+        "injected": len(loop.recalled),
+        **({"logError": log_error} if log_error else {}),
+    }
+
+
+def enclosing() -> list[Object]:
+    """The options of the loops in progress in this run, outermost first."""
+    return [scope["options"] for scope in _scopes]
+
+
+def _options(args: Object) -> Object:
+    for name in ("space", "chatId", "userText"):
+        if not isinstance(args.get(name), str):
+            raise ValueError(f"{name} must be a string")
+    options = {**_DEFAULTS, "codeSpace": args["space"]}
+    options.update({name: value for name, value in args.items() if value is not None})
+    for name in ("maxTurns", "maxTokensTotal", "maxCostUsd", "bootTokens"):
+        value = options[name]
+        if value is not None and (type(value) not in (int, float) or value < 0):
+            raise ValueError(f"{name} must be a number, 0 or more")
+    return options
+
+
+def _bind() -> None:
+    scope = _scopes[-1]
+    home = {"spaceId": scope["options"]["space"], "chatId": scope["options"]["chatId"]}
+    subcell(f"baoSpaceConfig = {home!r}\ncurrentUserSpace = {scope['view']!r}", "context")
+
+
+class _Loop:
+    def __init__(self, options: Object) -> None:
+        self.options = options
+        self.quiet = bool(options["quiet"])
+        self.c = use("any@v1")
+        self.llm = use("llm@v1")
+        self.chat = use("toolcaller_chat@v1").Chat(self.c, options)
+        self.scope: Object = {"options": options, "view": None}
+        self.talk: Any = None
+        self.traits: Object = {}
+        self.fingerprints: Object = {}
+        self.asked = [options["userText"]]
+        self.replies: list[str] = []
+        self.thoughts: list[str] = []
+        self.mutations: list[str] = []
+        self.recalled: list[Any] = []
+        self.usage = {"in": 0, "out": 0, "cacheRead": 0, "cacheWrite": 0}
+        self.turns = self.cells = self.malformed = self.prompt_tokens = 0
+        self.spent_usd = 0.0
+        _scopes.append(self.scope)
+
+    def run(self) -> str:
+        self._open()
+        while not (reason := self._drain() or self._ceiling()):
+            reply = self._ask([_RUN_CELL])
+            if reply["stop"] == "done":
+                self._say(self.llm.text_of(reply) or "(No reply.)", done=True)
+                return "done"
+            for part in reply["parts"]:
+                if part["type"] == "text":
+                    self._say(part["text"], done=False)
+            if reply["stop"] == "length":
+                reason = "the reply reached the model's output limit"
+                break
+            self.talk.add_results([self._call(call) for call in self.talk.unanswered()])
+        self._say(self._wrap_up(reason), done=True)
+        return "wrapup"
+
+    def leave(self) -> None:
+        _scopes.pop()
+        if _scopes:
+            _bind()
+
+    def tokens(self) -> int:
+        return self.usage["in"] + self.usage["out"]
+
+    def log(self, stop: str, *notes: str) -> str | None:
+        """Write the turn to history; give the error instead of raising it."""
+        if self.quiet:
+            return None
+        options, usage = self.options, self.usage
+        counts = {"inTokens": usage["in"], "outTokens": usage["out"], "cells": self.cells}
+        counts.update(cacheRead=usage["cacheRead"], cacheWrite=usage["cacheWrite"])
+        try:
+            history = use("history@v1")
+            turn = history.build_turn(
+                user_text="\n\n".join(self.asked),
+                outcome={"replies": [*self.replies, *notes], "stop": stop},
+                think="\n\n".join(self.thoughts)[-4000:],
+                effects=self.mutations[:50],
+                message_ids=self.chat.posted,
+                trace_ref=options["traceRef"],
+                user_name=options["userName"],
+                from_agent=options["agentName"],
+                llm={**counts, **self.fingerprints},
+            )
+            history.log_turn(self.c, options["space"], options["chatId"], turn)
+            if self.recalled:
+                log_roi = use("autorecall@v1").log_roi
+                log_roi(self.c, options["space"], self.recalled, self.replies, now())
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def _open(self) -> None:
+        options = self.options
+        space, text = options["space"], options["userText"]
+        self.traits = self.llm.profile(options["tier"])["traits"]
+        system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, self.traits)
+        past = {"messages": [], "minSeq": None}
+        if not self.quiet:
+            self.chat.log_unprompted()
+            budget = int(min(options["bootTokens"], self.traits["context_window"] // 4))
+            if budget:
+                past = use("history@v1").window(self.c, space, options["chatId"], budget)
+        self.talk = use("toolcaller_window@v1").Conversation(system, past["messages"])
+        self._hear(text, options["uiContext"])
+        if not self.quiet:
+            plan = use("autorecall@v1").plan(self.c, space, text, past["minSeq"])
+            self.recalled = plan["injected"]
+            for message in plan["messages"]:
+                self.talk.add(message)
+
+    def _hear(self, text: str, context: Object | None) -> None:
+        self.scope["view"] = view = self.chat.view(context)
+        _bind()
+        self.talk.add_text(f"{text}\n\n{self.chat.suffix(view)}")
+
+    def _drain(self) -> str | None:
+        """Take in what arrived meanwhile; give a reason to stop if a break did."""
+        reason = None
+        for item in () if self.quiet else effect("mailbox.drain")["items"]:
+            if item["kind"] == "break":
+                reason = "the user asked to stop"
+            else:
+                self.asked.append(item["text"])
+                self._hear(item["text"], item.get("context"))
+        return reason
+
+    def _ceiling(self) -> str | None:
+        if self.turns >= self.options["maxTurns"]:
+            return "the limit on model calls was reached"
+        if not self.turns:
+            return None
+        if self.tokens() >= self.options["maxTokensTotal"]:
+            return "the token limit was reached"
+        if self.malformed > self.traits["malformed_retries"]:
+            return "too many tool calls could not be read"
+        # A cell may have changed the tier's model, and with it the window.
+        self.traits = self.llm.profile(self.options["tier"])["traits"]
+        if self.prompt_tokens >= _FULL_WINDOW * self.traits["context_window"]:
+            return "the context window is nearly full"
+        return "the cost limit was reached" if self._out_of_money() else None
+
+    def _out_of_money(self) -> bool:
+        state = effect("cost.state")
+        limits = [n for n in (state["limitUsd"], self.options["maxCostUsd"]) if n is not None]
+        if state["costUsd"] is None or not limits:
+            return False
+        step, self.spent_usd = state["costUsd"] - self.spent_usd, state["costUsd"]
+        # One more step like the last must leave enough to pay for the wrap-up.
+        return bool(self.spent_usd + 2 * step >= min(limits))
+
+    def _ask(self, tools: list[Object] | None) -> Object:
+        retries = _OVERFLOW_RETRIES
+        while True:
+            system, messages, max_tokens = self.talk.request(self.traits)
+            try:
+                reply: Object = self.llm.chat(
+                    messages, system, self.options["tier"], tools, max_tokens
+                )
+                break
+            except self.llm.ContextOverflow:
+                if not retries:
+                    raise
+                retries -= 1
+                self.talk.overflowed()
+        usage = reply["usage"]
+        self.turns += 1
+        self.usage = {key: total + usage[key] for key, total in self.usage.items()}
+        self.prompt_tokens = usage["in"] + usage["cacheRead"] + usage["cacheWrite"]
+        self.thoughts += [
+            p["text"] for p in reply["parts"] if p["type"] == "thinking" and p["text"]
+        ]
+        self.talk.measured(self.prompt_tokens)
+        self.talk.add({"role": "assistant", "parts": reply["parts"]})
+        return reply
+
+    def _call(self, call: Object) -> tuple[str, bool]:
+        """The text of a call's result, and whether it is an error."""
+        code = call["args"].get("code")
+        if call.get("error") or call["name"] != "run_cell" or not isinstance(code, str):
+            self.malformed += 1
+            fault = call.get("error") or 'the only tool is run_cell, and it takes {"code": "..."}'
+            return f"Not run: {fault}", True
+        self.cells += 1
+        cell = use("toolcaller_cell@v1").run(call["id"], code)
+        self.mutations += cell["mutations"]
+        return cell["digest"], not cell["ok"]
+
+    def _wrap_up(self, reason: str) -> str:
+        # The tools stay on offer at first, since removing them would miss the prompt cache.
+        for tools in ([_RUN_CELL], None):
+            self.talk.add_results([(f"Not run: {reason}.", True) for _ in self.talk.unanswered()])
+            self.talk.add_text(_WRAP_UP.format(reason))
+            reply = self._ask(tools)
+            if text := self.llm.text_of(reply):
+                return str(text)
+        return f"I stopped because {reason}."
+
+    def _say(self, text: str, *, done: bool) -> None:
+        if not self.quiet:
+            self.chat.post(text, done=done, turn=self.turns)
+        self.replies.append(text)

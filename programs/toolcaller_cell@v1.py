@@ -1,0 +1,102 @@
+"""Run one of the model's cells, and sum up what it did."""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import effect, effects, subcell
+
+Object = dict[str, Any]
+
+_VALUE_CHARS = 4000
+_PREVIEW_CHARS = 400
+_OUTPUT_CHARS = 32_000
+_EFFECT_LINES = 12
+_BATCH_FROM = 4
+_UNREMARKABLE = ("module.resolve", "runtime.get", "time.now", "uuid4", "fuel.state")
+
+
+def run(cell_id: str, code: str) -> Object:
+    """{ok, digest, mutations}; the cell's effects are grouped in a span named `cell`."""
+    opened = effect("span.begin", {"name": "cell", "input": {"id": cell_id, "code": code}})
+    result = subcell(code, cell_id)
+    error = result["error"]
+    brief = error and {"type": error["type"], "message": error["message"][:_VALUE_CHARS]}
+    effect("span.end", {"ok": result["ok"], "error": brief})
+    rows = [row for row in effects.of(span=opened["span"]) if _name(row) not in _UNREMARKABLE]
+    return {
+        "ok": result["ok"],
+        "digest": digest(cell_id, result, rows),
+        "mutations": _counts([row for row in rows if _mutates(row)]),
+    }
+
+
+def digest(cell_id: str, result: Object, rows: list[Object]) -> str:
+    """What the model is told of a `subcell` result and of the effect rows under it."""
+    sections = []
+    if result["prints"]:
+        sections.append("\n".join(["Output:", *_prints(cell_id, result["prints"])]))
+    if result["last"]:
+        sections.append(f"Last value: {_shown(result['last'], cell_id, 'last')}")
+    if rows:
+        sections.append("\n".join(["Side effects:", *_effect_lines(rows)]))
+    if error := result["error"]:
+        heading = f"Error: {error['type']}: {error['message'][:_VALUE_CHARS]}"
+        sections.append(f"{heading}\n{(error.get('traceback') or '')[-_VALUE_CHARS:]}".rstrip())
+    raw = Counter(row["effect"] for row in rows if row.get("effect") not in (None, "sleep"))
+    name, count = raw.most_common(1)[0] if raw else ("", 0)
+    if count >= _BATCH_FROM and "batch" not in raw:
+        call = f'effect("batch", {{"name": "{name}", "payloads": [...]}})'
+        sections.append(f"Hint: {count} calls of {name} ran in turn; {call} runs them at once.")
+    return "\n\n".join(sections) or "(no output)"
+
+
+def _prints(cell_id: str, prints: list[Object]) -> list[str]:
+    lines, room = [], _OUTPUT_CHARS
+    for index, value in enumerate(prints):
+        line = f"#{index} {_shown(value, cell_id, index)}"
+        room -= len(line) + 1
+        if room < 0:
+            lines.append(f"… {len(prints) - index} more, from {_getter(cell_id, index)}")
+            break
+        lines.append(line)
+    return lines
+
+
+def _shown(value: Object, cell_id: str, index: int | str) -> str:
+    if value["size"] <= _VALUE_CHARS:
+        return str(value["repr"])
+    return (
+        f"[{value['size']} characters, {value['schema'][:_PREVIEW_CHARS]}; "
+        f"read it in parts from {_getter(cell_id, index)}] {value['repr'][:_PREVIEW_CHARS]}…"
+    )
+
+
+def _getter(cell_id: str, index: int | str) -> str:
+    return f"values.get({json.dumps(cell_id)}, {json.dumps(index)})"
+
+
+def _effect_lines(rows: list[Object]) -> list[str]:
+    counts = _counts(rows)
+    mutated = [f"mutate {_name(row)} #{row['seq']}" for row in rows if _mutates(row)]
+    failed = [f"failed {_name(row)} #{row['seq']}: {row['error']}" for row in rows if row["error"]]
+    total = len(counts) + len(mutated) + len(failed)
+    if total <= _EFFECT_LINES:
+        return counts + mutated + failed
+    # Failures matter most, so a run of writes must not push them out.
+    failed = failed[: _EFFECT_LINES // 3]
+    lines = (counts + mutated)[: _EFFECT_LINES - 1 - len(failed)] + failed
+    return [*lines, f"… {total - len(lines)} more"]
+
+
+def _counts(rows: list[Object]) -> list[str]:
+    return [f"{name} ×{count}" for name, count in Counter(map(_name, rows)).items()]
+
+
+def _name(row: Object) -> str:
+    return str(row.get("effect") or row["name"])
+
+
+def _mutates(row: Object) -> bool:
+    return bool(row["class"] == "mutate" and not row["error"])

@@ -1,0 +1,126 @@
+"""The loop's side of the chat: its bubbles, the user's view, and what was posted meanwhile."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import fmt_ts, now, use
+
+Object = dict[str, Any]
+
+_MESSAGE_BYTES = 32_768
+_LINK_BYTES = 2048
+_ATTACHMENTS = 32
+_PAGES = (16, 200, 800)  # how far back to look for unprompted posts, a query at a time
+_LOGGED_POSTS = 20
+_POST_CHARS = 2000
+_VIEW = {"spaceId": "space", "objectId": "object", "view": "view"}
+
+
+class Chat:
+    def __init__(self, c: Any, options: Object) -> None:
+        self._c = c
+        self._space, self._id = options["space"], options["chatId"]
+        self._name = options["agentName"]
+        self._run = options["traceRef"] or self._id
+        self.posted: list[str] = []
+
+    def post(self, text: str, *, done: bool, turn: int) -> None:
+        """Post a text, in several messages if it is long; only the last can be `done`."""
+        pieces = split(text)
+        link = f"any://{self._space}/{self._run}#turn_{turn}"
+        for number, piece in enumerate(pieces, 1):
+            agent = {"name": self._name, "done": done and number == len(pieces), "debugLink": link}
+            body: Object = {"text": piece, "agent": agent}
+            if found := attachments(piece):
+                body["attachments"] = found
+            self.posted += self._c.chat_send(self._space, self._id, body)["recordIds"]
+
+    def view(self, context: Object | None) -> Object | None:
+        """What the user is looking at: the message's own context, else the client's pointer."""
+        try:
+            found = context or self._c.get_ui_context(self._space) or {}
+        except (self._c.AnyError, ValueError):  # a client's broken pointer must not stop the chat
+            return None
+        return {key: found[key] for key in _VIEW if found.get(key)} or None
+
+    def suffix(self, view: Object | None) -> str:
+        seen = ", ".join(f"{_VIEW[key]}: {value}" for key, value in (view or {}).items())
+        return f"[now: {fmt_ts(now())}" + (f" | user's view — {seen}]" if seen else "]")
+
+    def log_unprompted(self) -> None:
+        """Log what programs have posted under the agent's name, such as reminders, as one turn."""
+        posts = self._unprompted()
+        if not posts:
+            return
+        log = self._c.chat_log(self._space, self._id)["objectId"]
+        turns = self._c.query(
+            self._space, log, "agent_turns", sort=["-id"], limit=50, projection={"messageIds": 1}
+        )
+        logged = {message_id for turn in turns for message_id in turn.get("messageIds", ())}
+        posts = [post for post in reversed(posts) if post["id"] not in logged]
+        if not posts:
+            return
+        texts = [post["text"][:_POST_CHARS] for post in posts[-_LOGGED_POSTS:]]
+        if len(posts) > len(texts):
+            texts.insert(0, f"[{len(posts) - len(texts)} earlier posts are left out.]")
+        turn = use("history@v1").build_turn(
+            user_text="",
+            outcome={"replies": texts, "stop": "done"},
+            message_ids=[post["id"] for post in posts],
+            from_agent=self._name,
+        )
+        self._c.append_turn(self._space, self._id, turn)
+
+    def _unprompted(self) -> list[Object]:
+        """The agent's posts from outside any conversation, newest first.
+
+        Only conversations set `debugLink`. The last one logged all that came before its start,
+        so the search ends at the close of the one before it.
+        """
+        posts, closes = [], 0
+        where: Object = {}
+        for size in _PAGES:
+            page = self._c.query(
+                self._space, self._id, "chat_messages", filter=where, sort=["-_ver.id"], limit=size
+            )
+            for message in page:
+                agent = message.get("agent") or {}
+                if agent.get("name") != self._name:
+                    continue
+                if "debugLink" not in agent:
+                    posts += [message] if message.get("text") else []
+                elif agent["done"] and "#turn_" in agent["debugLink"]:
+                    closes += 1
+                    if closes == 2:
+                        return posts
+            if len(page) < size:
+                break
+            where = {"_ver.id": {"$lt": page[-1]["_ver"]["id"]}}
+        return posts
+
+
+def split(text: str) -> list[str]:
+    """Pieces that the chat accepts, cut at a paragraph, a line or a word where there is one."""
+    data = text.replace("\0", "\ufffd").strip().encode("utf-8", "surrogatepass")
+    pieces, start = [], 0
+    while len(data) - start > _MESSAGE_BYTES:
+        end = start + _MESSAGE_BYTES
+        gaps = (data.rfind(gap, end - _MESSAGE_BYTES // 2, end) for gap in (b"\n\n", b"\n", b" "))
+        end = next((at + 1 for at in gaps if at >= 0), end)
+        while data[end] & 0xC0 == 0x80:  # inside a character
+            end -= 1
+        pieces.append(data[start:end])
+        start = end
+    texts = (piece.decode("utf-8", "surrogatepass") for piece in [*pieces, data[start:]])
+    return [piece for piece in texts if piece.strip()]
+
+
+def attachments(text: str) -> Object:
+    """A link attachment for each Markdown link to an any:// URL, but not to members or spaces."""
+    if "any://" not in text:
+        return {}
+    links = re.findall(r"\]\(\s*<?(any://(?![ms]/)[^\s()<>]+)>?(?:\s+\"[^\"\n]*\")?\s*\)", text)
+    fitting = [url for url in links if len(url.encode("utf-8", "surrogatepass")) <= _LINK_BYTES]
+    unique = list(dict.fromkeys(fitting))[:_ATTACHMENTS]
+    return {f"a{index}": {"type": "link", "link": link} for index, link in enumerate(unique)}

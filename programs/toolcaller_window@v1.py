@@ -1,0 +1,163 @@
+"""The messages of one conversation, kept well paired and inside the model's window.
+
+Whatever is cut stays cut, so that later requests share a prefix for the provider to cache.
+"""
+
+from typing import Any
+
+Object = dict[str, Any]
+
+_PROMPT_SHARE = 0.9  # of the window; the rest is for the reply
+_REFILL_SHARE = 0.75  # of the room: cutting well below it spares a cut on every call
+_SYSTEM_SHARE = 0.5
+_PART_TOKENS = 12  # a part's framing
+_FIXED_TOKENS = 150  # the tool's definition
+_LEAST_CHARS = 400
+
+
+class Conversation:
+    def __init__(self, system: str, history: list[Object]) -> None:
+        self._system = system
+        self._history = list(history)
+        self._current: list[Object] = []
+        self._call_ids: set[str] = set()
+        self._estimate = 0  # of the last request
+        self._excess = 0  # what the provider counted beyond that
+        self._cap: int | None = None  # set once the provider has refused a prompt as too long
+
+    def add(self, message: Object) -> None:
+        """Append a message, renaming any call whose id is taken: some servers repeat them."""
+        for part in message["parts"]:
+            if part["type"] == "tool_call":
+                if part["id"] in self._call_ids:
+                    part["id"] = f"{part['id']}_{len(self._call_ids)}"
+                self._call_ids.add(part["id"])
+        self._current.append(message)
+
+    def add_text(self, text: str) -> None:
+        self.add({"role": "user", "parts": [{"type": "text", "text": text}]})
+
+    def unanswered(self) -> list[Object]:
+        return _calls(self._current[-1])
+
+    def add_results(self, results: list[tuple[str, bool]]) -> None:
+        """Answer the unanswered calls, in order, each with (text, is_error)."""
+        parts = [
+            {"type": "tool_result", "call_id": call["id"], "content": text, "is_error": failed}
+            for call, (text, failed) in zip(self.unanswered(), results, strict=True)
+        ]
+        if parts:
+            self.add({"role": "user", "parts": parts})
+
+    def request(self, traits: Object) -> tuple[str, list[Object], int]:
+        """The system prompt, the messages and the output limit of the next call."""
+        window = min(traits["context_window"], self._cap or traits["context_window"])
+        system = _clip(self._system, int(window * _SYSTEM_SHARE))
+        fixed = _tokens(system) + _FIXED_TOKENS
+        room = max(int(window * _PROMPT_SHARE) - fixed - self._excess, window // 10)
+        size = _size(self._history) + _size(self._current)
+        if size > room:
+            self._shrink(int(room * _REFILL_SHARE))
+            size = _size(self._history) + _size(self._current)
+        self._estimate = fixed + size
+        free = int(window * 0.98) - self._estimate - self._excess
+        max_tokens = min(traits["max_output"], max(free, window // 20))
+        return system, self._history + self._current, max_tokens
+
+    def measured(self, prompt_tokens: int) -> None:
+        """Learn the provider's own count of the last request."""
+        self._excess = max(0, prompt_tokens - self._estimate)
+
+    def overflowed(self) -> None:
+        """The provider refused the last request as too long: its window is smaller than said."""
+        self._cap = max(1024, (self._estimate + self._excess) * 2 // 3)
+
+    def _shrink(self, room: int) -> None:
+        """Give up, in this order: old history, the middle of long texts, old steps."""
+        over = _size(self._history) + _size(self._current) - room
+        while self._history and (over > 0 or self._history[0]["role"] != "user"):
+            over -= _size([self._history.pop(0)])
+        # The opening message and the newest step are what the model must act on.
+        self._clip_all(room, 1, _last_step(self._current), _LEAST_CHARS // 4)
+        over = _size(self._current) - room
+        while over > 0 and (dropped := self._drop_oldest_step()):
+            over -= dropped
+        self._clip_all(room, 0, len(self._current), _LEAST_CHARS // 16)
+        while _size(self._current) > room and self._drop_some():
+            pass
+
+    def _clip_all(self, room: int, start: int, end: int, least: int) -> None:
+        limit = room
+        while _size(self._current) > room and limit > least:
+            limit = max(least, limit * 2 // 3)
+            self._current[start:end] = [_clipped(m, limit) for m in self._current[start:end]]
+
+    def _drop_oldest_step(self) -> int:
+        """Drop an assistant message with its results, but never the last; give the tokens freed."""
+        for index in range(_last_step(self._current)):
+            if self._current[index]["role"] == "assistant":
+                end = index + (2 if _calls(self._current[index]) else 1)
+                freed = _size(self._current[index:end])
+                del self._current[index:end]
+                return freed + 1
+        return 0
+
+    def _drop_some(self) -> bool:
+        """The last resort, for a crowd of tiny parts: the last step, then the oldest messages."""
+        index = _last_step(self._current)
+        if index < len(self._current):
+            end = index + (2 if _calls(self._current[index]) else 1)
+            note = "[Your last step and its results were too large to show. Take smaller steps.]"
+            self._current[index:end] = [{"role": "user", "parts": [{"type": "text", "text": note}]}]
+            return True
+        if len(self._current) > 2:
+            del self._current[1 : max(2, len(self._current) // 2)]
+            return True
+        return False
+
+
+def _last_step(messages: list[Object]) -> int:
+    """The index of the last assistant message, or the length if there is none."""
+    steps = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    return steps[-1] if steps else len(messages)
+
+
+def _calls(message: Object) -> list[Object]:
+    return [part for part in message["parts"] if part["type"] == "tool_call"]
+
+
+def _clipped(message: Object, limit: int) -> Object:
+    parts = []
+    for part in message["parts"]:
+        if part["type"] == "tool_call":
+            if _tokens(_text(part)) > limit:
+                part = {**part, "args": {"code": _clip(_text(part), limit)}}
+        elif part["type"] != "thinking":  # which is signed, and so goes whole or not at all
+            key = "text" if part["type"] == "text" else "content"
+            part = {**part, key: _clip(part[key], limit)}
+        parts.append(part)
+    return {**message, "parts": parts}
+
+
+def _clip(text: str, tokens: int) -> str:
+    """Cut the middle out of a text that is over `tokens`."""
+    size = _tokens(text)
+    if size <= tokens:
+        return text
+    data, half = text.encode("utf-8", "replace"), max(tokens * 2 - 12, 1)
+    return f"{data[:half].decode('utf-8', 'ignore')}\n[… cut …]\n{data[-half:].decode('utf-8', 'ignore')}"
+
+
+def _text(part: Object) -> str:
+    if part["type"] == "tool_call":
+        return "\n".join(map(str, part["args"].values()))
+    return str(part.get("text") or part.get("content") or "")
+
+
+def _size(messages: list[Object]) -> int:
+    return sum(_tokens(_text(p)) + _PART_TOKENS for message in messages for p in message["parts"])
+
+
+def _tokens(text: str) -> int:
+    """An estimate by bytes, since scripts other than Latin take more tokens a character."""
+    return -(-(len(text) if text.isascii() else len(text.encode("utf-8", "replace"))) // 4)
