@@ -1,0 +1,79 @@
+"""`subcell`: run source text in the run's one persistent namespace, as a notebook does."""
+
+import ast
+import dis
+import json
+from collections.abc import Iterator
+from functools import cache
+from types import CodeType
+
+from anyrt.guest import compiler, ending, imports, modules, output, tracebacks
+from anyrt.guest.describe import inferSchema
+from anyrt.guest.encoding import stable_repr
+from anyrt.protocol.values import Object
+
+# The runtime's names, which a cell may not rebind; the worker fills them in.
+RESERVED: set[str] = set()
+
+
+class ReservedNameError(Exception):
+    pass
+
+
+@cache
+def _namespace() -> Object:
+    namespace = vars(modules.new_module("__main__"))
+    namespace["json"] = imports.view(json.__name__)
+    return namespace
+
+
+def _rebindings(tree: ast.Module, *codes: CodeType) -> Iterator[tuple[int, str]]:
+    """Every name bound or deleted at module scope, or declared global, with its line."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            yield from ((node.lineno, name) for name in node.names)
+    for code in codes:
+        for step in dis.get_instructions(code):
+            if step.opname in ("STORE_NAME", "DELETE_NAME", "STORE_GLOBAL"):
+                yield (step.positions and step.positions.lineno) or 1, step.argval
+
+
+def _run(source: str, filename: str) -> object:
+    tree = compiler.parse(source, filename)
+    ending_value = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    codes = [compiler.translate(tree, filename)]
+    if isinstance(ending_value, ast.Expr):
+        codes.append(compiler.translate(ast.Expression(ending_value.value), filename))
+    if clashes := [found for found in _rebindings(tree, *codes) if found[1] in RESERVED]:
+        line, name = min(clashes)
+        raise ReservedNameError(f"line {line}: '{name}' is a runtime name; choose another")
+    return [eval(code, _namespace()) for code in codes][-1]
+
+
+def _summary(value: object, text: str) -> Object:
+    return {"repr": text, "size": len(text), "schema": inferSchema(value)}
+
+
+def subcell(code: str, cell_id: str) -> Object:
+    """Run source text, and return `{ok, prints, last, error}`. Its exceptions are not raised."""
+    if not isinstance(code, str):
+        raise TypeError(f"subcell() takes source text, not {type(code).__name__}")
+    filename = f"<cell {cell_id}>"
+    tracebacks.register(filename, lambda: code)
+    cell = output.cells[cell_id] = output.Cell()
+    output.active.append(cell)
+    last = error = None
+    try:
+        cell.last = _run(code, filename)
+        if cell.last is not None:
+            last = _summary(cell.last, stable_repr(cell.last))
+    except MemoryError:
+        ending.out_of_memory()
+    except ReservedNameError as refused:
+        error = {"type": "ReservedNameError", "message": str(refused), "traceback": ""}
+    except BaseException as raised:
+        error = tracebacks.report(raised)
+    finally:
+        output.active.pop()
+    prints = [_summary(value, text) for value, text in cell.prints]
+    return {"ok": error is None, "prints": prints, "last": last, "error": error}

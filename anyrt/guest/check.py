@@ -1,0 +1,94 @@
+"""Find what is wrong with a source without running it."""
+
+import ast
+from collections.abc import Iterator
+
+from anyrt.guest import imports
+from anyrt.guest.compiler import parse, room_to_recurse
+from anyrt.guest.encoding import to_json
+from anyrt.guest.policy import Policy
+from anyrt.protocol.frames import Checked, check_shape
+from anyrt.protocol.values import Json, decode
+
+_CREDENTIALS = "__any_credentials__"
+_CATCHES_IMPORT_ERROR = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+
+
+def check(source: str, filename: str) -> Checked:
+    policy = Policy()
+    problems: list[tuple[int, str]] = []
+    credentials = None
+    try:
+        tree = parse(source, filename)
+        with room_to_recurse():
+            problems += _refused_imports(tree)
+            policy.visit(tree)
+            if not policy.problems:
+                compile(tree, filename, "exec", dont_inherit=True)
+            credentials = _credentials(tree)
+    except SyntaxError as error:
+        problems.append((error.lineno or 1, error.msg))
+    except RecursionError:
+        problems.append((1, "the source is too complex"))
+    return Checked(sorted(problems + policy.problems), credentials)
+
+
+def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
+    """Passes over imports for type checkers, and those whose failure the program expects."""
+    children = list(ast.iter_child_nodes(node))
+    try:
+        match node:
+            case ast.Import(names):
+                for alias in names:
+                    imports.guest_import(alias.name)
+            case ast.ImportFrom(module, names, level) if module != "__future__":
+                wanted = tuple(alias.name for alias in names)
+                imports.guest_import(module or "", fromlist=wanted, level=level)
+            case ast.If(ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+                children = list(node.orelse)
+            case ast.Try(handlers=handlers) if any(map(_catches_import_error, handlers)):
+                children = children[len(node.body) :]
+    except ImportError as error:
+        yield getattr(node, "lineno", 1), str(error)
+    for child in children:
+        if not isinstance(child, ast.expr):
+            yield from _refused_imports(child)
+
+
+def _catches_import_error(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or any(
+        isinstance(node, ast.Name) and node.id in _CATCHES_IMPORT_ERROR
+        for node in ast.walk(handler.type)
+    )
+
+
+class _Constants(ast.NodeTransformer):
+    """Replaces names by the literals that were assigned to them."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Json] = {}
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(self.values[node.id]) if node.id in self.values else node
+
+
+def _credentials(tree: ast.Module) -> Json:
+    constants = _Constants()
+    for statement in tree.body:
+        match statement:
+            case (
+                ast.Assign([ast.Name(name)], value)
+                | ast.AnnAssign(target=ast.Name(name), value=ast.expr() as value)
+            ):
+                try:
+                    constant = ast.literal_eval(constants.visit(value))
+                    if name == _CREDENTIALS:
+                        check_shape(constant)
+                        constant = decode(to_json(constant))
+                    constants.values[name] = constant
+                except (ValueError, TypeError):
+                    constants.values.pop(name, None)
+                    if name == _CREDENTIALS:
+                        reason = f"{name} must be JSON made of literals and module constants"
+                        raise SyntaxError(reason, ("", statement.lineno, None, None)) from None
+    return constants.values.get(_CREDENTIALS)

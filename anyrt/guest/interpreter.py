@@ -1,0 +1,64 @@
+"""Turns the template's interpreter into the one that programs see."""
+
+import builtins
+import itertools
+import sys
+import warnings
+
+from anyrt.guest import (
+    api,
+    attributes,
+    cells,
+    clock,
+    ending,
+    entropy,
+    fuel,
+    identity,
+    imports,
+    library,
+    output,
+    policy,
+    proxies,
+    tracebacks,
+)
+from anyrt.guest.modules import BUILTINS
+
+_PLAIN_BUILTINS = """
+    abs all any bin bool bytearray bytes callable chr classmethod complex dict dir divmod enumerate
+    filter float format frozenset hasattr hash hex int isinstance issubclass iter len list map max
+    memoryview min next object oct ord pow property range repr reversed round set slice sorted
+    staticmethod str sum super tuple type zip Ellipsis NotImplemented __build_class__
+    """.split()  # noqa: SIM905
+
+
+def _guest_builtins() -> dict[str, object]:
+    return {
+        **{name: getattr(builtins, name) for name in _PLAIN_BUILTINS},
+        **{
+            name: value
+            for name, value in vars(builtins).items()
+            if isinstance(value, type) and issubclass(value, BaseException)
+        },
+        **{name: getattr(api, name) for name in api.__all__},
+        "datetime": imports.view("datetime"),
+        "tempfile": imports.view("tempfile"),
+        "getattr": attributes.guest_getattr,
+        "setattr": attributes.guest_setattr,
+        "__import__": imports.guest_import,
+        policy.NEXT: next,
+        policy.COMPRESS: itertools.compress,
+        policy.GETATTR: attributes.guest_getattr,
+        policy.MEMORY_ERROR: MemoryError,
+        policy.OUT_OF_MEMORY: ending.out_of_memory,
+    }
+
+
+def install() -> None:
+    warnings.simplefilter("ignore")
+    # The views copy names out of the modules, so they come after whatever changes those.
+    for part in (library, clock, entropy, proxies, tracebacks, imports, identity, fuel):
+        part.install()
+    BUILTINS.update(_guest_builtins())
+    cells.RESERVED.update(set(api.__all__) - {"Response"})
+    sys.stdout = sys.stderr = output.Stream()
+    sys.unraisablehook = lambda _: None

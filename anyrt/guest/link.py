@@ -1,0 +1,72 @@
+"""The worker's end of its one socket."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import NoReturn
+
+from anyrt.guest import fuel
+from anyrt.guest.encoding import to_json
+from anyrt.protocol import frames
+from anyrt.protocol.frames import HEADER
+from anyrt.protocol.values import Json, Object, decode
+
+SOCKET_FD = 0
+
+
+class EffectError(Exception):
+    """An effect failed. The text is `<type>: <message>`."""
+
+    __module__ = "builtins"
+
+
+_read: Callable[[int], bytes] = io.BytesIO().read
+_write: Callable[[bytes], int] = len
+
+
+def connect(read: Callable[[int], bytes], write: Callable[[bytes], int]) -> None:
+    """`read` gives fewer bytes than asked only at the end; `write` may take only some."""
+    global _read, _write
+    _read, _write = read, write
+
+
+def send(kind: int, body: bytes) -> None:
+    data = HEADER.pack(len(body), kind, fuel.used()) + body
+    while (written := _write(data)) < len(data):
+        data = data[written:]
+
+
+def receive() -> tuple[int, bytes]:
+    header = _read(HEADER.size)
+    if not header:
+        os._exit(0)
+    length, kind, _ = HEADER.unpack(header)
+    return kind, _read(length)
+
+
+def answer() -> bytes:
+    """The body of the host's answer. Raises EffectError if that is a refusal."""
+    kind, body = receive()
+    if kind == frames.ERROR:
+        raise EffectError(": ".join(decode(body)))
+    return body
+
+
+def finish(kind: int, body: bytes) -> NoReturn:
+    """Send the last frame. No more guest code runs, not even `finally` blocks."""
+    try:
+        send(kind, body)
+        # Exiting is costly, so wait until the host has answered its own caller and hangs up.
+        _read(1)
+    finally:
+        os._exit(0)
+
+
+def effect(name: str, payload: Object | None = None) -> Json:
+    """Ask the host to perform an effect, and return its output or raise EffectError."""
+    if payload is None:
+        payload = {}
+    if not isinstance(name, str) or not isinstance(payload, dict):
+        raise TypeError("effect(name, payload) takes a string and a dict")
+    send(frames.EFFECT, to_json((name, payload)))
+    return decode(answer())

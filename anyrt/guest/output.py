@@ -1,0 +1,103 @@
+"""`print` and `values`: what a cell printed is kept for it, and copied to the host."""
+
+import builtins
+import io
+from dataclasses import dataclass, field
+from typing import Any
+
+from anyrt.guest import link
+from anyrt.guest.encoding import stable_repr, utf8
+from anyrt.protocol.frames import HEADER, MAX_PRINTED_BYTES, PRINT
+
+MAX_PRINTS_PER_CELL = 10_000
+_CUT = f"[output past {MAX_PRINTED_BYTES >> 20} MiB is dropped]".encode()
+
+
+@dataclass(slots=True)
+class Cell:
+    prints: list[tuple[object, str]] = field(default_factory=list)  # with its text at the time
+    last: object = None
+
+
+cells: dict[str, Cell] = {}
+active: list[Cell] = []  # innermost last
+_room = 0  # bytes that the host will still take; negative once it has been told so
+
+
+def begin() -> None:
+    global _room
+    _room = MAX_PRINTED_BYTES - 2 * HEADER.size - len(_CUT)
+    cells.clear()
+    active[:] = [cells.setdefault("main", Cell())]
+
+
+def _send(text: str) -> None:
+    global _room
+    data = utf8(text[: _room + 1])
+    if len(data) <= _room:
+        link.send(PRINT, data)
+    else:
+        link.send(PRINT, data[:_room].decode(errors="ignore").encode() + _CUT)
+        _room = -1
+        return
+    _room = max(0, _room - len(data) - HEADER.size)
+
+
+def print(*objects: object, file: Any = None, **options: Any) -> None:  # noqa: A001
+    """Show values. One is kept as the object, for `values.get`; several are joined by spaces."""
+    if file is not None:
+        builtins.print(*objects, file=file, **options)
+        return
+    if len(objects) == 1:
+        (value,) = objects
+        text = stable_repr(value) if type(value).__str__ is object.__str__ else str(value)
+    else:
+        value = text = " ".join(o if isinstance(o, str) else stable_repr(o) for o in objects)
+    prints = active[-1].prints
+    if len(prints) < MAX_PRINTS_PER_CELL:
+        prints.append((value, text))
+    elif len(prints) == MAX_PRINTS_PER_CELL:
+        notice = f"[prints past {MAX_PRINTS_PER_CELL:,} are dropped]"
+        prints.append((notice, notice))
+    if _room >= 0:
+        _send(text)
+
+
+class Stream(io.TextIOBase):
+    """Standard output and error, for libraries: `pprint`, `traceback.print_exc`."""
+
+    _unfinished = ""
+
+    def write(self, text: str, /) -> int:
+        lines, newline, rest = text.rpartition("\n")
+        if newline:
+            print(self._unfinished + lines)
+            self._unfinished = ""
+        self._unfinished += rest
+        return len(text)
+
+
+class Values:
+    """The objects that earlier cells printed or ended with."""
+
+    def get(self, cell_id: str, i: int | str = "last") -> Any:
+        """A cell's i-th printed object, or its last value."""
+        if cell_id not in cells:
+            raise KeyError(f"no cell {cell_id!r}; there are: {', '.join(map(str, cells))}")
+        cell = cells[cell_id]
+        if i == "last" and cell.last is not None:
+            return cell.last
+        if isinstance(i, int) and -len(cell.prints) <= i < len(cell.prints):
+            return cell.prints[i][0]
+        raise KeyError(f"cell {cell_id!r} has no value {i!r}; it printed {len(cell.prints)}")
+
+    def list(self) -> dict[str, dict[str, int | bool]]:
+        """For each cell that has values: how many prints, and whether it has a last value."""
+        return {
+            cell_id: {"n_prints": len(cell.prints), "has_last": cell.last is not None}
+            for cell_id, cell in cells.items()
+            if cell.prints or cell.last is not None
+        }
+
+
+values = Values()

@@ -1,0 +1,109 @@
+"""The `span` decorator: record a call, and group the effects inside it."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from anyrt.guest import link
+from anyrt.guest.encoding import Referent, stable_repr, to_json, utf8
+from anyrt.guest.tracebacks import message_of
+from anyrt.protocol.frames import EFFECT, MAX_BODY_BYTES, check_shape
+from anyrt.protocol.values import Json, Object
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _stand_in(value: object) -> Json:
+    if isinstance(value, Referent):
+        return value.ref()
+    if isinstance(value, bytes | bytearray):
+        return f"<{len(value)} bytes>"
+    try:
+        return stable_repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, default=_stand_in
+).encode
+
+
+def _plain(value: object) -> Json:
+    """The slow way, for the keys and floats that the JSON encoder refuses."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    return value
+
+
+def _record(name: str, payload: Object, field: str) -> None:
+    """Whatever `payload[field]` holds, recording it does not fail the call."""
+    try:
+        check_shape(payload)
+        try:
+            body = utf8(_dumps((name, payload)))
+        except (TypeError, ValueError):
+            body = utf8(_dumps((name, _plain(payload))))
+        if len(body) > MAX_BODY_BYTES:
+            raise ValueError("the value is too large")
+    except ValueError as error:
+        body = to_json((name, payload | {field: {"unrecorded": str(error)}}))
+    link.send(EFFECT, body)
+    link.answer()
+
+
+def _arguments(function: Any, args: tuple[object, ...], keywords: Object) -> Object:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    named = dict(zip(names, args, strict=False))
+    if names[:1] == ("self",):
+        named.pop("self", None)
+    for index in range(len(names), len(args)):
+        named[f"arg{index}"] = args[index]
+    return named | keywords
+
+
+def span(
+    name: str | None = None, kind: str | None = None
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Record each call of the decorated function, by default as `<module>.<function>`."""
+    if not (name is None or isinstance(name, str)):
+        raise TypeError("span must be called: write @span() or @span(kind='getter')")
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        def spanned(*args: _P.args, **keywords: _P.kwargs) -> _R:
+            begin = {
+                "name": name or f"{function.__module__}.{function.__name__}",
+                "input": _arguments(function, args, keywords),
+            }
+            _record("span.begin", begin | {"kind": kind} if kind else begin, "input")
+            try:
+                result = function(*args, **keywords)
+            except BaseException as error:
+                failure = {"type": type(error).__name__, "message": message_of(error)}
+                link.effect("span.end", {"ok": False, "error": failure})
+                raise
+            _record("span.end", {"ok": True, "output": result}, "output")
+            return result
+
+        # A third of the cost of functools.wraps, which counts in a module of a hundred spans.
+        spanned.__module__ = function.__module__
+        spanned.__name__ = function.__name__
+        spanned.__qualname__ = function.__qualname__
+        spanned.__doc__ = function.__doc__
+        spanned.__dict__ = {
+            **getattr(function, "__dict__", {}),
+            "__wrapped__": function,
+            "__span_kind__": kind,
+        }
+        return spanned
+
+    return decorate

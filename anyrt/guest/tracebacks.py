@@ -1,0 +1,62 @@
+"""Errors as a program's author wants them: the program's own frames, with their source text."""
+
+import io
+import linecache
+import traceback
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from anyrt.protocol.values import Object
+
+MAX_FRAMES = 8
+MAX_TEXT_CHARS = 64 * 1024  # of a message, and of a traceback
+
+_lines: dict[str, Callable[[], list[str]]] = {}
+
+
+def register(filename: str, source: Callable[[], str]) -> None:
+    """Mark a file name as the guest's. Its source is asked for only if a line is needed."""
+    _lines[filename] = cache(lambda: io.StringIO(source().removeprefix("\ufeff"), None).readlines())
+
+
+def _clip(text: str) -> str:
+    half = MAX_TEXT_CHARS // 2
+    return text if len(text) <= MAX_TEXT_CHARS else f"{text[:half]} […] {text[-half:]}"
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        return _clip(str(error))
+    except Exception:
+        return "<exception str() failed>"
+
+
+def report(error: BaseException) -> Object:
+    """`{type, message, traceback}`, with the innermost frames of each exception in the chain."""
+    if isinstance(error, SyntaxError) and not error.text and error.filename in _lines:
+        error.text = linecache.getline(error.filename, error.lineno or 0) or None
+    summary = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
+    pending: list[Any] = [summary]
+    while pending:
+        if each := pending.pop():
+            each.stack[:] = [frame for frame in each.stack if frame.filename in _lines][
+                -MAX_FRAMES:
+            ]
+            pending += [each.__cause__, each.__context__, *(each.exceptions or ())]
+    text = _clip("".join(summary.format()))
+    return {"type": type(error).__name__, "message": message_of(error), "traceback": text}
+
+
+def install() -> None:
+    """Make `traceback` and `inspect` find guest source, and show no other frames."""
+    format_frame = traceback.StackSummary.format_frame_summary
+
+    def format_guest_frame(self: Any, frame: traceback.FrameSummary, **options: Any) -> str | None:
+        return format_frame(self, frame, **options) if frame.filename in _lines else None
+
+    def getlines(filename: str, module_globals: object = None) -> list[str]:
+        return _lines[filename]() if filename in _lines else []
+
+    traceback.StackSummary.format_frame_summary = format_guest_frame  # type: ignore[assignment]
+    vars(linecache).update(getlines=getlines, lazycache=lambda *_: False)

@@ -1,0 +1,96 @@
+"""The frames between the host and a worker, and the limits that both sides keep.
+
+A frame is a header and a body. The worker opens with HELLO, the host gives it one task, and the
+worker ends with RESULT or FAILURE. In between the worker asks and the host answers.
+
+The worker checks each limit to give a program a clear error. The host checks it again, because it
+trusts nothing from a worker.
+"""
+
+import gc
+import struct
+from typing import Final
+
+import msgspec
+
+from anyrt.protocol.values import Json
+
+MAX_SOURCE_BYTES: Final = 2**20
+MAX_BODY_BYTES: Final = 16 * 2**20  # of a frame from a worker: a result or an effect's payload
+MAX_BLOB_BYTES: Final = 64 * 2**20
+MAX_PRINTED_BYTES: Final = 2**20  # per run, frame headers included
+MAX_NESTING: Final = 200
+MAX_ITEMS: Final = 2_000_000  # in all the lists and dicts of one value
+
+HEADER: Final = struct.Struct("<IBQ")  # body length, kind, fuel used so far
+
+# Plain integers, since they are compared on every effect. From the worker:
+HELLO: Final = 1  # [pid, bytes of address space in use]; sent from inside the jail
+EFFECT: Final = 2  # [name, payload], answered by OUTPUT or ERROR
+PIECE: Final = 3  # base64 text; the pieces make up `data` in the next EFFECT's payload
+PRINT: Final = 4  # text
+USE: Final = 5  # [spec, calling module's objectId], answered by MODULE or ERROR
+SOURCE: Final = 6  # a module's number, answered by OUTPUT
+BYTECODE: Final = 7  # opaque bytes; accepted only from a worker that has run no guest code
+RESULT: Final = 8  # JSON
+FAILURE: Final = 9  # Failure
+
+# From the host:
+RUN: Final = 10  # Job, followed at once by the answer to a USE of its program
+COMPILE: Final = 11  # [source, file name], answered by BYTECODE or FAILURE
+CHECK: Final = 12  # [source, file name], answered by RESULT: Checked
+OUTPUT: Final = 13  # JSON
+ERROR: Final = 14  # [type, message]
+MODULE: Final = 15  # [number, objectId, is source], a newline, then source, bytecode or nothing
+
+# What the host sends the template, with a socket for the new worker.
+FORK: Final = b"f"
+FORK_AND_REHEARSE: Final = b"r"
+
+
+class Job(msgspec.Struct, frozen=True, array_like=True):
+    """Call `use(program).main(args)` within these limits."""
+
+    program: str
+    args: Json
+    seed: str
+    started_at: float  # seconds since the epoch
+    fuel: int
+    timeout_s: float
+    memory_mb: int
+
+
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+    type: str
+    message: str
+    traceback: str | None = None
+
+
+class Checked(msgspec.Struct, frozen=True):
+    problems: list[tuple[int, str]]  # line, message
+    credentials: Json = None  # the value of `__any_credentials__`
+
+
+def frame(kind: int, body: bytes, fuel_used: int = 0) -> bytes:
+    return HEADER.pack(len(body), kind, fuel_used) + body
+
+
+def check_shape(value: Json) -> None:
+    """Raise ValueError for a value with too many levels or items, without visiting them all."""
+    level, items = [value], 0
+    for _ in range(MAX_NESTING + 1):
+        level = [part for part in level if isinstance(part, (dict, list, tuple))]
+        if not level:
+            return
+        items += sum(map(len, level))
+        if items > MAX_ITEMS:
+            raise ValueError(f"the value holds more than {MAX_ITEMS:,} items")
+        level = gc.get_referents(*level)
+    raise ValueError(f"the value contains itself or is nested more than {MAX_NESTING} levels deep")
+
+
+def may_be_misshapen(text: bytes) -> bool:
+    """Whether the value of this JSON text could fail `check_shape`. Small ones cannot."""
+    return len(text) > 2 * MAX_NESTING and (
+        len(text) > MAX_ITEMS or text.count(b"[") + text.count(b"{") > MAX_NESTING
+    )

@@ -1,0 +1,7 @@
+"""Runs programs in jailed worker processes, one per run."""
+
+from anyrt.protocol.frames import Checked, Job
+from anyrt.sandbox.conversation import Answer, OnEffect, Outcome
+from anyrt.sandbox.service import Sandbox
+
+__all__ = ["Answer", "Checked", "Job", "OnEffect", "Outcome", "Sandbox"]

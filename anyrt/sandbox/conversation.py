@@ -1,0 +1,154 @@
+"""One run as the host sees it: answer a worker's frames, and believe none of them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from anyrt.protocol import frames
+from anyrt.protocol.frames import HEADER, Job, check_shape, frame, may_be_misshapen
+from anyrt.protocol.values import Json, Object, decode, encode
+from anyrt.sandbox.bytecode import BytecodeCache, Key
+from anyrt.sandbox.worker import Worker, WorkerLost, decode_failure
+
+_T = TypeVar("_T")
+
+
+@dataclass(slots=True)
+class Answer:
+    output: Json = None  # may be a msgspec.Raw, except from `module.resolve`
+    error: tuple[str, str] | None = None  # type, message
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    value: Json
+    error: Object | None  # type, message and, for a program's own exception, traceback
+    fuel_used: int
+
+
+OnEffect = Callable[[str, Object, int], Awaitable[Answer]]  # name, payload, fuel used so far
+
+_decode_effect = msgspec.json.Decoder(tuple[str, Object]).decode
+_decode_use = msgspec.json.Decoder(tuple[str, str | None]).decode
+_MAX_PIECES_BYTES = (frames.MAX_BLOB_BYTES + 2) // 3 * 4
+
+
+def parsed(parse: Callable[[bytes], _T], body: bytes) -> _T:
+    try:
+        value = parse(body)
+        if may_be_misshapen(body):
+            check_shape(value)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise WorkerLost(f"the worker sent a malformed frame: {error}") from None
+    return value
+
+
+class Conversation:
+    def __init__(
+        self,
+        job: Job,
+        on_effect: OnEffect,
+        on_print: Callable[[str], None] | None,
+        cache: BytecodeCache,
+        compile_elsewhere: Callable[[Key], Awaitable[bytes | None]],
+    ) -> None:
+        self._job = job
+        self._on_effect = on_effect
+        self._on_print = on_print
+        self._cache = cache
+        self._compile_elsewhere = compile_elsewhere
+        self._numbers: dict[bytes, int] = {}  # of the modules sent, by object id and marker
+        self._sources: list[str] = []
+        self._uncached: Key | None = None  # the program, while its bytecode may still come
+        self._pieces: bytearray | None = None
+        self._printed_bytes = 0
+        self.fuel_used = 0
+        self.begun = False  # whether a worker has been heard from
+
+    async def opening(self) -> bytes:
+        """The job with its program, which saves the worker asking for it."""
+        return frame(frames.RUN, encode(self._job)) + await self._use(self._job.program, None)
+
+    async def follow(self, worker: Worker) -> Outcome:
+        """Serve a worker that has been sent the opening. Raises WorkerLost."""
+        budget = self._job.fuel
+        while True:
+            kind, fuel_used, body = await worker.receive()
+            self.fuel_used = fuel_used = min(fuel_used, budget)
+            if not self.begun:
+                self.begun = True
+                # The program runs only after this frame, so it cannot have forged it.
+                if kind == frames.BYTECODE and self._uncached is not None:
+                    self._cache.put(self._uncached, body)
+                    continue
+            if kind == frames.EFFECT:
+                name, payload = parsed(_decode_effect, body)
+                if self._pieces is not None:
+                    payload["data"], self._pieces = self._pieces.decode("latin-1"), None
+                await worker.send(_reply(await self._on_effect(name, payload, fuel_used)))
+            elif kind == frames.RESULT:
+                return Outcome(parsed(decode, body), None, fuel_used)
+            elif kind == frames.FAILURE:
+                return Outcome(None, msgspec.to_builtins(parsed(decode_failure, body)), fuel_used)
+            elif kind == frames.USE:
+                await worker.send(await self._use(*parsed(_decode_use, body)))
+            elif kind == frames.SOURCE:
+                await worker.send(_reply(Answer(self._source(parsed(int, body)))))
+            elif kind == frames.PRINT:
+                self._print(body)
+            elif kind == frames.PIECE:
+                self._add_piece(body)
+            else:
+                raise WorkerLost(f"the worker sent an unexpected frame of kind {kind}")
+
+    async def _use(self, spec: str, caller: str | None) -> bytes:
+        payload = {"spec": spec, "frm": caller}
+        answer = await self._on_effect("module.resolve", payload, self.fuel_used)
+        if answer.error is not None:
+            return _reply(answer)
+        found = answer.output
+        version = encode((found["objectId"], found["marker"]))
+        number = self._numbers.setdefault(version, len(self._sources))
+        data: bytes | None = b""
+        if number == len(self._sources):
+            self._sources.append(found["source"])
+            data = await self._bytecode((found["source"], f"<{spec}>"))
+        head = encode((number, found["objectId"], data is None))
+        body = found["source"].encode() if data is None else data
+        return frame(frames.MODULE, b"%b\n%b" % (head, body))
+
+    async def _bytecode(self, key: Key) -> bytes | None:
+        """None leaves it to the run's own worker, which also reports what is wrong with it."""
+        bytecode = self._cache.get(key)
+        if bytecode is None and self.begun:
+            return await self._compile_elsewhere(key)
+        if bytecode is None:
+            self._uncached = key
+        return bytecode
+
+    def _source(self, number: int) -> str:
+        if not 0 <= number < len(self._sources):
+            raise WorkerLost("the worker asked for a source that it was never given")
+        return self._sources[number]
+
+    def _print(self, body: bytes) -> None:
+        self._printed_bytes += HEADER.size + len(body)
+        if self._printed_bytes > frames.MAX_PRINTED_BYTES:
+            raise WorkerLost("the worker printed past the limit")
+        if self._on_print is not None:
+            self._on_print(body.decode(errors="replace"))
+
+    def _add_piece(self, body: bytes) -> None:
+        if self._pieces is None:
+            self._pieces = bytearray()
+        self._pieces += body
+        if len(self._pieces) > _MAX_PIECES_BYTES:
+            raise WorkerLost("the worker sent a blob past the limit")
+
+
+def _reply(answer: Answer) -> bytes:
+    if answer.error is None:
+        return frame(frames.OUTPUT, encode(answer.output))
+    return frame(frames.ERROR, encode(answer.error))

@@ -1,0 +1,145 @@
+"""Spare workers, forked ahead of need, and the template that they come from."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+
+import structlog
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.sandbox.template import Template
+from anyrt.sandbox.worker import JailRefused, Worker, WorkerLost
+
+log = structlog.get_logger()
+
+SPARES = 3
+# Forks and exits wait this long, so that they do not compete with the run that caused them.
+_CHORES_DELAY_S = 0.004
+_RETRY_S = 0.05
+_MAX_RESTART_DELAY_S = 5
+_PATIENCE_S = 60
+
+
+class Unavailable(AnyrtError):
+    def __init__(self, reason: object) -> None:
+        super().__init__(f"programs cannot be run, because the sandbox is unavailable: {reason}")
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._template: Template | None = None
+        self._spares: deque[Worker] = deque()
+        self._finished: list[Worker] = []
+        self._chores: asyncio.TimerHandle | None = None
+        self._keeper: asyncio.Task[None] | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self._template is not None
+
+    async def open(self) -> None:
+        """Raises Unavailable unless a worker has entered its jail."""
+        self._keeper = asyncio.create_task(self._keep(await self._start()), name="sandbox")
+
+    async def close(self) -> None:
+        if self._keeper is not None:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+            self._keeper = None
+        await self._stop()
+
+    async def _start(self) -> Template:
+        try:
+            template = await Template.start()
+        except (OSError, RuntimeError) as error:  # RuntimeError: libseccomp is not installed
+            raise Unavailable(error) from error
+        try:
+            await self._prove(template)
+        except BaseException:
+            await template.stop()
+            raise
+        self._template = template
+        self._refill(rehearse=True)
+        return template
+
+    async def _prove(self, template: Template) -> None:
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                worker = template.fork(rehearse=False)
+                try:
+                    await worker.greet()
+                    worker.limit_memory(1)
+                finally:
+                    worker.kill()
+        except (WorkerLost, ConnectionError):
+            await template.stop()
+            raise Unavailable(f"no worker started ({await template.ended()})") from None
+        except (JailRefused, OSError) as error:
+            raise Unavailable(str(error) or "no worker started in time") from None
+
+    async def _stop(self) -> None:
+        template, self._template = self._template, None
+        self._finished += self._spares
+        self._spares.clear()
+        self._do_chores()
+        if template is not None:
+            await template.stop()
+
+    async def _keep(self, template: Template) -> None:
+        """Replace the template whenever it dies."""
+        while True:
+            log.warning("sandbox.template_died", reason=await template.ended())
+            await self._stop()
+            delay_s = _RETRY_S
+            while not self.ready:
+                try:
+                    template = await self._start()
+                except Unavailable as error:
+                    log.error("sandbox.unavailable", error=str(error))
+                    await asyncio.sleep(delay_s)
+                    delay_s = min(2 * delay_s, _MAX_RESTART_DELAY_S)
+
+    def _refill(self, *, rehearse: bool) -> None:
+        with suppress(OSError):  # `take` tries again
+            while self._template is not None and len(self._spares) < SPARES:
+                self._spares.append(self._template.fork(rehearse=rehearse))
+
+    def _plan_chores(self) -> None:
+        if self._chores is None:
+            self._chores = asyncio.get_running_loop().call_later(_CHORES_DELAY_S, self._do_chores)
+
+    def _do_chores(self) -> None:
+        if self._chores is not None:
+            self._chores.cancel()
+            self._chores = None
+        self._refill(rehearse=True)
+        while self._finished:
+            self._finished.pop().kill()
+
+    async def take(self) -> Worker:
+        """A jailed worker, to `release` or to kill. Raises Unavailable if none comes for long."""
+        loop = asyncio.get_running_loop()
+        give_up_at = loop.time() + _PATIENCE_S
+        while self._keeper is not None and loop.time() < give_up_at:
+            if len(self._spares) <= 1:
+                # Runs come faster than the chores, so there is no idle time to rehearse in.
+                self._refill(rehearse=False)
+            if self._spares:
+                worker = self._spares.popleft()
+                self._plan_chores()
+                try:
+                    await worker.greet()
+                    return worker
+                except (WorkerLost, JailRefused):
+                    worker.kill()
+                except BaseException:
+                    worker.kill()
+                    raise
+            await asyncio.sleep(_RETRY_S)
+        raise Unavailable("no worker could be started")
+
+    def release(self, worker: Worker) -> None:
+        """Dispose of a worker that has sent its last frame."""
+        worker.stop_listening()
+        self._finished.append(worker)
+        self._plan_chores()

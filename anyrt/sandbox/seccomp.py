@@ -1,0 +1,36 @@
+"""The system calls that a worker may make. Every other fails with EPERM."""
+
+import errno
+import mmap
+import os
+
+from anyrt.guest.link import SOCKET_FD
+
+_UNCONDITIONAL = (
+    *("brk", "munmap", "mremap", "futex", "rt_sigreturn", "restart_syscall", "exit", "exit_group"),
+    *("clock_gettime", "gettimeofday", "getrandom", "getpid"),
+)
+
+
+def build_filter() -> bytes:
+    """The allow-list as a BPF program for this machine. Calls of a foreign ABI kill the process."""
+    import pyseccomp as seccomp  # finds its library by running ldconfig, which takes a while
+
+    rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
+    rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
+    for name in _UNCONDITIONAL:
+        rules.add_rule(seccomp.ALLOW, name)
+    for name in ("read", "write"):
+        rules.add_rule(seccomp.ALLOW, name, seccomp.Arg(0, seccomp.EQ, SOCKET_FD))
+    private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    only_private = seccomp.Arg(3, seccomp.MASKED_EQ, private | mmap.MAP_SHARED, private)
+    not_executable = seccomp.Arg(2, seccomp.MASKED_EQ, mmap.PROT_EXEC, 0)
+    for name in ("mmap", "mmap2"):
+        rules.add_rule(seccomp.ALLOW, name, not_executable, only_private)
+    rules.add_rule(seccomp.ALLOW, "mprotect", not_executable)
+
+    reading, writing = os.pipe()
+    with open(reading, "rb") as exported:  # noqa: PTH123
+        with open(writing, "wb") as sink:  # noqa: PTH123
+            rules.export_bpf(sink)
+        return exported.read()

@@ -1,0 +1,127 @@
+"""The sandbox as the rest of the host uses it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Self
+
+import msgspec
+
+from anyrt.protocol import frames
+from anyrt.protocol.frames import Checked, Job, frame
+from anyrt.protocol.values import encode
+from anyrt.sandbox.bytecode import BytecodeCache, Key
+from anyrt.sandbox.conversation import Conversation, OnEffect, Outcome, parsed
+from anyrt.sandbox.pool import SPARES, Pool, Unavailable
+from anyrt.sandbox.worker import TaskUnread, Worker, WorkerLost, decode_failure
+
+# For a worker that only reads a source.
+_READING_TIMEOUT_S = 60
+_READING_MEMORY_MB = 1024
+
+_decode_checked = msgspec.json.Decoder(Checked).decode
+
+
+class Sandbox:
+    """Entering starts the template, and raises AnyrtError where the jail cannot be set up."""
+
+    def __init__(self) -> None:
+        self._pool = Pool()
+        self._cache = BytecodeCache()
+
+    async def __aenter__(self) -> Self:
+        await self._pool.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close()
+
+    @property
+    def ready(self) -> bool:
+        """Whether a run could start now."""
+        return self._pool.ready
+
+    async def execute(
+        self, job: Job, on_effect: OnEffect, on_print: Callable[[str], None] | None = None
+    ) -> Outcome:
+        """Run a job in a worker of its own. However the program fails, that is an Outcome.
+
+        `on_effect` is cancelled at the deadline, or if the worker dies. If it raises, or this call
+        is cancelled, the worker is killed at once. `on_print` gets each print, without a newline.
+        """
+        conversation = Conversation(job, on_effect, on_print, self._cache, self._compile)
+        worker: Worker | None = None
+        outcome: Outcome | None = None
+        deadline = asyncio.timeout(job.timeout_s)
+
+        def stop_waiting() -> None:
+            if conversation.begun and not deadline.expired():
+                deadline.reschedule(0)
+
+        try:
+            async with deadline:
+                opening = await conversation.opening()
+                for retries_left in reversed(range(SPARES + 2)):
+                    worker = await self._pool.take()
+                    worker.on_lost = stop_waiting
+                    try:
+                        worker.limit_memory(job.memory_mb)
+                        await worker.send(opening)
+                        outcome = await conversation.follow(worker)
+                        return outcome
+                    except TaskUnread:  # a spare that had been killed
+                        if conversation.begun or not retries_left:
+                            raise
+                        worker.kill()
+                        worker = None
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            if worker is not None and worker.lost is not None:
+                error = "SandboxViolation", str(worker.lost)
+            else:
+                error = "Timeout", f"the run took longer than {job.timeout_s:g} s (limits.timeoutS)"
+        except WorkerLost as lost:
+            error = "SandboxViolation", str(lost)
+        except Unavailable as unavailable:
+            error = "SandboxUnavailable", str(unavailable)
+        finally:
+            if worker is not None and outcome is not None:
+                self._pool.release(worker)
+            elif worker is not None:
+                worker.kill()
+        return Outcome(None, {"type": error[0], "message": error[1]}, conversation.fuel_used)
+
+    async def check(self, source: str, filename: str) -> Checked:
+        """Parse a source and hold it against the policy and the import list. Nothing is run."""
+        try:
+            kind, body = await self._read(frames.CHECK, (source, filename))
+            if kind == frames.RESULT:
+                return parsed(_decode_checked, body)
+            reason = parsed(decode_failure, body).type
+        except WorkerLost as lost:
+            reason = str(lost)
+        return Checked([(1, f"the source could not be checked: {reason}")])
+
+    async def _compile(self, key: Key) -> bytes | None:
+        try:
+            kind, body = await self._read(frames.COMPILE, key)
+        except WorkerLost:
+            return None
+        if kind != frames.BYTECODE:
+            return None
+        self._cache.put(key, body)
+        return body
+
+    async def _read(self, task: int, key: Key) -> tuple[int, bytes]:
+        """Have a fresh worker do a task that runs no guest code."""
+        worker = await self._pool.take()
+        try:
+            async with asyncio.timeout(_READING_TIMEOUT_S):
+                worker.limit_memory(_READING_MEMORY_MB)
+                await worker.send(frame(task, encode(key)))
+                kind, _, body = await worker.receive()
+                return kind, body
+        except TimeoutError:
+            raise WorkerLost("it took too long") from None
+        finally:
+            worker.kill()
