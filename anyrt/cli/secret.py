@@ -1,0 +1,141 @@
+"""`anyrt secret`: set, list, bind and remove. No command prints a value."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import click
+
+from anyrt.cli.common import open_home, print_json, run_async, settings_options
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
+from anyrt.settings import Settings
+from anyrt.spaces.hosts import Host
+from anyrt.spaces.secrets import MAX_VALUE_CHARS, Secret, Secrets, check_ref, read_secrets_file
+
+
+@click.group("secret")
+def command() -> None:
+    """Manage keys that programs can use but not read."""
+
+
+@asynccontextmanager
+async def _open_secrets(settings: Settings) -> AsyncIterator[Secrets]:
+    async with open_home(settings) as home:
+        yield Secrets(home.secrets, settings.secret_hosts)
+
+
+def read_value(prompt: str) -> str:
+    """From an unechoed prompt at a terminal, else the rest of standard input."""
+    if sys.stdin.isatty():
+        typed: str = click.prompt(prompt, "", hide_input=True, show_default=False, err=True)
+        return typed.strip()
+    return sys.stdin.read(2 * MAX_VALUE_CHARS).removeprefix("\ufeff").strip()
+
+
+def warn_if_seeded(settings: Settings, ref: str, value: str) -> None:
+    path = settings.file.with_name(".connectors.env")
+    if path.exists() and read_secrets_file(path).get(ref, value) != value:
+        click.echo(f"note: {path} also names {ref}, and will win at the next start", err=True)
+
+
+@command.command("set", context_settings={"allow_extra_args": True})
+@click.argument("ref")
+@click.option("--host", "hosts", multiple=True, metavar="HOST[:PORT]", help="Bind it too.")
+@settings_options
+def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
+    """Store the value of REF, read from a prompt or standard input."""
+    if click.get_current_context().args or "=" in ref:
+        raise click.UsageError(
+            "a value is never an argument, where other users and the shell's history see it: "
+            "leave it out to be asked, or pipe it in"
+        )
+    check_ref(ref)
+    named = [str(Host.parse(host)) for host in hosts]
+
+    async def get() -> Secret:
+        async with _open_secrets(settings) as secrets:
+            return await secrets.get(ref)
+
+    async def store(value: str) -> Secret:
+        async with _open_secrets(settings) as secrets:
+            await secrets.set(ref, value, named)
+            return await secrets.get(ref)
+
+    if sys.stdin.isatty() and not named and (asked := run_async(get())).unconfirmed:
+        question = f"A program asked to send {ref} to {_hosts(asked)}. Allow that?"
+        if click.confirm(question, err=True):
+            named = list(map(str, asked.hosts))
+    value = read_value(f"Value of {ref}")
+    _report(run_async(store(value)))
+    warn_if_seeded(settings, ref, value)
+
+
+@command.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@settings_options
+def list_(settings: Settings, as_json: bool) -> None:
+    """Show each secret's status and hosts."""
+
+    async def fetch() -> list[Object]:
+        async with _open_secrets(settings) as secrets:
+            return await secrets.rows()
+
+    rows = run_async(fetch())
+    if as_json:
+        print_json(rows)
+        return
+    if not rows:
+        click.echo("no secrets; add one with `anyrt secret set REF`", err=True)
+    width = max((len(row["ref"]) for row in rows), default=0)
+    for row in rows:
+        hosts = " ".join(row["hosts"]) or "(no hosts)"
+        click.echo(f"{row['ref']:<{width}}  {row['status']:<8}  {hosts}")
+
+
+@command.command("bind")
+@click.argument("ref")
+@click.argument("hosts", nargs=-1, required=True, metavar="HOST[:PORT]...")
+@settings_options
+def bind(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
+    """Let REF be sent to these hosts and no others.
+
+    Write http://HOST to allow it without TLS; loopback hosts need no such mark.
+    """
+
+    async def work() -> Secret:
+        async with _open_secrets(settings) as secrets:
+            await secrets.bind(ref, hosts)
+            return await secrets.get(ref)
+
+    _report(run_async(work()))
+
+
+@command.command("remove")
+@click.argument("ref")
+@settings_options
+def remove(settings: Settings, ref: str) -> None:
+    """Forget the value of REF and the hosts it was bound to."""
+
+    async def work() -> None:
+        async with _open_secrets(settings) as secrets:
+            if not (await secrets.get(check_ref(ref))).row:
+                raise AnyrtError(f"there is no secret {ref}; `anyrt secret list` shows them")
+            await secrets.remove(ref)
+
+    run_async(work())
+    click.echo(f"{ref} is removed")
+    warn_if_seeded(settings, ref, "")
+
+
+def _hosts(secret: Secret) -> str:
+    return ", ".join(map(str, secret.hosts))
+
+
+def _report(secret: Secret) -> None:
+    where = (
+        f"goes only to {_hosts(secret)}"
+        if secret.hosts
+        else f"goes nowhere until you run `anyrt secret bind {secret.ref} HOST`"
+    )
+    click.echo(f"{secret.ref} is {secret.status}, and {where}")

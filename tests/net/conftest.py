@@ -1,0 +1,83 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from anyrt.effects.base import Call, Scope
+from anyrt.effects.blobs import EFFECTS
+from anyrt.effects.http import open_http
+from anyrt.settings.model import Http, Settings
+from anyrt.spaces.config import AgentConfig
+from anyrt.spaces.secrets import Secrets
+from anyrt.traces.blobs import Blobs
+from tests.support.web import Web
+
+
+@pytest.fixture(scope="module")
+def webs():
+    with Web() as first, Web() as second, Web() as third:
+        yield first, second, third
+
+
+def fresh(web):
+    web.seen.clear()
+    web.hung_up.clear()
+    return web
+
+
+@pytest.fixture
+def web(webs):
+    """In `http.allow`."""
+    return fresh(webs[0])
+
+
+@pytest.fixture
+def other(webs):
+    """In `http.allow` too, and bound to no secret."""
+    return fresh(webs[1])
+
+
+@pytest.fixture
+def private(webs):
+    """Not in `http.allow`."""
+    return fresh(webs[2])
+
+
+class Caller:
+    """Calls effects as the runner does."""
+
+    def __init__(self, effects, secrets, folder):
+        self.effects = effects | EFFECTS
+        self.secrets = secrets
+        self.scope = Scope(run_id="run_0123456789abcdef", blobs=Blobs(folder))
+
+    async def effect(self, name, **payload):
+        return await self.effects[name].perform(Call(payload, self.scope, "once"))
+
+    async def __call__(self, verb, url, **keywords):
+        return await self.effect(f"http.{verb}", url=url, **keywords)
+
+    async def nature(self, verb, url, **keywords):
+        return await self.effects[f"http.{verb}"].nature({"url": url, **keywords})
+
+
+@pytest.fixture
+async def open_caller(tmp_path):
+    async with AsyncExitStack() as stack:
+
+        async def open_(allow, *, base_url=None, config=None):
+            secrets = Secrets(None, {})
+            http = open_http(
+                settings=Settings(http=Http(allow=tuple(allow))),
+                home=None,
+                base_url=base_url,
+                secrets=secrets,
+                config=AgentConfig(None, shadows=config),
+            )
+            return Caller(await stack.enter_async_context(http), secrets, tmp_path)
+
+        yield open_
+
+
+@pytest.fixture
+async def http(open_caller, web, other):
+    return await open_caller([web.host, other.host])
