@@ -12,7 +12,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, encode
+from anyrt.protocol.frames import check_shape, may_be_misshapen
+from anyrt.protocol.values import Json, decode, encode
 from anyrt.protocol.wire import Frame, WireError
 
 MAX_BODY_BYTES = 16 * 2**20
@@ -67,8 +68,10 @@ async def read_json(request: Request, shape: type[T]) -> T:
     """The body as `shape` (a msgspec type), whatever its content type. No body reads as `{}`."""
     body = await read_body(request, MAX_BODY_BYTES)
     try:
+        if may_be_misshapen(body):
+            check_shape(decode(body))
         return msgspec.json.decode(body or b"{}", type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, ValueError) as error:
         raise ApiError(400, f"bad request body: {error}") from None
     except RecursionError:
         raise ApiError(400, "bad request body: it is nested too deeply") from None

@@ -11,7 +11,9 @@ from urllib.parse import urlsplit
 import msgspec
 import tomlkit
 from msgspec.structs import fields, replace
+from tomlkit.container import OutOfOrderTableProxy
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.model import Overlay, Settings, Span, Table
@@ -32,7 +34,10 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
     path = (file or Path(FILE_NAME)).absolute()
     try:
         text = path.read_text(encoding="utf-8-sig") if file or path.exists() else ""
-        raw = tomlkit.parse(text).unwrap()
+        document = tomlkit.parse(text)
+        raw = document.unwrap()
+        if isinstance(raw.get("config"), dict):
+            raw["config"] = dict(_config_entries(document["config"]))
         for key, value in (flags or {}).items():
             table, _, name = key.rpartition(".")
             if isinstance(section := raw.setdefault(table, {}) if table else raw, dict):
@@ -63,7 +68,7 @@ def parse_settings(raw: dict[str, Any], file: Path) -> Settings:
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         raise ValueError(f"{key.rstrip('`')}: {problem}") from None
-    for key, value in _flatten(settings.config):
+    for key, value in settings.config.items():
         _refuse_non_json(f"config.{key}", value)
     return _located(replace(settings, addr=_addr(settings), file=file), file.parent)
 
@@ -84,11 +89,22 @@ def _refuse_unknown(raw: object, table: type[Table], prefix: str) -> None:
     for name, value in raw.items() if isinstance(raw, dict) else ():
         if name not in known:
             valid = {*_dotted_keys(Settings, ""), *_dotted_keys(table, prefix)}
-            misplaced = sorted(key for key in valid if key.endswith(f".{name}"))
+            misplaced = sorted(key for key in valid if key.rpartition(".")[2] == name)
             nearest = misplaced or difflib.get_close_matches((prefix + name).lower(), valid, 1, 0)
             raise ValueError(f"unknown key {prefix}{name}; did you mean {nearest[0]}?")
         if isinstance(known[name], type) and issubclass(known[name], Table):
             _refuse_unknown(value, known[name], f"{prefix}{name}.")
+
+
+def _config_entries(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Quoted or not, `a.b = …` and `[config.a.b]` name the one key "a.b"."""
+    for name in table:
+        value = table[name]
+        split = isinstance(value, OutOfOrderTableProxy) and "." not in name
+        if split or (isinstance(value, TomlTable) and value.is_super_table()):
+            yield from _config_entries(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, table.unwrap()[name]
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -98,6 +98,12 @@ def program_files(folder: Path) -> dict[str, Path]:
     }
 
 
+def misnamed_files(folder: Path) -> list[Path]:
+    """Python files that look meant as programs, but have no spec for a name."""
+    found = {*folder.glob("[!._]*.[pP][yY]"), *folder.glob("[!._]*/program.py")}
+    return sorted(found - {*program_files(folder).values()})
+
+
 def read_programs(folder: Path) -> dict[str, Program]:
     programs = {}
     for spec, path in program_files(folder).items():
