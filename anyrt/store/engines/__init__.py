@@ -1,0 +1,1 @@
+"""The two database engines, each with its dialect of SQL."""

@@ -1,0 +1,257 @@
+"""SQLite in WAL mode.
+
+Short work runs on the event loop's own connection, which never waits for a lock and is cut off
+after INLINE_S; whatever does not fit is rolled back and run again in a thread. A commit is in
+the operating system's hands when it returns, and on the disk after the next checkpoint.
+"""
+
+import asyncio
+import math
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn, cast
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.store.db import (
+    BATCH_ROWS,
+    LOCK_TIMEOUT_S,
+    READERS,
+    Cursor,
+    Database,
+    Params,
+    Row,
+    T,
+    Tx,
+    Unavailable,
+)
+from anyrt.store.engines.doorbell import Doorbell
+from anyrt.store.engines.sqlite_dialect import FUNCTIONS, SqliteDialect
+
+INLINE_S = 0.002
+CHECKPOINT_S = 1
+
+_TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT}
+_OUR_FAULT = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISUSE}
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_MISUSE) & 0xFF
+
+
+def _when_unlocked(connection: sqlite3.Connection, sql: str) -> None:
+    """SQLite's own waiting backs off to 100 ms, and so loses to a busy neighbour every time."""
+    deadline = time.monotonic() + LOCK_TIMEOUT_S
+    while True:
+        try:
+            connection.execute(sql)
+            return
+        except sqlite3.Error as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.001)
+
+
+class _Tx(Tx):
+    dialect = SqliteDialect()
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def execute(self, sql: str, params: Params = ()) -> Cursor:
+        return self._connection.execute(sql, cast(Any, params))
+
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        self._connection.executemany(sql, cast(Any, rows))
+
+    def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
+        cursor = self._connection.execute(sql, cast(Any, params))
+        while rows := cursor.fetchmany(BATCH_ROWS):
+            yield rows
+
+    def now(self) -> float:
+        return time.time()
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path, *, create: bool) -> None:
+        super().__init__()
+        self.name = str(path)
+        self.default_key_file = path.with_suffix(path.suffix + ".key")
+        if not create and not path.exists():
+            raise AnyrtError(
+                f"there is no store at {path}; `anyrt init` or `anyrt serve` makes one"
+            )
+        try:
+            if not path.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.touch(mode=0o600)  # SQLite gives its other files the same mode
+            self._path = path.resolve()
+            self._doorbell = Doorbell(Path(f"{self._path}-wake"), self.wake)
+        except OSError as error:
+            raise AnyrtError(f"cannot open the store at {path}: {error}") from None
+        self._connections: list[sqlite3.Connection] = []
+        self._local = threading.local()
+        self._inline: sqlite3.Connection | None = None
+        self._deadline = math.inf
+        self._readers = ThreadPoolExecutor(READERS, "store-read")
+        self._writer = ThreadPoolExecutor(1, "store-write")
+        self._queued_writes = 0
+        self._written = asyncio.Event()
+
+    async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
+        if quick and (done := self._try_inline(fn, "BEGIN")):
+            return done[0]
+        return await self._in_thread(self._readers, fn, "BEGIN")
+
+    async def write(
+        self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = False
+    ) -> T:
+        if quick and not self._queued_writes and (done := self._try_inline(fn, "BEGIN IMMEDIATE")):
+            result = done[0]
+        else:
+            self._queued_writes += 1
+            try:
+                result = await self._in_thread(self._writer, fn, "BEGIN IMMEDIATE")
+            finally:
+                self._queued_writes -= 1
+        self._written.set()
+        if durable:
+            await asyncio.to_thread(self._sync)
+        return result
+
+    def peek(self, sql: str, params: Params) -> Row | None:
+        try:
+            row: Row | None = _Tx(self._own()).execute(sql, params).fetchone()
+        except sqlite3.Error:
+            return None
+        return row
+
+    async def serve(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._checkpoint_after_writes())
+            await super().serve()
+
+    async def aclose(self) -> None:
+        self._doorbell.stop_listening()
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        self._writer.shutdown(cancel_futures=True)
+        for connection in self._connections:
+            connection.interrupt()
+        self._readers.shutdown(cancel_futures=True)
+        for connection in self._connections:
+            connection.close()
+        self._doorbell.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path, timeout=0, isolation_level=None, check_same_thread=False
+        )
+        try:
+            for pragma in (
+                "journal_mode = WAL",
+                "synchronous = NORMAL",
+                "secure_delete = FAST",
+                # Checkpoints are made off the loop; this one only bounds an unbroken burst.
+                "wal_autocheckpoint = 8192",
+                "journal_size_limit = 67108864",
+            ):
+                _when_unlocked(connection, f"PRAGMA {pragma}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        for name, function in FUNCTIONS.items():
+            connection.create_function(name, -1, function, deterministic=True)
+        self._connections.append(connection)
+        return connection
+
+    def _own(self) -> sqlite3.Connection:
+        if self._inline is None:
+            self._inline = self._connect()
+            self._inline.set_progress_handler(lambda: time.monotonic() > self._deadline, 500)
+        return self._inline
+
+    def _of_thread(self) -> sqlite3.Connection:
+        if not hasattr(self._local, "connection"):
+            self._local.connection = self._connect()
+        return cast(sqlite3.Connection, self._local.connection)
+
+    def _try_inline(self, fn: Callable[[Tx], T], begin: str) -> tuple[T] | None:
+        def briefly(tx: Tx) -> T:
+            self._deadline = time.monotonic() + INLINE_S
+            try:
+                return fn(tx)
+            finally:
+                self._deadline = math.inf  # a COMMIT must never be cut off
+
+        try:
+            connection = self._own()
+            connection.execute(begin)
+            return (self._finish(connection, briefly),)
+        except sqlite3.Error as error:
+            # FTS5 reports an interruption as an error of its own.
+            if _code(error) in _TRY_IN_THREAD | _OUR_FAULT:
+                return None
+            raise self._unavailable(error) from None
+
+    async def _in_thread(self, pool: ThreadPoolExecutor, fn: Callable[[Tx], T], begin: str) -> T:
+        def run() -> T:
+            try:
+                connection = self._of_thread()
+                _when_unlocked(connection, begin)
+                if pool is self._readers:  # a snapshot, which may wait, starts at the first read
+                    try:
+                        _when_unlocked(connection, "PRAGMA schema_version")
+                    except sqlite3.Error:
+                        connection.rollback()
+                        raise
+                return self._finish(connection, fn)
+            except sqlite3.Error as error:
+                if _code(error) in _OUR_FAULT:
+                    raise
+                raise self._unavailable(error) from None
+
+        return await asyncio.get_running_loop().run_in_executor(pool, run)
+
+    def _finish(self, connection: sqlite3.Connection, fn: Callable[[Tx], T]) -> T:
+        tx = _Tx(connection)
+        try:
+            result = fn(tx)
+            connection.execute("COMMIT")
+        except BaseException:
+            connection.rollback()
+            raise
+        for topic in tx.topics:
+            self._doorbell.ring(topic)
+        return result
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        return Unavailable(f"the store at {self.name} is unavailable: {error}")
+
+    def _sync(self) -> None:
+        try:
+            with Path(f"{self._path}-wal").open("rb") as wal:
+                os.fdatasync(wal)
+        except OSError as error:
+            raise self._unavailable(error) from None
+
+    def _checkpoint(self) -> None:
+        # A failure here loses nothing, and the next write reports the same cause.
+        with suppress(sqlite3.Error, Unavailable):
+            self._sync()  # a checkpoint that a long read holds back syncs nothing
+            self._of_thread().execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    async def _checkpoint_after_writes(self) -> NoReturn:
+        while True:
+            await self._written.wait()
+            await asyncio.sleep(CHECKPOINT_S)
+            self._written.clear()
+            await asyncio.get_running_loop().run_in_executor(self._readers, self._checkpoint)

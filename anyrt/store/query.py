@@ -1,0 +1,227 @@
+"""Queries: parsed from a body, planned onto an index, and run."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+from anyrt.protocol.values import Json, Object, encode
+from anyrt.store import indexes
+from anyrt.store.bodies import Body, invalid, refusal
+from anyrt.store.db import BATCH_ROWS, Row
+from anyrt.store.dialect import SORTED_CHARS, Path
+from anyrt.store.filters import COMPARISONS, Filter, Test, parse_filter, tests
+from anyrt.store.projection import Projection
+from anyrt.store.records import Session, Slot, version_id
+from anyrt.store.sql import Sql, span
+from anyrt.store.values import kind_of, parse_path
+
+MAX_SORT_KEYS = 8
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+_ID, _VER, _SEQ = ("id",), ("_ver", "id"), ("_addSeq",)
+_COLUMNS = {_ID: "r.id", _VER: "r.ver", _SEQ: "r.seq"}
+
+
+class QueryBody(Body, frozen=True):
+    filter: Any = None
+    sort: tuple[str, ...] = ()
+    limit: Count = 0
+    offset: Count = 0
+    include_total: bool = False
+    projection: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+
+
+class Sort(NamedTuple):
+    path: Path
+    descending: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    conditions: tuple[Filter, ...] = ()
+    sort: tuple[Sort, ...] = ()
+    limit: int = 0
+    offset: int = 0
+    total: bool = False
+    deleted: bool = False
+    projection: Projection | None = None
+
+    @classmethod
+    def parse(cls, body: QueryBody, *, deleted: bool, sealed: frozenset[str]) -> "Query":
+        conditions = parse_filter(body.filter)
+        if len(body.sort) > MAX_SORT_KEYS:
+            raise invalid(f"sort takes at most {MAX_SORT_KEYS} keys")
+        try:
+            sort = tuple(Sort(parse_path(k.removeprefix("-")), k[:1] == "-") for k in body.sort)
+            projection = Projection(body.projection) if body.projection else None
+        except ValueError as error:
+            raise invalid(str(error)) from None
+        if sealed:
+            used = {test.path[0] for test in tests(conditions)} | {key.path[0] for key in sort}
+            if names := used & sealed:
+                message = f"{min(names)} is sealed, so it cannot be filtered or sorted on"
+                raise refusal("filter.invalid", message)
+        return cls(
+            conditions, sort, body.limit, body.offset, body.include_total, deleted, projection
+        )
+
+
+class Selection:
+    """A query's records in one transaction."""
+
+    def __init__(self, session: Session, slot: Slot, query: Query) -> None:
+        self._session, self._slot, self._query = session, slot, query
+        self._sql = sql = Sql(session.tx.dialect)
+        self._source = "records r"
+        self._columns = dict(_COLUMNS)  # the paths whose sort keys are at hand
+        self._where = [] if query.deleted else ["r.deleted = 0"]
+        rest = []
+        for condition in query.conditions:
+            if on_column := isinstance(condition, Test) and self._on_column(condition):
+                self._where.append(on_column)
+            else:
+                rest.append(condition)
+        if not self._use_index([test for test in rest if isinstance(test, Test)]):
+            self._where.append(f"r.slot = {sql.bind(slot.id)}")
+        self._where += [sql.condition(condition, session.tx, slot.id) for condition in rest]
+
+    def rows(self, columns: str) -> Iterator[list[Row]]:
+        query, sql, tx = self._query, self._sql, self._session.tx
+        statement = (
+            f"SELECT {columns} FROM {self._source} WHERE {' AND '.join(self._where)}"
+            f" ORDER BY {self._order()}"
+            f" LIMIT {sql.bind(query.limit) if query.limit else sql.dialect.unlimited}"
+            f" OFFSET {sql.bind(query.offset)}"
+        )
+        if 0 < query.limit <= BATCH_ROWS:
+            return iter([tx.execute(statement, sql.params).fetchall()])
+        return tx.batches(statement, sql.params)
+
+    def reply(self) -> bytes:
+        chunks, count = [], 0
+        for rows in self.rows("r.doc, r.sealed"):
+            count += len(rows)
+            chunks.append(",".join([self.shown(*row) for row in rows]).encode())
+        return self.wrap(chunks, count)
+
+    def wrap(self, records: list[bytes], count: int) -> bytes:
+        """The reply around `count` encoded records."""
+        tail = b"]}"
+        if self._query.total:
+            statement = f"SELECT count(*) FROM {self._source} WHERE {' AND '.join(self._where)}"
+            total = self._session.tx.value(statement, self._sql.params)
+            more = self._query.offset + count < total
+            tail = b'],"total":%d,"hasNext":%b}' % (total, encode(more))
+        return b"".join((b'{"records":[', b",".join(records), tail))
+
+    def shown(self, doc: str, sealed: bytes | None) -> str:
+        return show(self._session, self._slot, self._query, doc, sealed)
+
+    def _order(self) -> str:
+        """Ties go by creation, in the direction of the first key."""
+        terms, sort = [], self._query.sort
+        for path, descending in (*sort, Sort(_VER, bool(sort) and sort[0].descending)):
+            key = self._columns.get(path) or self._sql.sort_key(path, descending=descending)
+            terms.append(f"{key} DESC" if descending else key)
+            if path in _COLUMNS:
+                break
+        return ", ".join(terms)
+
+    def _on_column(self, test: Test) -> str | None:
+        """The test as a condition on one of the record's own columns, if it can be one."""
+        sql, operand, sign = self._sql, test.operand, COMPARISONS.get(test.operator)
+        if test.path == _ID and test.operator == "$in":
+            return sql.dialect.among("r.id", [id_ for id_ in operand if type(id_) is str], sql.bind)
+        if sign and test.path == _ID and type(operand) is str:
+            return f"r.id {sign} {sql.bind(operand)}"
+        if sign and test.path == _VER and type(operand) is str:
+            bisect = bisect_right if sign in (">", "<=") else bisect_left
+            edge = bisect(range(2**48), operand, key=version_id)
+            return f"r.ver {'>=' if sign[0] == '>' else '<'} {sql.bind(edge)}"
+        if sign and test.path == _SEQ and kind_of(operand) == "number" and abs(operand) < 2**53:
+            edge = math.floor(operand) if sign in (">", "<=") else math.ceil(operand)
+            return f"r.seq {sign} {sql.bind(edge)}"
+        return None
+
+    def _use_index(self, candidates: list[Test]) -> bool:
+        """Narrow the search with an index. The whole filter is still applied to what it finds."""
+        session, sql, query = self._session, self._sql, self._query
+        spec, equal = choose_index(query, candidates)
+        index = spec and indexes.lookup(
+            session.tx, self._slot.id, spec, session.now, session.wishes
+        )
+        if not spec or not index or (index.arrays and len(equal) > 1):
+            return False  # with arrays, several values could find one record twice
+        self._source = "entries x CROSS JOIN records r"
+        self._where += [
+            f"x.idx = {sql.bind(index.id)}",
+            sql.one_of("x.equal", list(map(_clipped, equal))),
+            "r.ver = x.ver",
+        ]
+        self._columns[_VER] = "x.ver"
+        if not spec.ordered:
+            self._where.append(f"x.ordered = {sql.literal(None)}")
+        elif query.sort and query.sort[0].path == spec.ordered:
+            self._columns[spec.ordered] = "x.ordered"
+        for test in candidates:
+            if test.path == spec.ordered and _is_range(test) and not index.arrays:
+                self._where += [
+                    f"x.ordered {sign[0]}= {sql.literal(_clipped(value))}"
+                    for sign, value in span(test.operator, test.operand)
+                ]
+        return True
+
+
+def show(session: Session, slot: Slot, query: Query, doc: str, sealed: bytes | None) -> str:
+    """A stored record as the query's reader sees it."""
+    if sealed is None and query.projection is None:
+        return doc
+    record: Object = session.load(slot, doc, sealed)
+    return encode(query.projection.apply(record) if query.projection else record).decode()
+
+
+def choose_index(query: Query, candidates: list[Test]) -> tuple[indexes.Spec | None, list[Json]]:
+    """The index that would serve a query best, and the values to look up in it."""
+    by_id = any(
+        isinstance(test, Test) and test.path == _ID and test.operator == "$in"
+        for test in query.conditions
+    )
+    if by_id or query.deleted:  # tombstones have no entries
+        return None, []
+    first = query.sort[0] if query.sort else None
+    in_order = bool(first and query.limit)
+    equalities = [
+        test
+        for test in candidates
+        if test.operator == "$in"
+        and (len(test.operand) == 1 or (test.operand and not in_order))
+        and not any(kind_of(value) in ("null", "array", "object") for value in test.operand)
+    ]
+    # With no statistics, take a boolean or an object's type to narrow things down least.
+    equal = min(
+        equalities,
+        key=lambda test: (type(test.operand[0]) is bool, test.path == ("any", "type")),
+        default=None,
+    )
+    ranged = next((Sort(test.path, False) for test in candidates if _is_range(test)), None)
+    ordered = Sort((), False)
+    # A column has an index of its own, and within one value entries are in the order of `ver`.
+    if first and first.path not in ((_VER,) if equal else _COLUMNS) and (in_order or not ranged):
+        ordered = first
+    elif ranged and not in_order:
+        ordered = ranged
+    if equal:
+        return indexes.Spec(equal.path, *ordered), equal.operand
+    return (indexes.Spec((), *ordered) if ordered.path else None), [None]
+
+
+def _is_range(test: Test) -> bool:
+    return test.operator in COMPARISONS and test.operand is not None
+
+
+def _clipped(value: Json) -> Json:
+    return value[:SORTED_CHARS] if type(value) is str else value

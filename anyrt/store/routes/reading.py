@@ -1,0 +1,83 @@
+"""Queries and subscriptions on records, objects and devices."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from anyrt.store import catalog
+from anyrt.store.bodies import invalid, parse, require
+from anyrt.store.query import Query, QueryBody, Selection
+from anyrt.store.records import Slot, slot_of
+from anyrt.store.router import SPACE, Call, route
+from anyrt.store.windows import Watch
+
+MIN_MAILBOX, DEFAULT_MAILBOX, MAX_MAILBOX = 16, 256, 4096
+
+
+class RowsQuery(QueryBody, frozen=True):
+    mailbox_capacity: Annotated[int, Meta(ge=0)] = 0
+    drift_budget_percent: float = 0  # accepted; a window here is always refilled
+
+
+class RecordsQuery(RowsQuery, frozen=True):
+    object_id: str = ""
+    dataset: str = ""
+    include_deleted: bool = False
+
+
+def _of_records(call: Call, space: str) -> tuple[Slot, RowsQuery, Query]:
+    body = parse(call.body, RecordsQuery, bad_date="filter.invalid")
+    require(objectId=body.object_id, dataset=body.dataset)
+    catalog.find_object(call.session, space, body.object_id)
+    rules = catalog.rules_of(call.session, space, body.dataset)
+    sealed = rules.sealed if rules else frozenset()
+    query = Query.parse(body, deleted=body.include_deleted, sealed=sealed)
+    return slot_of(space, body.object_id, body.dataset), body, query
+
+
+def _of_rows(call: Call, slot: Slot) -> tuple[Slot, RowsQuery, Query]:
+    body = parse(call.body, RowsQuery, bad_date="filter.invalid")
+    return slot, body, Query.parse(body, deleted=False, sealed=frozenset())
+
+
+def _answer(call: Call, slot: Slot, _: RowsQuery, query: Query) -> bytes:
+    return Selection(call.session, slot, query).reply()
+
+
+def _watch(call: Call, slot: Slot, body: RowsQuery, query: Query) -> Watch:
+    if query.deleted:
+        raise invalid("a subscription cannot include deleted records")
+    if query.limit and not query.sort:
+        raise invalid("a subscription with a limit needs a sort")
+    capacity = min(max(body.mailbox_capacity or DEFAULT_MAILBOX, MIN_MAILBOX), MAX_MAILBOX)
+    return Watch(slot, query, call.body, capacity)
+
+
+@route(f"POST {SPACE}/query", reads=True)
+def records(call: Call, space: str) -> bytes:
+    return _answer(call, *_of_records(call, space))
+
+
+@route(f"POST {SPACE}/query/subscribe", reads=True)
+def watch_records(call: Call, space: str) -> Watch:
+    return _watch(call, *_of_records(call, space))
+
+
+@route(f"POST {SPACE}/objects/query", reads=True)
+def objects(call: Call, space: str) -> bytes:
+    return _answer(call, *_of_rows(call, catalog.objects_of(space)))
+
+
+@route(f"POST {SPACE}/objects/query/subscribe", reads=True)
+def watch_objects(call: Call, space: str) -> Watch:
+    return _watch(call, *_of_rows(call, catalog.objects_of(space)))
+
+
+@route("POST /v1/devices/query", reads=True)
+def devices(call: Call) -> bytes:
+    return _answer(call, *_of_rows(call, catalog.DEVICES))
+
+
+@route("POST /v1/devices/query/subscribe", reads=True)
+def watch_devices(call: Call) -> Watch:
+    return _watch(call, *_of_rows(call, catalog.DEVICES))

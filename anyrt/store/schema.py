@@ -1,0 +1,102 @@
+"""The store's tables, and the checks made on opening them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.store.db import Database, Tx
+from anyrt.store.sealing import Key, load_key
+from anyrt.store.values import new_id
+
+VERSION = 1
+
+_TABLES = """
+-- One row. `seq` counts the changes to records, in commit order.
+CREATE TABLE meta (version BIGINT NOT NULL, account TEXT NOT NULL, fingerprint TEXT NOT NULL,
+    seq BIGINT NOT NULL);
+
+-- One dataset of one host. `searched` is the `seq` that the text index has reached.
+CREATE TABLE slots (id {row_key}, space TEXT NOT NULL, host TEXT NOT NULL, dataset TEXT NOT NULL,
+    seq BIGINT NOT NULL, size BIGINT NOT NULL, searched BIGINT NOT NULL DEFAULT 0);
+CREATE INDEX slots_by_dataset ON slots (dataset, seq);
+CREATE INDEX slots_by_host ON slots (host);
+CREATE INDEX slots_unsearched ON slots (id) WHERE searched < seq;
+
+-- `ver` is the `seq` of the record's creation. Sealed fields are never part of `doc`.
+CREATE TABLE records (ver {row_key}, slot BIGINT NOT NULL, id {text} NOT NULL,
+    seq BIGINT NOT NULL, deleted SMALLINT NOT NULL DEFAULT 0, sealed {blob}, doc TEXT NOT NULL);
+CREATE UNIQUE INDEX records_by_id ON records (slot, id);
+CREATE INDEX records_by_ver ON records (slot, ver);
+CREATE INDEX records_by_seq ON records (slot, seq);
+
+-- Indexes made on demand. Records with a `seq` up to `pending` have no entries yet.
+CREATE TABLE indexes (id {row_key}, slot BIGINT NOT NULL, spec TEXT NOT NULL,
+    pending BIGINT NOT NULL, arrays SMALLINT NOT NULL, used DOUBLE PRECISION NOT NULL);
+CREATE INDEX indexes_by_slot ON indexes (slot);
+CREATE TABLE entries (idx BIGINT NOT NULL, equal {blob} NOT NULL, ordered {blob} NOT NULL,
+    ver BIGINT NOT NULL, PRIMARY KEY (idx, equal, ordered, ver)) {clustered};
+CREATE INDEX entries_by_ver ON entries (ver);
+
+CREATE TABLE replies (once TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL,
+    status BIGINT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX replies_by_age ON replies (at);
+
+CREATE TABLE events (seq {row_key}, at DOUBLE PRECISION NOT NULL, peer TEXT NOT NULL,
+    doc TEXT NOT NULL);
+CREATE TABLE processes (id TEXT PRIMARY KEY, peer TEXT NOT NULL, seen BIGINT NOT NULL,
+    expires DOUBLE PRECISION NOT NULL, doc TEXT NOT NULL);
+
+-- These two belong to `coordination`.
+CREATE TABLE cursors (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE leases (peer TEXT PRIMARY KEY, epoch BIGINT NOT NULL,
+    seen_at DOUBLE PRECISION NOT NULL)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    account: str
+    key: Key
+
+
+def check_version(version: int, of: str) -> None:
+    if version > VERSION:
+        raise AnyrtError(
+            f"{of} has schema version {version}, and this anyrt knows {VERSION}: upgrade anyrt"
+        )
+
+
+async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Identity:
+    """Check the store's version and key, first making both if `create` allows."""
+    path = key_file or db.default_key_file
+    if path is None:
+        raise AnyrtError("a PostgreSQL store needs store.key_file, the same on every machine")
+
+    def existing(tx: Tx) -> Identity | None:
+        if ("meta",) not in tx.execute(tx.dialect.tables).fetchall():
+            return None
+        check_version(tx.value("SELECT version FROM meta"), f"the store at {db.name}")
+        account, fingerprint = tx.execute("SELECT account, fingerprint FROM meta").fetchone()
+        key = load_key(path)
+        if key.fingerprint != fingerprint:
+            raise AnyrtError(f"{path} is not the key of the store at {db.name}; see store.key_file")
+        return Identity(account, key)
+
+    if identity := await db.read(existing):
+        return identity
+    if not create:
+        raise AnyrtError(f"there is no store at {db.name}; `anyrt init` or `anyrt serve` makes one")
+    fresh = Identity(new_id(), load_key(path, create=True))
+    return await db.write(lambda tx: existing(tx) or _create(tx, fresh), durable=True)
+
+
+def _create(tx: Tx, identity: Identity) -> Identity:
+    dialect = tx.dialect
+    tables = _TABLES.format(
+        row_key=dialect.row_key, text=dialect.text, blob=dialect.blob, clustered=dialect.clustered
+    )
+    for statement in (*tables.split(";"), *dialect.schema):
+        tx.execute(statement)
+    row = (VERSION, identity.account, identity.key.fingerprint)
+    tx.execute("INSERT INTO meta VALUES (?, ?, ?, 0)", row)
+    return identity

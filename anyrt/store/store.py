@@ -1,0 +1,172 @@
+"""The store's front door."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import encode
+from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
+from anyrt.store import bus, catalog, routes
+from anyrt.store.db import Database, T, Tx, Unavailable
+from anyrt.store.engines.sqlite import Sqlite
+from anyrt.store.records import Session
+from anyrt.store.router import Call, Match, resolve
+from anyrt.store.schema import Identity, prepare
+from anyrt.store.streams import Streams
+from anyrt.store.upkeep import Upkeep
+from anyrt.store.windows import Watch, Windows
+
+# A request with a larger body goes straight to a thread.
+QUICK_BODY_BYTES = 16384
+
+log = structlog.get_logger()
+
+
+def _database(url: str, *, create: bool) -> Database:
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
+        return Sqlite(Path(path), create=create)
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise AnyrtError("store.url must be sqlite:///<path> or postgresql://…")
+    try:
+        from anyrt.store.engines.postgres import Postgres
+    except ImportError as error:
+        raise AnyrtError(f"a PostgreSQL store needs anyrt[postgres] installed: {error}") from None
+    return Postgres(url)
+
+
+class Store:
+    """One device's connection to a store. Several processes may have the same store open."""
+
+    def __init__(
+        self, db: Database, identity: Identity, peer_id: str, clock: Callable[[], float] | None
+    ) -> None:
+        self.db = db
+        self.identity = identity
+        self._session = partial(Session, identity=identity, peer=peer_id, clock=clock)
+        self._started_at = time.time()
+        self._streams = Streams()
+        self._bus = bus.Bus(db, peer_id)
+        self._windows = Windows(db, self._read)
+        self.upkeep = Upkeep(db, self._session)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        url: str,
+        *,
+        key_file: Path | None,
+        peer_id: str,
+        create: bool,
+        clock: Callable[[], float] | None = None,
+    ) -> AsyncIterator["Store"]:
+        """Raises AnyrtError if the store is absent, newer than this code, or has another key.
+
+        `clock` stands in for the database's own in stamps and expiry.
+        """
+        async with aclosing(_database(url, create=create)) as db:
+            store = cls(db, await prepare(db, key_file, create=create), peer_id, clock)
+            # Not a TaskGroup, which would wrap the caller's own exceptions in a group.
+            tasks = [
+                asyncio.create_task(service.serve(), name=f"store.{type(service).__name__}")
+                for service in (db, store._bus, store._windows, store.upkeep)
+            ]
+            try:
+                yield store
+            finally:
+                store.end_streams()
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+                for task in tasks:
+                    if not task.cancelled():
+                        task.result()
+
+    async def handle(
+        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+    ) -> Reply:
+        """Answer one request of the wire. Never raises.
+
+        A write whose `once` key was committed before changes nothing and gets its first reply.
+        """
+        try:
+            if len(body) > MAX_BODY_BYTES:
+                raise WireError(
+                    413, "request.too_large", f"a body is at most {MAX_BODY_BYTES} bytes"
+                )
+            match, quick = resolve(method, target), len(body) <= QUICK_BODY_BYTES
+            if match.route.writes:
+                return await self.db.write(partial(self._write, match, body, once), quick=quick)
+            if match.route.handler is routes.search.search:
+                await self.upkeep.before_search(match.params[0])
+            answer = await self._read(partial(self._answer, match, body), quick=quick)
+            if isinstance(answer, Watch):
+                source, capacity = partial(self._windows.deliver, answer), answer.capacity
+            elif isinstance(answer, bus.Interest):
+                source, capacity = partial(self._bus.deliver, answer), bus.CAPACITY
+            else:
+                return _reply(match, answer)
+            return Reply(200, frames=self._streams.open(source, capacity))
+        except WireError as error:
+            return error.reply()
+        except Unavailable as error:
+            return WireError(503, "server.unavailable", str(error)).reply()
+        except Exception:
+            log.exception("store.request_failed", method=method, target=target)
+            return WireError(500, "internal", "the store failed; its log has the cause").reply()
+
+    def call(self, tx: Tx, method: str, target: str, body: bytes = b"") -> Reply:
+        """Answer a request, other than for a stream, within the caller's transaction.
+
+        A refusal is raised as WireError, and must roll that transaction back.
+        """
+        return self._write(resolve(method, target), body, None, tx)
+
+    def revision(self, collection: str) -> Hashable | None:
+        """A value that moves whenever any process changes the collection; None if unknown."""
+        return self.db.peek("SELECT max(seq) FROM slots WHERE dataset = ?", (collection,))
+
+    def end_streams(self) -> None:
+        """Close every stream with `server_shutdown`, and open no more."""
+        self._streams.end()
+
+    async def _read(self, fn: Callable[[Session], T], *, quick: bool = True) -> T:
+        def run(tx: Tx) -> tuple[T, Session]:
+            session = self._session(tx)
+            return fn(session), session
+
+        result, session = await self.db.read(run, quick=quick)
+        self.upkeep.wish(session.wishes)
+        return result
+
+    def _answer(self, match: Match, body: bytes, session: Session) -> Any:
+        if match.route.in_space:
+            catalog.active_space(session, match.params[0])
+        call = Call(session, body, match.query, self._bus, self._started_at)
+        return match.route.handler(call, *match.params)
+
+    def _write(self, match: Match, body: bytes, once: str | None, tx: Tx) -> Reply:
+        session = self._session(tx)
+        if once is None:
+            return _reply(match, self._answer(match, body, session))
+        key = hashlib.blake2b(once.encode(errors="replace"), digest_size=16).hexdigest()
+        if row := tx.execute("SELECT status, body FROM replies WHERE once = ?", (key,)).fetchone():
+            return Reply(row[0], row[1].encode())
+        reply = _reply(match, self._answer(match, body, session))
+        row = (key, session.now, reply.status, reply.body.decode())
+        tx.execute("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
+        return reply
+
+
+def _reply(match: Match, answer: Any) -> Reply:
+    if answer is None:
+        return Reply(204)
+    return Reply(match.route.status, answer if type(answer) is bytes else encode(answer))

@@ -1,0 +1,89 @@
+"""Work that no request waits for: building indexes, following text, and pruning."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import structlog
+
+from anyrt.store import bus, indexes, texts
+from anyrt.store.db import Database, Tx, Unavailable
+from anyrt.store.records import Session
+
+EVERY_S = 1
+PRUNE_EVERY_S = 60
+REPLIES_KEPT_S = 7 * 86400
+SEARCH_WAIT_S = 2
+# Between two steps, so that the writers of other processes get the lock.
+_PAUSE_S = 0.002
+
+log = structlog.get_logger()
+
+
+class Upkeep:
+    def __init__(self, db: Database, session: Callable[[Tx], Session]) -> None:
+        self._db, self._session = db, session
+        self._wishes: set[indexes.Wish] = set()
+        self._wished = asyncio.Event()
+        self._pruned = time.monotonic()
+
+    def wish(self, wishes: set[indexes.Wish]) -> None:
+        if wishes:
+            self._wishes |= wishes
+            self._wished.set()
+
+    async def serve(self) -> NoReturn:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(EVERY_S):
+                    await self._wished.wait()
+            self._wished.clear()
+            try:
+                await self.settle()
+                if time.monotonic() - self._pruned > PRUNE_EVERY_S:
+                    await self.prune()
+            except Exception as error:
+                if not isinstance(error, Unavailable):
+                    log.exception("store.upkeep_failed")
+                await asyncio.sleep(5 * EVERY_S)
+
+    async def settle(self) -> None:
+        """Finish all outstanding indexing. Queries wait for indexes, so those come first."""
+        db = self._db
+        while True:
+            if self._wishes:
+                await db.write(self._granting(self._wishes.pop()))
+            elif await db.read(indexes.unfinished, quick=True):
+                await db.write(indexes.step)
+            elif not await self._follow_text(None):
+                return
+            await asyncio.sleep(_PAUSE_S)
+
+    async def before_search(self, space: str) -> None:
+        """Let a search see what was written before it, unless that would take long."""
+        deadline = time.monotonic() + SEARCH_WAIT_S
+        with suppress(Unavailable):  # a full disk can still be searched
+            while time.monotonic() < deadline and await self._follow_text(space):
+                pass
+
+    async def prune(self) -> None:
+        def delete_old(tx: Tx) -> None:
+            now = self._session(tx).now
+            tx.execute("DELETE FROM replies WHERE at < ?", (now - REPLIES_KEPT_S,))
+            # The last event stays, for the next takes its number from it.
+            sql = "DELETE FROM events WHERE at < ? AND seq < (SELECT max(seq) FROM events)"
+            tx.execute(sql, (now - bus.KEPT_S,))
+
+        self._pruned = time.monotonic()
+        await self._db.write(delete_old)
+
+    def _granting(self, wish: indexes.Wish) -> Callable[[Tx], None]:
+        return lambda tx: indexes.grant(tx, wish, self._session(tx).now)
+
+    async def _follow_text(self, space: str | None) -> bool:
+        if not await self._db.read(lambda tx: texts.unfinished(tx, space), quick=True):
+            return False
+        await self._db.write(lambda tx: texts.step(self._session(tx), space))
+        return True
