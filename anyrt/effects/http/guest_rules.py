@@ -14,6 +14,7 @@ from anyrt.effects.base import EffectError
 from anyrt.protocol.values import Json, Object
 
 SECRETS = "agent_secrets"
+HOST_ONLY = ("_agent_runs", "_agent_cursors")
 RESPONDER = re.compile(r"chat-watch(-g\d+)?")
 HOST_ATTACHMENTS = ("credential_request", "credential_set")
 HOST_EVENTS = ("bao.", "anyrt.")
@@ -142,7 +143,7 @@ def _write_records(fence: Fence, ids: Ids, body: Object) -> Object:
     elif dataset == "chat_messages":
         raise _forbidden("write chat messages as records; post them to the chat")
     elif address != fence.config and (
-        dataset.partition("_")[0] in fence.host_types or dataset.endswith("_agent_runs")
+        dataset.partition("_")[0] in fence.host_types or dataset.endswith(HOST_ONLY)
     ):
         raise _forbidden(f"write to {dataset}, which is the host's")
     return body

@@ -10,6 +10,7 @@ from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.spaces import client
+from anyrt.spaces.cursors import cursor_records
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import BUNDLE, Home
 
@@ -19,7 +20,9 @@ HEADERS = {"content-type": "application/json"}
 async def fence_of(home: Home) -> Fence:
     found = await home.client.get(client.route("spaces", home.space, "bundles", BUNDLE))
     root = found["bundle"]["rootId"]
-    stores = (home.config, home.secrets, home.triggers, home.runs)
+    stores = [home.config, home.secrets, home.triggers, home.runs]
+    if home.client.store is None:
+        stores.append(await cursor_records(home))
     return Fence(
         agent_name=home.agent_name,
         space=home.space,
