@@ -33,9 +33,15 @@ def _rebindings(tree: ast.Module, *codes: CodeType) -> Iterator[tuple[int, str]]
         if isinstance(node, ast.Global):
             yield from ((node.lineno, name) for name in node.names)
     for code in codes:
-        for step in dis.get_instructions(code):
-            if step.opname in ("STORE_NAME", "DELETE_NAME", "STORE_GLOBAL"):
-                yield (step.positions and step.positions.lineno) or 1, step.argval
+        yield from _stores(code, "STORE_NAME", "DELETE_NAME", "STORE_GLOBAL")
+
+
+def _stores(code: CodeType, *operations: str) -> Iterator[tuple[int, str]]:
+    for step in dis.get_instructions(code):
+        if step.opname in operations:
+            yield (step.positions and step.positions.lineno) or 1, step.argval
+        elif isinstance(step.argval, CodeType):  # a comprehension's `:=` reaches out
+            yield from _stores(step.argval, "STORE_GLOBAL")
 
 
 def _run(source: str, filename: str) -> object:

@@ -85,5 +85,5 @@ def _schema(value: object, level: int) -> str:
 
 
 def inferSchema(v: object) -> str:
-    """The shape of a value in one line, such as `list[3 × {id:int, name:str}]`."""
+    """The shape of a value in one line, such as `{id:int, name:str}`."""
     return _schema(v, 0)

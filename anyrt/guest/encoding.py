@@ -1,7 +1,8 @@
 """How a value leaves a program: by `json.dumps`'s rules, within the limits on size and shape."""
 
-import json
 import re
+from collections.abc import Callable
+from json.encoder import c_make_encoder, encode_basestring  # type: ignore[attr-defined]
 
 from anyrt.protocol.frames import MAX_BODY_BYTES, check_shape, may_be_misshapen
 from anyrt.protocol.values import Json, Object
@@ -22,13 +23,13 @@ def _reference(value: object) -> Object:
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
-_dumps = json.JSONEncoder(
-    ensure_ascii=False,
-    check_circular=False,
-    allow_nan=False,
-    separators=(",", ":"),
-    default=_reference,
-).encode
+def encoder(default: Callable[[object], Json]) -> Callable[[Json], bytes]:
+    """Compact `json.dumps` to UTF-8 that refuses NaN, with the C encoder set up only once."""
+    chunks = c_make_encoder(None, default, encode_basestring, None, ":", ",", False, False, False)
+    return lambda value: utf8("".join(chunks(value, 0)))
+
+
+_dumps = encoder(_reference)
 
 
 def utf8(text: str) -> bytes:
@@ -42,7 +43,7 @@ def utf8(text: str) -> bytes:
 def to_json(value: Json) -> bytes:
     """Raises TypeError for what JSON cannot hold, and ValueError for NaN or too much."""
     try:
-        text = utf8(_dumps(value))
+        text = _dumps(value)
     except RecursionError:
         text = None
     if text is None or may_be_misshapen(text):

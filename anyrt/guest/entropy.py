@@ -1,5 +1,6 @@
 """Every source of randomness, derived from the run's seed so that a replay draws the same."""
 
+import _random
 import hashlib
 import os
 import random
@@ -9,6 +10,9 @@ from typing import Any
 
 from anyrt.guest.link import effect
 
+_generator: random.Random = vars(random)["_inst"]  # behind the module's functions
+_seed_generator = _random.Random.seed
+
 _seed = b""
 _draws = 0
 
@@ -16,7 +20,8 @@ _draws = 0
 def begin(seed: str) -> None:
     global _seed, _draws
     _seed, _draws = seed.encode(), 0
-    random.seed()
+    # Through a 64-bit hash, so that what `random` gives away does not reveal the seed.
+    _seed_generator(_generator, hash(seed))
 
 
 def draw(size: int, /) -> bytes:
@@ -43,7 +48,7 @@ def install() -> None:
         seed(self, int.from_bytes(draw(32)) if a is None else a, version)
 
     random.Random.seed = seed_from_run  # type: ignore[method-assign]
-    vars(random).update(seed=vars(random)["_inst"].seed, _urandom=draw)
+    vars(random).update(seed=_generator.seed, _urandom=draw)
     # `uuid1` and `email.utils.make_msgid` would also mix in facts about the machine.
     vars(os).update(urandom=draw, getpid=lambda: 1)
     vars(uuid).update(_node=1 << 40, _generate_time_safe=None)

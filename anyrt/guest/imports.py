@@ -111,7 +111,7 @@ def _import_submodule(package: str, child: str) -> None:
     name = f"{package}.{child}"
     if name in _HINTS:
         raise _refusal(name)
-    if not (_admits(name) and hasattr(sys.modules[package], "__path__") and _exists(name)):
+    if not (_admits(name) and hasattr(sys.modules.get(package), "__path__") and _exists(name)):
         raise ImportError(f"cannot import name '{child}' from '{package}'")
     view(name)
 

@@ -60,5 +60,6 @@ def install() -> None:
         part.install()
     BUILTINS.update(_guest_builtins())
     cells.RESERVED.update(set(api.__all__) - {"Response"})
+    del sys.modules["__main__"]  # the cells' namespace takes the name
     sys.stdout = sys.stderr = output.Stream()
     sys.unraisablehook = lambda _: None

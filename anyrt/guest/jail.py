@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import struct
+from collections.abc import Callable
 
 from anyrt.guest.link import SOCKET_FD
 
@@ -17,20 +18,13 @@ _INSTRUCTION_BYTES = 8
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+# Unlike `os.fork` it skips Python's hooks, which serve threads and touch many pages. -1 on failure.
+fork: Callable[[], int] = _libc.fork
 
 
 def _prctl(option: int, first: int, second: int = 0) -> None:
-    _checked(_libc.prctl(option, first, second, 0, 0))
-
-
-def fork() -> int:
-    """`os.fork` without Python's hooks: they serve threads, and each page they touch is copied."""
-    return _checked(_libc.fork())
+    if _libc.prctl(option, first, second, 0, 0) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 class Jail:

@@ -26,7 +26,7 @@ _ON_FIRST_USE = """
     email.message email.parser email.utils email.header encodings.idna encodings.ascii
     encodings.utf_16 encodings.utf_8_sig encodings.latin_1 encodings.cp437 encodings.cp1252
     _multibytecodec _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw
-    sqlite3.dump socket
+    sqlite3.dump socket _sha2 _sha512
     """.split()  # noqa: SIM905
 
 # Packages whose remaining modules are kept as bytecode, and run only if a program wants them.

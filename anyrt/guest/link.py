@@ -22,12 +22,15 @@ class EffectError(Exception):
 
 _read: Callable[[int], bytes] = io.BytesIO().read
 _write: Callable[[bytes], int] = len
+_await_answer: Callable[[], object] = bool
 
 
-def connect(read: Callable[[int], bytes], write: Callable[[bytes], int]) -> None:
+def connect(
+    read: Callable[[int], bytes], write: Callable[[bytes], int], await_answer: Callable[[], object]
+) -> None:
     """`read` gives fewer bytes than asked only at the end; `write` may take only some."""
-    global _read, _write
-    _read, _write = read, write
+    global _read, _write, _await_answer
+    _read, _write, _await_answer = read, write, await_answer
 
 
 def send(kind: int, body: bytes) -> None:
@@ -52,6 +55,13 @@ def answer() -> bytes:
     return body
 
 
+def ask(kind: int, body: bytes) -> bytes:
+    """Send a frame and return the `answer`."""
+    send(kind, body)
+    _await_answer()
+    return answer()
+
+
 def finish(kind: int, body: bytes) -> NoReturn:
     """Send the last frame. No more guest code runs, not even `finally` blocks."""
     try:
@@ -68,5 +78,4 @@ def effect(name: str, payload: Object | None = None) -> Json:
         payload = {}
     if not isinstance(name, str) or not isinstance(payload, dict):
         raise TypeError("effect(name, payload) takes a string and a dict")
-    send(frames.EFFECT, to_json((name, payload)))
-    return decode(answer())
+    return decode(ask(frames.EFFECT, to_json((name, payload))))

@@ -7,8 +7,7 @@ names are checked here once, so attribute access, indexing and arithmetic run at
 import ast
 from typing import Any, TypeVar
 
-from RestrictedPython import RestrictingNodeTransformer
-from RestrictedPython.transformer import INSPECT_ATTRIBUTES
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
 from anyrt.guest.fuel import EXHAUSTED, STEPS, TANK
 
@@ -66,7 +65,7 @@ def _memory_handler(place: ast.AST) -> ast.ExceptHandler:
     return _at(place, ast.ExceptHandler(_hook(place, MEMORY_ERROR), None, [stop]))
 
 
-class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
+class Policy(RestrictingNodeTransformer):
     """Visit a tree to meter it in place. It may be compiled only if `problems` is empty."""
 
     def __init__(self) -> None:
@@ -77,7 +76,7 @@ class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
     def error(self, node: ast.AST, info: str) -> None:
         self.problems.append((getattr(node, "lineno", 1), info))
 
-    def check_name(self, node: ast.AST, name: str | None, **_: object) -> None:
+    def check_name(self, node: ast.AST, name: str | None, allow_magic_methods: bool = True) -> None:
         if name == "__builtins__":
             self.error(node, "the name __builtins__ is not allowed")
 
@@ -175,7 +174,7 @@ class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
         stop = _do(_call(test, EXHAUSTED))
         return _at(node, ast.For(variable, _hook(test, TANK), [leave, *node.body], [stop]))
 
-    def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
+    def visit_Try(self, node: Any) -> Any:
         self._as_written(node)
         node.handlers.insert(0, _memory_handler(node))
         return node

@@ -1,12 +1,11 @@
 """The `span` decorator: record a call, and group the effects inside it."""
 
-import json
 import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from anyrt.guest import link
-from anyrt.guest.encoding import Referent, stable_repr, to_json, utf8
+from anyrt.guest.encoding import Referent, encoder, stable_repr, to_json
 from anyrt.guest.tracebacks import message_of
 from anyrt.protocol.frames import EFFECT, MAX_BODY_BYTES, check_shape
 from anyrt.protocol.values import Json, Object
@@ -26,9 +25,7 @@ def _stand_in(value: object) -> Json:
         return f"<{type(value).__name__}>"
 
 
-_dumps = json.JSONEncoder(
-    ensure_ascii=False, check_circular=False, allow_nan=False, default=_stand_in
-).encode
+_dumps = encoder(_stand_in)
 
 
 def _plain(value: object) -> Json:
@@ -45,17 +42,16 @@ def _plain(value: object) -> Json:
 def _record(name: str, payload: Object, field: str) -> None:
     """Whatever `payload[field]` holds, recording it does not fail the call."""
     try:
-        check_shape(payload)
+        check_shape((name, payload))
         try:
-            body = utf8(_dumps((name, payload)))
+            body = _dumps((name, payload))
         except (TypeError, ValueError):
-            body = utf8(_dumps((name, _plain(payload))))
+            body = _dumps((name, _plain(payload)))
         if len(body) > MAX_BODY_BYTES:
             raise ValueError("the value is too large")
     except ValueError as error:
         body = to_json((name, payload | {field: {"unrecorded": str(error)}}))
-    link.send(EFFECT, body)
-    link.answer()
+    link.ask(EFFECT, body)
 
 
 def _arguments(function: Any, args: tuple[object, ...], keywords: Object) -> Object:
@@ -78,8 +74,9 @@ def span(
     if not (name is None or isinstance(name, str)):
         raise TypeError("span must be called: write @span() or @span(kind='getter')")
 
-    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
-        def spanned(*args: _P.args, **keywords: _P.kwargs) -> _R:
+    # The annotations are quoted because evaluating them would triple the cost of decorating.
+    def decorate(function: "Callable[_P, _R]") -> "Callable[_P, _R]":
+        def spanned(*args: "_P.args", **keywords: "_P.kwargs") -> "_R":
             begin = {
                 "name": name or f"{function.__module__}.{function.__name__}",
                 "input": _arguments(function, args, keywords),
@@ -94,11 +91,12 @@ def span(
             _record("span.end", {"ok": True, "output": result}, "output")
             return result
 
-        # A third of the cost of functools.wraps, which counts in a module of a hundred spans.
+        # Cheaper than functools.wraps, which counts in a module of a hundred spans.
         spanned.__module__ = function.__module__
         spanned.__name__ = function.__name__
         spanned.__qualname__ = function.__qualname__
         spanned.__doc__ = function.__doc__
+        spanned.__annotations__ = getattr(function, "__annotations__", {})
         spanned.__dict__ = {
             **getattr(function, "__dict__", {}),
             "__wrapped__": function,

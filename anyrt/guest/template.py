@@ -17,32 +17,56 @@ from os import getpid  # the real one; `entropy` replaces the module's
 from pathlib import Path
 from typing import NoReturn
 
-from anyrt.guest import interpreter, link, worker
+from anyrt.guest import heap, interpreter, link, worker
 from anyrt.guest.jail import Jail, fork
 from anyrt.protocol import frames
+from anyrt.protocol.spinning import Spinner
 from anyrt.protocol.values import encode
 
-# A worker is short-lived, so collect far less often than CPython's default of 700 allocations.
-_COLLECTOR_THRESHOLDS = (100_000, 5, 10)
 _RECURSION_LIMIT = 1010  # a program's thousand frames, above the worker's own
 _WARMING_ROUNDS = 12  # until the interpreter has specialised the code, and stops writing to it
 
 
-def _serve(
-    jail: Jail, connection: int, socket_: io.BufferedReader, mapped: int, rehearse: bool
-) -> NoReturn:
-    try:
-        jail.enter(connection)
-    except OSError as error:
-        failure = frames.Failure("OSError", f"the kernel refused the seccomp filter: {error}")
-        os.write(link.SOCKET_FD, frames.frame(frames.FAILURE, encode(failure)))
-        os._exit(1)
-    os.write(link.SOCKET_FD, frames.frame(frames.HELLO, b"[%d,%d]" % (getpid(), mapped)))
-    if rehearse:
-        worker.rehearse()
-    link.connect(socket_.read, socket_.raw.write)  # type: ignore[arg-type]
-    gc.enable()
-    link.finish(*worker.work())
+class _Forker:
+    """Holds, ready made, all that a new worker needs."""
+
+    def __init__(self, seccomp_filter: bytes) -> None:
+        self._jail = Jail(seccomp_filter)
+        # Each worker puts its own socket under this descriptor.
+        socket_ = io.FileIO(link.SOCKET_FD, "r+", closefd=False)
+        self._link = io.BufferedReader(socket_).read, socket_.write, Spinner(link.SOCKET_FD).spin
+        self._mapped_bytes = 0
+
+    def warm_up(self) -> None:
+        for _ in range(_WARMING_ROUNDS):
+            worker.rehearse()
+        link.connect(*self._link)
+        heap.settle()
+        pages = int(Path("/proc/self/statm").read_text().split()[0])
+        self._mapped_bytes = pages * resource.getpagesize()
+
+    def fork(self, connection: int, *, rehearse: bool) -> None:
+        # If the fork fails, the daemon sees the socket close and asks again.
+        if fork() == 0:
+            try:
+                self._serve(connection, rehearse)
+            finally:
+                os._exit(1)
+        os.close(connection)
+
+    def _serve(self, connection: int, rehearse: bool) -> NoReturn:
+        try:
+            self._jail.enter(connection)
+        except OSError as error:
+            failure = frames.Failure("OSError", f"the kernel refused the seccomp filter: {error}")
+            link.finish(frames.FAILURE, encode(failure))
+        link.send(frames.HELLO, b"[%d,%d]" % (getpid(), self._mapped_bytes))
+        if rehearse:
+            worker.rehearse()
+            heap.touch()
+            link.connect(*self._link)
+        gc.enable()
+        link.finish(*worker.work())
 
 
 def main() -> None:
@@ -55,31 +79,16 @@ def main() -> None:
     os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     control = socket.socket(fileno=link.SOCKET_FD)
     control.setblocking(True)
-    # Each worker puts its own socket under this descriptor.
-    socket_ = io.BufferedReader(io.FileIO(link.SOCKET_FD, "r+", closefd=False))
-    jail = Jail(control.recv(65536))
-
+    forker = _Forker(control.recv(65536))
     interpreter.install()
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    for _ in range(_WARMING_ROUNDS):
-        worker.rehearse()
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
-    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    forker.warm_up()
 
     with suppress(ConnectionError):
-        while (request := socket.recv_fds(control, 1, 1))[0]:
-            for connection in request[1]:
-                # If the fork fails, the daemon sees the socket close and asks again.
-                with suppress(OSError):
-                    if fork() == 0:
-                        try:
-                            rehearse = request[0] == frames.FORK_AND_REHEARSE
-                            _serve(jail, connection, socket_, mapped, rehearse)
-                        finally:
-                            os._exit(1)
-                os.close(connection)
+        while (message := socket.recv_fds(control, 1, 1))[0]:
+            request, connections, *_ = message
+            for connection in connections:
+                forker.fork(connection, rehearse=request == frames.FORK_AND_REHEARSE)
 
     # The workers would die with this process anyway; waiting for them leaves no orphans.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)

@@ -4,7 +4,6 @@ import io
 import linecache
 import traceback
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from anyrt.protocol.values import Object
@@ -12,12 +11,21 @@ from anyrt.protocol.values import Object
 MAX_FRAMES = 8
 MAX_TEXT_CHARS = 64 * 1024  # of a message, and of a traceback
 
-_lines: dict[str, Callable[[], list[str]]] = {}
+_sources: dict[str, Callable[[], str]] = {}
+_lines: dict[str, list[str]] = {}
 
 
 def register(filename: str, source: Callable[[], str]) -> None:
     """Mark a file name as the guest's. Its source is asked for only if a line is needed."""
-    _lines[filename] = cache(lambda: io.StringIO(source().removeprefix("\ufeff"), None).readlines())
+    _sources[filename] = source
+    _lines.pop(filename, None)
+
+
+def _getlines(filename: str, module_globals: object = None) -> list[str]:
+    if filename in _sources and filename not in _lines:
+        text = _sources[filename]().removeprefix("\ufeff")
+        _lines[filename] = io.StringIO(text, newline=None).readlines()
+    return _lines.get(filename, [])
 
 
 def _clip(text: str) -> str:
@@ -34,13 +42,13 @@ def message_of(error: BaseException) -> str:
 
 def report(error: BaseException) -> Object:
     """`{type, message, traceback}`, with the innermost frames of each exception in the chain."""
-    if isinstance(error, SyntaxError) and not error.text and error.filename in _lines:
+    if isinstance(error, SyntaxError) and not error.text and error.filename in _sources:
         error.text = linecache.getline(error.filename, error.lineno or 0) or None
     summary = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
     pending: list[Any] = [summary]
     while pending:
         if each := pending.pop():
-            each.stack[:] = [frame for frame in each.stack if frame.filename in _lines][
+            each.stack[:] = [frame for frame in each.stack if frame.filename in _sources][
                 -MAX_FRAMES:
             ]
             pending += [each.__cause__, each.__context__, *(each.exceptions or ())]
@@ -53,10 +61,7 @@ def install() -> None:
     format_frame = traceback.StackSummary.format_frame_summary
 
     def format_guest_frame(self: Any, frame: traceback.FrameSummary, **options: Any) -> str | None:
-        return format_frame(self, frame, **options) if frame.filename in _lines else None
-
-    def getlines(filename: str, module_globals: object = None) -> list[str]:
-        return _lines[filename]() if filename in _lines else []
+        return format_frame(self, frame, **options) if frame.filename in _sources else None
 
     traceback.StackSummary.format_frame_summary = format_guest_frame  # type: ignore[assignment]
-    vars(linecache).update(getlines=getlines, lazycache=lambda *_: False)
+    vars(linecache).update(getlines=_getlines, lazycache=lambda *_: False)

@@ -22,7 +22,7 @@ class Response:
         self.status: int = reply["status"]
         self.headers: dict[str, str] = reply.get("headers") or {}
         self.url: str = reply.get("url") or ""
-        self._body = reply.get("body") or ""
+        self._body: Json = reply.get("body") or ""
         self.blob = Blob.from_ref(self._body) if Blob.is_ref(self._body) else None
 
     @property

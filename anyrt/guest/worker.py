@@ -72,5 +72,5 @@ def rehearse() -> None:
     A forked process copies each page when it first writes to it, and that is most of the cost of
     a small run. After this the copying is done.
     """
-    link.connect(io.BufferedReader(io.BytesIO(_REHEARSAL)).read, len)
+    link.connect(io.BufferedReader(io.BytesIO(_REHEARSAL)).read, write=len, await_answer=bool)
     link.send(*work())

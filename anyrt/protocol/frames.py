@@ -7,7 +7,6 @@ The worker checks each limit to give a program a clear error. The host checks it
 trusts nothing from a worker.
 """
 
-import gc
 import struct
 from typing import Final
 
@@ -21,6 +20,8 @@ MAX_BLOB_BYTES: Final = 64 * 2**20
 MAX_PRINTED_BYTES: Final = 2**20  # per run, frame headers included
 MAX_NESTING: Final = 200
 MAX_ITEMS: Final = 2_000_000  # in all the lists and dicts of one value
+
+_CONTAINERS = (dict, list, tuple)
 
 HEADER: Final = struct.Struct("<IBQ")  # body length, kind, fuel used so far
 
@@ -77,15 +78,21 @@ def frame(kind: int, body: bytes, fuel_used: int = 0) -> bytes:
 
 def check_shape(value: Json) -> None:
     """Raise ValueError for a value with too many levels or items, without visiting them all."""
+    if not isinstance(value, _CONTAINERS):
+        return
     level, items = [value], 0
-    for _ in range(MAX_NESTING + 1):
-        level = [part for part in level if isinstance(part, (dict, list, tuple))]
-        if not level:
-            return
+    for _ in range(MAX_NESTING):
         items += sum(map(len, level))
         if items > MAX_ITEMS:
             raise ValueError(f"the value holds more than {MAX_ITEMS:,} items")
-        level = gc.get_referents(*level)
+        level = [
+            item
+            for part in level
+            for item in (part.values() if isinstance(part, dict) else part)
+            if isinstance(item, _CONTAINERS)
+        ]
+        if not level:
+            return
     raise ValueError(f"the value contains itself or is nested more than {MAX_NESTING} levels deep")
 
 

@@ -10,7 +10,7 @@ from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, Job, check_shape, frame, may_be_misshapen
 from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.sandbox.bytecode import BytecodeCache, Key
-from anyrt.sandbox.worker import Worker, WorkerLost, decode_failure
+from anyrt.sandbox.worker import Frame, Worker, WorkerLost, decode_failure
 
 _T = TypeVar("_T")
 
@@ -61,33 +61,32 @@ class Conversation:
         self._compile_elsewhere = compile_elsewhere
         self._numbers: dict[bytes, int] = {}  # of the modules sent, by object id and marker
         self._sources: list[str] = []
-        self._uncached: Key | None = None  # the program, while its bytecode may still come
+        self._uncached: Key | None = None  # the program, if its own worker is to compile it
+        self._begun = False
         self._pieces: bytearray | None = None
         self._printed_bytes = 0
         self.fuel_used = 0
-        self.begun = False  # whether a worker has been heard from
 
     async def opening(self) -> bytes:
         """The job with its program, which saves the worker asking for it."""
         return frame(frames.RUN, encode(self._job)) + await self._use(self._job.program, None)
 
-    async def follow(self, worker: Worker) -> Outcome:
-        """Serve a worker that has been sent the opening. Raises WorkerLost."""
-        budget = self._job.fuel
-        while True:
+    async def follow(self, worker: Worker, first: Frame) -> Outcome:
+        """Serve a worker from its first frame after the opening. Raises WorkerLost."""
+        self._begun = True
+        kind, fuel_used, body = first
+        if kind == frames.BYTECODE and self._uncached is not None:
+            # The program runs only after this frame, so it cannot have forged it.
+            self._cache.put(self._uncached, body)
             kind, fuel_used, body = await worker.receive()
-            self.fuel_used = fuel_used = min(fuel_used, budget)
-            if not self.begun:
-                self.begun = True
-                # The program runs only after this frame, so it cannot have forged it.
-                if kind == frames.BYTECODE and self._uncached is not None:
-                    self._cache.put(self._uncached, body)
-                    continue
+        while True:
+            self.fuel_used = fuel_used = min(fuel_used, self._job.fuel)
             if kind == frames.EFFECT:
                 name, payload = parsed(_decode_effect, body)
                 if self._pieces is not None:
                     payload["data"], self._pieces = self._pieces.decode("latin-1"), None
                 await worker.send(_reply(await self._on_effect(name, payload, fuel_used)))
+                worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
             elif kind == frames.FAILURE:
@@ -102,6 +101,7 @@ class Conversation:
                 self._add_piece(body)
             else:
                 raise WorkerLost(f"the worker sent an unexpected frame of kind {kind}")
+            kind, fuel_used, body = await worker.receive()
 
     async def _use(self, spec: str, caller: str | None) -> bytes:
         payload = {"spec": spec, "frm": caller}
@@ -122,7 +122,7 @@ class Conversation:
     async def _bytecode(self, key: Key) -> bytes | None:
         """None leaves it to the run's own worker, which also reports what is wrong with it."""
         bytecode = self._cache.get(key)
-        if bytecode is None and self.begun:
+        if bytecode is None and self._begun:
             return await self._compile_elsewhere(key)
         if bytecode is None:
             self._uncached = key

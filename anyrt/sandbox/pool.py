@@ -1,6 +1,7 @@
 """Spare workers, forked ahead of need, and the template that they come from."""
 
 import asyncio
+import time
 from collections import deque
 from contextlib import suppress
 
@@ -8,13 +9,15 @@ import structlog
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.sandbox.template import Template
-from anyrt.sandbox.worker import JailRefused, Worker, WorkerLost
+from anyrt.sandbox.worker import Frame, JailRefused, TaskUnread, Worker, WorkerLost
 
 log = structlog.get_logger()
 
-SPARES = 3
+_SPARES = 3
 # Forks and exits wait this long, so that they do not compete with the run that caused them.
 _CHORES_DELAY_S = 0.004
+# When runs follow each other more closely than this, there is no idle time to rehearse in.
+_BUSY_GAP_S = 0.002
 _RETRY_S = 0.05
 _MAX_RESTART_DELAY_S = 5
 _PATIENCE_S = 60
@@ -32,6 +35,8 @@ class Pool:
         self._finished: list[Worker] = []
         self._chores: asyncio.TimerHandle | None = None
         self._keeper: asyncio.Task[None] | None = None
+        self._last_used_at = 0.0
+        self._busy = False
 
     @property
     def ready(self) -> bool:
@@ -59,7 +64,7 @@ class Pool:
             await template.stop()
             raise
         self._template = template
-        self._refill(rehearse=True)
+        self._refill()
         return template
 
     async def _prove(self, template: Template) -> None:
@@ -99,10 +104,10 @@ class Pool:
                     await asyncio.sleep(delay_s)
                     delay_s = min(2 * delay_s, _MAX_RESTART_DELAY_S)
 
-    def _refill(self, *, rehearse: bool) -> None:
-        with suppress(OSError):  # `take` tries again
-            while self._template is not None and len(self._spares) < SPARES:
-                self._spares.append(self._template.fork(rehearse=rehearse))
+    def _refill(self) -> None:
+        with suppress(OSError):  # `assign` tries again
+            while self._template is not None and len(self._spares) < _SPARES:
+                self._spares.append(self._template.fork(rehearse=not self._busy))
 
     def _plan_chores(self) -> None:
         if self._chores is None:
@@ -112,25 +117,30 @@ class Pool:
         if self._chores is not None:
             self._chores.cancel()
             self._chores = None
-        self._refill(rehearse=True)
+        self._refill()
         while self._finished:
             self._finished.pop().kill()
 
-    async def take(self) -> Worker:
-        """A jailed worker, to `release` or to kill. Raises Unavailable if none comes for long."""
-        loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + _PATIENCE_S
-        while self._keeper is not None and loop.time() < give_up_at:
+    async def assign(self, task: bytes, memory_mb: int) -> tuple[Worker, Frame]:
+        """Give a fresh worker its task, and return it, to `release` or kill, with its first frame.
+
+        A spare that has died is passed over. Raises Unavailable if no worker comes for long.
+        """
+        asked_at = time.monotonic()
+        self._busy = asked_at - self._last_used_at < _BUSY_GAP_S
+        self._last_used_at = asked_at
+        while self._keeper is not None and time.monotonic() < asked_at + _PATIENCE_S:
             if len(self._spares) <= 1:
-                # Runs come faster than the chores, so there is no idle time to rehearse in.
-                self._refill(rehearse=False)
+                self._refill()
             if self._spares:
                 worker = self._spares.popleft()
                 self._plan_chores()
                 try:
                     await worker.greet()
-                    return worker
-                except (WorkerLost, JailRefused):
+                    worker.limit_memory(memory_mb)
+                    await worker.send(task)
+                    return worker, await worker.receive()
+                except (TaskUnread, JailRefused):
                     worker.kill()
                 except BaseException:
                     worker.kill()
@@ -141,5 +151,6 @@ class Pool:
     def release(self, worker: Worker) -> None:
         """Dispose of a worker that has sent its last frame."""
         worker.stop_listening()
+        self._last_used_at = time.monotonic()
         self._finished.append(worker)
         self._plan_chores()

@@ -8,7 +8,7 @@ from anyrt.guest.link import SOCKET_FD
 
 _UNCONDITIONAL = (
     *("brk", "munmap", "mremap", "futex", "rt_sigreturn", "restart_syscall", "exit", "exit_group"),
-    *("clock_gettime", "gettimeofday", "getrandom", "getpid"),
+    *("clock_gettime", "gettimeofday", "getrandom", "getpid", "poll", "ppoll"),
 )
 
 
@@ -25,8 +25,7 @@ def build_filter() -> bytes:
     private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     only_private = seccomp.Arg(3, seccomp.MASKED_EQ, private | mmap.MAP_SHARED, private)
     not_executable = seccomp.Arg(2, seccomp.MASKED_EQ, mmap.PROT_EXEC, 0)
-    for name in ("mmap", "mmap2"):
-        rules.add_rule(seccomp.ALLOW, name, not_executable, only_private)
+    rules.add_rule(seccomp.ALLOW, "mmap", not_executable, only_private)
     rules.add_rule(seccomp.ALLOW, "mprotect", not_executable)
 
     reading, writing = os.pipe()

@@ -11,8 +11,8 @@ from anyrt.protocol.frames import Checked, Job, frame
 from anyrt.protocol.values import encode
 from anyrt.sandbox.bytecode import BytecodeCache, Key
 from anyrt.sandbox.conversation import Conversation, OnEffect, Outcome, parsed
-from anyrt.sandbox.pool import SPARES, Pool, Unavailable
-from anyrt.sandbox.worker import TaskUnread, Worker, WorkerLost, decode_failure
+from anyrt.sandbox.pool import Pool, Unavailable
+from anyrt.sandbox.worker import Worker, WorkerLost, decode_failure
 
 # For a worker that only reads a source.
 _READING_TIMEOUT_S = 60
@@ -54,25 +54,15 @@ class Sandbox:
         deadline = asyncio.timeout(job.timeout_s)
 
         def stop_waiting() -> None:
-            if conversation.begun and not deadline.expired():
+            if not deadline.expired():
                 deadline.reschedule(0)
 
         try:
             async with deadline:
-                opening = await conversation.opening()
-                for retries_left in reversed(range(SPARES + 2)):
-                    worker = await self._pool.take()
-                    worker.on_lost = stop_waiting
-                    try:
-                        worker.limit_memory(job.memory_mb)
-                        await worker.send(opening)
-                        outcome = await conversation.follow(worker)
-                        return outcome
-                    except TaskUnread:  # a spare that had been killed
-                        if conversation.begun or not retries_left:
-                            raise
-                        worker.kill()
-                        worker = None
+                worker, first = await self._pool.assign(await conversation.opening(), job.memory_mb)
+                worker.on_lost = stop_waiting
+                outcome = await conversation.follow(worker, first)
+                return outcome
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -114,14 +104,11 @@ class Sandbox:
 
     async def _read(self, task: int, key: Key) -> tuple[int, bytes]:
         """Have a fresh worker do a task that runs no guest code."""
-        worker = await self._pool.take()
         try:
             async with asyncio.timeout(_READING_TIMEOUT_S):
-                worker.limit_memory(_READING_MEMORY_MB)
-                await worker.send(frame(task, encode(key)))
-                kind, _, body = await worker.receive()
-                return kind, body
+                request = frame(task, encode(key))
+                worker, (kind, _, body) = await self._pool.assign(request, _READING_MEMORY_MB)
         except TimeoutError:
             raise WorkerLost("it took too long") from None
-        finally:
-            worker.kill()
+        self._pool.release(worker)
+        return kind, body

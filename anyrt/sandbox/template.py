@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -15,20 +16,27 @@ from anyrt.sandbox.worker import Worker
 
 ENTRY = "anyrt.guest.template"
 _EXIT_GRACE_S = 5
+_PACKAGE_ROOT = Path(anyrt.__file__).absolute().parent.parent
+# Some builds of Python cannot start without these.
+_INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME")
+
+
+@cache
+def _import_path() -> list[str]:
+    """Ours, less the working directory, where a user's `email.py` could hide the real one."""
+    path = [Path(entry).absolute() for entry in sys.path]
+    return [*(str(entry) for entry in path if entry != Path.cwd()), str(_PACKAGE_ROOT)]
 
 
 def _command() -> list[str]:
-    """A fresh interpreter with our import path, less the working directory and `site`'s hooks."""
-    path = [entry for entry in sys.path if entry and Path(entry) != Path.cwd()]
-    path.append(str(Path(anyrt.__file__).parent.parent))
     start = f"import sys; sys.path[:] = sys.argv[1:]; from {ENTRY} import main; main()"
-    return [sys.executable, "-S", "-P", "-X", "utf8", "-c", start, *map(os.path.abspath, path)]
+    return [sys.executable, "-S", "-P", "-X", "utf8", "-c", start, *_import_path()]
 
 
 def _environment() -> dict[str, str]:
-    # Some builds of Python cannot find their own library without LD_LIBRARY_PATH.
-    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-    return kept | {"PYTHONHASHSEED": "0", "TZ": "UTC0", "LC_ALL": "C"}
+    kept = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # Binding symbols now saves every worker doing it.
+    return kept | {"PYTHONHASHSEED": "0", "TZ": "UTC0", "LC_ALL": "C", "LD_BIND_NOW": "1"}
 
 
 class Template:

@@ -13,9 +13,13 @@ import msgspec
 
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, MAX_BODY_BYTES
+from anyrt.protocol.spinning import Spinner
 
+_SPINS_PER_TURN = 16  # then the event loop gets a turn
 _READ_BYTES = 64 * 1024
 _MAX_UNREAD_BYTES = MAX_BODY_BYTES + 2**20
+
+Frame = tuple[int, int, bytes]  # kind, fuel used, body
 
 _decode_hello = msgspec.json.Decoder(tuple[int, int]).decode
 decode_failure = msgspec.json.Decoder(frames.Failure).decode
@@ -48,6 +52,8 @@ class Worker:
         self._pid: int | None = None
         self._mapped_bytes = 0
         self._listening = False
+        self._spinner = Spinner(connection.fileno())
+        self._spins = 0
         self.lost: WorkerLost | None = None
         self.on_lost: Callable[[], None] | None = None  # called unless `receive` is waiting
 
@@ -56,7 +62,10 @@ class Worker:
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
         self._listening = True
         self._on_readable()
-        kind, _, body = await self.receive()
+        try:
+            kind, _, body = await self.receive()
+        except WorkerLost:
+            raise TaskUnread(_DIED) from None
         if kind != frames.HELLO:
             raise JailRefused(decode_failure(body).message)
         self._pid, self._mapped_bytes = _decode_hello(body)
@@ -102,8 +111,7 @@ class Worker:
         if self._waiter is None and self.on_lost is not None:
             self.on_lost()
 
-    async def receive(self) -> tuple[int, int, bytes]:
-        """The next frame's kind, fuel used and body."""
+    async def receive(self) -> Frame:
         unread = self._unread
         while True:
             if len(unread) >= HEADER.size:
@@ -122,6 +130,12 @@ class Worker:
                 await self._waiter
             finally:
                 self._waiter = None
+
+    def expect_soon(self) -> None:
+        """Catch the next frame without a turn of the event loop, if it follows at once."""
+        self._spins += 1
+        if self._spins % _SPINS_PER_TURN and self._spinner.spin():
+            self._on_readable()
 
     async def send(self, data: bytes) -> None:
         try:

@@ -1,0 +1,3 @@
+from tests.support.guest import host, sandbox
+
+__all__ = ["host", "sandbox"]

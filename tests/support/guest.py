@@ -1,0 +1,97 @@
+"""Run programs in the real sandbox, against a host that is a dict of effects."""
+
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from anyrt.sandbox import Answer, Job, Sandbox
+
+STARTED_AT = 1_800_000_000.0  # Friday 2027-01-15 08:00 UTC
+NOW = {"epoch": STARTED_AT + 60.5, "offset_s": 19800, "tz": None}
+
+
+@dataclass
+class Host:
+    """`effects` maps a name to its output, or to a function of the payload."""
+
+    sandbox: Sandbox
+    programs: dict = field(default_factory=dict)
+    effects: dict = field(
+        default_factory=lambda: {"time.now": NOW, "span.begin": {}, "span.end": {}}
+    )
+    marker: int = 0
+    calls: list = field(default_factory=list)
+    printed: list = field(default_factory=list)
+
+    async def on_effect(self, name, payload, fuel_used):
+        self.calls.append((name, payload))
+        if name == "module.resolve":
+            spec = payload["spec"]
+            if spec not in self.programs:
+                return Answer(error=("KeyError", f"program not found: {spec}"))
+            return Answer({"objectId": spec, "marker": self.marker, "source": self.programs[spec]})
+        if name not in self.effects:
+            return Answer(error=("unknown_effect", name))
+        output = self.effects[name]
+        output = output(payload) if callable(output) else output
+        return Answer(await output if hasattr(output, "__await__") else output)
+
+    def payloads(self, name):
+        return [payload for called, payload in self.calls if called == name]
+
+    async def run(self, source, args=None, *, seed="5e" * 32, fuel=10**12, timeout_s=120, mb=1024):
+        self.programs["job@v1"] = textwrap.dedent(source) if source.startswith("\n") else source
+        job = Job("job@v1", args or {}, seed, STARTED_AT, fuel, timeout_s, mb)
+        return await self.sandbox.execute(job, self.on_effect, self.printed.append)
+
+    async def value(self, source, args=None, **limits):
+        outcome = await self.run(source, args, **limits)
+        assert outcome.error is None, outcome.error.get("traceback") or outcome.error
+        return outcome.value
+
+    async def error(self, source, args=None, **limits):
+        outcome = await self.run(source, args, **limits)
+        assert outcome.error is not None, outcome.value
+        return outcome.error
+
+
+def main(body):
+    """A program whose `main(args)` has this body."""
+    return "def main(args):\n" + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+def descriptors(pid="self"):
+    return list(Path(f"/proc/{pid}/fd").iterdir())
+
+
+def templates(parent):
+    return [pid for pid in children(parent) if b"-S\0-P\0" in _read(pid, "cmdline")]
+
+
+def is_running(pid):
+    return _read(pid, "stat").rpartition(b") ")[2][:1] not in (b"", b"Z", b"X")
+
+
+def _read(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
+@pytest.fixture(scope="module")
+async def sandbox():
+    async with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+async def host(sandbox):
+    return Host(sandbox)
