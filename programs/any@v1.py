@@ -140,9 +140,9 @@ def _refusal(status: int, body: Any) -> AnyError:
 
 
 def _is_id(text: str) -> bool:
-    """Whether `text` is a generated id and no name: long, with digits, and in one piece."""
+    """Whether `text` is a generated id and no name: long, lower-case and in one piece."""
     plain = text.replace(".", "")
-    return len(plain) >= 20 and plain.isascii() and plain.isalnum() and not plain.isalpha()
+    return len(plain) >= 24 and plain.isascii() and plain.isalnum() and plain.islower()
 
 
 def _space_id(sc: Any) -> str:
@@ -174,7 +174,7 @@ def _type_of(space: str, object_id: str) -> str:
 
 def _collection(space: str, object_id: str, dataset: str) -> str:
     """The storage collection that `dataset`, a key or a collection, means on an object."""
-    if dataset in _MODULE_DATASETS or _is_id(dataset.partition("_")[0]):
+    if dataset in _MODULE_DATASETS:
         return dataset
     prefix = _type_of(space, object_id) + "_"
     return prefix + dataset.removeprefix(prefix)

@@ -10,11 +10,6 @@ Record = dict[str, Any]
 _any = use("any@v1")
 
 
-def _shown(space: Record) -> Record:
-    """`push` holds key material, which must not reach a prompt."""
-    return {key: value for key, value in space.items() if key != "push"}
-
-
 def find_space(name: str) -> str:
     """The id of the one active space with this id or name; letter case only breaks a tie."""
     spaces = {space["id"]: space.get("name", "") for space in list_spaces()}
@@ -31,18 +26,18 @@ def find_space(name: str) -> str:
 
 def list_spaces() -> list[Record]:
     """The account's active spaces: [{id, name, description, ownRole}]."""
-    return [_shown(space) for space in _any._call("get", "spaces").get("spaces") or []]
+    return list(_any._call("get", "spaces").get("spaces") or [])
 
 
 def get_space(sc: Any) -> Record:
     """One space's row, as in list_spaces."""
-    return _shown(_any._call("get", "spaces", _any._space_id(sc)))
+    return dict(_any._call("get", "spaces", _any._space_id(sc)))
 
 
 def create_space(name: str, description: str = "") -> Record:
     """Create a space, even if one has this name. Returns its row, which works as `sc`."""
     body = {"name": name, "description": description}
-    return _shown(_any._call("post", "spaces", body=body))
+    return dict(_any._call("post", "spaces", body=body))
 
 
 def list_devices() -> Record:

@@ -22,7 +22,11 @@ Record = dict[str, Any]
 
 _TRIGGERS = "agent_triggers"
 _RESPONDER = "internal:chat-watch"
+_BUILT_IN = r"rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g[0-9]+)?"
 _SHOWN = ("id", "name", "kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
+_DOCSTRING_RULE = (
+    "it must open with a docstring: at most 12 lines and 800 characters, 80 in the first line"
+)
 _LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
 _REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
 
@@ -77,9 +81,13 @@ def _checked(spec: str, source: Any) -> Record:
         raise ValueError("source must be the program's text")
     found = _ask("program.check", {"spec": spec, "source": source})
     problems = found["problems"] or (_tool_problems(source) if found["isTool"] else [])
+    doc = found["docstring"]
+    lines = doc.splitlines()
+    if not problems and not (0 < len(lines) <= 12 and len(lines[0]) <= 80 and len(doc) <= 800):
+        problems = [_DOCSTRING_RULE]
     if problems:
         raise ValueError(f"{spec} was not saved: {'; '.join(problems)}")
-    return found
+    return {"summary": lines[0].strip(), "isTool": found["isTool"]}
 
 
 def _objects(c: Any, space: str, spec: str) -> list[str]:
@@ -308,5 +316,8 @@ def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
 def unschedule(schedule_id: str) -> Record:
     """Delete a reminder or schedule. To change one, delete it and make another."""
     c = use("any@v1")
-    c.delete_records(*_holding(c, schedule_id), [schedule_id])
+    where = _holding(c, schedule_id)
+    if re.fullmatch(_BUILT_IN, schedule_id):
+        raise ValueError(f"{schedule_id} is built in and would never return: pause it instead")
+    c.delete_records(*where, [schedule_id])
     return {"ok": True, "id": schedule_id}

@@ -71,5 +71,5 @@ def main(args: Any) -> Record:
     method = args.get("method") if isinstance(args, dict) else None
     if method != "emailSummary":
         return {"ok": False, "error": f"unknown method {method!r}; there is emailSummary"}
-    named = [args.get(name) for name in ("space", "mailbox_id", "record_id")]
-    return email_summary(*named, force=args.get("force") is True)
+    space, mailbox_id, record_id = map(args.get, ("space", "mailbox_id", "record_id"))
+    return email_summary(space, mailbox_id, record_id, force=args.get("force") is True)
