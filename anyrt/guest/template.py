@@ -14,10 +14,9 @@ import socket
 import sys
 from contextlib import suppress
 from os import getpid  # the real one; `entropy` replaces the module's
-from pathlib import Path
 from typing import NoReturn
 
-from anyrt.guest import heap, interpreter, link, worker
+from anyrt.guest import interpreter, link, memory, worker
 from anyrt.guest.jail import Jail, fork
 from anyrt.protocol import frames
 from anyrt.protocol.spinning import Spinner
@@ -41,9 +40,7 @@ class _Forker:
         for _ in range(_WARMING_ROUNDS):
             worker.rehearse()
         link.connect(*self._link)
-        heap.settle()
-        pages = int(Path("/proc/self/statm").read_text().split()[0])
-        self._mapped_bytes = pages * resource.getpagesize()
+        self._mapped_bytes = memory.settle()
 
     def fork(self, connection: int, *, rehearse: bool) -> None:
         # If the fork fails, the daemon sees the socket close and asks again.
@@ -63,7 +60,7 @@ class _Forker:
         link.send(frames.HELLO, b"[%d,%d]" % (getpid(), self._mapped_bytes))
         if rehearse:
             worker.rehearse()
-            heap.touch()
+            memory.touch()
             link.connect(*self._link)
         gc.enable()
         link.finish(*worker.work())

@@ -12,7 +12,7 @@ def main(args):
         for i in range(5000)
     ]
     n = 0
-    for i in range(5):
+    for _ in range(5):
         back = json.loads(json.dumps(doc))
         n += len([d["title"] for d in back if d["user"]["login"].endswith("7")])
     return n

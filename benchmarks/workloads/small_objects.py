@@ -10,6 +10,6 @@ class P:
 def main(args):
     p = P(0, 0)
     d = P(1, 2)
-    for i in range(200000):
+    for _ in range(200000):
         p = p.add(d)
     return [p.x, p.y]

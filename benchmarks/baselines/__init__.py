@@ -1,0 +1,1 @@
+"""What anyrt is measured against."""
