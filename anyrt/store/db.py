@@ -16,7 +16,7 @@ Row: TypeAlias = tuple[Any, ...]
 Params: TypeAlias = Sequence[object] | Mapping[str, object]
 
 LOCK_TIMEOUT_S = 10
-READERS = 4
+READERS = 8
 BATCH_ROWS = 500
 # A writer that dies between its commit and its wake-up delays listeners by this much at most.
 RECHECK_S = 2
@@ -55,6 +55,9 @@ class Tx(ABC):
     @abstractmethod
     def now(self) -> float:
         """The database's clock, in seconds since the epoch."""
+
+    def take_time(self) -> None:  # noqa: B027
+        """Lift any limit on how long this transaction may last."""
 
     def value(self, sql: str, params: Params = ()) -> Any:
         """The first column of the first row; None if there is no row."""

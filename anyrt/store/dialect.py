@@ -86,8 +86,11 @@ class Dialect(ABC):
         """Whether an array or object equals one of `containers`."""
 
     @abstractmethod
-    def matches(self, tx: Tx, slot: int, path: Path, pattern: str, bind: Bind) -> str:
-        """Whether RE2 finds `pattern` in a string that `path` leads to."""
+    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
+        """Whether RE2 finds `pattern` in a string that `path` leads to.
+
+        The answer need only be right for the records of `slot` with a `seq` above `after`.
+        """
 
     @abstractmethod
     def text_search(

@@ -48,14 +48,16 @@ class Sql:
         table, element = self.dialect.elements(values, self.bind)
         return f"{key} IN (SELECT {self.dialect.key(element)} FROM {table})"
 
-    def condition(self, condition: Filter, tx: Tx, slot: int) -> str:
-        """SQL that is true or false, never NULL."""
+    def condition(self, condition: Filter, tx: Tx, slot: int, after: int = 0) -> str:
+        """SQL that is true or false, never NULL, for the slot's records written since `after`."""
         if isinstance(condition, Test):
             if condition.operator == "$regex":
-                return self.dialect.matches(tx, slot, condition.path, condition.operand, self.bind)
+                return self.dialect.matches(
+                    tx, slot, after, condition.path, condition.operand, self.bind
+                )
             return self._test(condition)
         joint = " AND " if condition.holds == "all" else " OR "
-        parts = joint.join(self.condition(part, tx, slot) for part in condition.parts)
+        parts = joint.join(self.condition(part, tx, slot, after) for part in condition.parts)
         return f"NOT ({parts})" if condition.holds == "none" else f"({parts})"
 
     def sort_key(self, path: Path, *, descending: bool) -> str:

@@ -117,7 +117,7 @@ class Window:
         """For each record written since: whether it is gone, and its doc if it matches."""
         tx, slot = session.tx, self.slot
         sql = Sql(tx.dialect)
-        tests = [sql.condition(condition, tx, slot.id) for condition in self._query.conditions]
+        tests = [sql.condition(each, tx, slot.id, self.seq) for each in self._query.conditions]
         rows = tx.execute(
             f"SELECT r.id, r.deleted, CASE WHEN {' AND '.join(['r.deleted = 0', *tests])}"
             f" THEN r.doc END, r.sealed FROM records r WHERE r.slot = {sql.bind(slot.id)}"

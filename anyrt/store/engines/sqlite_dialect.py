@@ -126,7 +126,7 @@ class SqliteDialect(Dialect):
             f" THEN any_same({node.value}, {bind(encode(containers).decode())}) ELSE FALSE END"
         )
 
-    def matches(self, tx: Tx, slot: int, path: Path, pattern: str, bind: Bind) -> str:
+    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
         table, (kind, value) = self.each(path, bind, spread=True)
         found = f"CASE WHEN {kind} = 'text' THEN any_regex({bind(pattern)}, {value}) END"
         return f"EXISTS (SELECT 1 FROM {table} WHERE {found})"

@@ -3,7 +3,7 @@
 The store has one account, so every record's author is the caller: `author` rights always hold.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -70,10 +70,14 @@ def _creation_stamps(session: Session, rules: Rules) -> Object:
     }
 
 
-def _edit_stamps(session: Session, rules: Rules, edited: Iterable[str]) -> Object:
-    if rules.kinds.keys().isdisjoint(edited):
-        return {}
-    return {name: session.stamp for name, stamp in rules.stamps.items() if stamp == "modifyTime"}
+def _edited(session: Session, rules: Rules, record: Object, names: Collection[str]) -> Object:
+    """Stamp a record whose fields `names` were just written."""
+    if not rules.kinds.keys().isdisjoint(names):
+        record |= {key: session.stamp for key, kind in rules.stamps.items() if kind == "modifyTime"}
+    if "_ver" in record:  # not so if this same request created it
+        versions = record["_ver"] | dict.fromkeys(names, session.next_version())
+        record["_ver"] = {name: version for name, version in versions.items() if name in record}
+    return record
 
 
 def _rejection(index: int, record_id: str, reason: str) -> Object:
@@ -132,7 +136,7 @@ def _modified(session: Session, rules: Rules, existing: Object | None, change: C
     for name in edited & record.keys():
         check(rules.kind_fault(name, record[name]))
     if existing:
-        return record | _edit_stamps(session, rules, edited)
+        return _edited(session, rules, record, edited)
     check(rules.missing_fault(record))
     return record | _creation_stamps(session, rules)
 
@@ -182,7 +186,7 @@ class _Upserter:
                 if frozen := new.keys() & rules.write_once:
                     code, fault = "upsert.immutable_field", f"{min(frozen)} is write-once"
                 elif new:
-                    records.append(record | new | _edit_stamps(self._session, rules, new))
+                    records.append(_edited(self._session, rules, record | new, new))
                     self.counts["updated"] += 1
                 else:
                     self.counts["skipped"] += 1

@@ -1,0 +1,57 @@
+"""`anyrt export`."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from anyrt.cli.common import FILE, run_async, settings_options
+from anyrt.daemon.connect import open_client
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
+from anyrt.store import Store
+from anyrt.store.backup import export_store
+
+
+@asynccontextmanager
+async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator[Store]:
+    if settings.addr is not None:
+        raise AnyrtError("export and import work on the embedded store; unset addr")
+    async with open_client(settings, create=create) as client:
+        assert client.store is not None
+        yield client.store
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@settings_options
+def command(settings: Settings, file: Path, force: bool) -> None:
+    """Write the whole store to FILE. The daemon may be running.
+
+    Secret values stay encrypted: keep the store's key file too, somewhere else.
+    """
+
+    async def export(out: BinaryIO) -> int:
+        async with open_embedded(settings, create=False) as store:
+            return await export_store(store, out)
+
+    if file.exists() and not (force and file.is_file()):
+        raise AnyrtError(f"{file} exists; --force replaces a regular file")
+    try:
+        # FILE appears whole or not at all, readable by its owner alone.
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export-") as folder:
+            draft = Path(folder, file.name)
+            draft.touch(mode=0o600)
+            with draft.open("wb") as out:
+                count = run_async(export(out))
+                out.flush()
+                os.fsync(out)
+            draft.replace(file)
+    except OSError as error:
+        raise AnyrtError(f"cannot write {file}: {error.strerror}") from None
+    click.echo(f"exported {count} records to {file}")

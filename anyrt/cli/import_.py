@@ -1,0 +1,34 @@
+"""`anyrt import`."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from anyrt.cli.common import FILE, run_async, settings_options
+from anyrt.cli.export import open_embedded
+from anyrt.daemon.folder import DataFolder
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
+from anyrt.store.backup import check_export, import_store
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--source-key", type=FILE, help="The key file of the store that was exported.")
+@settings_options
+def command(settings: Settings, file: Path, source_key: Path | None) -> None:
+    """Fill a new store from FILE, which `anyrt export` wrote. All of it is imported, or none."""
+
+    async def load(source: BinaryIO) -> int:
+        async with open_embedded(settings, create=True) as store:
+            return await import_store(store, source, source_key=source_key)
+
+    try:
+        with file.open("rb") as source:
+            check_export(source)
+            with DataFolder(settings.paths.data).held():
+                count = run_async(load(source))
+    except OSError as error:
+        raise AnyrtError(f"cannot read {file}: {error.strerror or error}") from None
+    click.echo(f"imported {count} records from {file}")

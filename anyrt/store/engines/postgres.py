@@ -1,0 +1,229 @@
+"""PostgreSQL, through psycopg in threads.
+
+Writers take turns under one advisory lock, which makes the order of versions the order of
+commits. A writer that falls silent while it holds the lock is thrown out by the server.
+"""
+
+import asyncio
+import itertools
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NoReturn, cast
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.store.db import (
+    BATCH_ROWS,
+    LOCK_TIMEOUT_S,
+    READERS,
+    Cursor,
+    Database,
+    Params,
+    Row,
+    T,
+    Tx,
+    Unavailable,
+)
+from anyrt.store.engines.postgres_dialect import PostgresDialect
+
+SILENT_WRITER_S = 2
+STATEMENT_S = 120
+RECONNECT_S = 0.25
+
+_CHANNEL = "anyrt"
+# Unless the URL says otherwise: notice a server that vanished within about 15 s.
+_LIBPQ = {
+    "connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 3, "keepalives_count": 3,
+    "tcp_user_timeout": 15_000, "application_name": "anyrt",
+}  # fmt: skip
+# The store picks its own indexes and join order. Estimates for JSON tests would only mislead.
+_SETTINGS = (
+    "SET jit = off; SET enable_seqscan = off; SET enable_hashjoin = off;"
+    " SET enable_mergejoin = off; SET join_collapse_limit = 1;"
+    " SET standard_conforming_strings = on;"
+    f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET statement_timeout = '{STATEMENT_S}s'"
+)
+_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NOW}"
+_BEGIN_WRITE = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    f" SET LOCAL idle_in_transaction_session_timeout = '{SILENT_WRITER_S}s';"
+    f" SELECT pg_advisory_xact_lock(hashtext('anyrt'), hashtext(current_schema())); {_NOW}"
+)
+_OUTAGES = (
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,
+    psycopg.errors.InsufficientPrivilege,
+    psycopg.errors.InvalidSchemaName,
+)
+Connection = psycopg.Connection[Row]
+
+
+@lru_cache(maxsize=512)
+def _translated(sql: str, named: bool) -> str:
+    sql = sql.replace("%", "%%")
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql) if named else sql.replace("?", "%s")
+
+
+class _Tx(Tx):
+    """Parameters are bound on this side, so that each statement is one message.
+
+    A process that freezes then always leaves the server idle, which is what it can time out.
+    """
+
+    dialect = PostgresDialect()
+
+    def __init__(self, connection: Connection, begin: str) -> None:
+        super().__init__()
+        self._connection = connection
+        self._cursors = itertools.count()
+        cursor = connection.execute(begin.encode())
+        while cursor.nextset():
+            pass
+        self._now: float = cast(Row, cursor.fetchone())[0]
+
+    def execute(self, sql: str, params: Params = ()) -> Cursor:
+        return self._connection.execute(self._bound(sql, params))
+
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        head, values, tail = re.split(r"((?<=VALUES )\([?, ]+\)|$)", sql, maxsplit=1)
+        rows = iter(rows)
+        while batch := list(itertools.islice(rows, BATCH_ROWS)):
+            if values and not tail:  # a plain INSERT
+                flat = [value for row in batch for value in row]
+                self.execute(head + ",".join([values] * len(batch)), flat)
+            else:
+                self._connection.execute(b";".join(self._bound(sql, row) for row in batch))
+
+    def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
+        name = f"batches{next(self._cursors)}"
+        self.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
+        while rows := self.execute(f"FETCH {BATCH_ROWS} FROM {name}").fetchall():
+            yield rows
+            if len(rows) < BATCH_ROWS:
+                break
+
+    def now(self) -> float:
+        return self._now
+
+    def take_time(self) -> None:
+        self.execute(
+            "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
+        )
+
+    def commit(self) -> None:
+        notices = "".join(f"NOTIFY {_CHANNEL}, '{topic}'; " for topic in self.topics)
+        self.execute(notices + "COMMIT")
+
+    def _bound(self, sql: str, params: Params) -> bytes:
+        if not params:
+            return sql.encode()
+        text = _translated(sql, isinstance(params, Mapping))
+        return psycopg.ClientCursor(self._connection).mogrify(text.encode(), params).encode()
+
+
+class Postgres(Database):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        try:
+            given: dict[str, Any] = conninfo_to_dict(url)
+        except psycopg.Error:
+            # Not libpq's own words: they may quote the password.
+            raise AnyrtError("store.url is not a valid postgresql:// URL") from None
+        self._conninfo = make_conninfo("", **(_LIBPQ | given | {"client_encoding": "UTF8"}))
+        self.name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"
+        self._connections: set[Connection] = set()
+        self._local = threading.local()
+        self._readers = ThreadPoolExecutor(READERS, "store-read")
+        self._writer = ThreadPoolExecutor(1, "store-write")
+
+    async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._readers, self._run, fn, _BEGIN_READ)
+
+    async def write(
+        self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = False
+    ) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._writer, self._run, fn, _BEGIN_WRITE)
+
+    async def serve(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._listen())
+            await super().serve()
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        self._writer.shutdown(cancel_futures=True)
+        self._readers.shutdown(wait=False, cancel_futures=True)
+        for connection in list(self._connections):
+            if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+                with suppress(psycopg.Error):
+                    connection.cancel_safe(timeout=2)
+        self._readers.shutdown()
+        for connection in self._connections:
+            connection.close()
+
+    def _connection(self) -> Connection:
+        held: Connection | None = getattr(self._local, "connection", None)
+        if held and not held.closed:
+            return held
+        if held:
+            self._connections.discard(held)
+            held.close()
+        fresh = psycopg.connect(self._conninfo, autocommit=True, prepare_threshold=None)
+        if fresh.info.parameter_status("server_encoding") != "UTF8":
+            fresh.close()
+            raise AnyrtError(f"{self.name} must be a database with the encoding UTF8")
+        self._connections.add(fresh)
+        self._local.connection = fresh
+        fresh.execute(_SETTINGS.encode())
+        return fresh
+
+    def _run(self, fn: Callable[[Tx], T], begin: str) -> T:
+        try:
+            connection = self._connection()
+            try:
+                tx, result = self._work(connection, fn, begin)
+            except psycopg.Error:
+                if not connection.closed:
+                    raise
+                # The server restarted, or threw us out. Nothing was committed: once more.
+                tx, result = self._work(self._connection(), fn, begin)
+            tx.commit()
+        except _OUTAGES as error:
+            reason = str(error).partition("\n")[0]
+            raise Unavailable(f"the store at {self.name} is unavailable: {reason}") from None
+        return result
+
+    def _work(self, connection: Connection, fn: Callable[[Tx], T], begin: str) -> tuple[_Tx, T]:
+        try:
+            tx = _Tx(connection, begin)
+            return tx, fn(tx)
+        except BaseException:
+            with suppress(psycopg.Error):
+                connection.rollback()
+            raise
+
+    async def _listen(self) -> NoReturn:
+        while True:
+            with suppress(psycopg.Error):
+                connection = await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
+                try:
+                    await connection.execute(f"LISTEN {_CHANNEL}".encode())
+                    self.wake(self._listeners)  # for what was missed
+                    async for notice in connection.notifies():
+                        self.wake([notice.payload])
+                finally:
+                    await connection.close()
+            await asyncio.sleep(RECONNECT_S)

@@ -1,0 +1,142 @@
+"""PostgreSQL's SQL: jsonb, tsvector, and a few functions that the schema installs.
+
+A key is a bytea: a byte for the kind, then bytes that order as the value does.
+"""
+
+from collections.abc import Sequence
+
+from anyrt.protocol.values import Json, encode
+from anyrt.store.db import Tx
+from anyrt.store.dialect import SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
+from anyrt.store.values import regex
+
+_NUMBER_KEY = r"""
+CREATE FUNCTION any_number_key(n float8) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN n >= 0 THEN '\x0101'::bytea || float8send(abs(n))
+    ELSE '\x0100'::bytea || int8send(~(('x' || encode(float8send(n), 'hex'))::bit(64)::bigint)) END
+$$"""
+
+# STABLE, as convert_to is: only so can the planner inline it.
+_KEY = r"""
+CREATE FUNCTION any_key(v jsonb, chars int) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT CASE jsonb_typeof(v)
+        WHEN 'string' THEN '\x02'::bytea || convert_to(left(v #>> '{}', chars), 'UTF8')
+        WHEN 'number' THEN any_number_key(v::float8)
+        WHEN 'boolean' THEN CASE WHEN v = 'true' THEN '\x04'::bytea ELSE '\x03'::bytea END
+        WHEN 'array' THEN '\x05'::bytea
+        WHEN 'object' THEN coalesce('\x07'::bytea || convert_to(v ->> '$date', 'UTF8'), '\x06')
+        ELSE '\x00'::bytea END
+$$"""
+
+_REACH = """
+CREATE FUNCTION any_reach(v jsonb, path text[], spread boolean) RETURNS SETOF jsonb
+LANGUAGE plpgsql IMMUTABLE STRICT ROWS 2 AS $$
+BEGIN
+    WHILE cardinality(path) > 0 LOOP
+        IF jsonb_typeof(v) = 'object' THEN
+            v := v -> path[1];
+        ELSIF jsonb_typeof(v) IS DISTINCT FROM 'array' THEN
+            RETURN;
+        ELSIF path[1] ~ '^[0-9]{1,9}$' THEN
+            v := v -> path[1]::int;
+        ELSE
+            RETURN QUERY SELECT leaf
+                FROM jsonb_array_elements(v) item, any_reach(item, path, spread) leaf
+                WHERE jsonb_typeof(item) = 'object';
+            RETURN;
+        END IF;
+        path := path[2:];
+    END LOOP;
+    IF spread AND jsonb_typeof(v) = 'array' THEN
+        RETURN QUERY SELECT jsonb_array_elements(v);
+    ELSIF v IS NOT NULL THEN
+        RETURN NEXT v;
+    END IF;
+END $$"""
+
+_WHOLE = 2**30
+
+
+def _node(value: str) -> Node:
+    return Node(f"coalesce(jsonb_typeof({value}), '')", value)
+
+
+def _jsonb(value: Json, bind: Bind) -> str:
+    return f"CAST({bind(encode(value).decode())} AS jsonb)"
+
+
+def _phrases(phrases: Sequence[Phrase]) -> list[str]:
+    return [f"({' <-> '.join(words)}{':*' * prefix})" for words, prefix in phrases]
+
+
+class PostgresDialect(Dialect):
+    text = 'TEXT COLLATE "C"'
+    blob = "BYTEA"
+    row_key = "BIGINT PRIMARY KEY"
+    clustered = ""
+    schema = (
+        # `doc` stays, since jsonb would reorder a record's fields.
+        "ALTER TABLE records ADD parsed jsonb GENERATED ALWAYS AS (doc::jsonb) STORED",
+        _NUMBER_KEY,
+        _KEY,
+        _REACH,
+        # The stock configuration drops stop words, and a phrase needs them.
+        "CREATE TEXT SEARCH DICTIONARY any_stem (TEMPLATE = snowball, LANGUAGE = english)",
+        "CREATE TEXT SEARCH CONFIGURATION any_words (COPY = english)",
+        "ALTER TEXT SEARCH CONFIGURATION any_words"
+        " ALTER MAPPING REPLACE english_stem WITH any_stem",
+        "CREATE TABLE texts (rowid BIGINT PRIMARY KEY, scope TEXT NOT NULL, words tsvector)",
+        "CREATE INDEX texts_by_word ON texts USING gin (words)",
+    )
+    tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
+    add_text = "INSERT INTO texts VALUES (?, ?, to_tsvector('any_words', ?))"
+    unlimited = "ALL"
+
+    def at(self, path: Path, bind: Bind) -> Node:
+        return _node(f"(r.parsed #> CAST({bind(list(path))} AS text[]))")
+
+    def each(self, path: Path, bind: Bind, *, spread: bool) -> tuple[str, Node]:
+        return f"any_reach(r.parsed, {bind(list(path))}, {spread}) e", _node("e")
+
+    def key(self, node: Node, *, clipped: bool = False) -> str:
+        return f"any_key({node.value}, {SORTED_CHARS if clipped else _WHOLE})"
+
+    def literal(self, value: Json, bind: Bind) -> str:
+        # As a subquery it is worked out once, and not for every row.
+        return f"(SELECT {self.key(_node(_jsonb(value, bind)))})"
+
+    def elements(self, values: Sequence[Json], bind: Bind) -> tuple[str, Node]:
+        return f"jsonb_array_elements({_jsonb(values, bind)}) g", _node("g")
+
+    def among(self, column: str, values: Sequence[str] | Sequence[int], bind: Bind) -> str:
+        return f"{column} = ANY({bind(list(values))})"
+
+    def length(self, node: Node) -> str:
+        return f"jsonb_array_length({node.value})"
+
+    def same(self, node: Node, containers: Sequence[Json], bind: Bind) -> str:
+        table, element = self.elements(containers, bind)
+        return f"coalesce({node.value} IN (SELECT {element.value} FROM {table}), FALSE)"
+
+    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
+        """PostgreSQL's own patterns mean other things, so the strings come here to be matched."""
+        batches = tx.batches(
+            "SELECT r.ver, e #>> '{}' FROM records r, any_reach(r.parsed, ?, TRUE) e"
+            " WHERE r.slot = ? AND r.seq > ? AND jsonb_typeof(e) = 'string'",
+            (list(path), slot, after),
+        )
+        search = regex(pattern).search
+        return self.among(
+            "r.ver", [v for rows in batches for v, text in rows if search(text)], bind
+        )
+
+    def text_search(
+        self, wanted: Sequence[Phrase], required: Sequence[Phrase], banned: Sequence[Phrase],
+        bind: Bind,
+    ) -> tuple[str, str]:  # fmt: skip
+        any_of = f"({' | '.join(_phrases(wanted))})"
+        whole = " & ".join([any_of, *_phrases(required), *(f"!{p}" for p in _phrases(banned))])
+        return (
+            f"texts.words @@ to_tsquery('any_words', {bind(whole)})",
+            f"ts_rank(texts.words, to_tsquery('any_words', {bind(any_of)}), 1)",
+        )

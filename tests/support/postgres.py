@@ -1,0 +1,126 @@
+"""A real PostgreSQL server on a loopback port of its own.
+
+Import the fixture into a test module (or a conftest): `postgres.database()` is the URL of a
+fresh database, and `.stop()`, `.start()` and `.restart()` act on the whole server.
+"""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.wait import until
+
+
+def find_binaries():
+    packaged = sorted(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3])
+    )
+    initdb = packaged[-1] if packaged else shutil.which("initdb")
+    return initdb and Path(initdb).resolve().parent
+
+
+def _as_ordinary_user():
+    """PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    known = {user.pw_name: user for user in pwd.getpwall()}
+    user = known.get("postgres") or known["nobody"]
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
+class Postgres:
+    def __init__(self, binaries):
+        self._binaries = binaries
+        self._user = _as_ordinary_user()
+        self._numbers = itertools.count()
+        self._process = None
+
+    def __enter__(self):
+        # Not under pytest's own folder, which the server's user cannot enter.
+        self._folder = Path(tempfile.mkdtemp(prefix="anyrt-postgres-"))
+        if self._user:
+            os.chown(self._folder, self._user["user"], self._user["group"])
+        # Holding the port, without listening, keeps it ours while the server is down.
+        self._port_holder = socket.socket()
+        self._port_holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._port_holder.bind(("127.0.0.1", 0))
+        self.port = self._port_holder.getsockname()[1]
+        options = ["-D", "data", "-U", "anyrt", "-A", "trust", "-E", "UTF8", "--locale=C", "-N"]
+        assert self._spawn("initdb", *options).wait() == 0, self._log()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._port_holder.close()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            "fsync": "off",
+        }
+        flags = [f"--{key}={value}" for key, value in settings.items()]
+        self._process = self._spawn("postgres", "-D", "data", *flags)
+        until(self._answers)
+
+    def stop(self):
+        if self._process:
+            self._process.send_signal(signal.SIGINT)  # a fast shutdown, which cuts clients off
+            self._process.wait()
+            self._process = None
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def database(self):
+        name = f"store{next(self._numbers)}"
+        self._execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name):
+        return f"postgresql://anyrt@127.0.0.1:{self.port}/{name}"
+
+    def _execute(self, sql):
+        import psycopg
+
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(sql)
+
+    def _answers(self):
+        import psycopg
+
+        assert self._process.poll() is None, self._log()
+        try:
+            self._execute("SELECT 1")
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def _spawn(self, program, *arguments):
+        with (self._folder / "log").open("ab") as log:
+            command = [self._binaries / program, *arguments]
+            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log, **self._user)
+
+    def _log(self):
+        return (self._folder / "log").read_text()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (binaries := find_binaries()):
+        message = "PostgreSQL's server is not installed (no initdb)"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+    with Postgres(binaries) as server:
+        yield server
