@@ -16,6 +16,13 @@ __any_tool__ = True
 
 Object = dict[str, Any]
 
+_PART_FIELDS: dict[Any, dict[str, type]] = {
+    "text": {"text": str},
+    "tool_call": {"id": str, "name": str, "args": dict},
+    "tool_result": {"call_id": str, "content": str},
+    "thinking": {},
+    "file": {"media_type": str, "data": object},
+}
 _LONGEST_WAIT_S = 60
 _OVERFLOW_SIGNS = (
     "prompt is too long",
@@ -162,7 +169,7 @@ def _settings(tier: str) -> Object:
 
 
 def _checked(messages: list[Object], media: tuple[str, ...]) -> list[Object]:
-    """Drop blank text and empty messages, and join neighbours of one role: providers insist."""
+    """Drop blank text and messages that say nothing, and join neighbours of one role."""
     result: list[Object] = []
     for index, message in enumerate(messages):
         if not (
@@ -175,9 +182,11 @@ def _checked(messages: list[Object], media: tuple[str, ...]) -> list[Object]:
             )
         parts = [_part(part, media) for part in message["parts"]]
         parts = [part for part in parts if part["type"] != "text" or part["text"].strip()]
+        if all(part["type"] == "thinking" for part in parts):
+            continue
         if result and result[-1]["role"] == message["role"]:
             result[-1]["parts"] += parts
-        elif parts:
+        else:
             result.append({"role": message["role"], "parts": parts})
     if not any(message["role"] == "user" for message in result):
         raise ValueError("messages hold no user message with any content")
@@ -186,10 +195,13 @@ def _checked(messages: list[Object], media: tuple[str, ...]) -> list[Object]:
 
 def _part(part: Object, media: tuple[str, ...]) -> Object:
     kind = part.get("type") if isinstance(part, dict) else None
-    if kind in ("text", "tool_call", "tool_result", "thinking"):
-        return part
+    if kind not in _PART_FIELDS:
+        raise ValueError(f"a part's type is one of {', '.join(_PART_FIELDS)}, not {kind!r}")
+    for field, expected in _PART_FIELDS[kind].items():
+        if field not in part or not isinstance(part[field], expected):
+            raise ValueError(f"a {kind} part needs {field} ({expected.__name__})")
     if kind != "file":
-        raise ValueError(f"a part's type is text, tool_call, tool_result, thinking or file: {kind}")
+        return part
     media_type = part["media_type"].partition(";")[0].strip().lower()
     data = part["data"] if isinstance(part["data"], str) else blob.of(part["data"])
     if media_type.startswith("text/") or media_type.endswith(("json", "/xml")):

@@ -9,7 +9,6 @@ HEADERS = {"anthropic-version": "2023-06-01"}
 MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_THINKING = ("thinking", "redacted_thinking")
 _STATUS = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
 # delta type: the field that it carries
 _DELTAS = {
@@ -28,10 +27,9 @@ def request(
     settings: Object, messages: list[Object], system: str, tools: list[Object], max_tokens: int
 ) -> Object:
     """The request body, with cache marks after the system prompt and after the conversation."""
-    turns = [turn for turn in map(_message, messages) if turn["content"]]
+    turns = [_message(message) for message in messages]
     last = turns[-1]["content"]
-    if last[-1]["type"] not in _THINKING:
-        last[-1] = {**last[-1], **_CACHED}
+    last[-1] = {**last[-1], **_CACHED}
     body = {"model": settings["model"], "max_tokens": max_tokens, "messages": turns}
     if system.strip():
         body["system"] = [{"type": "text", "text": system, **_CACHED}]
@@ -134,7 +132,7 @@ def _part(block: Object) -> Object | None:
     if kind == "tool_use":
         args = block.get("partial_json") or block["input"]
         return {"type": "tool_call", "id": block["id"], "name": block["name"], "args": args}
-    if kind in _THINKING:
+    if kind in ("thinking", "redacted_thinking"):
         text = block.get("thinking", "")
         return {"type": "thinking", "text": text, "provider_state": {"anthropic": block}}
     return None

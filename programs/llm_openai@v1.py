@@ -26,7 +26,7 @@ def request(
         if message["role"] == "user":
             turns += _user(message["parts"])
         else:
-            turns += _assistant(message["parts"], backend)
+            turns.append(_assistant(message["parts"], backend))
     if backend == "openrouter" and settings["profile"] == "claude":
         _mark_cached(turns[0])
         _mark_cached(turns[-1])
@@ -76,7 +76,7 @@ def _content(part: Object) -> Object:
     return {"type": "image_url", "image_url": {"url": uri}}
 
 
-def _assistant(parts: list[Object], backend: str) -> list[Object]:
+def _assistant(parts: list[Object], backend: str) -> Object:
     state: Object = {}
     for part in parts:
         state.update((part.get("provider_state") or {}).get("openai", {}))
@@ -84,12 +84,12 @@ def _assistant(parts: list[Object], backend: str) -> list[Object]:
     text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
     calls = [_call(part, extras) for part in parts if part["type"] == "tool_call"]
     if not calls:
-        return [{"role": "assistant", "content": text}] if text else []
+        return {"role": "assistant", "content": text}
     if backend == "gemini":
         calls[0].setdefault("extra_content", _UNSIGNED)
     if backend == "deepseek":
         state.setdefault("reasoning_content", "")  # required beside calls in thinking mode
-    return [{"role": "assistant", "content": text or None, "tool_calls": calls, **state}]
+    return {"role": "assistant", "content": text or None, "tool_calls": calls, **state}
 
 
 def _call(part: Object, extras: Object) -> Object:

@@ -167,14 +167,14 @@ class _Loop:
     def _open(self) -> None:
         options = self.options
         space, text = options["space"], options["userText"]
-        self.traits = self.llm.profile(options["tier"])["traits"]
-        system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, self.traits)
-        past = {"messages": [], "minSeq": None}
         if not self.quiet:
             self.chat.log_unprompted()
-            budget = int(min(options["bootTokens"], self.traits["context_window"] // 4))
-            if budget:
-                past = use("history@v1").window(self.c, space, options["chatId"], budget)
+        self.traits = self.llm.profile(options["tier"])["traits"]
+        system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, self.traits)
+        past: Object = {"messages": [], "minSeq": None}
+        budget = int(min(options["bootTokens"], self.traits["context_window"] // 4))
+        if budget and not self.quiet:
+            past = use("history@v1").window(self.c, space, options["chatId"], budget)
         self.talk = use("toolcaller_window@v1").Conversation(system, past["messages"])
         self._hear(text, options["uiContext"])
         if not self.quiet:

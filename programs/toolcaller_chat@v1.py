@@ -78,7 +78,8 @@ class Chat:
         Only conversations set `debugLink`. The last one logged all that came before its start,
         so the search ends at the close of the one before it.
         """
-        posts, closes = [], 0
+        posts = []
+        closed: set[str] = set()
         where: Object = {}
         for size in _PAGES:
             page = self._c.query(
@@ -90,9 +91,9 @@ class Chat:
                     continue
                 if "debugLink" not in agent:
                     posts += [message] if message.get("text") else []
-                elif agent["done"] and "#turn_" in agent["debugLink"]:
-                    closes += 1
-                    if closes == 2:
+                elif agent.get("done"):
+                    closed.add(agent["debugLink"].partition("#")[0])
+                    if len(closed) == 2:
                         return posts
             if len(page) < size:
                 break

@@ -29,7 +29,7 @@ class Conversation:
         """Append a message, renaming any call whose id is taken: some servers repeat them."""
         for part in message["parts"]:
             if part["type"] == "tool_call":
-                if part["id"] in self._call_ids:
+                while part["id"] in self._call_ids:
                     part["id"] = f"{part['id']}_{len(self._call_ids)}"
                 self._call_ids.add(part["id"])
         self._current.append(message)
@@ -141,11 +141,10 @@ def _clipped(message: Object, limit: int) -> Object:
 
 def _clip(text: str, tokens: int) -> str:
     """Cut the middle out of a text that is over `tokens`."""
-    size = _tokens(text)
-    if size <= tokens:
+    if _tokens(text) <= tokens:
         return text
-    data, half = text.encode("utf-8", "replace"), max(tokens * 2 - 12, 1)
-    return f"{data[:half].decode('utf-8', 'ignore')}\n[… cut …]\n{data[-half:].decode('utf-8', 'ignore')}"
+    data, half = text.encode("utf-8", "replace"), max(tokens * 2 - 8, 1)
+    return (data[:half] + b"\n[... cut ...]\n" + data[-half:]).decode("utf-8", "ignore")
 
 
 def _text(part: Object) -> str:
