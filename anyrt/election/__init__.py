@@ -1,0 +1,7 @@
+"""Which device is active, and the claims and cursors that devices share."""
+
+from anyrt.election.coordinator import Coordinator
+from anyrt.election.election import Election
+from anyrt.election.registry import device_id
+
+__all__ = ["Coordinator", "Election", "device_id"]

@@ -1,0 +1,126 @@
+"""Named values that devices change only by compare-and-swap.
+
+On SQL a swap is a transaction. The `any` wire has no conditional write, so there it is a read and
+then a write: sound within one daemon, best effort between two.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from typing import Protocol
+
+from anyrt.protocol.values import Json, canonical, decode
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.cursors import cursor_records
+from anyrt.spaces.dataset import Dataset
+from anyrt.spaces.home import Home
+
+MAX_BATCH = 250
+
+Swap = tuple[str, str | None, str | None, bool]  # name, old, new, only while leading
+
+
+class Cursors(Protocol):
+    """Values are JSON text; None is no value. Calls raise `WireError` in an outage."""
+
+    async def read(self, name: str) -> str | None: ...
+
+    async def read_all(self, prefix: str) -> dict[str, str]: ...
+
+    async def swap(self, swaps: Sequence[Swap]) -> list[bool]: ...
+
+
+class Coordinator:
+    """Calls raise `WireError` in an outage, and a swap that raised may still have happened."""
+
+    def __init__(self, cursors: Cursors, space: str) -> None:
+        self._cursors = cursors
+        self._scope = f"{space}/"
+        self._waiting: list[tuple[Swap, asyncio.Future[bool]]] = []
+        self._turn = asyncio.Lock()
+
+    async def cursor(self, name: str) -> Json:
+        text = await self._cursors.read(self._scope + name)
+        return None if text is None else decode(text)
+
+    async def cursors(self, prefix: str) -> dict[str, Json]:
+        """Those whose name starts with `prefix`, by the rest of the name."""
+        prefix = self._scope + prefix
+        found = await self._cursors.read_all(prefix)
+        return {name.removeprefix(prefix): decode(text) for name, text in found.items()}
+
+    async def advance(self, name: str, old: Json, new: Json, *, fenced: bool = False) -> bool:
+        """Set the cursor if it still holds `old`; None is no cursor.
+
+        If `fenced`, it also fails once another device has taken the active role. Calls that wait
+        together share one commit.
+        """
+        outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append(((self._scope + name, _text(old), _text(new), fenced), outcome))
+        try:
+            async with self._turn:
+                while not outcome.done():
+                    await self._commit()
+        finally:
+            outcome.cancel()
+        return outcome.result()
+
+    async def _commit(self) -> None:
+        batch = [item for item in self._waiting[:MAX_BATCH] if not item[1].done()]
+        del self._waiting[:MAX_BATCH]
+        # Stands if the caller who carries the batch is cancelled.
+        failure = WireError(503, "server.unavailable", "the write was cut short")
+        try:
+            results = await self._cursors.swap([swap for swap, _ in batch])
+            for (_, outcome), swapped in zip(batch, results, strict=True):
+                if not outcome.done():
+                    outcome.set_result(swapped)
+        except WireError as error:
+            failure = error
+        finally:
+            for _, outcome in batch:
+                if not outcome.done():
+                    outcome.set_exception(failure)
+
+
+def _text(value: Json) -> str | None:
+    return None if value is None else canonical(value).decode()
+
+
+class RecordCursors:
+    """Cursors as records `{name, value}`, in a child of the agent's bundle."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._records: Dataset | None = None
+
+    async def read(self, name: str) -> str | None:
+        record = await (await self._dataset()).get(_record_id(name))
+        return (record or {}).get("value") or None
+
+    async def read_all(self, prefix: str) -> dict[str, str]:
+        records = await (await self._dataset()).query(filter={"value": {"$gt": ""}})
+        return {row["name"]: row["value"] for row in records if row["name"].startswith(prefix)}
+
+    async def swap(self, swaps: Sequence[Swap]) -> list[bool]:
+        dataset = await self._dataset()
+        found = await dataset.query(filter={"id": {"$in": [_record_id(s[0]) for s in swaps]}})
+        values = {row["name"]: row["value"] or None for row in found}
+        changes, results = {}, []
+        for name, old, new, _ in swaps:
+            results.append(values.get(name) == old)
+            if results[-1]:
+                values[name] = new
+                # Emptied, not deleted: a deleted id could never be used again.
+                changes[_record_id(name)] = {"name": name, "value": new or ""}
+        await dataset.upsert(changes)
+        return results
+
+    async def _dataset(self) -> Dataset:
+        if self._records is None:
+            self._records = await cursor_records(self._home)
+        return self._records
+
+
+def _record_id(name: str) -> str:
+    return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()

@@ -1,0 +1,209 @@
+"""Keeps this device's role: looks at the registry and the other devices, and acts on the rules."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import structlog
+
+from anyrt.election.coordinator import Coordinator, RecordCursors
+from anyrt.election.liveness import Leases, Liveness, Silences
+from anyrt.election.presence import BEAT_S, Presence, describe_run
+from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
+from anyrt.election.rules import Verdict, verdict
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.settings import Settings
+from anyrt.spaces.client import is_outage
+from anyrt.spaces.home import Home
+
+if TYPE_CHECKING:
+    from anyrt.runs import Runner
+
+log = structlog.get_logger()
+
+FAREWELL_S = 2  # how long a stopping daemon waits for a store that does not answer
+
+
+class Election:
+    """Call `start`, keep `serve` running, then `resign`, let runs end, and `stop`."""
+
+    def __init__(self, home: Home, settings: Settings, peer_id: str, runner: "Runner") -> None:
+        self.peer_id = peer_id
+        self.active = False
+        self.pruned = False  # removed from the registry for good: it fires nothing, not even pins
+        self.took_over = False  # another device has held the role since this one started
+        self.outage_at = -math.inf  # when the store last failed to answer, on the monotonic clock
+        self._client = home.client
+        self._runner = runner
+        self._enabled = True  # False if the store has no registry
+        self._registry = Registry()
+        self._registered = False
+        self._resigned = False
+        self._watchers: list[Callable[[], None]] = []
+        self._news = asyncio.Event()
+        self._looking = asyncio.Lock()
+        self._liveness: Liveness
+        if (store := home.client.store) is not None:
+            from anyrt.store.coordination import Coordination
+
+            coordination = Coordination(store.db, peer_id)
+            self._presence = Presence(home.client, runner, peer_id, BEAT_S)
+            self._liveness = Leases(coordination)
+            self.coordinator = Coordinator(coordination, home.space)
+        else:
+            silence_s = settings.election.silence_s
+            self._presence = Presence(home.client, runner, peer_id, min(BEAT_S, silence_s / 3))
+            self._liveness = Silences(self._presence, silence_s)
+            self.coordinator = Coordinator(RecordCursors(home), home.space)
+
+    async def start(self) -> None:
+        """Take a first look. If the store does not answer, stand by until it does."""
+        await self._presence.beat()
+        await self._try_look()
+        self._presence.phase = None
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._presence.listen(self._news.set), name="presence.listen")
+            tasks.create_task(self._presence.speak(), name="presence.speak")
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), self._liveness.period_s)
+                self._news.clear()
+                await self._try_look()
+
+    async def activate(self) -> None:
+        """Move the role to this device."""
+        if self._enabled and not self._resigned:
+            await self._look(insist=True)
+        if self.pruned:
+            raise AnyrtError("this device was removed from the registry and cannot be active")
+
+    async def resign(self) -> None:
+        """Let a standby have the role now, while runs that are under way here finish."""
+        self._resigned = True
+        self._presence.phase = "shutdown"
+        self._set_role(active=False)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._presence.beat(), FAREWELL_S)
+
+    async def stop(self) -> None:
+        """Tell the others that nothing runs here any more. `serve` must have been cancelled."""
+        self._presence.phase = "shutdown"
+        self._set_role(active=False)
+        with suppress(TimeoutError, WireError):
+            async with asyncio.timeout(FAREWELL_S):
+                await self._liveness.leave()
+                await self._presence.beat(gone=True)
+
+    def watch(self, callback: Callable[[], None]) -> None:
+        """Call back whenever `active` or `pruned` has changed."""
+        self._watchers.append(callback)
+
+    def alive(self, peer: str) -> bool:
+        return peer == self.peer_id or self._liveness.sight.alive(peer)
+
+    def set_line(self, line: str) -> Object:
+        return self._presence.set_line(line)
+
+    def view(self) -> Object:
+        return {
+            "app": APP,
+            "enabled": self._enabled,
+            "active": self.active,
+            "peerId": self.peer_id,
+            "winner": self._registry.winner,
+        }
+
+    def status(self) -> Object:
+        present = self._liveness.sight.present() | {self.peer_id}
+        devices = [
+            {key: row.get(key) for key in ("peerId", "name", "os")}
+            | {
+                "version": row["apps"][APP].get("version"),
+                "self": row["peerId"] == self.peer_id,
+                "active": row["peerId"] == self._registry.winner,
+                "online": row["peerId"] in present,
+            }
+            for row in self._registry.devices
+        ]
+        runs = [
+            describe_run(run) | {"origin": run.request.origin, "triggerId": run.request.trigger_id}
+            for run in self._runner.live.values()
+        ]
+        beat = {"envelope": self._presence.envelope(), "beatSec": self._presence.beat_s}
+        return beat | {"devices": devices, "runs": runs}
+
+    async def _try_look(self) -> None:
+        try:
+            await self._look()
+        except WireError as error:
+            # The last verdict stands. Claims need the store, so a stale one fires nothing.
+            self._liveness.sight = self._liveness.sight.blinded()
+            if time.monotonic() - self.outage_at > BEAT_S:
+                log.warning("election.blind", error=str(error))
+            if is_outage(error):
+                self.outage_at = time.monotonic()
+
+    async def _look(self, *, insist: bool = False) -> None:
+        async with self._looking:
+            if self.pruned or not self._enabled:
+                return
+            try:
+                await self._decide(insist=insist)
+            except WireError as error:
+                if error.code == "device.pruned":
+                    log.error("election.pruned", peer=self.peer_id)
+                    self.pruned = True
+                    self._set_role(active=False, announce=True)
+                    await self._liveness.leave()
+                elif error.status == 404 and not self._registered:
+                    self._enabled = False
+                    self._set_role(active=True)
+                else:
+                    raise
+
+    async def _decide(self, *, insist: bool) -> None:
+        me = self.peer_id
+        if me not in self._registry.members:
+            await register(self._client)
+            self._registered = True
+            self._registry = await read_registry(self._client)
+        # Leases before the registry: if we freeze in between, `lead` finds the epoch moved.
+        await self._liveness.look(self._registry.members)
+        if self._resigned:
+            return
+        registry = self._registry = await read_registry(self._client)
+        self.took_over |= registry.winner not in (None, me)
+        beats = self._presence.beats
+        found = verdict(
+            me,
+            winner=registry.winner,
+            members=registry.members,
+            leaving=frozenset(peer for peer in beats if beats[peer].get("state") == "shutdown"),
+            sight=self._liveness.sight,
+        )
+        if found is Verdict.CLAIM or (insist and found is Verdict.STANDBY):
+            await claim_role(self._client)
+            self._registry = await read_registry(self._client)
+        leading = self._registry.winner == me and await self._liveness.lead()
+        if self._set_role(active=leading and not self._resigned):
+            await self._presence.beat()
+
+    def _set_role(self, *, active: bool, announce: bool = False) -> bool:
+        """Whether it changed."""
+        winner = self._registry.winner
+        role = {"role": "active" if active else "standby"}
+        self._presence.role = role | ({"winner": winner} if winner else {})
+        if active == self.active and not announce:
+            return False
+        self.active = active
+        log.info("election.role", **self._presence.role)
+        for callback in self._watchers:
+            callback()
+        return True

@@ -1,0 +1,113 @@
+"""Leases and compare-and-swap cursors, in the database that devices share.
+
+Each running device has a lease row. The one with the highest epoch leads, and only its fenced
+swaps go through. The store runs one write at a time, so a check and its write cannot be parted.
+"""
+
+from collections.abc import Awaitable, Sequence
+from typing import NamedTuple
+
+from anyrt.protocol.wire import WireError
+from anyrt.store.db import Database, T, Tx, Unavailable
+
+
+class Lease(NamedTuple):
+    peer: str
+    epoch: int  # 0 if it has not led
+    seen_at: float  # by the database's clock
+
+
+async def as_wire(work: Awaitable[T]) -> T:
+    """Report an outage of the database as the wire does."""
+    try:
+        return await work
+    except Unavailable as error:
+        raise WireError(503, "server.unavailable", str(error)) from None
+
+
+class Coordination:
+    def __init__(self, db: Database, peer_id: str) -> None:
+        self.peer_id = peer_id
+        self._db = db
+        self._epoch: int | None = None  # under which this process last led
+
+    async def leases(self) -> tuple[float, list[Lease]]:
+        """The database's time, and every lease."""
+
+        def read(tx: Tx) -> tuple[float, list[Lease]]:
+            rows = tx.execute("SELECT peer, epoch, seen_at FROM leases").fetchall()
+            return tx.now(), [Lease(*row) for row in rows]
+
+        return await as_wire(self._db.read(read, quick=True))
+
+    async def renew(self) -> None:
+        await as_wire(self._db.write(self._renew, quick=True))
+
+    async def release(self) -> None:
+        def delete(tx: Tx) -> None:
+            tx.execute("DELETE FROM leases WHERE peer = ?", (self.peer_id,))
+
+        self._epoch = None
+        await as_wire(self._db.write(delete, quick=True))
+
+    async def lead(self, seen: Sequence[Lease]) -> bool:
+        """Take the next epoch, unless another device has taken one since `seen` was read."""
+        top = max(seen, key=lambda lease: lease.epoch, default=Lease("", 0, 0))
+        if (top.peer, top.epoch) == (self.peer_id, self._epoch):
+            return True
+
+        def take(tx: Tx) -> bool:
+            if (tx.value("SELECT max(epoch) FROM leases") or 0) > top.epoch:
+                return False
+            self._renew(tx)
+            tx.execute("UPDATE leases SET epoch = ? WHERE peer = ?", (top.epoch + 1, self.peer_id))
+            return True
+
+        taken = await as_wire(self._db.write(take, quick=True))
+        self._epoch = top.epoch + 1 if taken else None
+        return taken
+
+    async def read(self, name: str) -> str | None:
+        return await as_wire(self._db.read(lambda tx: _value(tx, name), quick=True))
+
+    async def read_all(self, prefix: str) -> dict[str, str]:
+        def read(tx: Tx) -> dict[str, str]:
+            rows = tx.execute("SELECT name, value FROM cursors").fetchall()
+            return {name: value for name, value in rows if name.startswith(prefix)}
+
+        return await as_wire(self._db.read(read))
+
+    async def swap(self, swaps: Sequence[tuple[str, str | None, str | None, bool]]) -> list[bool]:
+        """Apply each (name, old, new, fenced) that holds, and wait for the disk."""
+        fence = (self.peer_id, self._epoch)
+
+        def write(tx: Tx) -> list[bool]:
+            top = tx.execute("SELECT peer, epoch FROM leases ORDER BY epoch DESC LIMIT 1")
+            leading = tuple(top.fetchone() or ()) == fence
+            return [(leading or not swap[3]) and _swap(tx, *swap[:3]) for swap in swaps]
+
+        return await as_wire(self._db.write(write, quick=len(swaps) <= 16, durable=True))
+
+    def _renew(self, tx: Tx) -> None:
+        tx.execute(
+            "INSERT INTO leases (peer, epoch, seen_at) VALUES (?, 0, ?)"
+            " ON CONFLICT (peer) DO UPDATE SET seen_at = excluded.seen_at",
+            (self.peer_id, tx.now()),
+        )
+
+
+def _value(tx: Tx, name: str) -> str | None:
+    value: str | None = tx.value("SELECT value FROM cursors WHERE name = ?", (name,))
+    return value
+
+
+def _swap(tx: Tx, name: str, old: str | None, new: str | None) -> bool:
+    if old == new:
+        return _value(tx, name) == old
+    if old is None:
+        sql = "INSERT INTO cursors (name, value) VALUES (:name, :new) ON CONFLICT DO NOTHING"
+    elif new is None:
+        sql = "DELETE FROM cursors WHERE name = :name AND value = :old"
+    else:
+        sql = "UPDATE cursors SET value = :new WHERE name = :name AND value = :old"
+    return tx.execute(sql, {"name": name, "old": old, "new": new}).rowcount == 1

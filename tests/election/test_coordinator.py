@@ -1,0 +1,80 @@
+"""Cursors, fencing and feeds, on a real store."""
+
+import asyncio
+from contextlib import AsyncExitStack, aclosing
+
+import pytest
+
+from anyrt.election import Coordinator, feed
+from anyrt.election.coordinator import RecordCursors
+from anyrt.settings import Settings
+from anyrt.spaces.client import Client, InProcess
+from anyrt.spaces.home import set_up_home
+from anyrt.store import Store
+from anyrt.store.coordination import Coordination
+from tests.support.postgres import postgres  # noqa: F401
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+async def stores(request, tmp_path):
+    """Two devices' connections to one store."""
+    url = f"sqlite:///{tmp_path}/store.db"
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").database()
+    async with AsyncExitStack() as stack:
+        yield [
+            await stack.enter_async_context(
+                Store.open(url, key_file=tmp_path / "key", peer_id=peer, create=True)
+            )
+            for peer in "ab"
+        ]
+
+
+async def count_up(coordinator, times):
+    while times:
+        value = await coordinator.cursor("n")
+        times -= await coordinator.advance("n", value, (value or 0) + 1)
+
+
+async def test_racing_devices_lose_no_update(stores):
+    devices = [Coordinator(Coordination(store.db, "p"), "s") for store in stores]
+    await asyncio.gather(*(count_up(device, 5) for device in devices * 3))
+    assert await devices[0].cursors("") == {"n": 30}
+    assert await devices[1].advance("n", 30, None)
+    assert await devices[0].cursor("n") is None
+
+
+async def test_cursors_as_records_are_sound_within_one_daemon(stores):
+    home = await set_up_home(Client(InProcess(stores[0])), Settings())
+    coordinator = Coordinator(RecordCursors(home), home.space)
+    await asyncio.gather(*(count_up(coordinator, 3) for _ in range(3)))
+    assert await coordinator.advance("n", 9, None)
+    assert await coordinator.cursors("") == {}
+    assert await coordinator.advance("n", None, {"again": True})
+
+
+async def test_a_leader_that_wakes_after_a_takeover_is_fenced_out(stores):
+    old, new = (Coordination(store.db, peer) for store, peer in zip(stores, "ab", strict=True))
+    _, before = await old.leases()
+    assert await old.lead(before)
+    assert await Coordinator(old, "s").advance("slot", None, 1, fenced=True)
+    _, seen = await new.leases()
+    assert await new.lead(seen)
+
+    assert not await Coordinator(old, "s").advance("slot", 1, 2, fenced=True)
+    assert not await old.lead(before)
+    assert await Coordinator(old, "s").advance("pin", None, 1)
+    assert await Coordinator(new, "s").advance("slot", 1, 2, fenced=True)
+
+
+async def test_a_feed_gives_a_backlog_and_then_another_devices_writes_in_order(stores):
+    reader, writer = [await set_up_home(Client(InProcess(each)), Settings()) for each in stores]
+    await writer.runs.upsert({"old": {"n": -3}})
+    after = feed.version(await feed.newest(reader.runs))
+    await writer.runs.upsert({f"r{n}": {"n": n, "keep": n % 3 > 0} for n in range(330)})
+    async with aclosing(feed.follow(reader.runs, after, {"keep": True})) as records:
+        assert [(await anext(records))["n"] for _ in range(220)] == [n for n in range(330) if n % 3]
+        await writer.runs.upsert({"r1": {"edited": True}})
+        await writer.runs.delete("r329")
+        await writer.runs.upsert({"new": {"keep": True}})
+        assert (await anext(records))["id"] == "new"
