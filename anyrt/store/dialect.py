@@ -8,7 +8,7 @@ instants). All arrays share one key, and so do all objects. The record in hand i
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from anyrt.protocol.values import Json
@@ -32,14 +32,15 @@ class Node(NamedTuple):
 
 
 class Dialect(ABC):
-    text: str  # the column type that compares bytewise
-    blob: str
-    row_key: str  # an integer primary key
-    clustered: str  # ends a table that is nothing but its primary key
+    ddl: Mapping[str, str]  # fills the blanks in the common tables
     schema: Sequence[str]  # statements that follow the common tables
     tables: str  # a query for the names of all tables
     add_text: str  # takes (rowid, scope, words)
     unlimited: str  # what LIMIT takes for "all"
+
+    @abstractmethod
+    def join(self, table: str, alias: str, column: str, value: str) -> str:
+        """A join that looks up one row of `table` for each row before it, and in no other way."""
 
     @abstractmethod
     def at(self, path: Path, bind: Bind) -> Node:

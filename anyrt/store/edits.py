@@ -9,7 +9,9 @@ from anyrt.store.bodies import Body
 from anyrt.store.dialect import Path
 from anyrt.store.values import array_index, kind_of, parse_path, same
 
-OPERATIONS = ("$set", "$unset", "$inc", "$addToSet", "$pull")
+ARRAY_OPERATIONS = ("$addToSet", "$pull")
+OPERATIONS = ("$set", "$unset", "$inc", *ARRAY_OPERATIONS)
+MAX_ARRAY_OPERATIONS = 1000  # in one request: each goes through a whole array
 _ABSENT: Any = object()
 
 
@@ -86,7 +88,8 @@ def _result(edit: Edit, current: Json) -> Json:
     items = [] if current is _ABSENT else current
     if type(items) is not list:
         raise ValueError(f"{operation} on {'.'.join(path)} needs an array")
-    others = [item for item in items if not same(item, value)]
+    # `in` is quick, but takes true for 1.
+    others = [item for item in items if not same(item, value)] if value in items else items
     if operation == "$pull":
         return others
     return [*items, value] if len(others) == len(items) else items

@@ -10,7 +10,7 @@ from anyrt.store.dialect import Path
 from anyrt.store.values import kind_of, parse_path, regex
 
 MAX_CONDITIONS = 200
-MAX_NESTING = 10
+MAX_NESTING = 6  # of $or, $nor and $not; SQLite's parser has a shallow stack
 
 COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 TYPE_NAMES = ("null", "number", "string", "true", "false", "array", "object", "datetime")
@@ -58,7 +58,7 @@ def _unknown(operator: str, path: Path) -> WireError:
 
 def _deeper(depth: int) -> int:
     if depth >= MAX_NESTING:
-        raise _invalid(f"a filter nests at most {MAX_NESTING} levels")
+        raise _invalid(f"$or, $nor and $not nest at most {MAX_NESTING} levels")
     return depth + 1
 
 
@@ -79,9 +79,8 @@ def _conditions(source: Json, depth: int) -> list[Filter]:
             if type(value) is not list or not 0 < len(value) <= MAX_CONDITIONS:
                 raise _invalid(f"{key} takes an array of 1 to {MAX_CONDITIONS} filters")
             # Every record has an id: that keeps `{}` a condition like any other.
-            parts = [
-                _conditions(item, _deeper(depth)) or [Test(("id",), "$exists")] for item in value
-            ]
+            inner = depth if key == "$and" else _deeper(depth)
+            parts = [_conditions(item, inner) or [Test(("id",), "$exists")] for item in value]
             if key == "$and":
                 found += [condition for part in parts for condition in part]
             else:

@@ -13,7 +13,7 @@ import msgspec
 from anyrt.protocol.values import encode
 from anyrt.store.db import Tx
 from anyrt.store.dialect import Dialect, Path
-from anyrt.store.sql import Sql
+from anyrt.store.sql import Sql, in_slot
 
 MIN_RECORDS = 200
 MAX_PER_SLOT = 12
@@ -83,7 +83,9 @@ def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> Non
     """Follow a write that changed the records numbered `edited` and used the given `seq`s."""
     held = tx.execute("SELECT id, spec, arrays FROM indexes WHERE slot = ?", (slot,)).fetchall()
     if held and edited:
-        tx.many("DELETE FROM entries WHERE ver = ?", [(ver,) for ver in edited])
+        sql = Sql(tx.dialect)
+        stale = sql.dialect.among("(-ver)", [-ver for ver in edited], sql.bind)
+        tx.execute(f"DELETE FROM entries WHERE {stale}", sql.params)
     for index, spec, arrays in held:
         _add_entries(tx, slot, Index(index, arrays), spec, after, upto)
 
@@ -109,8 +111,8 @@ def step(tx: Tx) -> None:
         if not entries:
             tx.execute("DELETE FROM indexes WHERE id = ?", (index,))
         return
-    sql = "SELECT seq FROM records WHERE slot = ? AND seq <= ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
-    after = tx.value(sql, (slot, pending, STEP_RECORDS)) or 0
+    sql = f"SELECT seq FROM records r WHERE {in_slot('seq')} AND seq <= ? ORDER BY seq DESC"
+    after = tx.value(f"{sql} LIMIT 1 OFFSET ?", (slot, pending, STEP_RECORDS)) or 0
     _add_entries(tx, slot, Index(index, bool(arrays)), spec, after, pending)
     tx.execute("UPDATE indexes SET pending = ? WHERE id = ?", (after, index))
 
@@ -134,7 +136,7 @@ def _statements(dialect: Dialect, text: str) -> tuple[str, str, dict[str, object
         source, equal = f"records r CROSS JOIN {table}", dialect.key(element, clipped=True)
     if spec.ordered:
         ordered = sql.sort_key(spec.ordered, descending=spec.descending)
-    rows = "r.slot = :slot AND r.seq > :after AND r.seq <= :upto AND r.deleted = 0"
+    rows = f"{in_slot('seq', ':slot')} AND r.seq > :after AND r.seq <= :upto AND r.deleted = 0"
     direct = " AND ".join(dialect.direct(path, sql.bind) for path in (spec.equal, spec.ordered))
     return (
         f"INSERT INTO entries SELECT :idx, {equal}, {ordered}, r.ver FROM {source} WHERE {rows}"

@@ -16,14 +16,14 @@ from anyrt.store.dialect import SORTED_CHARS, Path
 from anyrt.store.filters import COMPARISONS, Filter, Test, parse_filter, tests
 from anyrt.store.projection import Projection
 from anyrt.store.records import Session, Slot, version_id
-from anyrt.store.sql import Sql, span
+from anyrt.store.sql import Sql, in_slot, span
 from anyrt.store.values import kind_of, parse_path
 
 MAX_SORT_KEYS = 8
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 _ID, _VER, _SEQ = ("id",), ("_ver", "id"), ("_addSeq",)
-_COLUMNS = {_ID: "r.id", _VER: "r.ver", _SEQ: "r.seq"}
+_COLUMNS = {_ID: "id", _VER: "ver", _SEQ: "seq"}
 
 
 class QueryBody(Body, frozen=True):
@@ -77,16 +77,19 @@ class Selection:
         self._session, self._slot, self._query = session, slot, query
         self._sql = sql = Sql(session.tx.dialect)
         self._source = "records r"
-        self._columns = dict(_COLUMNS)  # the paths whose sort keys are at hand
+        # The paths whose sort keys are at hand.
+        self._columns: dict[Path, str] = {path: f"r.{name}" for path, name in _COLUMNS.items()}
         self._where = [] if query.deleted else ["r.deleted = 0"]
-        rest = []
+        rest: list[Filter] = []
+        bounded: list[Path] = []
         for condition in query.conditions:
-            if on_column := isinstance(condition, Test) and self._on_column(condition):
+            if isinstance(condition, Test) and (on_column := self._on_column(condition)):
                 self._where.append(on_column)
+                bounded.append(condition.path)
             else:
                 rest.append(condition)
         if not self._use_index([test for test in rest if isinstance(test, Test)]):
-            self._where.append(f"r.slot = {sql.bind(slot.id)}")
+            self._where.append(in_slot(choose_column(query, bounded), sql.bind(slot.id)))
         self._where += [sql.condition(condition, session.tx, slot.id) for condition in rest]
 
     def rows(self, columns: str) -> Iterator[list[Row]]:
@@ -156,11 +159,10 @@ class Selection:
         )
         if not spec or not index or (index.arrays and len(equal) > 1):
             return False  # with arrays, several values could find one record twice
-        self._source = "entries x CROSS JOIN records r"
+        self._source = "entries x " + sql.dialect.join("records", "r", "ver", "x.ver")
         self._where += [
             f"x.idx = {sql.bind(index.id)}",
             sql.one_of("x.equal", list(map(_clipped, equal))),
-            "r.ver = x.ver",
         ]
         self._columns[_VER] = "x.ver"
         if not spec.ordered:
@@ -184,13 +186,24 @@ def show(session: Session, slot: Slot, query: Query, doc: str, sealed: bytes | N
     return encode(query.projection.apply(record) if query.projection else record).decode()
 
 
-def choose_index(query: Query, candidates: list[Test]) -> tuple[indexes.Spec | None, list[Json]]:
-    """The index that would serve a query best, and the values to look up in it."""
-    by_id = any(
+def _names_ids(query: Query) -> bool:
+    return any(
         isinstance(test, Test) and test.path == _ID and test.operator == "$in"
         for test in query.conditions
     )
-    if by_id or query.deleted:  # tombstones have no entries
+
+
+def choose_column(query: Query, bounded: list[Path]) -> str:
+    """The column whose own index would serve a query best, given those that it bounds."""
+    if _names_ids(query):
+        return "id"
+    sorted_by = [key.path for key in query.sort[:1] if key.path in _COLUMNS]
+    return _COLUMNS[[*(sorted_by if query.limit else []), *bounded, *sorted_by, _VER][0]]
+
+
+def choose_index(query: Query, candidates: list[Test]) -> tuple[indexes.Spec | None, list[Json]]:
+    """The index that would serve a query best, and the values to look up in it."""
+    if _names_ids(query) or query.deleted:  # tombstones have no entries
         return None, []
     first = query.sort[0] if query.sort else None
     in_order = bool(first and query.limit)

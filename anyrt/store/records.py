@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode, encode
@@ -10,7 +10,7 @@ from anyrt.store import indexes
 from anyrt.store.bodies import refusal
 from anyrt.store.db import Tx
 from anyrt.store.schema import Identity
-from anyrt.store.sql import Sql
+from anyrt.store.sql import Sql, in_slot
 from anyrt.store.values import stamp
 
 TOPIC = "records"
@@ -53,10 +53,21 @@ class Session:
         self.peer = peer
         self.wishes: set[indexes.Wish] = set()
         self._clock = clock or tx.now
+        self._now: float | None = None
+        self._seq: int | None = None
 
-    @cached_property
+    @property
     def now(self) -> float:
-        return self._clock()
+        if self._now is None:
+            self._now = self._clock()
+        return self._now
+
+    @property
+    def seq(self) -> int:
+        """The number of the store's latest change."""
+        if self._seq is None:
+            self._seq = int(self.tx.value("SELECT seq FROM meta"))
+        return self._seq
 
     @property
     def stamp(self) -> Object:
@@ -85,7 +96,7 @@ class Session:
 
     def all(self, slot: Slot) -> list[Object]:
         """The live records, oldest first."""
-        sql = "SELECT doc FROM records WHERE slot = ? AND deleted = 0 ORDER BY ver"
+        sql = f"SELECT doc FROM records r WHERE {in_slot('ver')} AND deleted = 0 ORDER BY ver"
         return [decode(doc) for (doc,) in self.tx.execute(sql, (slot.id,)).fetchall()]
 
     def load(self, slot: Slot, doc: str, sealed: bytes | None) -> Object:
@@ -99,7 +110,7 @@ class Session:
         return {"id": record["id"], "_deletedAt": self.stamp, **kept}
 
     def next_version(self) -> str:
-        return version_id(self.tx.value("SELECT seq + 1 FROM meta"))
+        return version_id(self.seq + 1)
 
     def put(self, slot: Slot, records: Collection[Object], sealed: Collection[str] = ()) -> str:
         """Store records or tombstones, taking them over; those without `_ver` are new.
@@ -107,7 +118,7 @@ class Session:
         Returns the version of the change.
         """
         tx = self.tx
-        after = seq = tx.value("SELECT seq FROM meta")
+        after = seq = self.seq
         if not records:
             return version_id(seq)
         plain, rest, edited = [], [], []
@@ -133,9 +144,9 @@ class Session:
             tx.many("INSERT INTO records (ver, slot, id, seq, doc) VALUES (?, ?, ?, ?, ?)", plain)
         if rest:
             tx.many(
-                "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (ver) DO UPDATE SET"
-                " seq = excluded.seq, deleted = excluded.deleted, sealed = excluded.sealed,"
-                " doc = excluded.doc",
+                "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (slot, id)"
+                " DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
+                " sealed = excluded.sealed, doc = excluded.doc",
                 rest,
             )
         self._advance(slot, seq, len(records) - len(edited))
@@ -144,7 +155,7 @@ class Session:
 
     def touch(self, host: str) -> None:
         """Move the revision of every dataset on `host` up to the latest change."""
-        self.tx.execute("UPDATE slots SET seq = (SELECT seq FROM meta) WHERE host = ?", (host,))
+        self.tx.execute("UPDATE slots SET seq = ? WHERE host = ?", (self.seq, host))
 
     def erase(self, space: str, host: str | None = None) -> None:
         """Remove all that one host of a space holds, or all that the space does."""
@@ -156,7 +167,7 @@ class Session:
             self.forget_texts(slot)
             removed = tx.execute("DELETE FROM records WHERE slot = ?", (slot.id,)).rowcount
             indexes.drop_all(tx, slot.id)
-            self._advance(slot, tx.value("SELECT seq + 1 FROM meta"), -removed)
+            self._advance(slot, self.seq + 1, -removed)
 
     def forget_texts(self, slot: Slot) -> None:
         self.tx.execute(
@@ -170,6 +181,7 @@ class Session:
         return self.key.seal(encode(fields), slot.id, record["id"]) if fields else None
 
     def _advance(self, slot: Slot, seq: int, added: int) -> None:
+        self._seq = seq
         self.tx.execute("UPDATE meta SET seq = ?", (seq,))
         self.tx.execute(
             "INSERT INTO slots (id, space, host, dataset, seq, size) VALUES (?, ?, ?, ?, ?, ?)"

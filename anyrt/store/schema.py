@@ -23,11 +23,12 @@ CREATE INDEX slots_by_host ON slots (host);
 CREATE INDEX slots_unsearched ON slots (id) WHERE searched < seq;
 
 -- `ver` is the `seq` of the record's creation. Sealed fields are never part of `doc`.
-CREATE TABLE records (ver {row_key}, slot BIGINT NOT NULL, id {text} NOT NULL,
+-- `sql.in_slot` explains the three spellings of `slot`.
+CREATE TABLE records (ver {record_key}, slot BIGINT NOT NULL, id {text} NOT NULL,
     seq BIGINT NOT NULL, deleted SMALLINT NOT NULL DEFAULT 0, sealed {blob}, doc TEXT NOT NULL);
 CREATE UNIQUE INDEX records_by_id ON records (slot, id);
-CREATE INDEX records_by_ver ON records (slot, ver);
-CREATE INDEX records_by_seq ON records (slot, seq);
+CREATE INDEX records_by_ver ON records ((-slot), ver);
+CREATE INDEX records_by_seq ON records ((~slot), seq);
 
 -- Indexes made on demand. Records with a `seq` up to `pending` have no entries yet.
 CREATE TABLE indexes (id {row_key}, slot BIGINT NOT NULL, spec TEXT NOT NULL,
@@ -35,7 +36,8 @@ CREATE TABLE indexes (id {row_key}, slot BIGINT NOT NULL, spec TEXT NOT NULL,
 CREATE INDEX indexes_by_slot ON indexes (slot);
 CREATE TABLE entries (idx BIGINT NOT NULL, equal {blob} NOT NULL, ordered {blob} NOT NULL,
     ver BIGINT NOT NULL, PRIMARY KEY (idx, equal, ordered, ver)) {clustered};
-CREATE INDEX entries_by_ver ON entries (ver);
+-- Negated, so that no query takes it for a way to have `ver` in order.
+CREATE INDEX entries_by_ver ON entries ((-ver));
 
 CREATE TABLE replies (once TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL,
     status BIGINT NOT NULL, body TEXT NOT NULL);
@@ -92,10 +94,7 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
 
 def _create(tx: Tx, identity: Identity) -> Identity:
     dialect = tx.dialect
-    tables = _TABLES.format(
-        row_key=dialect.row_key, text=dialect.text, blob=dialect.blob, clustered=dialect.clustered
-    )
-    for statement in (*tables.split(";"), *dialect.schema):
+    for statement in (*_TABLES.format_map(dialect.ddl).split(";"), *dialect.schema):
         tx.execute(statement)
     row = (VERSION, identity.account, identity.key.fingerprint)
     tx.execute("INSERT INTO meta VALUES (?, ?, ?, 0)", row)

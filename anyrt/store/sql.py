@@ -27,6 +27,15 @@ def span(operator: str, operand: Json) -> list[tuple[str, Json]]:
     return [(sign, operand), *(end for end in _SPANS[kind_of(operand)] if end[0][0] != sign[0])]
 
 
+def in_slot(by: str, slot: str = "?") -> str:
+    """That `r` is in a slot, in the form that only the index on the column `by` can serve.
+
+    Neither engine's planner knows how large a slot is, so neither is left a choice.
+    """
+    sign = {"id": "", "ver": "-", "seq": "~"}[by]
+    return f"({sign}r.slot) = ({sign}CAST({slot} AS BIGINT))"
+
+
 class Sql:
     """Builds the parts of one statement about the record `r`, and gathers its parameters."""
 

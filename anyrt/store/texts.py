@@ -12,6 +12,7 @@ from anyrt.store import catalog
 from anyrt.store.db import Row, Tx
 from anyrt.store.declarations import CHAT, EDITOR
 from anyrt.store.records import TEXTS_PER_RECORD, Session, Slot
+from anyrt.store.sql import in_slot
 
 MAX_INDEXED_CHARS = 200_000  # of one record
 STEP_RECORDS = 200
@@ -19,6 +20,7 @@ STEP_CHARS = 200_000
 # Values of `slots.searched` beside a `seq`. REINDEX also clears what was indexed before.
 NEVER, REINDEX = 2**62, -1
 
+_CHANGED = f"SELECT ver, seq FROM records r WHERE {in_slot('seq')} AND seq > ? ORDER BY seq LIMIT ?"
 _WORD = re.compile(r"[^\W_]{1,100}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
@@ -89,8 +91,7 @@ def step(session: Session, space: str | None = None) -> None:
             if searched == REINDEX:
                 session.forget_texts(slot)
         else:
-            sql = "SELECT ver, seq FROM records WHERE slot = ? AND seq > ? ORDER BY seq LIMIT ?"
-            for ver, seq in tx.execute(sql, (slot.id, searched, STEP_RECORDS)).fetchall():
+            for ver, seq in tx.execute(_CHANGED, (slot.id, searched, STEP_RECORDS)).fetchall():
                 records += 1
                 chars += _index(tx, ver, read)
                 if records > STEP_RECORDS or chars > STEP_CHARS:

@@ -27,6 +27,7 @@ class Upkeep:
         self._db, self._session = db, session
         self._wishes: set[indexes.Wish] = set()
         self._wished = asyncio.Event()
+        self._settling = asyncio.Lock()
         self._pruned = time.monotonic()
 
     def wish(self, wishes: set[indexes.Wish]) -> None:
@@ -52,14 +53,15 @@ class Upkeep:
     async def settle(self) -> None:
         """Finish all outstanding indexing. Queries wait for indexes, so those come first."""
         db = self._db
-        while True:
-            if self._wishes:
-                await db.write(self._granting(self._wishes.pop()))
-            elif await db.read(indexes.unfinished, quick=True):
-                await db.write(indexes.step)
-            elif not await self._follow_text(None):
-                return
-            await asyncio.sleep(_PAUSE_S)
+        async with self._settling:
+            while True:
+                if self._wishes:
+                    await db.write(self._granting(self._wishes.pop()))
+                elif await db.read(indexes.unfinished, quick=True):
+                    await db.write(indexes.step)
+                elif not await self._follow_text(None):
+                    return
+                await asyncio.sleep(_PAUSE_S)
 
     async def before_search(self, space: str) -> None:
         """Let a search see what was written before it, unless that would take long."""

@@ -20,7 +20,7 @@ from anyrt.store import catalog
 from anyrt.store.db import Database, Tx, Unavailable
 from anyrt.store.query import Query, Selection, show
 from anyrt.store.records import TOPIC, Session, Slot, version_id
-from anyrt.store.sql import Sql
+from anyrt.store.sql import Sql, in_slot
 from anyrt.store.streams import Mailbox
 from anyrt.store.values import same
 
@@ -120,7 +120,7 @@ class Window:
         tests = [sql.condition(each, tx, slot.id, self.seq) for each in self._query.conditions]
         rows = tx.execute(
             f"SELECT r.id, r.deleted, CASE WHEN {' AND '.join(['r.deleted = 0', *tests])}"
-            f" THEN r.doc END, r.sealed FROM records r WHERE r.slot = {sql.bind(slot.id)}"
+            f" THEN r.doc END, r.sealed FROM records r WHERE {in_slot('seq', sql.bind(slot.id))}"
             f" AND r.seq > {sql.bind(self.seq)} ORDER BY r.seq",
             sql.params,
         ).fetchall()

@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,20 @@ class Postgres:
     def restart(self):
         self.stop()
         self.start()
+
+    @contextmanager
+    def frozen(self):
+        """The server and its backends stop in their tracks; their sockets stay open."""
+        pid = self._process.pid
+        os.kill(pid, signal.SIGSTOP)
+        children = [int(n) for n in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+        try:
+            for child in children:
+                os.kill(child, signal.SIGSTOP)
+            yield
+        finally:
+            for each in (*children, pid):
+                os.kill(each, signal.SIGCONT)
 
     def database(self):
         name = f"store{next(self._numbers)}"

@@ -6,7 +6,9 @@ commits. A writer that falls silent while it holds the lock is thrown out by the
 
 import asyncio
 import itertools
+import os
 import re
+import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +36,7 @@ from anyrt.store.engines.postgres_dialect import PostgresDialect
 
 SILENT_WRITER_S = 2
 STATEMENT_S = 120
+STALL_S = 5
 RECONNECT_S = 0.25
 
 _CHANNEL = "anyrt"
@@ -44,9 +47,8 @@ _LIBPQ = {
 }  # fmt: skip
 # The store picks its own indexes and join order. Estimates for JSON tests would only mislead.
 _SETTINGS = (
-    "SET jit = off; SET enable_seqscan = off; SET enable_hashjoin = off;"
-    " SET enable_mergejoin = off; SET join_collapse_limit = 1;"
-    " SET standard_conforming_strings = on;"
+    "SET jit = off; SET enable_seqscan = off; SET enable_sort = off;"
+    " SET standard_conforming_strings = on; SET client_connection_check_interval = '1s';"
     f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET statement_timeout = '{STATEMENT_S}s'"
 )
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
@@ -141,6 +143,7 @@ class Postgres(Database):
         self._conninfo = make_conninfo("", **(_LIBPQ | given | {"client_encoding": "UTF8"}))
         self.name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"
         self._connections: set[Connection] = set()
+        self._stalled = False
         self._local = threading.local()
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._writer = ThreadPoolExecutor(1, "store-write")
@@ -164,17 +167,17 @@ class Postgres(Database):
         await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
-        self._writer.shutdown(cancel_futures=True)
-        self._readers.shutdown(wait=False, cancel_futures=True)
+        self._stalled = True  # so that no work starts anew
         for connection in list(self._connections):
-            if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
-                with suppress(psycopg.Error):
-                    connection.cancel_safe(timeout=2)
-        self._readers.shutdown()
+            _cut(connection)
+        self._writer.shutdown(cancel_futures=True)
+        self._readers.shutdown(cancel_futures=True)
         for connection in self._connections:
             connection.close()
 
     def _connection(self) -> Connection:
+        if self._stalled:
+            raise psycopg.OperationalError(f"the server has not answered for {STALL_S} s")
         held: Connection | None = getattr(self._local, "connection", None)
         if held and not held.closed:
             return held
@@ -220,10 +223,41 @@ class Postgres(Database):
             with suppress(psycopg.Error):
                 connection = await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
                 try:
-                    await connection.execute(f"LISTEN {_CHANNEL}".encode())
-                    self.wake(self._listeners)  # for what was missed
-                    async for notice in connection.notifies():
-                        self.wake([notice.payload])
+                    await self._hear(connection)
                 finally:
                     await connection.close()
             await asyncio.sleep(RECONNECT_S)
+
+    async def _hear(self, connection: psycopg.AsyncConnection[Row]) -> NoReturn:
+        """Pass on notices, and between them check that the server still answers."""
+        loop = asyncio.get_running_loop()
+        while True:
+            alarm = loop.call_later(STALL_S, self._give_up, connection)
+            # Shielded, for psycopg meets a cancellation by waiting for the server.
+            probe = asyncio.ensure_future(connection.execute(f"LISTEN {_CHANNEL}".encode()))
+            try:
+                await asyncio.shield(probe)
+            except asyncio.CancelledError:
+                _cut(connection)
+                await asyncio.gather(probe, return_exceptions=True)
+                raise
+            finally:
+                alarm.cancel()
+            self._stalled = False
+            self.wake(self._listeners)  # for what was missed
+            async for notice in connection.notifies(timeout=STALL_S):
+                self.wake([notice.payload])
+
+    def _give_up(self, listener: psycopg.AsyncConnection[Row]) -> None:
+        self._stalled = True
+        for connection in (listener, *self._connections):
+            _cut(connection)
+
+
+def _cut(connection: psycopg.BaseConnection[Row]) -> None:
+    """Make whoever waits on the connection fail now."""
+    with (
+        suppress(OSError, psycopg.Error),
+        socket.socket(fileno=os.dup(connection.fileno())) as copy,
+    ):
+        copy.shutdown(socket.SHUT_RDWR)

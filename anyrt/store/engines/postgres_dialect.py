@@ -4,10 +4,12 @@ A key is a bytea: a byte for the kind, then bytes that order as the value does.
 """
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from anyrt.protocol.values import Json, encode
 from anyrt.store.db import Tx
 from anyrt.store.dialect import SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
+from anyrt.store.sql import in_slot
 from anyrt.store.values import regex
 
 _NUMBER_KEY = r"""
@@ -70,11 +72,18 @@ def _phrases(phrases: Sequence[Phrase]) -> list[str]:
 
 
 class PostgresDialect(Dialect):
-    text = 'TEXT COLLATE "C"'
-    blob = "BYTEA"
-    row_key = "BIGINT PRIMARY KEY"
-    clustered = ""
+    # `ver` alone gets a hash index, lest the planner walk every slot to have it in order.
+    ddl = MappingProxyType(
+        {
+            "text": 'TEXT COLLATE "C"',
+            "blob": "BYTEA",
+            "row_key": "BIGINT PRIMARY KEY",
+            "record_key": "BIGINT NOT NULL",
+            "clustered": "",
+        }
+    )
     schema = (
+        "CREATE INDEX records_by_ver_alone ON records USING hash (ver)",
         # `doc` stays, since jsonb would reorder a record's fields.
         "ALTER TABLE records ADD parsed jsonb GENERATED ALWAYS AS (doc::jsonb) STORED",
         _NUMBER_KEY,
@@ -91,6 +100,12 @@ class PostgresDialect(Dialect):
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
     add_text = "INSERT INTO texts VALUES (?, ?, to_tsvector('any_words', ?))"
     unlimited = "ALL"
+
+    def join(self, table: str, alias: str, column: str, value: str) -> str:
+        # OFFSET keeps the planner from flattening the subquery.
+        return (
+            f"CROSS JOIN LATERAL (SELECT * FROM {table} WHERE {column} = {value} OFFSET 0) {alias}"
+        )
 
     def at(self, path: Path, bind: Bind) -> Node:
         return _node(f"(r.parsed #> CAST({bind(list(path))} AS text[]))")
@@ -122,7 +137,7 @@ class PostgresDialect(Dialect):
         """PostgreSQL's own patterns mean other things, so the strings come here to be matched."""
         batches = tx.batches(
             "SELECT r.ver, e #>> '{}' FROM records r, any_reach(r.parsed, ?, TRUE) e"
-            " WHERE r.slot = ? AND r.seq > ? AND jsonb_typeof(e) = 'string'",
+            f" WHERE {in_slot('seq')} AND r.seq > ? AND jsonb_typeof(e) = 'string'",
             (list(path), slot, after),
         )
         search = regex(pattern).search

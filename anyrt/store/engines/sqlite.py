@@ -44,9 +44,9 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_MISUSE) & 0xFF
 
 
-def _when_unlocked(connection: sqlite3.Connection, sql: str) -> None:
+def _when_unlocked(connection: sqlite3.Connection, sql: str, since: float) -> None:
     """SQLite's own waiting backs off to 100 ms, and so loses to a busy neighbour every time."""
-    deadline = time.monotonic() + LOCK_TIMEOUT_S
+    deadline = since + LOCK_TIMEOUT_S
     while True:
         try:
             connection.execute(sql)
@@ -164,7 +164,7 @@ class Sqlite(Database):
                 "wal_autocheckpoint = 8192",
                 "journal_size_limit = 67108864",
             ):
-                _when_unlocked(connection, f"PRAGMA {pragma}")
+                _when_unlocked(connection, f"PRAGMA {pragma}", time.monotonic())
         except sqlite3.Error:
             connection.close()
             raise
@@ -203,13 +203,15 @@ class Sqlite(Database):
             raise self._unavailable(error) from None
 
     async def _in_thread(self, pool: ThreadPoolExecutor, fn: Callable[[Tx], T], begin: str) -> T:
+        asked = time.monotonic()
+
         def run() -> T:
             try:
                 connection = self._of_thread()
-                _when_unlocked(connection, begin)
+                _when_unlocked(connection, begin, asked)
                 if pool is self._readers:  # a snapshot, which may wait, starts at the first read
                     try:
-                        _when_unlocked(connection, "PRAGMA schema_version")
+                        _when_unlocked(connection, "PRAGMA schema_version", asked)
                     except sqlite3.Error:
                         connection.rollback()
                         raise

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any
 
 from anyrt.protocol.values import Json, decode, encode
@@ -51,14 +52,22 @@ def _phrases(phrases: Sequence[Phrase]) -> list[str]:
 
 
 class SqliteDialect(Dialect):
-    text = "TEXT"
-    blob = "BLOB"
-    row_key = "INTEGER PRIMARY KEY"
-    clustered = "WITHOUT ROWID"
+    ddl = MappingProxyType(
+        {
+            "text": "TEXT",
+            "blob": "BLOB",
+            "row_key": "INTEGER PRIMARY KEY",
+            "record_key": "INTEGER PRIMARY KEY",
+            "clustered": "WITHOUT ROWID",
+        }
+    )
     schema = ("CREATE VIRTUAL TABLE texts USING fts5(words, scope UNINDEXED, tokenize=porter)",)
     tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
     add_text = "INSERT INTO texts (rowid, scope, words) VALUES (?, ?, ?)"
     unlimited = "-1"
+
+    def join(self, table: str, alias: str, column: str, value: str) -> str:
+        return f"CROSS JOIN {table} {alias} ON {alias}.{column} = {value}"
 
     def at(self, path: Path, bind: Bind) -> Node:
         where = bind(_json_path(path))

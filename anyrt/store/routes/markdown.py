@@ -15,7 +15,7 @@ from anyrt.store.values import new_record_id
 MARKDOWN = f"{OBJECT}/editor/{EDITOR}/markdown"
 MAX_BLOCKS = 20_000
 
-_FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
+_FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 _HEADING = re.compile(r"#{1,6} ")
 _ITEM = re.compile(r"([-*+]|\d{1,9}[.)]) ")
 

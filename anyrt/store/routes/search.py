@@ -112,12 +112,11 @@ def _hits(session: Session, space: str, body: Search) -> list[Object]:
         hosts = [host for rows in batches for (host,) in rows]
         host = f"CASE WHEN s.dataset = '{OBJECTS}' THEN r.id ELSE s.host END"
         where.append(sql.dialect.among(host, hosts, sql.bind))
-    limit = min(body.limit or 10, MAX_HITS)
+    limit, join = min(body.limit or 10, MAX_HITS), sql.dialect.join
     rows = session.tx.execute(
         f"SELECT {score}, texts.scope, r.ver, s.id, s.host, s.dataset"
-        " FROM texts CROSS JOIN records r CROSS JOIN slots s"
-        f" WHERE r.ver = texts.rowid / {TEXTS_PER_RECORD} AND s.id = r.slot"
-        f" AND {' AND '.join(where)}"
+        f" FROM texts {join('records', 'r', 'ver', f'texts.rowid / {TEXTS_PER_RECORD}')}"
+        f" {join('slots', 's', 'id', 'r.slot')} WHERE {' AND '.join(where)}"
         f" ORDER BY 1 DESC, r.ver DESC LIMIT {2 * limit}",  # an object may match in several scopes
         sql.params,
     ).fetchall()

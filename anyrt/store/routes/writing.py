@@ -75,8 +75,11 @@ def _edited(session: Session, rules: Rules, record: Object, names: Collection[st
     if not rules.kinds.keys().isdisjoint(names):
         record |= {key: session.stamp for key, kind in rules.stamps.items() if kind == "modifyTime"}
     if "_ver" in record:  # not so if this same request created it
-        versions = record["_ver"] | dict.fromkeys(names, session.next_version())
-        record["_ver"] = {name: version for name, version in versions.items() if name in record}
+        for name in names:
+            if name in record:
+                record["_ver"][name] = session.next_version()
+            else:
+                record["_ver"].pop(name, None)
     return record
 
 
@@ -91,10 +94,13 @@ def _with_rejections(result: Object, rejections: list[Object]) -> Object:
 @route(f"POST {SPACE}/modify")
 def modify(call: Call, space: str) -> Object:
     session, body = call.session, parse(call.body, Modify, closed=False, bad_date=INVALID)
-    known = all(op.type in edits.OPERATIONS for change in body.records for op in change.ops)
-    if not (body.object_id and body.dataset and known):
+    used = [op.type for change in body.records for op in change.ops]
+    if not (body.object_id and body.dataset and set(used).issubset(edits.OPERATIONS)):
         message = f"modify needs objectId, dataset, and op types from {', '.join(edits.OPERATIONS)}"
         raise refusal("request.schema", message)
+    if sum(map(used.count, edits.ARRAY_OPERATIONS)) > edits.MAX_ARRAY_OPERATIONS:
+        message = f"one modify takes at most {edits.MAX_ARRAY_OPERATIONS} $addToSet and $pull ops"
+        raise refusal("request.bad", message)
     require(records=body.records)
     target, rules = _open(session, space, body)
     held = session.find(target.slot, [change.id for change in body.records])
