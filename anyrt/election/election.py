@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import structlog
 
@@ -17,12 +16,10 @@ from anyrt.election.rules import Verdict, verdict
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.runs import Runner
 from anyrt.settings import Settings
 from anyrt.spaces.client import is_outage
 from anyrt.spaces.home import Home
-
-if TYPE_CHECKING:
-    from anyrt.runs import Runner
 
 log = structlog.get_logger()
 
@@ -32,7 +29,7 @@ FAREWELL_S = 2  # how long a stopping daemon waits for a store that does not ans
 class Election:
     """Call `start`, keep `serve` running, then `resign`, let runs end, and `stop`."""
 
-    def __init__(self, home: Home, settings: Settings, peer_id: str, runner: "Runner") -> None:
+    def __init__(self, home: Home, settings: Settings, peer_id: str, runner: Runner) -> None:
         self.peer_id = peer_id
         self.active = False
         self.pruned = False  # removed from the registry for good: it fires nothing, not even pins

@@ -4,16 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import structlog
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.runs import LiveRun, Runner
 from anyrt.spaces.client import Client, route
-
-if TYPE_CHECKING:
-    from anyrt.runs import LiveRun, Runner
 
 log = structlog.get_logger()
 
@@ -26,7 +23,7 @@ TITLE_CHARS = 200
 CELL_CHARS = 48
 
 
-def describe_run(run: "LiveRun") -> Object:
+def describe_run(run: LiveRun) -> Object:
     title = (run.request.title or run.request.program)[:TITLE_CHARS]
     described = {"id": run.id, "title": title, "startedAt": run.started_at, "cells": run.cells}
     if run.cell:
@@ -35,7 +32,7 @@ def describe_run(run: "LiveRun") -> Object:
 
 
 class Presence:
-    def __init__(self, client: Client, runner: "Runner", peer_id: str, beat_s: float) -> None:
+    def __init__(self, client: Client, runner: Runner, peer_id: str, beat_s: float) -> None:
         self.beat_s = beat_s
         self.phase: str | None = "boot"  # boot, shutdown, or None in between
         self.role: Object = {"role": "standby"}

@@ -1,0 +1,78 @@
+"""The `/triggers` routes."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from anyrt.api.http import ApiError, json_reply, read_json
+from anyrt.protocol.values import Json, Object
+from anyrt.spaces.home import Home
+from anyrt.triggers import Triggers
+from anyrt.triggers.catalog import Catalog, Conflict, UnknownTrigger
+
+Handler = Callable[[Request], Awaitable[Json]]
+
+
+class Preview(Struct):
+    kind: Any
+    spec: Any
+    count: Annotated[int, Meta(ge=1, le=100)] = 3
+
+
+class RunNow(Struct, forbid_unknown_fields=True):
+    event: Object | None = None  # what an event trigger's program gets as `args["event"]`
+    wait: bool = True
+
+
+def routes(triggers: Triggers, home: Home) -> list[Route]:
+    catalog = Catalog(home, triggers.election.coordinator)
+
+    async def create(request: Request) -> Json:
+        return await catalog.create(await read_json(request, Object))
+
+    async def preview(request: Request) -> Json:
+        body = await read_json(request, Preview)
+        return {"next": await catalog.preview(body.kind, body.spec, body.count)}
+
+    async def edit(request: Request) -> Json:
+        return await catalog.edit(_id(request), await read_json(request, Object))
+
+    async def delete(request: Request) -> Json:
+        await catalog.delete(_id(request))
+        return {"id": _id(request), "deleted": True}
+
+    async def run(request: Request) -> Json:
+        body = await read_json(request, RunNow)
+        live = await triggers.run_now(await catalog.record(_id(request)), body.event)
+        return (await live.result()).envelope() if body.wait else {"traceRef": live.id}
+
+    table: dict[str, dict[str, Handler]] = {
+        "/triggers": {"GET": lambda _: catalog.all(), "POST": create},
+        "/triggers/preview": {"POST": preview},
+        "/triggers/{id}": {"GET": lambda r: catalog.one(_id(r)), "PATCH": edit, "DELETE": delete},
+        "/triggers/{id}/runs": {"GET": lambda r: catalog.runs(_id(r))},
+        "/triggers/{id}/enable": {"POST": lambda r: catalog.enable(_id(r))},
+        "/triggers/{id}/disable": {"POST": lambda r: catalog.edit(_id(r), {"enabled": False})},
+        "/triggers/{id}/run": {"POST": run},
+    }
+    return [_route(path, handlers) for path, handlers in table.items()]
+
+
+def _id(request: Request) -> str:
+    return str(request.path_params["id"])
+
+
+def _route(path: str, handlers: dict[str, Handler]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        try:
+            return json_reply(await handlers[request.method.replace("HEAD", "GET")](request))
+        except UnknownTrigger as error:
+            raise ApiError(404, str(error)) from None
+        except Conflict as error:
+            raise ApiError(409, str(error)) from None
+
+    return Route(path, endpoint, methods=list(handlers))

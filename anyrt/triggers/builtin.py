@@ -1,0 +1,69 @@
+"""The records that the runtime makes itself: the standing jobs and the chat responder."""
+
+import re
+
+from anyrt.protocol.values import Object
+from anyrt.spaces.home import Home
+from anyrt.triggers.model import DEFAULTS, pin_of
+
+RESPONDER = "chat-watch"
+_RESPONDER_ID = re.compile(rf"{RESPONDER}(-g[0-9]+)?")
+
+# id: name, period in seconds, whether it reads the chat, whether it starts enabled
+STANDING = {
+    "rollup": ("history rollup", 3600, True, True),
+    "extraction": ("memory extraction", 900, True, True),
+    "linkgen": ("memory link generation", 3600, False, True),
+    "evolution": ("memory evolution", 21600, False, False),
+    "decay": ("salience decay", 86400, False, False),
+    "reflection": ("reflection", 86400, False, False),
+}
+
+
+def is_responder(trigger_id: str) -> bool:
+    return _RESPONDER_ID.fullmatch(trigger_id) is not None
+
+
+def is_builtin(trigger_id: str) -> bool:
+    return trigger_id in STANDING or is_responder(trigger_id)
+
+
+async def ensure_builtins(home: Home, claimant: str, *, take_over: bool) -> None:
+    """Create those that never existed; what a user changed stays, except a pin at a takeover."""
+    responders = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}
+    found = await home.triggers.query(
+        filter={"$or": [{"id": {"$in": list(STANDING)}}, responders]}, includeDeleted=True
+    )
+    used = {record["id"] for record in found}
+    live = [row for row in found if "_deletedAt" not in row and is_builtin(row["id"])]
+    missing = {name: _standing_job(name, home) for name in STANDING if name not in used}
+    if not any(is_responder(record["id"]) for record in live):
+        names = (RESPONDER, *(f"{RESPONDER}-g{n}" for n in range(2, len(used) + 2)))
+        missing[next(name for name in names if name not in used)] = _responder(home)
+    claim = {"owner": claimant, "claimedBy": claimant}
+    writes = {name: DEFAULTS | fields | claim for name, fields in missing.items()}
+    if take_over:
+        # Pinned to the device that just died, they would leave the chat unanswered.
+        writes |= {row["id"]: claim for row in live if pin_of(row) not in (None, claimant)}
+    await home.triggers.upsert(writes)
+
+
+def _standing_job(name: str, home: Home) -> Object:
+    label, period_s, reads_chat, enabled = STANDING[name]
+    return {
+        "name": label,
+        "kind": "cron",
+        "spec": {"every_s": period_s},
+        "program": f"agent:{name}@v1",
+        "args": {"space": home.space} | ({"chatId": home.chat} if reads_chat else {}),
+        "enabled": enabled,
+    }
+
+
+def _responder(home: Home) -> Object:
+    return {
+        "name": "Chat responder",
+        "kind": "event",
+        "spec": {"dataset": "chat_messages", "objectId": home.chat},
+        "program": "internal:chat-watch",
+    }

@@ -1,0 +1,248 @@
+"""A trigger record, parsed once into a frozen value or the reason that it cannot fire."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from functools import cache
+from typing import TypeAlias, TypeGuard
+from zoneinfo import ZoneInfo, available_timezones
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object, canonical
+from anyrt.runs.request import lowered
+from anyrt.settings import Limits
+from anyrt.triggers.schedules import Every, Schedule, parse_cron
+
+MIN_PERIOD_S = 0.1
+MAX_PERIOD_S = 100 * 366 * 86400
+MAX_CRON_CHARS = 1000
+MAX_AT = 10**11  # the year 5138 in seconds, but 1973 in milliseconds
+
+DEFAULTS: Object = {
+    "spec": {},
+    "args": {},
+    "owner": "",
+    "enabled": True,
+    "limits": {},
+    "maxConsecutiveFailures": 3,
+    "lastRunAt": None,
+    "lastStatus": None,
+    "lastError": None,
+    "consecutiveFailures": 0,
+    "missedSlots": 0,
+}
+NO_TIME_LEFT = "spec.cron names no time in the future"
+_ANY_LIMITS = Limits()
+_NO_DEVICE = re.compile(r"(anyrt-[0-9]+)?")
+
+
+class BadTrigger(AnyrtError):
+    """The record cannot fire. `marker` is the `lastStatus` that says so."""
+
+    def __init__(self, reason: str, marker: str = "invalid_spec") -> None:
+        super().__init__(reason)
+        self.marker = marker
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    schedule: Schedule
+    catch_up_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Once:
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    space: str  # empty for the agent space
+    object_id: str
+    dataset: str  # a key or a storage collection
+    filter: Object | None
+
+
+When: TypeAlias = Repeat | Once | Event
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trigger:
+    id: str
+    name: str
+    when: When
+    key: str  # differs when `when` names other slots or events
+    program: str
+    args: Json
+    limits: Object
+    enabled: bool
+    max_failures: int
+
+
+def field(record: Object, name: str) -> Json:
+    """A field's value, or its default when it is absent or null."""
+    value = record.get(name)
+    return DEFAULTS[name] if value is None else value
+
+
+def fields_of(record: Object) -> Object:
+    """A record without the store's own bookkeeping."""
+    return {key: value for key, value in record.items() if not key.startswith("_")}
+
+
+def pin_of(record: Object) -> str | None:
+    """The device that a trigger is pinned to; None when it follows the active one."""
+    owner = record.get("owner")
+    if not isinstance(owner, str) or owner == record.get("claimedBy"):
+        return None
+    return None if _NO_DEVICE.fullmatch(owner.strip()) else owner.strip()
+
+
+def runs_here(record: Object, me: str, *, active: bool) -> bool:
+    pin = pin_of(record)
+    return active if pin is None else pin == me
+
+
+def is_number(value: Json) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def parse_trigger(record: Object) -> Trigger:
+    """Raises BadTrigger."""
+    when = parse_when(record.get("kind"), field(record, "spec"))
+    program = record.get("program")
+    if not isinstance(program, str) or not program.strip():
+        raise BadTrigger("program must name a program, such as agent:remind@v1")
+    enabled, limits = field(record, "enabled"), field(record, "limits")
+    if not isinstance(enabled, bool):
+        raise BadTrigger("enabled must be true or false")
+    _check_limits(limits)
+    if not isinstance(field(record, "owner"), str):
+        raise BadTrigger("owner must be a device's peer id, or empty")
+    args = field(record, "args")
+    if isinstance(when, Event) and not isinstance(args, dict):
+        raise BadTrigger("args must be an object, so that the event can be added to it")
+    failures = field(record, "maxConsecutiveFailures")
+    if not is_number(failures) or failures < 1 or failures % 1:
+        raise BadTrigger("maxConsecutiveFailures must be a whole number, 1 or more")
+    name = record.get("name")
+    return Trigger(
+        id=record["id"],
+        name=name if isinstance(name, str) and name else record["id"],
+        when=when,
+        key=_key(when),
+        program=program.strip(),
+        args=args,
+        limits=limits,
+        enabled=enabled,
+        max_failures=int(failures),
+    )
+
+
+def parse_when(kind: Json, spec: Json) -> When:
+    """Raises BadTrigger."""
+    parse = _KINDS.get(kind.strip().lower()) if isinstance(kind, str) else None
+    if parse is None:
+        raise BadTrigger("kind must be cron, once or event")
+    if not isinstance(spec, dict):
+        raise BadTrigger("spec must be an object")
+    return parse(spec)
+
+
+def _check_limits(limits: Json) -> None:
+    if not isinstance(limits, dict):
+        raise BadTrigger("limits must be an object")
+    try:
+        lowered(_ANY_LIMITS, limits)
+    except AnyrtError as error:
+        raise BadTrigger(str(error)) from None
+
+
+def _repeat(spec: Object) -> When:
+    catch_up = spec.get("catchUpS") or 0
+    if not is_number(catch_up) or not 0 <= catch_up <= MAX_PERIOD_S:
+        raise BadTrigger("spec.catchUpS must be a number of seconds, from 0 to 100 years")
+    if (period := spec.get("every_s")) is not None:
+        if not is_number(period) or not MIN_PERIOD_S <= period <= MAX_PERIOD_S:
+            raise BadTrigger(
+                f"spec.every_s must be a number of seconds, from {MIN_PERIOD_S} to 100 years"
+            )
+        return Repeat(Every(round(period * 1000)), catch_up)
+    expression = spec.get("cron")
+    if not isinstance(expression, str):
+        raise BadTrigger('spec needs "cron", such as "15 6 * * *", or "every_s"')
+    if len(expression) > MAX_CRON_CHARS:
+        raise BadTrigger(f"spec.cron is longer than {MAX_CRON_CHARS} characters")
+    try:
+        return Repeat(parse_cron(expression, _zone(spec)), catch_up)
+    except ValueError as error:
+        raise BadTrigger(f"spec.cron {expression[:100]!r}: {error}") from None
+
+
+def _once(spec: Object) -> When:
+    at = spec.get("at")
+    if isinstance(at, dict) and "$date" in at:
+        at = at["$date"]
+        if is_number(at) and 0 <= at < MAX_AT * 1000:
+            return Once(at / 1000)
+    if isinstance(at, str):
+        at = _read_time(at.strip().upper(), _zone(spec))
+    if not is_number(at) or at < 0:
+        raise BadTrigger("spec.at must be unix seconds, an ISO 8601 time or an instant")
+    if at >= MAX_AT:
+        raise BadTrigger("spec.at is past the year 5000: give unix seconds, not milliseconds")
+    return Once(float(at))
+
+
+def _read_time(text: str, zone: tzinfo) -> float:
+    # Eight digits are an ISO date; more are unix seconds that were quoted.
+    if re.fullmatch(r"[0-9]{9,20}(\.[0-9]+)?", text):
+        return float(text)
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise BadTrigger(
+            f"spec.at {text[:100]!r} is not an ISO 8601 time, such as 2030-01-31T09:00:00Z"
+        ) from None
+
+
+def _event(spec: Object) -> When:
+    dataset, object_id = spec.get("dataset"), spec.get("objectId")
+    if not (isinstance(dataset, str) and dataset and isinstance(object_id, str) and object_id):
+        raise BadTrigger("spec needs a dataset and the objectId of the object that holds it")
+    space, conditions = spec.get("spaceId") or "", spec.get("filter") or None
+    if not isinstance(space, str):
+        raise BadTrigger("spec.spaceId must be a space's id")
+    if not isinstance(conditions, dict | None):
+        raise BadTrigger("spec.filter must be an object")
+    return Event(space, object_id, dataset, conditions)
+
+
+_KINDS = {"cron": _repeat, "once": _once, "event": _event}
+
+
+def _zone(spec: Object) -> tzinfo:
+    name = spec.get("tz") or "UTC"
+    if name == "UTC":
+        return UTC
+    known = _zone_names().get(name.strip().lower()) if isinstance(name, str) else None
+    if known is None:
+        raise BadTrigger(f"spec.tz {str(name)[:100]!r} is not a time zone, such as Europe/Berlin")
+    return ZoneInfo(known)
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # "localtime" would mean another zone on each device.
+    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+
+
+def _key(when: When) -> str:
+    identity: Json = when
+    if isinstance(when, Repeat):
+        identity = schedule = when.schedule
+        if not isinstance(schedule, Every):
+            identity = [schedule.fields, repr(schedule.years), str(schedule.zone)]
+    return hashlib.blake2b(canonical(identity), digest_size=8).hexdigest()

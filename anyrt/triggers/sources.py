@@ -1,0 +1,125 @@
+"""The datasets that event triggers watch: one subscription each, however many triggers share it."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+
+import structlog
+
+from anyrt.election import feed
+from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.client import is_outage, route
+from anyrt.spaces.dataset import Dataset
+from anyrt.spaces.home import Home
+from anyrt.triggers.model import BadTrigger, Event, fields_of
+
+log = structlog.get_logger()
+
+CHAT = "chat_messages"
+RETRY_S = 2  # a dataset may be declared, or a space synced, after the trigger was written
+
+
+async def find_dataset(home: Home, event: Event) -> Dataset:
+    """Raises BadTrigger if it cannot be watched, and WireError in an outage."""
+    space = event.space or home.space
+    if event.dataset.endswith("agent_secrets") or event.object_id == home.secrets.object_id:
+        raise BadTrigger("secrets cannot be a trigger's source", "unsupported_source")
+    try:
+        host = await home.client.get(route("spaces", space, "objects", event.object_id))
+        listed = (await home.client.get(route("spaces", space, "datasets"))).get("datasets") or ()
+    except WireError as error:
+        if is_outage(error):
+            raise
+        raise BadTrigger(f"spec.objectId or spec.spaceId: {error}") from None
+    owners = (host["record"].get("any", {}).get("type"), event.object_id)
+    wanted = {event.dataset, *(f"{owner}_{event.dataset}" for owner in owners)}
+    names = (row["name"] for row in listed if row["name"] in wanted)
+    collection = CHAT if event.dataset == CHAT else next(names, None)
+    if collection is None:
+        reason = f"object {event.object_id} has no dataset {event.dataset[:100]!r}"
+        raise BadTrigger(reason, "unsupported_source")
+    return Dataset(home.client, space, event.object_id, collection)
+
+
+async def read_events(dataset: Dataset, event: Event, after: str, through: str) -> list[Object]:
+    """Raises BadTrigger if the store refuses the filter, and WireError otherwise."""
+    try:
+        return await feed.page(dataset, after, through, event.filter)
+    except WireError as error:
+        if error.status != 400:
+            raise
+        raise BadTrigger(f"spec.filter: {error}") from None
+
+
+def event_of(record: Object, dataset: Dataset) -> Object:
+    """What the program gets as `args["event"]`."""
+    where = {"space": dataset.space, "objectId": dataset.object_id}
+    if dataset.collection == CHAT:
+        groups = {key: record[key] for key in ("agent", "attachments") if record.get(key)}
+        return where | {"messageId": record["id"], "text": record.get("text", ""), **groups}
+    fields = fields_of(record)
+    return where | {"dataset": dataset.collection, "recordId": record["id"], "record": fields}
+
+
+def is_own_message(message: Object, agent_name: str, trigger_id: str) -> bool:
+    agent = message.get("agent")
+    own_names = (None, "", agent_name, f"trigger:{trigger_id}")
+    return agent is not None and agent.get("name") in own_names
+
+
+class Source:
+    """`dataset` is set while it is being watched, `problem` while it cannot be."""
+
+    def __init__(self) -> None:
+        self.dataset: Dataset | None = None
+        self.problem: BadTrigger | None = None
+        self.head: Object | None = None  # the newest record
+        self.listeners: set[Callable[[], None]] = set()
+
+    async def serve(self, home: Home, event: Event) -> None:
+        while True:
+            try:
+                self.dataset, self.problem = await find_dataset(home, event), None
+                self._tell()
+                async with aclosing(feed.heads(self.dataset)) as heads:
+                    async for self.head in heads:
+                        self._tell()
+            except BadTrigger as problem:
+                self.dataset, self.problem = None, problem
+                self._tell()
+            except WireError as error:
+                log.debug("trigger.source_lost", dataset=event.dataset, error=str(error))
+            await asyncio.sleep(RETRY_S)
+
+    def _tell(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+
+class Sources:
+    def __init__(self, home: Home, tasks: asyncio.TaskGroup) -> None:
+        self._home = home
+        self._tasks = tasks
+        self._open: dict[Event, tuple[Source, asyncio.Task[None]]] = {}
+
+    def listen(self, event: Event, listener: Callable[[], None]) -> Source:
+        address = self._address(event)
+        if address not in self._open:
+            source = Source()
+            task = self._tasks.create_task(source.serve(self._home, address), name="source")
+            self._open[address] = source, task
+        source, _ = self._open[address]
+        source.listeners.add(listener)
+        return source
+
+    def leave(self, event: Event, listener: Callable[[], None]) -> None:
+        address = self._address(event)
+        source, task = self._open[address]
+        source.listeners.discard(listener)
+        if not source.listeners:
+            task.cancel()
+            del self._open[address]
+
+    def _address(self, event: Event) -> Event:
+        return Event(event.space or self._home.space, event.object_id, event.dataset, None)

@@ -1,0 +1,170 @@
+"""What a trigger does while it runs, and across a crash, on a real daemon."""
+
+import json
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.support.daemon import ok
+from tests.support.sink import REPORT, Sink
+from tests.support.triggers import election, headers_of, runs_of, settled, trigger
+from tests.support.wait import until
+
+SPIN = '"""Spin."""\ndef main(args):\n    while True:\n        pass\n'
+NOTES = {"key": "notes", "idRule": "user", "dynamic": True, "fields": []}
+
+
+@pytest.fixture(scope="module")
+def sink():
+    with Sink() as sink:
+        yield sink
+
+
+@pytest.fixture(scope="module")
+def daemon_toml(sink):
+    return sink.toml + "limits.concurrentRuns = 2"
+
+
+@pytest.fixture(scope="module")
+def daemon(daemon):
+    daemon.deploy({"report@v1": REPORT, "spin@v1": SPIN})
+    return daemon
+
+
+def make_notes(daemon):
+    """Return the source of a new dataset, and a function that adds numbered records to it."""
+
+    def post(path, **body):
+        return ok(daemon.store.post(daemon.base + path, json=body))
+
+    type_id = post("/types", xKey="notebook")["typeId"]
+    post(f"/types/{type_id}/parts", key="notes", datasets=[NOTES])
+    source = {"objectId": post("/objects", type=type_id)["objectId"], "dataset": "notes"}
+
+    def add(numbers):
+        records = [{"id": f"n{n}", "fields": {"n": n, "even": n % 2 == 0}} for n in numbers]
+        post("/upsert", records=records, **source | {"dataset": f"{type_id}_notes"})
+
+    return source, add
+
+
+def test_a_slow_trigger_neither_overlaps_itself_nor_delays_another(daemon, sink):
+    daemon.put("agent_triggers", "slow", sink.trigger("cron", {"every_s": 0.1}, "slow", hold="s"))
+    until(lambda: sink.seen("slow"))
+    daemon.put("agent_triggers", "broken", {"kind": 3})
+    daemon.put("agent_triggers", "quick", sink.trigger("cron", {"every_s": 0.1}, "quick"))
+    until(lambda: len(sink.seen("quick")) >= 4)
+    ok(daemon.control.delete("/triggers/quick"))
+    assert len(sink.seen("slow")) == 1
+    assert daemon.control.post("/triggers/slow/run").status_code == 409
+    assert "slow" in [run["triggerId"] for run in ok(daemon.control.get("/status"))["runs"]]
+    sink.release("s")
+    until(lambda: trigger(daemon, "slow")["missedSlots"] >= 2 and len(sink.seen("slow")) > 1)
+    ok(daemon.control.delete("/triggers/slow"))
+
+
+def test_an_edit_during_a_run_survives_its_stamp(daemon, sink):
+    daemon.put("agent_triggers", "edited", sink.trigger("once", {"at": 1}, "edited", hold="e"))
+    until(lambda: sink.seen("edited"))
+    daemon.put("agent_triggers", "edited", {"name": "new", "spec": {"at": 4e9}, "mine": 1})
+    sink.release("e")
+    settled(daemon, "edited", lastStatus="ok", name="new", enabled=True, nextRunAt=4e9)
+    assert daemon.records("agent_triggers", filter={"id": "edited"})[0]["mine"] == 1
+
+
+def test_limits_are_enforced(daemon):
+    record = {"kind": "once", "spec": {"at": 1}, "program": "spin@v1"}
+    daemon.put("agent_triggers", "spin", record | {"limits": {"fuelPerRun": 10**6}})
+    assert settled(daemon, "spin", lastStatus="error")["lastError"].startswith("FuelExhausted")
+
+
+def test_a_flood_of_calls_does_not_starve_a_trigger(daemon, sink):
+    args = {"url": sink.url, "tag": "flood", "hold": "f"}
+    with ThreadPoolExecutor(8) as pool:
+        calls = [pool.submit(daemon.value, program="report@v1", args=args) for _ in range(8)]
+        try:
+            until(lambda: len(sink.seen("flood")) == 2)
+            daemon.put("agent_triggers", "through", sink.trigger("once", {"at": 1}, "through"))
+            settled(daemon, "through", lastStatus="ok")
+        finally:
+            sink.release("f")
+    assert [call.result() for call in calls] == [args] * 8
+
+
+def test_triggers_on_runs_do_not_feed_themselves_or_each_other(daemon, sink):
+    spec = daemon.address("agent_runs") | {"filter": {"triggerId": {"$nin": ["slow", "quick"]}}}
+    for name in "ping", "pong":
+        daemon.put("agent_triggers", name, sink.trigger("event", spec, name))
+    caused = []
+    for count in 1, 2:
+        caused.append(daemon.run("def main(args): pass")["traceRef"])
+        for name in "ping", "pong":
+            until(lambda: len(runs_of(daemon, name)) >= count)  # noqa: B023
+    for name in "ping", "pong":
+        assert [post["event"]["recordId"] for post in sink.seen(name)] == caused
+        ok(daemon.control.delete(f"/triggers/{name}"))
+
+
+def test_events_while_switched_off_are_not_replayed(daemon, sink):
+    ok(daemon.control.post("/triggers/chat-watch/disable"))
+    daemon.say("before")
+    daemon.put("agent_triggers", "ear", sink.trigger("event", daemon.address("chat_messages"), "e"))
+    first = daemon.say("first")
+    settled(daemon, "ear", lastStatus="ok")
+    ok(daemon.control.post("/triggers/ear/disable"))
+    daemon.say("unheard")
+    ok(daemon.control.post("/triggers/ear/enable"))
+    daemon.say("second")
+    until(lambda: len(sink.seen("e")) >= 2)
+    assert [post["event"]["text"] for post in sink.seen("e")] == ["first", "second"]
+    where = {"space": daemon.space, "objectId": daemon.chat}
+    assert sink.seen("e")[0]["event"] == where | {"messageId": first, "text": "first"}
+
+
+def test_everything_goes_on_after_a_crash(start_daemon, sink):
+    daemon = start_daemon(sink.toml)
+    daemon.deploy({"report@v1": REPORT})
+    source, add_notes = make_notes(daemon)
+    add_notes([-2])
+    spec = source | {"filter": {"even": True}}
+    records = {
+        "notes": sink.trigger("event", spec, "notes", hold="crash"),
+        "cut": sink.trigger("once", {"at": 1}, "cut", hold="crash"),
+        "doomed": sink.trigger("once", {"at": 1}, "doomed", hold="crash"),
+        "unstarted": sink.trigger("once", {"at": 4e9}, "unstarted"),
+        "hourly": sink.trigger("cron", {"every_s": 3600}, "hourly"),
+        "rollup": {"enabled": False},
+        "linkgen": {"spec": {"every_s": 99999}},
+    }
+    for name, record in records.items():
+        daemon.put("agent_triggers", name, record)
+    add_notes(range(210))  # more than a page of them pass the filter
+    until(lambda: sink.waiting.count("crash") == 3)
+    ok(daemon.control.delete("/triggers/doomed"))
+    due, me = trigger(daemon, "hourly")["nextRunAt"], election(daemon)["peerId"]
+    daemon.kill()
+
+    # What a crash between a claim and the start of its run leaves behind.
+    claim = {"run": "run_00000000000000aa", "device": me, "at": time.time(), "slot": 4e9}
+    with closing(sqlite3.connect(daemon.folder / ".anyrt/store.db")) as db, db:
+        named = "name LIKE '%/trigger/unstarted'"
+        cursor = json.loads(db.execute(f"SELECT value FROM cursors WHERE {named}").fetchone()[0])
+        cursor |= {"spent": 4e9, "claim": claim}
+        text = json.dumps(cursor, sort_keys=True, separators=(",", ":"))
+        db.execute(f"UPDATE cursors SET value = ? WHERE {named}", (text,))
+
+    sink.release("crash")
+    daemon = start_daemon(sink.toml, daemon.folder)
+    settled(daemon, "unstarted", lastStatus="ok", lastRunId=claim["run"], enabled=False)
+    settled(daemon, "cut", lastStatus="ok", enabled=False)
+    assert len(sink.seen("cut")) == len(sink.seen("unstarted")) == 1
+    assert len(headers_of(daemon.folder, "cut")) == 1
+    assert until(lambda: runs_of(daemon, "doomed"))[0]["status"] == "interrupted"
+    until(lambda: len(sink.seen("notes")) >= 105)
+    assert [post["event"]["record"]["n"] for post in sink.seen("notes")] == list(range(0, 210, 2))
+    assert trigger(daemon, "hourly")["nextRunAt"] == due
+    assert trigger(daemon, "rollup")["enabled"] is False
+    assert trigger(daemon, "linkgen")["spec"] == {"every_s": 99999}

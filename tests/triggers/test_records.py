@@ -1,0 +1,183 @@
+"""Parsing trigger records, and what is stamped on them."""
+
+import time
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from anyrt.protocol.values import encode
+from anyrt.triggers.alarms import SlotTrigger
+from anyrt.triggers.catalog import describe
+from anyrt.triggers.model import BadTrigger, Once, Repeat, parse_trigger, parse_when, pin_of
+from anyrt.triggers.progress import Claim, Progress
+from anyrt.triggers.stamps import Ending, ending_stamp, owner_stamp, upkeep_stamp
+
+RECORD = {"id": "t", "kind": "cron", "spec": {"every_s": 60}, "program": "p@v1"}
+NINE = 1896080400  # 2030-01-31T09:00:00Z
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"at": NINE},
+        {"at": str(NINE)},
+        {"at": "2030-01-31T09:00:00Z"},
+        {"at": " 2030-01-31t09:00z\r\n"},
+        {"at": "2030-01-31 09:00"},
+        {"at": "20300131T100000+0100"},
+        {"at": "2030-01-31T10:00", "tz": "europe/berlin"},
+        {"at": "2030-01-31T04:00:00.000-05:00", "tz": "Europe/Berlin"},
+        {"at": {"$date": "2030-01-31T09:00:00.000Z"}},
+        {"at": {"$date": NINE * 1000}},
+    ],
+)
+def test_spellings_of_one_time(spec):
+    assert parse_when("once", spec) == Once(NINE)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"kind": "hourly"}, "kind must be"),
+        ({"program": 7}, "program must"),
+        ({"spec": []}, "spec must be an object"),
+        ({"spec": {}}, 'needs "cron"'),
+        ({"spec": {"every_s": 0}}, "every_s"),
+        ({"spec": {"every_s": True}}, "every_s"),
+        ({"spec": {"every_s": "60"}}, "every_s"),
+        ({"spec": {"every_s": 60, "catchUpS": -1}}, "catchUpS"),
+        ({"spec": {"cron": "61 * * * *"}}, "bad minute"),
+        ({"spec": {"cron": "0 0 30 2 *"}}, "bad day-of-month"),
+        ({"spec": {"cron": "0 0 0 * * * 30"}}, "bad year"),
+        ({"spec": {"cron": "@reboot"}}, "five fields"),
+        ({"spec": {"cron": "1," * 600 + "1 * * * *"}}, "longer than"),
+        ({"spec": {"cron": "@daily", "tz": "../../etc/passwd"}}, "not a time zone"),
+        ({"kind": "once", "spec": {"at": NINE * 1000}}, "milliseconds"),
+        ({"kind": "once", "spec": {"at": "31/01/2030"}}, "ISO 8601"),
+        ({"kind": "once", "spec": {}}, "spec.at must"),
+        ({"kind": "event", "spec": {"dataset": "chat_messages"}}, "objectId"),
+        ({"enabled": "false"}, "enabled must"),
+        ({"owner": 5}, "owner must"),
+        ({"limits": {"timeoutS": -1}}, "timeoutS"),
+        ({"maxConsecutiveFailures": 0}, "maxConsecutiveFailures"),
+    ],
+)
+def test_a_bad_record_says_why(fields, reason):
+    with pytest.raises(BadTrigger, match=reason):
+        parse_trigger(RECORD | fields)
+
+
+def test_only_the_timing_decides_whether_a_trigger_is_armed_anew():
+    key = parse_trigger(RECORD).key
+    same = {"program": "q@v1", "args": {"a": 1}, "spec": {"every_s": 60.0, "catchUpS": 5}}
+    assert parse_trigger(RECORD | same).key == key
+    assert parse_trigger(RECORD | {"spec": {"every_s": 61}}).key != key
+
+
+@pytest.mark.parametrize(
+    ("fields", "pin"),
+    [
+        ({}, None),
+        ({"owner": ""}, None),
+        ({"owner": "anyrt-4242"}, None),
+        ({"owner": "A", "claimedBy": "A"}, None),
+        ({"owner": "A"}, "A"),
+        ({"owner": "B", "claimedBy": "A"}, "B"),
+    ],
+)
+def test_an_owner_is_a_pin_unless_the_runtime_wrote_it(fields, pin):
+    assert pin_of(RECORD | fields) == pin
+
+
+def test_a_pin_is_never_claimed():
+    assert owner_stamp(RECORD, "A") == {"owner": "A", "claimedBy": "A"}
+    assert owner_stamp(RECORD | {"owner": "A"}, "A") == {}
+
+
+def stamped(record, run, status, **ending):
+    claim = Claim(run=run, device="A", at=1)
+    ending = Ending(status=status, error=None, at=2, **ending)
+    return record | ending_stamp(record, claim, ending)
+
+
+def test_the_breaker_counts_each_failed_run_once_and_no_outage():
+    record = stamped(stamped(RECORD, "r1", "error"), "r1", "error")
+    record = stamped(record, "r2", "error", blameless=True)
+    record = stamped(record, "r3", "interrupted")
+    assert (record["consecutiveFailures"], record.get("enabled")) == (2, None)
+    assert stamped(record, "r4", "ok")["consecutiveFailures"] == 0
+    tripped = stamped(stamped(record, "r4", "error"), "r4", "error")
+    assert (tripped["enabled"], tripped["lastStatus"]) == (False, "auto_disabled")
+
+
+def test_a_new_time_that_our_stamp_overtook_still_arms_the_once():
+    record = RECORD | {"kind": "once", "spec": {"at": 200}, "enabled": False, "spentAt": 100}
+    stamp = upkeep_stamp(record, parse_trigger(record), None, Progress(spent=100))
+    assert stamp == {"enabled": True, "spentAt": None}
+
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("$date"), inner),
+    max_leaves=3,
+)
+PIECES = [*"*,-/#?LW0123579", "*", "*", "12", "31", "LW", "mon", "FEB", "2030", "²", "٣"]
+FIELD = st.just("*") | st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
+TIME = st.datetimes().map(str) | st.from_regex(r"[0-9]{1,22}[-T:+Z.W0-9]{0,12}", fullmatch=True)
+SPEC = st.fixed_dictionaries(
+    {},
+    optional={
+        "cron": st.lists(FIELD, min_size=5, max_size=7).map(" ".join) | JSON,
+        "at": TIME | JSON,
+        "tz": st.sampled_from(["Pacific/Apia", "Australia/Lord_Howe", "Europe", ""]) | JSON,
+        **dict.fromkeys(["every_s", "catchUpS", "dataset", "objectId", "spaceId", "filter"], JSON),
+    },
+)
+OTHERS = "name args limits owner enabled maxConsecutiveFailures lastRunAt consecutiveFailures"
+
+
+def survives(record):
+    """Any record is either refused with a reason, or can be shown and put on the alarm clock."""
+    shown = describe(record, Progress(), time.time())
+    encode(shown)
+    try:
+        trigger = parse_trigger(record)
+    except BadTrigger as flaw:
+        assert shown["lastError"] == str(flaw) != ""
+        return
+    stamped(record, "r", "error")
+    if shown["nextRunAt"] is not None:
+        due = datetime.fromtimestamp(shown["nextRunAt"], UTC)
+        if isinstance(trigger.when, Repeat):
+            following = SlotTrigger(trigger.when.schedule).get_next_fire_time(due, due)
+            assert following is None or following > due
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(["cron", "once", "event"]),
+    SPEC,
+    st.dictionaries(st.sampled_from(OTHERS.split()), JSON, max_size=2),
+)
+def test_fuzzed_records(kind, spec, others):
+    survives(RECORD | {"kind": kind, "spec": spec} | others)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(st.integers(0, 6), FIELD, st.sampled_from(["UTC", "Australia/Lord_Howe"]))
+def test_fuzzed_cron_fields(position, field, zone):
+    fields = ["0", "*", "*", "*", "*", "*", "*"]
+    fields[position] = field
+    survives(RECORD | {"spec": {"cron": " ".join(fields), "tz": zone}})
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(TIME | JSON, st.sampled_from(["UTC", "Pacific/Kiritimati"]))
+def test_fuzzed_times(at, zone):
+    survives(RECORD | {"kind": "once", "spec": {"at": at, "tz": zone}})
