@@ -91,19 +91,22 @@ class _Server(uvicorn.Server):
 
 
 class Listener:
-    """Answers 503 with `waiting_for` until it is given an `app`."""
+    """Answers 503, with the reason, while it has no `app`."""
 
     def __init__(self, listening: socket.socket) -> None:
         self._socket = listening
         self.port: int = listening.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.app: ASGIApp | None = None
-        self.waiting_for = "starting"
+        self._reason = "starting"
+
+    def close(self, reason: str) -> None:
+        self.app, self._reason = None, reason
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self.app or error_reply(
             scope["path"],
-            WireError(503, "server.unavailable", f"not ready: {self.waiting_for}"),
+            WireError(503, "server.unavailable", f"not ready: {self._reason}"),
             {"retry-after": "1"},
         )
         await app(scope, receive, send)

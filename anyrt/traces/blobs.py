@@ -22,9 +22,10 @@ class Blobs:
         """Store `data` and return its ref. Raises `OSError` when the disk refuses."""
         digest = hashlib.sha256(data).hexdigest()
         path = self.folder / digest
-        try:
+        # A power cut can leave a blob shorter than its name promises.
+        if path.is_file() and path.stat().st_size == len(data):
             os.utime(path)  # retention spares what was used lately
-        except FileNotFoundError:
+        else:
             draft = self.folder / f"{digest}.{secrets.token_hex(4)}"
             try:
                 with open(draft, "wb", opener=open_private) as file:

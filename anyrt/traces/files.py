@@ -1,21 +1,86 @@
-"""Where a traces folder keeps what, readable by its owner alone."""
+"""Where a traces folder keeps what, readable by its owner alone.
 
+<run id>.jsonl          the trace; its writer holds a lock on it
+<run id>.jsonl.blobs    the values that spilled out of it
+blobs/<hex>             raw bytes, shared by all runs
+.index/finished         one summary per run that ended
+.index/live/<run id>    there until the run has ended and its summary is written
+.index/refs/<run id>    the raw blobs that the run needs, one hash per line
+"""
+
+import fcntl
 import os
 import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 RUN_ID = re.compile(r"run_[A-Za-z0-9_-]{1,128}")
+FINISHED = ".index/finished"
+LIVE = ".index/live"
+REFS = ".index/refs"
 
 
 def new_run_id() -> str:
     return f"run_{secrets.token_hex(8)}"
 
 
-def open_private(path: str | Path, flags: int) -> int:
-    """Open or create an owner-only file, and its folder if that is missing."""
+class RunFiles:
+    """The paths of one run, as text: building `Path`s would cost as much as writing the files."""
+
+    def __init__(self, traces: Path, run_id: str) -> None:
+        self.trace = f"{traces}/{run_id}.jsonl"
+        self.spills = f"{self.trace}.blobs"
+        self.live = f"{traces}/{LIVE}/{run_id}"
+        self.refs = f"{traces}/{REFS}/{run_id}"
+
+
+def creating(path: str | Path, create: Callable[[], T]) -> T:
+    """Call `create`, which makes `path`; make the folders above it if they are missing."""
     try:
-        return os.open(path, flags | os.O_CREAT, 0o600)
+        return create()
     except FileNotFoundError:
-        Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return os.open(path, flags | os.O_CREAT, 0o600)
+        for folder in reversed([each for each in Path(path).parents if not each.exists()]):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return create()
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    return creating(path, lambda: os.open(path, flags | os.O_CREAT, 0o600))
+
+
+def write_all(fd: int, data: bytes) -> None:
+    while (written := os.write(fd, data)) < len(data):
+        data = data[written:]
+
+
+def append(path: str | Path, line: bytes) -> None:
+    """Add a line to a file, in which a crash may have left the last one unfinished."""
+    fd = open_private(path, os.O_RDWR | os.O_APPEND)
+    try:
+        size = os.lseek(fd, 0, os.SEEK_END)
+        torn = size > 0 and os.pread(fd, 1, size - 1) != b"\n"
+        write_all(fd, b"%b%b\n" % (b"\n" * torn, line))
+    finally:
+        os.close(fd)
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 - many times quicker than building paths
+    except FileNotFoundError:
+        return []
+
+
+def is_being_written(trace: str | Path) -> bool:
+    try:
+        with Path(trace).open("rb", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

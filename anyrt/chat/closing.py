@@ -1,0 +1,112 @@
+"""End a conversation, however its run ended. Each step may be repeated after a crash."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from anyrt.chat import rules
+from anyrt.chat.cursor import ChatCursor, Cursor, Mark
+from anyrt.chat.rules import Ending
+from anyrt.protocol.values import Object
+from anyrt.runs import Runner, RunRequest
+from anyrt.spaces.config import DEFAULTS, AgentConfig
+from anyrt.spaces.home import Home
+from anyrt.spaces.secrets import Secrets
+from anyrt.traces.reader import Trace, value_of
+from anyrt.traces.records import CellRecord, EffectRecord, TraceError
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What a run's trace says; the same after a crash as before it."""
+
+    drained: frozenset[str]  # ids of the messages that the run took from its mailbox
+    ending: Ending
+
+
+async def read_traced(traces: Path, run_id: str) -> Traced | None:
+    """None if the run has no readable trace on this device."""
+
+    def read() -> Traced:
+        trace, drained, ending = Trace.of(traces, run_id), set[str](), rules.LOST
+        for step in trace.steps():
+            if isinstance(step, EffectRecord) and step.effect == "mailbox.drain":
+                items = (value_of(trace.whole(step).output) or {}).get("items", ())
+                drained.update(item["messageId"] for item in items if "messageId" in item)
+            elif isinstance(step, CellRecord):
+                status = "ok" if step.ok else "interrupted" if step.interrupted else "error"
+                ending = Ending(status, step.error)
+        return Traced(frozenset(drained), ending)
+
+    with suppress(TraceError):
+        return await asyncio.to_thread(read)
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Closer:
+    home: Home
+    cursor: ChatCursor
+    runner: Runner
+    secrets: Secrets
+    config: AgentConfig
+
+    async def close(self, held: Cursor, ending: Ending, drained: frozenset[str]) -> None:
+        """See to the `done: true`, the keys wanted and the turn log, then release the claim."""
+        claim, name = held.claim, self.home.agent_name
+        assert claim
+        since = {"_ver.id": {"$gte": await self.cursor.version_of(claim.message)}}
+        later = await self.home.messages.query(filter=since, sort=["_ver.id"])
+        asked = [m for m in later if m["id"] in drained or m["id"] == claim.message.id]
+
+        closed = rules.is_closed(claim.run, ending, later, name)
+        if not await self._ask_for_keys(claim.run, ending, closed=closed) and not closed:
+            await self._post(claim.run, ending, rules.closing_text(ending), "end")
+        if ending.status != "ok":
+            posted = rules.posted_by(claim.run, later, name)
+            bubbles = [message for message in posted if "outcome" not in message["agent"]]
+            await self._log(rules.unfinished_turn(asked, bubbles, claim.run, ending, name))
+
+        last = rules.last_handled(later, drained, name)
+        by_person = any(rules.sender(message) is None for message in asked)
+        after = Mark.at(last) if last else claim.message
+        await self.cursor.move(held, Cursor(after, None, 0 if by_person else held.agent_turns + 1))
+
+    async def _ask_for_keys(self, run_id: str, ending: Ending, *, closed: bool) -> bool:
+        """Whether a message about a key now closes the run."""
+        posted = False
+        for secret in await self.secrets.all():
+            if secret.status == "set" or secret.row.get("requestedBy") != run_id:
+                continue
+            first_model = await self._is_first_model_key(secret.ref)
+            once = f"{run_id}:{secret.ref}"
+            if await self.secrets.request(self.home, secret.ref, setup_model=first_model, once=once):
+                posted = True
+            elif ending.status == "error" and not closed:
+                command = (await self.secrets.get(secret.ref)).set_command()
+                text = f"I still need a working key. In a terminal, run:\n\n    {command}"
+                await self._post(run_id, ending, text, secret.ref)
+                posted = True
+        return posted
+
+    async def _is_first_model_key(self, ref: str) -> bool:
+        if ref != DEFAULTS["llm.tier.codegen"]["api_key_ref"]:
+            return False
+        values = await self.config.all()
+        return all(values.get(k) == v for k, v in DEFAULTS.items() if k.startswith("llm.tier."))
+
+    async def _post(self, run_id: str, ending: Ending, text: str, step: str) -> None:
+        group = rules.agent_group(self.home.agent_name, self.home.space, run_id, ending)
+        await self.home.post({"text": text, "agent": group}, once=f"{run_id}:{step}")
+
+    async def _log(self, turn: Object) -> None:
+        args = {"space": self.home.space, "chatId": self.home.chat, "turn": turn}
+        request = RunRequest(program="agent:history@v1", args=args, origin="chat")
+        result = await self.runner.start(request).result()
+        if result.error:
+            log.warning("chat.turn_not_logged", run=turn["traceRef"], error=result.error["message"])

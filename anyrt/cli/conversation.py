@@ -1,0 +1,175 @@
+"""The chat on a terminal: rendered answers, a typing indicator and progress bars."""
+
+import asyncio
+import re
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.patch_stdout import patch_stdout
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from anyrt.chat.rules import is_own, sender
+from anyrt.election.feed import follow, newest, version
+from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.client import route
+from anyrt.spaces.home import Home
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_RECENT = 6
+
+
+def _shown(text: str) -> str:
+    """A terminal must show control characters, not obey them."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+
+
+class Conversation:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._out = Console()
+        self._side = Console(stderr=True)  # all but answers, so that a pipe gets only those
+        self._jobs: list[Object] = []
+        self._answers: asyncio.Queue[Object] = asyncio.Queue()
+        self._typed: set[str] = set()
+        self._posting = asyncio.Lock()
+        self._interactive = False
+        self._breaks = 0
+
+    async def ask(self, text: str) -> bool:
+        """Whether the answer was an ordinary one, not an error, a stop or a request for a key."""
+        async with self._following():
+            answer = await self._exchange(text)
+        return bool(answer and "outcome" not in answer["agent"] and not _asks_for_key(answer))
+
+    async def interact(self) -> bool:
+        self._interactive = True
+        self._side.print("Ctrl-C stops an answer; Ctrl-D leaves.\n", style="dim")
+        for message in reversed(await self._home.messages.query(sort=["-_ver.id"], limit=_RECENT)):
+            self._show(message)
+        prompt: PromptSession[str] = PromptSession([("bold ansicyan", "you › ")])
+        async with self._following():
+            while True:
+                try:
+                    with patch_stdout(raw=True):  # reminders may arrive while one types
+                        text = await prompt.prompt_async()
+                    if text.strip():
+                        self._side.print()
+                        await self._exchange(text)
+                except KeyboardInterrupt:
+                    continue
+                except EOFError:
+                    return True
+                except WireError as error:
+                    self._side.print(Text(f"Not sent: {error.message}", "red"))
+
+    @asynccontextmanager
+    async def _following(self) -> AsyncIterator[None]:
+        last = await newest(self._home.messages)
+        tasks = [
+            asyncio.create_task(self._follow_messages(version(last) if last else "")),
+            asyncio.create_task(self._follow_jobs()),
+        ]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _exchange(self, text: str) -> Object | None:
+        """Post `text` and wait for the end of its run; None if the user gave up waiting."""
+        async with self._posting:
+            self._typed.add(message_id := await self._home.post({"text": text}))
+        sent = version(await self._home.messages.get(message_id) or {"_ver": {"id": ""}})
+        self._breaks = 0
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, self._answers.put_nowait, {})
+        try:
+            with Live(
+                console=self._out if self._out.is_terminal else self._side,
+                get_renderable=self._activity,
+                transient=True,
+                redirect_stdout=self._out.is_terminal,
+                refresh_per_second=10,
+            ):
+                while True:
+                    if answer := await self._answers.get():
+                        if version(answer) > sent:
+                            return answer
+                    elif (breaks := self._breaks + 1) > 2:
+                        return None
+                    else:
+                        self._breaks = breaks
+                        await self._home.post({"control": {"kind": "break", "hard": breaks > 1}})
+        finally:
+            loop.remove_signal_handler(signal.SIGINT)
+
+    async def _follow_messages(self, after: str) -> None:
+        async with aclosing(follow(self._home.messages, after)) as messages:
+            async for message in messages:
+                async with self._posting:  # it may be the one being posted
+                    if message["id"] in self._typed:
+                        continue
+                self._show(message)
+                if self._is_answer(message):
+                    self._answers.put_nowait(message)
+
+    async def _follow_jobs(self) -> None:
+        client = self._home.client
+        target = route("events", "subscribe") + "?type=process.*"
+        async with aclosing(client.subscribe(target)) as events:
+            async for _ in events:
+                rows = (await client.get(route("processes"))).get("processes") or ()
+                self._jobs = [row for row in rows if row["state"] == "running"]
+
+    def _is_answer(self, message: Object) -> bool:
+        """A reminder is the agent's and final too, but belongs to no run."""
+        if not is_own(message, self._home.agent_name) or not message["agent"].get("done"):
+            return False
+        return "debugLink" in message["agent"] or _asks_for_key(message)
+
+    def _show(self, message: Object) -> None:
+        if not (text := _shown(message.get("text", ""))):
+            return
+        if not self._interactive and not self._is_answer(message):
+            self._side.print(Text(text, "dim"), soft_wrap=True)
+        elif not self._out.is_terminal:
+            print(text, file=sys.stdout, flush=True)
+        else:
+            name, agent = sender(message), message.get("agent") or {}
+            if self._interactive:
+                label = "you" if name is None else _shown(name)
+                self._out.print(Text(label, "bold cyan" if name is None else "bold magenta"))
+            style = "dim" if agent.get("done") is False else "none"
+            self._out.print(Markdown(text, style=style, hyperlinks=False))
+            if self._interactive:
+                self._out.print()
+
+    def _activity(self) -> RenderableType:
+        bars = Table.grid(padding=(0, 1))
+        for job in self._jobs:
+            done, total = job.get("done", 0), job.get("total") or None
+            bars.add_row(
+                Text(_shown(job["title"])),
+                ProgressBar(total, done, width=24),
+                f"{done}/{total}" if total else str(done),
+                Text(_shown(job.get("message", "")), "dim"),
+            )
+        states = ("is typing", "is wrapping up; Ctrl-C again to stop now", "is stopping")
+        state = Text(f"{self._home.agent_name} {states[self._breaks]}", "dim")
+        return Group(bars, Spinner("dots", state))
+
+
+def _asks_for_key(message: Object) -> bool:
+    attachments = (message.get("attachments") or {}).values()
+    return any(attachment["type"] == "credential_request" for attachment in attachments)

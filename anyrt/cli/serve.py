@@ -1,0 +1,40 @@
+"""`anyrt serve`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import click
+
+from anyrt.cli.common import FILE, FOLDER, settings_options
+from anyrt.cli.service import run_service
+from anyrt.settings import Settings
+
+
+@click.command("serve")
+@settings_options
+@click.option("--agent-name", "agent__name", metavar="NAME", help="The name on chat messages.")
+@click.option("--control-port", "agent__control_port", type=int, help="0 picks a free port.")
+@click.option("--store-port", "store__port", type=int, help="0 picks a free port.")
+@click.option("--traces-dir", "paths__traces", type=FOLDER)
+@click.option("--config", type=FILE, help="A JSON object of agent config to store.")
+@click.option("--secrets-file", type=FILE, help="ref=value lines; wins over .connectors.env.")
+def command(settings: Settings, config: Path | None, secrets_file: Path | None) -> None:
+    """Run the daemon until SIGTERM or Ctrl-C. Runs get 20 s to end; a second signal ends them."""
+
+    @asynccontextmanager
+    async def service() -> AsyncIterator[dict[str, str]]:
+        from anyrt.daemon.serve import open_daemon
+        from anyrt.spaces.repo import read_object
+
+        values = read_object(config) if config else {}
+        async with open_daemon(settings, config=values, secrets_file=secrets_file) as daemon:
+            yield {
+                "console": f"{daemon.control_url}/",
+                "control": daemon.control_url,
+                "store": daemon.store_url,
+                "space": daemon.home.space,
+                "chat": daemon.home.chat,
+            }
+
+    run_service(service())

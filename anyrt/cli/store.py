@@ -1,0 +1,26 @@
+"""`anyrt store`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import click
+
+from anyrt.cli.common import settings_options
+from anyrt.cli.service import run_service
+from anyrt.settings import Settings
+
+
+@click.command("store")
+@settings_options
+@click.option("--port", "store__port", type=int, help="0 picks a free port.")
+def command(settings: Settings) -> None:
+    """Serve the embedded store alone, with no agent."""
+
+    @asynccontextmanager
+    async def service() -> AsyncIterator[dict[str, str]]:
+        from anyrt.daemon.ports import open_store_server
+
+        async with open_store_server(settings) as url:
+            yield {"store": url}
+
+    run_service(service())

@@ -1,0 +1,58 @@
+"""Check programs before they are deployed. A worker does the parsing."""
+
+from dataclasses import replace
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json
+from anyrt.protocol.wire import MAX_BODY_BYTES
+from anyrt.sandbox import Sandbox
+from anyrt.spaces.client import wire_body
+from anyrt.spaces.repo import Repo
+
+_MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
+
+
+async def checked(repo: Repo) -> Repo:
+    """`repo` with each program's declared credentials; raises with every problem found."""
+    programs, problems = {}, []
+    async with Sandbox() as sandbox:
+        for spec, program in repo.programs.items():
+            found = await sandbox.check(program.code, f"<{spec}>")
+            problems += [f"{program.path}:{line}: {message}" for line, message in found.problems]
+            whole = program.tool_problems() + _credential_problems(found.credentials or [])
+            problems += [f"{program.path}: {problem}" for problem in whole]
+            programs[spec] = replace(program, credentials=found.credentials or [])
+    problems += [
+        f"{name}: over the store's limit of {_MAX_STORED_BYTES:,} bytes as JSON"
+        for name, value in _stored(repo).items()
+        if len(wire_body(value)) > _MAX_STORED_BYTES
+    ]
+    if problems:
+        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        raise AnyrtError("\n".join([count, *problems]))
+    return replace(repo, programs=programs)
+
+
+def _stored(repo: Repo) -> dict[str, Json]:
+    return {
+        **{str(program.path): program.code for program in repo.programs.values()},
+        **{f"the manifest of {spec}": program.manifest for spec, program in repo.programs.items()},
+        **{f"skills/{name}.md": text for name, text in repo.skills.items()},
+        "README.md": repo.readme,
+    }
+
+
+def _credential_problems(declared: Json) -> list[str]:
+    problems = []
+    for entry in declared if isinstance(declared, list) else [None]:
+        match entry:
+            case {"ref": str(ref)} if ref.startswith("local.key."):
+                problems.append(f"{ref}: local.key.* refs are the user's and cannot be declared")
+            case {"ref": str(), "about": {"hosts": [str(), *_]}}:
+                pass
+            case _:
+                problems.append(
+                    '__any_credentials__ is a list of {"ref": …, "about": {"hosts": […]}}, '
+                    "each with at least one host"
+                )
+    return problems

@@ -1,0 +1,50 @@
+"""The listeners of one process, and the store served alone."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from anyrt.api.callers import Rules
+from anyrt.api.listener import Listener, bind
+from anyrt.api.wire import WireFace
+from anyrt.daemon.connect import open_client
+from anyrt.daemon.folder import Addresses, DataFolder
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
+
+
+@asynccontextmanager
+async def listening(settings: Settings, ports: dict[str, int]) -> AsyncIterator[list[Listener]]:
+    """Take `paths.data`, then serve each port, keyed by the setting that chose it."""
+    folder = DataFolder(settings.paths.data)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(folder.held())
+        listeners = [Listener(stack.enter_context(bind(port, key))) for key, port in ports.items()]
+        rules = Rules.of(
+            ports=[listener.port for listener in listeners],
+            origins=settings.api.origins,
+            token=folder.token(),
+        )
+        for listener in listeners:
+            await stack.enter_async_context(listener.serving(rules))
+        yield listeners
+
+
+@asynccontextmanager
+async def open_store_server(settings: Settings) -> AsyncIterator[str]:
+    """Serve the embedded store with no agent; gives its URL."""
+    if settings.addr is not None:
+        raise AnyrtError("`anyrt store` serves the embedded store; remove `addr`")
+    async with (
+        listening(settings, {"store.port": settings.store.port}) as (listener,),
+        open_client(settings, create=True) as client,
+    ):
+        assert client.store
+        listener.app = WireFace(client.transport)
+        try:
+            addresses = Addresses(pid=os.getpid(), store=listener.url)
+            with DataFolder(settings.paths.data).announcing(addresses):
+                yield listener.url
+        finally:
+            listener.close("shutting down")
+            client.store.end_streams()

@@ -1,0 +1,146 @@
+"""The daemon: what starts in which order, who owns each task, and how it all stops."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from anyrt import console
+from anyrt.api import election as election_api
+from anyrt.api import operator
+from anyrt.api import triggers as triggers_api
+from anyrt.api.control import control_app, run_routes
+from anyrt.api.daily import Daily
+from anyrt.api.wire import WireFace
+from anyrt.chat.responder import Responder
+from anyrt.daemon.boot import boot
+from anyrt.daemon.connect import open_client
+from anyrt.daemon.folder import Addresses, DataFolder
+from anyrt.daemon.ports import listening
+from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.election import Election
+from anyrt.protocol.values import Json
+from anyrt.runs import Runner
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Settings
+from anyrt.spaces.home import Home
+from anyrt.triggers.service import Triggers
+
+log = structlog.get_logger()
+
+GRACE_S = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Daemon:
+    home: Home
+    runner: Runner
+    control_url: str
+    store_url: str
+
+
+@asynccontextmanager
+async def open_daemon(
+    settings: Settings,
+    *,
+    config: Mapping[str, Json] | None = None,
+    secrets_file: Path | None = None,
+) -> AsyncIterator[Daemon]:
+    """Serve for as long as the block lasts. Signals and logging are left to the caller.
+
+    Leaving gives runs `GRACE_S` to end; being cancelled meanwhile cuts that short.
+    """
+    keys = file_secrets(settings, secrets_file)
+    ports = {"agent.control_port": settings.agent.control_port}
+    if settings.addr is None:
+        ports["store.port"] = settings.store.port
+
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        control, *faces = await enter(listening(settings, ports))
+        store_url = settings.addr or faces[0].url
+        sandbox = await enter(Sandbox())
+        client = await enter(open_client(settings, create=True))
+        booted = await boot(
+            client, settings, config=config or {}, secrets=keys, waiting=control.close
+        )
+        home = booted.home
+        runner = await enter(
+            open_runner(
+                settings,
+                sandbox,
+                home=home,
+                config=booted.config,
+                secrets=booted.secrets,
+                resolver=booted.resolver,
+                device=booted.peer_id,
+                runtime={"any.base_url": store_url},
+                status_line=lambda line: election.set_line(line),
+            )
+        )
+        for run in runner.unfinished():
+            if run.request.origin == "api":
+                await runner.abandon(run, "the daemon ended before the run did")
+
+        election: Election = Election(home, settings, booted.peer_id, runner)
+        triggers = Triggers(home, runner, election, settings)
+        responder = Responder(
+            home=home,
+            runner=runner,
+            election=election,
+            secrets=booted.secrets,
+            config=booted.config,
+            traces=settings.paths.traces,
+            record=lambda: triggers.responder,
+        )
+        triggers.watch_responder(responder.wake)
+        daily = Daily(home.runs, settings.paths.data / "daily.json")
+        await election.start()
+        stack.push_async_callback(election.stop)
+        await triggers.start()
+
+        services = {
+            "election": election.serve,
+            "triggers": triggers.serve,
+            "chat": responder.serve,
+            "daily": daily.serve,
+        }
+        group = await enter(asyncio.TaskGroup())
+        for name, serve in services.items():
+            stack.callback(group.create_task(serve(), name=name).cancel)
+
+        routes = [
+            *run_routes(runner, sandbox),
+            *triggers_api.routes(triggers, home),
+            *election_api.routes(election),
+            *operator.routes(
+                home=home,
+                runner=runner,
+                election=election,
+                keys=booted.secrets,
+                daily=daily,
+                settings=settings,
+            ),
+            *console.routes(),
+        ]
+        control.app = control_app(routes, client.transport)
+        for face in faces:
+            face.app = WireFace(client.transport)
+        addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url)
+        stack.enter_context(DataFolder(settings.paths.data).announcing(addresses))
+        log.info("daemon.ready", control=control.url, store=store_url, device=booted.peer_id)
+        try:
+            yield Daemon(home=home, runner=runner, control_url=control.url, store_url=store_url)
+        finally:
+            log.info("daemon.stopping", runs=len(runner.live))
+            control.close("shutting down")
+            triggers.close()
+            await election.resign()
+            await runner.drain(GRACE_S)
+            await asyncio.gather(triggers.flush(), responder.flush())
+            if client.store:
+                client.store.end_streams()

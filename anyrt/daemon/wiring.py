@@ -1,0 +1,66 @@
+"""Put a runner together: the same effects with a daemon or without."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from anyrt.daemon.checks import check_effects
+from anyrt.effects import blobs
+from anyrt.effects.http import open_http
+from anyrt.effects.table import basic_effects
+from anyrt.protocol.values import Object
+from anyrt.runs import Runner
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Settings
+from anyrt.spaces.config import AgentConfig
+from anyrt.spaces.home import Home
+from anyrt.spaces.resolve import Resolver
+from anyrt.spaces.secrets import Secrets, read_secrets_file
+
+
+def file_secrets(settings: Settings, extra: Path | None) -> dict[str, str]:
+    """`.connectors.env` beside the config file, if it is there; `extra` wins per ref."""
+    beside = settings.file.with_name(".connectors.env")
+    values = read_secrets_file(beside) if beside.exists() else {}
+    return values | (read_secrets_file(extra) if extra else {})
+
+
+@asynccontextmanager
+async def open_runner(
+    settings: Settings,
+    sandbox: Sandbox,
+    *,
+    home: Home | None,
+    config: AgentConfig,
+    secrets: Secrets,
+    resolver: Resolver,
+    device: str = "",
+    runtime: Object | None = None,
+    status_line: Callable[[str], Object] | None = None,
+) -> AsyncIterator[Runner]:
+    """`runtime` overrides what `runtime.get` answers. Only a `device` writes `agent_runs`."""
+    facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
+    if home:
+        facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
+        facts |= {"bao.space": home.space, "overlays.aliases": home.overlays}
+    facts |= runtime or {}
+    traces, runs = settings.paths.traces, home.runs if home else None
+    effects = basic_effects(
+        config=config, runtime=facts, status_line=status_line, traces=traces, summaries=runs
+    )
+    async with open_http(
+        settings=settings,
+        home=home,
+        base_url=facts.get("any.base_url"),
+        secrets=secrets,
+        config=config,
+    ) as http:
+        yield Runner(
+            sandbox=sandbox,
+            effects=effects | http | blobs.EFFECTS | check_effects(sandbox),
+            resolver=resolver,
+            traces=traces,
+            limits=settings.limits,
+            device=device,
+            summaries=runs if device else None,
+        )

@@ -1,0 +1,81 @@
+"""List runs without opening their traces: a log of summaries, read from its end."""
+
+import contextlib
+import itertools
+import mmap
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from anyrt.protocol.values import encode
+from anyrt.traces.files import FINISHED, LIVE, RUN_ID, RunFiles, append, names_in
+from anyrt.traces.reader import Trace
+from anyrt.traces.records import UNREADABLE, TraceError
+from anyrt.traces.tally import Summary
+
+_decode = msgspec.json.Decoder(Summary).decode
+
+
+class Index:
+    """Any number of processes may share one."""
+
+    def __init__(self, traces: Path) -> None:
+        self.traces = traces
+        self._finished = traces / FINISHED
+
+    def add(self, summary: Summary) -> None:
+        append(self._finished, encode(summary))
+
+    def retire(self, run_id: str) -> None:
+        """Nothing more is owed to this run, so it leaves `unfinished`."""
+        with contextlib.suppress(OSError):
+            os.unlink(RunFiles(self.traces, run_id).live)  # noqa: PTH108 - on every run's path
+
+    def unfinished(self) -> list[Trace]:
+        """The runs that some process has started and not seen through, oldest first."""
+        found = self._traces(names_in(self.traces / LIVE))
+        return sorted(found, key=lambda trace: trace.run.started_at)
+
+    def newest(self, limit: int | None, wanted: Callable[[Summary], bool]) -> list[Summary]:
+        """The last `limit` runs that are `wanted`, newest first; None for all of them."""
+        found = {row.run_id: row for row in filter(wanted, _summarize(self.unfinished()))}
+        # A run is logged twice if a crash came between its summary and its retirement.
+        for row in itertools.islice(filter(wanted, self._read_back()), limit):
+            found.setdefault(row.run_id, row)
+        return sorted(found.values(), key=lambda row: row.started_at, reverse=True)[:limit]
+
+    def _read_back(self) -> Iterator[Summary]:
+        if not self._finished.exists():
+            yield from self._rebuild()
+            return
+        with self._finished.open("rb") as file:
+            if not (end := os.fstat(file.fileno()).st_size):
+                return
+            with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as text:
+                while end > 0:
+                    start = text.rfind(b"\n", 0, end - 1) + 1
+                    with contextlib.suppress(*UNREADABLE):
+                        yield _decode(text[start:end])
+                    end = start
+
+    def _rebuild(self) -> Iterator[Summary]:
+        """A folder of traces that came without its index gets one, if it can be written."""
+        names = (name.removesuffix(".jsonl") for name in names_in(self.traces))
+        rows = sorted(_summarize(self._traces(names)), key=lambda row: row.started_at)
+        with contextlib.suppress(OSError):
+            for row in rows:
+                self.add(row)
+        return reversed(rows)
+
+    def _traces(self, names: Iterable[str]) -> Iterator[Trace]:
+        for name in filter(RUN_ID.fullmatch, names):
+            with contextlib.suppress(TraceError):
+                yield Trace.of(self.traces, name)
+
+
+def _summarize(traces: Iterable[Trace]) -> Iterator[Summary]:
+    for trace in traces:
+        with contextlib.suppress(TraceError):
+            yield trace.summary()

@@ -1,0 +1,205 @@
+"""The lines of a trace. Recorded values stay encoded until someone asks for them."""
+
+import hashlib
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object
+
+SCHEMA = 2
+NULL = Raw(b"null")
+MODEL_SPAN = "llm.chat"
+CELL_SPAN = "cell"
+OPENING_RECORDS = 2  # kernel.boot and runtime.get, which the host records by itself
+
+Origin: TypeAlias = Literal["api", "cli", "trigger", "chat"]
+RESUMABLE: tuple[Origin, ...] = ("trigger", "chat")
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=2**37)]  # within what `datetime` can show
+
+# What msgspec raises on text that is not JSON of the wanted shape.
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class TraceError(AnyrtError):
+    """A trace is missing, or damaged where it was needed."""
+
+
+class Part(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+    pass
+
+
+class Failure(Part, kw_only=True):
+    type: str
+    message: str
+    traceback: str | None = None
+
+
+class Tokens(Struct, frozen=True, rename="camel"):
+    in_: Count = msgspec.field(default=0, name="in")
+    out: Count = 0
+    cache_read: Count = 0
+    cache_write: Count = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        mine, theirs = msgspec.structs.astuple(self), msgspec.structs.astuple(other)
+        return Tokens(*(min(a + b, 2**62) for a, b in zip(mine, theirs, strict=True)))
+
+
+class Run(Part, kw_only=True):
+    """All that it takes to start the run again."""
+
+    id: str
+    program: str
+    host: str
+    started_at: Seconds
+    seed: str
+    args: Json | msgspec.UnsetType = msgspec.UNSET
+    args_text: str | None = None  # `args` as given, where sorting its keys changed it
+    source: str | None = None
+    origin: Origin | None = None
+    device: str = ""
+    python: str = ""
+    limits: Object = {}
+    trigger_id: str | None = None
+    title: str | None = None
+    context: Object = {}
+    mock: Json = None
+    replay_of: str | None = None
+
+
+class Line(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
+    pass
+
+
+class Header(Line, kw_only=True, tag="header"):
+    schema: int
+    run: Run
+
+
+class Step(Line, kw_only=True):
+    """A numbered record."""
+
+    seq: Count
+    cell: str | None
+    printed: str = ""  # what the program printed since the step before
+    spilled: tuple[Literal["input", "output", "value"], ...] = ()  # fields that hold a blob ref
+    blobs: tuple[str, ...] = ()
+
+
+class EffectMeta(Part, kw_only=True):
+    dur_ms: Count
+    mocked: bool
+    class_: Literal["read", "mutate"] = msgspec.field(name="class")
+    hosted: bool = False  # written by the host as the run ended; the program never saw it
+    mock: Object | None = None
+
+
+class Performed(Step, kw_only=True):
+    effect: str
+    input: Raw
+    key: str
+    output: Raw
+    error: Failure | None
+    meta: EffectMeta
+    span: str | None = None
+
+
+class EffectRecord(Performed, kw_only=True, tag="effect"):
+    pass
+
+
+class Early(Performed, kw_only=True, tag="early"):
+    """An item of a batch that finished before its turn, kept so that a resume has its answer."""
+
+
+class SpanMeta(Part, kw_only=True):
+    dur_ms: Count
+    effects: Count
+    mutations: Count
+    kind: str | None = None
+    mocked: Count = 0
+    mock_filter: dict[str, int] | None = None
+    hosted: bool = False
+    model: str | None = None
+    usage: Tokens | None = None
+    cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET
+
+
+class SpanRecord(Step, kw_only=True, tag="span"):
+    phase: Literal["begin", "end"]
+    span: str
+    name: str
+    parent: str | msgspec.UnsetType | None = msgspec.UNSET
+    input: Raw = Raw()
+    key: str = ""
+    mocking: bool = False  # its input holds a mock spec
+    ok: bool | None = None
+    output: Raw = Raw()
+    error: Failure | msgspec.UnsetType | None = msgspec.UNSET
+    meta: SpanMeta | None = None
+
+
+class Metrics(Struct, kw_only=True):
+    fuel_used: Count
+    duration_ms: Count
+
+
+class CellRecord(Step, kw_only=True, tag="cell"):
+    """The last record: how the run ended."""
+
+    ok: bool
+    error: Failure | None
+    interrupted: bool
+    metrics: Metrics
+    value: Raw = Raw()
+    stopped: bool = False  # from outside, so running the program again would not end it here
+
+    @property
+    def status(self) -> str:
+        return "ok" if self.ok else "interrupted" if self.interrupted else "error"
+
+
+class Intent(Line, kw_only=True, tag="intent"):
+    """Record `of` is about to be performed, and must not be performed twice."""
+
+    of: Count
+    effect: str
+    key: str
+
+
+class Resume(Line, kw_only=True, tag="resume"):
+    at: Seconds
+
+
+class Damaged(Line, kw_only=True, tag="damaged"):
+    """Stands for a line that could not be read."""
+
+    offset: int
+
+
+Numbered: TypeAlias = EffectRecord | SpanRecord | CellRecord
+Record: TypeAlias = Header | Numbered | Early | Intent | Resume | Damaged
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def parse(line: bytes, offset: int) -> Record:
+    try:
+        record: Record = _decode(line)
+    except UNREADABLE:
+        return Damaged(offset=offset)
+    return record
+
+
+def key_of(name: str, canonical_input: bytes) -> str:
+    return "sha256:" + hashlib.sha256(b"%b\0%b" % (name.encode(), canonical_input)).hexdigest()
+
+
+def value_fields(record: Step) -> tuple[Literal["input", "output", "value"], ...]:
+    """The fields that hold a recorded value."""
+    return ("value",) if isinstance(record, CellRecord) else ("input", "output")

@@ -1,0 +1,160 @@
+"""What a run's records add up to. The same fold serves a live run, a resume and a reader."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from anyrt.traces.records import (
+    CELL_SPAN,
+    MODEL_SPAN,
+    CellRecord,
+    Count,
+    Damaged,
+    Early,
+    EffectRecord,
+    Intent,
+    Record,
+    Resume,
+    Run,
+    Seconds,
+    SpanMeta,
+    SpanRecord,
+    Tokens,
+)
+
+_LABEL_CHARS = 200
+
+
+class Summary(Struct, kw_only=True, rename="camel"):
+    """A row of the index: the fields of `agent_runs`, and `origin` and `fuelUsed`."""
+
+    run_id: str
+    program: str
+    device: str
+    trigger_id: str | None
+    started_at: Seconds
+    ended_at: Seconds | None
+    duration_ms: Count | None
+    status: str  # ok, FAILED or interrupted; with no last record queued, in-flight or incomplete
+    error_type: str | None
+    turns: Count
+    cells: Count
+    effects: Count
+    mutations: Count
+    tokens: Tokens
+    cost_usd: float | None
+    model: str | None
+    title: str | None
+    origin: str | None
+    fuel_used: Count | None
+
+
+class OpenSpan(NamedTuple):
+    """A span that has not ended, and the run's counts as they were when it began."""
+
+    begin: SpanRecord
+    clock: float
+    effects: int
+    mutations: int
+    mocked: int
+
+
+class Tally:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.seq = 0
+        self.effects = self.mutations = self.mocked = 0
+        self.spans = self.turns = self.cells = 0
+        self.tokens = Tokens()
+        self.cost_usd: float | None = None  # of the calls whose price is known
+        self.model: str | None = None
+        self.open: list[OpenSpan] = []
+        self.in_flight: dict[int, Intent | Early] = {}  # begun but not recorded, by seq
+        self.idle_resumes = 0  # since the last step
+        self.closing = False  # the host had begun to write the end
+        self.damaged = False
+        self.ending: CellRecord | None = None
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, EffectRecord):
+            meta = record.meta
+            self.effects += 1
+            self.mutations += meta.class_ == "mutate"
+            self.mocked += meta.mocked
+            self.closing = meta.hosted
+            if self.in_flight:
+                self.in_flight.pop(record.seq, None)
+        elif isinstance(record, SpanRecord):
+            self._span(record)
+        elif isinstance(record, CellRecord):
+            self.ending = record
+        else:
+            self._note(record)
+            return
+        self.seq = record.seq
+        self.idle_resumes = 0
+
+    def span_meta(self) -> SpanMeta:
+        """What has happened inside the innermost open span."""
+        span = self.open[-1]
+        return SpanMeta(
+            dur_ms=int((time.monotonic() - span.clock) * 1000),
+            effects=self.effects - span.effects,
+            mutations=self.mutations - span.mutations,
+            mocked=self.mocked - span.mocked,
+        )
+
+    def summary(self, run: Run, *, ended_at: float | None, unended: str = "incomplete") -> Summary:
+        """`unended` is the status to give if there is no last record."""
+        end = self.ending
+        return Summary(
+            run_id=run.id,
+            program=run.program[:_LABEL_CHARS],
+            device=run.device,
+            trigger_id=run.trigger_id,
+            started_at=run.started_at,
+            ended_at=ended_at if end else None,
+            duration_ms=end.metrics.duration_ms if end else None,
+            status=end.status.replace("error", "FAILED") if end else unended,
+            error_type=end.error.type[:_LABEL_CHARS] if end and end.error else None,
+            turns=self.turns,
+            cells=self.cells,
+            effects=self.effects,
+            mutations=self.mutations,
+            tokens=self.tokens,
+            cost_usd=self.cost_usd,
+            model=self.model,
+            title=run.title and run.title[:_LABEL_CHARS],
+            origin=run.origin,
+            fuel_used=end.metrics.fuel_used if end else None,
+        )
+
+    def _span(self, record: SpanRecord) -> None:
+        if record.phase == "begin":
+            self.spans += 1
+            self.turns += record.name == MODEL_SPAN
+            self.cells += record.name == CELL_SPAN
+            counts = self.effects, self.mutations, self.mocked
+            self.open.append(OpenSpan(record, time.monotonic(), *counts))
+            return
+        del self.open[-1:]
+        if meta := record.meta:
+            self.closing = meta.hosted
+            if meta.usage is not None:
+                self.tokens += meta.usage
+                self.model = meta.model or self.model
+            if isinstance(meta.cost_usd, float):
+                self.cost_usd = round((self.cost_usd or 0) + meta.cost_usd, 10)
+
+    def _note(self, record: Record) -> None:
+        if isinstance(record, Intent):
+            self.in_flight[record.of] = record
+        elif isinstance(record, Early):
+            self.in_flight[record.seq] = record
+        elif isinstance(record, Resume):
+            self.idle_resumes += 1
+        elif isinstance(record, Damaged):
+            self.damaged = True

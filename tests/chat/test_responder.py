@@ -1,0 +1,213 @@
+import pytest
+
+from anyrt.chat.rules import MAX_AGENT_TURNS
+from tests.support.daemon import ok
+from tests.support.provider import Provider, cell, hang, held, say, status
+from tests.support.wait import until
+
+
+@pytest.fixture(scope="module")
+def shared_provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(shared_provider):
+    shared_provider.reset()
+    return shared_provider
+
+
+@pytest.fixture(scope="module")
+def daemon_toml(shared_provider):
+    return shared_provider.toml()
+
+
+def finals(daemon, after=None):
+    """The texts of the agent's `done: true` messages, past the message `after` if given."""
+    messages = daemon.messages()
+    start = [message["id"] for message in messages].index(after) if after else 0
+    agents = [(message, message.get("agent", {})) for message in messages[start:]]
+    return [m["text"] for m, agent in agents if agent.get("name") == "bao" and agent["done"]]
+
+
+def runs(daemon):
+    return [run for run in ok(daemon.control.get("/status"))["runs"] if run["origin"] == "chat"]
+
+
+def last_turn(daemon, text):
+    return until(lambda: daemon.records("agent_turns", filter={"userText": {"$regex": text}}))[-1]
+
+
+def test_it_answers_people_and_other_agents_but_never_itself(each_daemon, provider):
+    provider.script(say("Hello, person."), say("Hello, job."))
+    each_daemon.say("talking to myself", agent={"name": "bao", "done": True})
+    link = {"z": {"type": "link", "link": "any://o/S/O"}}
+    answer = each_daemon.ask("hi", attachments=link, context={"spaceId": "SPACE1"})
+    assert answer["text"] == "Hello, person."
+    assert "hi\n[attachment link: any://o/S/O]" in provider.requests[0].text
+    assert "SPACE1" in provider.requests[0].text
+
+    assert each_daemon.ask("done", agent={"name": "trigger:j", "done": True})["text"] == "Hello, job."
+    assert "[from trigger:j]\ndone" in provider.requests[1].text
+    assert len(provider.requests) == 2
+    assert until(lambda: each_daemon.records("agent_runs", filter={"triggerId": "chat-watch"}))
+
+
+def test_a_message_sent_mid_run_is_injected_and_answered_once(each_daemon, provider):
+    def keep_going(request):
+        if "and the other" in request.text:
+            return say("Both done.")
+        provider.script(keep_going)
+        return cell("import time; time.sleep(0.05)")
+
+    provider.script(keep_going)
+    asked = each_daemon.say("do one thing")
+    provider.wait(1)
+    assert each_daemon.ask("and the other")["text"] == "Both done."
+    assert each_daemon.ask("thanks")["text"] == "ok"
+    assert finals(each_daemon, asked) == ["Both done.", "ok"]
+
+
+def test_a_message_that_came_too_late_for_its_run_gets_the_next(daemon, provider):
+    provider.script(first := held(say("First.")), say("Second."))
+    asked = daemon.say("one")
+    provider.wait(1)
+    daemon.say("two")
+    first.release()
+    assert until(lambda: finals(daemon, asked)[1:]) == ["Second."]
+
+
+def test_a_hard_break_stops_a_run_inside_its_http_call(each_daemon, provider):
+    provider.script(hang())
+    asked = each_daemon.say("take for ever")
+    provider.wait(1)
+    each_daemon.say("a thought that the break discards")
+    answer = each_daemon.ask(None, control={"kind": "break", "hard": True})
+    assert (answer["text"], answer["agent"]["outcome"]) == ("Stopped.", "interrupted")
+    turn = last_turn(each_daemon, "take for ever")
+    assert (turn["interrupted"], turn["llm"]["stopReason"]) == (True, "break_hard")
+    assert each_daemon.ask("still there?")["text"] == "ok"
+    assert finals(each_daemon, asked) == ["Stopped.", "ok"]
+
+
+def test_a_soft_break_asks_for_a_wrap_up(daemon, provider):
+    provider.default = lambda r: say("Wrapped.") if "Stop now" in r.texts[-1] else cell("1")
+    daemon.say("work")
+    provider.wait(1)
+    assert daemon.ask(None, control={"kind": "break"})["text"] == "Wrapped."
+
+
+def test_a_failed_run_ends_with_its_cause_and_is_in_history(daemon, provider):
+    provider.script(cell("1", text="Working."), status(400, "the model says no"))
+    answer = daemon.ask("fail please")
+    assert "the model says no" in answer["text"]
+    assert answer["agent"]["outcome"] == "error"
+    assert last_turn(daemon, "fail please")["llm"]["stopReason"] == "error"
+
+
+def test_agents_cannot_keep_it_talking(daemon, provider):
+    daemon.ask("a person starts")
+    bot = {"name": "other:bot", "done": True}
+    answers = [daemon.ask("ping", agent=bot)["text"] for _ in range(MAX_AGENT_TURNS + 1)]
+    assert answers[:-1] == ["ok"] * MAX_AGENT_TURNS
+    assert "once a person has written" in answers[-1]
+    ignored = daemon.say("ping", agent=bot)
+    daemon.ask("a person again")
+    assert finals(daemon, ignored) == ["ok"]
+    assert daemon.ask("ping", agent=bot)["text"] == "ok"
+
+
+def test_fuel_and_the_deadline_end_with_a_final_message(start_daemon, provider):
+    daemon = start_daemon("limits = {fuelPerRun = 2_000_000_000, timeoutS = 6}\n" + provider.toml())
+    provider.script(cell("while True: pass", text="Spinning."), hang())
+    assert "FuelExhausted" in daemon.ask("spin")["text"]
+    assert last_turn(daemon, "spin")["replies"][0] == "Spinning."
+    assert "Timeout" in daemon.ask("wait")["text"]
+
+
+def test_a_missing_key_is_asked_for_once_and_then_used(start_daemon, provider):
+    daemon = start_daemon(provider.toml(api_key_ref="llm.key.test"))
+    request = daemon.ask("hello")
+    assert "anyrt secret set llm.key.test" in request["text"]
+    link = request["attachments"]["credreq"]["link"]
+    reminder = daemon.ask("hello?")
+    assert "anyrt secret set llm.key.test" in reminder["text"]
+    assert "attachments" not in reminder
+
+    assert daemon.cli("secret", "set", "llm.key.test", input="sk-test-value").returncode == 0
+    answered = {"a": {"type": "credential_set", "link": link}}
+    assert daemon.ask(None, attachments=answered)["text"] == "ok"
+    assert "The key llm.key.test is now set" in provider.requests[0].text
+    assert len(finals(daemon)) == 3
+
+
+def test_a_backlog_behind_a_reminder_is_answered_after_a_restart(start_daemon, provider):
+    first = start_daemon(provider.toml())
+    first.ask("before")
+    first.stop()
+    send = ("chat", "send", first.space, first.chat)
+    assert first.cli(*send, "sent while it was down").returncode == 0
+    assert first.cli(*send, "Reminder", "--agent-name", "bao").returncode == 0
+    daemon = start_daemon(provider.toml(), first.folder)
+    assert until(lambda: finals(daemon)[2:]) == ["ok"]
+    assert "sent while it was down" in provider.requests[1].text
+
+
+def test_a_long_backlog_is_taken_whole_and_in_order(daemon, provider):
+    provider.script(first := held(say("ok")))
+    daemon.say("hold")
+    provider.wait(1)
+    for number in range(150):
+        daemon.say(f"<{number}> " + "x" * 1000)
+    first.release()
+    last_turn(daemon, "<149>")
+    heard = "".join(t["userText"] for t in daemon.records("agent_turns", sort=["id"]))
+    assert [int(part.partition(">")[0]) for part in heard.split("<")[1:]] == list(range(150))
+
+
+def test_kill_9_at_any_step_answers_each_message_once(start_daemon, provider):
+    def respond(request):
+        number = request.text.rpartition("question ")[2].split()[0]
+        if request.results and request.texts[-1] == request.results[-1]:
+            return say(f"answer {number}")
+        return cell("import time; time.sleep(0.02)", text=f"working {number}")
+
+    def said(text):
+        return any(message["text"] == text for message in daemon.messages())
+
+    provider.default = respond
+    daemon = start_daemon(provider.toml())
+    steps = [
+        lambda n: True,
+        lambda n: runs(daemon) or said(f"answer {n}"),
+        lambda n: any(f"question {n}" in request.text for request in provider.requests),
+        lambda n: said(f"working {n}"),
+        lambda n: said(f"answer {n}"),
+    ]
+    for number, reached in enumerate(steps):
+        daemon.say(f"question {number}")
+        until(lambda: reached(number))  # noqa: B023
+        daemon.kill()
+        daemon = start_daemon(provider.toml(), daemon.folder)
+        last_turn(daemon, f"question {number}")
+    until(lambda: not runs(daemon))
+    expected = [f"{word} {n}" for n in range(len(steps)) for word in ("question", "working", "answer")]
+    assert [message["text"] for message in daemon.messages()] == expected
+
+
+def test_a_standby_closes_the_conversation_of_a_dead_device(start_daemon, provider, tmp_path):
+    toml = f'store.url = "sqlite:///{tmp_path}/shared.db"\n' + provider.toml()
+    leader, standby = start_daemon(toml), start_daemon(toml)
+    provider.script(cell("1", text="Working."), hang())
+    leader.say("a long job")
+    provider.wait(2)
+    leader.kill()
+    assert "cut off" in until(lambda: finals(standby))[0]
+    assert standby.ask("and now?")["text"] == "ok"
+
+    returned = start_daemon(toml, leader.folder)
+    interrupted = {"status": "interrupted", "triggerId": "chat-watch"}
+    assert until(lambda: returned.records("agent_runs", filter=interrupted))
+    assert len(finals(returned)) == 2
+    assert len(provider.requests) == 3
