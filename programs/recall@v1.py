@@ -5,7 +5,7 @@ r.search(query, scopes=("agent", "history", "basic", "email"), limit=10) -> hits
 r.hydrate(hits) -> [(hit, record)]
 r.memories(query, limit=8) -> [(hit, item)], without superseded ones
 r.by_period(from_ts, to_ts) -> memories, turns and chunks, in time order
-r.neighbors(object_id) -> {forward, backlinks}
+r.neighbors(object_id) -> {forward}: the objects that its properties link to
 Scope "agent" is memory, "history" is past turns and their summaries.
 Search matches words, not meanings: try the words that the note would use."""
 
@@ -109,7 +109,7 @@ class Recall:
 
     @span("recall.neighbors", kind="getter")
     def neighbors(self, object_id: str) -> Record:
-        """{forward: [{type, prop, targetId}], backlinks: [{sourceId, kind, …}]} of an object."""
+        """{forward: [{type, prop, targetId}], backlinks: None}: any@v1 has no backlinks."""
         rows = self._c.query_objects(self._space, filter={"id": object_id}, limit=1)
         forward = [
             {"type": owner, "prop": prop, "targetId": link[1]}
@@ -120,13 +120,7 @@ class Recall:
             for item in (value if isinstance(value, list) else [value])
             if isinstance(item, str) and (link := _OBJECT_LINK.fullmatch(item))
         ]
-        incoming = self._c.backlinks(self._space, object_id)
-        backlinks = [
-            {"sourceId": edge["objectId"]}
-            | {key: edge[key] for key in ("kind", "type", "prop", "dataset") if key in edge}
-            for edge in [*incoming.get("object", ()), *incoming.get("parts", ())]
-        ]
-        return {"forward": forward, "backlinks": backlinks}
+        return {"forward": forward, "backlinks": None}
 
     def _home_of(self, scope: str) -> str:
         """The id of the space to search for a scope."""

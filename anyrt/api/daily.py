@@ -1,0 +1,115 @@
+"""Runs, failures and spend by day.
+
+The wire cannot aggregate, so each run summary is read once and added to its quarter of an hour,
+which belongs to one day in every time zone. The sums are a cache: the file may be deleted.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta, tzinfo
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from anyrt.protocol.values import Json, Object, encode
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.dataset import Dataset
+
+log = structlog.get_logger()
+
+MAX_DAYS = 90
+_QUARTER_S = 900
+_KEPT_S = (MAX_DAYS + 2) * 86400
+_BATCH = 1000
+_PERIOD_S = 30
+_FIELDS = {"startedAt": 1, "status": 1, "costUsd": 1, "tokens": 1}
+
+
+class Figures(msgspec.Struct, rename="camel"):
+    runs: int = 0
+    failures: int = 0
+    tokens: int = 0
+    cost_usd: float = 0
+
+    def add(self, other: "Figures") -> None:
+        self.runs += other.runs
+        self.failures += other.failures
+        self.tokens += other.tokens
+        self.cost_usd = round(self.cost_usd + other.cost_usd, 10)
+
+
+class Sums(msgspec.Struct):
+    source: str  # the object whose runs these are
+    cursor: str = ""  # the `_ver.id` of the last one counted
+    quarters: dict[int, Figures] = {}
+
+
+def count(quarters: dict[int, Figures], runs: Iterable[Object], *, now: float) -> None:
+    for run in runs:
+        started, used = _amount(run.get("startedAt")), run.get("tokens")
+        if now - _KEPT_S <= started <= now + _KEPT_S:
+            tokens = sum(map(_amount, used.values())) if isinstance(used, dict) else 0
+            one = Figures(1, run.get("status") != "ok", int(tokens), _amount(run.get("costUsd")))
+            quarters.setdefault(int(started // _QUARTER_S), Figures()).add(one)
+
+
+def by_day(quarters: dict[int, Figures], *, days: int, zone: tzinfo, now: float) -> list[Object]:
+    """The last `days` days in `zone`, oldest first, empty ones too."""
+    today = datetime.fromtimestamp(now, zone).date()
+    sums: dict[date, Figures] = {today - timedelta(back): Figures() for back in range(days)}
+    for quarter, figures in quarters.items():
+        if (day := datetime.fromtimestamp(quarter * _QUARTER_S, zone).date()) in sums:
+            sums[day].add(figures)
+    return [{"day": day.isoformat(), **msgspec.to_builtins(sums[day])} for day in sorted(sums)]
+
+
+def _amount(value: Json) -> float:
+    """Any client of the store may have written a summary."""
+    return value if isinstance(value, int | float) and 0 <= value <= 2**53 else 0
+
+
+class Daily:
+    def __init__(self, runs: Dataset, file: Path) -> None:
+        self._runs = runs
+        self._file = file
+        self._counting = asyncio.Lock()
+        self._sums = Sums(runs.object_id)
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            saved = msgspec.json.decode(file.read_bytes(), type=Sums)
+            if saved.source == runs.object_id:
+                self._sums = saved
+
+    async def figures(self, days: int, zone: tzinfo) -> list[Object]:
+        await self._catch_up()
+        return by_day(self._sums.quarters, days=days, zone=zone, now=time.time())
+
+    async def serve(self) -> None:
+        """Keep up in the background, so that no request has much left to count."""
+        saved = self._sums.cursor
+        while True:
+            await asyncio.sleep(_PERIOD_S)
+            try:
+                await self._catch_up()
+                if self._sums.cursor != saved:
+                    self._file.write_bytes(encode(self._sums))
+                    saved = self._sums.cursor
+            except (WireError, OSError) as error:
+                log.debug("daily.behind", error=str(error))
+
+    async def _catch_up(self) -> None:
+        async with self._counting:
+            sums, now = self._sums, time.time()
+            while runs := await self._runs.query(
+                filter={"_ver.id": {"$gt": sums.cursor}},
+                sort=["_ver.id"],
+                limit=_BATCH,
+                projection=_FIELDS,
+            ):
+                count(sums.quarters, runs, now=now)
+                sums.cursor = runs[-1]["_ver"]["id"]
+                await asyncio.sleep(0)  # a long backlog must not hold up other requests
+            oldest = (now - _KEPT_S) // _QUARTER_S
+            sums.quarters = {key: each for key, each in sums.quarters.items() if key >= oldest}

@@ -1,0 +1,195 @@
+"""What the control API answers. The client decodes these, and `/openapi.json` is made from them.
+
+Times are unix seconds. A reply may hold more fields than are named here.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+
+class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Refusal(Reply, frozen=True):
+    error: str
+
+
+class Failure(Reply, frozen=True):
+    type: str
+    message: str
+    traceback: str | None = None
+
+
+class Envelope(Reply, frozen=True):
+    """How a run ended."""
+
+    status: Literal["ok", "error", "interrupted"]
+    value: Any
+    error: Failure | None
+    trace_ref: str
+    duration_ms: int
+    fuel_used: int
+
+
+class Started(Reply, frozen=True):
+    trace_ref: str
+
+
+class Broken(Reply, frozen=True):
+    run: str
+    hard: bool
+
+
+class Tokens(Reply, frozen=True):
+    in_: int = field(default=0, name="in")
+    out: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Run(Reply, frozen=True):
+    """A run's summary. `status` is running, ok, FAILED, interrupted or incomplete."""
+
+    run_id: str
+    program: str
+    status: str
+    started_at: float
+    device: str = ""
+    trigger_id: str | None = None
+    title: str | None = None
+    ended_at: float | None = None
+    duration_ms: int | None = None
+    error_type: str | None = None
+    turns: int = 0
+    cells: int = 0
+    effects: int = 0
+    mutations: int = 0
+    tokens: Tokens = Tokens()
+    cost_usd: float | None = None
+    model: str | None = None
+
+
+class RunList(Reply, frozen=True):
+    """This device's live runs, and a page of finished ones, the last to end first."""
+
+    live: list[Run]
+    runs: list[Run]
+    next: str | None
+
+
+class TracePage(Reply, frozen=True):
+    """Records of a trace, its header, and its last record once the run has ended."""
+
+    header: dict[str, Any]
+    ending: dict[str, Any] | None
+    records: list[dict[str, Any]]
+    next: int
+    more: bool
+
+
+class RunDetail(Reply, frozen=True):
+    """`trace` is null if another device ran it, or if the trace has expired."""
+
+    run: Run
+    trace: TracePage | None
+
+
+class Day(Reply, frozen=True):
+    day: str
+    runs: int
+    failures: int
+    tokens: int
+    cost_usd: float
+
+
+class Trigger(Reply, frozen=True):
+    """Any client may write a trigger's record, so its own fields come as they were written."""
+
+    id: str
+    name: Any
+    kind: Any
+    program: Any
+    spec: Any
+    args: Any
+    limits: Any
+    owner: Any
+    enabled: Any
+    max_consecutive_failures: Any
+    pinned: bool
+    running: str | None
+    next_run_at: float | None
+    last_run_at: float | None
+    last_run_id: str | None
+    last_status: str | None
+    last_error: str | None
+    consecutive_failures: int
+    missed_slots: int
+
+
+class Deleted(Reply, frozen=True):
+    id: str
+    deleted: bool
+
+
+class DueTimes(Reply, frozen=True):
+    next: list[float]
+
+
+class Election(Reply, frozen=True):
+    app: str
+    enabled: bool
+    active: bool
+    peer_id: str | None
+    winner: str | None
+
+
+class Device(Reply, frozen=True):
+    peer_id: str
+    name: str | None
+    os: str | None
+    version: str | None
+    self: bool
+    active: bool
+    online: bool
+
+
+class Status(Reply, frozen=True):
+    """`envelope` is this device's `bao.status` event."""
+
+    envelope: dict[str, Any]
+    beat_sec: float
+    devices: list[Device]
+    runs: list[dict[str, Any]]
+
+
+class Health(Reply, frozen=True):
+    status: str
+
+
+class Address(Reply, frozen=True):
+    object_id: str
+    dataset: str
+
+
+class Home(Reply, frozen=True):
+    """The ids that a caller needs to use the store's routes under /v1."""
+
+    version: str
+    agent_name: str
+    space: str
+    chat: str
+    overlays: dict[str, str]
+    datasets: dict[str, Address]
+
+
+class Secret(Reply, frozen=True):
+    ref: str
+    status: Literal["set", "missing", "rejected"]
+    hosts: list[str]
+    label: str
+
+
+class Rendered(Reply, frozen=True):
+    html: list[str]

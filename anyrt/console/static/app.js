@@ -1,0 +1,103 @@
+// The shell: navigation, the daemon's presence, and the life of a page.
+// A page is a module whose default export is `show(root, {home, args, query, signal})`. Whatever
+// it starts must end when `signal` aborts.
+
+import { call, every, isOutage, pause } from "./lib/api.js";
+import { empty, fill, h, icon, toast } from "./lib/dom.js";
+
+const PAGES = [
+  { name: "chat", title: "Chat", key: "c", icon: "M4 5h16v11H9l-5 4z" },
+  { name: "runs", title: "Runs", key: "r", icon: "M3 12h4l3-8 4 16 3-8h4" },
+  { name: "triggers", title: "Triggers", key: "t", icon: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18m0 4v5l3 2" },
+  { name: "programs", title: "Programs", key: "p", icon: "m8 7-5 5 5 5m8-10 5 5-5 5m-2.5-13-3 16" },
+  { name: "memory", title: "Memory", key: "m", icon: "M6 3h12v18l-6-4-6 4z" },
+  { name: "devices", title: "Devices", key: "d", icon: "M3 5h18v11H3zm5 15h8m-4-4v4" },
+  { name: "settings", title: "Settings", key: "s", icon: "M4 7h9m4 0h3M4 17h3m4 0h9M15 4v6M9 14v6" },
+];
+const SUBPAGES = { runs: "run", programs: "program" }; // shown when the address names an item
+
+const main = document.getElementById("page");
+let visit = new AbortController();
+let home;
+
+async function navigate() {
+  visit.abort();
+  const { signal } = (visit = new AbortController());
+  const [path, search] = location.hash.slice(2).split("?");
+  const [name, ...args] = path.split("/");
+  const page = PAGES.find((candidate) => candidate.name === name) ?? PAGES[0];
+  const file = name === "scratchpad" ? name : (args.length && SUBPAGES[page.name]) || page.name;
+  const section = name === "scratchpad" ? PAGES[3] : page;
+  document.title = `${section.title} · anyrt`;
+  for (const link of document.querySelectorAll("#nav a")) {
+    link.ariaCurrent = link.hash === `#/${section.name}` ? "page" : null;
+  }
+  while (!signal.aborted) {
+    const attempt = new AbortController();
+    const root = h(`div.page.${file}-page`, { "aria-busy": "true" });
+    fill(main, root);
+    try {
+      const loading = import(`./pages/${file}.js`);
+      home ??= await call("GET", "/home");
+      await (await loading).default(root, {
+        home,
+        args: args.map(decodeURIComponent),
+        query: new URLSearchParams(search),
+        signal: AbortSignal.any([signal, attempt.signal]),
+      });
+      root.ariaBusy = "false";
+      return;
+    } catch (error) {
+      attempt.abort();
+      if (signal.aborted) return;
+      fill(root, empty("This page could not be loaded", error.message));
+      root.ariaBusy = "false";
+      if (!isOutage(error)) return;
+      await pause(1000, signal);
+    }
+  }
+}
+
+async function showPresence() {
+  const status = await call("GET", "/status").catch(() => null);
+  const { state, role, line } = status?.envelope.data ?? { state: "offline" };
+  const words = { idle: role === "standby" ? "Standing by" : "Ready", working: "Working", offline: "Offline" };
+  document.getElementById("offline").hidden = status !== null;
+  document.getElementById("dot").dataset.state = state;
+  document.getElementById("presence").textContent = line || (words[state] ?? state);
+}
+
+let leader = false; // `g` was the last key
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.closest("input, textarea, select, dialog")) {
+    if (event.key === "Escape" && !event.target.closest("dialog")) main.focus();
+    return;
+  }
+  const page = leader && PAGES.find(({ key }) => key === event.key);
+  const field = event.key === "/" && main.querySelector("input[type=search], textarea");
+  leader = event.key === "g";
+  if (page || field) event.preventDefault();
+  if (page) location.hash = `#/${page.name}`;
+  else if (field) field.focus();
+}
+
+fill(
+  document.getElementById("nav"),
+  PAGES.map((page) =>
+    h("a", { href: `#/${page.name}`, title: `${page.title} (g ${page.key})` }, icon(page.icon), h("span", page.title)),
+  ),
+);
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "system";
+document.getElementById("skip").addEventListener("click", () => main.focus());
+addEventListener("keydown", onKey);
+addEventListener("hashchange", () => {
+  main.focus();
+  navigate();
+});
+addEventListener("unhandledrejection", ({ reason }) => {
+  if (reason.name !== "AbortError") toast(reason.message, "bad");
+});
+navigate();
+showPresence();
+every(3000, showPresence);

@@ -1,0 +1,134 @@
+// Building elements. Strings always become text nodes, never markup.
+
+const isAttributes = (value) => value?.constructor === Object;
+const nodes = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+function build(element, classes, rest) {
+  if (classes.length) element.classList.add(...classes);
+  for (const [name, value] of Object.entries(isAttributes(rest[0]) ? rest.shift() : {})) {
+    if (typeof value === "function") element.addEventListener(name.slice(2), value);
+    else if (value || value === 0 || value === "") element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...nodes(rest));
+  return element;
+}
+
+/** h("a.chip", {href, onclick}?, ...children). Falsy children and attributes are left out. */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  return build(document.createElement(tag), classes, rest);
+}
+
+export function icon(outline) {
+  const svg = (tag, classes, ...rest) =>
+    build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
+  return svg("svg", ["icon"], { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", [], { d: outline }));
+}
+
+/** Replace the children. Focus stays on the control with the same `data-key`. */
+export function fill(element, ...children) {
+  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  element.replaceChildren(...nodes(children));
+  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
+export const header = (title, lead, ...actions) =>
+  h("header.head", h("div", h("h1", title), lead && h("p.muted", lead)), h("div.actions", actions));
+
+export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p.muted", advice));
+
+export const badge = (text, tone = "plain") => h("span.badge", { "data-tone": tone }, text);
+
+export const field = (label, control, hint) =>
+  h("div.field", h("label", h("span", label), control), hint && h("small.muted", hint));
+
+export const select = (attributes, options, chosen) =>
+  h("select", attributes, Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+
+export const facts = (pairs) =>
+  h("dl.facts", Object.entries(pairs).map(([name, value]) => (value || value === 0) && h("div", h("dt", name), h("dd", value))));
+
+/** A table that becomes a list of cards on a phone. A heading of "" holds buttons. */
+export function table(headings, rows) {
+  const cell = (content, column) => h("td", { "data-label": headings[column] }, content);
+  const head = h("tr", headings.map((heading) => h("th", { scope: "col" }, heading)));
+  return h("table.table", h("thead", head), h("tbody", rows.map((row) => h("tr", row.map(cell)))));
+}
+
+/** A button that cannot be pressed again until `work` is over. */
+export function button(label, work, { kind = "plain", key, name } = {}) {
+  async function onclick({ currentTarget }) {
+    if (currentTarget.ariaBusy === "true") return;
+    currentTarget.ariaBusy = "true";
+    try {
+      await work();
+    } finally {
+      currentTarget.ariaBusy = null;
+    }
+  }
+  return h(`button.${kind}`, { type: "button", onclick, "data-key": key, "aria-label": name }, label);
+}
+
+/** A form whose failure is shown in it. `submit` gets the named controls' values. */
+export function form(submit, body, ...actions) {
+  const problem = h("p.problem", { role: "alert" });
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (element.ariaBusy === "true") return;
+    element.ariaBusy = "true";
+    problem.textContent = "";
+    try {
+      await submit(Object.fromEntries(new FormData(element)));
+    } catch (error) {
+      problem.textContent = error.message;
+    }
+    element.ariaBusy = null;
+  }
+  const element = h("form.form", { onsubmit, autocomplete: "off" }, body, problem, h("div.actions", actions));
+  return element;
+}
+
+/** A modal form. Resolves when it closes. */
+export function dialog({ title, body, action, submit, kind = "primary", dismissable = true }) {
+  const content = form(
+    async (values) => {
+      await submit(values);
+      element.close();
+    },
+    body,
+    dismissable && button("Cancel", () => element.close()),
+    h(`button.${kind}`, action),
+  );
+  const oncancel = (event) => dismissable || event.preventDefault();
+  const element = h("dialog", { "aria-label": title, oncancel }, h("h2", title), content);
+  document.body.append(element);
+  element.showModal();
+  return new Promise((resolve) => element.addEventListener("close", () => resolve(element.remove())));
+}
+
+export const confirmDelete = (title, warning, submit) =>
+  dialog({ title, body: h("p", warning), action: "Delete", kind: "danger", submit });
+
+export function toast(text, tone = "good") {
+  const element = h("div.toast", { "data-tone": tone }, text);
+  document.getElementById("toasts").append(element);
+  setTimeout(() => element.remove(), tone === "bad" ? 8000 : 3000);
+}
+
+/** Call `work` once typing has paused. */
+export function debounced(work, ms = 150) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(work, ms);
+  };
+}
+
+/** A control's text as JSON; blank is {}. */
+export function parseJson(label, text) {
+  try {
+    return JSON.parse(text.trim() || "{}");
+  } catch (error) {
+    throw new Error(`${label}: this is not JSON (${error.message})`);
+  }
+}

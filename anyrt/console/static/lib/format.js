@@ -1,0 +1,62 @@
+// Times, amounts and outcomes as people read them. Records are written by anyone, so these
+// take any value.
+
+import { badge, h } from "./dom.js";
+
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
+const TONES = {
+  ok: "good",
+  running: "busy",
+  FAILED: "bad",
+  error: "bad",
+  auto_disabled: "bad",
+  invalid_spec: "bad",
+  unsupported_source: "bad",
+  interrupted: "warn",
+  incomplete: "warn",
+};
+
+// A formatter costs milliseconds to make, so each is made once, when first needed.
+function once(make) {
+  let made;
+  return () => (made ??= make());
+}
+const relative = once(() => new Intl.RelativeTimeFormat("en", { numeric: "auto", style: "short" }));
+const absolute = once(() => new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }));
+const compact = once(() => new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }));
+
+/** Seconds, or an instant of the wire, as a Date; else null. */
+export function toDate(when) {
+  const date = new Date(typeof when === "number" ? when * 1000 : (when?.$date ?? NaN));
+  return Number.isNaN(date.getTime()) ? null : date;
+}
+
+export const exactly = (when) => (toDate(when) ? absolute().format(toDate(when)) : "–");
+
+export function ago(when) {
+  const date = toDate(when);
+  if (!date) return "–";
+  const seconds = (date - Date.now()) / 1000;
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? UNITS.at(-1);
+  const text = relative().format(Math.round(seconds / size), unit);
+  return h("time", { datetime: date.toISOString(), title: exactly(when) }, text);
+}
+
+export function duration(ms) {
+  if (typeof ms !== "number") return "–";
+  if (ms < 1000) return `${ms < 1 ? "<1" : Math.round(ms)} ms`;
+  const [unit, size] = [["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3]].find(([, size]) => ms >= size);
+  return `${Number((ms / size).toFixed(1))} ${unit}`;
+}
+
+export const amount = (number) => (typeof number === "number" ? compact().format(number) : "–");
+
+export const dollars = (usd) => (typeof usd === "number" ? `$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}` : "–");
+
+export const tokens = (counts) => Object.values(counts ?? {}).reduce((sum, count) => sum + count, 0);
+
+export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+export const tone = (status) => TONES[status] ?? "plain";
+
+export const outcome = (status) => badge(String(status).toLowerCase().replaceAll("_", " "), tone(status));

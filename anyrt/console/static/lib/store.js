@@ -1,0 +1,56 @@
+// The store's wire, which the control port passes through.
+
+import { call, path } from "./api.js";
+
+export async function findType(space, xKey) {
+  const { types = [] } = await call("GET", path`/v1/spaces/${space}/types?includeHidden=true`);
+  return types.find((type) => type.xKey === xKey)?.id;
+}
+
+export async function findCollection(space, type, key) {
+  const { datasets = [] } = await call("GET", path`/v1/spaces/${space}/types/${type}/datasets`);
+  return datasets.find((dataset) => dataset.key === key)?.collection;
+}
+
+/** The records of one dataset; `address` is {objectId, dataset}. A refused write throws. */
+export function records(space, address) {
+  const post = (route, body) => call("POST", path`/v1/spaces/${space}/` + route, { ...address, ...body });
+  async function write(route, body) {
+    const [refusal] = (await post(route, body)).rejections ?? [];
+    if (refusal) throw new Error(refusal.reason);
+  }
+  return {
+    query: async (query) => (await post("query", query)).records ?? [],
+    set: (id, value, { upsert = false } = {}) =>
+      write("modify", { records: [{ id, upsert, ops: [{ type: "$set", path: "", value }] }] }),
+    delete: (id) => write("delete-records", { recordIds: [id] }),
+  };
+}
+
+/** The programs of a space, by spec: {spec, objectId, summary, tool, modifiedAt, source()}. */
+export async function programsIn(space) {
+  const type = await findType(space, "program");
+  if (!type) return [];
+  const [{ properties = [] }, { records: rows = [] }] = await Promise.all([
+    call("GET", path`/v1/spaces/${space}/types/${type}/properties`),
+    call("POST", path`/v1/spaces/${space}/objects/query`, { filter: { "any.type": type }, sort: ["createdAt", "id"] }),
+  ]);
+  const programs = rows.map((row) => {
+    const value = (xKey) => row[type]?.[properties.find((property) => property.xKey === xKey)?.id];
+    async function source() {
+      const address = { objectId: row.id, dataset: await findCollection(space, type, "program_source") };
+      return (await records(space, address).query({ filter: { id: "main" } }))[0]?.code ?? "";
+    }
+    const spec = `${value("name")}@${value("version")}`;
+    return { spec, summary: value("summary"), tool: value("any_tool"), modifiedAt: row.modifiedAt, source };
+  });
+  return programs.sort((a, b) => (a.spec < b.spec ? -1 : Number(a.spec > b.spec)));
+}
+
+/** Where programs are deployed: [{prefix, space}], the agent space first. */
+export const shelves = (home) => [
+  { prefix: "", space: home.space },
+  ...Object.entries(home.overlays)
+    .filter(([, space]) => space !== home.space)
+    .map(([alias, space]) => ({ prefix: `${alias}:`, space })),
+];

@@ -1,0 +1,212 @@
+// The conversation with the agent.
+
+import { call, every, path, stream } from "../lib/api.js";
+import { badge, button, empty, field, fill, form, h, header } from "../lib/dom.js";
+import { amount, exactly, toDate } from "../lib/format.js";
+import { render } from "../lib/markdown.js";
+import { records } from "../lib/store.js";
+
+const PAGE = 50;
+const NEWEST = { sort: ["-_ver.id"], limit: PAGE };
+const OPENERS = ["What can you do?", "Remind me in ten minutes to stretch", "Remember that I like short answers"];
+
+const secretRef = (link) => new URLSearchParams(link.split("?")[1]).get("key") ?? "";
+const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+
+export default async function show(root, { home, signal }) {
+  const post = (message) => call("POST", path`/v1/spaces/${home.space}/objects/${home.chat}/chat/messages`, message);
+  const address = { objectId: home.chat, dataset: "chat_messages" };
+  const shown = new Map(); // id -> {message, element}
+  let hasEarlier = false;
+  let stopAsked = false;
+
+  const log = h("div.log", { role: "log", "aria-label": "Messages" });
+  const earlier = button("Show earlier messages", showEarlier, { kind: "more" });
+  const typing = h("div.typing", { role: "status", hidden: true }, h("i"), h("i"), h("i"), h("span"));
+  const bars = h("div.bars");
+  const stop = button("Stop", askToStop);
+  const welcome = empty(
+    `Say hello to ${home.agentName}`,
+    "It answers here, runs code, remembers what you tell it, and can schedule work for later.",
+  );
+  welcome.append(h("div.actions", OPENERS.map((text) => button(text, () => post({ text })))));
+
+  const inOrder = () => [...shown.values()].sort((a, b) => (a.message._ver.id < b.message._ver.id ? -1 : 1));
+
+  async function askToStop() {
+    const hard = stopAsked;
+    stopAsked = true;
+    await post({ control: { kind: "break", hard } });
+  }
+
+  async function showEarlier() {
+    const filter = { "_ver.id": { $lt: inOrder()[0].message._ver.id } };
+    const page = await records(home.space, address).query({ ...NEWEST, filter });
+    hasEarlier = page.length === PAGE;
+    await add(page);
+  }
+
+  async function add(messages) {
+    const fresh = messages.filter(({ id, text }) => !shown.has(id) || shown.get(id).message.text !== text);
+    const bodies = await render(fresh.map(({ text }) => text ?? ""));
+    fresh.forEach((message, index) => {
+      shown.get(message.id)?.element.remove();
+      shown.set(message.id, { message, element: bubble(message, bodies[index], post) });
+    });
+    draw();
+  }
+
+  function forget(id) {
+    shown.get(id)?.element.remove();
+    shown.delete(id);
+  }
+
+  function draw() {
+    const entries = inOrder();
+    // Elements that are in place stay there: moving one would drop what was typed into it.
+    entries.forEach(({ element }, index) => log.children[index] === element || log.insertBefore(element, log.children[index]));
+    const last = entries.findLast(({ message }) => !message.control)?.message;
+    const working = last?.agent?.done === false;
+    const waiting = last !== undefined && last.agent?.name !== home.agentName;
+    if (!working && !waiting) stopAsked = false;
+    typing.hidden = stop.hidden = !working && !waiting;
+    typing.lastChild.textContent = working ? `${last.agent.name} is typing` : `Waiting for ${home.agentName}`;
+    stop.textContent = stopAsked ? "Stop now" : "Stop";
+    earlier.hidden = !hasEarlier;
+    welcome.hidden = entries.length > 0;
+  }
+
+  async function onMessages(event, data) {
+    if (event === "snapshot") {
+      const latest = data.records ?? [];
+      // Older messages go too: any number may have come between them and these.
+      for (const id of shown.keys()) if (!latest.some((message) => message.id === id)) forget(id);
+      hasEarlier = latest.length === PAGE;
+      await add(latest);
+      loaded.resolve();
+    } else if (event === "changes") {
+      for (const { added = [], updated = [], removed = [] } of data) {
+        for (const { id, reason } of removed) if (reason === "deleted") forget(id);
+        await add([...added, ...updated].map(({ doc }) => doc));
+      }
+    }
+  }
+
+  let barsAreStale = true;
+  async function showBars() {
+    if (!barsAreStale && !bars.childElementCount) return; // a bar that expires sends no event
+    barsAreStale = false;
+    const { processes = [] } = await call("GET", "/v1/processes", undefined, signal);
+    fill(bars, processes.map(bar));
+  }
+
+  const loaded = Promise.withResolvers();
+  const subscription = [path`/v1/spaces/${home.space}/query/subscribe`, { ...address, ...NEWEST }];
+  stream(() => subscription, onMessages, signal).catch(loaded.reject);
+  stream(() => ["/v1/events/subscribe?type=process.*"], () => (barsAreStale = true), signal);
+  every(250, showBars, signal);
+  await loaded.promise;
+
+  const writing = composer(home, post, stop);
+  fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, typing)), h("div.dock", bars, writing));
+  if (matchMedia("(hover: hover)").matches) writing.querySelector("textarea").focus();
+}
+
+function composer(home, post, stop) {
+  const input = h("textarea", {
+    rows: 1,
+    "aria-label": "Message",
+    placeholder: `Message ${home.agentName}`,
+    oninput: () => sessionStorage.setItem("draft", input.value),
+    onkeydown(event) {
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      event.preventDefault();
+      element.requestSubmit();
+    },
+  });
+  input.value = sessionStorage.getItem("draft") ?? "";
+  async function send() {
+    const text = input.value;
+    if (!text.trim()) return;
+    await post({ text });
+    input.value = input.value.replace(text, ""); // keeps what was typed meanwhile
+    sessionStorage.setItem("draft", input.value);
+    document.querySelector(".scroller")?.scrollTo(0, 0);
+  }
+  const element = form(send, input, stop, h("button.primary", "Send"));
+  element.classList.add("composer");
+  return element;
+}
+
+function bubble(message, body, post) {
+  const { agent, control, createdAt } = message;
+  if (control && !message.text) return h("p.aside", control.hard ? "You stopped the run" : "You asked it to stop");
+  const run = /run_[\w-]+/.exec(agent?.debugLink)?.[0];
+  const attachments = Object.values(message.attachments ?? {});
+  return h(
+    "article.message",
+    { "data-from": agent ? "agent" : "user", "data-interim": agent?.done === false, "data-outcome": agent?.outcome },
+    h(
+      "div.bubble",
+      body,
+      attachments.map((attachment) => (attachment.type === "credential_request" ? credentialForm(attachment.link, post) : chip(attachment))),
+    ),
+    h(
+      "footer",
+      h("span", agent?.name ?? "You"),
+      h("time", { title: exactly(createdAt) }, clock.format(toDate(createdAt))),
+      run && h("a", { href: `#/runs/${run}` }, "View run"),
+    ),
+  );
+}
+
+function chip({ type, link }) {
+  if (type === "credential_set") return h("span.chip", `${secretRef(link)} is set`);
+  if (/^https?:\/\//.test(link)) return h("a.chip", { href: link, target: "_blank", rel: "noopener noreferrer" }, link);
+  const element = h("span.chip", { title: link }, link);
+  const [, space, object] = /^any:\/\/o\/([^/?#]+)\/([^/?#]+)/.exec(link) ?? [];
+  // An object that cannot be read keeps its link as its label.
+  if (object) {
+    call("GET", path`/v1/spaces/${space}/objects/${object}`).then(
+      ({ record }) => (element.textContent = record?.any?.name || link),
+      () => {},
+    );
+  }
+  return element;
+}
+
+/** The hosts come from the daemon, never from the message, which a program could have worded. */
+function credentialForm(link, post) {
+  const ref = secretRef(link);
+  const element = h("div.credential");
+  const isSet = () => fill(element, h("p", badge("saved", "good"), " ", h("code", ref)));
+  call("GET", "/secrets").then((secrets) => {
+    const secret = secrets.find((row) => row.ref === ref);
+    if (secret?.status === "set") return isSet();
+    if (!secret?.hosts.length) return fill(element, h("p", "Name this key's hosts in ", h("a", { href: "#/settings" }, "Settings"), "."));
+    async function save({ value }) {
+      await call("PUT", path`/secrets/${ref}`, { value, hosts: secret.hosts });
+      isSet();
+      await post({ attachments: { credset: { type: "credential_set", link } } });
+    }
+    const body = [
+      field(secret.label || ref, h("input", { name: "value", type: "password", required: true, autocomplete: "off" })),
+      h("p.muted", "It will be sent only to ", secret.hosts.map((host) => [h("code", host), " "]), "and programs cannot read it."),
+    ];
+    fill(element, form(save, body, h("button.primary", "Save key")));
+  });
+  return element;
+}
+
+function bar({ title, state, done = 0, total, message, error }) {
+  const [value, max] = state === "done" ? [1, 1] : [total ? done : state !== "running" && 0, total || 1];
+  const count = total ? `${amount(done)} / ${amount(total)}` : done > 0 && amount(done);
+  const note = [error?.message ?? message, count, state !== "running" && state].filter(Boolean).join(" · ");
+  return h(
+    "div.bar",
+    { "data-tone": { running: "busy", done: "good", failed: "bad" }[state] ?? "plain" },
+    h("strong", title),
+    h("span.muted", note),
+    h("progress", { value, max, "aria-label": title }),
+  );
+}

@@ -1,0 +1,40 @@
+// What is deployed, and where.
+
+import { badge, empty, fill, h, header } from "../lib/dom.js";
+import { programsIn, shelves } from "../lib/store.js";
+
+export default async function show(root, { home }) {
+  const places = await Promise.all(
+    // One overlay that is still joining must not hide the others.
+    shelves(home).map((shelf) => programsIn(shelf.space).then((programs) => ({ ...shelf, programs }), (error) => ({ ...shelf, programs: [], error }))),
+  );
+  if (places[0].error) throw places[0].error;
+  const list = h("section.shelves");
+  const search = h("input", { type: "search", placeholder: "Filter programs", "aria-label": "Filter programs", oninput: draw });
+
+  function draw() {
+    const words = search.value.trim().toLowerCase();
+    fill(list, places.map((place) => shelf(place, words)));
+  }
+
+  draw();
+  const scratchpad = h("a.button.primary", { href: "#/scratchpad" }, "Open the scratchpad");
+  fill(root, header("Programs", "The agent's tools and jobs, and your own.", scratchpad), h("div.filters", search), list);
+}
+
+function shelf({ prefix, programs, error }, words) {
+  const matching = programs.filter(({ spec, summary }) => `${spec} ${summary}`.toLowerCase().includes(words));
+  const tile = ({ spec, summary, tool }) =>
+    h(
+      "a.card.tile",
+      { href: `#/programs/${encodeURIComponent(prefix + spec)}` },
+      h("div", h("span.name.mono", prefix + spec), tool && badge("tool", "busy")),
+      h("p.muted", summary),
+    );
+  let content = h("div.tiles", matching.map(tile));
+  if (error) content = empty("This overlay cannot be read", error.message);
+  else if (!programs.length) {
+    content = empty("No programs here yet", "Ask the agent to write one, or deploy a folder with ", h("code", "anyrt deploy"), ".");
+  } else if (!matching.length) content = h("p.muted", "None matches.");
+  return h("section", h("h2", prefix ? `Overlay “${prefix.slice(0, -1)}”` : "Agent space"), content);
+}

@@ -1,0 +1,168 @@
+// One run: how it ended, and its spans and effects as a tree.
+
+import { call, path, stream } from "../lib/api.js";
+import { badge, button, empty, facts, fill, h, header } from "../lib/dom.js";
+import { amount, dollars, duration, exactly, outcome, text, tokens } from "../lib/format.js";
+
+const SHOWN_CHARS = 20_000;
+const MAX_LIVE_STEPS = 2000; // past this, a run is paged by hand like a finished one
+const HOUSEKEEPING = /^(kernel\.boot|runtime\.get|module\.resolve|time\.now|mailbox\.drain|(fuel|cost)\.state)$/;
+
+export default async function show(root, { args: [id], signal }) {
+  const target = path`/runs/${id}`;
+  const first = await call("GET", target, undefined, signal);
+  const top = h("section.overview");
+  const back = h("a", { href: "#/runs" }, "← Runs");
+  overview(top, first);
+  if (!first.trace) {
+    return fill(root, back, top, empty("Its trace is not here", "A trace stays on the device that ran it, and is removed once it is old."));
+  }
+
+  const steps = timeline(target);
+  const more = button("Show more steps", showMore, { kind: "more" });
+  let offset;
+  function append(page) {
+    steps.add(page.records);
+    offset = page.next;
+    more.hidden = !page.more;
+  }
+  async function showMore() {
+    append((await call("GET", `${target}?offset=${offset}`)).trace);
+  }
+  append(first.trace);
+
+  if (!first.trace.ending) {
+    const ended = new AbortController();
+    more.hidden = true;
+    async function onFrame(event, page) {
+      if (event === "end") {
+        overview(top, await call("GET", `${target}?limit=1`));
+        ended.abort();
+      } else if (steps.count() < MAX_LIVE_STEPS) append(page);
+      else more.hidden = false;
+    }
+    stream(() => [`${target}/stream?offset=${offset}`], onFrame, AbortSignal.any([signal, ended.signal]));
+  }
+  const toggle = h("input", { type: "checkbox", onchange: () => steps.element.classList.toggle("everything") });
+  fill(root, back, top, h("section", h("div.head", h("h2", "Timeline"), h("label.check", toggle, "Show housekeeping")), steps.element, more));
+}
+
+function overview(element, { run, trace }) {
+  const { header: begun, ending } = trace ?? {};
+  const stop = (label, hard) => button(label, () => call("POST", path`/break/${run.runId}`, { hard }));
+  const used = run.tokens ?? {};
+  const split = `${used.in} in, ${used.out} out, ${used.cacheRead} read from cache, ${used.cacheWrite} written to it`;
+  fill(
+    element,
+    header(text(run.title || run.program), h("span.mono", run.runId), run.status === "running" && [stop("Ask it to wrap up", false), stop("Stop now", true)]),
+    h(
+      "div.card",
+      facts({
+        Outcome: outcome(run.status),
+        Program: text(run.program),
+        Trigger: run.triggerId && h("a", { href: `#/runs?${new URLSearchParams({ triggerId: run.triggerId })}` }, text(run.triggerId)),
+        Started: exactly(run.startedAt),
+        Took: run.durationMs !== undefined && duration(run.durationMs),
+        Fuel: ending && amount(ending.metrics.fuel_used),
+        Effects: run.effects,
+        Model: run.model,
+        Tokens: tokens(used) > 0 && h("span", { title: split }, amount(tokens(used))),
+        Cost: tokens(used) > 0 && dollars(run.costUsd),
+      }),
+    ),
+    ending?.error && h("div.card.failure", failure(ending.error)),
+    h(
+      "div.pair",
+      begun && Object.keys(begun.args ?? {}).length > 0 && value("Arguments", begun.args),
+      ending?.ok && recorded("Result", ending, "value", path`/runs/${run.runId}`),
+    ),
+    begun?.source && h("details", h("summary", "Inline source"), value("", begun.source)),
+  );
+}
+
+const failure = ({ type, message, traceback }) => [h("p.problem", h("strong", type), `: ${message}`), traceback && h("pre", traceback)];
+
+function value(label, content) {
+  const whole = text(content) ?? "null";
+  const block = h("pre.value", { tabindex: 0 }, whole.slice(0, SHOWN_CHARS));
+  const rest = whole.length > SHOWN_CHARS && button(`Show all ${amount(whole.length)} characters`, () => fill(block, whole), { kind: "quiet" });
+  if (rest) block.append("…\n", rest);
+  return h("div.field", label && h("h3", label), block);
+}
+
+/** A record's value. One that was too large to keep in the record is fetched when asked for. */
+function recorded(label, record, name, target) {
+  if (!record.spilled?.includes(name)) return value(label, record[name]);
+  const load = async () => element.replaceWith(value(label, (await call("GET", `${target}/records/${record.seq}`))[name]));
+  const element = h("div.field", h("h3", label), button(`Load ${amount(record[name].bytes)} bytes`, load));
+  return element;
+}
+
+function hint({ input, spilled }) {
+  if (spilled?.includes("input")) return "";
+  const { url, spec, key, code, tier, query, dataset, seconds } = input ?? {};
+  return String(text(url ?? spec ?? key ?? code ?? query ?? dataset ?? tier ?? seconds) ?? "").slice(0, 200);
+}
+
+function timeline(target) {
+  const element = h("div.card.timeline");
+  const open = []; // spans that have begun and not ended, outermost first
+  let count = 0;
+  let longest = 1;
+
+  /** A row that builds its content when first opened, since most never are. */
+  function step(begin) {
+    const name = begin.effect ?? begin.name;
+    const marks = h("span.marks", badge("running", "busy"));
+    const values = h("div.values");
+    const children = h("div.children");
+    let end;
+    function showValues() {
+      if (!row.open) return;
+      const code = name === "cell" && begin.input?.code;
+      fill(
+        values,
+        end?.error && h("div.failure", failure(end.error)),
+        h("div.pair", code ? value("Code", code) : recorded("Input", begin, "input", target), end && !end.error && recorded("Output", end, "output", target)),
+      );
+    }
+    const title = h("summary", h("span.seq", begin.seq), h("span.what", name), h("span.hint", hint(begin)), marks);
+    const row = h(`details.step.${begin.kind}`, { ontoggle: showValues }, title, values, children);
+    function finish(record) {
+      end = record;
+      const { durMs = 0, usage, costUsd, mutations, mocked } = record.meta ?? {};
+      const meter = h("i.meter");
+      meter.style.setProperty("--ms", durMs);
+      element.style.setProperty("--longest", (longest = Math.max(longest, durMs)));
+      row.classList.toggle("housekeeping", HOUSEKEEPING.test(name) && !record.error);
+      fill(
+        marks,
+        record.error && badge(record.error.type, "bad"),
+        (mutations > 0 || record.meta?.class === "mutate") && badge("write", "warn"),
+        mocked > 0 && badge("mocked"),
+        usage && badge(`${amount(tokens(usage))} tokens${costUsd ? ` · ${dollars(costUsd)}` : ""}`),
+        h("span.took", duration(durMs)),
+        meter,
+      );
+      showValues();
+    }
+    return { row, children, finish };
+  }
+
+  function add(record) {
+    const parent = open.at(-1)?.children ?? element;
+    if (record.printed) parent.append(h("pre.printed", record.printed.trimEnd()));
+    if (record.phase === "end") open.pop()?.finish(record);
+    else if (record.kind === "effect" || record.kind === "span") {
+      const next = step(record);
+      parent.append(next.row);
+      count += 1;
+      if (record.kind === "span") open.push(next);
+      else next.finish(record);
+    } else if (record.kind === "resume") parent.append(h("p.aside", `Resumed after a restart, ${exactly(record.at)}`));
+    else if (record.kind === "damaged") parent.append(h("p.aside", "A line of the trace is damaged here"));
+    else if (record.kind === "cell") parent.append(h("p.aside", `${record.ok ? "Returned" : "Ended"} after ${duration(record.metrics.duration_ms)}`));
+  }
+
+  return { element, add: (records) => records.forEach(add), count: () => count };
+}

@@ -1,0 +1,100 @@
+// Runs as they happen, and what they add up to by day.
+
+import { call, every, stream } from "../lib/api.js";
+import { debounced, empty, fill, h, header, select, table } from "../lib/dom.js";
+import { ago, amount, dollars, duration, outcome, text, tokens } from "../lib/format.js";
+
+const STATUSES = { "": "Any outcome", running: "Running", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
+const CHARTS = [
+  { title: "Runs", key: "runs", tone: "busy", format: amount },
+  { title: "Failed or stopped", key: "failures", tone: "bad", format: amount },
+  { title: "Spend", key: "costUsd", tone: "warn", format: dollars },
+];
+const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
+
+export default async function show(root, { query, signal }) {
+  const charts = h("div.charts");
+  const list = h("section");
+  let following;
+
+  function follow() {
+    following?.abort();
+    following = new AbortController();
+    const loaded = Promise.withResolvers();
+    const draw = (_, listing) => loaded.resolve(fill(list, rows(listing, query)));
+    stream(() => [`/runs/stream?${query}`], draw, AbortSignal.any([signal, following.signal])).catch(loaded.reject);
+    return loaded.promise;
+  }
+
+  function narrow(name, value) {
+    if (signal.aborted) return;
+    query.delete("before");
+    if (value) query.set(name, value);
+    else query.delete(name);
+    history.replaceState(null, "", `#/runs?${query}`);
+    follow();
+  }
+
+  async function drawCharts() {
+    const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+    const days = await call("GET", `/runs/daily?${new URLSearchParams({ tz: timeZone })}`, undefined, signal);
+    fill(charts, CHARTS.map((kind) => chart(kind, days)));
+  }
+
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search titles and programs",
+    "aria-label": "Search runs",
+    maxlength: 200,
+    value: query.get("q"),
+    oninput: debounced(() => narrow("q", search.value.trim())),
+  });
+  const status = select({ "aria-label": "Outcome", onchange: () => narrow("status", status.value) }, STATUSES, query.get("status"));
+  const only = query.get("program") ?? query.get("triggerId");
+  const clear = only && h("a.chip", { href: "#/runs", title: "Show all runs" }, `${only} ✕`);
+  fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, h("div.filters", search, status, clear), list);
+  every(5000, drawCharts, signal);
+  await Promise.all([follow(), drawCharts()]);
+}
+
+function rows({ live, runs, next }, query) {
+  if (!live.length && !runs.length) {
+    return query.size
+      ? empty("No run matches", "Try fewer words or another outcome.")
+      : empty("Nothing has run yet", "Say something in ", h("a", { href: "#/chat" }, "Chat"), ", or try the ", h("a", { href: "#/scratchpad" }, "scratchpad"), ".");
+  }
+  const row = (run) => [
+    [
+      h("a.name.clip", { href: `#/runs/${encodeURIComponent(run.runId)}`, "data-key": run.runId }, text(run.title || run.program)),
+      run.title && run.title !== run.program && h("small.muted.mono", text(run.program)),
+    ],
+    [outcome(run.status), run.errorType && h("small.muted", text(run.errorType))],
+    ago(run.startedAt),
+    duration(run.durationMs),
+    tokens(run.tokens) ? amount(tokens(run.tokens)) : "",
+    run.costUsd ? dollars(run.costUsd) : "",
+  ];
+  const older = new URLSearchParams({ ...Object.fromEntries(query), before: next });
+  return [
+    table(["Run", "Outcome", "Started", "Took", "Tokens", "Cost"], [...live, ...runs].map(row)),
+    next && h("a.button.more", { href: `#/runs?${older}`, "data-key": "older" }, "Older runs"),
+  ];
+}
+
+function chart({ title, key, tone, format }, days) {
+  const values = days.map((day) => day[key]);
+  const highest = Math.max(...values);
+  const name = (day) => dayName.format(new Date(day.day));
+  function column(day) {
+    const element = h("i", { title: `${name(day)}: ${format(day[key])}`, "data-tone": day[key] ? tone : "plain" });
+    element.style.setProperty("--share", day[key] / (highest || 1));
+    return element;
+  }
+  const summary = `${title} by day: ${format(values.at(-1))} today, at most ${format(highest)}`;
+  return h(
+    "figure.card.chart",
+    h("figcaption", h("span.muted", title), h("strong", format(values.reduce((sum, value) => sum + value)))),
+    h("div.columns", { role: "img", "aria-label": summary }, days.map(column)),
+    h("div.axis.muted", h("span", name(days[0])), h("span", `today ${format(values.at(-1))}`)),
+  );
+}

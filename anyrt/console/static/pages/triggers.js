@@ -1,0 +1,187 @@
+// What is scheduled, how it has fared, and a form for more.
+
+import { call, every, path } from "../lib/api.js";
+import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, select, table, toast } from "../lib/dom.js";
+import { ago, duration, exactly, outcome, text, tone } from "../lib/format.js";
+import { programsIn, shelves } from "../lib/store.js";
+
+const PAGE = 50;
+const OUTCOMES = 10;
+const BUILT_IN = /^(rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g\d+)?)$/;
+const RESPONDER = "internal:chat-watch";
+const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
+
+export default async function show(root, { home, signal }) {
+  const list = h("section.shelves");
+  const search = h("input", { type: "search", placeholder: "Filter triggers", "aria-label": "Filter triggers", oninput: draw });
+  const strips = new Map(); // trigger id -> {stamp, element}
+  let triggers, devices;
+  let limit = PAGE;
+
+  async function load() {
+    [triggers, { devices }] = await Promise.all([call("GET", "/triggers", undefined, signal), call("GET", "/status", undefined, signal)]);
+    draw();
+  }
+
+  function draw() {
+    const words = search.value.trim().toLowerCase();
+    const matching = triggers.filter(({ id, name, program }) => [id, name, program].map(text).join(" ").toLowerCase().includes(words));
+    const own = matching.filter(({ id }) => !BUILT_IN.test(id));
+    const builtIn = matching.filter(({ id }) => BUILT_IN.test(id));
+    // What is due soonest comes first; what will not fire again, last.
+    const rank = ({ nextRunAt, enabled, lastRunAt }) => nextRunAt ?? (enabled ? 1e12 : 2e12) - (Number(lastRunAt) || 0);
+    own.sort((a, b) => rank(a) - rank(b));
+    const tabulate = (some) => table(["Trigger", "When", "Next", "Last", "Recent", "Device", ""], some.map(row));
+    fill(
+      list,
+      h(
+        "section",
+        h("h2", "Yours"),
+        own.length ? tabulate(own.slice(0, limit)) : empty(words ? "None matches" : "Nothing is scheduled", "Make a trigger here, or ask the agent: “Remind me at six to call Sam”."),
+        own.length > limit && button(`Show more of ${own.length}`, () => draw((limit += PAGE)), { kind: "more", key: "more" }),
+      ),
+      builtIn.length > 0 && h("section", h("h2", "Built in"), tabulate(builtIn)),
+    );
+  }
+
+  function row(trigger) {
+    const { id, enabled, lastStatus, lastError, owner } = trigger;
+    const name = text(trigger.name);
+    const target = path`/triggers/${id}`;
+    const action = (label, work) => button(label, () => work().then(load), { kind: "quiet", key: `${label} ${id}`, name: `${label}: ${name}` });
+    async function runNow() {
+      await call("POST", `${target}/run`, { wait: false });
+      toast(`Started ${name}`);
+    }
+    const remove = () => confirmDelete("Delete this trigger?", `${name} will not fire again.`, () => call("DELETE", target));
+    const spent = trigger.kind === "once" && !enabled && trigger.lastRunAt;
+    const device = devices.find(({ peerId }) => peerId === owner);
+    return [
+      [
+        h("a.name", { href: `#/runs?${new URLSearchParams({ triggerId: id })}`, "data-key": id }, name),
+        h("small.muted.mono", text(trigger.program)),
+        lastError && h("small.problem", text(lastError)),
+      ],
+      schedule(trigger),
+      trigger.running ? outcome("running") : enabled ? (trigger.kind === "event" ? "listening" : ago(trigger.nextRunAt)) : badge(spent ? "fired" : "paused"),
+      [lastStatus ? outcome(lastStatus) : h("span.muted", "never"), trigger.lastRunAt && h("small.muted", ago(trigger.lastRunAt))],
+      trigger.lastRunAt && strip(trigger),
+      [device?.self ? "this one" : text(device?.name || owner) || "active one", trigger.pinned && h("small.muted", "pinned")],
+      [
+        trigger.program !== RESPONDER && action("Run now", runNow),
+        !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`)),
+        !BUILT_IN.test(id) && action("Delete", remove),
+      ],
+    ];
+  }
+
+  /** The last outcomes, oldest first, read again only when the trigger has run again. */
+  function strip({ id, lastRunAt, lastRunId }) {
+    const stamp = `${lastRunAt} ${lastRunId}`;
+    const element = strips.get(id)?.element ?? h("div.outcomes");
+    if (strips.get(id)?.stamp !== stamp) {
+      strips.set(id, { stamp, element });
+      const mark = ({ runId, status, startedAt }) =>
+        h("a", { href: path`#/runs/${runId}`, tabindex: -1, "data-tone": tone(status), title: `${status}, ${exactly(startedAt)}` });
+      call("GET", `${path`/triggers/${id}`}/runs`, undefined, signal).then((runs) => fill(element, runs.slice(0, OUTCOMES).reverse().map(mark)));
+    }
+    return element;
+  }
+
+  await load();
+  const create = button("New trigger", () => createTrigger(home).then(load), { kind: "primary" });
+  fill(root, header("Triggers", "Programs that run on a schedule, once, or when something happens.", create), h("div.filters", search), list);
+  every(2000, load, signal);
+}
+
+function schedule({ kind, spec }) {
+  if (kind === "once") return typeof spec.at === "string" ? spec.at : exactly(spec.at);
+  if (kind === "event") return `on ${text(spec.dataset)}`;
+  if (spec.every_s) return `every ${duration(spec.every_s * 1000)}`;
+  return [h("code", text(spec.cron)), h("small.muted", text(spec.tz ?? "UTC"))];
+}
+
+/** Each way to say when: its controls, and the trigger's kind and spec from their values. */
+const WHEN = {
+  cron: {
+    label: "On a schedule",
+    controls: () => [
+      field("Cron expression", h("input.mono", { name: "cron", required: true, value: "0 9 * * 1-5" }), "Minute, hour, day, month, weekday."),
+      field("Time zone", h("input", { name: "tz", value: Intl.DateTimeFormat().resolvedOptions().timeZone })),
+    ],
+    define: ({ cron, tz }) => ({ kind: "cron", spec: { cron, tz } }),
+  },
+  every: {
+    label: "At an interval",
+    controls: () => [
+      field("Every", h("input", { name: "count", type: "number", step: "any", required: true, value: 15 })),
+      field("Unit", select({ name: "unit" }, UNITS, "60")),
+    ],
+    define: ({ count, unit }) => ({ kind: "cron", spec: { every_s: count * unit } }),
+  },
+  once: {
+    label: "Once",
+    controls: () => field("At", h("input", { name: "at", type: "datetime-local", required: true })),
+    define: ({ at }) => ({ kind: "once", spec: { at: new Date(at) / 1000 } }),
+  },
+  event: {
+    label: "When a record is added",
+    controls: () => [
+      field("Dataset", h("input.mono", { name: "dataset", required: true, value: "chat_messages" })),
+      field("Object id", h("input.mono", { name: "objectId" }), "Not needed for chat_messages or agent_runs."),
+      field("Filter", h("input.mono", { name: "filter", placeholder: '{"text": {"$regex": "urgent"}}' })),
+    ],
+    define: ({ dataset, objectId, filter }) => ({ kind: "event", spec: { dataset, objectId, filter: parseJson("Filter", filter) } }),
+  },
+};
+
+function createTrigger(home) {
+  const controls = h("div.pair", { oninput: debounced(preview) });
+  const times = h("div.preview", { role: "status" });
+  const labels = Object.fromEntries(Object.entries(WHEN).map(([name, { label }]) => [name, label]));
+  const when = select({ name: "when", onchange: choose }, labels);
+  const programs = h("datalist", { id: "programs" });
+  let asked = 0;
+
+  function choose() {
+    fill(controls, WHEN[when.value].controls());
+    preview();
+  }
+
+  async function preview() {
+    const turn = ++asked;
+    const inputs = [...controls.querySelectorAll("[name]")];
+    let content = h("span.muted", "Fill this in to see when it will fire.");
+    try {
+      if (inputs.every((input) => input.validity.valid)) {
+        const values = Object.fromEntries(inputs.map(({ name, value }) => [name, value]));
+        const { next } = await call("POST", "/triggers/preview", WHEN[when.value].define(values));
+        const lines = next.map((at) => h("li", exactly(at), h("span.muted", " · ", ago(at))));
+        content = next.length ? [h("h3", "It will fire"), h("ol", lines)] : "It will fire for each new record that matches.";
+      }
+    } catch (error) {
+      content = h("p.problem", error.message);
+    }
+    if (turn === asked) fill(times, content);
+  }
+
+  for (const { prefix, space } of shelves(home)) {
+    programsIn(space).then((found) => programs.append(...found.map(({ spec }) => h("option", { value: prefix + spec }))));
+  }
+  choose();
+  const reminder = { space: home.space, chatId: home.chat, text: "Time to stretch" };
+  return dialog({
+    title: "New trigger",
+    body: [
+      h("div.pair", field("Name", h("input", { name: "name", required: true })), field("When", when)),
+      controls,
+      times,
+      field("Program", h("input.mono", { name: "program", required: true, list: "programs", value: "agent:remind@v1" })),
+      programs,
+      field("Arguments", h("textarea.mono", { name: "args", rows: 5, spellcheck: "false" }, text(reminder))),
+    ],
+    action: "Create",
+    submit: (values) =>
+      call("POST", "/triggers", { name: values.name, program: values.program, args: parseJson("Arguments", values.args), ...WHEN[values.when].define(values) }),
+  });
+}

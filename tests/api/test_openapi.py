@@ -1,0 +1,83 @@
+import re
+from pathlib import Path
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+
+import anyrt.api
+from anyrt.api.openapi import OPERATIONS
+from tests.support.daemon import ok
+
+CHECKS = (
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_schema_conformance,
+)
+ENDLESS = "GET /runs/stream"
+
+
+@pytest.fixture(scope="module")
+def schema(daemon):
+    schema = schemathesis.openapi.from_dict(ok(daemon.control.get("/openapi.json")))
+    schema.config.update(base_url=daemon.control_url)
+    return schema
+
+
+def operation(schema, route):
+    method, path = route.split()
+    return schema[path][method]
+
+
+def test_the_document_is_valid_and_names_every_route(schema):
+    schema.validate()
+    source = "".join(file.read_text() for file in Path(anyrt.api.__file__).parent.glob("*.py"))
+    served = {*re.findall(r'Route\("(/[^"]+)"', source), *re.findall(r'"(/[^"]+)": {', source)}
+    served = {path.replace(":int", "") for path in served if not path.startswith("/v1/")}
+    assert served == {route.split()[1] for route in OPERATIONS}
+
+
+def test_each_route_answers_real_things_as_documented(schema, daemon):
+    fails = "def main(args):\n    raise ValueError"
+    ids = {"run_id": daemon.run(fails)["traceRef"], "seq": 1, "id": "mine", "ref": "local.key.a"}
+    trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
+    bodies = {
+        "POST /run": {"source": fails},
+        "POST /triggers": trigger | {"id": "mine", "program": "absent@v1"},
+        "POST /triggers/preview": trigger,
+        "PUT /secrets/{ref}": {"value": "v"},
+        "POST /markdown": {"texts": ["a"]},
+    }
+    last = ("GET /triggers/{id}/runs", "GET /secrets", "GET /runs", "DELETE /triggers/{id}")
+    for route in [*(each for each in OPERATIONS if each not in last), *last]:
+        if route not in (ENDLESS, "POST /break/{run_id}"):
+            named = {name: ids[name] for name in re.findall(r"{(\w+)}", route)}
+            body = (
+                {"body": bodies[route], "media_type": "application/json"} if route in bodies else {}
+            )
+            case = operation(schema, route).Case(path_parameters=named, **body)
+            assert case.call_and_validate(checks=CHECKS).status_code < 300, route
+
+
+@pytest.mark.parametrize("mode", schemathesis.GenerationMode, ids=lambda mode: mode.value)
+@pytest.mark.parametrize(
+    "route",
+    [name for name, each in OPERATIONS.items() if (each.body or each.query) and name != ENDLESS],
+)
+def test_generated_requests_are_answered_as_documented(schema, route, mode):
+    @settings(
+        max_examples=12,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(operation(schema, route).as_strategy(generation_mode=mode))
+    def check(case):
+        case.call_and_validate(checks=CHECKS)
+
+    check()

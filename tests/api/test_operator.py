@@ -1,0 +1,196 @@
+"""The routes for UIs and operators, mostly through the typed client."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from anyrt.client import Client, ClientError, RunFailed
+from anyrt.protocol.values import decode
+from tests.support.daemon import ok
+from tests.support.runs import store_summaries, summary
+from tests.support.wait import until
+
+WAITS = "def main(args):\n    uuid4()\n    effect('sleep', {'seconds': 200})"
+
+
+@pytest.fixture
+def daemon(each_daemon):
+    return each_daemon
+
+
+@pytest.fixture
+def client(daemon):
+    with Client(daemon.control_url) as client:
+        yield client
+
+
+def test_runs_are_paged_without_gaps_though_their_times_are_equal(daemon, client):
+    now = time.time()
+    rows = [
+        summary(n, now, program="paged@v1", status="FAILED" if n % 3 else "ok") for n in range(130)
+    ]
+    store_summaries(daemon, rows)
+    listed = [run.run_id for run in client.runs(program="paged@v1")]
+    assert listed == [row["runId"] for row in reversed(rows)]
+    assert len(list(client.runs(program="paged@v1", status="ok"))) == 44
+    assert client.get_run(rows[0]["runId"]).trace is None
+
+
+@pytest.mark.parametrize(("text", "hits"), [("C++ (É", 1), (".*", 0), ("SOUGHT@", 1), ("a b\\", 0)])
+def test_a_search_is_for_plain_text_in_any_case(daemon, text, hits):
+    store_summaries(daemon, [summary(1000, 1, program="sought@v1", title="Learn c++ (été)")])
+    assert len(ok(daemon.control.get("/runs", params={"q": text}))["runs"]) == hits
+
+
+def test_a_long_trace_is_paged_and_every_page_tells_the_ending(client):
+    envelope = client.run(source="def main(args):\n    [uuid4() for _ in range(120)]\n    1 / 0")
+    offset, more, seqs = 0, True, []
+    while more:
+        detail = client.get_run(envelope.trace_ref, offset=offset, limit=50)
+        assert detail.run.status == "FAILED"
+        assert detail.trace.ending["error"]["type"] == "ZeroDivisionError"
+        seqs += [record["seq"] for record in detail.trace.records]
+        offset, more = detail.trace.next, detail.trace.more
+    assert seqs == list(range(1, 125))
+
+
+def test_a_large_value_is_fetched_by_its_record(daemon, client):
+    run_id = client.run(source="def main(args):\n    return 'x' * 200_000").trace_ref
+    ending = client.get_run(run_id).trace.ending
+    assert ending["spilled"] == ["value"]
+    assert (
+        ok(daemon.control.get(f"/runs/{run_id}/records/{ending['seq']}"))["value"] == "x" * 200_000
+    )
+
+
+def test_a_run_is_seen_live_followed_and_stopped(daemon, client):
+    with (
+        ThreadPoolExecutor() as pool,
+        daemon.control.stream("GET", "/runs/stream?program=waits@v1") as stream,
+    ):
+        listings = (decode(event.data) for event in httpx2.EventSource(stream))
+        assert next(listings) == {"live": [], "runs": [], "next": None}
+        ended = pool.submit(client.run, "waits@v1", source=WAITS)
+        run_id = next(each for each in listings if each["live"])["live"][0]["runId"]
+        assert client.get_run(run_id).run.status == "running"
+
+        records = client.follow(run_id)
+        assert any(record.get("effect") == "uuid4" for record in records)
+        client.interrupt(run_id, hard=True)
+        assert list(records)[-1]["interrupted"]
+        assert client.get_run(run_id).run.status == ended.result().status == "interrupted"
+        assert next(each for each in listings if each["runs"])["runs"][0]["runId"] == run_id
+
+
+def test_daily_figures_count_each_run_once(daemon):
+    def yesterday():
+        return ok(daemon.control.get("/runs/daily?days=5"))[0]
+
+    before, then = yesterday(), time.time() - 4 * 86400
+    store_summaries(daemon, [summary(n, then, costUsd=0.01) for n in range(2000, 3100)])
+    assert (before["runs"], yesterday()["runs"]) == (0, 1100)
+    store_summaries(daemon, [summary(4000, then, status="FAILED")])
+    assert yesterday() == before | {"runs": 1101, "failures": 1, "costUsd": 11}
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "says"),
+    [
+        ("/runs?limit=0", 400, "limit"),
+        ("/runs/stream?limit=many", 400, "limit"),
+        ("/runs/daily?tz=Mars/Olympus", 400, "time zone"),
+        ("/runs/daily?tz=../etc/passwd", 400, "time zone"),
+        ("/runs/run_0000ffff0000ffff", 404, "run_0000ffff0000ffff"),
+        ("/runs/nonsense/stream", 404, "not a run id"),
+        ("/runs/run_x/records/1", 404, "run_x"),
+        ("/console/%2e%2e/files.py", 404, "no route"),
+    ],
+)
+def test_a_refusal_names_its_cause(daemon, target, status, says):
+    reply = daemon.control.get(target)
+    assert reply.status_code == status and says in reply.json()["error"]
+
+
+def test_metrics_count_runs_by_outcome(daemon, client):
+    def scrape():
+        families = text_string_to_metric_families(daemon.control.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return {(each.name, *each.labels.values()): each.value for each in samples}
+
+    before = scrape()
+    client.run(source="def main(args):\n    return 1")
+    client.run(source="def main(args):\n    raise ValueError")
+    after = scrape()
+    for key, more in (
+        (("anyrt_runs_total", "api", "ok"), 1),
+        (("anyrt_runs_total", "api", "error"), 1),
+        (("anyrt_run_duration_seconds_count", "api"), 2),
+    ):
+        assert after[key] - before[key] == more
+    assert after["anyrt_active",] == after["anyrt_store_up",] == 1
+
+
+def test_a_secret_is_written_but_never_shown(daemon, client):
+    client.set_secret("local.key.demo", " hunter2\n", ["api.example.com"])
+    (row,) = ok(daemon.control.get("/secrets"))
+    assert row == {
+        "ref": "local.key.demo",
+        "status": "set",
+        "hosts": ["api.example.com"],
+        "label": "",
+    }
+    assert daemon.records("agent_secrets")[0]["value"] == "hunter2"
+    assert daemon.control.get("/secrets/local.key.demo").status_code == 405
+    with pytest.raises(ClientError, match="one line") as refusal:
+        client.set_secret("local.key.demo", "two\nlines")
+    assert refusal.value.status == 400
+    ok(daemon.control.delete("/secrets/local.key.demo"))
+    assert ok(daemon.control.get("/secrets"))[0]["status"] == "missing"
+
+
+def test_the_client_calls_programs_and_manages_triggers(daemon, client):
+    home = client.home()
+    assert (home.space, home.chat) == (daemon.space, daemon.chat)
+    assert [device.self for device in client.status().devices] == [True]
+    with pytest.raises(RunFailed, match="program not found"):
+        client.call("absent@v1")
+
+    args = {"space": home.space, "chatId": home.chat, "text": "tea"}
+    assert client.call("agent:remind@v1", args)["recordIds"]
+    made = client.create_trigger(
+        kind="cron", spec={"every_s": 9e6}, program="agent:remind@v1", args=args
+    )
+    assert made.next_run_at > time.time()
+    assert client.edit_trigger(made.id, enabled=False).next_run_at is None
+    fired = client.run_trigger(made.id)
+    assert [run.run_id for run in until(lambda: list(client.runs(trigger=made.id)))] == [
+        fired.trace_ref
+    ]
+    client.delete_trigger(made.id)
+    assert made.id not in [trigger.id for trigger in client.triggers()]
+
+
+def test_the_console_may_load_nothing_else_and_cannot_be_framed(daemon):
+    for target in "/", "/console/app.js":
+        policy = daemon.control.get(target).headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy
+
+
+def test_markdown_has_a_limit(daemon):
+    assert ok(daemon.control.post("/markdown", json={"texts": ["*a*"]})) == {
+        "html": ["<p><em>a</em></p>\n"]
+    }
+    assert daemon.control.post("/markdown", json={"texts": ["a" * 100_001] * 2}).status_code == 413
+
+
+def test_a_daemon_that_is_gone_is_a_client_error(start_daemon):
+    gone = start_daemon()
+    with Client(gone.control_url) as client:
+        gone.kill()
+        with pytest.raises(ClientError, match="no anyrt answer") as failure:
+            client.status()
+    assert failure.value.status is None

@@ -1,0 +1,297 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.daemon import daemon_in, ok
+from tests.support.provider import cell, hang, held, say
+from tests.support.wait import until
+
+MARKUP = '<img src="http://127.0.0.1:1/x" onerror="alert(1)"><script>alert(2)</script>'
+PAGES = ("chat", "runs", "triggers", "programs", "scratchpad", "memory", "devices", "settings")
+RELAY = """
+import os, socket, sys, threading
+server = socket.socket()
+server.bind(("127.0.0.1", 0))
+server.listen()
+socket.getaddrinfo("127.0.0.1", 0)
+os.setuid(65534)
+print(server.getsockname()[1], flush=True)
+def copy(source, sink):
+    while data := source.recv(65536):
+        sink.sendall(data)
+    sink.shutdown(socket.SHUT_WR)
+while True:
+    near, far = server.accept()[0], socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+    for ends in (near, far), (far, near):
+        threading.Thread(target=copy, args=ends).start()
+"""
+
+
+def visit(page, daemon, place):
+    page.goto(f"{daemon.control_url}/#/{place}")
+    expect(page.locator(".page")).to_have_attribute("aria-busy", "false")
+
+
+def send(page, text):
+    page.get_by_label("Message", exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name).click()
+
+
+def test_every_page_opens_empty_at_phone_width_and_by_keyboard(page, daemon):
+    page.set_viewport_size({"width": 360, "height": 640})
+    for place in PAGES:
+        visit(page, daemon, place)
+        expect(page.locator(f".{place}-page h1")).to_be_visible()
+        assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth"), place
+    page.keyboard.type("gt")
+    expect(page.get_by_role("heading", name="Nothing is scheduled")).to_be_visible()
+    page.keyboard.press("/")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_a_conversation_with_typing_a_bar_a_chip_and_a_link_to_the_run(page, daemon, provider):
+    work = """
+pg = use("agent:progress@v1")
+pg.start(baoSpaceConfig, "count", "Counting sheep", total=8)
+pg.tick(baoSpaceConfig, "count", 2)
+print("two so far")
+"""
+    plan = ok(
+        daemon.store.post(
+            f"{daemon.base}/objects",
+            json={"type": "page", "initialProperties": {"any": {"name": "Flock"}}},
+        )
+    )
+    final = held(say(f"**Eight** sheep, see [this](any://o/{daemon.space}/{plan['objectId']})."))
+    provider.script(cell(work, text="Let me count."), final)
+    visit(page, daemon, "chat")
+    send(page, "Count the sheep")
+    expect(page.get_by_text("bao is typing")).to_be_visible()
+    expect(page.get_by_role("progressbar", name="Counting sheep")).to_have_attribute("value", "2")
+
+    final.release()
+    answer = page.locator(".message").last
+    expect(answer.locator("strong")).to_have_text("Eight")
+    expect(answer.locator(".chip")).to_have_text("Flock")
+    expect(page.locator(".typing")).to_be_hidden()
+    answer.get_by_role("link", name="View run").click()
+    expect(page.get_by_role("heading", name="Count the sheep")).to_be_visible()
+    page.locator("summary", has=page.get_by_text("cell", exact=True)).first.click()
+    expect(
+        page.locator(".value", has_text='pg.tick(baoSpaceConfig, "count", 2)').first
+    ).to_be_visible()
+
+
+def test_stop_ends_a_run_that_is_waiting_for_the_model(page, daemon, provider):
+    provider.reset()
+    provider.script(hang())
+    visit(page, daemon, "chat")
+    send(page, "Think for ever")
+    provider.wait()
+    press(page, "Stop")
+    press(page, "Stop now")
+    expect(page.locator(".message").last).to_contain_text("Stopped.")
+    expect(page.get_by_role("button", name="Stop")).to_be_hidden()
+
+
+def test_a_credential_request_is_answered_against_an_any_server(page, provider, tmp_path):
+    provider.reset()
+    provider.default = say("The key works.")
+    replies = []
+    page.on("requestfinished", lambda request: replies.append(request.response()))
+    with daemon_in("addr", tmp_path, provider.toml(api_key_ref="llm.key.test")) as daemon:
+        visit(page, daemon, "chat")
+        send(page, "Hello")
+        form = page.locator(".credential")
+        expect(form).to_contain_text(f"sent only to {provider.host}")
+        form.locator("input[type=password]").fill("sk-very-secret")
+        press(form, "Save key")
+        expect(page.locator(".message").last).to_contain_text("The key works.")
+        assert provider.requests[-1].headers["x-api-key"] == "sk-very-secret"
+
+        visit(page, daemon, "settings")
+        expect(page.get_by_role("row", name="llm.key.test")).to_contain_text("set")
+        seen = [reply.text() for reply in replies if reply.status == 200] + [page.content()]
+        assert not any("sk-very-secret" in text for text in seen)
+
+
+def test_a_trigger_is_previewed_created_run_paused_and_deleted(page, daemon):
+    visit(page, daemon, "triggers")
+    press(page, "New trigger")
+    form = page.get_by_role("dialog")
+    form.get_by_label("Name").fill("Stretch")
+    form.get_by_label("Cron expression").fill("0 25 * * *")
+    expect(form.locator(".preview")).to_contain_text("bad hour")
+    form.get_by_label("Cron expression").fill("30 7 29 2 *")
+    expect(form.locator(".preview li").first).to_contain_text(re.compile(r"29 Feb \d+, 07:30:00"))
+    press(form, "Create")
+
+    row = page.get_by_role("row", name="Stretch")
+    press(row, "Run now")
+    expect(row.locator(".outcomes a")).to_have_attribute("data-tone", "good")
+    assert daemon.messages()[-1]["text"] == "⏰ Reminder: Time to stretch"
+    press(row, "Pause")
+    expect(row).to_contain_text("paused")
+    press(row, "Delete")
+    press(page.get_by_role("dialog"), "Delete")
+    expect(row).to_have_count(0)
+
+
+def test_a_failed_run_arrives_in_the_list_and_opens(page, daemon):
+    visit(page, daemon, "runs")
+    page.get_by_label("Outcome").select_option("Failed")
+    source = "def main(args):\n    print('about to divide')\n    uuid4()\n    return 1 / 0"
+    daemon.run(source, program="divide@v1")
+    page.get_by_role("link", name="divide@v1").click()
+    expect(page.locator(".failure")).to_contain_text(re.compile("ZeroDivisionError.*line 4", re.S))
+    expect(page.locator(".printed")).to_have_text("about to divide")
+    expect(page.locator(".step summary", has_text="uuid4")).to_be_visible()
+
+
+def test_a_live_run_is_followed_to_its_end(page, daemon):
+    daemon.deploy(
+        {"nap@v1": "def main(args):\n    while True:\n        effect('sleep', {'seconds': 0.2})"}
+    )
+    ok(
+        daemon.control.post(
+            "/triggers",
+            json={"id": "nap", "kind": "cron", "spec": {"every_s": 9e6}, "program": "nap@v1"},
+        )
+    )
+    run_id = ok(daemon.control.post("/triggers/nap/run", json={"wait": False}))["traceRef"]
+    visit(page, daemon, f"runs/{run_id}")
+    naps = page.locator(".step", has_text="sleep")
+    expect(naps.nth(naps.count() + 1)).to_be_visible()
+    press(page, "Stop now")
+    expect(page.locator(".facts")).to_contain_text("interrupted")
+
+
+def test_markup_stays_text_everywhere(page, daemon, provider):
+    provider.reset()
+    provider.script(say(f"{MARKUP} ![pic](http://127.0.0.1:1/p.png) [go](javascript:alert(3))"))
+    daemon.ask(MARKUP, attachments={"a": {"type": "link", "link": "javascript:alert(4)"}})
+    rude = f'''
+        """{MARKUP}"""
+        def main(args):
+            print({MARKUP!r})
+            raise ValueError({MARKUP!r})
+    '''
+    daemon.deploy({"rude@v1": rude})
+    trigger = {
+        "id": "rude",
+        "name": MARKUP,
+        "kind": "cron",
+        "spec": {"every_s": 9e6},
+        "program": "rude@v1",
+    }
+    ok(daemon.control.post("/triggers", json=trigger))
+    failed = ok(daemon.control.post("/triggers/rude/run"))["traceRef"]
+    daemon.value(
+        'def main(args):\n    use("agent:any@v1").create_memory(args)',
+        args={"category": "x", "context": MARKUP},
+    )
+    for place in (
+        "chat",
+        "runs",
+        f"runs/{failed}",
+        "triggers",
+        "programs",
+        "programs/rude@v1",
+        "memory",
+    ):
+        visit(page, daemon, place)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.locator("main :is(img, script, a[href^=javascript])").count() == 0, place
+
+
+def test_the_scratchpad_points_at_the_failing_line(page, daemon):
+    visit(page, daemon, "scratchpad")
+    press(page, "Run")
+    expect(page.locator("pre").last).to_contain_text("Hello, Ada!")
+    for line, source in (3, "def main(args):\n    x = 1\n    return x.y"), (2, "x = 1\ndef main(:"):
+        page.get_by_label("Source").fill(source)
+        page.keyboard.press("Control+Enter")
+        expect(page.locator(".gutter mark")).to_have_text(str(line))
+
+
+def test_a_program_shows_its_docs_and_source(page, daemon):
+    visit(page, daemon, "programs")
+    page.get_by_role("link", name="agent:history@v1").click()
+    expect(page.locator(".docstring")).to_contain_text("The conversation so far")
+    expect(page.locator(".functions dt", has_text="raw_tail(raw_turns")).to_be_visible()
+    expect(page.locator(".source")).to_contain_text("def render_boot_window(")
+
+
+def test_memory_is_searched_edited_and_deleted(page, daemon):
+    source = (
+        'def main(args):\n    return [use("agent:any@v1").create_memory(item) for item in args]'
+    )
+    daemon.value(
+        source, args=[{"category": "fact", "context": text} for text in ("Keeps bees", "Rows")]
+    )
+    visit(page, daemon, "memory")
+    page.get_by_label("Search memory").fill("kee")
+    expect(page.locator(".note")).to_have_count(1)
+    press(page, "Edit")
+    page.get_by_label("Fact").fill("Keeps wasps")
+    page.keyboard.press("Enter")
+    expect(page.locator(".note")).to_contain_text("Keeps wasps")
+    press(page, "Delete")
+    press(page.get_by_role("dialog"), "Delete")
+    expect(page.get_by_text("No memory has these words")).to_be_visible()
+    left = [item["context"] for item in daemon.records("agent_memory_items")]
+    assert "Rows" in left and "Keeps wasps" not in left
+
+
+def test_a_tier_is_changed_and_keeps_its_other_fields(page, daemon, provider):
+    visit(page, daemon, "settings")
+    press(page, "Edit vision")
+    page.get_by_label("Model").fill("sharper")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("row", name="vision")).to_contain_text("sharper")
+    (row,) = daemon.records("agent_config", filter={"id": "llm.tier.vision"})
+    assert row["value"] == provider.tier("vision", model="sharper", api_key_ref=None)
+
+
+def test_the_page_reconnects_and_a_standby_is_made_active(page, start_daemon, provider):
+    first = start_daemon(provider.toml())
+    visit(page, first, "chat")
+    page.get_by_label("Message", exact=True).fill("a draft")
+    first.kill()
+    expect(page.get_by_text("Reconnecting")).to_be_visible()
+    port = first.control_url.rpartition(":")[2]
+    again = start_daemon(f"agent.control_port = {port}\n{provider.toml()}", folder=first.folder)
+    again.say("Back again")
+    expect(page.get_by_text("Back again")).to_be_visible()
+    expect(page.get_by_text("Reconnecting")).to_be_hidden()
+    expect(page.get_by_label("Message", exact=True)).to_have_value("a draft")
+
+    (database,) = (first.folder / ".anyrt").glob("*.db")
+    standby = start_daemon(f'store.url = "sqlite:///{database}"\n{provider.toml()}')
+    visit(page, standby, "devices")
+    press(page, "Make this device active")
+    expect(page.get_by_role("row", name="this one")).to_contain_text("active")
+    until(lambda: not ok(again.control.get("/election"))["active"])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can call as another user")
+def test_another_unix_user_is_asked_for_the_token(page, daemon):
+    command = [sys.executable, "-c", RELAY, daemon.control_url.rpartition(":")[2]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as relay:
+        try:
+            page.goto(f"http://127.0.0.1:{int(relay.stdout.readline())}/#/devices")
+            for token in "wrong", (daemon.folder / ".anyrt" / "token").read_text().strip():
+                expect(page.get_by_label("Token", exact=True)).to_be_empty()
+                page.get_by_label("Token", exact=True).fill(token)
+                page.keyboard.press("Enter")
+            expect(page.get_by_role("row", name="this one")).to_be_visible()
+        finally:
+            relay.kill()
