@@ -13,11 +13,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import structlog
+
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import Home
 from anyrt.spaces.hosts import Host
+
+log = structlog.get_logger()
 
 REF_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
 MAX_VALUE_CHARS = 16_384
@@ -69,9 +73,7 @@ class Secrets:
         self._dataset = dataset
         self._memory: dict[str, Object] = {}
         try:
-            self._configured = {
-                check_ref(ref): tuple(map(Host.parse, names)) for ref, names in hosts.items()
-            }
+            self._configured = {check_ref(ref): _parsed(names) for ref, names in hosts.items()}
         except AnyrtError as error:
             raise AnyrtError(f"secret_hosts: {error}") from None
 
@@ -187,7 +189,7 @@ class Secrets:
         )
 
     def _binding(self, ref: str, names: Sequence[str]) -> list[str]:
-        hosts = tuple(dict.fromkeys(map(Host.parse, names)))
+        hosts = _parsed(names)
         if self._configured.get(ref, hosts) != hosts:
             raise AnyrtError(f"{ref} is bound by [secret_hosts] in anybao.toml; change it there")
         return list(map(str, hosts))
@@ -238,7 +240,8 @@ def check_ref(ref: str) -> str:
 def check_value(value: str) -> str:
     if not value or len(value) > MAX_VALUE_CHARS or not value.isprintable():
         raise AnyrtError(
-            f"a secret's value is one line of 1 to {MAX_VALUE_CHARS} printable characters"
+            f"a secret's value is one line of 1 to {MAX_VALUE_CHARS} characters, with no "
+            "invisible ones such as a tab or a no-break space; copy it again"
         )
     return value
 
@@ -260,11 +263,17 @@ def read_secrets_file(path: Path) -> dict[str, str]:
         if equals and not ref.startswith("#"):
             if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
                 value = value[1:-1]
+            elif " #" in value:
+                log.warning("secrets.comment_kept_in_value", file=str(path), line=number)
             try:
                 values[check_ref(ref)] = value and check_value(value)
             except AnyrtError as error:
                 raise AnyrtError(f"{path}, line {number}: {error}") from None
     return values
+
+
+def _parsed(names: Iterable[str]) -> tuple[Host, ...]:
+    return tuple(dict.fromkeys(map(Host.parse, names)))
 
 
 def _hosts(names: Json) -> tuple[Host, ...]:

@@ -1,0 +1,138 @@
+"""`anyrt doctor`: check what the daemon needs, and say how to mend what fails."""
+
+import os
+import shutil
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from anyrt.api.listener import bind
+from anyrt.cli.common import FILE, Control, open_home, run_async
+from anyrt.cli.model_check import check_model, has_store
+from anyrt.daemon.folder import DataFolder
+from anyrt.daemon.wiring import file_secrets
+from anyrt.effects.http.addresses import Reach
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.wire import WireError
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Settings
+from anyrt.settings.load import load_settings
+from anyrt.spaces.client import is_outage
+from anyrt.spaces.secrets import Secrets
+
+MIN_FREE_MB = 100
+
+
+@click.command("doctor")
+@click.option(
+    "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
+)
+def command(config_file: Path | None) -> None:
+    """Check config, ports, store, jail and model; exit 1 if one fails.
+
+    The model check sends one short prompt to the provider.
+    """
+    if not run_async(_examine(config_file)):
+        raise click.exceptions.Exit(1)
+
+
+def _report(verdict: str, name: str, text: str) -> None:
+    colour = {"ok": "green", "FAIL": "red", "skip": "yellow"}[verdict]
+    click.echo(f"{click.style(f'{verdict:4}', fg=colour)}  {name:6}  {text}")
+
+
+async def _examine(config_file: Path | None) -> bool:
+    try:
+        settings = load_settings(config_file)
+    except AnyrtError as error:
+        _report("FAIL", "config", str(error))
+        return False
+    checks: dict[str, tuple[Callable[[Settings], Awaitable[str]], tuple[str, ...]]] = {
+        "config": (_config, ()),
+        "ports": (_ports, ()),
+        "store": (_store, ()),
+        "jail": (_jail, ()),
+        "model": (_model, ("config", "store", "jail")),
+    }
+    failed: list[str] = []
+    for name, (check, needs) in checks.items():
+        if blockers := [need for need in needs if need in failed]:
+            _report("skip", name, f"mend {' and '.join(blockers)} first")
+            continue
+        try:
+            _report("ok", name, await check(settings))
+        except AnyrtError as error:
+            _report("FAIL", name, str(error))
+            failed.append(name)
+    return not failed
+
+
+async def _config(settings: Settings) -> str:
+    Reach.parse(settings.http.allow)
+    Secrets(None, settings.secret_hosts)
+    file_secrets(settings, None)
+    _check_folder(settings.paths.data, "paths.data")
+    _check_folder(settings.paths.traces, "paths.traces")
+    found = str(settings.file) if settings.file.exists() else f"no {settings.file}; the defaults"
+    keys = settings.file.with_name(".connectors.env")
+    if keys.exists() and keys.stat().st_mode & 0o044:
+        return f"{found} (other users can read {keys.name}: `chmod 600` it)"
+    return found
+
+
+def _check_folder(path: Path, key: str) -> None:
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise AnyrtError(f"{nearest} is no folder that this user can write to; change it or {key}")
+    if (free_mb := shutil.disk_usage(nearest).free // 2**20) < MIN_FREE_MB:
+        raise AnyrtError(f"only {free_mb} MB are free at {nearest}; make room, or move {key}")
+
+
+async def _ports(settings: Settings) -> str:
+    if running := DataFolder(settings.paths.data).addresses():
+        if running.control is None:
+            raise AnyrtError(
+                f"`anyrt store` (pid {running.pid}) holds paths.data; stop it before `anyrt serve`"
+            )
+        try:
+            Control(running.control).call("GET", "/healthz")
+        except AnyrtError as error:
+            raise AnyrtError(f"the daemon (pid {running.pid}): {error}; see its log") from None
+        return f"the daemon (pid {running.pid}) answers at {running.control}"
+    ports = {"agent.control_port": settings.agent.control_port}
+    if settings.addr is None:
+        ports["store.port"] = settings.store.port
+    with ExitStack() as held:
+        for key, port in ports.items():
+            held.enter_context(bind(port, key))
+    return "no daemon is running; free: " + ", ".join(f"{k} {port}" for k, port in ports.items())
+
+
+async def _store(settings: Settings) -> str:
+    if not has_store(settings):
+        return "none yet; `anyrt serve` or `anyrt init` makes it"
+    try:
+        async with open_home(settings) as home:
+            secrets = await Secrets(home.secrets, {}).all()
+    except WireError as error:
+        if settings.addr and is_outage(error):
+            raise AnyrtError(f"{error.message}; start that server, or change `addr`") from None
+        raise
+    # A PostgreSQL URL may hold a password.
+    where = settings.addr or (settings.store.url or "").partition("?")[0].rpartition("@")[2]
+    waiting = [s.set_command() for s in secrets if s.status != "set" and s.row.get("requestedIn")]
+    wanted = f"; the agent asked for: {', '.join(f'`{c}`' for c in waiting)}" if waiting else ""
+    return f"{where}, space {home.space}{wanted}"
+
+
+async def _jail(settings: Settings) -> str:
+    async with Sandbox() as sandbox:
+        await sandbox.check("", "<doctor>")
+    return "a worker starts under seccomp"
+
+
+async def _model(settings: Settings) -> str:
+    running = DataFolder(settings.paths.data).addresses()
+    return await check_model(settings, after_start=running is None)

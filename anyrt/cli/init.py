@@ -1,0 +1,192 @@
+"""`anyrt init`: choose a provider, write it down, store its key and try it."""
+
+import socket
+import sys
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+
+import click
+import tomlkit
+from tomlkit.items import InlineTable
+
+from anyrt.cli.common import FILE, open_home, run_async
+from anyrt.cli.model_check import check_model
+from anyrt.cli.secret import read_value, warn_if_seeded
+from anyrt.daemon.folder import DataFolder
+from anyrt.effects.base import EffectError
+from anyrt.effects.http.addresses import Reach
+from anyrt.effects.http.url import Url, parse_url
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
+from anyrt.settings import Settings
+from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
+from anyrt.spaces.config import DEFAULTS, AgentConfig
+from anyrt.spaces.hosts import Host, authority, is_loopback
+from anyrt.spaces.secrets import WELL_KNOWN, Secrets, check_value
+
+TIERS = ("llm.tier.codegen", "llm.tier.classify", "llm.tier.vision")
+ANTHROPIC = DEFAULTS[TIERS[0]]
+BASE_URLS = {
+    "anthropic": ANTHROPIC["base_url"],
+    "openai-compat": "https://api.openai.com/v1",
+    "local": "http://127.0.0.1:11434/v1",
+}
+MENU = """\
+  anthropic      Claude, with an API key
+  openai-compat  OpenAI, OpenRouter, Gemini, Groq and others, with an API key
+  local          Ollama, llama.cpp or vLLM, with no key"""
+NEW_FILE = """\
+# Settings of anyrt. Keys are not kept here: see `anyrt secret`.
+# Each start overwrites the agent config named under [config].
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    provider: str
+    url: Url
+    model: str
+
+    @property
+    def ref(self) -> str | None:
+        """Each host has a key of its own, so that a change of provider re-aims none."""
+        if self.provider == "local":
+            return None
+        known = (ref for ref, (_, host) in WELL_KNOWN.items() if host == self.url.host)
+        return next(known, f"llm.key.{self.url.host}")
+
+    @property
+    def binding(self) -> list[str]:
+        """Empty where the built-in one does."""
+        clear = self.url.scheme == "http" and not is_loopback(self.url.host)
+        if self.ref is None or (self.ref in WELL_KNOWN and not clear):
+            return []
+        return [str(Host(self.url.host, self.url.port, clear))]
+
+    def tiers(self) -> dict[str, Object]:
+        row = {
+            "provider": "anthropic" if self.provider == "anthropic" else "openai-compat",
+            "model": self.model,
+            "base_url": str(self.url).rstrip("/"),
+            # A local server can be silent for minutes over a prompt, which would cut a stream.
+            **({"api_key_ref": self.ref} if self.ref else {"stream": False}),
+        }
+        if row == ANTHROPIC:
+            return {key: DEFAULTS[key] for key in TIERS}  # with their cheaper classify model
+        return dict.fromkeys(TIERS, row)
+
+
+@click.command("init")
+@click.option("--provider", type=click.Choice(list(BASE_URLS), case_sensitive=False))
+@click.option("--base-url", metavar="URL", help="Where the provider's API starts.")
+@click.option("--model", metavar="NAME")
+@click.option("--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", default=FILE_NAME)
+def command(
+    provider: str | None, base_url: str | None, model: str | None, config_file: Path
+) -> None:
+    """Choose a model provider, write it to anybao.toml, store its key and test it.
+
+    Asks for what the options leave out. The key comes from a prompt or standard input.
+    """
+    before = load_settings(config_file) if config_file.exists() else None
+    choice = _ask(provider, base_url, model)
+    key = ""
+    if choice.ref and (key := read_value(f"API key for {choice.url.host} (or Enter to keep it)")):
+        check_value(key)
+
+    reach = Reach.parse(before.http.allow if before else ())
+    allow = authority(choice.url.host, choice.url.port) if _is_barred(choice.url, reach) else None
+    write_choice(config_file, choice, allow)
+    click.echo(f"wrote {config_file}")
+    settings = load_settings(config_file)
+    run_async(_store(settings, choice, key))
+    if choice.ref and key:
+        click.echo(f"stored {choice.ref}")
+        warn_if_seeded(settings, choice.ref, key)
+
+    try:
+        click.echo(run_async(check_model(settings, after_start=False)))
+    except AnyrtError as error:
+        raise AnyrtError(f"the settings are saved, but the test failed: {error}") from None
+    if DataFolder(settings.paths.data).addresses() is None:
+        click.echo("next: `anyrt serve`, then `anyrt chat` in another terminal")
+    elif allow or (before and not before.secret_hosts.items() <= settings.secret_hosts.items()):
+        click.echo("next: restart `anyrt serve`, which reads its hosts at start; then `anyrt chat`")
+    else:
+        click.echo("next: `anyrt chat`; the running daemon already uses this model")
+
+
+def _ask(provider: str | None, base_url: str | None, model: str | None) -> Choice:
+    # With --provider and no terminal, standard input holds the key alone.
+    scripted = provider is not None and not sys.stdin.isatty()
+
+    def ask(question: str, option: str, default: str | None, **how: Any) -> str:
+        if not scripted:
+            return str(click.prompt(question, default, err=True, **how)).strip()
+        if default is None:
+            raise click.UsageError(f"{option} is needed with --provider {provider}")
+        return default
+
+    if provider is None:
+        click.echo(MENU, err=True)
+        kinds = click.Choice(list(BASE_URLS), case_sensitive=False)
+        provider = ask("Provider", "--provider", "anthropic", type=kinds, show_choices=False)
+    if base_url is None and provider != "anthropic":
+        base_url = ask("Base URL", "--base-url", BASE_URLS[provider])
+    endpoint = (base_url or BASE_URLS[provider]).strip().rstrip("/")
+    try:
+        url = parse_url(endpoint.removesuffix("/chat/completions").removesuffix("/v1/messages"))
+    except EffectError as error:
+        raise AnyrtError(error.message) from None
+    default_model = ANTHROPIC["model"] if provider == "anthropic" else None
+    return Choice(provider, url, model or ask("Model", "--model", default_model))
+
+
+def _is_barred(url: Url, reach: Reach) -> bool:
+    """Whether programs need an `http.allow` entry to get there."""
+    try:
+        found = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
+    except OSError:
+        return False  # the test will say that the name is unknown
+    return not any(reach.permits(url.host, url.port, ip_address(info[4][0])) for info in found)
+
+
+def write_choice(path: Path, choice: Choice, allow: str | None) -> None:
+    """Change only our keys; comments, order and line ends stay."""
+    try:
+        old = path.read_bytes().decode("utf-8-sig") if path.exists() else NEW_FILE
+        document = tomlkit.parse(old.replace("\r\n", "\n"))
+        if allow:
+            document.setdefault("http", {}).setdefault("allow", []).append(allow)
+        if choice.binding:
+            document.setdefault("secret_hosts", {})[choice.ref] = choice.binding
+        config = document.setdefault("config", {})
+        for key, row in choice.tiers().items():
+            config[key] = _inline(row)
+        text = tomlkit.dumps(document)
+        parse_settings(tomlkit.parse(text).unwrap(), path.absolute())
+        # In place, which keeps the file's owner, mode and links.
+        path.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in old else "\n")
+    except OSError as error:
+        raise AnyrtError(f"cannot write {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise AnyrtError(f"cannot add the model to {path} as it is laid out: {error}") from None
+
+
+def _inline(row: Object) -> InlineTable:
+    table = tomlkit.inline_table()
+    table.update(row)
+    return table
+
+
+async def _store(settings: Settings, choice: Choice, key: str) -> None:
+    """Write the rows too, which a running daemon reads on every call."""
+    async with open_home(settings, create=True) as home:
+        await AgentConfig(home.config).seed(choice.tiers())
+        secrets = Secrets(home.secrets, settings.secret_hosts)
+        if choice.ref and key:
+            await secrets.set(choice.ref, key, choice.binding)
+        elif choice.ref and choice.binding:
+            await secrets.bind(choice.ref, choice.binding)

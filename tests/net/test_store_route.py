@@ -1,0 +1,128 @@
+"""A program at the store's door, in a real daemon, embedded and over HTTP."""
+
+import json
+
+import pytest
+
+from tests.support.daemon import ok
+
+CALL = """
+    def main(args):
+        base = effect("runtime.get", {"key": "any.base_url"})["value"]
+        url = args["url"] if "://" in args["url"] else base + args["url"]
+        keywords = args["keywords"]
+        if args["as_blob"]:
+            keywords["body"] = blob.from_bytes(keywords["body"], "text/plain")
+        try:
+            reply = getattr(http, args["verb"])(url, **keywords)
+        except EffectError as error:
+            return str(error)
+        return [reply.status, reply.json() if reply.text else None]
+"""
+
+
+@pytest.fixture
+def guest(each_daemon):
+    def call(verb, url, as_blob=False, **keywords):
+        args = {"verb": verb, "url": url, "keywords": keywords, "as_blob": as_blob}
+        return each_daemon.value(CALL, args=args)
+
+    return call
+
+
+@pytest.fixture
+def chat(each_daemon):
+    return f"{each_daemon.base}/objects/{each_daemon.chat}/chat/messages"
+
+
+def message(daemon, message_id):
+    return next(iter(daemon.records("chat_messages", filter={"id": message_id})), None)
+
+
+def test_a_program_reads_and_writes_records(each_daemon, guest):
+    config, base = each_daemon.address("agent_config"), each_daemon.base
+    records = [{"id": "note", "fields": {"value": "a\0b \\u0000"}}]
+    assert guest("post", f"{base}/upsert", body=json.dumps(config | {"records": records}))[0] == 200
+    status, reply = guest("post", f"{base}/query", json=config | {"filter": {"id": "note"}})
+    assert (status, reply["records"][0]["value"]) == (200, "a\ufffdb \\u0000")
+    types = guest("get", f"{base}/types", params={"includeHidden": True})[1]["types"]
+    assert "agent_config" in [row["xKey"] for row in types]
+
+
+def test_the_store_is_the_store_by_each_name_of_localhost(each_daemon, guest):
+    url = each_daemon.store_url.replace("127.0.0.1", "LOCALHOST") + each_daemon.base
+    assert guest("get", url)[1]["id"] == each_daemon.space
+    assert guest("delete", url).startswith("forbidden: a program may not")
+    assert "is the store" in guest("delete", url.replace("LOCALHOST", "127.1"))
+
+
+@pytest.mark.parametrize(
+    ("body", "status"), [("{", 400), ("[]", 400), ("[" * 100_000, 400), ("1" * 2**21, 413)], ids=len
+)
+def test_a_bad_body_gets_the_stores_kind_of_refusal(each_daemon, guest, body, status):
+    got, reply = guest("post", f"{each_daemon.base}/query", body=body)
+    assert (got, reply["error"]["code"][:8]) == (status, "request.")
+
+
+def test_secrets_are_refused_however_the_body_is_sent(each_daemon, guest):
+    each_daemon.put("agent_secrets", "local.key.a", {"value": "hidden-value"})
+    address = each_daemon.address("agent_secrets")
+    text = json.dumps(address)
+    harmless = json.dumps(each_daemon.address("agent_runs"))
+    url = f"{each_daemon.base}/query"
+    for keywords in [
+        {"json": address},
+        {"body": text},
+        {"body": text, "as_blob": True},
+        {"body": text.replace("secrets", "\\u0073ecrets").replace("objectId", "\\u006fbjectId")},
+        {"body": f"{harmless[:-1]}, {text[1:]}"},
+    ]:
+        assert guest("post", url, **keywords).startswith("forbidden")
+    for keywords in [
+        {"body": f"{text[:-1]}, {harmless[1:]}"},
+        {"body": harmless, "params": address},
+    ]:
+        status, reply = guest("post", url, **keywords)
+        assert status == 200
+        assert "hidden-value" not in json.dumps(reply)
+
+
+def test_what_is_the_hosts_stays_as_it_is(each_daemon, guest):
+    base = each_daemon.base
+    root = ok(each_daemon.store.get(f"{base}/bundles/bao%2Fv1"))["bundle"]["rootId"]
+    triggers, runs = each_daemon.address("agent_triggers"), each_daemon.address("agent_runs")
+    aliases = "def main(args): return effect('runtime.get', {'key': 'overlays.aliases'})['value']"
+    for verb, url, body in [
+        ("delete", f"{base}/objects/{root}", None),
+        ("post", f"{base}/properties/{runs['objectId']}/set/any", {"patch": {"type": "page"}}),
+        ("post", f"{base}/types/{runs['dataset'].partition('_')[0]}/parts", {"key": "more"}),
+        ("post", f"{base}/upsert", runs | {"records": [{"id": "run_1", "fields": {}}]}),
+        ("post", f"{base}/delete-records", triggers | {"recordIds": ["chat-watch"]}),
+        ("post", f"/v1/spaces/{each_daemon.value(aliases)['agent']}/objects", {"type": "page"}),
+    ]:
+        assert guest(verb, url, json=body).startswith("forbidden"), url
+
+
+def test_a_program_speaks_as_the_agent_and_changes_only_an_agents_words(each_daemon, guest, chat):
+    mine = guest("post", chat, json={"text": "hello"})[1]["recordIds"][0]
+    assert message(each_daemon, mine)["agent"] == {"name": "bao", "done": True}
+    assert guest("patch", f"{chat}/{mine}", json={"text": "edited"})[0] == 200
+    assert guest("delete", f"{chat}/{mine}")[0] == 200
+
+    theirs = each_daemon.say("do not touch")
+    assert guest("patch", f"{chat}/{theirs}", json={"text": "x"}).startswith("forbidden")
+    assert guest("delete", f"{chat}/{theirs}").startswith("forbidden")
+    assert message(each_daemon, theirs)["text"] == "do not touch"
+
+
+def test_subscribing_is_refused_with_what_to_do_instead(each_daemon, guest):
+    url = f"{each_daemon.base}/query/subscribe"
+    assert "event trigger" in guest("post", url, json=each_daemon.address("agent_runs"))
+
+
+def test_an_allowed_anyrt_port_still_refuses_a_program(each_daemon, start_daemon):
+    host = each_daemon.control_url.removeprefix("http://")
+    args = {"verb": "post", "url": f"http://{host}/run", "as_blob": False}
+    keywords = {"json": {"source": "def main(args): pass"}, "headers": {"x-anyrt-guest": ""}}
+    neighbour = start_daemon(f'http.allow = ["{host}"]')
+    assert neighbour.value(CALL, args=args | {"keywords": keywords})[0] == 403
