@@ -7,7 +7,7 @@ from anyrt.guest import imports
 from anyrt.guest.compiler import parse, room_to_recurse
 from anyrt.guest.encoding import to_json
 from anyrt.guest.policy import Policy
-from anyrt.protocol.frames import Checked, check_shape
+from anyrt.protocol.frames import Checked
 from anyrt.protocol.values import Json, decode
 
 _CREDENTIALS = "__any_credentials__"
@@ -83,7 +83,6 @@ def _credentials(tree: ast.Module) -> Json:
                 try:
                     constant = ast.literal_eval(constants.visit(value))
                     if name == _CREDENTIALS:
-                        check_shape(constant)
                         constant = decode(to_json(constant))
                     constants.values[name] = constant
                 except (ValueError, TypeError):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from json.encoder import c_make_encoder, encode_basestring  # type: ignore[attr-defined]
 
-from anyrt.protocol.frames import MAX_BODY_BYTES, check_shape, may_be_misshapen
+from anyrt.protocol.frames import MAX_BODY_BYTES, check_shape
 from anyrt.protocol.values import Json, Object
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=[>,;])")
@@ -23,15 +23,6 @@ def _reference(value: object) -> Object:
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
-def encoder(default: Callable[[object], Json]) -> Callable[[Json], bytes]:
-    """Compact `json.dumps` to UTF-8 that refuses NaN, with the C encoder set up only once."""
-    chunks = c_make_encoder(None, default, encode_basestring, None, ":", ",", False, False, False)
-    return lambda value: utf8("".join(chunks(value, 0)))
-
-
-_dumps = encoder(_reference)
-
-
 def utf8(text: str) -> bytes:
     """Encode, with U+FFFD for each lone surrogate."""
     try:
@@ -40,22 +31,25 @@ def utf8(text: str) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
-def to_json(value: Json) -> bytes:
-    """Raises TypeError for what JSON cannot hold, and ValueError for NaN or too much."""
-    try:
-        text = _dumps(value)
-    except RecursionError:
-        text = None
-    if text is None or may_be_misshapen(text):
-        check_shape(value)
-    if text is None:
-        raise RecursionError("maximum recursion depth exceeded while encoding a value")
-    if len(text) > MAX_BODY_BYTES:
-        raise ValueError(
-            f"the value takes {len(text):,} bytes as JSON and the limit is "
-            f"{MAX_BODY_BYTES >> 20} MiB; keep large data in a Blob"
-        )
-    return text
+def encoder(default: Callable[[object], Json]) -> Callable[[Json], bytes]:
+    """A compact `json.dumps` to UTF-8. It raises ValueError for NaN, and for too much."""
+    # What `json.dumps` sets up anew on each call.
+    chunks = c_make_encoder(None, default, encode_basestring, None, ":", ",", False, False, False)
+
+    def dumps(value: Json) -> bytes:
+        check_shape(value)  # first, because a few shared lists can make endless JSON
+        text = utf8("".join(chunks(value, 0)))
+        if len(text) > MAX_BODY_BYTES:
+            raise ValueError(
+                f"the value takes {len(text):,} bytes as JSON and the limit is "
+                f"{MAX_BODY_BYTES >> 20} MiB; keep large data in a Blob"
+            )
+        return text
+
+    return dumps
+
+
+to_json = encoder(_reference)
 
 
 def stable_repr(value: object) -> str:

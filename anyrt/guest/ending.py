@@ -9,13 +9,13 @@ from anyrt.protocol.values import encode
 
 _job: Job
 _reserve = b""
-_RESERVE_BYTES = 2 * 2**20  # enough for one more of the allocator's arenas
+_RESERVE_BYTES = 128 * 1024
 
 
 def begin(job: Job) -> None:
     global _job, _reserve
     _job = job
-    # Zeroed memory costs nothing until touched. Giving it up leaves room to send the report.
+    # Made once, in the template. Giving it up leaves room to send the report.
     _reserve = _reserve or bytes(_RESERVE_BYTES)
 
 

@@ -2,35 +2,25 @@
 
 import itertools
 import weakref
+from collections.abc import Callable
 
 from anyrt.guest.patching import override
 
 _counter = itertools.count(1)
-_hashes: dict[int, int] = {}  # by address
-_keepers: dict[int, object] = {}
-
-
-class _Watch(weakref.ref[object]):
-    __slots__ = ("address",)
-    address: int
-
-
-def _forget(watch: _Watch) -> None:
-    # The next object at this address must not inherit the number.
-    del _hashes[watch.address], _keepers[watch.address]
+# By address: a way to tell that it is still the same object there, and that object's number.
+_numbered: dict[int, tuple[Callable[[], object], int]] = {}
 
 
 def _counted_hash(self: object) -> int:
     address = id(self)
-    number = _hashes.get(address)
-    if number is None:
-        number = _hashes[address] = next(_counter)
+    known = _numbered.get(address)
+    if known is None or known[0]() is not self:
         try:
-            watch = _keepers[address] = _Watch(self, _forget)
-            watch.address = address
-        except TypeError:  # its class has __slots__, so keep the address from being used again
-            _keepers[address] = self
-    return number
+            known = weakref.ref(self), next(_counter)
+        except TypeError:  # its class has __slots__, so it has to be kept alive
+            known = itertools.repeat(self).__next__, next(_counter)
+        _numbered[address] = known
+    return known[1]
 
 
 def install() -> None:

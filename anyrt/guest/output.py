@@ -33,14 +33,13 @@ def begin() -> None:
 
 def _send(text: str) -> None:
     global _room
-    data = utf8(text[: _room + 1])
-    if len(data) <= _room:
+    data = utf8(text[:_room])
+    if len(data) < _room:
         link.send(PRINT, data)
+        _room = max(0, _room - len(data) - HEADER.size)
     else:
         link.send(PRINT, data[:_room].decode(errors="ignore").encode() + _CUT)
         _room = -1
-        return
-    _room = max(0, _room - len(data) - HEADER.size)
 
 
 def print(*objects: object, file: Any = None, **options: Any) -> None:  # noqa: A001
@@ -48,6 +47,8 @@ def print(*objects: object, file: Any = None, **options: Any) -> None:  # noqa: 
     if file is not None:
         builtins.print(*objects, file=file, **options)
         return
+    if _room < 0 and len(active) == 1:
+        return  # nobody would see it
     if len(objects) == 1:
         (value,) = objects
         text = stable_repr(value) if type(value).__str__ is object.__str__ else str(value)

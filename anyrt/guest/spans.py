@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 from anyrt.guest import link
 from anyrt.guest.encoding import Referent, encoder, stable_repr, to_json
 from anyrt.guest.tracebacks import message_of
-from anyrt.protocol.frames import EFFECT, MAX_BODY_BYTES, check_shape
+from anyrt.protocol.frames import EFFECT, check_shape
 from anyrt.protocol.values import Json, Object
 
 _P = ParamSpec("_P")
@@ -42,13 +42,11 @@ def _plain(value: object) -> Json:
 def _record(name: str, payload: Object, field: str) -> None:
     """Whatever `payload[field]` holds, recording it does not fail the call."""
     try:
-        check_shape((name, payload))
         try:
             body = _dumps((name, payload))
         except (TypeError, ValueError):
+            check_shape(payload)
             body = _dumps((name, _plain(payload)))
-        if len(body) > MAX_BODY_BYTES:
-            raise ValueError("the value is too large")
     except ValueError as error:
         body = to_json((name, payload | {field: {"unrecorded": str(error)}}))
     link.ask(EFFECT, body)
@@ -78,7 +76,7 @@ def span(
     def decorate(function: "Callable[_P, _R]") -> "Callable[_P, _R]":
         def spanned(*args: "_P.args", **keywords: "_P.kwargs") -> "_R":
             begin = {
-                "name": name or f"{function.__module__}.{function.__name__}",
+                "name": name or f"{spanned.__module__}.{spanned.__name__}",
                 "input": _arguments(function, args, keywords),
             }
             _record("span.begin", begin | {"kind": kind} if kind else begin, "input")
@@ -92,9 +90,9 @@ def span(
             return result
 
         # Cheaper than functools.wraps, which counts in a module of a hundred spans.
-        spanned.__module__ = function.__module__
-        spanned.__name__ = function.__name__
-        spanned.__qualname__ = function.__qualname__
+        spanned.__module__ = getattr(function, "__module__", "builtins")
+        spanned.__name__ = getattr(function, "__name__", "function")
+        spanned.__qualname__ = getattr(function, "__qualname__", "function")
         spanned.__doc__ = function.__doc__
         spanned.__annotations__ = getattr(function, "__annotations__", {})
         spanned.__dict__ = {

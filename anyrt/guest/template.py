@@ -77,6 +77,7 @@ def main() -> None:
     control = socket.socket(fileno=link.SOCKET_FD)
     control.setblocking(True)
     forker = _Forker(control.recv(65536))
+    memory.install()
     interpreter.install()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     forker.warm_up()

@@ -40,8 +40,8 @@ def message_of(error: BaseException) -> str:
         return "<exception str() failed>"
 
 
-def report(error: BaseException) -> Object:
-    """`{type, message, traceback}`, with the innermost frames of each exception in the chain."""
+def _format(error: BaseException) -> str:
+    """With the innermost frames of each exception in the chain."""
     if isinstance(error, SyntaxError) and not error.text and error.filename in _sources:
         error.text = linecache.getline(error.filename, error.lineno or 0) or None
     summary = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
@@ -52,7 +52,15 @@ def report(error: BaseException) -> Object:
                 -MAX_FRAMES:
             ]
             pending += [each.__cause__, each.__context__, *(each.exceptions or ())]
-    text = _clip("".join(summary.format()))
+    return "".join(summary.format())
+
+
+def report(error: BaseException) -> Object:
+    """`{type, message, traceback}`."""
+    try:
+        text = _clip(_format(error))
+    except Exception:  # such as a SyntaxError that the program filled with nonsense
+        text = ""
     return {"type": type(error).__name__, "message": message_of(error), "traceback": text}
 
 

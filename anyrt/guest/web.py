@@ -22,14 +22,14 @@ class Response:
         self.status: int = reply["status"]
         self.headers: dict[str, str] = reply.get("headers") or {}
         self.url: str = reply.get("url") or ""
-        self._body: Json = reply.get("body") or ""
+        self._body: Json = reply.get("body", "")
         self.blob = Blob.from_ref(self._body) if Blob.is_ref(self._body) else None
 
     @property
     def text(self) -> str:
         if self.blob is not None:
             raise BinaryBody(f"the body is {self.blob.size} bytes of {self.blob.mime}; use .blob")
-        return str(self._body)
+        return str(self._body or "")
 
     def json(self) -> Json:
         """The body, parsed."""

@@ -8,7 +8,7 @@ from anyrt.guest import clock, compiler, ending, entropy, fuel, link, modules, o
 from anyrt.guest.check import check
 from anyrt.guest.encoding import to_json
 from anyrt.protocol import frames
-from anyrt.protocol.frames import Job, check_shape, frame
+from anyrt.protocol.frames import Job, frame
 from anyrt.protocol.values import decode, encode
 
 _decode_job = msgspec.json.Decoder(Job).decode
@@ -24,9 +24,7 @@ def _run(job: Job) -> bytes:
     main = getattr(modules.load(job.program, first=True), "main", None)
     if main is None:
         raise AttributeError(f"{job.program} does not define main(args)")
-    result = main(job.args)
-    check_shape(result)  # first, because a few shared lists can make endless JSON
-    return to_json(result)
+    return to_json(main(job.args))
 
 
 def work() -> tuple[int, bytes]:

@@ -56,8 +56,10 @@ class Pool:
     async def _start(self) -> Template:
         try:
             template = await Template.start()
-        except (OSError, RuntimeError) as error:  # RuntimeError: libseccomp is not installed
+        except OSError as error:
             raise Unavailable(error) from error
+        except RuntimeError as error:  # pyseccomp's way to say that its library is missing
+            raise Unavailable(f"{error}; install libseccomp2 or your system's equivalent") from None
         try:
             await self._prove(template)
         except BaseException:

@@ -27,6 +27,7 @@ def build_filter() -> bytes:
     not_executable = seccomp.Arg(2, seccomp.MASKED_EQ, mmap.PROT_EXEC, 0)
     rules.add_rule(seccomp.ALLOW, "mmap", not_executable, only_private)
     rules.add_rule(seccomp.ALLOW, "mprotect", not_executable)
+    rules.add_rule(seccomp.ALLOW, "madvise", seccomp.Arg(2, seccomp.EQ, mmap.MADV_HUGEPAGE))
 
     reading, writing = os.pipe()
     with open(reading, "rb") as exported:  # noqa: PTH123

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import anyrt
+from anyrt.guest.memory import GLIBC_TUNABLES
 from anyrt.protocol import frames
 from anyrt.sandbox.seccomp import build_filter
 from anyrt.sandbox.worker import Worker
@@ -35,8 +36,13 @@ def _command() -> list[str]:
 
 def _environment() -> dict[str, str]:
     kept = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    # Binding symbols now saves every worker doing it.
-    return kept | {"PYTHONHASHSEED": "0", "TZ": "UTC0", "LC_ALL": "C", "LD_BIND_NOW": "1"}
+    return kept | {
+        "PYTHONHASHSEED": "0",
+        "TZ": "UTC0",
+        "LC_ALL": "C",
+        "LD_BIND_NOW": "1",  # or every worker would bind the same symbols again
+        "GLIBC_TUNABLES": GLIBC_TUNABLES,
+    }
 
 
 class Template:

@@ -27,6 +27,7 @@ async def test_values_leave_by_the_rules_of_json_dumps(host):
         ("value = 0\nfor _ in range(201): value = [value]", "ValueError", "200 levels"),
         ("value = 'x' * 2**24", "ValueError", "limit is 16 MiB"),
         ("value = [0] * 2_000_001", "ValueError", "2,000,000 items"),
+        ("value = 0\nfor _ in range(60): value = [value, value]", "ValueError", "2,000,000 items"),
     ],
 )
 async def test_what_cannot_leave_is_refused(host, leave, make, type_, text):
@@ -178,10 +179,11 @@ async def test_a_cell_may_use_those_names_locally(host):
     assert cell["last"]["repr"] == "['a']"
 
 
-async def test_output_is_cut_off_with_a_notice(host):
-    source = main("for _ in range(3000): print('é' * 500)\nreturn 'finished'")
-    assert await host.value(source) == "finished"
-    assert 2**19 < sum(len(text.encode()) for text in host.printed) <= 2**20
+@pytest.mark.parametrize("size", [0, 500, 2**20])
+async def test_output_is_cut_off_with_a_notice(host, size):
+    source = main("text = 'é' * args['size']\nfor _ in range(90_000): print(text)\nreturn 'end'")
+    assert await host.value(source, {"size": size}) == "end"
+    assert 2**19 < sum(len(text.encode()) + 13 for text in host.printed) <= 2**20
     assert host.printed[-1].endswith("[output past 1 MiB is dropped]")
 
 

@@ -135,6 +135,7 @@ async def test_a_traceback_keeps_the_innermost_eight_frames(host):
         (main("raise SystemExit(3)"), "SystemExit", "3"),
         (main("raise ValueError('\\ud800')"), "ValueError", "\ufffd"),
         (main("raise type('Odd', (Exception,), {'__str__': None})"), "Odd", "str() failed"),
+        (main("raise SyntaxError('odd', (1, 'a', [], 3))"), "SyntaxError", "odd"),
         (main("use('gone@v1')"), "EffectError", "KeyError: program not found: gone@v1"),
         ("x = '\0'", "SyntaxError", "null bytes"),
         ("x = " + "-" * 100_000 + "1", "SyntaxError", "too complex"),
