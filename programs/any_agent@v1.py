@@ -268,7 +268,8 @@ def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
 def _last_seq(space: str, log: str, dataset: str) -> int:
     """The highest seq ever used: a deleted record's id is burned, so it counts."""
     body = {"objectId": log, "dataset": _any._collection(space, log, dataset), "limit": 1}
-    body.update(includeDeleted=True, sort=["-id"], projection={"seq": 1})
+    body.update(filter={"id": {"$regex": "^[0-9]{8}$"}}, includeDeleted=True)
+    body.update(sort=["-id"], projection={"seq": 1})
     last = _any._call("post", "spaces", space, "query", body=body).get("records")
     return int(last[0]["id"]) if last else 0
 

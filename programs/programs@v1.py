@@ -9,6 +9,7 @@ in UTC unless you give `tz`, such as "Europe/Berlin". A mistake raises ValueErro
 """
 
 import ast
+import json
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ _SHOWN = ("id", "name", "kind", "spec", "program", "args", "lastRunAt", "lastSta
 _DOCSTRING_RULE = (
     "it must open with a docstring: at most 12 lines and 800 characters, 80 in the first line"
 )
+_SOURCE_BYTES = 1_000_000  # it is stored by one request, of 1 MiB at most
 _LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
 _REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
 
@@ -79,6 +81,8 @@ def _checked(spec: str, source: Any) -> Record:
     """{summary, isTool} of source that may be saved."""
     if not isinstance(source, str):
         raise ValueError("source must be the program's text")
+    if len(json.dumps(source)) > _SOURCE_BYTES:
+        raise ValueError(f"{spec} was not saved: it is over {_SOURCE_BYTES:,} bytes as JSON")
     found = _ask("program.check", {"spec": spec, "source": source})
     problems = found["problems"] or (_tool_problems(source) if found["isTool"] else [])
     doc = found["docstring"]

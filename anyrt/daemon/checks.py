@@ -4,10 +4,13 @@ import time
 from pathlib import Path
 
 from anyrt.effects.base import Call, Effect, EffectError
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
+from anyrt.runs.request import lowered
 from anyrt.sandbox import Sandbox
+from anyrt.settings import Limits
 from anyrt.spaces.repo import Program
-from anyrt.triggers.model import BadTrigger, Once, Repeat, parse_trigger
+from anyrt.triggers.model import Once, Repeat, parse_trigger
 from anyrt.triggers.schedules import Every
 
 
@@ -33,9 +36,11 @@ async def _check_trigger(call: Call) -> Object:
     if not isinstance(record, dict):
         raise EffectError("TypeError", "trigger.check takes {record}, an object")
     try:
-        when = parse_trigger({"id": "new", **record}).when
-    except BadTrigger as error:
+        trigger = parse_trigger({"id": "new", **record})
+        lowered(Limits(), trigger.limits)
+    except AnyrtError as error:
         raise EffectError("ValueError", str(error)) from None
+    when = trigger.when
     if not isinstance(when, Repeat):
         return {"nextRunAt": when.at if isinstance(when, Once) else None}
     now = time.time()
