@@ -17,7 +17,6 @@ def build_filter() -> bytes:
     import pyseccomp as seccomp  # finds its library by running ldconfig, which takes a while
 
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
-    rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
     for name in _UNCONDITIONAL:
         rules.add_rule(seccomp.ALLOW, name)
     for name in ("read", "write"):

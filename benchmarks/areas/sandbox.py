@@ -19,7 +19,7 @@ from anyrt.protocol.values import Json
 from anyrt.sandbox.seccomp import build_filter
 from benchmarks.harness import Row, medians_ms, seconds
 from tests.support.daemon import Daemon
-from tests.support.guest import children, templates
+from tests.support.processes import descendants, memory_mb
 
 WORKLOADS = sorted((Path(__file__).parent.parent / "workloads").glob("*.py"))
 TRIVIAL = "def main(args):\n    return 1"
@@ -61,7 +61,7 @@ def on_cpython(source: str) -> Json:
 
 
 def on_monty(pool: Monty, source: str, **functions: object) -> Json:
-    with pool.checkout() as session:
+    with pool.checkout(limits={"max_suspensions": 2 * EFFECTS}) as session:
         return session.feed_run(source + "\nmain({})", external_lookup=functions)
 
 
@@ -139,16 +139,10 @@ def sustained(daemon: Daemon) -> Iterator[Row]:
     )
 
 
-def pss_mb(pid: int) -> float:
-    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return int(rollup.partition("\nPss:")[2].split()[0]) / 1024
-
-
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
         yield from paced(daemon)
-        (template,) = templates(daemon.process.pid)
-        memory = sum(map(pss_mb, [template, *children(template)]))
+        memory = sum(map(memory_mb, descendants(daemon.process.pid)))
         yield Row(name="template and spares, PSS", value=memory, unit="MB", at_most=70)
         with Monty() as pool:
             yield from effects(poster(daemon.control_url), pool)

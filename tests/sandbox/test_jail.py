@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, frame
 from anyrt.sandbox import Sandbox, template
-from tests.support.guest import descriptors, main, templates
+from tests.support.guest import main, templates
+from tests.support.processes import descriptors
 from tests.support.wait import eventually
 
 CANARY = "ANYRT_TEST_CANARY"
@@ -73,13 +74,13 @@ async def test_the_kernel_refuses(host, tmp_path, bystander, attempt):
 
 async def test_a_worker_has_one_descriptor_and_none_of_the_environment(host):
     def inspect(payload):
-        kinds = [str(path.readlink())[:7] for path in descriptors(payload["pid"])]
-        return [kinds, CANARY in Path(f"/proc/{payload['pid']}/environ").read_text()]
+        pid = payload["pid"]
+        return [descriptors(pid), CANARY in Path(f"/proc/{pid}/environ").read_text()]
 
     host.effects["inspect"] = inspect
     source = IMPORTS + main("return effect('inspect', {'pid': libc.getpid()}), list(os.environ)")
     seen, names = await host.value(source)
-    assert seen == [["socket:"], False]
+    assert seen == [1, False]
     assert not {CANARY, "PATH", "HOME"} & set(names)
 
 
@@ -89,7 +90,7 @@ async def test_an_inheritable_descriptor_of_the_daemon_stays_there():
         inheritable.set_inheritable(True)
         async with Sandbox():
             (pid,) = set(templates(os.getpid())) - set(before)
-            await eventually(lambda: len(descriptors(pid)) == 3)
+            await eventually(lambda: descriptors(pid) == 3)
 
 
 SEND = IMPORTS + main("""

@@ -9,7 +9,8 @@ import pytest
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.sandbox import Sandbox, template
-from tests.support.guest import Host, children, descriptors, is_running, main, templates
+from tests.support.guest import Host, main, templates
+from tests.support.processes import descendants, descriptors, is_running
 from tests.support.wait import eventually, until
 
 BUSY = main("print('busy')\nwhile True: pass")
@@ -20,15 +21,15 @@ async def host():
     """Its own sandbox, which must leave no process or descriptor behind."""
     async with Sandbox():  # the event loop opens some descriptors of its own on first use
         pass
-    before, others = len(descriptors()), set(templates(os.getpid()))
+    before, others = descriptors("self"), set(templates(os.getpid()))
     async with Sandbox() as sandbox:
         host = Host(sandbox)
         host.templates = lambda: list(set(templates(os.getpid())) - others)
-        host.workers = lambda: children(*host.templates())
+        host.workers = lambda: descendants(*host.templates())
         yield host
         processes = host.templates() + host.workers()
     assert not any(map(is_running, processes))
-    await eventually(lambda: len(descriptors()) <= before)
+    await eventually(lambda: descriptors("self") <= before)
 
 
 async def settled(host):
@@ -112,7 +113,7 @@ asyncio.run(serve())
     with subprocess.Popen([sys.executable, "-uc", script], stdout=subprocess.PIPE) as daemon:
         assert daemon.stdout.readline() == b"busy\n"
         (pid,) = templates(daemon.pid)
-        processes = [pid, *children(pid)]
+        processes = [pid, *descendants(pid)]
         daemon.kill()
     assert len(processes) > 1
     until(lambda: not any(map(is_running, processes)))

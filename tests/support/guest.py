@@ -1,12 +1,15 @@
 """Run programs in the real sandbox, against a host that is a dict of effects."""
 
+import os
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
 from anyrt.sandbox import Answer, Job, Sandbox
+from tests.support.processes import descendants
 
 STARTED_AT = 1_800_000_000.0  # Friday 2027-01-15 08:00 UTC
 NOW = {"epoch": STARTED_AT + 60.5, "offset_s": 19800, "tz": None}
@@ -62,28 +65,14 @@ def main(body):
     return "def main(args):\n" + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
 
 
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
-
-
-def descriptors(pid="self"):
-    return list(Path(f"/proc/{pid}/fd").iterdir())
-
-
 def templates(parent):
-    return [pid for pid in children(parent) if b"-S\0-P\0" in _read(pid, "cmdline")]
-
-
-def is_running(pid):
-    return _read(pid, "stat").rpartition(b") ")[2][:1] not in (b"", b"Z", b"X")
-
-
-def _read(pid, name):
-    try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
-    except OSError:
-        return b""
+    """The template processes that `parent` started, whatever else it has started."""
+    found = []
+    for pid in descendants(parent):
+        with suppress(OSError):
+            if os.getsid(pid) == pid and b"-S\0-P\0" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                found.append(pid)
+    return found
 
 
 @pytest.fixture(scope="module")
