@@ -82,9 +82,7 @@ async def import_store(store: Store, source: BinaryIO, *, source_key: Path | Non
             rows: Iterator[Row] = (row for _, row in pairs)
             if table == "records":
                 rows = (_resealed(row, header, old, own) for row in rows)
-            columns = _TABLES[table][0]
-            marks = ", ".join("?" * len(columns.split(",")))
-            tx.many(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
+            tx.insert(f"{table} ({_TABLES[table][0]})", rows)
         tx.execute("UPDATE meta SET account = ?, seq = ?", (header.account, header.seq))
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))

@@ -1,6 +1,7 @@
 """Request bodies, parsed once into structs, and the refusals that routes share."""
 
 import codecs
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -41,17 +42,24 @@ def check_size(name: str, text: str, most: int, code: str = "request.invalid_fie
 
 
 def parse(body: bytes, shape: type[B], *, closed: bool = True, bad_date: str | None = None) -> B:
-    """Read a body. With `bad_date`, instants get their stored form or that error code."""
+    """Read a body. With `bad_date`, instants get their stored form or that error code.
+
+    A shape that forbids unknown fields itself is decoded in one step, which pays for large bodies.
+    """
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
     if _too_deep(body):
         raise refusal("request.bad_json", f"the body nests deeper than {MAX_DEPTH} levels")
+    needs_cleaning = _needs_cleaning(body)
+    if shape.__struct_config__.forbid_unknown_fields and not needs_cleaning:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # the long way says what is wrong
+            return msgspec.json.decode(body, type=shape)
     try:
         value = decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise refusal("request.bad_json", f"the body is not JSON: {error}") from None
     if type(value) is not dict:
         raise refusal("request.bad_json", "the body must be a JSON object")
-    if _needs_cleaning(body):
+    if needs_cleaning:
         _clean(value, bad_date)
     if closed and (stray := value.keys() - _accepted(shape)):
         details = {"fields": sorted(stray), "accepted": list(_accepted(shape))}

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
@@ -18,6 +19,7 @@ Params: TypeAlias = Sequence[object] | Mapping[str, object]
 LOCK_TIMEOUT_S = 10
 READERS = 8
 BATCH_ROWS = 500
+INSERT_ROWS = 100
 # A writer that dies between its commit and its wake-up delays listeners by this much at most.
 RECHECK_S = 2
 
@@ -45,16 +47,19 @@ class Tx(ABC):
     def execute(self, sql: str, params: Params = ()) -> Cursor: ...
 
     @abstractmethod
-    def many(self, sql: str, rows: Iterable[Params]) -> None:
-        """Execute one statement for each of `rows`."""
-
-    @abstractmethod
     def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
         """Read a result of any size, a few rows at a time."""
 
     @abstractmethod
     def now(self) -> float:
         """The database's clock, in seconds since the epoch."""
+
+    def insert(self, into: str, rows: Iterable[Row], on_conflict: str = "") -> None:
+        """Insert any number of rows into "table (columns)", many to a statement."""
+        rows = iter(rows)
+        while batch := list(islice(rows, INSERT_ROWS)):
+            marks = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))
+            self.execute(f"INSERT INTO {into} VALUES {marks} {on_conflict}", [*chain(*batch)])
 
     def take_time(self) -> None:  # noqa: B027
         """Lift any limit on how long this transaction may last."""

@@ -213,13 +213,13 @@ class Rules:
             None if self.dynamic else f"{name[:80]} is not declared, and the dataset is not dynamic"
         )
 
-    def kind_fault(self, name: str, value: Json) -> str | None:
-        declared = self.kinds.get(name)
-        if declared is None or kind_of(value) == declared:
-            return None
-        return f"{name} must be of kind {declared}, not {kind_of(value)}"
+    def kind_fault(self, fields: Object) -> str | None:
+        for name, value in fields.items():
+            if (declared := self.kinds.get(name)) and kind_of(value) != declared:
+                return f"{name} must be of kind {declared}, not {kind_of(value)}"
+        return None
 
     def missing_fault(self, fields: Object) -> str | None:
-        if fields.keys() >= self.required:
+        if not self.required or fields.keys() >= self.required:
             return None
         return f"{min(self.required - fields.keys())} is required"

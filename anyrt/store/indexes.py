@@ -105,10 +105,11 @@ def step(tx: Tx) -> None:
         return
     index, slot, spec, pending, arrays = row
     if slot == DROPPED:
-        sql = "SELECT idx, equal, ordered, ver FROM entries WHERE idx = ? LIMIT ?"
-        entries = tx.execute(sql, (index, STEP_RECORDS)).fetchall()
-        tx.many("DELETE FROM entries WHERE (idx, equal, ordered, ver) = (?, ?, ?, ?)", entries)
-        if not entries:
+        sql = "SELECT equal, ordered, ver FROM entries WHERE idx = ? ORDER BY 1, 2, 3 LIMIT ?"
+        if some := tx.execute(sql, (index, STEP_RECORDS)).fetchall():
+            sql = "DELETE FROM entries WHERE idx = ? AND (equal, ordered, ver) <= (?, ?, ?)"
+            tx.execute(sql, (index, *some[-1]))
+        else:
             tx.execute("DELETE FROM indexes WHERE id = ?", (index,))
         return
     sql = f"SELECT seq FROM records r WHERE {in_slot('seq')} AND seq <= ? ORDER BY seq DESC"

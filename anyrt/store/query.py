@@ -169,12 +169,9 @@ class Selection:
             self._where.append(f"x.ordered = {sql.literal(None)}")
         elif query.sort and query.sort[0].path == spec.ordered:
             self._columns[spec.ordered] = "x.ordered"
-        for test in candidates:
-            if test.path == spec.ordered and _is_range(test) and not index.arrays:
-                self._where += [
-                    f"x.ordered {sign[0]}= {sql.literal(_clipped(value))}"
-                    for sign, value in span(test.operator, test.operand)
-                ]
+        ranges = [test for test in candidates if test.path == spec.ordered and _is_range(test)]
+        if not index.arrays:
+            self._where += [f"x.ordered {sign} {sql.literal(end)}" for sign, end in _ends(ranges)]
         return True
 
 
@@ -234,6 +231,14 @@ def choose_index(query: Query, candidates: list[Test]) -> tuple[indexes.Spec | N
 
 def _is_range(test: Test) -> bool:
     return test.operator in COMPARISONS and test.operand is not None
+
+
+def _ends(ranges: list[Test]) -> list[tuple[str, Json]]:
+    """One inclusive bound for each side, as an index can seek to no more."""
+    spans = [span(test.operator, test.operand) for test in ranges]
+    # A bound that was asked for replaces one that only keeps to the operand's kind.
+    ends = [*(end for each in spans for end in each[1:]), *(each[0] for each in spans)]
+    return list({f"{sign[0]}=": _clipped(value) for sign, value in ends}.items())
 
 
 def _clipped(value: Json) -> Json:

@@ -16,6 +16,10 @@ from anyrt.store.values import stamp
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
 TEXTS_PER_RECORD = 64  # the row of `texts` numbered n belongs to the record with ver n // this
+_OVERWRITE = (
+    "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
+    " sealed = excluded.sealed, doc = excluded.doc"
+)
 
 
 class Slot(NamedTuple):
@@ -34,7 +38,7 @@ def slot_of(space: str, host: str, dataset: str) -> Slot:
 
 
 def version_id(seq: int) -> str:
-    return f"v{seq:012x}"
+    return "v" + seq.to_bytes(6).hex()
 
 
 def is_live(record: Object) -> bool:
@@ -140,15 +144,8 @@ class Session:
                 raise refusal("dataset.validation", message)
             deleted = int(not is_live(record))
             rest.append((ver, slot.id, record["id"], seq, deleted, secret, doc.decode()))
-        if plain:
-            tx.many("INSERT INTO records (ver, slot, id, seq, doc) VALUES (?, ?, ?, ?, ?)", plain)
-        if rest:
-            tx.many(
-                "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (slot, id)"
-                " DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
-                " sealed = excluded.sealed, doc = excluded.doc",
-                rest,
-            )
+        tx.insert("records (ver, slot, id, seq, doc)", plain)
+        tx.insert("records (ver, slot, id, seq, deleted, sealed, doc)", rest, _OVERWRITE)
         self._advance(slot, seq, len(records) - len(edited))
         indexes.maintain(tx, slot.id, edited, after, seq)
         return version_id(seq)

@@ -1,13 +1,16 @@
 """The embedded store: flat queries, bulk writes, fan-out, and a scan beside other work."""
 
 import asyncio
+import gc
 import json
+import random
 import sqlite3
 import statistics
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, closing
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +20,10 @@ from anyrt.protocol.values import encode
 from anyrt.store import Store
 from benchmarks.harness import Row, medians_ms, seconds
 from tests.support.daemon import Daemon
-from tests.support.wire import Table, Wire
+from tests.support.wire import Space, Table, Wire
 
 SMALL, LARGE = 1_000, 1_000_000
+SEARCHED = 100_000
 PAGE = 4_000
 QUERIES: dict[str, dict[str, Any]] = {
     "lookup by id": {"filter": {"id": "00000500"}},
@@ -83,11 +87,13 @@ async def _in_process(folder: Path) -> tuple[list[Row], Table]:
         await space.post("/upsert", small.body(records=_turns(0, SMALL)))
         rows.append(await _bulk(large, folder))
         rows += [row async for row in _flat(small, large)]
+        rows += [row async for row in _search(space)]
         return rows, large
 
 
 async def _bulk(table: Table, folder: Path) -> Row:
     ours = theirs = 0.0
+    gc.freeze()  # as the daemon does once it has booted
     with closing(sqlite3.connect(folder / "raw.db")) as raw:
         raw.execute("PRAGMA journal_mode = WAL")
         raw.execute("PRAGMA synchronous = NORMAL")
@@ -131,6 +137,25 @@ async def _flat(small: Table, large: Table) -> AsyncIterator[Row]:
             against=f"{SMALL:,} records",
             at_most=2,
         )
+
+
+async def _search(space: Space) -> AsyncIterator[Row]:
+    """Words are drawn by Zipf's law, as in prose without its stop words."""
+    table = await space.new_table("prose", idRule="user", dynamic=True, search={"text": "text"})
+    ranks, generate = range(50, 20_000), random.Random(0)
+    weights = list(accumulate(1 / rank for rank in ranks))
+
+    def text(words: int) -> str:
+        return " ".join(f"w{n}" for n in generate.choices(ranks, cum_weights=weights, k=words))
+
+    for start in range(0, SEARCHED, PAGE):
+        await table.upsert({f"r{n}": {"text": text(25)} for n in range(start, start + PAGE)})
+    await space.store.upkeep.settle()
+    for words in (2, 24):
+        (search_ms,) = await _medians_ms(
+            lambda words=words: space.post("/search", {"query": text(words)}), repeat=15
+        )
+        yield Row(name=f"search, {words} words, {SEARCHED:,} records", value=search_ms, unit="ms")
 
 
 async def _live(table: Table, elsewhere: Table) -> AsyncIterator[Row]:

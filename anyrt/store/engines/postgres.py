@@ -10,7 +10,7 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -41,7 +41,7 @@ RECONNECT_S = 0.25
 
 _CHANNEL = "anyrt"
 # Unless the URL says otherwise: notice a server that vanished within about 15 s.
-_LIBPQ = {
+_LIBPQ: dict[str, Any] = {
     "connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 3, "keepalives_count": 3,
     "tcp_user_timeout": 15_000, "application_name": "anyrt",
 }  # fmt: skip
@@ -69,7 +69,7 @@ _OUTAGES = (
 Connection = psycopg.Connection[Row]
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=128)
 def _translated(sql: str, named: bool) -> str:
     sql = sql.replace("%", "%%")
     return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql) if named else sql.replace("?", "%s")
@@ -94,16 +94,6 @@ class _Tx(Tx):
 
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(self._bound(sql, params))
-
-    def many(self, sql: str, rows: Iterable[Params]) -> None:
-        head, values, tail = re.split(r"((?<=VALUES )\([?, ]+\)|$)", sql, maxsplit=1)
-        rows = iter(rows)
-        while batch := list(itertools.islice(rows, BATCH_ROWS)):
-            if values and not tail:  # a plain INSERT
-                flat = [value for row in batch for value in row]
-                self.execute(head + ",".join([values] * len(batch)), flat)
-            else:
-                self._connection.execute(b";".join(self._bound(sql, row) for row in batch))
 
     def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
         name = f"batches{next(self._cursors)}"

@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -66,9 +66,6 @@ class _Tx(Tx):
 
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(sql, cast(Any, params))
-
-    def many(self, sql: str, rows: Iterable[Params]) -> None:
-        self._connection.executemany(sql, cast(Any, rows))
 
     def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
         cursor = self._connection.execute(sql, cast(Any, params))

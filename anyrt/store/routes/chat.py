@@ -54,7 +54,7 @@ def _group(name: str, source: Json) -> Object:
             raise refusal(
                 code, f"{name}.{key} must be a {'string' if wanted is str else 'boolean'}"
             )
-        if wanted is str:
+        if isinstance(value, str):
             check_size(f"{name}.{key}", value, shapes[key], code)
     return group
 

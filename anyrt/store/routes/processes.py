@@ -59,7 +59,7 @@ def _find(call: Call, process_id: str) -> Object:
 
 def _emit(call: Call, row: Object, name: str, data: Json) -> Object:
     address = {key: row[key] for key in ("scope", "spaceId") if key in row}
-    event = {"type": f"process.{name}", **address, "target": row["id"], "data": data}
+    event: Object = {"type": f"process.{name}", **address, "target": row["id"], "data": data}
     return {"subscribers": call.bus.publish(call.session, event)}
 
 

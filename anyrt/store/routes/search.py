@@ -50,6 +50,7 @@ def phrases(query: str) -> list[Phrase]:
     room = MAX_WORDS
     for quoted, star, bare in _TERM.findall(query):
         words = texts.words(quoted or bare)
+        terms: list[Phrase]
         if bare:
             starred = [bare.endswith("*") and n == len(words) for n in range(1, len(words) + 1)]
             terms = [((word,), prefix) for word, prefix in zip(words, starred, strict=True)]

@@ -43,7 +43,7 @@ class Fields(Body, frozen=True, gc=False):
     fields: Object | None = None
 
 
-class Upsert(Write, frozen=True):
+class Upsert(Write, frozen=True, forbid_unknown_fields=True):
     records: tuple[Fields, ...] = ()
     page_size: Annotated[int, Meta(ge=0)] = 0
 
@@ -139,8 +139,7 @@ def _modified(session: Session, rules: Rules, existing: Object | None, change: C
                 check(f"{name} is write-once")
             edits.apply(record, edit)
             edited.add(name)
-    for name in edited & record.keys():
-        check(rules.kind_fault(name, record[name]))
+    check(rules.kind_fault({name: record[name] for name in edited & record.keys()}))
     if existing:
         return _edited(session, rules, record, edited)
     check(rules.missing_fault(record))
@@ -177,7 +176,11 @@ class _Upserter:
         records, seen = [], set()
         for index, item in enumerate(items, start):
             record_id, fields, code = item.id, item.fields or {}, "upsert.rejected"
-            fault = "the id is repeated in its page" if record_id in seen else self._fault(fields)
+            fault = None
+            if record_id in seen:
+                fault = "the id is repeated in its page"
+            elif rules.kinds or not self._writable.issuperset(fields):
+                fault = self._fault(fields)
             seen.add(record_id)
             if fault:
                 pass
@@ -209,11 +212,7 @@ class _Upserter:
                 if fault := rules.name_fault(name):
                     return fault
             self._writable.update(fields)
-        if rules.kinds:
-            for name, value in fields.items():
-                if fault := rules.kind_fault(name, value):
-                    return fault
-        return None
+        return rules.kind_fault(fields)
 
 
 @route(f"POST {SPACE}/delete-records")
