@@ -3,6 +3,7 @@
 Every device can do this for every trigger, since it goes through the store.
 """
 
+import asyncio
 import re
 import secrets
 import time
@@ -36,6 +37,7 @@ DEFINITION = (
     *("owner", "enabled", "maxConsecutiveFailures"),
 )
 RECENT_RUNS = 20
+PAGE = 200
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
 _SPEC_KEYS = {
@@ -84,9 +86,16 @@ class Catalog:
         self._coordinator = coordinator
 
     async def all(self) -> list[Object]:
-        records = await self._home.triggers.query(sort=["id"])
+        """A page at a time, so that a long list holds up no trigger that is due."""
         cursors, now = await self._coordinator.cursors(CURSORS), time.time()
-        return [describe(row, from_cursor(cursors.get(row["id"])), now) for row in records]
+        described: list[Object] = []
+        while True:
+            after = {"id": {"$gt": described[-1]["id"] if described else ""}}
+            page = await self._home.triggers.query(filter=after, sort=["id"], limit=PAGE)
+            described += (describe(row, from_cursor(cursors.get(row["id"])), now) for row in page)
+            if len(page) < PAGE:
+                return described
+            await asyncio.sleep(0)
 
     async def record(self, trigger_id: str) -> Object:
         record = await self._home.triggers.get(trigger_id)

@@ -7,14 +7,15 @@ A trigger's `Progress` lives in one coordinator cursor and changes only by compa
 - While `claim` is set nothing else is claimed, so a trigger never overlaps itself.
 """
 
+import math
 from dataclasses import replace as with_changes
 
 from msgspec import Struct, convert, to_builtins
 from msgspec.structs import replace
 
 from anyrt.protocol.values import Json, Object
-from anyrt.triggers.model import Once, Repeat, Trigger, is_number
-from anyrt.triggers.schedules import Every, Schedule
+from anyrt.triggers.model import Event, Once, Repeat, Trigger, is_number
+from anyrt.triggers.schedules import Cron, Every, Schedule
 
 CURSORS = "trigger/"  # and the id
 STALL_S = 60  # a slot is still on time this late, if the daemon was up and the trigger idle
@@ -97,7 +98,23 @@ def next_slot(when: Repeat | Once, progress: Progress, now: float) -> float | No
     """The next due time; for an overdue once, one in the past."""
     if isinstance(when, Once):
         return None if progress.spent == when.at else when.at
-    return schedule_of(when, progress.origin).after(max(now, progress.through))
+    schedule = schedule_of(when, progress.origin)
+    slot = schedule.after(progress.through)  # usually still ahead, and remembered
+    return slot if slot is None or slot > now else schedule.after(now)
+
+
+def urgency(trigger: Trigger | None, now: float) -> float:
+    """Roughly how many seconds may pass before the trigger is due, without working that out."""
+    match trigger and trigger.enabled and trigger.when:
+        case Once(at):
+            return at - now
+        case Repeat(Every(period_ms)):
+            return period_ms / 1000
+        case Repeat(Cron(spans=((day_s, slots), *_))):
+            return day_s / slots
+        case Event():
+            return 0
+    return math.inf
 
 
 def upcoming(when: Repeat | Once, progress: Progress, now: float, count: int) -> list[float]:

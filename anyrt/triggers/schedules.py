@@ -106,7 +106,7 @@ class Cron:
 Schedule: TypeAlias = Cron | Every
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def parse_cron(expression: str, zone: tzinfo = UTC) -> Cron:
     """Raises ValueError, naming the field at fault."""
     text = NICKNAMES.get(expression.strip().lower(), expression).upper()
@@ -147,7 +147,7 @@ def _parse_years(term: str) -> range:
     raise ValueError("bad year")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _next_slot(cron: Cron, time: int) -> float | None:
     while (slot := _next_in_any_year(cron, time)) is not None:
         year = datetime.fromtimestamp(slot, cron.zone).year

@@ -26,7 +26,7 @@ from anyrt.triggers.catalog import Conflict
 from anyrt.triggers.firing import Asked, Firings
 from anyrt.triggers.keeper import Keeper
 from anyrt.triggers.model import BadTrigger, Event, fields_of, parse_trigger, pin_of, runs_here
-from anyrt.triggers.progress import CURSORS, Claim, Progress, from_cursor, to_cursor
+from anyrt.triggers.progress import CURSORS, Claim, Progress, from_cursor, to_cursor, urgency
 from anyrt.triggers.sources import Sources
 from anyrt.triggers.stamps import owner_stamp, upkeep_stamp
 
@@ -211,7 +211,9 @@ class Triggers:
     async def _wake_all(self) -> None:
         async with self._reloading:
             cursors = await self.election.coordinator.cursors(CURSORS)
-            for index, keeper in enumerate(list(self._keepers.values())):
+            now = time.time()
+            keepers = sorted(self._keepers.values(), key=lambda each: urgency(each.trigger, now))
+            for index, keeper in enumerate(keepers):
                 if keeper.record is not None and not self.closed:
                     self._refresh(keeper, cursors)
                     keeper.poke()

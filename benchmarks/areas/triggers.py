@@ -11,6 +11,7 @@ from pathlib import Path
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
+from anyrt.traces.reader import Trace, value_of
 from benchmarks.harness import Row, medians_ms, percentile, seconds
 from tests.support.daemon import Daemon, ok
 from tests.support.triggers import election, runs_of, settled, trigger
@@ -40,8 +41,6 @@ def _write(daemon: Daemon, records: dict[str, dict[str, object]]) -> None:
 
 
 def _first_lines(daemon: Daemon, run_ids: list[str]) -> list[float]:
-    from anyrt.traces.reader import Trace, value_of
-
     endings = (Trace.of(daemon.traces, run_id).survey()[0].ending for run_id in run_ids)
     return [value_of(ending.value) for ending in endings]
 
@@ -135,7 +134,7 @@ def measure() -> Iterator[Row]:
             _write(daemon, {f"far{n}": _far_off(n) for n in range(ARMED)})
             _all_claimed(daemon)
         with Daemon(one, toml) as daemon:
-            load_s = seconds(lambda: until(lambda: "triggers.loaded" in daemon.log))
+            load_s = seconds(lambda: until(lambda: daemon.log.count("triggers.loaded") == 2))
             against = "bare APScheduler"
             name = f"load {ARMED:,} triggers"
             yield Row(name=name, value=load_s, unit="s", baseline=bare_load_s, against=against)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.daemon import Process, ok, overlay_settings
+from tests.support.daemon import Process, ok
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.sink import REPORT, Sink
 from tests.support.triggers import election, headers_of, leader, runs_of, settled, trigger
@@ -155,8 +155,8 @@ def test_takeover_through_any_servers(start_daemon, sink, tmp_path):
     database = shared(f"sqlite:///{tmp_path}/store.db", tmp_path)
     with ExitStack() as stack:
         servers = [stack.enter_context(Process(tmp_path / name, database)) for name in "ab"]
-        toml = overlay_settings(servers[0]) + sink.toml + "election.silence_s = 1.5\n"
-        tomls = [toml.replace(servers[0].store_url, server.store_url) for server in servers]
+        toml = sink.toml + "election.silence_s = 1.5\n"
+        tomls = [f'addr = "{server.store_url}"\n{toml}' for server in servers]
         daemons = [start_daemon(toml) for toml in tomls]
         daemons[0].deploy({"report@v1": REPORT})
         ok(daemons[0].control.post("/triggers/chat-watch/disable"))

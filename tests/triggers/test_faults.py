@@ -1,0 +1,121 @@
+"""A daemon in this process, while its clock is moved or its store fails."""
+
+import time
+from contextlib import contextmanager
+
+import pytest
+import time_machine
+
+from anyrt.daemon.serve import open_daemon
+from anyrt.settings.load import load_settings
+from anyrt.store.db import Unavailable
+from tests.support.daemon import write_settings
+from tests.support.wait import eventually
+
+NOON = 1893499200  # 2030-01-01T12:00:00Z
+HOUR = 3600
+
+
+@pytest.fixture
+def clock():
+    with time_machine.travel(NOON + 60) as clock:
+        yield clock
+
+
+@pytest.fixture
+async def daemon(tmp_path, clock):
+    write_settings(tmp_path)
+    async with open_daemon(load_settings(tmp_path / "anybao.toml")) as daemon:
+        for job in "rollup", "extraction", "linkgen":
+            await daemon.home.triggers.set(job, {"enabled": False})
+        yield daemon
+
+
+@pytest.fixture
+def slots(daemon):
+    """(trigger, due time) of each run, as it ends."""
+    ended = []
+
+    def note(run, result):
+        if result:
+            ended.append((run.request.trigger_id, run.request.context["slot"]))
+
+    daemon.runner.watch(note)
+    return ended
+
+
+async def add(daemon, trigger_id, kind, spec, **fields):
+    """Add a trigger that posts to the chat, and wait until it is armed."""
+    home = daemon.home
+    args = {"space": home.space, "chatId": home.chat, "text": trigger_id}
+    record = {"kind": kind, "spec": spec, "program": "agent:remind@v1", "args": args}
+    await home.triggers.set(trigger_id, record | fields)
+    armed = f"SELECT 1 FROM cursors WHERE name LIKE '%/{trigger_id}'"
+    await eventually(lambda: home.client.store.db.read(lambda tx: tx.value(armed)))
+
+
+async def shows(daemon, trigger_id, **wanted):
+    async def matches():
+        return wanted.items() <= (await daemon.home.triggers.get(trigger_id)).items()
+
+    await eventually(matches)
+
+
+async def test_a_suspend_skips_and_counts_but_a_once_fires_late(daemon, clock, slots):
+    await add(daemon, "hourly", "cron", {"cron": "@hourly"})
+    await add(daemon, "patient", "cron", {"cron": "@hourly", "catchUpS": HOUR})
+    await add(daemon, "once", "once", {"at": NOON + HOUR})
+    clock.move_to(NOON + 8.5 * HOUR)
+    await shows(daemon, "hourly", missedSlots=8)
+    await shows(daemon, "patient", missedSlots=7, lastStatus="ok")
+    await shows(daemon, "once", enabled=False, lastStatus="ok")
+    assert sorted(slots) == [("once", NOON + HOUR), ("patient", NOON + 8 * HOUR)]
+
+
+async def test_a_clock_set_back_repeats_nothing_and_a_wrong_one_is_forgotten(daemon, clock, slots):
+    await add(daemon, "hourly", "cron", {"cron": "@hourly"})
+    await add(daemon, "once", "once", {"at": NOON + HOUR})
+    clock.move_to(NOON + HOUR)
+    await eventually(lambda: len(slots) == 2)
+    clock.move_to(NOON + HOUR - 0.5)
+    await eventually(lambda: time.time() > NOON + HOUR + 0.2)
+    clock.move_to(NOON + 2 * HOUR)
+    await eventually(lambda: ("hourly", NOON + 2 * HOUR) in slots)
+    assert len(slots) == 3
+
+    await add(daemon, "often", "cron", {"every_s": 0.2})
+    clock.move_to(NOON - 365 * 24 * HOUR)
+    await eventually(lambda: slots[-1][1] < NOON)
+
+
+@contextmanager
+def outage(db):
+    async def refuse(*_, **__):
+        raise Unavailable("the database is down")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(db, "read", refuse)
+        patch.setattr(db, "write", refuse)
+        yield
+
+
+async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots):
+    await add(daemon, "hourly", "cron", {"cron": "@hourly"}, maxConsecutiveFailures=1)
+    await add(daemon, "once", "once", {"at": NOON + 1.5 * HOUR})
+    down = outage(daemon.home.client.store.db)
+
+    def fail_as_the_first_run_starts(run, result):
+        if result is None and not slots:
+            down.__enter__()
+
+    daemon.runner.watch(fail_as_the_first_run_starts)
+    clock.move_to(NOON + HOUR)
+    await eventually(lambda: slots)
+    clock.move_to(NOON + 2.5 * HOUR)
+    await eventually(lambda: time.time() > NOON + 2.5 * HOUR + 1.2)  # the alarms have rung
+    down.__exit__(None, None, None)
+
+    await shows(daemon, "once", lastStatus="ok")
+    await shows(daemon, "hourly", lastStatus="error", missedSlots=1)
+    clock.move_to(NOON + 3 * HOUR)
+    await shows(daemon, "hourly", lastStatus="ok", consecutiveFailures=0)
