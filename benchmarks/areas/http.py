@@ -27,11 +27,14 @@ QUERY = """
 
 
 def measure() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder, Web() as web:
-        with Daemon(Path(folder), f'http.allow = ["{web.host}"]') as daemon:
-            yield from _store(daemon)
-            yield from _network(daemon, web)
-            yield from _commands(daemon)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Web() as web,
+        Daemon(Path(folder), f'http.allow = ["{web.host}"]') as daemon,
+    ):
+        yield from _store(daemon)
+        yield from _network(daemon, web)
+        yield from _commands(daemon)
 
 
 def _each_us(n: int, *works: Callable[[int], object]) -> list[float]:

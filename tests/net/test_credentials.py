@@ -5,7 +5,7 @@ import json
 import pytest
 
 from anyrt.effects.base import EffectError
-from anyrt.effects.http.credentials import check_destination
+from anyrt.effects.http.credentials import MAX_WANTED_SECRETS, check_destination
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.spaces.secrets import Secrets, read_secrets_file, request_text
@@ -121,6 +121,13 @@ async def test_a_missing_secret_is_marked_and_wanted(http, web):
         {"ref": REF, "status": "missing", "hosts": [], "label": "Test"}
     ]
     assert (http.scope.wanted_secrets, web.seen) == ({REF}, [])
+
+
+async def test_one_run_cannot_flood_the_chat_with_requests(http, web):
+    for number in range(20):
+        with pytest.raises(EffectError, match=r"^SecretMissing"):
+            await http("get", f"{web.url}/ok", credential={"ref": f"local.key.{number}"})
+    assert len(await http.secrets.rows()) == MAX_WANTED_SECRETS
 
 
 @pytest.mark.parametrize(

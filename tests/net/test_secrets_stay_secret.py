@@ -17,7 +17,8 @@ PRY = """
 
     def main(args):
         base = effect("runtime.get", {"key": "any.base_url"})["value"]
-        space, vault, bound, other = base + args["base"], args["vault"], args["bound"], args["other"]
+        space, vault = base + args["base"], args["vault"]
+        bound, other = args["bound"], args["other"]
         key = {"ref": args["ref"], "header": "x-key", "about": {"hosts": [other[7:]]}}
         seen = []
 
@@ -53,7 +54,7 @@ PRY = """
             url = f"{bound}/reflect?how={how}&to={other}"
             attempt(http.get, url, credential=key, redirects=5)
             attempt(http.get, url)
-        attempt(lambda: [r.text for r in http.get_many([bound + "/reflect?how=text"], credential=key)])
+        attempt(lambda: http.get_many([bound + "/reflect?how=text"], credential=key)[0])
 
         said = {"text": "found " + json.dumps(seen[-22:])[:30000]}
         attempt(http.post, f"{space}/objects/{args['chat']}/chat/messages", json=said)
@@ -122,6 +123,7 @@ def requests(daemon, ref):
 
 def ask_for(daemon, provider, ref, code):
     count = len(requests(daemon, ref))
+    provider.reset()
     provider.script(cell(code), say("I need a key."))
     daemon.ask("go")
     until(lambda: row(daemon, ref).get("requestedIn"))

@@ -1,10 +1,20 @@
 """A program at the store's door, in a real daemon, embedded and over HTTP."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from tests.support.daemon import ok
+from anyrt.cli.common import open_home
+from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, Scope
+from anyrt.effects.http import open_http
+from anyrt.protocol.wire import Reply
+from anyrt.settings.load import load_settings
+from anyrt.spaces.client import Client
+from anyrt.spaces.config import AgentConfig
+from anyrt.spaces.secrets import Secrets
+from anyrt.traces.blobs import Blobs
+from tests.support.daemon import ok, write_settings
 
 CALL = """
     def main(args):
@@ -57,7 +67,9 @@ def test_the_store_is_the_store_by_each_name_of_localhost(each_daemon, guest):
 
 
 @pytest.mark.parametrize(
-    ("body", "status"), [("{", 400), ("[]", 400), ("[" * 100_000, 400), ("1" * 2**21, 413)], ids=len
+    ("body", "status"),
+    [("{", 400), ("[]", 400), ("[" * 100_000, 400), ("1" * 2**21, 413)],
+    ids=lambda value: str(value)[:3],
 )
 def test_a_bad_body_gets_the_stores_kind_of_refusal(each_daemon, guest, body, status):
     got, reply = guest("post", f"{each_daemon.base}/query", body=body)
@@ -120,9 +132,40 @@ def test_subscribing_is_refused_with_what_to_do_instead(each_daemon, guest):
     assert "event trigger" in guest("post", url, json=each_daemon.address("agent_runs"))
 
 
-def test_an_allowed_anyrt_port_still_refuses_a_program(each_daemon, start_daemon):
-    host = each_daemon.control_url.removeprefix("http://")
+def test_an_allowed_anyrt_port_still_refuses_a_program(start_daemon):
+    with_port = start_daemon()
+    host = with_port.control_url.removeprefix("http://")
     args = {"verb": "post", "url": f"http://{host}/run", "as_blob": False}
     keywords = {"json": {"source": "def main(args): pass"}, "headers": {"x-anyrt-guest": ""}}
     neighbour = start_daemon(f'http.allow = ["{host}"]')
     assert neighbour.value(CALL, args=args | {"keywords": keywords})[0] == 403
+
+
+class AnyServer:
+    """The embedded store as an `any` server differs from it: no `once`, and keys in `push`."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    async def request(self, method, target, body=b"", *, once=None):
+        reply = await self.inner.request(method, target, body)
+        return Reply(reply.status, reply.body.replace(b'"ownRole"', b'"push":"key","ownRole"'))
+
+
+@pytest.mark.parametrize(("embedded", "nature"), [(True, IDEMPOTENT_WRITE), (False, WRITE)])
+async def test_only_the_embedded_store_lets_a_write_be_repeated(tmp_path, embedded, nature):
+    write_settings(tmp_path)
+    settings, base = load_settings(tmp_path / "anybao.toml"), "http://store.invalid/any"
+    async with open_home(settings, create=True) as home:
+        if not embedded:
+            home = replace(home, client=Client(AnyServer(home.client.transport)))
+        parts = {"secrets": Secrets(None, {}), "config": AgentConfig(None)}
+        async with open_http(settings=settings, home=home, base_url=base, **parts) as effects:
+            post, scope = effects["http.post"], Scope(run_id="run_1", blobs=Blobs(tmp_path))
+            create = {"url": f"{base}/v1/spaces", "json": {"name": "new"}}
+            assert await post.nature(create) == nature
+            assert await post.nature({"url": f"{base}/v1/spaces/{home.space}/query"}) == READ
+            made = [await post.perform(Call(create, scope, "run_1:1")) for _ in range(2)]
+            listed = await effects["http.get"].perform(Call({"url": create["url"]}, scope, ""))
+    assert listed["body"].count('"new"') == (1 if embedded else 2)
+    assert "push" not in json.dumps([made, listed])

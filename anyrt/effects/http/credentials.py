@@ -82,8 +82,7 @@ class Credentials:
     async def observe(self, secret: Secret, response: Response, scope: Scope) -> None:
         """Mark a key that its host refused, and clear the mark once the host accepts it."""
         with suppress(WireError):  # the reply matters more than the mark
-            if is_rejection(response):
-                _want(scope, secret)
+            if is_rejection(response) and _want(scope, secret):
                 await self._secrets.mark_used(secret, response.status, scope.run_id)
             elif secret.status == "rejected" and response.status < 300:
                 await self._secrets.mark_used(secret, None, scope.run_id)
@@ -104,14 +103,16 @@ class Credentials:
                     "deployed program's __any_credentials__ or under [secret_hosts]",
                 )
             about = declaration or about
-        _want(scope, secret)
-        hosts = about.get("hosts") or [url.authority]
-        await self._secrets.mark_missing(secret, {**about, "hosts": hosts}, scope.run_id)
+        if _want(scope, secret):
+            hosts = about.get("hosts") or [url.authority]
+            await self._secrets.mark_missing(secret, {**about, "hosts": hosts}, scope.run_id)
 
 
-def _want(scope: Scope, secret: Secret) -> None:
+def _want(scope: Scope, secret: Secret) -> bool:
+    """False once the run has asked for too many."""
     if len(scope.wanted_secrets) < MAX_WANTED_SECRETS:
         scope.wanted_secrets.add(secret.ref)
+    return secret.ref in scope.wanted_secrets
 
 
 class _Declared(msgspec.Struct):
