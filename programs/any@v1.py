@@ -11,7 +11,7 @@ A refusal raises AnyError (`status`, `code`, `message`); an unknown name raises 
 # The rest lives in the programs of _PARTS, each loaded when one of its names is first read.
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import quote
 
@@ -65,7 +65,7 @@ _BUNDLE_TRIES = 5
 __all__ = ["query", "bao_space", *_HOMES]
 
 _parts: dict[str, Any] = {}
-_functions: dict[str, Callable[..., Any]] = {}
+_functions: dict[str, Any] = {}
 _settings: dict[str, Any] = {}
 _space_ids: dict[str, str] = {}
 _object_types: dict[tuple[str, str], str] = {}
@@ -79,7 +79,7 @@ class AnyError(Exception):
         self.status, self.code, self.message, self.details = status, code, message, details
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Any:
     if name in _functions:
         return _functions[name]
     if name in _HOMES:
@@ -111,11 +111,16 @@ def _setting(key: str) -> Any:
     return _settings[key]
 
 
+def _segment(text: str) -> str:
+    if not (isinstance(text, str) and text):
+        raise TypeError(f"an id is non-empty text, not {text!r}")
+    # Most need no quoting, and a fresh worker pays dearly for its first call of `quote`.
+    return text if text.isascii() and text.isalnum() else quote(text, safe="")
+
+
 def _call(verb: str, *segments: str, body: Any = None, query: str = "") -> Record:
     """Send one request to `/v1/<segments>`; return its JSON, or raise AnyError."""
-    if not all(isinstance(segment, str) and segment for segment in segments):
-        raise TypeError(f"an id must be non-empty text, in {segments}")
-    path = "/".join([quote(segment, safe="") for segment in segments])
+    path = "/".join(map(_segment, segments))
     request = {"url": f"{_setting('any.base_url')}/v1/{path}{query}"}
     if body is not None:
         request["json"] = body
