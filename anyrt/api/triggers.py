@@ -21,6 +21,7 @@ class Preview(Struct):
     kind: Any
     spec: Any
     count: Annotated[int, Meta(ge=1, le=100)] = 3
+    program: str | None = None  # if it is not deployed, the reply has a `warning`
 
 
 class RunNow(Struct, forbid_unknown_fields=True):
@@ -36,7 +37,9 @@ def routes(triggers: Triggers, home: Home) -> list[Route]:
 
     async def preview(request: Request) -> Json:
         body = await read_json(request, Preview)
-        return {"next": await catalog.preview(body.kind, body.spec, body.count)}
+        due = await catalog.preview(body.kind, body.spec, body.count)
+        warning = body.program and await catalog.warning(body.program)
+        return {"next": due, "warning": warning} if warning else {"next": due}
 
     async def edit(request: Request) -> Json:
         return await catalog.edit(_id(request), await read_json(request, Object))

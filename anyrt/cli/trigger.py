@@ -100,15 +100,17 @@ def _next(trigger: Object) -> str:
 @settings_options
 def add(settings: Settings, program: str, **options: Any) -> None:
     """Schedule PROGRAM, and print the next times at which it will fire."""
-    timing = _timing(options)
+    timing = _timing(options) | {"program": program}
     fields = {"id": options["trigger_id"], "name": options["name"], "owner": options["pin"]}
     fields |= {key: _json(options, key, f"--{key}") for key in ("args", "limits")}
     daemon = control(settings)
-    due = daemon.call("POST", "/triggers/preview", timing)["next"]
-    created = daemon.call("POST", "/triggers", {"program": program, **timing, **_given(fields)})
+    preview = daemon.call("POST", "/triggers/preview", timing)
+    created = daemon.call("POST", "/triggers", timing | _given(fields))
     click.echo(f"added {created['id']}")
-    for moment in due:
+    for moment in preview["next"]:
         click.echo(f"  {local_time(moment)}")
+    if "warning" in preview:
+        click.echo(f"warning: {preview['warning']}", err=True)
 
 
 def _timing(options: Object) -> Object:

@@ -12,7 +12,7 @@ from anyrt.election.coordinator import Coordinator, RecordCursors
 from anyrt.election.liveness import Leases, Liveness, Silences
 from anyrt.election.presence import BEAT_S, Presence, describe_run
 from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
-from anyrt.election.rules import Verdict, verdict
+from anyrt.election.rules import Sight, Verdict, verdict
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -150,6 +150,7 @@ class Election:
     async def _look(self, *, insist: bool = False) -> None:
         async with self._looking:
             if self.pruned or not self._enabled:
+                self._liveness.sight = Sight(now=math.inf, silence_s=0)  # it stands alone
                 return
             try:
                 await self._decide(insist=insist)

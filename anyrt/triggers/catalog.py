@@ -15,6 +15,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.home import Home
+from anyrt.spaces.resolve import SpaceResolver
 from anyrt.triggers.builtin import is_builtin, is_responder
 from anyrt.triggers.model import (
     DEFAULTS,
@@ -84,6 +85,7 @@ class Catalog:
     def __init__(self, home: Home, coordinator: Coordinator) -> None:
         self._home = home
         self._coordinator = coordinator
+        self._resolver = SpaceResolver(home.client, home.space, home.overlays)
 
     async def all(self) -> list[Object]:
         """A page at a time, so that a long list holds up no trigger that is due."""
@@ -121,6 +123,14 @@ class Catalog:
         await self._check(when, spec)
         fresh = Progress(origin=now, through=now)
         return [] if isinstance(when, Event) else upcoming(when, fresh, now, count)
+
+    async def warning(self, program: str) -> str | None:
+        """Why the program could not run now. It may yet be deployed, so this refuses nothing."""
+        try:
+            await self._resolver.resolve(program.strip(), None)
+        except AnyrtError as error:
+            return str(error)
+        return None
 
     async def create(self, body: Object) -> Object:
         if stray := sorted(body.keys() - {"id", *DEFINITION}):

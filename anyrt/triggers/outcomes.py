@@ -25,7 +25,7 @@ INCOMPLETE = "incomplete"
 
 
 def ending_of(result: RunResult, *, blameless: bool) -> Ending:
-    error = result.error and f"{result.error['type']}: {result.error['message']}"
+    error = f"{result.error['type']}: {result.error['message']}" if result.error else None
     # An outage too short for the election to notice shows only in the error.
     blameless = blameless or "server.unavailable" in (error or "")
     return Ending(status=result.status, error=error, at=time.time(), blameless=blameless)

@@ -28,8 +28,8 @@ class Ending:
 def ending_stamp(record: Object, claim: Claim, ending: Ending) -> Object:
     """Safe to apply twice: a run is counted against the breaker only once."""
     again = record.get("lastRunId") == claim.run
-    if again and record.get("lastStatus") == TRIPPED:
-        return {}
+    if again and (record.get("lastStatus") == TRIPPED or ending.status == "interrupted"):
+        return {}  # a device that gave the run up for lost must not overwrite its real end
     stamp: Object = {
         "lastRunAt": ending.at,
         "lastRunId": claim.run,

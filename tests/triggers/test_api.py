@@ -1,5 +1,6 @@
 """The routes and commands, on a real daemon with each kind of store."""
 
+import json
 import time
 
 import pytest
@@ -101,10 +102,22 @@ def test_a_bad_record_shows_its_reason_until_it_is_mended(daemon):
 
 def test_run_now_leaves_the_schedule_alone(daemon):
     created = ok(daemon.control.post("/triggers", json=HOURLY | {"args": {"n": 1}}))
+    until(lambda: len({trigger(daemon, created["id"])["nextRunAt"] for _ in range(2)}) == 1)
+    due = trigger(daemon, created["id"])["nextRunAt"]
     envelope = ok(daemon.control.post(f"/triggers/{created['id']}/run"))
     assert (envelope["status"], envelope["value"]) == ("ok", {"n": 1})
     until(lambda: trigger(daemon, created["id"])["lastRunId"] == envelope["traceRef"])
-    assert trigger(daemon, created["id"])["nextRunAt"] >= created["nextRunAt"]
+    assert trigger(daemon, created["id"])["nextRunAt"] == due
+
+
+def test_a_status_line_is_announced_on_the_bus(daemon):
+    with daemon.store.stream("GET", "/v1/events/subscribe?type=bao.status") as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == "event: ready"
+        daemon.value('def main(args): return effect("bao.status", {"line": "Reading\\nmail"})')
+        beat = json.loads(next(line for line in lines if "lineAt" in line).removeprefix("data:"))
+    assert (beat["data"]["line"], beat["data"]["role"]) == ("Reading mail", "active")
+    assert beat["target"] == ok(daemon.control.get("/election"))["peerId"]
 
 
 def test_preview(daemon):
@@ -154,6 +167,7 @@ def test_commands(daemon):
         "  Mon 2100-01-04 05:15:00 UTC",
         "  Tue 2100-01-05 05:15:00 UTC",
     ]
+    assert "did you mean echo@v1" in cli("trigger", "add", "ecko@v1", "--in", "2 d")
     cli("trigger", "add", "\x1b[2Jodd@v1", "--id", "slow", "--every", "1h30m")
     assert "one of --cron" in cli("trigger", "add", "echo@v1", status=2)
     assert "no good" in cli("trigger", "run", "early", status=1)

@@ -1,0 +1,29 @@
+"""An `any` server too old to have a registry of devices."""
+
+from dataclasses import replace
+
+from anyrt.daemon.serve import open_daemon
+from anyrt.election import Election, device_id
+from anyrt.settings.load import load_settings
+from anyrt.spaces.client import Client
+from tests.support.daemon import write_settings
+
+
+class WithoutDevices:
+    def __init__(self, transport):
+        self._transport = transport
+
+    async def request(self, method, target, body=b"", *, once=None):
+        return await self._transport.request(method, target.replace("/devices", "/absent"), body)
+
+
+async def test_the_election_is_off_and_the_device_active(tmp_path):
+    write_settings(tmp_path)
+    settings = load_settings(tmp_path / "anybao.toml")
+    async with open_daemon(settings) as daemon:
+        client = Client(WithoutDevices(daemon.home.client.transport))
+        peer_id = await device_id(client, "own")
+        election = Election(replace(daemon.home, client=client), settings, peer_id, daemon.runner)
+        await election.start()
+    view = election.view()
+    assert (view["peerId"], view["enabled"], view["active"]) == ("own", False, True)
