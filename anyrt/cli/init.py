@@ -55,7 +55,7 @@ class Choice:
         if self.provider == "local":
             return None
         known = (ref for ref, (_, host) in WELL_KNOWN.items() if host == self.url.host)
-        return next(known, f"llm.key.{self.url.host}")
+        return next(known, f"llm.key.{self.url.host[:120]}")
 
     @property
     def binding(self) -> list[str]:

@@ -133,8 +133,8 @@ class Secrets:
             }
         if not secret.hosts:
             # A program cannot ask for its secret to travel without TLS.
-            proposed = [str(Host(host.name, host.port)) for host in _hosts(about.get("hosts"))]
-            fields["meta.proposedHosts"] = proposed[:MAX_PROPOSED_HOSTS]
+            proposed = _hosts(about.get("hosts"), MAX_PROPOSED_HOSTS)
+            fields["meta.proposedHosts"] = [str(Host(host.name, host.port)) for host in proposed]
         await self._write(secret.ref, fields)
 
     async def mark_used(self, secret: Secret, rejected_with: int | None, run_id: str) -> None:
@@ -276,10 +276,10 @@ def _parsed(names: Iterable[str]) -> tuple[Host, ...]:
     return tuple(dict.fromkeys(map(Host.parse, names)))
 
 
-def _hosts(names: Json) -> tuple[Host, ...]:
+def _hosts(names: Json, limit: int | None = None) -> tuple[Host, ...]:
     """Those of `names` that are hosts: any client may have written a row."""
     hosts = []
-    for name in names if isinstance(names, list) else ():
+    for name in names[:limit] if isinstance(names, list) else ():
         with suppress(AnyrtError):
             hosts.append(Host.parse(name if isinstance(name, str) else ""))
     return tuple(hosts)

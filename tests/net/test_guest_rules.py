@@ -71,6 +71,7 @@ REFUSED = [
     ("POST /v1/shutdown", None),
     ("POST /run", {"source": ""}),
     ("GET /", None),
+    ("GET v1", None),
     (f"POST {S}//query", {}),
     (f"POST {S}/query/", {}),
     (f"POST {S}/./query", {}),

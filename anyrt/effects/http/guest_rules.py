@@ -70,13 +70,13 @@ def find_route(method: str, path: str) -> Route:
             if (ids := _match(pattern, segments)) is not None:
                 spelled = "".join(f"/{quote(segment, safe='')}" for segment in segments)
                 return Route(spelled, ids, reads, rule)
-    if segments[-1] == "subscribe":
+    if "subscribe" in segments:
         raise EffectError(
             "not_supported",
             "a program cannot subscribe, since its calls return once: query, "
             "or have an event trigger start it",
         )
-    if segments[-1] == "aggregate" or "files" in segments:
+    if "aggregate" in segments or "files" in segments:
         raise EffectError("not_supported", "aggregate and files are not supported yet")
     raise _forbidden(f"use the store's route {method} {path[:200]}")
 

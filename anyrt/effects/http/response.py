@@ -1,8 +1,8 @@
 """A server's reply, and the form in which a program gets it."""
 
 import codecs
+import re
 from dataclasses import dataclass
-from email.message import Message
 
 from anyrt.effects.blobs import put_blob
 from anyrt.effects.http.mask import Mask
@@ -20,6 +20,7 @@ TEXT_IF_UTF8 = frozenset(
         "application/xml",
     }
 )
+CHARSET = re.compile(r'charset="?([\w.-]{1,40})', re.ASCII | re.IGNORECASE)
 # Python's codecs include some that are no character set, and take quadratic time (punycode).
 CHARSETS = ("big5", "cp", "euc", "gb", "iso", "koi8", "mac", "shift_jis", "tis", "utf-16", "utf-32")
 
@@ -60,10 +61,9 @@ def _body(response: Response, mask: Mask, blobs: Blobs, force_text: bool) -> Jso
 
 
 def _codec(content_type: str) -> str:
-    header = Message()
-    header["content-type"] = content_type
+    named = CHARSET.search(content_type)
     try:
-        name = codecs.lookup(header.get_content_charset("utf-8")).name
-    except (LookupError, ValueError):
+        name = codecs.lookup(named[1] if named else "utf-8").name
+    except LookupError:
         return "utf-8-sig"
     return name if name.startswith(CHARSETS) else "utf-8-sig"

@@ -116,7 +116,7 @@ def _without_push_keys(reply: Reply) -> Reply:
     """An `any` server puts key material in a space's `push`."""
     if reply.status >= 300 or b'"push"' not in reply.body:
         return reply
-    body = decode(reply.body)
+    body = client.read_reply(reply)
     for space in body.get("spaces") or [body]:
         space.pop("push", None)
     return Reply(reply.status, encode(body))
