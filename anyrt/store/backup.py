@@ -47,7 +47,7 @@ async def export_store(store: Store, out: BinaryIO) -> int:
         tx.take_time()
         out.seek(start)
         out.truncate()
-        meta = tx.execute("SELECT version, account, fingerprint, seq FROM meta").fetchone()
+        meta = tx.execute("SELECT version, account, fingerprint, seq FROM anyrt").fetchone()
         out.write(header := encode(_Header("anyrt-store", *meta)) + b"\n")
         digest, count = hashlib.sha256(header), 0
         for table, (columns, _) in _TABLES.items():
@@ -73,7 +73,7 @@ async def import_store(store: Store, source: BinaryIO, *, source_key: Path | Non
 
     def load(tx: Tx) -> int:
         tx.take_time()
-        if tx.value("SELECT seq FROM meta"):
+        if tx.value("SELECT seq FROM anyrt"):
             raise AnyrtError(f"the store at {store.db.name} is not empty; import needs a new one")
         source.seek(start)
         header = _header(source.readline(4096))
@@ -83,7 +83,7 @@ async def import_store(store: Store, source: BinaryIO, *, source_key: Path | Non
             if table == "records":
                 rows = (_resealed(row, header, old, own) for row in rows)
             tx.insert(f"{table} ({_TABLES[table][0]})", rows)
-        tx.execute("UPDATE meta SET account = ?, seq = ?", (header.account, header.seq))
+        tx.execute("UPDATE anyrt SET account = ?, seq = ?", (header.account, header.seq))
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))
 

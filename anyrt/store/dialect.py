@@ -44,16 +44,22 @@ class Dialect(ABC):
 
     @abstractmethod
     def at(self, path: Path, bind: Bind) -> Node:
-        """The value at `path`, provided that `direct(path[:-1])` holds."""
+        """The value at `path`, provided that `reachable(path)` holds."""
+
+    def addressable(self, path: Path) -> bool:
+        """Whether `at` is to be used for `path`. The SQL for that grows with the path's square."""
+        return len(path) <= 5
 
     def direct(self, path: Path, bind: Bind) -> str:
         """Whether `at` can be trusted along `path`, and no array lies on it, its end included."""
+        if not self.addressable(path):
+            return "FALSE"
         steps = (self.at(path[: end + 1], bind).kind for end in range(len(path)))
         return "(" + (" AND ".join(f"{kind} <> 'array'" for kind in steps) or "TRUE") + ")"
 
     def reachable(self, path: Path, bind: Bind) -> str:
         """Whether `at(path)` is the only value that `path` leads to."""
-        return self.direct(path[:-1], bind)
+        return self.direct(path[:-1], bind) if self.addressable(path) else "FALSE"
 
     @abstractmethod
     def each(self, path: Path, bind: Bind, *, spread: bool) -> tuple[str, Node]:

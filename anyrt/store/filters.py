@@ -10,6 +10,7 @@ from anyrt.store.dialect import Path
 from anyrt.store.values import kind_of, parse_path, regex
 
 MAX_CONDITIONS = 200
+MAX_PATTERNS = 20
 MAX_NESTING = 6  # of $or, $nor and $not; SQLite's parser has a shallow stack
 
 COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
@@ -38,8 +39,17 @@ _GROUPS: dict[str, Literal["all", "any", "none"]] = {"$and": "all", "$or": "any"
 def parse_filter(source: Json) -> tuple[Filter, ...]:
     """The conditions that must all hold."""
     conditions = () if source is None else tuple(_conditions(source, 0))
-    if len(tests(conditions)) > MAX_CONDITIONS:
+    found = tests(conditions)
+    if len(found) > MAX_CONDITIONS:
         raise _invalid(f"a filter holds at most {MAX_CONDITIONS} conditions; $in takes any number")
+    patterns = [test.operand for test in found if test.operator == "$regex"]
+    if len(patterns) > MAX_PATTERNS:
+        raise _invalid(f"a filter holds at most {MAX_PATTERNS} patterns; join them with |")
+    try:
+        for pattern in patterns:
+            regex(pattern)
+    except ValueError as error:
+        raise _invalid(str(error)) from None
     return conditions
 
 
@@ -155,10 +165,4 @@ _OPERANDS = {
 def _pattern(pattern: str, options: Json) -> str:
     if type(options) is not str or set(options) - set("ims"):
         raise _invalid("$options takes the letters i, m and s")
-    if options:
-        pattern = f"(?{options}){pattern}"
-    try:
-        regex(pattern)
-    except ValueError as error:
-        raise _invalid(str(error)) from None
-    return pattern
+    return f"(?{options}){pattern}" if options else pattern

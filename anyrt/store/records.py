@@ -70,7 +70,7 @@ class Session:
     def seq(self) -> int:
         """The number of the store's latest change."""
         if self._seq is None:
-            self._seq = int(self.tx.value("SELECT seq FROM meta"))
+            self._seq = int(self.tx.value("SELECT seq FROM anyrt"))
         return self._seq
 
     @property
@@ -179,7 +179,7 @@ class Session:
 
     def _advance(self, slot: Slot, seq: int, added: int) -> None:
         self._seq = seq
-        self.tx.execute("UPDATE meta SET seq = ?", (seq,))
+        self.tx.execute("UPDATE anyrt SET seq = ?", (seq,))
         self.tx.execute(
             "INSERT INTO slots (id, space, host, dataset, seq, size) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO UPDATE SET seq = excluded.seq, size = slots.size + excluded.size",

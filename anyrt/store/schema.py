@@ -1,5 +1,6 @@
 """The store's tables, and the checks made on opening them."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ VERSION = 1
 
 _TABLES = """
 -- One row. `seq` counts the changes to records, in commit order.
-CREATE TABLE meta (version BIGINT NOT NULL, account TEXT NOT NULL, fingerprint TEXT NOT NULL,
+CREATE TABLE anyrt (version BIGINT NOT NULL, account TEXT NOT NULL, fingerprint TEXT NOT NULL,
     seq BIGINT NOT NULL);
 
 -- One dataset of one host. `searched` is the `seq` that the text index has reached.
@@ -75,10 +76,13 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
         raise AnyrtError("a PostgreSQL store needs store.key_file, the same on every machine")
 
     def existing(tx: Tx) -> Identity | None:
-        if ("meta",) not in tx.execute(tx.dialect.tables).fetchall():
+        tables = {name for (name,) in tx.execute(tx.dialect.tables).fetchall()}
+        if "anyrt" not in tables:
+            if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES)}:
+                raise AnyrtError(f"{db.name} has a table {min(taken)} that is not anyrt's")
             return None
-        check_version(tx.value("SELECT version FROM meta"), f"the store at {db.name}")
-        account, fingerprint = tx.execute("SELECT account, fingerprint FROM meta").fetchone()
+        check_version(tx.value("SELECT version FROM anyrt"), f"the store at {db.name}")
+        account, fingerprint = tx.execute("SELECT account, fingerprint FROM anyrt").fetchone()
         key = load_key(path)
         if key.fingerprint != fingerprint:
             raise AnyrtError(f"{path} is not the key of the store at {db.name}; see store.key_file")
@@ -97,5 +101,5 @@ def _create(tx: Tx, identity: Identity) -> Identity:
     for statement in (*_TABLES.format_map(dialect.ddl).split(";"), *dialect.schema):
         tx.execute(statement)
     row = (VERSION, identity.account, identity.key.fingerprint)
-    tx.execute("INSERT INTO meta VALUES (?, ?, ?, 0)", row)
+    tx.execute("INSERT INTO anyrt VALUES (?, ?, ?, 0)", row)
     return identity

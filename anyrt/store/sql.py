@@ -42,9 +42,12 @@ class Sql:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.params: dict[str, object] = {}
+        self._names: dict[str, str] = {}
 
     def bind(self, value: object) -> str:
         name = f"p{len(self.params)}"
+        if type(value) is str:  # paths recur, and a statement's parameters are limited
+            name = self._names.setdefault(value, name)
         self.params[name] = value
         return f":{name}"
 

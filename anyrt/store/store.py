@@ -24,7 +24,7 @@ from anyrt.store.streams import Streams
 from anyrt.store.upkeep import Upkeep
 from anyrt.store.windows import Watch, Windows
 
-# A request with a larger body goes straight to a thread.
+# A request with a larger body, or a pattern to compile, goes straight to a thread.
 QUICK_BODY_BYTES = 16384
 
 log = structlog.get_logger()
@@ -102,7 +102,8 @@ class Store:
                 raise WireError(
                     413, "request.too_large", f"a body is at most {MAX_BODY_BYTES} bytes"
                 )
-            match, quick = resolve(method, target), len(body) <= QUICK_BODY_BYTES
+            match = resolve(method, target)
+            quick = len(body) <= QUICK_BODY_BYTES and b"$regex" not in body
             if match.route.writes:
                 return await self.db.write(partial(self._write, match, body, once), quick=quick)
             if match.route.handler is routes.search.search:

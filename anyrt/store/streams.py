@@ -9,7 +9,7 @@ from anyrt.protocol.values import encode
 from anyrt.protocol.wire import Frame, WireError
 from anyrt.store.db import Unavailable
 
-MAX_STREAMS = 1024
+MAX_STREAMS = 16384
 MAX_MAILBOX_BYTES = 16 * 2**20
 
 

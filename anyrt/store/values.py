@@ -87,13 +87,14 @@ def reach(value: Json, path: Path) -> Iterator[Json]:
             yield from reach(value[index], path[1:])
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 def regex(pattern: str) -> Any:
     """Compile with RE2, whose matching takes linear time. Raises ValueError."""
     import re2
 
     options = re2.Options()
     options.log_errors = False
+    options.max_mem = 2**20  # which also bounds the time to compile
     options.never_capture = True
     try:
         return re2.compile(pattern, options)

@@ -92,9 +92,15 @@ async def test_what_cannot_be_opened_says_why(place, tmp_path):
         elsewhere.key_file.write_text(place.key_file.read_text(), "utf-8-sig", newline="\r\n")
         async with elsewhere.open(create=False):
             pass
-        await store.db.write(lambda tx: tx.execute("UPDATE meta SET version = version + 1"))
+        await store.db.write(lambda tx: tx.execute("UPDATE anyrt SET version = version + 1"))
     assert "upgrade anyrt" in await refusal(place)
     assert "store.url" in await refusal(replace(place, url="mysql://x"))
+
+
+async def test_another_programs_tables_are_left_alone(place):
+    async with place.open() as store:
+        await store.db.write(lambda tx: tx.execute("ALTER TABLE anyrt RENAME TO theirs"))
+    assert "that is not anyrt's" in await refusal(place)
 
 
 async def test_a_file_that_is_no_database_is_left_alone(new_place):

@@ -70,6 +70,21 @@ async def test_values_come_back_as_they_were_written(table):
     assert await table.one("b") == {"t": {"$date": "2026-03-04T10:20:30.123Z"}}
 
 
+async def test_a_deep_path(table):
+    await table.modify("a", ("$set", "a.b.c.d.e.f", 2))
+    await table.modify("b", ("$set", "a.b.c.d.e.f", [1, 3]))
+    assert await table.ids(filter={"a.b.c.d.e.f": {"$gte": 2}}, sort=["a.b.c.d.e.f"]) == ["b", "a"]
+
+
+async def test_limits_on_a_modify(space, table):
+    many = table.change("a", *[("$addToSet", "list", n) for n in range(1001)])
+    assert await space.refused("POST", "/modify", many) == "400 request.bad"
+    for name in "abcd":
+        await table.modify("a", ("$set", name, "x" * 1_000_000))
+    fifth = table.change("a", ("$set", "e", "x" * 1_000_000))
+    assert await space.refused("POST", "/modify", fifth) == "400 dataset.validation"
+
+
 async def test_declared_rules(space, jots):
     await jots.modify("a", ("$set", "", {"line": "one", "seq": 1}))
     await jots.modify("bare", ("$set", "line", "two"))
@@ -200,6 +215,7 @@ async def test_bad_queries(space, table):
         ({"filter": {"a": {"$regex": "(?=x)"}}}, "filter.invalid"),
         ({"filter": {"a": {"$date": "yesterday"}}}, "filter.invalid"),
         ({"filter": {str(n): 1 for n in range(201)}}, "filter.invalid"),
+        ({"filter": {str(n): {"$regex": "a"} for n in range(21)}}, "filter.invalid"),
         ({"sort": ["-"]}, "request.invalid_field"),
         ({"projection": {"a": 0}}, "request.invalid_field"),
         ({"limit": -1}, "request.bad_json"),
@@ -211,9 +227,9 @@ async def test_bad_queries(space, table):
     assert deleted == "400 request.unknown_field"
 
 
-async def test_the_largest_filters_run(table):
+@pytest.mark.parametrize("path", ["a.b.c.d.e", ".".join("p" * 32)])
+async def test_the_largest_filters_run(table, path):
     await table.upsert({"a": {"n": 1}})
-    path = ".".join("p" * 32)
     worst = {"n": 1, path: {"$nin": [None, 1, 2, [1]], "$size": 1, "$regex": "x", "$all": [1]}}
     for _ in range(MAX_NESTING):
         worst = {"n": 1, "$nor": [{"n": 0}, worst]}

@@ -43,10 +43,6 @@ def _json_path(path: Path) -> str:
     return "$" + "".join(f'."{_UNSPELLABLE.sub("?", segment)}"' for segment in path)
 
 
-def _spellable(path: Path) -> bool:
-    return not _UNSPELLABLE.search("".join(path))
-
-
 def _phrases(phrases: Sequence[Phrase]) -> list[str]:
     return [f'"{" ".join(words)}"' + "*" * prefix for words, prefix in phrases]
 
@@ -73,11 +69,8 @@ class SqliteDialect(Dialect):
         where = bind(_json_path(path))
         return Node(f"coalesce(json_type(r.doc, {where}), '')", f"json_extract(r.doc, {where})")
 
-    def direct(self, path: Path, bind: Bind) -> str:
-        return super().direct(path, bind) if _spellable(path) else "FALSE"
-
-    def reachable(self, path: Path, bind: Bind) -> str:
-        return super().reachable(path, bind) if _spellable(path) else "FALSE"
+    def addressable(self, path: Path) -> bool:
+        return super().addressable(path) and not _UNSPELLABLE.search("".join(path))
 
     def each(self, path: Path, bind: Bind, *, spread: bool) -> tuple[str, Node]:
         node, where = self.at(path, bind), bind(_json_path(path))
