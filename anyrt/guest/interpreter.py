@@ -48,6 +48,7 @@ def _guest_builtins() -> dict[str, object]:
         policy.NEXT: next,
         policy.COMPRESS: itertools.compress,
         policy.GETATTR: attributes.guest_getattr,
+        policy.STOP_ITERATION: StopIteration,
         policy.MEMORY_ERROR: MemoryError,
         policy.OUT_OF_MEMORY: ending.out_of_memory,
     }

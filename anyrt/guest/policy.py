@@ -15,6 +15,7 @@ from anyrt.guest.fuel import EXHAUSTED, STEPS, TANK
 NEXT = "<next>"
 COMPRESS = "<compress>"
 GETATTR = "<getattr>"
+STOP_ITERATION = "<StopIteration>"
 MEMORY_ERROR = "<MemoryError>"
 OUT_OF_MEMORY = "<out of memory>"
 
@@ -59,10 +60,19 @@ def _metered(iterable: ast.expr) -> ast.expr:
     return _call(iterable, COMPRESS, iterable, _hook(iterable, STEPS))
 
 
+def _on(place: ast.AST, exception: str, hook: str) -> ast.ExceptHandler:
+    return _at(place, ast.ExceptHandler(_hook(place, exception), None, [_do(_call(place, hook))]))
+
+
+def _step_statement(place: ast.AST) -> ast.stmt:
+    """Like `_step`, and a fifth cheaper."""
+    take = _do(_call(place, NEXT, _hook(place, TANK)))
+    return _at(place, ast.Try([take], [_on(place, STOP_ITERATION, EXHAUSTED)], [], []))
+
+
 def _memory_handler(place: ast.AST) -> ast.ExceptHandler:
     """Put ahead of whatever could swallow a MemoryError, so that the limit ends the run."""
-    stop = _do(_call(place, OUT_OF_MEMORY))
-    return _at(place, ast.ExceptHandler(_hook(place, MEMORY_ERROR), None, [stop]))
+    return _on(place, MEMORY_ERROR, OUT_OF_MEMORY)
 
 
 class Policy(RestrictingNodeTransformer):
@@ -141,7 +151,7 @@ class Policy(RestrictingNodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self._scope(node, is_function=True)
         after_docstring = int(ast.get_docstring(node, clean=False) is not None)
-        node.body.insert(after_docstring, _do(_step(node.body[0])))
+        node.body.insert(after_docstring, _step_statement(node.body[0]))
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:

@@ -12,6 +12,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+LIMITS = {"max_suspensions": 10**6}  # host calls per run
+HOST_FUNCTIONS = {"effect": lambda name, payload: {"epoch": 1.5, "offset_s": 0, "tz": None}}
+
 
 @asynccontextmanager
 async def lifespan(_: Starlette) -> AsyncIterator[dict[str, object]]:
@@ -25,9 +28,11 @@ async def echo(request: Request) -> JSONResponse:
 
 async def run(request: Request) -> JSONResponse:
     body = json.loads(await request.body())
-    async with request.state.pool.checkout() as session:
+    async with request.state.pool.checkout(limits=LIMITS) as session:
         code = body["source"] + "\nmain(args)"
-        value = await session.feed_run(code, inputs={"args": body.get("args", {})})
+        value = await session.feed_run(
+            code, inputs={"args": body["args"]}, external_lookup=HOST_FUNCTIONS
+        )
     return JSONResponse({"status": "ok", "value": value})
 
 
@@ -35,5 +40,7 @@ if __name__ == "__main__":
     routes = [Route("/echo", echo, methods=["POST"]), Route("/run", run, methods=["POST"])]
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
-    config = uvicorn.Config(Starlette(routes=routes, lifespan=lifespan), log_level="warning")
+    config = uvicorn.Config(
+        Starlette(routes=routes, lifespan=lifespan), log_level="warning", timeout_keep_alive=600
+    )
     uvicorn.Server(config).run([listener])

@@ -1,19 +1,13 @@
 import json
 import sys
-import tomllib
-from pathlib import Path
 from types import ModuleType
 
 import pytest
 
 from anyrt.sandbox import Sandbox
-from tests.support.guest import Host, main
+from tests.support.guest import Host, cases, main
 
-CASES = {
-    name: source
-    for file in ("language.toml", "ordinary.toml")
-    for name, source in tomllib.loads((Path(__file__).parent / "cases" / file).read_text()).items()
-}
+CASES = cases("language") | cases("ordinary")
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,13 +1,9 @@
 import asyncio
-import tomllib
-from pathlib import Path
 
 import pytest
 
 from anyrt.sandbox.bytecode import BytecodeCache
-from tests.support.guest import Host, main
-
-RUNAWAYS = tomllib.loads((Path(__file__).parent / "cases" / "runaways.toml").read_text())
+from tests.support.guest import RUNAWAYS, Host, main
 
 
 @pytest.mark.parametrize("name", RUNAWAYS)

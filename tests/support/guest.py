@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,14 @@ from tests.support.processes import descendants
 
 STARTED_AT = 1_800_000_000.0  # Friday 2027-01-15 08:00 UTC
 NOW = {"epoch": STARTED_AT + 60.5, "offset_s": 19800, "tz": None}
+
+
+def cases(name):
+    path = Path(__file__).parent.parent / "sandbox" / "cases" / f"{name}.toml"
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+RUNAWAYS = cases("runaways")
 
 
 @dataclass
