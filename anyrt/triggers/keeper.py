@@ -151,6 +151,8 @@ class Keeper:
             self.stale = self._in_doubt = False
             self.progress = from_cursor(await host.election.coordinator.cursor(CURSORS + self.id))
             self._events = None
+            if self._in_doubt:  # again, while we read
+                return
         claim = None if self.stale else self.progress.claim
         await host.firings.abandon_all_but(self.id, claim if self.record else None)
         if claim and claim.device == host.election.peer_id:
@@ -206,12 +208,14 @@ class Keeper:
                 return
             if current.get("consecutiveFailures"):
                 await triggers.upsert({self.id: {"consecutiveFailures": 0}})
+            record = current
         progress = armed(self.progress, trigger, record, time.time())
         if isinstance(trigger.when, Event):
             if (source := self._source(trigger.when)) is None or source.dataset is None:
                 return
             if (version := await self._host.created_version(record)) is not None:
-                progress = replace(progress, version=version)
+                # A record that was broken and is mended goes on from where it had got to.
+                progress = replace(progress, version=max(version, self.progress.version))
             elif newest := await feed.newest(source.dataset):
                 progress = replace(progress, version=feed.version(newest), record=newest["id"])
         await self._save(progress)
@@ -219,6 +223,7 @@ class Keeper:
 
     async def _next_slot(self, trigger: Trigger, when: Repeat | Once) -> None:
         self._watch(None)
+        self._fault = None
         now, missed = time.time(), self.progress.missed
         progress, slot = take_slot(when, self.progress, now=now, ready_at=self._ready_at)
         claim = None if slot is None else self._claim(slot=slot)

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.daemon import ok
+from tests.support.daemon import Process, ok
 from tests.support.sink import REPORT, Sink
 from tests.support.triggers import election, headers_of, runs_of, settled, trigger
 from tests.support.wait import until
@@ -108,7 +108,7 @@ def test_triggers_on_runs_do_not_feed_themselves_or_each_other(daemon, sink):
         ok(daemon.control.delete(f"/triggers/{name}"))
 
 
-def test_events_while_switched_off_are_not_replayed(daemon, sink):
+def test_events_are_skipped_while_switched_off_but_wait_while_the_record_is_broken(daemon, sink):
     ok(daemon.control.post("/triggers/chat-watch/disable"))
     daemon.say("before")
     daemon.put("agent_triggers", "ear", sink.trigger("event", daemon.address("chat_messages"), "e"))
@@ -119,9 +119,32 @@ def test_events_while_switched_off_are_not_replayed(daemon, sink):
     ok(daemon.control.post("/triggers/ear/enable"))
     daemon.say("second")
     until(lambda: len(sink.seen("e")) >= 2)
-    assert [post["event"]["text"] for post in sink.seen("e")] == ["first", "second"]
+    settled(daemon, "ear")
+    daemon.put("agent_triggers", "ear", {"limits": "none"})
+    settled(daemon, "ear", lastStatus="invalid_spec")
+    daemon.say("third")
+    daemon.put("agent_triggers", "ear", {"limits": {}})
+    until(lambda: len(sink.seen("e")) >= 3)
+    assert [post["event"]["text"] for post in sink.seen("e")] == ["first", "second", "third"]
     where = {"space": daemon.space, "objectId": daemon.chat}
     assert sink.seen("e")[0]["event"] == where | {"messageId": first, "text": "first"}
+
+
+def test_events_written_while_the_server_was_out_of_reach_arrive(start_daemon, sink, tmp_path):
+    with Process(tmp_path / "server") as server:
+        daemon = start_daemon(f'addr = "{server.store_url}"\n{sink.toml}')
+        daemon.deploy({"report@v1": REPORT})
+        ok(daemon.control.post("/triggers/chat-watch/disable"))
+        record = sink.trigger("event", daemon.address("chat_messages"), "back")
+        daemon.put("agent_triggers", "back", record | {"maxConsecutiveFailures": 1})
+        said = [daemon.say("before")]
+        settled(daemon, "back", lastStatus="ok")
+    with Process(server.folder) as elsewhere:
+        daemon.store = elsewhere.store
+        said += [daemon.say("meanwhile") for _ in range(3)]
+    with Process(server.folder, f"store.port = {server.store_url.rpartition(':')[2]}"):
+        until(lambda: len(sink.seen("back")) >= 4)
+    assert [post["event"]["messageId"] for post in sink.seen("back")] == said
 
 
 def test_everything_goes_on_after_a_crash(start_daemon, sink):
