@@ -108,7 +108,7 @@ class _Loop:
         self.recalled: list[Any] = []
         self.usage = {"in": 0, "out": 0, "cacheRead": 0, "cacheWrite": 0}
         self.turns = self.cells = self.malformed = self.prompt_tokens = 0
-        self.spent_usd = 0.0
+        self.spent_usd: float | None = None
         _scopes.append(self.scope)
 
     def run(self) -> str:
@@ -202,6 +202,8 @@ class _Loop:
     def _ceiling(self) -> str | None:
         if self.turns >= self.options["maxTurns"]:
             return "the limit on model calls was reached"
+        if self._out_of_money():
+            return "the cost limit was reached"
         if not self.turns:
             return None
         if self.tokens() >= self.options["maxTokensTotal"]:
@@ -212,16 +214,16 @@ class _Loop:
         self.traits = self.llm.profile(self.options["tier"])["traits"]
         if self.prompt_tokens >= _FULL_WINDOW * self.traits["context_window"]:
             return "the context window is nearly full"
-        return "the cost limit was reached" if self._out_of_money() else None
+        return None
 
     def _out_of_money(self) -> bool:
         state = effect("cost.state")
         limits = [n for n in (state["limitUsd"], self.options["maxCostUsd"]) if n is not None]
-        if state["costUsd"] is None or not limits:
-            return False
-        step, self.spent_usd = state["costUsd"] - self.spent_usd, state["costUsd"]
+        spent = state["costUsd"] or 0.0
+        step = 0.0 if self.spent_usd is None else spent - self.spent_usd
+        self.spent_usd = spent
         # One more step like the last must leave enough to pay for the wrap-up.
-        return bool(self.spent_usd + 2 * step >= min(limits))
+        return any(spent + 2 * step >= limit for limit in limits)
 
     def _ask(self, tools: list[Object] | None) -> Object:
         retries = _OVERFLOW_RETRIES
@@ -263,6 +265,9 @@ class _Loop:
     def _wrap_up(self, reason: str) -> str:
         # The tools stay on offer at first, since removing them would miss the prompt cache.
         for tools in ([_RUN_CELL], None):
+            cost = effect("cost.state")
+            if cost["limitUsd"] is not None and (cost["costUsd"] or 0) >= cost["limitUsd"]:
+                break  # the host would end the run at the next model call
             self.talk.add_results([(f"Not run: {reason}.", True) for _ in self.talk.unanswered()])
             self.talk.add_text(_WRAP_UP.format(reason))
             reply = self._ask(tools)

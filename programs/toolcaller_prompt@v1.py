@@ -8,12 +8,13 @@ import hashlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import use
+    from anyrt.guest.api import now, ts_s, use
 
 Object = dict[str, Any]
 
 _STATE = "agent_job_state"
 _SOURCE_TYPES = ("program", "agent_skill")
+_SETTLED_S = 2
 _CATEGORY_ITEMS = 500
 _CATEGORIES = 50
 _HELPER = (
@@ -41,14 +42,18 @@ def _library(c: Any, brain: str, options: Object, traits: Object) -> Object:
     # The full text takes some 6,000 tokens, which a small window cannot spare.
     compact = traits["prompt_style"] == "compact" or traits["context_window"] < 16_000
     spaces = dict.fromkeys([options["codeSpace"], options["space"]])
-    digest = _fingerprint(repr([(space, _versions(c, space)) for space in spaces]))
+    versions = [version for space in spaces for version in _versions(c, space)]
+    digest = _fingerprint(repr([*spaces, *versions]))
     record_id = "prompt-compact" if compact else "prompt-full"
     home = c.bao_space()
     for kept in c.query(home, brain, _STATE, filter={"id": record_id}):
         if kept.get("digest") == digest:
             return dict(kept)
+    # Stamps are whole seconds, so a second edit may yet get the stamp of a fresh one.
+    started = now()
+    settled = all(abs(started - stamp) > _SETTLED_S for _, stamp in versions)
     library: Object = use("toolcaller_library@v1").render(c, options, compact=compact)
-    if library.pop("complete"):
+    if library.pop("complete") and settled:
         try:
             c.upsert_record(home, brain, _STATE, record_id, {**library, "digest": digest})
         except c.AnyError:  # too large, or its id was burned: slower, but no less right
@@ -56,12 +61,16 @@ def _library(c: Any, brain: str, options: Object, traits: Object) -> Object:
     return library
 
 
-def _versions(c: Any, space: str) -> list[Any]:
+def _versions(c: Any, space: str) -> list[tuple[str, float]]:
     """When each of a space's programs and skills last changed."""
     rows = c.list_types(space, include_hidden=True)
     types = [row["id"] for row in rows if row.get("xKey") in _SOURCE_TYPES]
-    found = c.query_objects(space, normalize=False, filter={"any.type": {"$in": types}})
-    return sorted((row["id"], repr(row.get("modifiedAt"))) for row in found)
+    if not types:
+        return []
+    # query_objects has no projection, and whole rows are ten times the bytes to read and record.
+    query = {"filter": {"any.type": {"$in": types}}, "projection": {"modifiedAt": 1}}
+    found = c._call("post", "spaces", space, "objects", "query", body=query).get("records") or []
+    return sorted((row["id"], ts_s(row.get("modifiedAt")) or 0) for row in found)
 
 
 def _overlays(c: Any, options: Object) -> str:
