@@ -28,6 +28,7 @@ from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.spaces.home import Home
+from anyrt.traces import retention
 from anyrt.triggers.service import Triggers
 
 log = structlog.get_logger()
@@ -108,6 +109,7 @@ async def open_daemon(
             "triggers": triggers.serve,
             "chat": responder.serve,
             "daily": daily.serve,
+            "retention": lambda: retention.serve(settings.paths.traces, settings.traces),
         }
         group = await enter(asyncio.TaskGroup())
         for name, serve in services.items():

@@ -45,9 +45,7 @@ async def open_runner(
         facts |= {"bao.space": home.space, "overlays.aliases": home.overlays}
     facts |= runtime or {}
     traces, runs = settings.paths.traces, home.runs if home else None
-    effects = basic_effects(
-        config=config, runtime=facts, status_line=status_line, traces=traces, summaries=runs
-    )
+    effects = basic_effects(config=config, runtime=facts, status_line=status_line, traces=traces)
     async with open_http(
         settings=settings,
         home=home,

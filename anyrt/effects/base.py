@@ -2,9 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
 
 from anyrt.protocol.values import Json, Object
 from anyrt.traces.blobs import Blobs
+
+T = TypeVar("T")
 
 
 class EffectError(Exception):
@@ -36,6 +41,12 @@ class Scope:
     run_id: str
     blobs: Blobs
     mailbox: list[Object] = field(default_factory=list)
+    fuel_budget: int = 0
+    fuel_used: int = 0
+    cost_usd: float | None = None
+    cost_limit_usd: float | None = None
+    inline: tuple[str, str] | None = None  # the spec and source that came with the request
+    modules: dict[str, Object] = field(default_factory=dict)  # as last resolved, by object id
     # Secret refs that this run found missing or rejected, for the chat to ask for.
     wanted_secrets: set[str] = field(default_factory=set)
 
@@ -53,3 +64,11 @@ class Effect:
 
     perform: Callable[[Call], Awaitable[Json]]
     nature: Nature | Callable[[Object], Awaitable[Nature]] = READ
+
+
+def parse(payload: Object, shape: type[T]) -> T:
+    """A payload as a typed value, or the `TypeError` effect failure that says what is wrong."""
+    try:
+        return msgspec.convert(payload, shape)
+    except msgspec.ValidationError as error:
+        raise EffectError("TypeError", str(error)) from None

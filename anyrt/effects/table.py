@@ -1,75 +1,42 @@
 """The effects that need no network."""
 
-import asyncio
-import time
-import uuid
-from collections.abc import Callable
 from pathlib import Path
 
-from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError
-from anyrt.protocol.errors import AnyrtError
+from anyrt.effects.base import Call, Effect, EffectError
+from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
+from anyrt.effects.trace import trace_effects
 from anyrt.protocol.values import Json, Object
 from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.dataset import Dataset
+
+_NOT_SUPPORTED = {
+    "OAuth; store a token with `anyrt secret set`": (
+        "oauth.connect",
+        "oauth.status",
+        "oauth.disconnect",
+        "oauth.refresh",
+    ),
+    "shell effects": ("sh.run", "fs.read", "fs.list", "fs.write", "fs.edit"),
+}
+
+
+def refusing(type_: str, message: str) -> Effect:
+    async def refuse(call: Call) -> Json:
+        raise EffectError(type_, message)
+
+    return Effect(refuse)
 
 
 def basic_effects(
-    *,
-    config: AgentConfig,
-    runtime: Object,
-    status_line: Callable[[str], Object] | None,
-    traces: Path,
-    summaries: Dataset | None,
+    *, config: AgentConfig, runtime: Object, status_line: StatusLine | None, traces: Path
 ) -> dict[str, Effect]:
-    async def now(call: Call) -> Json:
-        return {"epoch": time.time(), "offset_s": time.localtime().tm_gmtoff, "tz": None}
-
-    async def sleep(call: Call) -> Json:
-        await asyncio.sleep(min(call.payload["seconds"], 300))
-        return {"slept": call.payload["seconds"]}
-
-    async def uuid4(call: Call) -> Json:
-        return {"hex": str(uuid.uuid4())}
-
-    async def env(call: Call) -> Json:
-        return {"present": False, "value": None}
-
-    async def runtime_get(call: Call) -> Json:
-        if call.payload["key"] not in runtime:
-            raise EffectError("KeyError", call.payload["key"])
-        return {"value": runtime[call.payload["key"]]}
-
-    async def config_get(call: Call) -> Json:
-        try:
-            return {"value": await config.get(call.payload["key"])}
-        except AnyrtError as error:
-            raise EffectError("ConfigError", str(error)) from None
-
-    async def config_set(call: Call) -> Json:
-        try:
-            await config.set(call.payload["key"], call.payload["value"])
-        except AnyrtError as error:
-            raise EffectError("ConfigError", str(error)) from None
-        return {"ok": True}
-
-    async def drain(call: Call) -> Json:
-        items = call.scope.mailbox[:]
-        call.scope.mailbox.clear()
-        return {"items": items}
-
-    async def status(call: Call) -> Json:
-        if status_line is None:
-            raise EffectError("not_configured", "only a daemon has a status line")
-        return status_line(call.payload["line"])
-
     return {
-        "time.now": Effect(now),
-        "sleep": Effect(sleep),
-        "uuid4": Effect(uuid4),
-        "env.get": Effect(env),
-        "runtime.get": Effect(runtime_get),
-        "config.get": Effect(config_get),
-        "config.set": Effect(config_set, IDEMPOTENT_WRITE),
-        "mailbox.drain": Effect(drain),
-        "bao.status": Effect(status, IDEMPOTENT_WRITE),
+        **STANDALONE,
+        **host_effects(runtime, status_line),
+        **config_effects(config),
+        **trace_effects(traces),
+        **{
+            name: refusing("not_supported", f"{name}: anyrt has no {what}")
+            for what, names in _NOT_SUPPORTED.items()
+            for name in names
+        },
     }

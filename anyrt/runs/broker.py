@@ -1,182 +1,297 @@
-"""Perform and record the effects of one run."""
+"""Answer a live run's effects: key, mock or perform, record.
+
+A program is always given the recorded text of an output, so it sees the same on a replay.
+"""
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import msgspec
+import structlog
 from msgspec import Raw
 
-from anyrt.effects.base import READ, Call, Effect, EffectError, Nature
-from anyrt.protocol.errors import AnyrtError
+from anyrt.effects.base import Call, Effect, EffectError, Nature, Scope, parse
 from anyrt.protocol.values import Json, Object, canonical
-from anyrt.runs.live import LiveRun
+from anyrt.runs import calls
+from anyrt.runs.cost import add_usage
+from anyrt.runs.ledger import MAX_TRACE_BYTES, Ledger, too_much
+from anyrt.runs.mocks import MockError, Mocks
+from anyrt.runs.request import Stop, interruption
 from anyrt.sandbox import Answer
-from anyrt.settings import Limits
-from anyrt.spaces.resolve import Resolved, Resolver, UnknownProgram
+from anyrt.traces.files import RUN_ID
+from anyrt.traces.reader import Trace
 from anyrt.traces.records import (
     CELL_SPAN,
     MODEL_SPAN,
     NULL,
+    Early,
     EffectMeta,
     EffectRecord,
     Failure,
+    Intent,
     SpanRecord,
-    Step,
-    Tokens,
     key_of,
 )
-from anyrt.traces.tally import Tally
-from anyrt.traces.writer import Writer
+
+log = structlog.get_logger()
+
+BATCH_WIDTH = 16
+MAX_OPEN_SPANS = 1000
+_TURN = 64  # records between two chances for the event loop's other tasks
+
+_IN_DOUBT = Failure(
+    type="in_doubt",
+    message="the daemon stopped while this was under way; it may or may not have happened, "
+    "and was not sent again",
+)
 
 
 class Broker:
+    """A `resumable` run has its trace on disk before it changes anything."""
+
     def __init__(
         self,
-        run: LiveRun,
-        limits: Limits,
+        ledger: Ledger,
+        scope: Scope,
         effects: Mapping[str, Effect],
-        resolver: Resolver,
-        writer: Writer,
-        on_cell: Callable[[], None],
+        *,
+        traces: Path,
+        resumable: bool,
+        mocks: Mocks | None,
+        on_cell: Callable[[Json], None],
     ) -> None:
-        self._run = run
-        self._limits = limits
-        self._effects = effects
-        self._resolver = resolver
-        self._writer = writer
-        self._on_cell = on_cell
-        self._spaces: dict[str, str] = {}
-        self._kinds: list[str | None] = []
-        self._printed: list[str] = []
-        self.tally = Tally()
+        self._ledger, self._tally = ledger, ledger.tally
+        self._scope, self._effects, self._traces = scope, effects, traces
+        self._resumable, self._on_cell = resumable, on_cell
+        self._mocks = mocks
+        self._outer: dict[str, tuple[str | None, Mocks | None]] = {}  # by span: kind, mocks
+        self._inherited = dict(ledger.tally.in_flight)  # what a crash left under way
+        self._current: EffectRecord | None = None
+        self._began = 0.0
 
-    def on_print(self, text: str) -> None:
-        self._printed.append(text + "\n")
-
-    def append(self, record: Step) -> None:
-        record.printed, self._printed = "".join(self._printed), []
-        self._writer.append(record)
-        self.tally.add(record)
-
-    def record(
-        self, name: str, payload: Object, answer: Answer, nature: Nature = READ, ms: int = 0
-    ) -> Answer:
-        given, error = canonical(payload), answer.error
-        self.append(
-            EffectRecord(
-                seq=self.tally.seq + 1,
-                cell="main",
-                effect=name,
-                input=Raw(given),
-                key=key_of(name, given),
-                output=NULL if error else Raw(canonical(answer.output)),
-                error=error and Failure(type=error[0], message=error[1]),
-                meta=EffectMeta(dur_ms=ms, mocked=False, class_="mutate" if nature.mutates else "read"),
-                span=self.tally.open[-1].begin.span if self.tally.open else None,
-            )
-        )
+    async def answer(self, name: str, payload: Object, fuel_used: int) -> Answer:
+        self._scope.fuel_used = fuel_used
+        if not self._tally.seq % _TURN:
+            await asyncio.sleep(0)
+        if name == "batch":
+            return await self.batch(payload, [])
+        if name in ("span.begin", "span.end"):
+            return await self._span(name, payload)
+        self._current = record = self._draft(name, payload, self._tally.seq + 1)
+        self._began = time.monotonic()
+        answer = await self._settle(record, payload)
+        self._current = None
+        self._ledger.add(record)
         return answer
 
-    async def on_effect(self, name: str, payload: Object, fuel_used: int) -> Answer:
-        if name == "span.begin":
-            return self._begin(payload)
-        if name == "span.end":
-            return self.end_span(payload)
-        if name == "batch":
-            item, items = payload["name"], payload["payloads"]
-            done = await asyncio.gather(*(self._perform(item, p, n, 0) for n, p in enumerate(items)))
-            answers = [self.record(item, p, *d) for p, d in zip(items, done, strict=True)]
-            results = [
-                {"error": {"type": a.error[0], "message": a.error[1]}} if a.error else a.output
-                for a in answers
-            ]
-            return self.record(name, payload, Answer({"results": results}))
-        return self.record(name, payload, *await self._perform(name, payload, 0, fuel_used))
-
-    async def _perform(
-        self, name: str, payload: Object, ahead: int, fuel_used: int
-    ) -> tuple[Answer, Nature, int]:
-        start, nature, budget = time.monotonic(), READ, self._limits.fuel_per_run
+    async def batch(self, payload: Object, results: list[Json]) -> Answer:
+        """Go on with a batch, of which `results` are already recorded."""
         try:
-            if name == "module.resolve":
-                output: Json = await self._resolve(payload["spec"], payload["frm"])
-            elif name == "fuel.state":
-                output = {"remaining": budget - fuel_used, "budget": budget}
-            elif name == "cost.state":
-                output = {"costUsd": self.tally.cost_usd, "limitUsd": self._limits.max_cost_per_run}
-            elif effect := self._effects.get(name):
-                kind = effect.nature
-                nature = kind if isinstance(kind, Nature) else await kind(payload)
-                once = f"{self._run.id}:{self.tally.seq + 1 + ahead}"
-                output = await effect.perform(Call(payload, self._run.scope, once))
-            else:
-                raise EffectError("unknown_effect", name)
-            answer = Answer(output)
+            batch = calls.parse_batch(payload)
         except EffectError as error:
-            answer = Answer(error=(error.type, error.message))
-        return answer, nature, int((time.monotonic() - start) * 1000)
+            return self._refuse("batch", payload, error)
+        self._current = record = self._draft("batch", payload, 0)
+        self._began = time.monotonic()
+        results += await self._each(batch.name, batch.payloads[len(results) :])
+        self._current = None
+        record.seq, record.meta.dur_ms = self._tally.seq + 1, _ms_since(self._began)
+        record.output = Raw(canonical({"results": results}))
+        self._ledger.add(record)
+        return Answer(record.output)
 
-    async def _resolve(self, spec: str, caller: str | None) -> Object:
-        request = self._run.request
+    def record_cancelled(self) -> None:
+        """Note the effect that the end of the run cut short, if there was one."""
+        if record := self._current:
+            record.seq, record.output = self._tally.seq + 1, NULL
+            record.error = Failure(type="cancelled", message="the run ended during this effect")
+            record.meta.hosted, record.meta.dur_ms = True, _ms_since(self._began)
+            self._ledger.write(record)
+
+    def _draft(self, name: str, payload: Object, seq: int) -> EffectRecord:
+        given = canonical(payload)
+        return EffectRecord(
+            seq=seq,
+            cell="main",
+            effect=name,
+            input=Raw(given),
+            key=key_of(name, given),
+            output=NULL,
+            error=None,
+            meta=EffectMeta(dur_ms=0, mocked=False, class_="read"),
+            span=self._ledger.span,
+        )
+
+    def _refuse(self, name: str, payload: Object, error: EffectError) -> Answer:
+        record = self._draft(name, payload, self._tally.seq + 1)
+        record.error = Failure(type=error.type, message=error.message)
+        self._ledger.add(record)
+        return calls.failed(record.error)
+
+    async def _settle(self, record: EffectRecord, payload: Object) -> Answer:
+        """Fill in the record's outcome, and return what the program is to see."""
+        began, effect = time.monotonic(), self._effects.get(record.effect)
+        served: Json = None
         try:
-            if request.source is not None and not self._spaces:
-                found = Resolved("", "inline", 0, request.source)
-            else:
-                found = await self._resolver.resolve(spec, self._spaces.get(caller or ""))
-        except AnyrtError as error:
-            kind = "KeyError" if isinstance(error, UnknownProgram) else "IOError"
-            raise EffectError(kind, str(error)) from None
-        cache = "hit" if found.object_id in self._spaces else "miss"
-        self._spaces[found.object_id] = found.space_id
-        return {
-            "spaceId": found.space_id,
-            "objectId": found.object_id,
-            "marker": found.marker,
-            "sourceHash": found.source_hash,
-            "source": found.source,
-            "cache": cache,
-        }
+            nature = effect and effect.nature
+            if nature is not None and not isinstance(nature, Nature):
+                nature = await nature(payload)
+            if nature and nature.mutates:
+                record.meta.class_ = "mutate"
+            if not (self._inherit(record) if self._inherited else self._mock(record)):
+                if not (effect and nature):
+                    raise EffectError("unknown_effect", f"no effect {record.effect[:100]!r}")
+                if self._resumable and (nature.mutates or not nature.repeatable):
+                    await self._secure(record, nature)
+                once = f"{self._scope.run_id}:{record.seq}"
+                output = await effect.perform(Call(payload, self._scope, once))
+                if record.effect in calls.RESHAPED:
+                    calls.reshape(record, payload, served := output)
+                else:
+                    record.output = Raw(canonical(output))
+        except EffectError as error:
+            record.error = Failure(type=error.type, message=error.message)
+        except Stop:
+            raise
+        except Exception as error:
+            log.exception("effect.crashed", run=self._scope.run_id, effect=record.effect)
+            message = f"{record.effect} failed with {type(error).__name__}; see the daemon's log"
+            record.error = Failure(type="internal", message=message)
+        record.meta.dur_ms = _ms_since(began)
+        return calls.failed(record.error) if record.error else Answer(served or record.output)
 
-    def _begin(self, payload: Object) -> Answer:
-        tally, name, given = self.tally, payload["name"], canonical(payload.get("input"))
-        span, parent = f"s{tally.spans + 1}", tally.open[-1].begin.span if tally.open else None
-        self._kinds.append(payload.get("kind"))
-        self.append(
+    async def _secure(self, record: EffectRecord, nature: Nature) -> None:
+        """See to it that a resume reaches this very call, and knows if it must not repeat it."""
+        if not nature.repeatable:
+            self._ledger.write(Intent(of=record.seq, effect=record.effect, key=record.key))
+        await self._ledger.sync()
+
+    def _inherit(self, record: EffectRecord) -> bool:
+        """Settle the call by what was left of it before the resume, if anything was."""
+        left = self._inherited.pop(record.seq, None)
+        if left is None:
+            return False
+        if left.key != record.key:
+            raise _lost_place()
+        if isinstance(left, Early):
+            left = Trace.of(self._traces, self._scope.run_id).whole(left)
+            record.output, record.error = left.output, left.error
+        else:
+            record.error = _IN_DOUBT
+        return True
+
+    def _mock(self, record: EffectRecord) -> bool:
+        mocks = self._mocks
+        if not mocks or not mocks.covers(record.effect, (s.begin.name for s in self._tally.open)):
+            return False
+        found = mocks.take(record.effect, record.key)
+        if found is None:
+            record.meta.mock = {"unmatched": True}
+            if mocks.fails_unmatched:
+                given = bytes(record.input)[:200].decode(errors="ignore")
+                raise EffectError("mock_unmatched", f"no mock answers {record.effect} {given}")
+            return False
+        record.output, record.error = found.output, found.error
+        record.meta.mocked, record.meta.mock = True, found.source
+        return True
+
+    async def _each(self, name: str, payloads: Sequence[Object]) -> list[Json]:
+        """Perform several at a time, and record each as soon as those before it are recorded."""
+        queue = enumerate(payloads, self._tally.seq + 1)
+        waiting: dict[int, tuple[EffectRecord, Answer]] = {}
+        results: list[Json] = []
+        size = 0
+
+        async def work() -> None:
+            nonlocal size
+            for seq, payload in queue:
+                record = self._draft(name, payload, seq)
+                answer = await self._settle(record, payload)
+                waiting[seq] = record, answer
+                if (size := size + len(canonical(answer.output))) > MAX_TRACE_BYTES // 2:
+                    raise too_much()
+                if self._resumable and seq > self._tally.seq + 1 and name not in calls.RESHAPED:
+                    self._ledger.write(Early(**msgspec.structs.asdict(record)))
+                while due := waiting.pop(self._tally.seq + 1, None):
+                    self._ledger.add(due[0])
+                    results.append(calls.slot(due[1]))
+                if not seq % _TURN:
+                    await asyncio.sleep(0)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in payloads[:BATCH_WIDTH]:
+                    group.create_task(work())
+        except* Stop as stops:
+            raise stops.exceptions[0] from None
+        return results
+
+    async def _span(self, name: str, payload: Object) -> Answer:
+        if self._inherited:
+            raise _lost_place()
+        try:
+            if name == "span.begin":
+                return await self._begin(parse(payload, calls.SpanBegin))
+            return await self._end(parse(payload, calls.SpanEnd))
+        except EffectError as error:
+            return self._refuse(name, payload, error)
+
+    async def _begin(self, begin: calls.SpanBegin) -> Answer:
+        tally, limit = self._tally, self._scope.cost_limit_usd
+        if len(tally.open) >= MAX_OPEN_SPANS:
+            raise EffectError("ValueError", f"at most {MAX_OPEN_SPANS} spans may be open at once")
+        if begin.name == MODEL_SPAN and limit is not None and (tally.cost_usd or 0) >= limit:
+            message = f"model calls have cost ${tally.cost_usd:g}; maxCostPerRun is ${limit:g}"
+            raise Stop("CostLimit", message)
+        mocks = await self._mocks_in(begin.input)
+        span, given = f"s{tally.spans + 1}", canonical(begin.input)
+        self._outer[span] = begin.kind, self._mocks
+        self._mocks = mocks or self._mocks
+        self._ledger.add(
             SpanRecord(
                 seq=tally.seq + 1,
                 cell="main",
                 phase="begin",
                 span=span,
-                name=name,
-                parent=parent,
+                name=begin.name,
+                parent=self._ledger.span,
                 input=Raw(given),
-                key=key_of(name, given),
+                key=key_of(begin.name, given),
+                mocking=mocks is not None,
             )
         )
-        if name == CELL_SPAN:
-            self._run.cells, self._run.cell = tally.cells, payload["input"].get("code")
-            self._on_cell()
+        if begin.name == CELL_SPAN:
+            self._on_cell(begin.input)
         return Answer({"span": span})
 
-    def end_span(self, payload: Object) -> Answer:
-        if not self.tally.open:
-            return Answer(error=("no_open_span", "no span is open"))
-        begin, meta, output = self.tally.open[-1].begin, self.tally.span_meta(), payload.get("output")
-        meta.kind = self._kinds.pop()
-        if begin.name == MODEL_SPAN and output:
-            meta.usage, meta.model = msgspec.convert(output["usage"], Tokens), output.get("model")
-        self.append(
-            SpanRecord(
-                seq=self.tally.seq + 1,
-                cell="main",
-                phase="end",
-                span=begin.span,
-                name=begin.name,
-                ok=bool(payload.get("ok")),
-                output=Raw(canonical(output)),
-                error=msgspec.convert(payload.get("error"), Failure | None),
-                meta=meta,
-            )
-        )
-        return Answer(msgspec.to_builtins(meta))
+    async def _mocks_in(self, given: Json) -> Mocks | None:
+        spec = given.get("mock") if isinstance(given, dict) else None
+        if not (isinstance(spec, dict) or (isinstance(spec, str) and RUN_ID.fullmatch(spec))):
+            return None
+        try:
+            return await asyncio.to_thread(Mocks, spec, self._traces)
+        except MockError as error:
+            raise EffectError("mock_spec", str(error)) from None
+
+    async def _end(self, end: calls.SpanEnd) -> Answer:
+        if not self._tally.open:
+            raise EffectError("no_open_span", "span.end has no span to end")
+        begin, meta = self._tally.open[-1].begin, self._tally.span_meta()
+        if begin.mocking and self._mocks:
+            meta.mock_filter = dict(self._mocks.hits) or None
+        meta.kind, self._mocks = self._outer.pop(begin.span, (None, None))
+        if begin.name == MODEL_SPAN:
+            await add_usage(meta, end.output)
+        output = Raw(canonical(end.output))
+        self._ledger.add(self._ledger.span_end(meta, end.ok, output, end.failure()))
+        self._scope.cost_usd = self._tally.cost_usd
+        return Answer(Raw(canonical(meta)))
+
+
+def _ms_since(began: float) -> int:
+    return int((time.monotonic() - began) * 1000)
+
+
+def _lost_place() -> Stop:
+    return interruption("cannot be resumed: it did not repeat the call that was under way")

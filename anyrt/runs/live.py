@@ -1,11 +1,10 @@
-"""A run that has not ended."""
+"""A run that has not ended, as those who started it see it."""
 
 import asyncio
-import time
 
 from anyrt.effects.base import Scope
 from anyrt.protocol.values import Object
-from anyrt.runs.request import RunRequest, RunResult
+from anyrt.runs.request import RunRequest, RunResult, Stop, interruption
 
 SOFT_BREAK_S = 20
 
@@ -13,32 +12,35 @@ SOFT_BREAK_S = 20
 class LiveRun:
     task: asyncio.Task[RunResult]
 
-    def __init__(self, request: RunRequest, scope: Scope) -> None:
+    def __init__(self, request: RunRequest, scope: Scope, started_at: float) -> None:
         self.id = request.run_id
         self.request = request
         self.scope = scope
-        self.started_at = time.time()
+        self.started_at = started_at
         self.cells = 0
-        self.cell: str | None = None
-        self.stopping: str | None = None
-        self.stoppable: asyncio.Timeout | None = None
+        self.cell: str | None = None  # the code of the latest one
+        self.stopping: Stop | None = None
+        self.stoppable: asyncio.Timeout | None = None  # set while there is something to cut short
 
     def inject(self, item: Object) -> None:
         self.scope.mailbox.append(item)
 
     def interrupt(self, hard: bool) -> None:
+        """A soft break waits in the mailbox, and turns hard if it is not drained in time."""
         if hard:
-            self.stop("the run was stopped")
+            self.stop(interruption("the run was stopped"))
         elif (item := {"kind": "break"}) not in self.scope.mailbox:
             self.inject(item)
             asyncio.get_running_loop().call_later(SOFT_BREAK_S, self._harden, item)
 
-    def stop(self, reason: str) -> None:
-        self.stopping = self.stopping or reason
-        if self.stoppable and not self.stoppable.expired():
-            self.stoppable.reschedule(0)
+    def stop(self, why: Stop) -> None:
+        if self.stopping is None:
+            self.stopping = why
+            if self.stoppable:
+                self.stoppable.reschedule(0)
 
     async def result(self) -> RunResult:
+        """Cancelling the wait does not stop the run. Raises `Suspended`."""
         return await asyncio.shield(self.task)
 
     def _harden(self, item: Object) -> None:

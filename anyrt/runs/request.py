@@ -1,6 +1,7 @@
 """What starts a run, and what it ends in."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -9,8 +10,8 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.settings import Limits
 from anyrt.traces.files import new_run_id
-from anyrt.traces.reader import Trace
-from anyrt.traces.records import Origin
+from anyrt.traces.reader import Trace, value_of
+from anyrt.traces.records import Failure, Origin, Run
 
 LOWERABLE = {
     "fuelPerRun": "fuel_per_run",
@@ -32,6 +33,19 @@ class Suspended(AnyrtError):
     """A shutdown stopped the run, which the next boot resumes."""
 
 
+class Stop(Exception):
+    """Ends a run from outside, where the program cannot catch it."""
+
+    def __init__(self, type_: str, message: str, *, interrupted: bool = False) -> None:
+        super().__init__(message)
+        self.failure = Failure(type=type_, message=message)
+        self.interrupted = interrupted
+
+
+def interruption(reason: str) -> Stop:
+    return Stop("Interrupted", reason, interrupted=True)
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RunRequest:
     program: str
@@ -42,8 +56,25 @@ class RunRequest:
     trigger_id: str | None = None
     title: str | None = None
     run_id: str = field(default_factory=new_run_id)
-    context: Object = field(default_factory=dict)
-    mock: Json = None
+    context: Object = field(default_factory=dict)  # kept in the header for whoever resumes
+    mock: Json = None  # a run id or a mock spec
+    replay: Trace | None = None  # answer every effect from this trace
+
+    @classmethod
+    def recorded_in(cls, run: Run) -> Self:
+        if run.args is msgspec.UNSET:
+            raise AnyrtError(f"the trace of {run.id} does not hold the args that it ran with")
+        return cls(
+            program=run.program,
+            origin=run.origin or "cli",
+            source=run.source,
+            args=run.args if run.args_text is None else value_of(run.args_text.encode()),
+            limits=run.limits,
+            trigger_id=run.trigger_id,
+            title=run.title,
+            run_id=run.id,
+            context=run.context,
+        )
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -74,15 +105,18 @@ class Unfinished:
 
 
 def lowered(limits: Limits, asked: Object) -> Limits:
-    """`limits` with those of `asked` that are lower."""
+    """`limits` with those of `asked` that are lower. Raises `AnyrtError` for a bad one."""
     asked = {key: value for key, value in asked.items() if value is not None}
     if not asked:
         return limits
     if unknown := asked.keys() - LOWERABLE.keys():
         raise AnyrtError(f"limits: unknown key {min(unknown)}; there are {', '.join(LOWERABLE)}")
+    # JSON does not tell 1e9 from 1000000000.
+    whole = {k: int(v) for k, v in asked.items() if isinstance(v, float) and v.is_integer()}
     try:
-        parsed = msgspec.convert(asked, Limits)
+        parsed = msgspec.convert(asked | whole, Limits)
     except msgspec.ValidationError as error:
         raise AnyrtError(f"limits: {error}") from None
-    pairs = {name: (getattr(parsed, name), getattr(limits, name)) for name in map(LOWERABLE.get, asked)}
+    names = [LOWERABLE[key] for key in asked]
+    pairs = {name: (getattr(parsed, name), getattr(limits, name)) for name in names}
     return replace(limits, **{name: min(new, old or new) for name, (new, old) in pairs.items()})

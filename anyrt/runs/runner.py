@@ -1,30 +1,48 @@
-"""Start runs, each origin in a lane of its own."""
+"""Start, resume and end runs. Each origin has a lane of its own, so none starves another."""
 
 import asyncio
 import secrets
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Raw
+import structlog
 
 from anyrt.effects.base import Effect, Scope
-from anyrt.protocol.values import canonical
-from anyrt.protocol.wire import WireError
-from anyrt.runs.broker import Broker
+from anyrt.effects.modules import module_effect
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import canonical, encode
+from anyrt.runs.attempt import SHUTDOWN, Attempt, Suspension, Workplace
+from anyrt.runs.ledger import PYTHON
 from anyrt.runs.live import LiveRun
-from anyrt.runs.request import Busy, Draining, RunRequest, RunResult, Unfinished, lowered
-from anyrt.sandbox import Job, Outcome, Sandbox
+from anyrt.runs.request import (
+    LOWERABLE,
+    Busy,
+    Draining,
+    RunRequest,
+    RunResult,
+    Unfinished,
+    interruption,
+    lowered,
+)
+from anyrt.runs.summaries import Summaries
+from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.resolve import Resolver
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
-from anyrt.traces.records import SCHEMA, CellRecord, Failure, Header, Metrics, Run
-from anyrt.traces.writer import Writer
+from anyrt.traces.reader import Trace
+from anyrt.traces.records import RESUMABLE, Origin, Run
+
+log = structlog.get_logger()
+
+MIN_TRIGGER_SLOTS = 64  # jobs mostly wait, and a slow one must not delay another
+
+Watcher = Callable[[LiveRun, RunResult | None], None]
 
 
 class Runner:
@@ -39,91 +57,161 @@ class Runner:
         device: str,
         summaries: Dataset | None,
     ) -> None:
-        self._sandbox, self._effects, self._resolver = sandbox, effects, resolver
-        self._traces, self._limits, self._device = traces, limits, device
-        self._summaries, self._blobs, self._index = summaries, Blobs(traces), Index(traces)
-        self._lanes = defaultdict(lambda: asyncio.Semaphore(64))
-        self._lanes["api"] = asyncio.Semaphore(limits.concurrent_runs)
-        self._watchers: list[Callable[[LiveRun, RunResult | None], None]] = []
+        effects = {**effects, "module.resolve": module_effect(resolver)}
+        self._place = Workplace(sandbox=sandbox, effects=effects, traces=traces)
+        self._limits, self._device = limits, device
+        self._blobs, self._index = Blobs(traces), Index(traces)
+        self._summaries = summaries and Summaries(summaries, self._index)
+        slots = limits.concurrent_runs
+        self._lanes: dict[Origin, asyncio.Semaphore] = {
+            "api": asyncio.Semaphore(slots),
+            "cli": asyncio.Semaphore(slots),
+            "chat": asyncio.Semaphore(slots),
+            "trigger": asyncio.Semaphore(max(slots, MIN_TRIGGER_SLOTS)),
+        }
+        self._counts: Counter[Origin] = Counter()
+        self._watchers: list[Watcher] = []
         self._draining = False
         self.live: dict[str, LiveRun] = {}
 
-    def watch(self, callback: Callable[[LiveRun, RunResult | None], None]) -> None:
+    def watch(self, callback: Watcher) -> None:
+        """Called when a run starts, at each of its cells, and with its result when it ends."""
         self._watchers.append(callback)
 
-    def unfinished(self) -> list[Unfinished]:
-        return []
-
     def start(self, request: RunRequest) -> LiveRun:
+        """Raises `Busy`, `Draining`, or `AnyrtError` for bad limits."""
         limits = lowered(self._limits, request.limits)
         if self._draining:
-            raise Draining("the daemon is shutting down")
-        if request.origin == "api" and len(self.live) >= limits.concurrent_runs + limits.queued_runs:
-            raise Busy("too many runs are waiting")
-        run = LiveRun(request, Scope(run_id=request.run_id, blobs=self._blobs))
-        self.live[run.id] = run
-        run.task = asyncio.create_task(self._run(run, limits))
-        self._tell(run, None)
+            raise Draining(SHUTDOWN)
+        room = limits.concurrent_runs + limits.queued_runs
+        if request.origin == "api" and self._counts["api"] >= room:
+            raise Busy(f"{room} runs are under way or waiting (see [limits]); try again shortly")
+        return self._launch(request, self._header(request, limits), limits, None)
+
+    def unfinished(self) -> list[Unfinished]:
+        """What an earlier daemon on this device left open, oldest first. Never a command's runs."""
+        return [
+            Unfinished(RunRequest.recorded_in(trace.run), trace)
+            for trace in self._index.unfinished()
+            if trace.run.origin in ("api", *RESUMABLE)
+            and trace.run.device == self._device
+            and trace.run.id not in self.live
+            and trace.state() != "in-flight"
+        ]
+
+    def resume(self, unfinished: Unfinished) -> LiveRun:
+        """Replay the trace, then go live. A run that cannot be resumed ends `interrupted`."""
+        run = self._reopen(unfinished)
+        if self._draining:
+            run.stop(Suspension("Suspended", SHUTDOWN))
         return run
 
+    async def abandon(self, unfinished: Unfinished, reason: str) -> RunResult:
+        """Close the run as `interrupted`, unless its trace shows that it had ended."""
+        run = self._reopen(unfinished)
+        run.stop(interruption(reason))
+        return await run.result()
+
     async def drain(self, grace_s: float) -> None:
+        """Start no more runs, wait, then stop the rest; those that can be resumed are suspended."""
         self._draining = True
         try:
             if self.live:
                 await asyncio.wait([run.task for run in self.live.values()], timeout=grace_s)
         finally:
             for run in self.live.values():
-                run.stop("the daemon is shutting down")
-            await asyncio.gather(*(run.task for run in self.live.values()))
+                resumable = run.request.origin in RESUMABLE
+                run.stop(Suspension("Suspended", SHUTDOWN) if resumable else interruption(SHUTDOWN))
+            await asyncio.gather(*(run.task for run in self.live.values()), return_exceptions=True)
+            if self._summaries:
+                await self._summaries.close()
+
+    def _header(self, request: RunRequest, limits: Limits) -> Run:
+        replayed = request.replay and request.replay.run
+        args_text = encode(request.args)
+        return Run(
+            id=request.run_id,
+            program=request.program,
+            host="python",
+            started_at=replayed.started_at if replayed else time.time(),
+            seed=replayed.seed if replayed else secrets.token_hex(32),
+            args=request.args,
+            args_text=None if args_text == canonical(request.args) else args_text.decode(),
+            source=request.source,
+            origin=request.origin,
+            device=self._device,
+            python=PYTHON,
+            limits={key: getattr(limits, name) for key, name in LOWERABLE.items()},
+            trigger_id=request.trigger_id,
+            title=request.title,
+            context=request.context,
+            mock=request.mock,
+            replay_of=replayed.id if replayed else None,
+        )
+
+    def _reopen(self, unfinished: Unfinished) -> LiveRun:
+        request, trace = unfinished.request, unfinished.trace
+        limits = self._limits
+        with suppress(AnyrtError):  # a damaged header gets the configured ones
+            limits = lowered(limits, request.limits)
+        return self._launch(request, trace.run, limits, trace)
+
+    def _launch(
+        self, request: RunRequest, header: Run, limits: Limits, earlier: Trace | None
+    ) -> LiveRun:
+        if request.run_id in self.live:
+            raise AnyrtError(f"{request.run_id} is already running")
+        scope = Scope(
+            run_id=request.run_id,
+            blobs=self._blobs,
+            fuel_budget=limits.fuel_per_run,
+            cost_limit_usd=limits.max_cost_per_run,
+            inline=None if request.source is None else (request.program, request.source),
+        )
+        run = self.live[request.run_id] = LiveRun(request, scope, header.started_at)
+        attempt = Attempt(self._place, run, header, limits, earlier, lambda: self._tell(run, None))
+        if earlier is None and request.origin in RESUMABLE:
+            attempt.register()
+        self._counts[request.origin] += 1
+        run.task = asyncio.create_task(self._see_through(run, attempt), name=run.id)
+        self._tell(run, None)
+        return run
+
+    async def _see_through(self, run: LiveRun, attempt: Attempt) -> RunResult:
+        origin = run.request.origin
+        try:
+            outcome = await attempt.make(self._lanes[origin])
+            summary = attempt.tally.summary(attempt.header, ended_at=time.time())
+            with suppress(OSError):  # the run's own error already tells of a full disk
+                self._index.add(summary)
+            row = msgspec.to_builtins(summary)
+            del row["origin"], row["fuelUsed"]
+            if self._summaries is None:
+                self._index.retire(run.id)
+            else:
+                self._summaries.add(run.id, row)
+                if not (origin == "api" and self._summaries.readers_wait):
+                    await self._summaries.settled()
+        finally:
+            self._counts[origin] -= 1
+            del self.live[run.id]
+        assert attempt.tally.ending
+        result = RunResult(
+            status=attempt.tally.ending.status,
+            value=outcome.value,
+            error=outcome.error,
+            run_id=run.id,
+            duration_ms=summary.duration_ms or 0,
+            fuel_used=outcome.fuel_used,
+            summary=row,
+        )
+        # A caller of `POST /run` is told how it went, and there may be hundreds a second.
+        if origin in RESUMABLE or result.status != "ok":
+            fields = {name: row[name] for name in ("program", "errorType", "durationMs")}
+            log.info("run.finished", run=run.id, status=result.status, **fields)
+        self._tell(run, result)
+        return result
 
     def _tell(self, run: LiveRun, result: RunResult | None) -> None:
         for callback in self._watchers:
             callback(run, result)
-
-    async def _run(self, run: LiveRun, limits: Limits) -> RunResult:
-        request, writer = run.request, Writer(self._traces, run.id, self._blobs)
-        header = Run(
-            id=run.id,
-            program=request.program,
-            host="python",
-            started_at=run.started_at,
-            seed=secrets.token_hex(32),
-            args=request.args,
-            source=request.source,
-            origin=request.origin,
-            device=self._device,
-            trigger_id=request.trigger_id,
-            title=request.title,
-        )
-        writer.create(Header(schema=SCHEMA, run=header))
-        broker = Broker(run, limits, self._effects, self._resolver, writer, lambda: self._tell(run, None))
-        job = Job(request.program, request.args, header.seed, run.started_at, limits.fuel_per_run, limits.timeout_s, limits.memory_mb)
-        try:
-            async with asyncio.timeout(0 if run.stopping else None) as run.stoppable, self._lanes[request.origin]:
-                outcome = await self._sandbox.execute(job, broker.on_effect, broker.on_print)
-        except TimeoutError:
-            outcome = Outcome(None, {"type": "Interrupted", "message": run.stopping}, 0)
-        run.stoppable = None
-        ms = int((time.time() - run.started_at) * 1000)
-        end = CellRecord(
-            seq=broker.tally.seq + 1,
-            cell="main",
-            ok=outcome.error is None,
-            error=msgspec.convert(outcome.error, Failure | None),
-            interrupted=bool(run.stopping and outcome.error),
-            metrics=Metrics(fuel_used=outcome.fuel_used, duration_ms=ms),
-            value=Raw(canonical(outcome.value)),
-        )
-        broker.append(end)
-        writer.close()
-        summary = broker.tally.summary(header, ended_at=time.time())
-        self._index.add(summary)
-        row = msgspec.to_builtins(summary)
-        if self._summaries:
-            with suppress(WireError):
-                await self._summaries.upsert({run.id: row})
-        self._index.retire(run.id)
-        del self.live[run.id]
-        result = RunResult(status=end.status, value=outcome.value, error=outcome.error, run_id=run.id, duration_ms=ms, fuel_used=outcome.fuel_used, summary=row)
-        self._tell(run, result)
-        return result

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import quote
@@ -36,10 +36,15 @@ class InProcess:
 
     def __init__(self, store: "Store") -> None:
         self.store = store
+        # By collection that is written behind its writer's back: what a query of it waits for.
+        self.pending: dict[bytes, Callable[[], Awaitable[None]]] = {}
 
     async def request(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None
     ) -> Reply:
+        for collection, settled in self.pending.items():
+            if target.endswith("/query") and collection in body:
+                await settled()
         return await self.store.handle(method, target, body, once=once)
 
 

@@ -35,7 +35,7 @@ class Index:
 
     def unfinished(self) -> list[Trace]:
         """The runs that some process has started and not seen through, oldest first."""
-        found = self._traces(names_in(self.traces / LIVE))
+        found = self.kept(names_in(self.traces / LIVE))
         return sorted(found, key=lambda trace: trace.run.started_at)
 
     def newest(self, limit: int | None, wanted: Callable[[Summary], bool]) -> list[Summary]:
@@ -63,14 +63,15 @@ class Index:
     def _rebuild(self) -> Iterator[Summary]:
         """A folder of traces that came without its index gets one, if it can be written."""
         names = (name.removesuffix(".jsonl") for name in names_in(self.traces))
-        rows = sorted(_summarize(self._traces(names)), key=lambda row: row.started_at)
+        rows = sorted(_summarize(self.kept(names)), key=lambda row: row.started_at)
         with contextlib.suppress(OSError):
             for row in rows:
                 self.add(row)
         return reversed(rows)
 
-    def _traces(self, names: Iterable[str]) -> Iterator[Trace]:
-        for name in filter(RUN_ID.fullmatch, names):
+    def kept(self, run_ids: Iterable[str]) -> Iterator[Trace]:
+        """The traces of those of these runs that still have a readable one."""
+        for name in filter(RUN_ID.fullmatch, run_ids):
             with contextlib.suppress(TraceError):
                 yield Trace.of(self.traces, name)
 

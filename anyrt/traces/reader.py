@@ -7,6 +7,7 @@ import asyncio
 import hashlib
 import itertools
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, TypeVar
 
@@ -184,10 +185,8 @@ class Trace:
             if hash_ not in self._spills:
                 offset = 0
                 for line in file:
-                    try:
+                    with suppress(*UNREADABLE):  # torn by a crash, and written again after it
                         self._spills[msgspec.json.decode(line, type=_Spill).hash] = offset
-                    except UNREADABLE:
-                        pass  # torn by a crash, and written again by the resumed run
                     offset += len(line)
             file.seek(self._spills[hash_])
             spill = msgspec.json.decode(file.readline(), type=_Spill)

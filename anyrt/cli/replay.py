@@ -1,0 +1,30 @@
+"""`anyrt replay`: a recorded run again, from its trace alone."""
+
+from pathlib import Path
+
+import click
+
+from anyrt.cli.common import FOLDER, run_async
+from anyrt.cli.run import SECONDS, finish
+from anyrt.cli.trace import find_trace
+from anyrt.runs import RunResult
+from anyrt.runs.local import replay
+from anyrt.sandbox import Sandbox
+
+
+@click.command()
+@click.argument("run", metavar="RUN_ID|FILE")
+@click.option("--traces-dir", type=FOLDER, help="Default: paths.traces, then ./traces.")
+@click.option("--timeout-s", type=SECONDS, help="Default: that of the recorded run.")
+def command(run: str, traces_dir: Path | None, timeout_s: float | None) -> None:
+    """Run a recorded run again, with every effect answered from its trace.
+
+    It needs no network, store or program files. Prints the result as `anyrt run` does.
+    """
+    trace = find_trace(run, traces_dir)
+
+    async def again() -> RunResult:
+        async with Sandbox() as sandbox:
+            return await replay(sandbox, trace, timeout_s=timeout_s)
+
+    finish(run_async(again()))

@@ -1,0 +1,161 @@
+"""`anyrt run`: one program, in this process."""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import NoReturn
+
+import click
+from msgspec.structs import replace
+
+from anyrt.cli.common import (
+    FILE,
+    FOLDER,
+    open_store,
+    parse_json,
+    print_json,
+    run_async,
+    settings_options,
+)
+from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
+from anyrt.runs import RunRequest, RunResult
+from anyrt.runs.mocks import Mocks
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Settings
+from anyrt.spaces.config import AgentConfig
+from anyrt.spaces.home import Home, find_space, set_up_home
+from anyrt.spaces.repo import SHIPPED, read_object, read_text
+from anyrt.spaces.resolve import FolderResolver, Resolver, SpaceResolver
+from anyrt.spaces.secrets import Secrets
+from anyrt.traces.files import RUN_ID
+
+SECONDS = click.FloatRange(0.001, 366 * 86400)
+_RUNTIME_KEYS = ("any.base_url", "bao.space")
+
+
+@click.command()
+@click.argument("spec")
+@click.option("--args", default="{}", metavar="JSON", help="Passed to main.")
+@click.option("--programs", type=FOLDER, help="Default: ./programs, then the shipped programs.")
+@click.option("--from-space", metavar="NAME|ID", help="Use this space's programs and store.")
+@click.option("--traces-dir", type=FOLDER, default="traces", show_default=True)
+@click.option("--timeout-s", type=SECONDS, default=120.0, show_default=True)
+@click.option("--config", type=FILE, help="A JSON object of agent config.")
+@click.option("--secrets-file", type=FILE, help="ref=value lines, held in memory.")
+@click.option("--mock", metavar="RUN_ID|FILE", help="Answer effects from a run or a mock spec.")
+@click.option("--mock-only", multiple=True, metavar="GLOB", help="Mock only these effects.")
+@click.option("--mock-except", multiple=True, metavar="GLOB", help="Perform these effects.")
+@click.option("--mock-unmatched", type=click.Choice(["fail", "live"]), help="Default: fail.")
+@settings_options
+def command(
+    spec: str,
+    args: str,
+    programs: Path | None,
+    from_space: str | None,
+    traces_dir: Path,
+    timeout_s: float,
+    config: Path | None,
+    secrets_file: Path | None,
+    mock: str | None,
+    mock_only: tuple[str, ...],
+    mock_except: tuple[str, ...],
+    mock_unmatched: str | None,
+    settings: Settings,
+) -> None:
+    """Run SPEC, such as greet@v1 or a path to a .py file, and print its result as JSON."""
+    settings = replace(
+        settings,
+        paths=replace(settings.paths, traces=traces_dir.absolute()),
+        limits=replace(settings.limits, timeout_s=timeout_s),
+    )
+    mocks = mock_spec(mock, mock_only, mock_except, mock_unmatched)
+    if mocks is not None:
+        Mocks(mocks, traces_dir)  # a bad spec is a set-up failure, not a failed run
+    file = Path(spec) if spec.endswith(".py") else None
+    if file and file.name == "program.py":
+        name, beside = file.absolute().parent.name, file.absolute().parent.parent
+    else:
+        name, beside = (file.stem, file.parent) if file else (spec, Path("programs"))
+    if programs and not programs.is_dir():
+        raise AnyrtError(f"--programs: there is no folder {programs}")
+    request = RunRequest(
+        program=name,
+        origin="cli",
+        source=read_text(file) if file else None,
+        args=parse_json(args, "--args"),
+        mock=mocks,
+    )
+    resolver = FolderResolver(programs or beside, SHIPPED / "programs")
+    values = read_object(config) if config else {}
+    keys = {ref: value for ref, value in file_secrets(settings, secrets_file).items() if value}
+    finish(run_async(_run(request, settings, resolver, from_space, values, keys)))
+
+
+def finish(result: RunResult) -> NoReturn:
+    print_json(result.envelope())
+    raise SystemExit(result.status != "ok")
+
+
+def mock_spec(
+    mock: str | None, only: tuple[str, ...], except_: tuple[str, ...], unmatched: str | None
+) -> Object | None:
+    if mock is None:
+        if only or except_ or unmatched:
+            raise click.UsageError("--mock-only, --mock-except and --mock-unmatched need --mock")
+        return None
+    spec = {"from": [mock]} if RUN_ID.fullmatch(mock) else read_object(Path(mock))
+    for key, globs in {"only": only, "except": except_}.items():
+        if globs and isinstance(given := spec.get(key, []), list):
+            spec[key] = [*given, *globs]
+    return spec | ({"unmatched": unmatched} if unmatched else {})
+
+
+async def _run(
+    request: RunRequest,
+    settings: Settings,
+    resolver: Resolver,
+    from_space: str | None,
+    values: Object,
+    keys: dict[str, str],
+) -> RunResult:
+    runtime = {"any.base_url": settings.addr} if settings.addr else {}
+    runtime |= {key: values.pop(key) for key in _RUNTIME_KEYS if key in values}
+    async with AsyncExitStack() as stack:
+        home = await _enter_space(stack, settings, from_space) if from_space else None
+        if home:
+            resolver = SpaceResolver(home.client, home.space, home.overlays)
+        # Keys given to one run are held in memory, and never written to the store.
+        secrets = Secrets(home.secrets if home and not keys else None, settings.secret_hosts)
+        if home and keys:
+            await _copy_secrets(Secrets(home.secrets, settings.secret_hosts), secrets)
+        await secrets.seed(keys)
+        refs = {*keys, *settings.secret_hosts}
+        runner = await stack.enter_async_context(
+            open_runner(
+                settings,
+                await stack.enter_async_context(Sandbox()),
+                home=home,
+                config=AgentConfig(home and home.config, shadows=values, secret_refs=refs),
+                secrets=secrets,
+                resolver=resolver,
+                runtime=runtime,
+            )
+        )
+        stack.push_async_callback(runner.drain, 0)  # Ctrl-C closes the trace as `interrupted`
+        return await runner.start(request).result()
+
+
+async def _enter_space(stack: AsyncExitStack, settings: Settings, name: str) -> Home:
+    client = await stack.enter_async_context(open_store(settings))
+    if await find_space(client, name) is None:
+        raise AnyrtError(f"--from-space: there is no space {name!r}")
+    return await set_up_home(client, replace(settings, agent=replace(settings.agent, space=name)))
+
+
+async def _copy_secrets(stored: Secrets, held: Secrets) -> None:
+    for secret in await stored.all():
+        if secret.hosts and not secret.unconfirmed:
+            await held.bind(secret.ref, list(map(str, secret.hosts)))
+        if secret.value:
+            await held.set(secret.ref, secret.value)

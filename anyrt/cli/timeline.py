@@ -1,0 +1,154 @@
+"""A trace's records as lines for a terminal. Recorded text is shown, never obeyed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from click import style
+from msgspec import Raw
+
+from anyrt.cli.columns import local_time
+from anyrt.protocol.values import Json, encode
+from anyrt.traces.reader import Trace, value_of
+from anyrt.traces.records import (
+    CELL_SPAN,
+    MODEL_SPAN,
+    CellRecord,
+    Damaged,
+    EffectRecord,
+    Failure,
+    Intent,
+    Record,
+    Resume,
+    SpanMeta,
+    SpanRecord,
+    Step,
+)
+
+_VALUE_CHARS = 100
+_BLOCK_LINES = 20
+_MAX_INDENT = 20
+
+
+def shown(text: str) -> str:
+    """`text` on one line, with control characters as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def duration(ms: int) -> str:
+    return f"{ms} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
+
+
+def dollars(cost: float | None) -> str:
+    return "-" if cost is None else f"${cost:.4f}"
+
+
+@dataclass
+class Timeline:
+    trace: Trace
+    full: bool = False
+    system: bool = False  # show the first model call's system prompt
+    boot: bool = False  # and its messages
+    unmocked: bool = False  # leave out the effects that were mocked
+    _depth: int = 0
+
+    def head(self) -> Iterator[str]:
+        run = self.trace.run
+        facts = [run.program, run.origin, run.trigger_id, local_time(run.started_at)]
+        facts.append(run.replay_of and f"replay of {run.replay_of}")
+        yield f"{style(shown(run.id), bold=True)}  {shown('  '.join(filter(None, facts)))}"
+        if run.args:
+            yield f"args {self._value(encode(run.args))}"
+
+    def lines(self, record: Record) -> Iterator[str]:
+        if isinstance(record, Step):
+            record = self.trace.whole(record) if self.full else record
+            yield from self._block(record.printed)
+        if isinstance(record, EffectRecord):
+            yield from self._effect(record)
+        elif isinstance(record, SpanRecord):
+            yield from self._begin(record) if record.phase == "begin" else self._end(record)
+        elif isinstance(record, CellRecord):
+            yield from self._ending(record)
+        elif isinstance(record, Intent) and self.full:
+            yield self._line(None, " ", style(f"about to {shown(record.effect)}", dim=True))
+        elif isinstance(record, Resume):
+            yield style(f"resumed {local_time(record.at)}", fg="yellow")
+        elif isinstance(record, Damaged):
+            yield style(f"unreadable line at byte {record.offset}", fg="red")
+
+    def _effect(self, record: EffectRecord) -> Iterator[str]:
+        meta = record.meta
+        if not (self.unmocked and meta.mocked):
+            mark = "≈" if meta.mocked else style("*", fg="yellow") * (meta.class_ == "mutate")
+            call = f"{style(shown(record.effect), fg='cyan')} {self._value(record.input)}"
+            result = self._result(record.output, record.error, meta.dur_ms)
+            yield self._line(record.seq, mark or " ", f"{call} → {result}")
+
+    def _begin(self, record: SpanRecord) -> Iterator[str]:
+        told = record.name == CELL_SPAN or (
+            record.name == MODEL_SPAN and (self.system or self.boot)
+        )
+        given = value_of(self.trace.whole(record).input) if told else None
+        given = given if isinstance(given, dict) else {}
+        detail = "" if "code" in given else f" {self._value(record.input)}"
+        yield self._line(record.seq, "~", style(shown(record.name), bold=True) + detail)
+        self._depth += 1
+        if record.name == CELL_SPAN:
+            yield from self._block(str(given.get("code", "")))
+        elif told:
+            parts = [given.get("system")] * self.system + [given.get("messages")] * self.boot
+            for part in filter(None, parts):
+                yield from self._block(_as_text(part), whole=True)
+            self.system = self.boot = False
+
+    def _end(self, record: SpanRecord) -> Iterator[str]:
+        self._depth = max(0, self._depth - 1)
+        meta = record.meta or SpanMeta(dur_ms=0, effects=0, mutations=0)
+        result = self._result(record.output, record.error or None, meta.dur_ms)
+        text = f"{shown(record.name)} → {result}"
+        if used := meta.usage:
+            cost = dollars(meta.cost_usd if isinstance(meta.cost_usd, float) else None)
+            text += style(
+                f"  {shown(meta.model or '')} {used.in_} in {used.out} out {cost}", dim=True
+            )
+        yield self._line(record.seq, "~", text)
+
+    def _ending(self, record: CellRecord) -> Iterator[str]:
+        metrics = record.metrics
+        status = style(record.status, fg="green" if record.ok else "red", bold=True)
+        result = self._result(record.value, record.error, 0)
+        yield f"{status} in {duration(metrics.duration_ms)}, {metrics.fuel_used:,} fuel: {result}"
+        if record.error and record.error.traceback:
+            yield from self._block(record.error.traceback, whole=True)
+
+    def _result(self, output: Raw, error: Failure | None, ms: int) -> str:
+        if error:
+            text = style(self._value(f"{error.type}: {error.message}".encode(), 4), fg="red")
+        else:
+            text = self._value(output)
+        return text + style(f"  {duration(ms)}", dim=True) if ms else text
+
+    def _value(self, raw: Raw | bytes, widths: int = 1) -> str:
+        limit = len(raw) if self.full else _VALUE_CHARS * widths
+        return shown(bytes(raw)[:limit].decode(errors="ignore")) + "…" * (len(raw) > limit)
+
+    def _block(self, text: str, *, whole: bool = False) -> Iterator[str]:
+        lines = text.removesuffix("\n").split("\n") if text else []
+        kept = lines if whole or self.full else lines[:_BLOCK_LINES]
+        for line in kept:
+            clipped = shown(line.expandtabs(4)) if whole else self._value(line.encode(), 2)
+            yield self._line(None, " ", style("│ ", dim=True) + clipped)
+        if more := len(lines) - len(kept):
+            yield self._line(None, " ", style(f"│ {more} more lines (--full)", dim=True))
+
+    def _line(self, seq: int | None, mark: str, text: str) -> str:
+        number = style(f"{'' if seq is None else f'#{seq}':>6}", dim=True)
+        return f"{number} {mark} {'  ' * min(self._depth, _MAX_INDENT)}{text}"
+
+
+def _as_text(part: Json) -> str:
+    if isinstance(part, list):
+        return "\n".join(encode(each).decode() for each in part)
+    return str(part)

@@ -1,0 +1,243 @@
+"""One process's go at one run: from its header, or from where its trace ends, to its end."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import structlog
+from msgspec import Raw
+
+from anyrt.effects.base import Effect
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, canonical
+from anyrt.runs.broker import Broker
+from anyrt.runs.ledger import PYTHON, Ledger, unpersisted
+from anyrt.runs.live import LiveRun
+from anyrt.runs.mocks import Mocks
+from anyrt.runs.playback import Playback
+from anyrt.runs.request import Stop, Suspended, interruption
+from anyrt.sandbox import Job, Outcome, Sandbox
+from anyrt.settings import Limits
+from anyrt.traces.reader import Trace, value_of
+from anyrt.traces.records import (
+    RESUMABLE,
+    SCHEMA,
+    CellRecord,
+    Failure,
+    Header,
+    Metrics,
+    Resume,
+    Run,
+)
+from anyrt.traces.tally import Tally
+from anyrt.traces.writer import Writer
+
+log = structlog.get_logger()
+
+MAX_IDLE_RESUMES = 3
+SHUTDOWN = "the daemon is shutting down"
+
+
+class Suspension(Stop):
+    """Stops a run and leaves its trace open, for the next boot to resume."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Workplace:
+    sandbox: Sandbox
+    effects: Mapping[str, Effect]
+    traces: Path
+
+
+def obstacle(run: Run, tally: Tally) -> str | None:
+    """Why this trace cannot be resumed, if it cannot."""
+    if run.python != PYTHON:
+        return f"it began on Python {run.python}, and this is {PYTHON}"
+    if tally.damaged:
+        return "its trace is damaged"
+    if tally.closing:
+        return "it was already being ended"
+    if run.mock is not None or any(span.begin.mocking for span in tally.open):
+        return "it was using mocks"
+    if tally.idle_resumes >= MAX_IDLE_RESUMES:
+        return f"{MAX_IDLE_RESUMES} resumes made no progress"
+    return None
+
+
+class Attempt:
+    """With `earlier`, it goes on with that trace."""
+
+    def __init__(
+        self,
+        place: Workplace,
+        run: LiveRun,
+        header: Run,
+        limits: Limits,
+        earlier: Trace | None,
+        on_cell: Callable[[], None],
+    ) -> None:
+        self._place, self._run, self._limits = place, run, limits
+        self._earlier, self._on_cell = earlier, on_cell
+        self._writer = Writer(place.traces, run.id, run.scope.blobs)
+        self._ledger = Ledger(self._writer, Tally())
+        self._has_header = earlier is not None
+        self._broker: Broker | None = None
+        self._spent_s = 0.0  # by earlier attempts
+        self._began: float | None = None
+        self.header = header
+
+    @property
+    def tally(self) -> Tally:
+        return self._ledger.tally
+
+    def register(self) -> None:
+        """Put the run on disk before it has a slot, holding no descriptor while it waits."""
+        try:
+            self._open()
+        except Stop as stop:
+            self._run.stop(stop)
+        self._writer.close()
+
+    async def make(self, lane: asyncio.Semaphore) -> Outcome:
+        """Afterwards `tally.ending` is set. Raises `Suspended`."""
+        run, stop = self._run, None
+        try:
+            try:
+                if self._earlier and (ended := await self._take_over(self._earlier)):
+                    return ended
+                outcome = await self._stoppable(lane)
+            except Suspension:
+                raise Suspended(f"{run.id} resumes at the next boot") from None
+            except Exception as error:
+                stop = self._as_stop(error)
+                outcome = Outcome(None, msgspec.to_builtins(stop.failure), run.scope.fuel_used)
+            return self._end(outcome, stop)
+        finally:
+            self._writer.close()
+
+    def _as_stop(self, error: Exception) -> Stop:
+        if isinstance(error, Stop):
+            return error
+        if not isinstance(error, AnyrtError | OSError):
+            log.exception("run.crashed", run=self._run.id)
+            return Stop("InternalError", f"{type(error).__name__}; see the daemon's log")
+        if self._earlier:
+            return interruption(f"cannot be resumed: {error}")
+        return Stop(type(error).__name__, str(error))
+
+    def _open(self) -> None:
+        try:
+            if not self._has_header:
+                self._writer.create(Header(schema=SCHEMA, run=self.header))
+                self._has_header = True
+            elif not self._writer.is_open:
+                self._writer.reopen()
+        except OSError as error:
+            self._writer.close()
+            raise unpersisted(error) from error
+
+    async def _take_over(self, trace: Trace) -> Outcome | None:
+        """The recorded outcome, if the crash came after the last record."""
+        self._spent_s = max(0, trace.path.stat().st_mtime - self.header.started_at)
+        tally, end = await asyncio.to_thread(trace.survey)
+        self._ledger.tally, self._run.cells = tally, tally.cells
+        self._run.scope.cost_usd = tally.cost_usd
+        self._writer.reopen(end)
+        if last := tally.ending:
+            value = value_of(trace.whole(last).value)
+            return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
+        if reason := obstacle(self.header, tally):
+            self._run.stop(interruption(f"cannot be resumed: {reason}"))
+        return None
+
+    async def _stoppable(self, lane: asyncio.Semaphore) -> Outcome:
+        run = self._run
+        with contextlib.suppress(TimeoutError):
+            try:
+                if run.stopping is None:
+                    async with asyncio.timeout(None) as run.stoppable, lane:
+                        return await self._execute()
+            finally:
+                run.stoppable = None
+        raise run.stopping or TimeoutError
+
+    async def _execute(self) -> Outcome:
+        place, run, ledger, limits = self._place, self._run, self._ledger, self._limits
+        request, self._began = run.request, time.monotonic()
+        self._open()
+        if self._earlier:
+            # On disk first, so that it counts even if the program takes the machine down.
+            ledger.write(Resume(at=time.time()))
+            await ledger.sync()
+        ledger.open()
+        mocks = None
+        if request.mock is not None:
+            mocks = await asyncio.to_thread(Mocks, request.mock, place.traces)
+        broker = self._broker = Broker(
+            ledger,
+            run.scope,
+            place.effects,
+            traces=place.traces,
+            resumable=request.origin in RESUMABLE,
+            mocks=mocks,
+            on_cell=self._note_cell,
+        )
+        job = Job(
+            request.program,
+            request.args,
+            self.header.seed,
+            self.header.started_at,
+            limits.fuel_per_run,
+            limits.timeout_s,
+            limits.memory_mb,
+        )
+        trace = self._earlier or request.replay
+        if trace is None:
+            return await place.sandbox.execute(job, broker.answer, ledger.print)
+        live = None if request.replay else broker
+        playback = Playback(trace, ledger, run.scope, place.effects, live)
+        outcome = await place.sandbox.execute(job, playback.answer, playback.print)
+        if not _imposed(outcome):
+            playback.check(outcome)
+        return outcome
+
+    def _note_cell(self, given: Json) -> None:
+        code = given.get("code") if isinstance(given, dict) else None
+        self._run.cells, self._run.cell = self.tally.cells, code if isinstance(code, str) else None
+        self._on_cell()
+
+    def _end(self, outcome: Outcome, stop: Stop | None) -> Outcome:
+        try:
+            self._open()
+            if self._broker:
+                self._broker.record_cancelled()
+            self._ledger.close_spans()
+            self._ledger.write(self._last_record(outcome, stop))
+        except Stop as refusal:
+            outcome = Outcome(None, msgspec.to_builtins(refusal.failure), outcome.fuel_used)
+            self.tally.add(self._last_record(outcome, refusal))
+        return outcome
+
+    def _last_record(self, outcome: Outcome, stop: Stop | None) -> CellRecord:
+        spent_s = self._spent_s + (time.monotonic() - self._began if self._began else 0)
+        return CellRecord(
+            seq=self.tally.seq + 1,
+            cell="main",
+            ok=outcome.error is None,
+            error=outcome.error and msgspec.convert(outcome.error, Failure),
+            interrupted=stop is not None and stop.interrupted,
+            metrics=Metrics(fuel_used=outcome.fuel_used, duration_ms=int(spent_s * 1000)),
+            value=Raw(canonical(outcome.value)),
+            stopped=stop is not None or _imposed(outcome),
+        )
+
+
+def _imposed(outcome: Outcome) -> bool:
+    """Whether the sandbox ended the run, for a reason that need not come again."""
+    error = outcome.error
+    imposed = ("Timeout", "MemoryLimit", "SandboxViolation", "SandboxUnavailable")
+    return error is not None and error["type"] in imposed and not error.get("traceback")

@@ -1,0 +1,103 @@
+"""Loose mocks: answer some effects from earlier runs or given records, in any order."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object, canonical
+from anyrt.traces.reader import Trace
+from anyrt.traces.records import NULL, EffectRecord, Failure, key_of
+
+# These are about the run itself, or about bytes that must really be on the disk.
+_NEVER_MOCKED = (
+    *("span.", "trace.", "blob.", "module.resolve", "kernel.boot", "runtime.get"),
+    *("mailbox.drain", "fuel.state", "cost.state"),
+)
+
+Globs = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=100)]
+
+
+class MockError(AnyrtError):
+    def __init__(self, problem: object) -> None:
+        super().__init__(f"bad mock spec: {problem}")
+
+
+class _Inline(Struct, forbid_unknown_fields=True):
+    effect: str
+    input: Object | None = None
+    output: Json | UnsetType = UNSET
+    error: Failure | None = None
+    repeat: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.output is UNSET) == (self.error is None):
+            raise ValueError("a record has exactly one of `output` and `error`")
+
+
+class _Spec(Struct, forbid_unknown_fields=True):
+    from_: str | Annotated[list[str], Meta(max_length=16)] = field(
+        default_factory=list, name="from"
+    )
+    only: Globs = []
+    except_: Globs = field(default_factory=list, name="except")
+    records: list[_Inline] = []
+    unmatched: Literal["fail", "live"] = "fail"
+
+
+class Mocked(NamedTuple):
+    output: Raw
+    error: Failure | None
+    source: Object  # the record's `meta.mock`
+    repeat: bool = False
+
+
+class Mocks:
+    """Building one reads traces, so it blocks. Raises `MockError`."""
+
+    def __init__(self, spec: Json, traces: Path) -> None:
+        try:
+            self._spec = msgspec.convert({"from": spec} if isinstance(spec, str) else spec, _Spec)
+        except msgspec.ValidationError as error:
+            raise MockError(error) from None
+        self.fails_unmatched = self._spec.unmatched == "fail"
+        self.hits = Counter(dict.fromkeys(self._spec.only + self._spec.except_, 0))
+        # By key; records that take any input are under their effect's name.
+        self._queues: dict[str, deque[Mocked]] = defaultdict(deque)
+        for number, given in enumerate(self._spec.records):
+            exact = given.input is not None
+            key = key_of(given.effect, canonical(given.input)) if exact else given.effect
+            output = NULL if given.error else Raw(canonical(given.output))
+            self._queues[key].append(Mocked(output, given.error, {"inline": number}, given.repeat))
+        runs = self._spec.from_
+        try:
+            for run_id in [runs] if isinstance(runs, str) else runs:
+                self._add(Trace.of(traces, run_id))
+        except AnyrtError as error:
+            raise MockError(error) from None
+
+    def covers(self, effect: str, spans: Iterable[str]) -> bool:
+        if effect.startswith(_NEVER_MOCKED):
+            return False
+        names = [effect, *spans]
+        hit = {glob for glob in self.hits if any(fnmatchcase(name, glob) for name in names)}
+        self.hits.update(hit)
+        only = self._spec.only
+        return hit.isdisjoint(self._spec.except_) and not (only and hit.isdisjoint(only))
+
+    def take(self, effect: str, key: str) -> Mocked | None:
+        queue = self._queues.get(key) or self._queues.get(effect)
+        if not queue:
+            return None
+        return queue[0] if queue[0].repeat else queue.popleft()
+
+    def _add(self, trace: Trace) -> None:
+        for step in trace.steps():
+            if isinstance(step, EffectRecord) and not step.meta.hosted:
+                source = {"from": trace.run.id, "seq": step.seq}
+                self._queues[step.key].append(Mocked(trace.whole(step).output, step.error, source))
