@@ -1,10 +1,12 @@
 """End a conversation, however its run ended. Each step may be repeated after a crash."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import structlog
 
 from anyrt.chat import rules
@@ -39,8 +41,7 @@ async def read_traced(traces: Path, run_id: str) -> Traced | None:
                 items = (value_of(trace.whole(step).output) or {}).get("items", ())
                 drained.update(item["messageId"] for item in items if "messageId" in item)
             elif isinstance(step, CellRecord):
-                status = "ok" if step.ok else "interrupted" if step.interrupted else "error"
-                ending = Ending(status, step.error)
+                ending = Ending.of(step.status, msgspec.to_builtins(step.error))
         return Traced(frozenset(drained), ending)
 
     with suppress(TraceError):
@@ -56,8 +57,13 @@ class Closer:
     secrets: Secrets
     config: AgentConfig
 
-    async def close(self, held: Cursor, ending: Ending, drained: frozenset[str]) -> None:
-        """See to the `done: true`, the keys wanted and the turn log, then release the claim."""
+    async def close(
+        self, held: Cursor, ending: Ending, drained: frozenset[str], wanted: Collection[str] = ()
+    ) -> None:
+        """See to the `done: true`, the keys wanted and the turn log, then release the claim.
+
+        After a crash `wanted` is lost, and the secrets' rows say which run asked for each.
+        """
         claim, name = held.claim, self.home.agent_name
         assert claim
         since = {"_ver.id": {"$gte": await self.cursor.version_of(claim.message)}}
@@ -65,7 +71,7 @@ class Closer:
         asked = [m for m in later if m["id"] in drained or m["id"] == claim.message.id]
 
         closed = rules.is_closed(claim.run, ending, later, name)
-        if not await self._ask_for_keys(claim.run, ending, closed=closed) and not closed:
+        if not await self._ask_for_keys(claim.run, ending, wanted, closed=closed) and not closed:
             await self._post(claim.run, ending, rules.closing_text(ending), "end")
         if ending.status != "ok":
             posted = rules.posted_by(claim.run, later, name)
@@ -77,15 +83,20 @@ class Closer:
         after = Mark.at(last) if last else claim.message
         await self.cursor.move(held, Cursor(after, None, 0 if by_person else held.agent_turns + 1))
 
-    async def _ask_for_keys(self, run_id: str, ending: Ending, *, closed: bool) -> bool:
+    async def _ask_for_keys(
+        self, run_id: str, ending: Ending, wanted: Collection[str], *, closed: bool
+    ) -> bool:
         """Whether a message about a key now closes the run."""
         posted = False
         for secret in await self.secrets.all():
-            if secret.status == "set" or secret.row.get("requestedBy") != run_id:
+            asked = secret.ref in wanted or secret.row.get("requestedBy") == run_id
+            if secret.status == "set" or not asked:
                 continue
             first_model = await self._is_first_model_key(secret.ref)
             once = f"{run_id}:{secret.ref}"
-            if await self.secrets.request(self.home, secret.ref, setup_model=first_model, once=once):
+            if await self.secrets.request(
+                self.home, secret.ref, setup_model=first_model, once=once
+            ):
                 posted = True
             elif ending.status == "error" and not closed:
                 command = (await self.secrets.get(secret.ref)).set_command()

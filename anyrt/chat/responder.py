@@ -170,7 +170,9 @@ class Responder:
             "agentName": self._name,
             "traceRef": run_id,
             "codeSpace": home.overlays["agent"],
-            "overlays": {alias: space for alias, space in home.overlays.items() if alias != "agent"},
+            "overlays": {
+                alias: space for alias, space in home.overlays.items() if alias != "agent"
+            },
         }
         return RunRequest(
             program=PROGRAM, args=args, origin="chat", trigger_id=record, title=text, run_id=run_id
@@ -204,7 +206,8 @@ class Responder:
             if result and await self._cursor.read() == cursor:
                 traced = await read_traced(self._traces, run.id)
                 drained = traced.drained if traced else frozenset()
-                await self._closer.close(cursor, Ending(result.status, result.error), drained)
+                ending = Ending.of(result.status, result.error)
+                await self._closer.close(cursor, ending, drained, run.scope.wanted_secrets)
                 self._run = None
 
     async def _feed(self, claim: Claim, run: LiveRun) -> None:

@@ -26,6 +26,11 @@ class Ending:
     error: Object | None = None
     lost: bool = False  # cut short by a crash or a takeover, not by a person
 
+    @classmethod
+    def of(cls, status: str, error: Object | None) -> "Ending":
+        unresumed = (error or {}).get("message", "").startswith("cannot be resumed")
+        return cls(status, error, lost=status == "interrupted" and unresumed)
+
 
 LOST = Ending("interrupted", lost=True)
 
