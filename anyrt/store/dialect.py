@@ -35,7 +35,6 @@ class Dialect(ABC):
     ddl: Mapping[str, str]  # fills the blanks in the common tables
     schema: Sequence[str]  # statements that follow the common tables
     tables: str  # a query for the names of all tables
-    add_text: str  # takes (rowid, scope, words)
     unlimited: str  # what LIMIT takes for "all"
 
     @abstractmethod

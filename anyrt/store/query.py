@@ -167,7 +167,7 @@ class Selection:
         self._columns[_VER] = "x.ver"
         if not spec.ordered:
             self._where.append(f"x.ordered = {sql.literal(None)}")
-        elif query.sort and query.sort[0].path == spec.ordered:
+        elif query.sort[:1] == (Sort(spec.ordered, spec.descending),):
             self._columns[spec.ordered] = "x.ordered"
         ranges = [test for test in candidates if test.path == spec.ordered and _is_range(test)]
         if not index.arrays:
@@ -218,6 +218,8 @@ def choose_index(query: Query, candidates: list[Test]) -> tuple[indexes.Spec | N
         default=None,
     )
     ranged = next((Sort(test.path, False) for test in candidates if _is_range(test)), None)
+    if first and ranged and first.path == ranged.path:
+        ranged = first
     ordered = Sort((), False)
     # A column has an index of its own, and within one value entries are in the order of `ver`.
     if first and first.path not in ((_VER,) if equal else _COLUMNS) and (in_order or not ranged):

@@ -15,7 +15,6 @@ from anyrt.store.values import stamp
 
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
-TEXTS_PER_RECORD = 64  # the row of `texts` numbered n belongs to the record with ver n // this
 _OVERWRITE = (
     "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
     " sealed = excluded.sealed, doc = excluded.doc"
@@ -167,10 +166,11 @@ class Session:
             self._advance(slot, self.seq + 1, -removed)
 
     def forget_texts(self, slot: Slot) -> None:
+        """Take all of a slot's records out of the text index."""
         self.tx.execute(
-            "DELETE FROM texts WHERE rowid IN (SELECT texts.rowid FROM records r CROSS JOIN texts"
-            " WHERE r.slot = :slot AND texts.rowid BETWEEN r.ver * :n AND r.ver * :n + :n - 1)",
-            {"slot": slot.id, "n": TEXTS_PER_RECORD},
+            "DELETE FROM texts WHERE rowid IN (SELECT a.base + r.ver FROM areas a, records r"
+            " WHERE a.space = ? AND r.slot = ?)",
+            (slot.space, slot.id),
         )
 
     def _take_sealed(self, slot: Slot, record: Object, sealed: Collection[str]) -> bytes | None:

@@ -40,6 +40,10 @@ CREATE TABLE entries (idx BIGINT NOT NULL, equal {blob} NOT NULL, ordered {blob}
 -- Negated, so that no query takes it for a way to have `ver` in order.
 CREATE INDEX entries_by_ver ON entries ((-ver));
 
+-- A search scope of a space. Its rows in `texts` are numbered `base` plus the record's `ver`.
+CREATE TABLE areas (base {row_key}, space TEXT NOT NULL, scope TEXT NOT NULL);
+CREATE INDEX areas_by_space ON areas (space);
+
 CREATE TABLE replies (once TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL,
     status BIGINT NOT NULL, body TEXT NOT NULL);
 CREATE INDEX replies_by_age ON replies (at);

@@ -108,6 +108,7 @@ class Store:
                 return await self.db.write(partial(self._write, match, body, once), quick=quick)
             if match.route.handler is routes.search.search:
                 await self.upkeep.before_search(match.params[0])
+                quick = False
             answer = await self._read(partial(self._answer, match, body), quick=quick)
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity

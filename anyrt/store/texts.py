@@ -5,24 +5,26 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import islice
 
 from anyrt.protocol.values import Json, Object, decode
 from anyrt.store import catalog
 from anyrt.store.db import Row, Tx
 from anyrt.store.declarations import CHAT, EDITOR
-from anyrt.store.records import TEXTS_PER_RECORD, Session, Slot
-from anyrt.store.sql import in_slot
+from anyrt.store.records import Session, Slot
+from anyrt.store.sql import Sql, in_slot
 
 MAX_INDEXED_CHARS = 200_000  # of one record
-STEP_RECORDS = 200
-STEP_CHARS = 200_000
+AREA_SIZE = 2**40  # above any `ver`
+STEP_CHARS = 400_000
+_OVERHEAD_CHARS = 400  # what any record or slot costs, however short
+_STEP_RECORDS = STEP_CHARS // _OVERHEAD_CHARS
 # Values of `slots.searched` beside a `seq`. REINDEX also clears what was indexed before.
 NEVER, REINDEX = 2**62, -1
 
 _CHANGED = f"SELECT ver, seq FROM records r WHERE {in_slot('seq')} AND seq > ? ORDER BY seq LIMIT ?"
 _WORD = re.compile(r"[^\W_]{1,100}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
+Reader = Callable[[Object], dict[str, str]]
 
 
 def words(text: str) -> list[str]:
@@ -38,7 +40,7 @@ def _joined(values: Iterable[Json]) -> str:
     return "\n".join(item for item in items if type(item) is str and item)
 
 
-def reader(session: Session, slot: Slot) -> Callable[[Object], dict[str, str]] | None:
+def reader(session: Session, slot: Slot) -> Reader | None:
     """What gives a record's text in each scope; None if the slot's records are not searched."""
     if slot.host == slot.space:
         return _object_reader(session, slot.space) if slot.dataset == catalog.OBJECTS else None
@@ -52,7 +54,7 @@ def reader(session: Session, slot: Slot) -> Callable[[Object], dict[str, str]] |
     return lambda record: {scope: _joined(map(record.get, fields))}
 
 
-def _object_reader(session: Session, space: str) -> Callable[[Object], dict[str, str]]:
+def _object_reader(session: Session, space: str) -> Reader:
     @cache
     def scopes(type_id: str) -> dict[str, str]:
         properties = catalog.find_type(session, space, type_id)["properties"]
@@ -80,35 +82,47 @@ def unfinished(tx: Tx, space: str | None = None) -> Row | None:
     return row
 
 
+def areas(tx: Tx, space: str) -> dict[str, int]:
+    """For each scope in use, the number that its rows in `texts` count from."""
+    return dict(tx.execute("SELECT scope, base FROM areas WHERE space = ?", (space,)).fetchall())
+
+
 def step(session: Session, space: str | None = None) -> None:
     """Index a few of the records that changed."""
-    tx, records, chars = session.tx, 0, 0
-    while records < STEP_RECORDS and chars < STEP_CHARS and (row := unfinished(tx, space)):
-        slot, (searched, reached) = Slot(*row[:4]), row[4:]
-        records += 1
-        if (read := reader(session, slot)) is None:
-            reached = NEVER
-            if searched == REINDEX:
-                session.forget_texts(slot)
+    tx, room = session.tx, STEP_CHARS
+    while room > 0 and (row := unfinished(tx, space)):
+        slot, (searched, latest) = Slot(*row[:4]), row[4:]
+        room -= _OVERHEAD_CHARS
+        if searched == REINDEX:
+            session.forget_texts(slot)
+            reached = 0
+        elif read := reader(session, slot):
+            stopped_at, room = _index(tx, slot, searched, read, room)
+            reached = stopped_at or latest
         else:
-            for ver, seq in tx.execute(_CHANGED, (slot.id, searched, STEP_RECORDS)).fetchall():
-                records += 1
-                chars += _index(tx, ver, read)
-                if records > STEP_RECORDS or chars > STEP_CHARS:
-                    reached = seq
-                    break
+            reached = NEVER
         tx.execute("UPDATE slots SET searched = ? WHERE id = ?", (reached, slot.id))
 
 
-def _index(tx: Tx, ver: int, read: Callable[[Object], dict[str, str]]) -> int:
-    doc = tx.value("SELECT doc FROM records WHERE ver = ?", (ver,))
-    first = ver * TEXTS_PER_RECORD
-    tx.execute(
-        "DELETE FROM texts WHERE rowid >= ? AND rowid < ?", (first, first + TEXTS_PER_RECORD)
-    )
-    for rowid, (scope, text) in enumerate(
-        islice(read(decode(doc)).items(), TEXTS_PER_RECORD), first
-    ):
-        if found := " ".join(words(text[:MAX_INDEXED_CHARS]))[:MAX_INDEXED_CHARS]:
-            tx.execute(tx.dialect.add_text, (rowid, scope, found))
-    return len(doc)
+def _index(tx: Tx, slot: Slot, after: int, read: Reader, room: int) -> tuple[int | None, int]:
+    """Returns the `seq` at which the room ran out, if it did, and the room that is left."""
+    bases, stale, fresh, stopped_at = areas(tx, slot.space), [], [], None
+    for ver, seq in tx.execute(_CHANGED, (slot.id, after, _STEP_RECORDS)).fetchall():
+        doc = tx.value("SELECT doc FROM records WHERE ver = ?", (ver,))
+        if ver <= after:
+            stale += [base + ver for base in bases.values()]
+        for scope, text in read(decode(doc)).items():
+            if found := " ".join(words(text[:MAX_INDEXED_CHARS]))[:MAX_INDEXED_CHARS]:
+                if scope not in bases:
+                    bases[scope] = tx.value("SELECT coalesce(max(base), 0) FROM areas") + AREA_SIZE
+                    tx.insert("areas", [(bases[scope], slot.space, scope)])
+                fresh.append((bases[scope] + ver, found))
+        if (room := room - len(doc) - _OVERHEAD_CHARS) <= 0:
+            stopped_at = seq
+            break
+    if stale:
+        sql = Sql(tx.dialect)
+        which = sql.dialect.among("rowid", stale, sql.bind)
+        tx.execute(f"DELETE FROM texts WHERE {which}", sql.params)
+    tx.insert("texts (rowid, words)", sorted(fresh))
+    return stopped_at, room

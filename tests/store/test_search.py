@@ -89,6 +89,13 @@ async def test_an_excerpt_is_taken_around_the_match(space, notes):
     assert (hit["data"], hit["dataTotal"]) == (body[hit["dataOffset"] :][:40], len(body))
 
 
+async def test_an_old_record_with_more_of_the_words_beats_many_newer(store, space, notes):
+    await notes.upsert({f"n{n}": {"body": ["dog", "water"][n % 2]} for n in range(1200)})
+    await store.upkeep.settle()
+    assert (await found(space, "dog water"))[0] == "dog"
+    assert await found(space, "dog", limit=2) == ["n1198", "n1196"]
+
+
 async def test_refusals(space):
     for body, expected in [
         ({"query": " "}, "request.missing_field"),

@@ -94,11 +94,12 @@ class PostgresDialect(Dialect):
         "CREATE TEXT SEARCH CONFIGURATION any_words (COPY = english)",
         "ALTER TEXT SEARCH CONFIGURATION any_words"
         " ALTER MAPPING REPLACE english_stem WITH any_stem",
-        "CREATE TABLE texts (rowid BIGINT PRIMARY KEY, scope TEXT NOT NULL, words tsvector)",
-        "CREATE INDEX texts_by_word ON texts USING gin (words)",
+        "CREATE TABLE texts (rowid BIGINT NOT NULL, words TEXT NOT NULL,"
+        " stems tsvector GENERATED ALWAYS AS (to_tsvector('any_words', words)) STORED)",
+        "CREATE INDEX texts_by_rowid ON texts USING hash (rowid)",
+        "CREATE INDEX texts_by_word ON texts USING gin (stems) WITH (gin_pending_list_limit = 256)",
     )
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
-    add_text = "INSERT INTO texts VALUES (?, ?, to_tsvector('any_words', ?))"
     unlimited = "ALL"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:
@@ -152,6 +153,6 @@ class PostgresDialect(Dialect):
         any_of = f"({' | '.join(_phrases(wanted))})"
         whole = " & ".join([any_of, *_phrases(required), *(f"!{p}" for p in _phrases(banned))])
         return (
-            f"texts.words @@ to_tsquery('any_words', {bind(whole)})",
-            f"ts_rank(texts.words, to_tsquery('any_words', {bind(any_of)}), 1)",
+            f"texts.stems @@ to_tsquery('any_words', {bind(whole)})",
+            f"ts_rank(texts.stems, to_tsquery('any_words', {bind(any_of)}), 1)",
         )

@@ -57,9 +57,8 @@ class SqliteDialect(Dialect):
             "clustered": "WITHOUT ROWID",
         }
     )
-    schema = ("CREATE VIRTUAL TABLE texts USING fts5(words, scope UNINDEXED, tokenize=porter)",)
+    schema = ("CREATE VIRTUAL TABLE texts USING fts5(words, tokenize=porter)",)
     tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    add_text = "INSERT INTO texts (rowid, scope, words) VALUES (?, ?, ?)"
     unlimited = "-1"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:

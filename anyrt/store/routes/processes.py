@@ -58,7 +58,7 @@ def _find(call: Call, process_id: str) -> Object:
 
 
 def _emit(call: Call, row: Object, name: str, data: Json) -> Object:
-    address = {key: row[key] for key in ("scope", "spaceId") if key in row}
+    address: Object = {key: row[key] for key in ("scope", "spaceId") if key in row}
     event: Object = {"type": f"process.{name}", **address, "target": row["id"], "data": data}
     return {"subscribers": call.bus.publish(call.session, event)}
 

@@ -13,9 +13,9 @@ from anyrt.store.declarations import SCOPE
 from anyrt.store.dialect import Phrase
 from anyrt.store.filters import parse_filter
 from anyrt.store.query import Query, Selection
-from anyrt.store.records import TEXTS_PER_RECORD, Session, Slot
+from anyrt.store.ranking import Terms, ranked
+from anyrt.store.records import Session, Slot
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.sql import Sql
 
 MAX_HITS = 100
 MAX_WORDS = 200  # of a query; the rest are left out
@@ -103,37 +103,34 @@ def _hits(session: Session, space: str, body: Search) -> list[Object]:
     required, banned = _terms("require", body.require), _terms("exclude", body.exclude)
     if not (wanted := phrases(body.query)):
         return []
-    sql = Sql(session.tx.dialect)
-    matches, score = sql.dialect.text_search(wanted, required, banned, sql.bind)
-    where = [matches, f"s.space = {sql.bind(space)}", "r.deleted = 0"]
-    if body.scopes:
-        where.append(sql.dialect.among("texts.scope", body.scopes, sql.bind))
+    scopes = {
+        base: scope
+        for scope, base in texts.areas(session.tx, space).items()
+        if scope in body.scopes or not body.scopes
+    }
+    hosts = None
     if conditions:
         batches = Selection(session, objects_of(space), Query(conditions)).rows("r.id")
         hosts = [host for rows in batches for (host,) in rows]
-        host = f"CASE WHEN s.dataset = '{OBJECTS}' THEN r.id ELSE s.host END"
-        where.append(sql.dialect.among(host, hosts, sql.bind))
-    limit, join = min(body.limit or 10, MAX_HITS), sql.dialect.join
-    rows = session.tx.execute(
-        f"SELECT {score}, texts.scope, r.ver, s.id, s.host, s.dataset"
-        f" FROM texts {join('records', 'r', 'ver', f'texts.rowid / {TEXTS_PER_RECORD}')}"
-        f" {join('slots', 's', 'id', 'r.slot')} WHERE {' AND '.join(where)}"
-        f" ORDER BY 1 DESC, r.ver DESC LIMIT {2 * limit}",  # an object may match in several scopes
-        sql.params,
-    ).fetchall()
-    hits: dict[int, Object] = {}
-    for points, scope, ver, slot_id, host, dataset in rows:
-        if ver in hits or len(hits) == limit:
-            continue
-        record = decode(session.tx.value("SELECT doc FROM records WHERE ver = ?", (ver,)))
-        read = texts.reader(session, Slot(slot_id, space, host, dataset))
-        text = read(record).get(scope, "") if read else ""
-        hits[ver] = {
-            "scope": scope,
-            "objectId": record["id"] if dataset == OBJECTS else host,
-            "dataset": "prop" if dataset == OBJECTS else dataset,
-            "recordId": record["id"],
-            "score": points,
-            **excerpt(text, wanted, body.max_data or 512),
-        }
+    hits: dict[int, Object] = {}  # an object may match in several scopes
+    for rowid, score in ranked(session, Terms(wanted, required, banned), list(scopes), hosts):
+        ver = rowid % texts.AREA_SIZE
+        if ver not in hits and (found := _locate(session, ver, scopes[rowid - ver])):
+            hit, text = found
+            hits[ver] = hit | {"score": score} | excerpt(text, wanted, body.max_data or 512)
+            if len(hits) == min(body.limit or 10, MAX_HITS):
+                break
     return list(hits.values())
+
+
+def _locate(session: Session, ver: int, scope: str) -> tuple[Object, str] | None:
+    """Where a record is, and its text; None if the index is behind and that text is gone."""
+    tx = session.tx
+    slot_id, doc = tx.execute("SELECT slot, doc FROM records WHERE ver = ?", (ver,)).fetchone()
+    sql = "SELECT id, space, host, dataset FROM slots WHERE id = ?"
+    slot, record = Slot._make(tx.execute(sql, (slot_id,)).fetchone()), decode(doc)
+    read = texts.reader(session, slot)
+    if not read or not (text := read(record).get(scope)):
+        return None
+    host, dataset = (record["id"], "prop") if slot.dataset == OBJECTS else (slot.host, slot.dataset)
+    return {"scope": scope, "objectId": host, "dataset": dataset, "recordId": record["id"]}, text
