@@ -70,6 +70,11 @@ class Query:
         )
 
 
+_COLUMN_KEYS = {
+    Sort(p, down): f"r.{name}" for p, name in _COLUMNS.items() for down in (False, True)
+}
+
+
 class Selection:
     """A query's records in one transaction."""
 
@@ -77,8 +82,7 @@ class Selection:
         self._session, self._slot, self._query = session, slot, query
         self._sql = sql = Sql(session.tx.dialect)
         self._source = "records r"
-        # The paths whose sort keys are at hand.
-        self._columns: dict[Path, str] = {path: f"r.{name}" for path, name in _COLUMNS.items()}
+        self._at_hand = dict(_COLUMN_KEYS)  # sort keys that need no working out
         self._where = [] if query.deleted else ["r.deleted = 0"]
         rest: list[Filter] = []
         bounded: list[Path] = []
@@ -128,7 +132,9 @@ class Selection:
         """Ties go by creation, in the direction of the first key."""
         terms, sort = [], self._query.sort
         for path, descending in (*sort, Sort(_VER, bool(sort) and sort[0].descending)):
-            key = self._columns.get(path) or self._sql.sort_key(path, descending=descending)
+            key = self._at_hand.get(Sort(path, descending)) or self._sql.sort_key(
+                path, descending=descending
+            )
             terms.append(f"{key} DESC" if descending else key)
             if path in _COLUMNS:
                 break
@@ -164,11 +170,11 @@ class Selection:
             f"x.idx = {sql.bind(index.id)}",
             sql.one_of("x.equal", list(map(_clipped, equal))),
         ]
-        self._columns[_VER] = "x.ver"
+        self._at_hand |= {Sort(_VER, False): "x.ver", Sort(_VER, True): "x.ver"}
         if not spec.ordered:
             self._where.append(f"x.ordered = {sql.literal(None)}")
-        elif query.sort[:1] == (Sort(spec.ordered, spec.descending),):
-            self._columns[spec.ordered] = "x.ordered"
+        else:
+            self._at_hand[Sort(spec.ordered, spec.descending)] = "x.ordered"
         ranges = [test for test in candidates if test.path == spec.ordered and _is_range(test)]
         if not index.arrays:
             self._where += [f"x.ordered {sign} {sql.literal(end)}" for sign, end in _ends(ranges)]

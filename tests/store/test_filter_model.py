@@ -196,7 +196,7 @@ async def test_scans(table, seed):
         await check(table, generate, generate.query())
 
 
-@pytest.mark.parametrize("seed", [2, 3, 27, 30])
+@pytest.mark.parametrize("seed", [2, 27, 30, 88])
 async def test_indexes_once_built_and_after_more_writes(store, table, seed, monkeypatch):
     monkeypatch.setattr(indexes, "MIN_RECORDS", 1)
     monkeypatch.setattr(indexes, "MAX_PER_SLOT", 100)
