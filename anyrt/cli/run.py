@@ -136,7 +136,7 @@ async def _run(
                 settings,
                 await stack.enter_async_context(Sandbox()),
                 home=home,
-                config=AgentConfig(home and home.config, shadows=values, secret_refs=refs),
+                config=AgentConfig(home.config if home else None, shadows=values, secret_refs=refs),
                 secrets=secrets,
                 resolver=resolver,
                 runtime=runtime,

@@ -228,7 +228,7 @@ class Attempt:
             seq=self.tally.seq + 1,
             cell="main",
             ok=outcome.error is None,
-            error=outcome.error and msgspec.convert(outcome.error, Failure),
+            error=msgspec.convert(outcome.error, Failure) if outcome.error else None,
             interrupted=stop is not None and stop.interrupted,
             metrics=Metrics(fuel_used=outcome.fuel_used, duration_ms=int(spent_s * 1000)),
             value=Raw(canonical(outcome.value)),

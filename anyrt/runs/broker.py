@@ -70,6 +70,8 @@ class Broker:
         self._inherited = dict(ledger.tally.in_flight)  # what a crash left under way
         self._current: EffectRecord | None = None
         self._began = 0.0
+        # A resumed program still holds the store's address from before the restart.
+        self.moved: dict[str, str] = {}
 
     async def answer(self, name: str, payload: Object, fuel_used: int) -> Answer:
         self._scope.fuel_used = fuel_used
@@ -133,8 +135,10 @@ class Broker:
         """Fill in the record's outcome, and return what the program is to see."""
         began, effect = time.monotonic(), self._effects.get(record.effect)
         served: Json = None
+        if self.moved and record.effect.startswith("http."):
+            payload = calls.readdressed(payload, self.moved)
         try:
-            nature = effect and effect.nature
+            nature = effect.nature if effect else None
             if nature is not None and not isinstance(nature, Nature):
                 nature = await nature(payload)
             if nature and nature.mutates:

@@ -4,6 +4,7 @@ A module's source is recorded once per run, and a blob's bytes never: they are o
 """
 
 import functools
+from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
@@ -45,7 +46,7 @@ class SpanEnd(Struct):
 
     def failure(self) -> Failure | None:
         error = SpanError(message=self.error) if isinstance(self.error, str) else self.error
-        return error and Failure(type=error.type, message=error.message)
+        return Failure(type=error.type, message=error.message) if error else None
 
 
 def parse_batch(payload: Object) -> Batch:
@@ -53,6 +54,15 @@ def parse_batch(payload: Object) -> Batch:
     if batch.name in _NOT_IN_A_BATCH:
         raise EffectError("TypeError", f"{batch.name} cannot be batched")
     return batch
+
+
+def readdressed(payload: Object, moved: Mapping[str, str]) -> Object:
+    """An HTTP payload whose URL, if it is under a key of `moved`, is under that key's value."""
+    url = payload.get("url")
+    for old, new in moved.items():
+        if isinstance(url, str) and url.startswith(f"{old}/"):
+            return payload | {"url": new + url.removeprefix(old)}
+    return payload
 
 
 def failed(error: Failure) -> Answer:

@@ -70,7 +70,8 @@ class Playback:
         if end is None and self._live:
             return
         self._stop_if_due()
-        value, error = Raw(canonical(outcome.value)), outcome.error and outcome.error["type"]
+        value = Raw(canonical(outcome.value))
+        error = outcome.error["type"] if outcome.error else None
         if not isinstance(end, CellRecord):
             raise self._divergence(_ending(value, error, outcome.fuel_used))
         end = self._trace.whole(end)
@@ -104,6 +105,10 @@ class Playback:
             return calls.failed(record.error)
         if record.effect == "module.resolve":
             return Answer(self._module(record))
+        if self._live and (record.effect, payload) == ("runtime.get", {"key": "any.base_url"}):
+            now = await self._effects[record.effect].perform(Call(payload, self._scope, ""))
+            old, new = (told["value"].rstrip("/") for told in (value_of(record.output), now))
+            self._live.moved[old] = new
         if record.effect not in calls.RESHAPED:
             return Answer(record.output)
         try:
@@ -166,7 +171,8 @@ def _matches(record: EffectRecord | SpanRecord, name: str, payload: Object) -> b
 
 def _describe(record: Numbered) -> str:
     if isinstance(record, CellRecord):
-        return _ending(record.value, record.error and record.error.type, record.metrics.fuel_used)
+        error = record.error.type if record.error else None
+        return _ending(record.value, error, record.metrics.fuel_used)
     if isinstance(record, EffectRecord):
         return f"{record.effect} {_clip(record.input)}"
     detail = _clip(record.input) if record.phase == "begin" else f"with ok={record.ok}"

@@ -61,7 +61,7 @@ class Runner:
         self._place = Workplace(sandbox=sandbox, effects=effects, traces=traces)
         self._limits, self._device = limits, device
         self._blobs, self._index = Blobs(traces), Index(traces)
-        self._summaries = summaries and Summaries(summaries, self._index)
+        self._summaries = Summaries(summaries, self._index) if summaries else None
         slots = limits.concurrent_runs
         self._lanes: dict[Origin, asyncio.Semaphore] = {
             "api": asyncio.Semaphore(slots),

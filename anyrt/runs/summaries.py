@@ -19,7 +19,7 @@ _PATIENCE_S = 5
 
 
 class Summaries:
-    """A run is retired from the index once its row has been tried, so a crash loses no row."""
+    """A run is retired from the index once its row is written, so a crash loses no row."""
 
     def __init__(self, dataset: Dataset, index: Index) -> None:
         self._dataset, self._index = dataset, index
@@ -34,11 +34,11 @@ class Summaries:
             transport.pending[dataset.collection.encode()] = self.settled
 
     def add(self, run_id: str, row: Object) -> None:
-        if len(self._backlog) < MAX_BACKLOG:
-            self._backlog[run_id] = row
-        if self._failing or run_id not in self._backlog:
-            self._index.retire(run_id)  # nobody is kept waiting for a store that is down
-        else:
+        if len(self._backlog) >= MAX_BACKLOG:
+            self._index.retire(run_id)
+            return
+        self._backlog[run_id] = row
+        if not self._failing:  # nobody is kept waiting for a store that is down
             self._untried.add(run_id)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._write_backlog(), name="summaries")
@@ -61,9 +61,8 @@ class Summaries:
             self._failing = not await self._write(rows)
             for run_id in () if self._failing else rows:
                 del self._backlog[run_id]
-            for run_id in self._untried.copy() if self._failing else self._untried & rows.keys():
-                self._untried.remove(run_id)
                 self._index.retire(run_id)
+            self._untried = set() if self._failing else self._untried - rows.keys()
             async with self._tried:
                 self._tried.notify_all()
             if self._failing:

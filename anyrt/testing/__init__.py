@@ -1,0 +1,29 @@
+"""Test programs with pytest, in the real sandbox, with their effects mocked.
+
+Put `pytest_plugins = ["anyrt.testing"]` in conftest.py, and ask for the `anyrt` fixture.
+"""
+
+from collections.abc import Iterator
+
+import pytest
+
+from anyrt.testing.harness import Harness, Ran, SandboxLoop, open_sandbox
+
+__all__ = ["Harness", "Ran", "anyrt", "anyrt_sandbox"]
+
+
+@pytest.fixture(scope="session")
+def anyrt_sandbox() -> Iterator[SandboxLoop]:
+    with open_sandbox() as shared:
+        yield shared
+
+
+@pytest.fixture
+def anyrt(
+    anyrt_sandbox: SandboxLoop,
+    tmp_path_factory: pytest.TempPathFactory,
+    pytestconfig: pytest.Config,
+) -> Harness:
+    """Runs the programs in `programs/` under pytest's root folder, and the shipped ones."""
+    traces = tmp_path_factory.mktemp("traces")
+    return Harness(anyrt_sandbox, programs=pytestconfig.rootpath / "programs", traces=traces)

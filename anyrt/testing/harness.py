@@ -1,0 +1,158 @@
+"""Run a program from synchronous code, with no network and no store."""
+
+import asyncio
+import textwrap
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Thread
+from typing import Any, NamedTuple, TypeVar
+
+from anyrt.effects.base import Call, Effect, EffectError
+from anyrt.effects.table import basic_effects, refusing
+from anyrt.protocol.values import Json, Object
+from anyrt.runs import RunRequest, RunResult
+from anyrt.runs.local import replay, run_alone
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Limits
+from anyrt.spaces.config import AgentConfig
+from anyrt.spaces.repo import SHIPPED
+from anyrt.spaces.resolve import FolderResolver
+from anyrt.traces.reader import Trace, as_object, value_of
+from anyrt.traces.records import EffectRecord
+
+T = TypeVar("T")
+
+_VERBS = ("get", "head", "post", "put", "patch", "delete")
+_RUNTIME: Object = {"shell": None, "agent.name": "bao", "overlays.aliases": {}}
+
+
+class SandboxLoop(NamedTuple):
+    """A sandbox on an event loop in a thread of its own, so that async tests can use it too."""
+
+    sandbox: Sandbox
+    loop: asyncio.AbstractEventLoop
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+
+@contextmanager
+def open_sandbox() -> Iterator[SandboxLoop]:
+    async def enter() -> Sandbox:
+        return await Sandbox().__aenter__()
+
+    loop = asyncio.new_event_loop()
+    thread = Thread(target=loop.run_forever, name="anyrt", daemon=True)
+    thread.start()
+    try:
+        shared = SandboxLoop(asyncio.run_coroutine_threadsafe(enter(), loop).result(), loop)
+        yield shared
+        shared.wait(shared.sandbox.__aexit__())
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+@dataclass(frozen=True)
+class Ran:
+    result: RunResult
+    trace: Trace
+
+    @property
+    def value(self) -> Json:
+        """What `main` returned. Fails the test, with the program's traceback, if it did not."""
+        if error := self.result.error:
+            raise AssertionError(error.get("traceback") or f"{error['type']}: {error['message']}")
+        return self.result.value
+
+    @property
+    def error(self) -> Object | None:
+        return self.result.error
+
+    @property
+    def printed(self) -> str:
+        return "".join(step.printed for step in self.trace.steps())
+
+    @property
+    def records(self) -> list[Object]:
+        return [as_object(self.trace.whole(step)) for step in self.trace.steps()]
+
+    def calls(self, effect: str) -> list[Object]:
+        """The payloads that the program gave to this effect, in order."""
+        steps = (step for step in self.trace.steps() if isinstance(step, EffectRecord))
+        return [value_of(self.trace.whole(s).input) for s in steps if s.effect == effect]
+
+
+@dataclass
+class Harness:
+    shared: SandboxLoop
+    programs: Path
+    traces: Path
+
+    def run(
+        self,
+        program: str = "adhoc@v1",
+        args: Json = None,
+        *,
+        source: str | None = None,
+        effects: Mapping[str, Json | Callable[[Object], Json]] | None = None,
+        mock: Json = None,
+        config: Object | None = None,
+        runtime: Object | None = None,
+        limits: Object | None = None,
+    ) -> Ran:
+        """`effects` maps a name to its output, or to a function from the payload to that.
+
+        Such a function may raise `EffectError`; anything else that it raises fails the test.
+        """
+        raised: list[Exception] = []
+        table = basic_effects(
+            config=AgentConfig(None, shadows=config),
+            runtime=_RUNTIME | (runtime or {}),
+            status_line=None,
+            traces=self.traces,
+        )
+        for name in (f"http.{verb}" for verb in _VERBS):
+            table[name] = refusing("mock_unmatched", f"the test gave no answer for {name}")
+        table |= {name: _answering(given, raised) for name, given in (effects or {}).items()}
+        request = RunRequest(
+            program=program,
+            origin="cli",
+            source=source and textwrap.dedent(source),
+            args={} if args is None else args,
+            limits=limits or {},
+            mock=mock,
+        )
+        work = run_alone(
+            self.shared.sandbox,
+            request,
+            resolver=FolderResolver(self.programs, SHIPPED / "programs"),
+            effects=table,
+            traces=self.traces,
+            limits=Limits(timeout_s=120),
+        )
+        result = self.shared.wait(work)
+        if raised:
+            raise raised[0]
+        return Ran(result, Trace.of(self.traces, result.run_id))
+
+    def replay(self, trace: Path) -> Ran:
+        """Replay a trace file strictly. The new trace is written beside it."""
+        result = self.shared.wait(replay(self.shared.sandbox, Trace(trace)))
+        return Ran(result, Trace.of(trace.parent, result.run_id))
+
+
+def _answering(given: Json, raised: list[Exception]) -> Effect:
+    async def perform(call: Call) -> Json:
+        try:
+            return given(call.payload) if callable(given) else given
+        except EffectError:
+            raise
+        except Exception as error:
+            raised.append(error)
+            raise EffectError(type(error).__name__, str(error)) from None
+
+    return Effect(perform)

@@ -1,0 +1,174 @@
+import json
+import stat
+
+import pytest
+
+from anyrt.effects.base import EffectError
+from anyrt.runs import ledger
+
+MODEL = """
+@span("llm.chat")
+def chat(model, backend):
+    usage = {"in": 1000, "out": 100, "cacheRead": 500, "cacheWrite": 0}
+    return {"parts": [], "usage": usage, "model": model, "backend": backend}
+def main(args):
+    for _ in range(args["calls"]):
+        chat(args["model"], args["backend"])
+    return effect("cost.state")
+"""
+
+
+def main(*lines):
+    return "def main(args):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def test_a_trace_is_canonical_numbered_lines_for_its_owner_alone(anyrt):
+    ran = anyrt.run(source=main("print('a', 1)", "now()", "print('b')", "return 7"))
+    lines = ran.trace.path.read_text().splitlines()
+    header, *records = map(json.loads, lines)
+    compact = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False}
+    assert lines == [json.dumps(record, **compact) for record in (header, *records)]
+    assert (header["schema"], len(header["run"]["seed"])) == (2, 64)
+    assert [(r["seq"], r.get("effect", r["kind"])) for r in records] == [
+        *enumerate(["kernel.boot", "runtime.get", "module.resolve", "time.now", "cell"], 1)
+    ]
+    assert records[3]["key"].endswith("f730617c847f9bb0070817df9cf64e170")
+    assert [r.get("printed") for r in records[3:]] == ["a 1\n", "b\n"]
+    assert records[4]["metrics"]["fuel_used"] == ran.result.fuel_used
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in anyrt.traces.rglob("*")}
+    assert modes == {0o600, 0o700}
+
+
+@pytest.mark.parametrize(("size", "raw"), [(70_000, False), (800_000, True)])
+def test_large_values_spill_and_come_back(anyrt, size, raw):
+    source = main("return effect('echo', {'text': 'é' * args})")
+    ran = anyrt.run(source=source, args=size, effects={"echo": lambda payload: payload})
+    assert ran.trace.path.stat().st_size < 5000
+    assert (anyrt.traces / "blobs").exists() == raw
+    assert ran.calls("echo") == [ran.value] == [{"text": "é" * size}]
+    assert anyrt.replay(ran.trace.path).value == ran.value
+
+
+def test_a_value_that_looks_like_a_spill_stays_itself(anyrt):
+    ref = {"__blob": "sha256:" + "0" * 64, "bytes": 3}
+    ran = anyrt.run(source=main("return effect('x', args)"), args=ref, effects={"x": ref})
+    assert ran.calls("x") == [anyrt.replay(ran.trace.path).value] == [ref]
+
+
+@pytest.mark.parametrize(
+    ("name", "payload", "error"),
+    [
+        ("no.such", {}, "unknown_effect"),
+        ("sleep", {"seconds": -1}, "TypeError"),
+        ("runtime.get", {"key": "nothing"}, "KeyError"),
+        ("config.get", {"key": "llm.key.anthropic"}, "ConfigError"),
+        ("config.set", {"key": "a"}, "TypeError"),
+        ("module.resolve", {"spec": 1}, "TypeError"),
+        ("span.end", {"ok": True}, "no_open_span"),
+        ("span.begin", {"name": "a", "input": {"mock": {"typo": 1}}}, "mock_spec"),
+        ("batch", {"name": "batch", "payloads": []}, "TypeError"),
+        ("batch", {"name": "uuid4", "payloads": [{}] * 1001}, "TypeError"),
+        ("bao.status", {"line": "x"}, "not_configured"),
+        ("oauth.connect", {}, "not_supported"),
+        ("trace.effect_get", {"seq": 1, "run": "../x"}, "ValueError"),
+        ("trace.effect_get", {"seq": 99}, "KeyError"),
+        ("trace.query", {"pipeline": [{"$out": "x"}]}, "ValueError"),
+    ],
+)
+def test_a_refusal_is_recorded_raised_and_replayed(anyrt, name, payload, error):
+    ran = anyrt.run(source=main("effect(*args)"), args=[name, payload])
+    assert ran.error["message"].startswith(f"{error}: ")
+    assert ran.records[-2]["error"]["type"] == error
+    assert anyrt.replay(ran.trace.path).error == ran.error
+
+
+def test_spans_count_what_is_inside_and_are_closed_at_the_end(anyrt):
+    source = main(
+        "outer = effect('span.begin', {'name': 'cell', 'input': {'id': 'c1', 'code': ''}})",
+        "effect('span.begin', {'name': 'inner', 'input': {}, 'kind': 'mutator'})",
+        "effect('batch', {'name': 'config.set', 'payloads': [{'key': 'a', 'value': 1}]})",
+        "meta = effect('span.end', {'ok': True})",
+        "now()",
+        "return meta, effects.of('c1'), effects.of(span=outer['span']), effects.get(5)",
+    )
+    ran = anyrt.run(source=source)
+    meta, by_cell, by_span, record = ran.value
+    assert (meta["effects"], meta["mutations"], meta["kind"]) == (2, 1, "mutator")
+    assert [(r.get("name") or r["effect"], r["class"]) for r in by_cell] == [
+        ("inner", "mutate"),
+        ("time.now", "read"),
+    ]
+    assert (by_span[:2], record["name"]) == (by_cell, "inner")
+    assert ran.records[-2]["error"]["type"] == "unclosed_span"
+    assert anyrt.replay(ran.trace.path).value == ran.value
+
+
+def test_a_module_is_recorded_once_and_resolves_from_its_own_place(anyrt):
+    ran = anyrt.run(source=main("return [use('any@v1') is use('any@v1')]"))
+    outputs = [r["output"] for r in ran.records if r.get("effect") == "module.resolve"]
+    assert [(o["cache"], "source" in o) for o in outputs[1:]] == [("miss", True), ("hit", False)]
+    assert anyrt.replay(ran.trace.path).value == ran.value == [True]
+
+
+def test_a_program_asks_about_earlier_runs(anyrt):
+    first = anyrt.run("first@v1", source=main("uuid4(), uuid4(), now()", "raise ValueError"))
+    source = main(
+        "by_effect = {'$group': {'_id': '$effect', 'n': {'$sum': 1}}}",
+        "mine = {'$match': {'runId': args, 'seq': {'$gt': 3}, 'kind': 'effect'}}",
+        "return (effects.runs(filter={'status': 'FAILED'}), effects.stats(args)['total'],",
+        "        effects.query([mine, by_effect, {'$sort': {'n': -1}}]))",
+    )
+    runs, total, counts = anyrt.run(source=source, args=first.result.run_id).value
+    assert [(run["program"], run["errorType"]) for run in runs] == [("first@v1", "ValueError")]
+    assert (total["turns"], total["costUsd"]) == (0, None)
+    assert counts == [{"_id": "uuid4", "n": 2}, {"_id": "time.now", "n": 1}]
+
+
+def test_model_calls_add_up_to_tokens_and_cost(anyrt):
+    ran = anyrt.run(source=MODEL, args={"calls": 2, "model": "gpt-4o", "backend": "generic"})
+    summary = ran.result.summary
+    assert summary["tokens"] == {"in": 2000, "out": 200, "cacheRead": 1000, "cacheWrite": 0}
+    # $2.50, $10 and $1.25 per million.
+    assert summary["costUsd"] == ran.value["costUsd"] == pytest.approx(0.00825)
+    assert (summary["turns"], summary["model"]) == (2, "gpt-4o")
+
+
+@pytest.mark.parametrize(("model", "backend"), [("homemade", "generic"), ("deepseek-r1", "ollama")])
+def test_an_unknown_price_is_null(anyrt, model, backend):
+    ran = anyrt.run(source=MODEL, args={"calls": 1, "model": model, "backend": backend})
+    assert (ran.result.summary["costUsd"], ran.result.summary["tokens"]["in"]) == (None, 1000)
+
+
+def test_no_model_call_begins_past_the_cost_limit(anyrt):
+    args = {"calls": 9, "model": "gpt-4o", "backend": "openai"}
+    ran = anyrt.run(source=MODEL, args=args, limits={"maxCostPerRun": 0.01})
+    assert (ran.error["type"], ran.result.summary["turns"]) == ("CostLimit", 3)
+    assert anyrt.replay(ran.trace.path).error == ran.error
+
+
+@pytest.mark.parametrize(
+    ("cap", "call"),
+    [
+        ("MAX_RECORDS", "now()"),
+        ("MAX_TRACE_BYTES", "effect('no.such', {'pad': 'x' * 1000})"),
+        ("MAX_TRACE_BYTES", "blob.from_bytes(str(rand()) * 1000)"),
+    ],
+)
+def test_endless_effects_end_at_a_cap(anyrt, monkeypatch, cap, call):
+    monkeypatch.setattr(ledger, cap, 500 if cap == "MAX_RECORDS" else 100_000)
+    ran = anyrt.run(source=main("while True:", f"  try: {call}", "  except BaseException: pass"))
+    assert ran.error["type"] == "TraceLimit"
+    assert sum(path.stat().st_size for path in anyrt.traces.rglob("*")) < 200_000
+
+
+def test_a_fake_effect_may_fail_the_program_or_the_test(anyrt):
+    def unreachable(payload):
+        raise EffectError("URLError", "no route")
+
+    source = main("return http.get('https://example.com').text")
+    assert "mock_unmatched" in anyrt.run(source=source).error["message"]
+    ran = anyrt.run(source=source, effects={"http.get": unreachable})
+    with pytest.raises(AssertionError, match="URLError: no route"):
+        ran.value  # noqa: B018
+    with pytest.raises(KeyError):
+        anyrt.run(source=source, effects={"http.get": lambda payload: payload["absent"]})

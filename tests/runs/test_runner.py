@@ -1,0 +1,265 @@
+"""The runner with the real sandbox. A shutdown with no grace leaves a trace as a crash would."""
+
+import asyncio
+import resource
+from collections import defaultdict
+
+import pytest
+
+from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect
+from anyrt.effects.basic import STANDALONE
+from anyrt.protocol.errors import AnyrtError
+from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended, live
+from anyrt.runs.broker import BATCH_WIDTH
+from anyrt.runs.local import replay
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Limits
+from anyrt.spaces.resolve import FolderResolver
+from anyrt.traces.index import Index
+from anyrt.traces.reader import Trace
+
+STEPS = """
+def main(args):
+    seen = []
+    for name, payload in args:
+        print(name)
+        try:
+            seen.append(effect(name, payload))
+        except EffectError as error:
+            seen.append(str(error).split(":")[0])
+    return seen
+"""
+
+
+@pytest.fixture(scope="module")
+async def sandbox():
+    async with Sandbox() as sandbox:
+        yield sandbox
+
+
+class World:
+    """Effects that note their calls, and wait while their `n` is held."""
+
+    def __init__(self, sandbox, traces):
+        self.sandbox, self.traces = sandbox, traces
+        self.calls, self.onces = [], []
+        self.held = set()
+        self.reached, self.released = defaultdict(asyncio.Event), defaultdict(asyncio.Event)
+
+    async def perform(self, call):
+        n = call.payload["n"]
+        self.calls.append(n)
+        self.onces.append(call.once)
+        self.reached[n].set()
+        if n in self.held:
+            await self.released[n].wait()
+        return n
+
+    def boot(self, device="here", **limits):
+        natures = {"read": READ, "send": WRITE, "store": IDEMPOTENT_WRITE}
+        self.reached.clear()
+        return Runner(
+            sandbox=self.sandbox,
+            effects=STANDALONE | {name: Effect(self.perform, n) for name, n in natures.items()},
+            resolver=FolderResolver(),
+            traces=self.traces,
+            limits=Limits(**limits),
+            device=device,
+            summaries=None,
+        )
+
+    async def cut(self, runner, run, *at):
+        for n in at:
+            await self.reached[n].wait()
+        await runner.drain(0)
+        with pytest.raises(Suspended):
+            await run.result()
+
+    async def cut_short(self, *steps, at):
+        self.held = set(at)
+        runner = self.boot()
+        await self.cut(runner, run := runner.start(request(*steps)), *at)
+        self.held = set()
+        return self.traces / f"{run.id}.jsonl"
+
+    def resume(self):
+        runner = self.boot()
+        [unfinished] = runner.unfinished()
+        return runner, runner.resume(unfinished)
+
+    async def finish(self):
+        runner, run = self.resume()
+        result = await run.result()
+        assert runner.unfinished() == []
+        return result
+
+
+@pytest.fixture
+def world(sandbox, tmp_path):
+    return World(sandbox, tmp_path)
+
+
+def request(*steps, origin="trigger", **fields):
+    args = [(name, n if isinstance(n, dict) else {"n": n}) for name, n in steps]
+    return RunRequest(program="steps@v1", source=STEPS, args=args, origin=origin, **fields)
+
+
+def batch(name, numbers):
+    return "batch", {"name": name, "payloads": [{"n": n} for n in numbers]}
+
+
+async def test_a_full_api_lane_queues_then_refuses_and_holds_up_no_trigger(world):
+    world.held, runner = {1}, world.boot(concurrent_runs=1, queued_runs=1)
+    first, second = (runner.start(request(("read", n), origin="api")) for n in (1, 2))
+    with pytest.raises(Busy):
+        runner.start(request(origin="api"))
+    await world.reached[1].wait()
+    assert (await runner.start(request(("read", 3))).result()).value == [3]
+    assert world.calls == [1, 3]
+    first.interrupt(hard=True)
+    assert (await first.result()).error["type"] == "Interrupted"
+    assert (await second.result()).value == [2]
+    await runner.drain(0)
+    with pytest.raises(Draining):
+        runner.start(request())
+
+
+async def test_limits_may_only_be_lowered(world):
+    runner = world.boot(fuel_per_run=10**6)
+    for asked, budget in [(1e5, 10**5), (10**9, 10**6), (None, 10**6)]:
+        run = runner.start(request(("fuel.state", {}), limits={"fuelPerRun": asked}))
+        assert (await run.result()).value[0]["budget"] == budget
+    for bad in ({"fuel": 1}, {"timeoutS": 0}, {"memoryMb": "1"}, {"concurrentRuns": 1}):
+        with pytest.raises(AnyrtError, match="limits"):
+            runner.start(request(limits=bad))
+
+
+async def test_a_soft_break_is_mail_and_turns_hard_if_not_drained(world, monkeypatch):
+    world.held, runner = {1}, world.boot()
+    polite = runner.start(request(("mailbox.drain", {})))
+    polite.inject({"kind": "inject", "text": "hi"})
+    polite.interrupt(hard=False)
+    assert [i["kind"] for i in (await polite.result()).value[0]["items"]] == ["inject", "break"]
+    monkeypatch.setattr(live, "SOFT_BREAK_S", 0)
+    deaf = runner.start(request(("read", 1)))
+    await world.reached[1].wait()
+    deaf.interrupt(hard=False)
+    assert (await deaf.result()).summary["status"] == "interrupted"
+    assert Trace.of(world.traces, deaf.id).step(4).error.type == "cancelled"
+
+
+async def test_a_batch_is_concurrent_bounded_and_recorded_in_order(world):
+    world.held = set(range(40))
+    run = world.boot().start(request(batch("send", range(40)), origin="api"))
+    await world.reached[BATCH_WIDTH - 1].wait()
+    assert len(world.calls) == BATCH_WIDTH
+    for n in reversed(range(40)):
+        world.released[n].set()
+    assert (await run.result()).value == [{"results": list(range(40))}]
+    steps = list(Trace.of(world.traces, run.id).steps())[3:43]
+    assert [(step.seq, int(bytes(step.output))) for step in steps] == list(enumerate(range(40), 4))
+    assert len(set(world.onces)) == 40
+
+
+async def test_a_full_disk_ends_the_run_with_its_cause(world):
+    runner, before = world.boot(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    world.held = {0}
+    run = runner.start(request(*(("send", n) for n in range(50))))
+    await world.reached[0].wait()
+    path = world.traces / f"{run.id}.jsonl"
+    resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 2000, before[1]))
+    try:
+        world.released[0].set()
+        result = await run.result()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert result.error["message"].startswith("trace.unpersisted: ")
+    assert len(world.calls) < 10
+    assert path.read_bytes().endswith(b"}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "seen", "calls"),
+    [("send", "in_doubt", [1, 2, 3]), ("read", 2, [1, 2, 2, 3]), ("store", 2, [1, 2, 2, 3])],
+)
+async def test_a_resume_repeats_only_what_was_in_flight_and_is_safe(world, name, seen, calls):
+    path = await world.cut_short(("send", 1), (name, 2), ("send", 3), at=[2])
+    with path.open("ab") as file:
+        file.write(b'{"cell":"main","effect":"se')
+    result = await world.finish()
+    assert (result.value, world.calls) == ([1, seen, 3], calls)
+    assert len(set(world.onces)) == 3
+    trace = Trace(path)
+    assert "".join(step.printed for step in trace.steps()).split() == ["send", name, "send"]
+    assert [step.seq for step in trace.steps()] == list(range(1, 8))
+    again = await replay(world.sandbox, trace)
+    assert (again.value, again.fuel_used) == (result.value, result.fuel_used)
+
+
+@pytest.mark.parametrize(("name", "seen", "again"), [("send", "in_doubt", []), ("read", 1, [1])])
+async def test_a_batch_resumes_with_the_items_that_had_finished(world, name, seen, again):
+    world.held, runner = {1}, world.boot()
+    run = runner.start(request(batch(name, range(4))))
+    await world.cut(runner, run, 0, 1, 2, 3)
+    world.held, world.calls = set(), []
+    results = (await world.finish()).value[0]["results"]
+    assert [r["error"]["type"] if isinstance(r, dict) else r for r in results] == [0, seen, 2, 3]
+    assert world.calls == again
+
+
+async def test_three_resumes_without_progress_end_it(world):
+    await world.cut_short(("read", 1), at=[1])
+    world.held = {1}
+    for _ in range(3):
+        await world.cut(*world.resume(), 1)
+    result = await world.finish()
+    assert (result.status, world.calls) == ("interrupted", [1] * 4)
+    assert "no progress" in result.error["message"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"python":"3.', '"python":"2.', "began on Python 2."),
+        ('["send",{"n":1}]', '["send",{"n":7}]', "divergence: expected #4"),
+        ('["send",{"n":2}]', '["send",{"n":7}]', "did not repeat the call"),
+        ('"effect":"runtime.get"', '"effect":', "damaged"),
+    ],
+)
+async def test_a_run_that_cannot_be_resumed_is_closed(world, old, new, cause):
+    path = await world.cut_short(("send", 1), ("send", 2), at=[2])
+    path.write_text(path.read_text().replace(old, new))
+    result = await world.finish()
+    assert (result.status, world.calls) == ("interrupted", [1, 2])
+    assert cause in result.error["message"]
+    assert Trace(path).summary().status == "interrupted"
+
+
+async def test_a_run_that_never_got_a_slot_is_resumed(world):
+    world.held, runner = {1}, world.boot(concurrent_runs=1)
+    first, queued = (runner.start(request(("read", n), origin="chat")) for n in (1, 2))
+    await world.cut(runner, first, 1)
+    runner = world.boot()
+    abandoned, waiting = runner.unfinished()
+    assert (await runner.abandon(abandoned, "taken over")).error["message"] == "taken over"
+    assert (waiting.trace.state(), waiting.request.run_id) == ("queued", queued.id)
+    assert (await runner.resume(waiting).result()).value == [2]
+
+
+async def test_a_crash_after_the_last_record_does_not_run_it_again(world, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Index, "retire", lambda *_: None)
+        await world.boot().start(request(("send", 1))).result()
+    assert ((await world.finish()).value, world.calls) == ([1], [1])
+    assert len(Index(world.traces).newest(None, bool)) == 1
+
+
+async def test_only_this_device_s_dead_runs_are_unfinished(world):
+    await world.cut_short(("read", 1), at=[1])
+    assert world.boot(device="elsewhere").unfinished() == []
+    world.held, other = {2, 3}, world.boot()
+    for n, origin in [(2, "cli"), (3, "trigger")]:
+        other.start(request(("read", n), origin=origin))
+        await world.reached[n].wait()
+    assert [run.request.args for run in world.boot().unfinished()] == [[["read", {"n": 1}]]]
+    await other.drain(0)

@@ -1,0 +1,168 @@
+import json
+import shutil
+from contextlib import suppress
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from anyrt.cli import main
+from anyrt.protocol.errors import AnyrtError
+from anyrt.traces import pipeline, report
+from anyrt.traces.index import Index
+from anyrt.traces.reader import Trace
+
+SOURCE = r"""
+@span("llm.chat")
+def chat(system, messages):
+    return {"usage": {"in": 10, "out": 2}, "model": "gpt-4o"}
+def main(args):
+    print("\x1b]0;title\x07 \x9b31m")
+    chat("Be brief.", ["hello"])
+    effect("span.begin", {"name": "cell", "input": {"id": "c", "code": "1\n\x1b[2J"}})
+    effect("ask", {"text": "x" * 70000})
+    blob.from_bytes(b"\x00raw")
+    effect("ask", {"n": args})
+    raise ValueError("\x1b[31m")
+"""
+FUZZ = settings(
+    derandomize=True, deadline=None, max_examples=120, suppress_health_check=list(HealthCheck)
+)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=4,
+)
+
+
+@pytest.fixture
+def ran(anyrt):
+    return anyrt.run("bad\x1b@v1", 1, source=SOURCE, effects={"ask": "one"})
+
+
+def trace(*args):
+    return CliRunner().invoke(main, ["trace", *map(str, args)], catch_exceptions=False)
+
+
+def test_commands_show_control_characters(anyrt, ran):
+    path, folder = ran.trace.path, anyrt.traces
+    commands = [("ls", folder), ("stats", folder), ("show", path), ("follow", "--dir", folder)]
+    for command in [*commands, ("show", path, "--full"), ("show", path, "--json")]:
+        done = trace(*command)
+        assert done.exit_code == 0
+        assert done.stdout.replace("\n", "").isprintable()
+        assert "\\x1b" in done.stdout or "\\u001b" in done.stdout
+
+
+def test_show(ran):
+    path = ran.trace.path
+    assert "x" * 70000 not in trace("show", path).stdout
+    assert "x" * 70000 in trace("show", path, "--full").stdout
+    assert "│ Be brief." in trace("show", path, "--system").stdout
+    assert json.loads(trace("show", path, "--seq", 7).stdout)["input"] == {"text": "x" * 70000}
+    usage = json.loads(trace("show", path, "--stats", "--json").stdout)
+    assert (usage["total"]["in"], usage["turns"][0]["model"]) == (10, "gpt-4o")
+    assert "gpt-4o" in trace("show", path, "--stats").stdout
+    assert "no record #99" in trace("show", path, "--seq", 99).stderr
+
+
+def test_diff_and_blob(anyrt, ran):
+    other = anyrt.run("bad\x1b@v1", 2, source=SOURCE, effects={"ask": "two"})
+    pairs = json.loads(trace("diff", ran.trace.path, other.trace.path, "--json").stdout)
+    assert [[side and side["output"] for side in pair.values()] for pair in pairs] == [
+        ["one", "two"],
+        ["one", None],
+        [None, "two"],
+    ]
+    [hash_] = ran.trace.step(8).blobs
+    assert trace("blob", hash_[7:], "--dir", anyrt.traces).stdout_bytes == b"\x00raw"
+    assert trace("blob", "../x", "--dir", anyrt.traces).exit_code == 1
+
+
+def test_listing_needs_no_trace_and_a_lost_index_is_rebuilt(anyrt):
+    runs = [anyrt.run(f"p{n % 2}@v1", source="def main(args): pass") for n in range(5)]
+    ids = [run.result.run_id for run in reversed(runs)]
+
+    def listed(*options):
+        return [
+            r["runId"] for r in json.loads(trace("ls", anyrt.traces, "--json", *options).stdout)
+        ]
+
+    shutil.rmtree(anyrt.traces / ".index")
+    assert listed("-n", 0) == ids
+    for run in runs:
+        run.trace.path.unlink()
+    assert listed("-n", 2, "--program", "p0") == [ids[0], ids[2]]
+
+
+async def test_pages_join_up_and_following_waits_out_a_torn_line(ran):
+    whole, paged, offset = list(ran.trace.records()), [], 0
+    while (page := ran.trace.page(offset, 5)).records:
+        paged, offset = paged + page.records, page.next
+    assert paged == whole
+
+    text = ran.trace.path.read_bytes()
+    ran.trace.path.write_bytes(text[:-20])
+    pages = ran.trace.follow()
+    assert (await anext(pages)).records == whole[:-1]
+    ran.trace.path.write_bytes(text)
+    assert [page.records async for page in pages] == [whole[-1:]]
+
+
+def test_any_damage_gives_a_reading_or_a_clear_error(anyrt, ran):
+    path, lines = ran.trace.path, ran.trace.path.read_bytes().splitlines(keepends=True)
+
+    @FUZZ
+    @given(st.data())
+    def check(data):
+        number = data.draw(st.integers(0, len(lines) - 1))
+        if data.draw(st.booleans()):
+            start = data.draw(st.integers(0, len(lines[number])))
+            junk = data.draw(st.binary(max_size=4) | st.just(b"[" * 5000))
+            line = lines[number][:start] + junk + lines[number][start + 1 :]
+        else:
+            record = json.loads(lines[number])
+            part = data.draw(st.sampled_from([record, record.get("meta") or record.get("run")]))
+            part = part or record
+            part[data.draw(st.sampled_from(sorted(part)))] = data.draw(JSON)
+            line = json.dumps(record).encode() + b"\n"
+        path.write_bytes(b"".join([*lines[:number], line, *lines[number + 1 :]]))
+        for options in [(), ("--full", "--boot"), ("--json",), ("--stats",), ("--seq", 7)]:
+            assert trace("show", path, *options).exit_code in (0, 1)
+        assert trace("diff", path, path).exit_code in (0, 1)
+        shutil.rmtree(anyrt.traces / ".index", ignore_errors=True)
+        assert len(Index(anyrt.traces).newest(1, bool)) <= 1
+        with suppress(AnyrtError):
+            report.children(Trace(path), "c", None, reads=True)
+
+    check()
+
+
+ROWS = [{"a": 2, "m": {"b": "x"}}, {"a": 1, "m": {"b": "x"}}, {"a": True}, {"a": "3"}]
+
+
+@pytest.mark.parametrize(
+    ("stages", "expected"),
+    [
+        ([{"$match": {"a": {"$gte": 1}}}, {"$count": "n"}], [{"n": 2}]),
+        ([{"$match": {"$or": [{"a": 1}, {"a": {"$in": ["3"]}}]}}], [ROWS[1], ROWS[3]]),
+        ([{"$sort": {"a": 1}}, {"$skip": 1}, {"$limit": 1}, {"$project": {"m": 0}}], [{"a": 2}]),
+        ([{"$match": {"m.b": "x"}}, {"$project": {"b": "$m.b"}}], [{"b": "x"}] * 2),
+        (
+            [{"$group": {"_id": "$m.b", "mean": {"$avg": "$a"}}}],
+            [{"_id": "x", "mean": 1.5}, {"_id": None, "mean": None}],
+        ),
+    ],
+)
+def test_pipelines(stages, expected):
+    assert pipeline.run(stages, ROWS) == expected
+
+
+@FUZZ
+@given(
+    st.sampled_from(["$match", "$sort", "$skip", "$limit", "$project", "$group", "$count"]), JSON
+)
+def test_a_bad_pipeline_is_a_value_error(stage, argument):
+    with suppress(ValueError):
+        assert isinstance(pipeline.run([{stage: argument}], ROWS), list)
