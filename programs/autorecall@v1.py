@@ -43,17 +43,20 @@ def plan(
     if not lines:
         return {"messages": [], "injected": []}
     subcell(_BIND, CALL_ID)
-    touched = {
-        item["id"]: {"accessCount": item.get("accessCount", 0) + 1, "salience": 10}
-        for _, item in injected
-    }
-    _write(c, "agent_memory_items", touched)
     return {"messages": _as_cell(user_text, lines), "injected": injected}
 
 
 @span(kind="mutator")
 def log_roi(c: Any, space: Any, injected: list[Found], replies: list[str], ts: float) -> int:
-    """Record, for each injected memory, whether the replies drew on it. Gives the rows written."""
+    """Count a use of each injected memory, and log whether the replies drew on it.
+
+    Called after the reply, so that nobody waits for it. Gives the number of rows logged.
+    """
+    touched = {
+        item["id"]: {"accessCount": item.get("accessCount", 0) + 1, "salience": 10}
+        for _, item in injected
+    }
+    _write(c, "agent_memory_items", touched)
     said = " ".join(replies).lower()
     rows = {}
     for _, item in injected:

@@ -21,7 +21,7 @@ def main(args: Record) -> Record:
     brain, moment = jobs.Brain(c), now()
     idle = {"modifiedAt": {"$lte": instant(moment - half_life_s)}, "salience": {"$gt": _FLOOR}}
     changes = {}
-    for item in brain.items(idle, jobs.count(args, "batch", 2000)):
+    for item in brain.items(idle, jobs.count(args, "batch", 2000), order="modifiedAt"):
         half_lives = (moment - (ts_s(item["modifiedAt"]) or moment)) / half_life_s
         changes[item["id"]] = {"salience": max(_FLOOR, round(item["salience"] / 2**half_lives, 2))}
     return {"decayed": brain.write(jobs.MEMORY, changes)}

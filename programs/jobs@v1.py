@@ -115,9 +115,9 @@ class Brain:
         self._c = c
         self._place = (c.bao_space(), c.get_brain()["objectId"])
 
-    def items(self, matching: Record, limit: int) -> list[Record]:
-        """Memories in the order in which they were made."""
-        options = {"filter": matching, "sort": ["_ver.id"], "limit": limit}
+    def items(self, matching: Record, limit: int, order: str = "_ver.id") -> list[Record]:
+        """Memories, by default in the order in which they were made."""
+        options = {"filter": matching, "sort": [order], "limit": limit}
         return list(self._c.query(*self._place, MEMORY, **options))
 
     def state(self, job: str) -> Record:

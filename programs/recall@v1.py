@@ -11,6 +11,7 @@ Search matches words, not meanings: try the words that the note would use."""
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -124,13 +125,14 @@ class Recall:
 
     def _home_of(self, scope: str) -> str:
         """The id of the space to search for a scope."""
-        if scope == "agent" and not self._brain_id and (agent := self._agent_space()):
-            return agent
+        if scope == "agent" and not self._brain_id and self._agent_space:
+            return self._agent_space
         space = self._space
         if isinstance(space, Mapping):
             return str(space.get("spaceId") or space["id"])
         return str(space)
 
+    @cached_property
     def _agent_space(self) -> str | None:
         try:
             return str(self._c.bao_space())
@@ -140,7 +142,7 @@ class Recall:
     def _brain(self) -> tuple[Any, str] | None:
         if self._brain_id:
             return self._space, self._brain_id
-        agent = self._agent_space()
+        agent = self._agent_space
         return (agent, self._c.get_brain()["objectId"]) if agent else None
 
     def _with_records(self, hits: Sequence[Record]) -> list[Found]:

@@ -42,8 +42,8 @@ class Figures(msgspec.Struct, rename="camel"):
 
 
 class Sums(msgspec.Struct):
-    source: str  # the object whose runs these are
-    cursor: str = ""  # the `_ver.id` of the last one counted
+    last: str = ""  # the id of the last run counted
+    cursor: str = ""  # its `_ver.id`
     quarters: dict[int, Figures] = {}
 
 
@@ -76,11 +76,9 @@ class Daily:
         self._runs = runs
         self._file = file
         self._counting = asyncio.Lock()
-        self._sums = Sums(runs.object_id)
+        self._sums = Sums()
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            saved = msgspec.json.decode(file.read_bytes(), type=Sums)
-            if saved.source == runs.object_id:
-                self._sums = saved
+            self._sums = msgspec.json.decode(file.read_bytes(), type=Sums)
 
     async def figures(self, days: int, zone: tzinfo) -> list[Object]:
         await self._catch_up()
@@ -101,6 +99,9 @@ class Daily:
 
     async def _catch_up(self) -> None:
         async with self._counting:
+            last = await self._runs.get(self._sums.last) if self._sums.last else None
+            if not last or last["_ver"]["id"] != self._sums.cursor:
+                self._sums = Sums()  # this is another store, or one restored from a backup
             sums, now = self._sums, time.time()
             while runs := await self._runs.query(
                 filter={"_ver.id": {"$gt": sums.cursor}},
@@ -109,7 +110,7 @@ class Daily:
                 projection=_FIELDS,
             ):
                 count(sums.quarters, runs, now=now)
-                sums.cursor = runs[-1]["_ver"]["id"]
+                sums.last, sums.cursor = runs[-1]["id"], runs[-1]["_ver"]["id"]
                 await asyncio.sleep(0)  # a long backlog must not hold up other requests
             oldest = (now - _KEPT_S) // _QUARTER_S
             sums.quarters = {key: each for key, each in sums.quarters.items() if key >= oldest}

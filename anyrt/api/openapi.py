@@ -18,6 +18,13 @@ from anyrt.protocol.values import Json, Object
 
 _JSON, _EVENTS, _TEXT = "application/json", "text/event-stream", "text/plain"
 _REFS = "#/components/schemas/{name}"
+_EVENT = {
+    "type": "object",
+    "properties": {
+        "event": {"type": "string"},
+        "data": {"type": "string", "contentMediaType": _JSON},
+    },
+}
 _REFUSALS = {
     400: "The request is not valid.",
     401: "The caller is another Unix user, and showed no token or a wrong one.",
@@ -213,5 +220,6 @@ def _success(operation: Operation, schema_of: dict[Any, Object]) -> Object:
     schemas = [schema_of[shape] for shape in operation.replies]
     if operation.media == _JSON and not schemas:
         return {"204": {"description": "Done."}}
-    schema = {"anyOf": schemas} if len(schemas) > 1 else next(iter(schemas), {"type": "string"})
+    schemas = schemas or [_EVENT if operation.media == _EVENTS else {"type": "string"}]
+    schema = {"anyOf": schemas} if len(schemas) > 1 else schemas[0]
     return {"200": {"description": "Done.", "content": {operation.media: {"schema": schema}}}}

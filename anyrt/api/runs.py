@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 from zoneinfo import ZoneInfo
@@ -30,6 +31,7 @@ from anyrt.traces.records import CellRecord
 T = TypeVar("T")
 Text = Annotated[str, Meta(max_length=200)]
 
+SEARCHED_RUNS = 10_000
 _POLL_S = 0.25
 _LAST_RECORD_BYTES = 4 * 2**20  # more than one record can take
 
@@ -69,17 +71,12 @@ class Runs:
 
     async def listing(self, query: ListQuery) -> Object:
         """Finished runs come in the order in which they ended, so a page never shifts."""
-        rows = []
-        if query.status != "running":
-            rows = await self._summaries.query(
-                filter=_filter(query), sort=["-_ver.id"], limit=query.limit + 1
-            )
-        page = rows[: query.limit]
+        page, following = ([], None) if query.status == "running" else await self._page(query)
         ended = {row["id"] for row in page}
         return {
             "live": [row for row in self._live(query) if row["runId"] not in ended],
             "runs": list(map(_public, page)),
-            "next": page[-1]["_ver"]["id"] if len(rows) > query.limit else None,
+            "next": following,
         }
 
     async def listings(self, query: ListQuery) -> AsyncGenerator[Frame, None]:
@@ -92,7 +89,7 @@ class Runs:
                 if (state := (newest, self._live(query))) != shown:
                     shown = state
                     yield Frame("runs", encode(await self.listing(query)))
-                # A filter that has to read every run gets a tenth of the time, no more.
+                # A costly filter gets a tenth of the time, no more.
                 await asyncio.sleep(_POLL_S + min(9 * (time.monotonic() - began), 5))
 
     async def detail(self, run_id: str, query: TraceQuery) -> Object:
@@ -118,6 +115,20 @@ class Runs:
             return Trace.of(self._traces, run_id)
         except UnknownRun as error:
             raise ApiError(404, str(error)) from None
+
+    async def _page(self, query: ListQuery) -> tuple[list[Object], str | None]:
+        newest_first = partial(self._summaries.query, sort=["-_ver.id"])
+        conditions, searched_to = _conditions(query), None
+        if query.q:  # no index serves it, so a page looks only so far back
+            for oldest in await newest_first(filter=conditions, offset=SEARCHED_RUNS - 1, limit=1):
+                searched_to = oldest["_ver"]["id"]
+                conditions.setdefault("_ver.id", {})["$gte"] = searched_to
+            # RE2 takes an escape only before ASCII punctuation, which `re.escape` goes beyond.
+            contains = {"$regex": re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", query.q), "$options": "i"}
+            conditions["$or"] = [{"title": contains}, {"program": contains}]
+        rows = await newest_first(filter=conditions, limit=query.limit + 1)
+        page = rows[: query.limit]
+        return page, page[-1]["_ver"]["id"] if len(rows) > query.limit else searched_to
 
     async def _summary(self, run_id: str) -> Object | None:
         if live := self._runner.live.get(run_id):
@@ -149,13 +160,9 @@ class Runs:
         }
 
 
-def _filter(query: ListQuery) -> Object:
+def _conditions(query: ListQuery) -> Object:
     equal = {"status": query.status, "program": query.program, "triggerId": query.trigger_id}
     conditions: Object = {field: value for field, value in equal.items() if value}
-    if query.q:
-        # RE2 takes an escape only before ASCII punctuation, which `re.escape` does not keep to.
-        contains = {"$regex": re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", query.q), "$options": "i"}
-        conditions["$or"] = [{"title": contains}, {"program": contains}]
     if query.before:
         conditions["_ver.id"] = {"$lt": query.before}
     return conditions

@@ -135,6 +135,7 @@ class Deleted(Reply, frozen=True):
 
 class DueTimes(Reply, frozen=True):
     next: list[float]
+    warning: str | None = None
 
 
 class Election(Reply, frozen=True):

@@ -15,7 +15,8 @@ from tests.support.runs import store_summaries, summary
 
 RUNS = 100_000
 EFFECTS = 20_000
-REPEAT = 5
+REPEAT = 7
+INDEXING_S = 8  # the store builds an index in the background once a query has wanted it
 LONG_RUN = f"def main(args):\n    for _ in range({EFFECTS}):\n        uuid4()"
 REMEMBER = """
 def main(args):
@@ -49,6 +50,12 @@ def measure() -> Iterator[Row]:
 
         count_ms = seconds(lambda: ok(daemon.control.get("/runs/daily"))) * 1000
         yield Row(name=f"daily figures, first count of {RUNS:,} runs", value=count_ms, unit="ms")
+        rare_ms = seconds(lambda: ok_status(daemon, "/runs?status=interrupted")) * 1000
+        yield Row(
+            name="GET runs, a rare outcome, before its index exists", value=rare_ms, unit="ms"
+        )
+        ok_status(daemon, "/triggers/rollup/runs")
+        time.sleep(INDEXING_S)
         for name, target in {
             "runs": "/runs",
             "runs, a rare outcome": "/runs?status=interrupted",

@@ -1,5 +1,6 @@
 """The routes for UIs and operators, mostly through the typed client."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from anyrt.api.runs import SEARCHED_RUNS
 from anyrt.client import Client, ClientError, RunFailed
 from anyrt.protocol.values import decode
 from tests.support.daemon import ok
@@ -45,6 +47,16 @@ def test_a_search_is_for_plain_text_in_any_case(daemon, text, hits):
     assert len(ok(daemon.control.get("/runs", params={"q": text}))["runs"]) == hits
 
 
+def test_a_search_goes_on_past_the_runs_that_one_page_looks_through(start_daemon):
+    daemon = start_daemon()
+    titles = ["needle", "needle", *["hay"] * (SEARCHED_RUNS - 1)]
+    store_summaries(daemon, [summary(n, 1, title=title) for n, title in enumerate(titles)])
+    first = ok(daemon.control.get("/runs?q=needle"))
+    second = ok(daemon.control.get("/runs", params={"q": "needle", "before": first["next"]}))
+    assert [run["runId"][-1] for page in (first, second) for run in page["runs"]] == ["1", "0"]
+    assert (len(first["runs"]), second["next"]) == (1, None)
+
+
 def test_a_long_trace_is_paged_and_every_page_tells_the_ending(client):
     envelope = client.run(source="def main(args):\n    [uuid4() for _ in range(120)]\n    1 / 0")
     offset, more, seqs = 0, True, []
@@ -54,7 +66,7 @@ def test_a_long_trace_is_paged_and_every_page_tells_the_ending(client):
         assert detail.trace.ending["error"]["type"] == "ZeroDivisionError"
         seqs += [record["seq"] for record in detail.trace.records]
         offset, more = detail.trace.next, detail.trace.more
-    assert seqs == list(range(1, 125))
+    assert seqs == list(range(1, detail.trace.ending["seq"] + 1)) and len(seqs) > 120
 
 
 def test_a_large_value_is_fetched_by_its_record(daemon, client):
@@ -94,6 +106,22 @@ def test_daily_figures_count_each_run_once(daemon):
     assert (before["runs"], yesterday()["runs"]) == (0, 1100)
     store_summaries(daemon, [summary(4000, then, status="FAILED")])
     assert yesterday() == before | {"runs": 1101, "failures": 1, "costUsd": 11}
+
+
+def test_saved_daily_figures_are_used_unless_the_store_has_changed(start_daemon):
+    def today_after_saving(daemon, cursor):
+        daemon.kill()
+        quarters = {int(time.time() // 900): {"runs": 500}}
+        saved = {"last": counted["id"], "cursor": cursor, "quarters": quarters}
+        (daemon.folder / ".anyrt" / "daily.json").write_text(json.dumps(saved))
+        again = start_daemon(folder=daemon.folder)
+        return again, sum(day["runs"] for day in ok(again.control.get("/runs/daily")))
+
+    first = start_daemon()
+    store_summaries(first, [summary(n, time.time()) for n in range(3)])
+    counted = first.records("agent_runs", sort=["_ver.id"])[1]
+    second, total = today_after_saving(first, counted["_ver"]["id"])
+    assert (total, today_after_saving(second, "of another store")[1]) == (501, 3)
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ print("two so far")
     answer.get_by_role("link", name="View run").click()
     expect(page.get_by_role("heading", name="Count the sheep")).to_be_visible()
     page.locator("summary", has=page.get_by_text("cell", exact=True)).first.click()
+    expect(page.locator(".printed")).to_have_text("two so far")
     expect(
         page.locator(".value", has_text='pg.tick(baoSpaceConfig, "count", 2)').first
     ).to_be_visible()
@@ -210,6 +211,16 @@ def test_markup_stays_text_everywhere(page, daemon, provider):
         visit(page, daemon, place)
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main :is(img, script, a[href^=javascript])").count() == 0, place
+
+
+def test_earlier_messages_are_loaded_in_order(page, daemon):
+    for number in range(55):
+        daemon.say(f"note {number}", agent={"name": "bao", "done": True})
+    visit(page, daemon, "chat")
+    notes = page.locator(".bubble", has_text=re.compile(r"note \d"))
+    expect(notes).to_have_count(50)
+    press(page, "Show earlier messages")
+    expect(notes).to_have_text([f"note {number}" for number in range(55)])
 
 
 def test_the_scratchpad_points_at_the_failing_line(page, daemon):

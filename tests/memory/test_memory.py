@@ -142,10 +142,10 @@ def test_auto_recall_shows_the_best_few_as_a_cell_and_logs_their_use(agent, daem
     assert (call["id"], call["name"], result["call_id"]) == ("autorecall_0", "run_cell", call["id"])
     injected = [item["id"] for _, item in plan["injected"]]
     assert (len(injected), injected[0]) == (5, best)
-    assert {key for key, item in agent.items().items() if item["accessCount"]} == set(injected)
 
     body = 'return auto.log_roi(c, home, args["injected"], ["No: she is ALLERGIC."], 1800000000.5)'
     assert agent.do(body, injected=plan["injected"]) == 5
+    assert {key for key, item in agent.items().items() if item["accessCount"]} == set(injected)
     rows = daemon.records("agent_roi_injections", filter={"referenced": True})
     assert [(row["id"], row["ts"]) for row in rows] == [(f"{best}:1800000000", 1800000000)]
 

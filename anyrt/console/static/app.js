@@ -4,6 +4,7 @@
 
 import { call, every, isOutage, pause } from "./lib/api.js";
 import { empty, fill, h, icon, toast } from "./lib/dom.js";
+import { refreshTimes } from "./lib/format.js";
 
 const PAGES = [
   { name: "chat", title: "Chat", key: "c", icon: "M4 5h16v11H9l-5 4z" },
@@ -37,7 +38,7 @@ async function navigate() {
     const root = h(`div.page.${file}-page`, { "aria-busy": "true" });
     fill(main, root);
     try {
-      const loading = import(`./pages/${file}.js`);
+      const loading = import(`./pages/${file}.js`).catch(reloadWhenBack);
       home ??= await call("GET", "/home");
       await (await loading).default(root, {
         home,
@@ -56,6 +57,16 @@ async function navigate() {
       await pause(1000, signal);
     }
   }
+}
+
+/** A browser may remember a module that failed to load until the document is loaded again. */
+async function reloadWhenBack(error) {
+  const answers = () => fetch("/").then(() => true, () => false);
+  if (await answers()) throw error;
+  do await pause(1000);
+  while (!(await answers()));
+  location.reload();
+  throw error;
 }
 
 async function showPresence() {
@@ -101,3 +112,4 @@ addEventListener("unhandledrejection", ({ reason }) => {
 navigate();
 showPresence();
 every(3000, showPresence);
+setInterval(refreshTimes, 5000);

@@ -31,13 +31,15 @@ function askForToken() {
   return asking;
 }
 
+const unreachable = (signal) => (error) => {
+  throw signal?.aborted ? error : new ApiError(0, "The daemon cannot be reached.");
+};
+
 async function send(method, target, body, signal) {
   for (;;) {
     const token = sessionStorage.getItem("token");
     const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
-    const response = await fetch(target, { method, headers, signal, body: JSON.stringify(body) }).catch((error) => {
-      throw signal?.aborted ? error : new ApiError(0, "The daemon cannot be reached.");
-    });
+    const response = await fetch(target, { method, headers, signal, body: JSON.stringify(body) }).catch(unreachable(signal));
     if (response.ok) return response;
     if (response.status !== 401 || !response.headers.has("www-authenticate")) {
       const { error } = await response.json().catch(() => ({}));
@@ -48,7 +50,7 @@ async function send(method, target, body, signal) {
 }
 
 export async function call(method, target, body, signal) {
-  const text = await (await send(method, target, body, signal)).text();
+  const text = await (await send(method, target, body, signal)).text().catch(unreachable(signal));
   return text ? JSON.parse(text) : null;
 }
 

@@ -32,6 +32,18 @@ export function fill(element, ...children) {
   if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
+let press = null;
+addEventListener("pointerdown", () => (press ??= Promise.withResolvers()));
+for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(type, () => {
+    if (press) setTimeout(press.resolve, 100); // after the click that follows
+    press = null;
+  });
+}
+
+/** Await this before redrawing unasked: a click is lost if its target is replaced under it. */
+export const released = () => press?.promise;
+
 export const header = (title, lead, ...actions) =>
   h("header.head", h("div", h("h1", title), lead && h("p.muted", lead)), h("div.actions", actions));
 

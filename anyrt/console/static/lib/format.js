@@ -33,13 +33,19 @@ export function toDate(when) {
 
 export const exactly = (when) => (toDate(when) ? absolute().format(toDate(when)) : "–");
 
-export function ago(when) {
-  const date = toDate(when);
-  if (!date) return "–";
+function fromNow(date) {
   const seconds = (date - Date.now()) / 1000;
   const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? UNITS.at(-1);
-  const text = relative().format(Math.round(seconds / size), unit);
-  return h("time", { datetime: date.toISOString(), title: exactly(when) }, text);
+  return relative().format(Math.round(seconds / size), unit);
+}
+
+export function ago(when) {
+  const date = toDate(when);
+  return date ? h("time.ago", { datetime: date.toISOString(), title: exactly(when) }, fromNow(date)) : "–";
+}
+
+export function refreshTimes() {
+  for (const time of document.querySelectorAll("time.ago")) time.firstChild.data = fromNow(new Date(time.dateTime));
 }
 
 export function duration(ms) {

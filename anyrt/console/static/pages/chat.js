@@ -1,7 +1,7 @@
 // The conversation with the agent.
 
 import { call, every, path, stream } from "../lib/api.js";
-import { badge, button, empty, field, fill, form, h, header } from "../lib/dom.js";
+import { badge, button, empty, field, fill, form, h, header, toast } from "../lib/dom.js";
 import { amount, exactly, toDate } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
 import { records } from "../lib/store.js";
@@ -79,9 +79,13 @@ export default async function show(root, { home, signal }) {
   async function onMessages(event, data) {
     if (event === "snapshot") {
       const latest = data.records ?? [];
-      // Older messages go too: any number may have come between them and these.
-      for (const id of shown.keys()) if (!latest.some((message) => message.id === id)) forget(id);
-      hasEarlier = latest.length === PAGE;
+      // Older messages stay only if they meet these: else any number may have come in between.
+      const joint = latest.length === PAGE && shown.get(latest.at(-1).id)?.message._ver.id;
+      for (const [id, { message }] of shown) {
+        const older = joint && message._ver.id < joint;
+        if (!older && !latest.some((other) => other.id === id)) forget(id);
+      }
+      if (!joint) hasEarlier = latest.length === PAGE;
       await add(latest);
       loaded.resolve();
     } else if (event === "changes") {
@@ -102,10 +106,11 @@ export default async function show(root, { home, signal }) {
 
   const loaded = Promise.withResolvers();
   const subscription = [path`/v1/spaces/${home.space}/query/subscribe`, { ...address, ...NEWEST }];
-  stream(() => subscription, onMessages, signal).catch(loaded.reject);
+  const following = stream(() => subscription, onMessages, signal);
   stream(() => ["/v1/events/subscribe?type=process.*"], () => (barsAreStale = true), signal);
   every(250, showBars, signal);
-  await loaded.promise;
+  await Promise.race([loaded.promise, following]);
+  following.catch((error) => toast(`The chat has stopped updating: ${error.message}`, "bad"));
 
   const writing = composer(home, post, stop);
   fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, typing)), h("div.dock", bars, writing));
@@ -143,13 +148,14 @@ function bubble(message, body, post) {
   if (control && !message.text) return h("p.aside", control.hard ? "You stopped the run" : "You asked it to stop");
   const run = /run_[\w-]+/.exec(agent?.debugLink)?.[0];
   const attachments = Object.values(message.attachments ?? {});
+  const request = attachments.find(({ type }) => type === "credential_request");
   return h(
     "article.message",
     { "data-from": agent ? "agent" : "user", "data-interim": agent?.done === false, "data-outcome": agent?.outcome },
     h(
       "div.bubble",
-      body,
-      attachments.map((attachment) => (attachment.type === "credential_request" ? credentialForm(attachment.link, post) : chip(attachment))),
+      request ? [credentialForm(request.link, post), h("details.muted", h("summary", "Details, and the terminal command"), body)] : body,
+      attachments.filter((attachment) => attachment !== request).map(chip),
     ),
     h(
       "footer",
@@ -190,6 +196,7 @@ function credentialForm(link, post) {
       await post({ attachments: { credset: { type: "credential_set", link } } });
     }
     const body = [
+      h("p", secret.status === "rejected" ? "This key was refused, so I need a new one: " : "I need a key to go on: ", h("code", ref)),
       field(secret.label || ref, h("input", { name: "value", type: "password", required: true, autocomplete: "off" })),
       h("p.muted", "It will be sent only to ", secret.hosts.map((host) => [h("code", host), " "]), "and programs cannot read it."),
     ];

@@ -1,7 +1,7 @@
 // The daemons that share this store, and which of them is active.
 
 import { call, every } from "../lib/api.js";
-import { badge, button, empty, fill, h, header, table, toast } from "../lib/dom.js";
+import { badge, button, empty, fill, h, header, released, table, toast } from "../lib/dom.js";
 import { text } from "../lib/format.js";
 
 export default async function show(root, { signal }) {
@@ -13,6 +13,7 @@ export default async function show(root, { signal }) {
 
   async function load() {
     const { devices, envelope } = await call("GET", "/status", undefined, signal);
+    await released();
     const standby = envelope.data.role !== "active";
     const row = ({ peerId, name, os, version, self, active, online }) => [
       [h("span.name", text(name) || "Unnamed"), " ", self && badge("this one"), h("small.muted.mono", peerId)],

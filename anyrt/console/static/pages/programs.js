@@ -24,6 +24,7 @@ export default async function show(root, { home }) {
 
 function shelf({ prefix, programs, error }, words) {
   const matching = programs.filter(({ spec, summary }) => `${spec} ${summary}`.toLowerCase().includes(words));
+  matching.sort((a, b) => Boolean(b.tool) - Boolean(a.tool));
   const tile = ({ spec, summary, tool }) =>
     h(
       "a.card.tile",

@@ -7,6 +7,7 @@ import { amount, dollars, duration, exactly, outcome, text, tokens } from "../li
 const SHOWN_CHARS = 20_000;
 const MAX_LIVE_STEPS = 2000; // past this, a run is paged by hand like a finished one
 const HOUSEKEEPING = /^(kernel\.boot|runtime\.get|module\.resolve|time\.now|mailbox\.drain|(fuel|cost)\.state)$/;
+const CONVERSATION = /^(llm\.chat|cell|any\.chat_send|autorecall\.plan)$/; // the rest is the loop's own work
 
 export default async function show(root, { args: [id], signal }) {
   const target = path`/runs/${id}`;
@@ -18,7 +19,7 @@ export default async function show(root, { args: [id], signal }) {
     return fill(root, back, top, empty("Its trace is not here", "A trace stays on the device that ran it, and is removed once it is old."));
   }
 
-  const steps = timeline(target);
+  const steps = timeline(target, first.trace.header.origin === "chat");
   const more = button("Show more steps", showMore, { kind: "more" });
   let offset;
   function append(page) {
@@ -100,11 +101,11 @@ function recorded(label, record, name, target) {
 
 function hint({ input, spilled }) {
   if (spilled?.includes("input")) return "";
-  const { url, spec, key, code, tier, query, dataset, seconds } = input ?? {};
-  return String(text(url ?? spec ?? key ?? code ?? query ?? dataset ?? tier ?? seconds) ?? "").slice(0, 200);
+  const { url, spec, key, code, tier, query, dataset, seconds, body } = input ?? {};
+  return String(text(url ?? spec ?? key ?? code ?? query ?? dataset ?? tier ?? seconds ?? body?.text) ?? "").slice(0, 200);
 }
 
-function timeline(target) {
+function timeline(target, isConversation) {
   const element = h("div.card.timeline");
   const open = []; // spans that have begun and not ended, outermost first
   let count = 0;
@@ -113,6 +114,7 @@ function timeline(target) {
   /** A row that builds its content when first opened, since most never are. */
   function step(begin) {
     const name = begin.effect ?? begin.name;
+    const routine = isConversation && !open.length ? !CONVERSATION.test(name) : HOUSEKEEPING.test(name);
     const marks = h("span.marks", badge("running", "busy"));
     const values = h("div.values");
     const children = h("div.children");
@@ -123,7 +125,7 @@ function timeline(target) {
       fill(
         values,
         end?.error && h("div.failure", failure(end.error)),
-        h("div.pair", code ? value("Code", code) : recorded("Input", begin, "input", target), end && !end.error && recorded("Output", end, "output", target)),
+        h("div.pair", code ? value("Code", code) : recorded("Input", begin, "input", target), (end?.output ?? null) !== null && recorded("Output", end, "output", target)),
       );
     }
     const title = h("summary", h("span.seq", begin.seq), h("span.what", name), h("span.hint", hint(begin)), marks);
@@ -134,7 +136,7 @@ function timeline(target) {
       const meter = h("i.meter");
       meter.style.setProperty("--ms", durMs);
       element.style.setProperty("--longest", (longest = Math.max(longest, durMs)));
-      row.classList.toggle("housekeeping", HOUSEKEEPING.test(name) && !record.error);
+      row.classList.toggle("housekeeping", routine && !record.error);
       fill(
         marks,
         record.error && badge(record.error.type, "bad"),

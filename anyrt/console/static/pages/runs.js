@@ -1,7 +1,7 @@
 // Runs as they happen, and what they add up to by day.
 
 import { call, every, stream } from "../lib/api.js";
-import { debounced, empty, fill, h, header, select, table } from "../lib/dom.js";
+import { debounced, empty, fill, h, header, released, select, table } from "../lib/dom.js";
 import { ago, amount, dollars, duration, outcome, text, tokens } from "../lib/format.js";
 
 const STATUSES = { "": "Any outcome", running: "Running", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
@@ -21,7 +21,11 @@ export default async function show(root, { query, signal }) {
     following?.abort();
     following = new AbortController();
     const loaded = Promise.withResolvers();
-    const draw = (_, listing) => loaded.resolve(fill(list, rows(listing, query)));
+    async function draw(_, listing) {
+      await released();
+      fill(list, rows(listing, query));
+      loaded.resolve();
+    }
     stream(() => [`/runs/stream?${query}`], draw, AbortSignal.any([signal, following.signal])).catch(loaded.reject);
     return loaded.promise;
   }
@@ -43,7 +47,7 @@ export default async function show(root, { query, signal }) {
 
   const search = h("input", {
     type: "search",
-    placeholder: "Search titles and programs",
+    placeholder: "Search runs",
     "aria-label": "Search runs",
     maxlength: 200,
     value: query.get("q"),
@@ -58,7 +62,10 @@ export default async function show(root, { query, signal }) {
 }
 
 function rows({ live, runs, next }, query) {
+  const older = new URLSearchParams({ ...Object.fromEntries(query), before: next });
+  const onwards = next && h("a.button.more", { href: `#/runs?${older}`, "data-key": "older" }, query.has("q") ? "Search older runs" : "Older runs");
   if (!live.length && !runs.length) {
+    if (next) return [empty("No match so far", "A search looks through 10,000 runs at a time."), onwards];
     return query.size
       ? empty("No run matches", "Try fewer words or another outcome.")
       : empty("Nothing has run yet", "Say something in ", h("a", { href: "#/chat" }, "Chat"), ", or try the ", h("a", { href: "#/scratchpad" }, "scratchpad"), ".");
@@ -74,11 +81,7 @@ function rows({ live, runs, next }, query) {
     tokens(run.tokens) ? amount(tokens(run.tokens)) : "",
     run.costUsd ? dollars(run.costUsd) : "",
   ];
-  const older = new URLSearchParams({ ...Object.fromEntries(query), before: next });
-  return [
-    table(["Run", "Outcome", "Started", "Took", "Tokens", "Cost"], [...live, ...runs].map(row)),
-    next && h("a.button.more", { href: `#/runs?${older}`, "data-key": "older" }, "Older runs"),
-  ];
+  return [table(["Run", "Outcome", "Started", "Took", "Tokens", "Cost"], [...live, ...runs].map(row)), onwards];
 }
 
 function chart({ title, key, tone, format }, days) {

@@ -1,7 +1,7 @@
 // What is scheduled, how it has fared, and a form for more.
 
 import { call, every, path } from "../lib/api.js";
-import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, select, table, toast } from "../lib/dom.js";
+import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, released, select, table, toast } from "../lib/dom.js";
 import { ago, duration, exactly, outcome, text, tone } from "../lib/format.js";
 import { programsIn, shelves } from "../lib/store.js";
 
@@ -20,6 +20,7 @@ export default async function show(root, { home, signal }) {
 
   async function load() {
     [triggers, { devices }] = await Promise.all([call("GET", "/triggers", undefined, signal), call("GET", "/status", undefined, signal)]);
+    await released();
     draw();
   }
 
@@ -31,7 +32,7 @@ export default async function show(root, { home, signal }) {
     // What is due soonest comes first; what will not fire again, last.
     const rank = ({ nextRunAt, enabled, lastRunAt }) => nextRunAt ?? (enabled ? 1e12 : 2e12) - (Number(lastRunAt) || 0);
     own.sort((a, b) => rank(a) - rank(b));
-    const tabulate = (some) => table(["Trigger", "When", "Next", "Last", "Recent", "Device", ""], some.map(row));
+    const tabulate = (some) => table(["Trigger", "When", "Next", "Last", ""], some.map(row));
     fill(
       list,
       h(
@@ -56,6 +57,10 @@ export default async function show(root, { home, signal }) {
     const remove = () => confirmDelete("Delete this trigger?", `${name} will not fire again.`, () => call("DELETE", target));
     const spent = trigger.kind === "once" && !enabled && trigger.lastRunAt;
     const device = devices.find(({ peerId }) => peerId === owner);
+    const where = device?.self ? "this device" : text(device?.name || owner) || "the active device";
+    let next = trigger.kind === "event" ? "listening" : ago(trigger.nextRunAt);
+    if (trigger.running) next = outcome("running");
+    else if (!enabled) next = badge(spent ? "fired" : "paused");
     return [
       [
         h("a.name", { href: `#/runs?${new URLSearchParams({ triggerId: id })}`, "data-key": id }, name),
@@ -63,10 +68,11 @@ export default async function show(root, { home, signal }) {
         lastError && h("small.problem", text(lastError)),
       ],
       schedule(trigger),
-      trigger.running ? outcome("running") : enabled ? (trigger.kind === "event" ? "listening" : ago(trigger.nextRunAt)) : badge(spent ? "fired" : "paused"),
-      [lastStatus ? outcome(lastStatus) : h("span.muted", "never"), trigger.lastRunAt && h("small.muted", ago(trigger.lastRunAt))],
-      trigger.lastRunAt && strip(trigger),
-      [device?.self ? "this one" : text(device?.name || owner) || "active one", trigger.pinned && h("small.muted", "pinned")],
+      [next, enabled && h("small.muted", `${trigger.pinned ? "pinned to" : "on"} ${where}`)],
+      [
+        lastStatus ? outcome(lastStatus) : h("span.muted", "never"),
+        trigger.lastRunAt && [" ", h("span.muted.when", ago(trigger.lastRunAt)), strip(trigger)],
+      ],
       [
         trigger.program !== RESPONDER && action("Run now", runNow),
         !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`)),
@@ -96,7 +102,7 @@ export default async function show(root, { home, signal }) {
 
 function schedule({ kind, spec }) {
   if (kind === "once") return typeof spec.at === "string" ? spec.at : exactly(spec.at);
-  if (kind === "event") return `on ${text(spec.dataset)}`;
+  if (kind === "event") return ["on each new", h("small.muted.mono", text(spec.dataset))];
   if (spec.every_s) return `every ${duration(spec.every_s * 1000)}`;
   return [h("code", text(spec.cron)), h("small.muted", text(spec.tz ?? "UTC"))];
 }
@@ -141,6 +147,7 @@ function createTrigger(home) {
   const labels = Object.fromEntries(Object.entries(WHEN).map(([name, { label }]) => [name, label]));
   const when = select({ name: "when", onchange: choose }, labels);
   const programs = h("datalist", { id: "programs" });
+  const program = h("input.mono", { name: "program", required: true, list: "programs", value: "agent:remind@v1", oninput: debounced(preview) });
   let asked = 0;
 
   function choose() {
@@ -155,9 +162,11 @@ function createTrigger(home) {
     try {
       if (inputs.every((input) => input.validity.valid)) {
         const values = Object.fromEntries(inputs.map(({ name, value }) => [name, value]));
-        const { next } = await call("POST", "/triggers/preview", WHEN[when.value].define(values));
+        const draft = { ...WHEN[when.value].define(values), program: program.value };
+        const { next, warning } = await call("POST", "/triggers/preview", draft);
         const lines = next.map((at) => h("li", exactly(at), h("span.muted", " · ", ago(at))));
         content = next.length ? [h("h3", "It will fire"), h("ol", lines)] : "It will fire for each new record that matches.";
+        content = [content, warning && h("p.problem", warning)];
       }
     } catch (error) {
       content = h("p.problem", error.message);
@@ -176,7 +185,7 @@ function createTrigger(home) {
       h("div.pair", field("Name", h("input", { name: "name", required: true })), field("When", when)),
       controls,
       times,
-      field("Program", h("input.mono", { name: "program", required: true, list: "programs", value: "agent:remind@v1" })),
+      field("Program", program),
       programs,
       field("Arguments", h("textarea.mono", { name: "args", rows: 5, spellcheck: "false" }, text(reminder))),
     ],
