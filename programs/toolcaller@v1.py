@@ -4,10 +4,11 @@ Unless `quiet`, a run that returns has posted exactly one `done: true` message, 
 raises has posted none, and leaves that to the host.
 """
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import effect, now, subcell, use
+    from anyrt.guest.api import EffectError, effect, now, subcell, use
 
 Object = dict[str, Any]
 
@@ -40,9 +41,12 @@ _WRAP_UP = (
 )
 _FULL_WINDOW = 0.85
 _OVERFLOW_RETRIES = 3
+# Each prompt is traced twice, as a span and as a request, and the host ends a run at 256 MiB.
+_TRACED_TOKENS = 20_000_000
 
 # The cell variables of each loop in progress. A subagent shares its parent's kernel.
 _scopes: list[Object] = []
+_prompt_sizes: list[int] = []  # of every loop in this run
 
 
 def main(args: Object) -> Object:
@@ -168,7 +172,9 @@ class _Loop:
         options = self.options
         space, text = options["space"], options["userText"]
         if not self.quiet:
-            self.chat.log_unprompted()
+            # The next run looks again, and an answer matters more.
+            with suppress(self.c.AnyError, EffectError):
+                self.chat.log_unprompted()
         self.traits = self.llm.profile(options["tier"])["traits"]
         system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, self.traits)
         past: Object = {"messages": [], "minSeq": None}
@@ -204,6 +210,8 @@ class _Loop:
             return "the limit on model calls was reached"
         if self._out_of_money():
             return "the cost limit was reached"
+        if sum(_prompt_sizes) >= _TRACED_TOKENS:
+            return "the run has grown too long to record"
         if not self.turns:
             return None
         if self.tokens() >= self.options["maxTokensTotal"]:
@@ -246,7 +254,7 @@ class _Loop:
         self.thoughts += [
             p["text"] for p in reply["parts"] if p["type"] == "thinking" and p["text"]
         ]
-        self.talk.measured(self.prompt_tokens)
+        _prompt_sizes.append(self.talk.measured(self.prompt_tokens))
         self.talk.add({"role": "assistant", "parts": reply["parts"]})
         return reply
 

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import fmt_ts, now, use
+    from anyrt.guest.api import EffectError, fmt_ts, now, use
 
 Object = dict[str, Any]
 
@@ -34,7 +34,20 @@ class Chat:
             body: Object = {"text": piece, "agent": agent}
             if found := attachments(piece):
                 body["attachments"] = found
-            self.posted += self._c.chat_send(self._space, self._id, body)["recordIds"]
+            self.posted += self._send(body)
+
+    def _send(self, body: Object) -> list[str]:
+        try:
+            return list(self._c.chat_send(self._space, self._id, body)["recordIds"])
+        except EffectError as error:
+            if not str(error).startswith("in_doubt"):
+                raise
+        # A crash hid whether an `any` server took the message, and the chat can tell.
+        same = {f"agent.{key}": value for key, value in body["agent"].items()}
+        found = self._c.query(
+            self._space, self._id, "chat_messages", filter={**same, "text": body["text"]}
+        )
+        return [row["id"] for row in found if row["id"] not in self.posted] or self._send(body)
 
     def view(self, context: Object | None) -> Object | None:
         """What the user is looking at: the message's own context, else the client's pointer."""

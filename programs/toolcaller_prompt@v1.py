@@ -8,7 +8,7 @@ import hashlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import now, ts_s, use
+    from anyrt.guest.api import EffectError, now, ts_s, use
 
 Object = dict[str, Any]
 
@@ -56,7 +56,7 @@ def _library(c: Any, brain: str, options: Object, traits: Object) -> Object:
     if library.pop("complete") and settled:
         try:
             c.upsert_record(home, brain, _STATE, record_id, {**library, "digest": digest})
-        except c.AnyError:  # too large, or its id was burned: slower, but no less right
+        except (c.AnyError, EffectError):  # not kept: slower next time, but no less right
             return library
     return library
 

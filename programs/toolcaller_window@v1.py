@@ -64,9 +64,10 @@ class Conversation:
         max_tokens = min(traits["max_output"], max(free, window // 20))
         return system, self._history + self._current, max_tokens
 
-    def measured(self, prompt_tokens: int) -> None:
-        """Learn the provider's own count of the last request."""
+    def measured(self, prompt_tokens: int) -> int:
+        """Learn the provider's count of the last request; give that or ours, whichever is more."""
         self._excess = max(0, prompt_tokens - self._estimate)
+        return self._estimate + self._excess
 
     def overflowed(self) -> None:
         """The provider refused the last request as too long: its window is smaller than said."""

@@ -305,6 +305,11 @@ def test_read_sends_a_blob(daemon, tier, provider, kind):
         assert block["image_url"] == {"url": f"data:image/png;base64,{encoded}"}
 
 
+def test_read_says_that_stored_files_are_not_supported(daemon):
+    source = 'def main(args): use("agent:llm@v1").read("any://f/space/file", "What is it?")'
+    assert "not_supported" in daemon.run(source)["error"]["message"]
+
+
 def test_text_files_go_as_text_and_others_are_refused(chat, tier, provider):
     chat(tier(), [user(file("text/CSV; charset=utf-8", "\ufeffa,é".encode()))])
     assert provider.requests[0].texts == ["a,é"]

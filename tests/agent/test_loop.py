@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.daemon import daemon_in
 from tests.support.provider import Answer, cell, held, say, status
 from tests.support.wait import until
 
@@ -108,6 +109,28 @@ def test_a_long_reply_is_split(room, provider, text):
     assert len(texts) in (2, 3)
 
 
+@pytest.mark.parametrize("arrived", [True, False])
+def test_a_bubble_in_doubt_is_posted_once(room, arrived):
+    """What a resumed run meets on an `any` server, whose writes are not deduplicated."""
+    code = """
+    class Crashing:
+        query = staticmethod(c.query)
+
+        def chat_send(self, *message):
+            self.chat_send = c.chat_send
+            if args["arrived"]:
+                c.chat_send(*message)
+            raise EffectError("in_doubt: the daemon stopped during this call")
+
+    options = {**args, "agentName": "bao", "traceRef": "run_1"}
+    bubbles = use("agent:toolcaller_chat@v1").Chat(Crashing(), options)
+    bubbles.post("Hello.", done=True, turn=1)
+    return bubbles.posted
+    """
+    assert room.do(code, arrived=arrived) == [message["id"] for message in room.messages()]
+    assert room.bubbles() == [("Hello.", True)]
+
+
 def test_links_become_attachments(room, provider):
     many = " ".join(f"[n](any://o/S/{n})" for n in range(40))
     provider.script(
@@ -165,6 +188,12 @@ def test_each_ceiling_ends_in_a_wrap_up(room, provider, step, options, calls, re
     assert provider.requests[-1].body["tools"] == provider.requests[0].body["tools"]
     assert room.bubbles() == [("Half done.", True)]
     assert room.turns()[0]["llm"]["stopReason"] == "wrapup"
+
+
+def test_a_run_wraps_up_before_its_trace_is_full(room, provider, tier):
+    provider.script(*[cell("1", cache_read=5_000_000)] * 4)
+    assert room.ask("go", tier=tier(traits={"context_window": 10**7}))["turns"] == 5
+    assert "too long to record" in provider.requests[-1].texts[-1]
 
 
 def test_one_step_past_the_hosts_cost_limit_still_ends_in_a_reply(room, provider):
@@ -275,6 +304,18 @@ def test_a_message_sent_mid_run_reaches_the_model_and_history(daemon, provider):
     (turn,) = until(lambda: daemon.records("agent_turns", filter={"replies": "Both done."}))
     assert turn["userText"] == "do this\n\nand that"
     assert provider.requests[-1].texts[-1].endswith("space: elsewhere]")
+
+
+def test_the_loop_works_on_a_store_over_http(tmp_path, provider):
+    with daemon_in("addr", tmp_path, provider.toml()) as daemon:
+        provider.script(cell("6 * 7", text="Working."), say("42"))
+        assert daemon.ask("Six sevens?")["text"] == "42"
+        until(lambda: daemon.records("agent_turns"))
+        daemon.ask("Again?")
+    assert provider.requests[1].results == ["Last value: 42"]
+    assert provider.requests[2].texts[:2] == ["Six sevens?", "Working.\n\n42"]
+    assert provider.requests[2].system == provider.requests[0].system
+    assert "# How you work" in provider.requests[0].system
 
 
 def test_a_soft_break_ends_in_a_wrap_up(daemon, provider):

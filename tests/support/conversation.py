@@ -1,8 +1,8 @@
 """A chat of its own for one test, in which the loop is run directly."""
 
 import itertools
-import textwrap
 
+from tests.support.cells import cell
 from tests.support.daemon import ok
 
 _numbers = itertools.count()
@@ -35,9 +35,7 @@ class Room:
 
     def do(self, code, **values):
         """Run a function body that has `c` (any@v1), `space`, `chat` and `args`."""
-        start = 'c, space, chat = use("agent:any@v1"), args["space"], args["chatId"]\n'
-        body = textwrap.indent(start + textwrap.dedent(code), "    ")
-        return self.daemon.value(f"def main(args):\n{body}", args=self.args | values)
+        return cell(self.daemon, code, chat=self.chat, **self.args, **values)
 
     def messages(self):
         query = {"objectId": self.chat, "dataset": "chat_messages", "sort": ["_ver.id"]}
