@@ -2,19 +2,17 @@
 
 import asyncio
 import base64
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
-from anyrt.effects.base import Call, Effect, EffectError
+from anyrt.effects.base import Call, Effect, EffectError, parse
 from anyrt.protocol.values import Object
 from anyrt.traces.blobs import Blobs
 
 MAX_READ_BYTES = 8 * 2**20
 
 Size = Annotated[int, Meta(ge=0)]
-T = TypeVar("T")
 
 
 class _Put(Struct, frozen=True):
@@ -44,20 +42,13 @@ def put_blob(blobs: Blobs, data: bytes, mime: str) -> Object:
         raise EffectError("IOError", f"cannot store a blob: {error.strerror}") from None
 
 
-def _parse(payload: Object, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(payload, shape)
-    except msgspec.ValidationError as error:
-        raise EffectError("TypeError", str(error)) from None
-
-
 async def _put(call: Call) -> Object:
-    put = _parse(call.payload, _Put)
+    put = parse(call.payload, _Put)
     return await asyncio.to_thread(put_blob, call.scope.blobs, put.data, put.mime)
 
 
 async def _read(call: Call) -> Object:
-    read = _parse(call.payload, _Read)
+    read = parse(call.payload, _Read)
     length = MAX_READ_BYTES + 1 if read.length is None else min(read.length, MAX_READ_BYTES + 1)
     data = await asyncio.to_thread(read_blob, call.scope.blobs, read.hash, read.offset or 0, length)
     if len(data) > MAX_READ_BYTES:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import pytest
 
+from anyrt.effects.base import EffectError
 from anyrt.testing.harness import Harness, Ran, SandboxLoop, open_sandbox
 
-__all__ = ["Harness", "Ran", "anyrt", "anyrt_sandbox"]
+__all__ = ["EffectError", "Harness", "Ran", "anyrt", "anyrt_sandbox"]
 
 
 @pytest.fixture(scope="session")
