@@ -16,7 +16,7 @@ from contextlib import suppress
 from os import getpid  # the real one; `entropy` replaces the module's
 from typing import NoReturn
 
-from anyrt.guest import interpreter, link, memory, worker
+from anyrt.guest import interpreter, link, memory, rehearsal, worker
 from anyrt.guest.jail import Jail, fork
 from anyrt.protocol import frames
 from anyrt.protocol.spinning import Spinner
@@ -38,7 +38,7 @@ class _Forker:
 
     def warm_up(self) -> None:
         for _ in range(_WARMING_ROUNDS):
-            worker.rehearse()
+            rehearsal.rehearse()
         link.connect(*self._link)
         self._mapped_bytes = memory.settle()
 
@@ -59,7 +59,7 @@ class _Forker:
             link.finish(frames.FAILURE, encode(failure))
         link.send(frames.HELLO, b"[%d,%d]" % (getpid(), self._mapped_bytes))
         if rehearse:
-            worker.rehearse()
+            rehearsal.rehearse()
             memory.touch()
             link.connect(*self._link)
         gc.enable()
