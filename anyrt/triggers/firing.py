@@ -15,7 +15,7 @@ from anyrt.protocol.wire import WireError
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
 from anyrt.spaces.home import Home
 from anyrt.triggers.model import BadTrigger, Event, Trigger
-from anyrt.triggers.outcomes import ending_of, recorded_ending
+from anyrt.triggers.outcomes import ending_of, recorded_ending, traced_ending
 from anyrt.triggers.progress import CURSORS, Claim, from_cursor
 from anyrt.triggers.sources import event_of, find_dataset
 from anyrt.triggers.stamps import Ending
@@ -83,7 +83,8 @@ class Firings:
             return await self._see_out(trigger_id, run)
         if unfinished := self.unfinished.pop(trigger_id, None):
             return await self._see_out(trigger_id, self._runner.resume(unfinished[0]))
-        if ending := await recorded_ending(self._home, claim, self._traces):
+        ending = traced_ending(self._traces, claim) or await recorded_ending(self._home, claim)
+        if ending:
             return ending
         if trigger is None or claim.manual:
             return None
@@ -122,7 +123,8 @@ class Firings:
                     log.warning("trigger.taken_over", trigger=trigger_id, run=run.id)
                     run.interrupt(hard=True)
             else:
-                return ending_of(result, blameless=taken or self._election.outage_at >= began)
+                blameless = taken or self._election.outage_at >= began
+                return ending_of(result.summary, result.error, blameless=blameless)
 
     async def _was_taken(self, trigger_id: str, run_id: str) -> bool:
         """After a freeze, another device may have given this run up and begun the next."""

@@ -40,6 +40,7 @@ from anyrt.triggers.progress import (
     Progress,
     armed,
     from_cursor,
+    may_try_again,
     next_slot,
     schedule_of,
     take_slot,
@@ -315,7 +316,9 @@ class Keeper:
         released = replace(self.progress, claim=None)
         if ending is not None:
             self._ended = claim.run, ending
-            if await stamp_ending(self._host.home, self.id, claim, ending):
+            if ending.void and may_try_again(claim, self.progress):
+                released = replace(released, claim=replace(claim, run=new_run_id()))
+            elif await stamp_ending(self._host.home, self.id, claim, ending):
                 released = replace(released, key=None)
         await self._save(released, fenced=False)
         self._ended = None
@@ -328,7 +331,7 @@ class Keeper:
             self._ready_at = time.time()
             self.doubt()
             return
-        ending = await recorded_ending(home, claim, traces=None)
+        ending = await recorded_ending(home, claim)
         # Only that device knows how far a once got, so it keeps the claim to finish it later.
         kept = ending is None and trigger is not None and trigger.when == Once(claim.slot or -1)
         program = trigger.program if trigger else ""

@@ -1,7 +1,6 @@
 """Finding out how a claimed run ended, and putting that on the trigger's record."""
 
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import structlog
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.runs import RunResult
 from anyrt.spaces.client import is_outage
 from anyrt.spaces.home import Home
 from anyrt.traces.reader import Trace
@@ -24,28 +22,37 @@ log = structlog.get_logger()
 INCOMPLETE = "incomplete"
 
 
-def ending_of(result: RunResult, *, blameless: bool) -> Ending:
-    error = f"{result.error['type']}: {result.error['message']}" if result.error else None
-    # An outage too short for the election to notice shows only in the error.
-    blameless = blameless or "server.unavailable" in (error or "")
-    return Ending(status=result.status, error=error, at=time.time(), blameless=blameless)
-
-
-async def recorded_ending(home: Home, claim: Claim, traces: Path | None) -> Ending | None:
-    """For a run that is not under way: its end as `agent_runs` or its trace has it, if it ran."""
-    row = await home.runs.get(claim.run)
-    if traces is not None and (row is None or row.get("status") == INCOMPLETE):
-        row = None
-        with suppress(TraceError):
-            row = msgspec.to_builtins(Trace.of(traces, claim.run).summary())
-            await home.runs.upsert({claim.run: row})
-    elif row is not None and row.get("status") == INCOMPLETE:
-        row = None
-    if row is None:
-        return None
+def ending_of(row: Object, error: Object | None, *, blameless: bool) -> Ending:
+    """`row` is the run's summary."""
     status = {"ok": "ok", "FAILED": "error"}.get(row.get("status", ""), "interrupted")
-    at = row.get("endedAt") or time.time()
-    return Ending(status=status, error=row.get("errorType"), at=at, blameless=True)
+    text = f"{error['type']}: {error['message']}" if error else row.get("errorType")
+    # An outage too short for the election to notice shows only in the error.
+    outage = "server.unavailable" in (text or "")
+    return Ending(
+        status=status,
+        error=text,
+        at=row.get("endedAt") or time.time(),
+        blameless=blameless or outage,
+        void=outage and row.get("mutations") == 0,
+    )
+
+
+def traced_ending(traces: Path, claim: Claim) -> Ending | None:
+    """How a run that is not under way ended, if it left a trace on this device."""
+    try:
+        trace = Trace.of(traces, claim.run)
+        row, end = msgspec.to_builtins(trace.summary()), trace.survey()[0].ending
+    except TraceError:
+        return None
+    return ending_of(row, msgspec.to_builtins(end and end.error), blameless=True)
+
+
+async def recorded_ending(home: Home, claim: Claim) -> Ending | None:
+    """How a run ended, if `agent_runs` knows."""
+    row = await home.runs.get(claim.run)
+    if row is None or row.get("status") == INCOMPLETE:
+        return None
+    return ending_of(row, None, blameless=True)
 
 
 async def lost_ending(home: Home, claim: Claim, trigger_id: str, program: str) -> Ending:

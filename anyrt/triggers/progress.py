@@ -22,6 +22,7 @@ STALL_S = 60  # a slot is still on time this late, if the daemon was up and the 
 # A clock set back by less than this is waited for. More is a correction, and time starts anew.
 CRON_SETBACK_S = 3 * 3600
 EVERY_SETBACK_S = 60
+MAX_ATTEMPTS = 5
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):
@@ -33,7 +34,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     slot: float | None = None  # the due time, for cron and once
     record: str | None = None  # the record's id, for an event
     manual: bool = False
-    attempt: int = 0  # moves when the device takes the run up again after a restart
+    attempt: int = 0  # moves each time that the device takes the claim up again
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -92,6 +93,12 @@ def take_slot(
     runs = (was_ready and late_s <= STALL_S) or 0 < when.catch_up_s >= late_s
     missed = progress.missed + slots - runs
     return replace(progress, through=last, missed=missed), last if runs else None
+
+
+def may_try_again(claim: Claim, progress: Progress) -> bool:
+    """After a void run. A repeating trigger has its next slot, but a once or an event has none."""
+    once = claim.slot is not None and claim.slot == progress.spent
+    return (once or claim.record is not None) and claim.attempt < MAX_ATTEMPTS
 
 
 def next_slot(when: Repeat | Once, progress: Progress, now: float) -> float | None:

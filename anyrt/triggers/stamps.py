@@ -23,6 +23,7 @@ class Ending:
     error: str | None
     at: float
     blameless: bool = False  # the store or the device failed, not the program
+    void: bool = False  # an outage ended it before it had changed anything
 
 
 def ending_stamp(record: Object, claim: Claim, ending: Ending) -> Object:

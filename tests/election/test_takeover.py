@@ -98,14 +98,15 @@ def test_no_slot_runs_twice_and_no_once_is_lost(
     until(lambda: not {"key", "claim"} & progress_of(url, "tick").keys())
     progress = progress_of(url, "tick")
 
-    slots = [run.context["slot"] for folder in folders for run in headers_of(folder, "tick")]
-    assert len(slots) == len(set(slots)) >= len(sink.seen("tick")) > len(faults)
-    passed = progress["through"] - math.floor(progress["origin"])
-    until(lambda: len(runs_of(last, "tick")) + progress["missed"] == passed)
+    ticks = [run for folder in folders for run in headers_of(folder, "tick")]
+    slots = {run.context["slot"] for run in ticks}
+    assert len(ticks) == len(slots) >= len(sink.seen("tick")) > len(faults)
+    # A claim whose device died before the trace began has only its row.
+    claimed = {run.id for run in ticks} | {row["runId"] for row in runs_of(last, "tick")}
+    assert len(claimed) + progress["missed"] == progress["through"] - math.floor(progress["origin"])
     settled(last, "tick", missedSlots=progress["missed"])
     for name in onces:
         ended = settled(last, name, enabled=False)
-        assert sum(len(headers_of(folder, name)) for folder in folders) == 1
         # A request that was on its way at the kill is reported, not sent again.
         in_doubt = "in_doubt" in (ended["lastError"] or "")
         assert len(sink.seen(name)) in ((0, 1) if in_doubt else (1,)), ended

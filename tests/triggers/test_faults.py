@@ -99,9 +99,12 @@ def outage(db):
         yield
 
 
-async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots):
+@pytest.mark.parametrize("first", ["hourly", "once"])
+async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots, first):
+    """The store goes down just as the `first` trigger's run starts, so that run fails."""
     await add(daemon, "hourly", "cron", {"cron": "@hourly"}, maxConsecutiveFailures=1)
-    await add(daemon, "once", "once", {"at": NOON + 1.5 * HOUR})
+    at = NOON + (0.5 if first == "once" else 1.5) * HOUR
+    await add(daemon, "once", "once", {"at": at})
     down = outage(daemon.home.client.store.db)
 
     def fail_as_the_first_run_starts(run, result):
@@ -109,13 +112,14 @@ async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots):
             down.__enter__()
 
     daemon.runner.watch(fail_as_the_first_run_starts)
-    clock.move_to(NOON + HOUR)
+    clock.move_to(min(at, NOON + HOUR))
     await eventually(lambda: slots)
     clock.move_to(NOON + 2.5 * HOUR)
     await eventually(lambda: time.time() > NOON + 2.5 * HOUR + 1.2)  # the alarms have rung
     down.__exit__(None, None, None)
 
     await shows(daemon, "once", lastStatus="ok")
-    await shows(daemon, "hourly", lastStatus="error", missedSlots=1)
+    assert ["once" in row["text"] for row in await daemon.home.messages.query()] == [True]
+    await shows(daemon, "hourly", missedSlots=2 if first == "once" else 1)
     clock.move_to(NOON + 3 * HOUR)
     await shows(daemon, "hourly", lastStatus="ok", consecutiveFailures=0)
