@@ -1,10 +1,11 @@
 """The system prompt: the same bytes for as long as skills, tools and memory categories are.
 
 Describing the tools means loading each of them, which is far too slow to do for every message.
-The text is therefore kept in `agent_job_state`, beside a digest of what it was made from.
+The text is therefore kept in `agent_job_state`, beside a mark of what it was made from.
 """
 
 import hashlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 Object = dict[str, Any]
 
 _STATE = "agent_job_state"
+_FULL, _COMPACT, _CATEGORY_LIST = "prompt-full", "prompt-compact", "prompt-categories"
 _SOURCE_TYPES = ("program", "agent_skill")
 _SETTLED_S = 2
 _CATEGORY_ITEMS = 500
@@ -23,13 +25,35 @@ _HELPER = (
 )
 
 
+class _Kept:
+    """Texts that are slow to make, each beside a mark of what it was made from."""
+
+    def __init__(self, c: Any, *names: str) -> None:
+        self._c = c
+        self.brain = c.bao_space(), c.get_brain()["objectId"]
+        rows = c.query(*self.brain, _STATE, filter={"id": {"$in": names}})
+        self._rows = {row["id"]: row for row in rows}
+
+    def get(self, name: str, mark: str) -> Object | None:
+        row: Object = self._rows.get(name, {})
+        return row if row.get("mark") == mark else None
+
+    def put(self, name: str, mark: str, fields: Object) -> None:
+        # What is not kept is slower next time, but no less right.
+        with suppress(self._c.AnyError, EffectError):
+            self._c.upsert_record(*self.brain, _STATE, name, {**fields, "mark": mark})
+
+
 def build(c: Any, options: Object, traits: Object) -> tuple[str, Object]:
     """The prompt, and the fingerprints that the turn log keeps."""
-    brain = c.get_brain()["objectId"]
-    library = _library(c, brain, options, traits)
+    # The full text takes some 6,000 tokens, which a small window cannot spare.
+    compact = traits["prompt_style"] == "compact" or traits["context_window"] < 16_000
+    name = _COMPACT if compact else _FULL
+    kept = _Kept(c, name, _CATEGORY_LIST)
+    library = _library(c, kept, name, options)
     soul = "" if options["quiet"] else library["soul"]
     sections = [_HELPER if options["quiet"] else soul, library["text"]]
-    sections += [_overlays(c, options), _categories(c, brain), _runtime(options)]
+    sections += [_overlays(c, options), _categories(c, kept), _runtime(options)]
     prompt = "\n\n".join(filter(None, sections))
     fingerprints = {"promptFingerprint": _fingerprint(prompt)}
     if soul:
@@ -37,27 +61,19 @@ def build(c: Any, options: Object, traits: Object) -> tuple[str, Object]:
     return prompt, fingerprints
 
 
-def _library(c: Any, brain: str, options: Object, traits: Object) -> Object:
+def _library(c: Any, kept: _Kept, name: str, options: Object) -> Object:
     """{soul, text}: all that comes from skills and tools."""
-    # The full text takes some 6,000 tokens, which a small window cannot spare.
-    compact = traits["prompt_style"] == "compact" or traits["context_window"] < 16_000
     spaces = dict.fromkeys([options["codeSpace"], options["space"]])
     versions = [version for space in spaces for version in _versions(c, space)]
-    digest = _fingerprint(repr([*spaces, *versions]))
-    record_id = "prompt-compact" if compact else "prompt-full"
-    home = c.bao_space()
-    for kept in c.query(home, brain, _STATE, filter={"id": record_id}):
-        if kept.get("digest") == digest:
-            return dict(kept)
+    mark = _fingerprint(repr([*spaces, *versions]))
+    if found := kept.get(name, mark):
+        return found
     # Stamps are whole seconds, so a second edit may yet get the stamp of a fresh one.
     started = now()
     settled = all(abs(started - stamp) > _SETTLED_S for _, stamp in versions)
-    library: Object = use("toolcaller_library@v1").render(c, options, compact=compact)
+    library: Object = use("toolcaller_library@v1").render(c, options, compact=name == _COMPACT)
     if library.pop("complete") and settled:
-        try:
-            c.upsert_record(home, brain, _STATE, record_id, {**library, "digest": digest})
-        except (c.AnyError, EffectError):  # not kept: slower next time, but no less right
-            return library
+        kept.put(name, mark, library)
     return library
 
 
@@ -91,11 +107,19 @@ def _overlays(c: Any, options: Object) -> str:
     return "\n".join([heading, *lines]) if lines else ""
 
 
-def _categories(c: Any, brain: str) -> str:
-    query = {"sort": ["-_ver.id"], "limit": _CATEGORY_ITEMS, "projection": {"category": 1}}
-    items = c.query(c.bao_space(), brain, "agent_memory_items", **query)
-    names = sorted({item["category"][:40] for item in items})[:_CATEGORIES]
-    return f"# Memory categories in use\n\n{', '.join(names)}" if names else ""
+def _categories(c: Any, kept: _Kept) -> str:
+    """As they were when the newest memory was saved; a memory's category never changes."""
+    memories = (*kept.brain, "agent_memory_items")
+    query = {"sort": ["-_ver.id"], "projection": {"category": 1}}
+    newest = c.query(*memories, limit=1, **query)
+    if not newest:
+        return ""
+    found = kept.get(_CATEGORY_LIST, newest[0]["id"])
+    if not found:
+        items = c.query(*memories, limit=_CATEGORY_ITEMS, **query)
+        found = {"text": ", ".join(sorted({item["category"][:40] for item in items})[:_CATEGORIES])}
+        kept.put(_CATEGORY_LIST, newest[0]["id"], found)
+    return f"# Memory categories in use\n\n{found['text']}"
 
 
 def _runtime(options: Object) -> str:

@@ -60,6 +60,8 @@ def measure() -> Iterator[Row]:
         new, old = (stack.enter_context(Daemon(folder / n, provider.toml())) for n in "ab")
         sizes = {"turns": TURNS, "memories": MEMORIES}
         old.value(FILL, args={"space": old.space, "chat": old.chat, **sizes})
+        search = {"url": f"{old.base}/search", "json": {"query": "word50"}}
+        until(lambda: "truncated" not in old.store.post(**search).json(), timeout_s=300)
 
         first = first_byte_ms(new, provider)
         first_byte_ms(old, provider)

@@ -102,6 +102,8 @@ def test_overlays_and_memory_categories_are_listed(room, prompt):
     text = prompt(overlays={"mail": other, "gone": "absent"})
     assert f"- gone (space absent)\n- mail (space {other}) Mail connectors\n" in text
     assert re.search(r"# Memory categories in use\n\n.*gardening", text)
+    room.do('c.create_memory({"category": "baking", "context": "Rye needs more water"})')
+    assert re.search(r"# Memory categories in use\n\nbaking, .*gardening", prompt())
 
 
 def test_the_compact_prompt_is_small_and_names_every_tool(prompt, tier):
