@@ -211,8 +211,10 @@ def routes(runs: Runs, daily: Daily) -> list[Route]:
 
     async def record(request: Request) -> Response:
         trace = runs.trace(request.path_params["run_id"])
+        if not re.fullmatch(r"[0-9]{1,18}", seq := request.path_params["seq"]):
+            raise ApiError(404, "a record is named by its seq, a whole number")
         try:
-            return json_reply(await asyncio.to_thread(trace.step, request.path_params["seq"]))
+            return json_reply(await asyncio.to_thread(trace.step, int(seq)))
         except UnknownRun as error:
             raise ApiError(404, str(error)) from None
 
@@ -222,5 +224,5 @@ def routes(runs: Runs, daily: Daily) -> list[Route]:
         Route("/runs/daily", figures),
         Route("/runs/{run_id}", detail),
         Route("/runs/{run_id}/stream", records),
-        Route("/runs/{run_id}/records/{seq:int}", record),
+        Route("/runs/{run_id}/records/{seq}", record),
     ]

@@ -9,6 +9,7 @@ from benchmarks.areas.agent import FILL, MEMORIES, TURNS
 from benchmarks.harness import Row, medians_ms
 from tests.support.daemon import Daemon
 from tests.support.provider import Provider, say
+from tests.support.wait import until
 
 USUAL = {"turns": 1000, "memories": 500}  # enough to fill the window
 PRELUDE = """
@@ -36,6 +37,8 @@ def measure() -> Iterator[Row]:
         usual, large = (stack.enter_context(Daemon(folder / n, provider.toml())) for n in "ab")
         for daemon, sizes in (usual, USUAL), (large, {"turns": TURNS, "memories": MEMORIES}):
             daemon.value(FILL, args={"space": daemon.space, "chat": daemon.chat, **sizes})
+        search = {"url": f"{large.base}/search", "json": {"query": "word50"}}
+        until(lambda: "truncated" not in large.store.post(**search).json(), timeout_s=300)
         for name, line in WORK.items():
             runs = (
                 lambda on=daemon, code=PRELUDE + line: on.value(

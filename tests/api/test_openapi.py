@@ -36,7 +36,7 @@ def test_the_document_is_valid_and_names_every_route(schema):
     schema.validate()
     source = "".join(file.read_text() for file in Path(anyrt.api.__file__).parent.glob("*.py"))
     served = {*re.findall(r'Route\("(/[^"]+)"', source), *re.findall(r'"(/[^"]+)": {', source)}
-    served = {path.replace(":int", "") for path in served if not path.startswith("/v1/")}
+    served = {path for path in served if not path.startswith("/v1/")}
     assert served == {route.split()[1] for route in OPERATIONS}
 
 

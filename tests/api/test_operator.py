@@ -134,6 +134,7 @@ def test_saved_daily_figures_are_used_unless_the_store_has_changed(start_daemon)
         ("/runs/run_0000ffff0000ffff", 404, "run_0000ffff0000ffff"),
         ("/runs/nonsense/stream", 404, "not a run id"),
         ("/runs/run_x/records/1", 404, "run_x"),
+        pytest.param("/runs/run_x/records/" + "9" * 5000, 404, "run_x", id="endless seq"),
         ("/console/%2e%2e/files.py", 404, "no route"),
     ],
 )

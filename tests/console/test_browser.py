@@ -157,6 +157,17 @@ def test_a_failed_run_arrives_in_the_list_and_opens(page, daemon):
     expect(page.locator(".step summary", has_text="uuid4")).to_be_visible()
 
 
+def test_a_long_run_is_paged_and_its_large_result_loaded_on_request(page, daemon):
+    source = "def main(args):\n    [uuid4() for _ in range(720)]\n    return 'y' * 70_000"
+    visit(page, daemon, f"runs/{daemon.run(source)['traceRef']}")
+    expect(page.locator(".step")).to_have_count(700)
+    expect(page.locator("button.more")).not_to_have_attribute("aria-busy", "true")
+    press(page, "Show more steps")
+    expect(page.locator(".step", has_text="uuid4")).to_have_count(720)
+    press(page, "Load 70K bytes")
+    expect(page.locator(".value").first).to_contain_text("yyyy")
+
+
 def test_a_live_run_is_followed_to_its_end(page, daemon):
     daemon.deploy(
         {"nap@v1": "def main(args):\n    while True:\n        effect('sleep', {'seconds': 0.2})"}

@@ -4,6 +4,7 @@ import { call, path, stream } from "../lib/api.js";
 import { badge, button, empty, facts, fill, h, header } from "../lib/dom.js";
 import { amount, dollars, duration, exactly, outcome, text, tokens } from "../lib/format.js";
 
+const FIRST_RECORDS = 200; // a screenful or two; the next page follows once they are shown
 const SHOWN_CHARS = 20_000;
 const MAX_LIVE_STEPS = 2000; // past this, a run is paged by hand like a finished one
 const HOUSEKEEPING = /^(kernel\.boot|runtime\.get|module\.resolve|time\.now|mailbox\.drain|(fuel|cost)\.state)$/;
@@ -11,7 +12,7 @@ const CONVERSATION = /^(llm\.chat|cell|any\.chat_send|autorecall\.plan)$/; // th
 
 export default async function show(root, { args: [id], signal }) {
   const target = path`/runs/${id}`;
-  const first = await call("GET", target, undefined, signal);
+  const first = await call("GET", `${target}?limit=${FIRST_RECORDS}`, undefined, signal);
   const top = h("section.overview");
   const back = h("a", { href: "#/runs" }, "← Runs");
   overview(top, first);
@@ -43,7 +44,7 @@ export default async function show(root, { args: [id], signal }) {
       else more.hidden = false;
     }
     stream(() => [`${target}/stream?offset=${offset}`], onFrame, AbortSignal.any([signal, ended.signal]));
-  }
+  } else if (first.trace.more) requestAnimationFrame(() => setTimeout(() => more.click()));
   const toggle = h("input", { type: "checkbox", onchange: () => steps.element.classList.toggle("everything") });
   fill(root, back, top, h("section", h("div.head", h("h2", "Timeline"), h("label.check", toggle, "Show housekeeping")), steps.element, more));
 }
