@@ -61,7 +61,7 @@ def obstacle(run: Run, tally: Tally) -> str | None:
         return "its trace is damaged"
     if tally.closing:
         return "it was already being ended"
-    if run.mock is not None or any(span.begin.mocking for span in tally.open):
+    if run.mock is not None or any(span.mocking for span in tally.open):
         return "it was using mocks"
     if tally.idle_resumes >= MAX_IDLE_RESUMES:
         return f"{MAX_IDLE_RESUMES} resumes made no progress"
@@ -84,7 +84,7 @@ class Attempt:
         self._earlier, self._on_cell = earlier, on_cell
         self._writer = Writer(place.traces, run.id, run.scope.blobs)
         self._ledger = Ledger(self._writer, Tally())
-        self._has_header = earlier is not None
+        self.has_trace = earlier is not None
         self._broker: Broker | None = None
         self._spent_s = 0.0  # by earlier attempts
         self._began: float | None = None
@@ -131,9 +131,9 @@ class Attempt:
 
     def _open(self) -> None:
         try:
-            if not self._has_header:
+            if not self.has_trace:
                 self._writer.create(Header(schema=SCHEMA, run=self.header))
-                self._has_header = True
+                self.has_trace = True
             elif not self._writer.is_open:
                 self._writer.reopen()
         except OSError as error:

@@ -39,6 +39,7 @@ log = structlog.get_logger()
 
 BATCH_WIDTH = 16
 MAX_OPEN_SPANS = 1000
+MAX_NESTED_MOCKS = 4
 _TURN = 64  # records between two chances for the event loop's other tasks
 
 _IN_DOUBT = Failure(
@@ -187,7 +188,7 @@ class Broker:
 
     def _mock(self, record: EffectRecord) -> bool:
         mocks = self._mocks
-        if not mocks or not mocks.covers(record.effect, (s.begin.name for s in self._tally.open)):
+        if not mocks or not mocks.covers(record.effect, (s.name for s in self._tally.open)):
             return False
         found = mocks.take(record.effect, record.key)
         if found is None:
@@ -273,6 +274,8 @@ class Broker:
         spec = given.get("mock") if isinstance(given, dict) else None
         if not (isinstance(spec, dict) or (isinstance(spec, str) and RUN_ID.fullmatch(spec))):
             return None
+        if sum(span.mocking for span in self._tally.open) >= MAX_NESTED_MOCKS:
+            raise EffectError("mock_spec", f"at most {MAX_NESTED_MOCKS} mock specs may be nested")
         try:
             return await asyncio.to_thread(Mocks, spec, self._traces)
         except MockError as error:
@@ -281,11 +284,11 @@ class Broker:
     async def _end(self, end: calls.SpanEnd) -> Answer:
         if not self._tally.open:
             raise EffectError("no_open_span", "span.end has no span to end")
-        begin, meta = self._tally.open[-1].begin, self._tally.span_meta()
-        if begin.mocking and self._mocks:
+        span, meta = self._tally.open[-1], self._tally.span_meta()
+        if span.mocking and self._mocks:
             meta.mock_filter = dict(self._mocks.hits) or None
-        meta.kind, self._mocks = self._outer.pop(begin.span, (None, None))
-        if begin.name == MODEL_SPAN:
+        meta.kind, self._mocks = self._outer.pop(span.id, (None, None))
+        if span.name == MODEL_SPAN:
             await add_usage(meta, end.output)
         output = Raw(canonical(end.output))
         self._ledger.add(self._ledger.span_end(meta, end.ok, output, end.failure()))

@@ -52,7 +52,7 @@ class Ledger:
 
     @property
     def span(self) -> str | None:
-        return self.tally.open[-1].begin.span if self.tally.open else None
+        return self.tally.open[-1].id if self.tally.open else None
 
     def print(self, text: str) -> None:
         self._printed.append(text)
@@ -86,13 +86,13 @@ class Ledger:
 
     def span_end(self, meta: SpanMeta, ok: bool, output: Raw, error: Failure | None) -> SpanRecord:
         """The record that ends the innermost open span."""
-        begin = self.tally.open[-1].begin
+        span = self.tally.open[-1]
         return SpanRecord(
             seq=self.tally.seq + 1,
             cell="main",
             phase="end",
-            span=begin.span,
-            name=begin.name,
+            span=span.id,
+            name=span.name,
             ok=ok,
             output=output,
             error=error,

@@ -10,9 +10,12 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, Object, canonical
+from anyrt.protocol.values import Json, Object, canonical, encode
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import NULL, EffectRecord, Failure, key_of
+
+MAX_MOCK_BYTES = 64 * 2**20
+_RECORD_BYTES = 500  # about what an answer takes in memory beside its text
 
 # These are about the run itself, or about bytes that must really be on the disk.
 _NEVER_MOCKED = (
@@ -74,7 +77,7 @@ class Mocks:
             key = key_of(given.effect, canonical(given.input)) if exact else given.effect
             output = NULL if given.error else Raw(canonical(given.output))
             self._queues[key].append(Mocked(output, given.error, {"inline": number}, given.repeat))
-        runs = self._spec.from_
+        self._bytes, runs = 0, self._spec.from_
         try:
             for run_id in [runs] if isinstance(runs, str) else runs:
                 self._add(Trace.of(traces, run_id))
@@ -99,5 +102,9 @@ class Mocks:
     def _add(self, trace: Trace) -> None:
         for step in trace.steps():
             if isinstance(step, EffectRecord) and not step.meta.hosted:
+                output = trace.whole(step).output.copy()  # or it would keep its whole line
                 source = {"from": trace.run.id, "seq": step.seq}
-                self._queues[step.key].append(Mocked(trace.whole(step).output, step.error, source))
+                self._queues[step.key].append(Mocked(output, step.error, source))
+                self._bytes += len(output) + len(encode(step.error)) + _RECORD_BYTES
+                if self._bytes > MAX_MOCK_BYTES:
+                    raise AnyrtError(f"the runs in `from` hold over {MAX_MOCK_BYTES >> 20} MiB")

@@ -85,7 +85,8 @@ class RunResult:
     run_id: str
     duration_ms: int
     fuel_used: int
-    summary: Object
+    summary: Object  # the `agent_runs` row
+    has_trace: bool = True  # False if the disk refused even the header, so nothing ran
 
     def envelope(self) -> Object:
         return {

@@ -204,6 +204,7 @@ class Runner:
             duration_ms=summary.duration_ms or 0,
             fuel_used=outcome.fuel_used,
             summary=row,
+            has_trace=attempt.has_trace,
         )
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.
         if origin in RESUMABLE or result.status != "ok":

@@ -54,7 +54,9 @@ class Summary(Struct, kw_only=True, rename="camel"):
 class OpenSpan(NamedTuple):
     """A span that has not ended, and the run's counts as they were when it began."""
 
-    begin: SpanRecord
+    id: str
+    name: str
+    mocking: bool
     clock: float
     effects: int
     mutations: int
@@ -137,8 +139,9 @@ class Tally:
             self.spans += 1
             self.turns += record.name == MODEL_SPAN
             self.cells += record.name == CELL_SPAN
+            known_by = record.span, record.name, record.mocking
             counts = self.effects, self.mutations, self.mocked
-            self.open.append(OpenSpan(record, time.monotonic(), *counts))
+            self.open.append(OpenSpan(*known_by, time.monotonic(), *counts))
             return
         del self.open[-1:]
         if meta := record.meta:

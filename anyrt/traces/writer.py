@@ -50,19 +50,24 @@ class Writer:
         """Start the trace and list it as live."""
         files = self.files
         self._lock(open_private(files.trace, os.O_WRONLY | os.O_APPEND | os.O_EXCL))
-        self.append(header)
-        # A second name for the same file is much cheaper than a file of its own.
-        creating(files.live, lambda: os.link(files.trace, files.live))
+        self._end = 0
+        try:
+            self.append(header)
+            # A second name for the same file is much cheaper than a file of its own.
+            creating(files.live, lambda: os.link(files.trace, files.live))
+        except OSError:
+            Path(files.trace).unlink()
+            raise
 
     def reopen(self, end: int | None = None) -> None:
         """Go on with a trace, dropping what follows its last whole line, which ends at `end`."""
         self._lock(os.open(self.files.trace, os.O_WRONLY | os.O_APPEND))
         if end is not None:
-            self._end = end
             os.ftruncate(self._fd, end)
             with contextlib.suppress(FileNotFoundError):
                 self._beside = Path(self.files.spills).stat().st_size
                 self._unsynced.add(self.files.spills)
+        self._end = os.lseek(self._fd, 0, os.SEEK_END)
 
     def append(self, record: Record) -> None:
         line = canonical(record)

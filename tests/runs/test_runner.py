@@ -3,17 +3,22 @@
 import asyncio
 import resource
 from collections import defaultdict
+from contextlib import contextmanager
 
 import pytest
+from structlog.testing import capture_logs
 
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect
 from anyrt.effects.basic import STANDALONE
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.wire import Reply, WireError
 from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended, live
 from anyrt.runs.broker import BATCH_WIDTH
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
+from anyrt.spaces.client import Client
+from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.resolve import FolderResolver
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
@@ -55,7 +60,7 @@ class World:
             await self.released[n].wait()
         return n
 
-    def boot(self, device="here", **limits):
+    def boot(self, device="here", summaries=None, **limits):
         natures = {"read": READ, "send": WRITE, "store": IDEMPOTENT_WRITE}
         self.reached.clear()
         return Runner(
@@ -65,7 +70,7 @@ class World:
             traces=self.traces,
             limits=Limits(**limits),
             device=device,
-            summaries=None,
+            summaries=summaries,
         )
 
     async def cut(self, runner, run, *at):
@@ -161,21 +166,59 @@ async def test_a_batch_is_concurrent_bounded_and_recorded_in_order(world):
     assert len(set(world.onces)) == 40
 
 
-async def test_a_full_disk_ends_the_run_with_its_cause(world):
-    runner, before = world.boot(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    world.held = {0}
-    run = runner.start(request(*(("send", n) for n in range(50))))
-    await world.reached[0].wait()
-    path = world.traces / f"{run.id}.jsonl"
-    resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 2000, before[1]))
+@contextmanager
+def files_limited_to(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        world.released[0].set()
-        result = await run.result()
+        with capture_logs():  # pytest's own capture is a file too
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+async def test_a_full_disk_ends_the_run_with_its_cause(world):
+    world.held = {0}
+    run = world.boot().start(request(*(("send", n) for n in range(50))))
+    await world.reached[0].wait()
+    path = world.traces / f"{run.id}.jsonl"
+    with files_limited_to(path.stat().st_size + 2000):
+        world.released[0].set()
+        result = await run.result()
     assert result.error["message"].startswith("trace.unpersisted: ")
     assert len(world.calls) < 10
     assert path.read_bytes().endswith(b"}\n")
+
+
+@pytest.mark.parametrize("origin", ["api", "trigger"])
+async def test_a_run_does_nothing_if_its_trace_cannot_begin(world, origin):
+    with files_limited_to(10):
+        result = await world.boot().start(request(("send", 1), origin=origin)).result()
+    assert result.error["message"].endswith("File too large")
+    assert not result.has_trace
+    assert (world.calls, list(world.traces.glob("*.jsonl"))) == ([], [])
+
+
+async def test_a_summary_outlasts_a_store_outage(world):
+    class Flaky:
+        def __init__(self):
+            self.bodies, self.is_up, self.written = [], False, asyncio.Event()
+
+        async def request(self, method, target, body=b"", *, once=None):
+            if not self.is_up:
+                return WireError(503, "server.unavailable", "down").reply()
+            self.bodies.append(body)
+            self.written.set()
+            return Reply(200, b"{}")
+
+    store = Flaky()
+    runner = world.boot(summaries=Dataset(Client(store), "space", "object", "agent_runs"))
+    result = await runner.start(request(("send", 1))).result()
+    assert [run.request.run_id for run in runner.unfinished()] == [result.run_id]
+    store.is_up = True
+    await store.written.wait()
+    await runner.drain(0)
+    assert (result.run_id.encode() in store.bodies[0], runner.unfinished()) == (True, [])
 
 
 @pytest.mark.parametrize(
