@@ -64,7 +64,7 @@ class Timeline:
     def lines(self, record: Record) -> Iterator[str]:
         if isinstance(record, Step):
             record = self.trace.whole(record) if self.full else record
-            yield from self._block(record.printed)
+            yield from self._block(record.printed, margin="»")
         if isinstance(record, EffectRecord):
             yield from self._effect(record)
         elif isinstance(record, SpanRecord):
@@ -134,14 +134,14 @@ class Timeline:
         limit = len(raw) if self.full else _VALUE_CHARS * widths
         return shown(bytes(raw)[:limit].decode(errors="ignore")) + "…" * (len(raw) > limit)
 
-    def _block(self, text: str, *, whole: bool = False) -> Iterator[str]:
+    def _block(self, text: str, *, whole: bool = False, margin: str = "│") -> Iterator[str]:
         lines = text.removesuffix("\n").split("\n") if text else []
         kept = lines if whole or self.full else lines[:_BLOCK_LINES]
         for line in kept:
             clipped = shown(line.expandtabs(4)) if whole else self._value(line.encode(), 2)
-            yield self._line(None, " ", style("│ ", dim=True) + clipped)
+            yield self._line(None, " ", style(f"{margin} ", dim=True) + clipped)
         if more := len(lines) - len(kept):
-            yield self._line(None, " ", style(f"│ {more} more lines (--full)", dim=True))
+            yield self._line(None, " ", style(f"{margin} {more} more lines (--full)", dim=True))
 
     def _line(self, seq: int | None, mark: str, text: str) -> str:
         number = style(f"{'' if seq is None else f'#{seq}':>6}", dim=True)
