@@ -14,8 +14,8 @@ from anyrt.sandbox.worker import Frame, JailRefused, TaskUnread, Worker, WorkerL
 log = structlog.get_logger()
 
 _SPARES = 3
-# Forks and exits wait this long, so that they do not compete with the run that caused them.
-_CHORES_DELAY_S = 0.004
+# Forks and exits wait until this long after a run, so as not to compete with it or with its reply.
+_CHORES_DELAY_S = 0.002
 # When runs follow each other more closely than this, there is no idle time to rehearse in.
 _BUSY_GAP_S = 0.002
 _RETRY_S = 0.05
@@ -124,7 +124,7 @@ class Pool:
             self._finished.pop().kill()
 
     async def assign(self, task: bytes, memory_mb: int) -> tuple[Worker, Frame]:
-        """Give a fresh worker its task, and return it, to `release` or kill, with its first frame.
+        """Give a worker its task, and return it, to `release` or `kill`, with its first frame.
 
         A spare that has died is passed over. Raises Unavailable if no worker comes for long.
         """
@@ -136,7 +136,6 @@ class Pool:
                 self._refill()
             if self._spares:
                 worker = self._spares.popleft()
-                self._plan_chores()
                 try:
                     await worker.greet()
                     worker.limit_memory(memory_mb)
@@ -145,10 +144,15 @@ class Pool:
                 except (TaskUnread, JailRefused):
                     worker.kill()
                 except BaseException:
-                    worker.kill()
+                    self.kill(worker)
                     raise
             await asyncio.sleep(_RETRY_S)
         raise Unavailable("no worker could be started")
+
+    def kill(self, worker: Worker) -> None:
+        """Stop a worker now."""
+        worker.kill()
+        self._plan_chores()
 
     def release(self, worker: Worker) -> None:
         """Dispose of a worker that has sent its last frame."""

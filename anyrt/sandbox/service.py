@@ -78,7 +78,7 @@ class Sandbox:
             if worker is not None and outcome is not None:
                 self._pool.release(worker)
             elif worker is not None:
-                worker.kill()
+                self._pool.kill(worker)
         return Outcome(None, {"type": error[0], "message": error[1]}, conversation.fuel_used)
 
     async def check(self, source: str, filename: str) -> Checked:
