@@ -41,14 +41,14 @@ class Coordination:
         return await as_wire(self._db.read(read, quick=True))
 
     async def renew(self) -> None:
-        await as_wire(self._db.write(self._renew, quick=True))
+        await as_wire(self._db.write(self._renew, quick=True, durable=False))
 
     async def release(self) -> None:
         def delete(tx: Tx) -> None:
             tx.execute("DELETE FROM leases WHERE peer = ?", (self.peer_id,))
 
         self._epoch = None
-        await as_wire(self._db.write(delete, quick=True))
+        await as_wire(self._db.write(delete, quick=True, durable=False))
 
     async def lead(self, seen: Sequence[Lease]) -> bool:
         """Take the next epoch, unless another device has taken one since `seen` was read."""
@@ -63,7 +63,7 @@ class Coordination:
             tx.execute("UPDATE leases SET epoch = ? WHERE peer = ?", (top.epoch + 1, self.peer_id))
             return True
 
-        taken = await as_wire(self._db.write(take, quick=True))
+        taken = await as_wire(self._db.write(take, quick=True, durable=False))
         self._epoch = top.epoch + 1 if taken else None
         return taken
 
@@ -86,7 +86,7 @@ class Coordination:
             leading = tuple(top.fetchone() or ()) == fence
             return [(leading or not swap[3]) and _swap(tx, *swap[:3]) for swap in swaps]
 
-        return await as_wire(self._db.write(write, quick=len(swaps) <= 16, durable=True))
+        return await as_wire(self._db.write(write, quick=len(swaps) <= 16))
 
     def _renew(self, tx: Tx) -> None:
         tx.execute(

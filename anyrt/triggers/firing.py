@@ -14,6 +14,7 @@ from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
 from anyrt.spaces.home import Home
+from anyrt.traces.files import RunFiles
 from anyrt.triggers.model import BadTrigger, Event, Trigger
 from anyrt.triggers.outcomes import ending_of, recorded_ending, traced_ending
 from anyrt.triggers.progress import CURSORS, Claim, from_cursor
@@ -33,6 +34,16 @@ class Asked:
     trigger: Trigger
     event: Object | None
     started: asyncio.Future[LiveRun]
+
+
+def _remove_stub(traces: Path, run_id: str) -> None:
+    """A crash while a trace is being made leaves at most its header: that run never began."""
+    files = RunFiles(traces, run_id)
+    with suppress(FileNotFoundError), Path(files.trace).open("rb") as trace:
+        trace.readline()
+        if not trace.read(1):
+            Path(files.trace).unlink()
+            Path(files.live).unlink()
 
 
 class Firings:
@@ -83,6 +94,7 @@ class Firings:
             return await self._see_out(trigger_id, run)
         if unfinished := self.unfinished.pop(trigger_id, None):
             return await self._see_out(trigger_id, self._runner.resume(unfinished[0]))
+        _remove_stub(self._traces, claim.run)
         ending = traced_ending(self._traces, claim) or await recorded_ending(self._home, claim)
         if ending:
             return ending

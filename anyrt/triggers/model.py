@@ -160,7 +160,7 @@ def _check_limits(limits: Json) -> None:
 
 
 def _repeat(spec: Object) -> When:
-    catch_up = spec.get("catchUpS") or 0
+    zone, catch_up = _zone(spec), spec.get("catchUpS") or 0
     if not is_number(catch_up) or not 0 <= catch_up <= MAX_PERIOD_S:
         raise BadTrigger("spec.catchUpS must be a number of seconds, from 0 to 100 years")
     if (period := spec.get("every_s")) is not None:
@@ -175,7 +175,7 @@ def _repeat(spec: Object) -> When:
     if len(expression) > MAX_CRON_CHARS:
         raise BadTrigger(f"spec.cron is longer than {MAX_CRON_CHARS} characters")
     try:
-        return Repeat(parse_cron(expression, _zone(spec)), catch_up)
+        return Repeat(parse_cron(expression, zone), catch_up)
     except ValueError as error:
         raise BadTrigger(f"spec.cron {expression[:100]!r}: {error}") from None
 

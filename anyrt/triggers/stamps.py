@@ -29,8 +29,9 @@ class Ending:
 def ending_stamp(record: Object, claim: Claim, ending: Ending) -> Object:
     """Safe to apply twice: a run is counted against the breaker only once."""
     again = record.get("lastRunId") == claim.run
-    if again and (record.get("lastStatus") == TRIPPED or ending.status == "interrupted"):
-        return {}  # a device that gave the run up for lost must not overwrite its real end
+    status = record.get("lastStatus")
+    if again and (status == TRIPPED or ending.status in (status, "interrupted")):
+        return {}  # the run's own device knew more than one that closes it from afar
     stamp: Object = {
         "lastRunAt": ending.at,
         "lastRunId": claim.run,

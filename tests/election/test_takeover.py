@@ -109,7 +109,7 @@ def test_no_slot_runs_twice_and_no_once_is_lost(
         ended = settled(last, name, enabled=False)
         # A request that was on its way at the kill is reported, not sent again.
         in_doubt = "in_doubt" in (ended["lastError"] or "")
-        assert len(sink.seen(name)) in ((0, 1) if in_doubt else (1,)), ended
+        assert len(sink.seen(name)) in ((0, 1) if in_doubt else (1,)), ended["lastError"]
 
 
 def test_roles_pins_and_runs_in_flight(start_daemon, sink, tmp_path):

@@ -25,7 +25,7 @@ def runs_of(daemon, trigger_id):
 
 def headers_of(folder, trigger_id):
     """The headers of the trigger's traces on one device, oldest first."""
-    paths = (path for path in (folder / "traces").glob("*.jsonl") if path.stat().st_size)
+    paths = (path for path in (folder / "traces").glob("*.jsonl") if b"\n" in path.read_bytes())
     runs = (Trace(path).run for path in paths)
     return sorted((run for run in runs if run.trigger_id == trigger_id), key=lambda r: r.started_at)
 

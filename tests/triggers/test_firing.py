@@ -8,12 +8,14 @@ from contextlib import closing
 
 import pytest
 
+from anyrt.protocol.values import canonical
 from tests.support.daemon import Process, ok
 from tests.support.sink import REPORT, Sink
 from tests.support.triggers import election, headers_of, runs_of, settled, trigger
 from tests.support.wait import until
 
 SPIN = '"""Spin."""\ndef main(args):\n    while True:\n        pass\n'
+CUT_SHORT = "traceless", "torn", "unlisted"
 NOTES = {"key": "notes", "idRule": "user", "dynamic": True, "fields": []}
 
 
@@ -157,7 +159,7 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
         "notes": sink.trigger("event", spec, "notes", hold="crash"),
         "cut": sink.trigger("once", {"at": 1}, "cut", hold="crash"),
         "doomed": sink.trigger("once", {"at": 1}, "doomed", hold="crash"),
-        "unstarted": sink.trigger("once", {"at": 4e9}, "unstarted"),
+        **{name: sink.trigger("once", {"at": 4e9}, name) for name in CUT_SHORT},
         "hourly": sink.trigger("cron", {"every_s": 3600}, "hourly"),
         "rollup": {"enabled": False},
         "linkgen": {"spec": {"every_s": 99999}},
@@ -170,20 +172,26 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
     due, me = trigger(daemon, "hourly")["nextRunAt"], election(daemon)["peerId"]
     daemon.kill()
 
-    # What a crash between a claim and the start of its run leaves behind.
-    claim = {"run": "run_00000000000000aa", "device": me, "at": time.time(), "slot": 4e9}
+    # What a crash leaves at each step between a claim and the start of its run.
     with closing(sqlite3.connect(daemon.folder / ".anyrt/store.db")) as db, db:
-        named = "name LIKE '%/trigger/unstarted'"
-        cursor = json.loads(db.execute(f"SELECT value FROM cursors WHERE {named}").fetchone()[0])
-        cursor |= {"spent": 4e9, "claim": claim}
-        text = json.dumps(cursor, sort_keys=True, separators=(",", ":"))
-        db.execute(f"UPDATE cursors SET value = ? WHERE {named}", (text,))
+        for name in CUT_SHORT:
+            named = f"name LIKE '%/trigger/{name}'"
+            (text,) = db.execute(f"SELECT value FROM cursors WHERE {named}").fetchone()
+            claim = {"run": f"run_{name}", "device": me, "at": time.time(), "slot": 4e9}
+            text = canonical(json.loads(text) | {"spent": 4e9, "claim": claim}).decode()
+            db.execute(f"UPDATE cursors SET value = ? WHERE {named}", (text,))
+    cut = headers_of(daemon.folder, "cut")[0].id
+    header = (daemon.traces / f"{cut}.jsonl").read_text().splitlines(keepends=True)[0]
+    header = header.replace(cut, "run_unlisted").replace("cut", "unlisted")
+    (daemon.traces / "run_unlisted.jsonl").write_text(header)
+    (daemon.traces / "run_torn.jsonl").write_text(header[:20])
 
     sink.release("crash")
     daemon = start_daemon(sink.toml, daemon.folder)
-    settled(daemon, "unstarted", lastStatus="ok", lastRunId=claim["run"], enabled=False)
+    for name in CUT_SHORT:
+        settled(daemon, name, lastStatus="ok", lastRunId=f"run_{name}", enabled=False)
     settled(daemon, "cut", lastStatus="ok", enabled=False)
-    assert len(sink.seen("cut")) == len(sink.seen("unstarted")) == 1
+    assert [len(sink.seen(name)) for name in ("cut", *CUT_SHORT)] == [1] * 4
     assert len(headers_of(daemon.folder, "cut")) == 1
     assert until(lambda: runs_of(daemon, "doomed"))[0]["status"] == "interrupted"
     until(lambda: len(sink.seen("notes")) >= 105)
