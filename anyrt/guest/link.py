@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from anyrt.guest import fuel
@@ -12,6 +13,7 @@ from anyrt.protocol.frames import HEADER
 from anyrt.protocol.values import Json, Object, decode
 
 SOCKET_FD = 0
+_MAX_UNANSWERED_BYTES = 4096  # so that notes cannot outrun the host
 
 
 class EffectError(Exception):
@@ -23,6 +25,7 @@ class EffectError(Exception):
 _read: Callable[[int], bytes] = io.BytesIO().read
 _write: Callable[[bytes], int] = len
 _await_answer: Callable[[], object] = bool
+_unanswered_bytes = 0
 
 
 def connect(
@@ -57,9 +60,22 @@ def answer() -> bytes:
 
 def ask(kind: int, body: bytes) -> bytes:
     """Send a frame and return the `answer`."""
+    global _unanswered_bytes
+    _unanswered_bytes = 0
     send(kind, body)
     _await_answer()
     return answer()
+
+
+def note(body: bytes) -> None:
+    """Have an effect performed whose outcome is of no interest, mostly without waiting for it."""
+    global _unanswered_bytes
+    _unanswered_bytes += len(body)
+    if _unanswered_bytes <= _MAX_UNANSWERED_BYTES:
+        send(frames.NOTE, body)
+    else:
+        with suppress(EffectError):
+            ask(frames.EFFECT, body)
 
 
 def finish(kind: int, body: bytes) -> NoReturn:

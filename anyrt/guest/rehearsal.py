@@ -51,7 +51,7 @@ def _script() -> bytes:
         frame(frames.RUN, encode(job))
         + frame(frames.MODULE, b'[0,"program",true]\n' + _PROGRAM)
         + frame(frames.MODULE, b'[1,"library",false]\n' + library)
-        + frame(frames.OUTPUT, reply) * 3
+        + frame(frames.OUTPUT, reply)
     )
 
 

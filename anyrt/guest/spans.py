@@ -49,7 +49,10 @@ def _record(name: str, payload: Object, field: str) -> None:
             body = _dumps((name, _plain(payload)))
     except ValueError as error:
         body = to_json((name, payload | {field: {"unrecorded": str(error)}}))
-    link.ask(EFFECT, body)
+    if field == "input" and "mock" in payload[field]:
+        link.ask(EFFECT, body)  # a bad mock spec must fail the call
+    else:
+        link.note(body)
 
 
 def _arguments(function: Any, args: tuple[object, ...], keywords: Object) -> Object:
@@ -84,7 +87,7 @@ def span(
                 result = function(*args, **keywords)
             except BaseException as error:
                 failure = {"type": type(error).__name__, "message": message_of(error)}
-                link.effect("span.end", {"ok": False, "error": failure})
+                _record("span.end", {"ok": False, "error": failure}, "error")
                 raise
             _record("span.end", {"ok": True, "output": result}, "output")
             return result

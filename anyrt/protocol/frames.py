@@ -35,6 +35,7 @@ SOURCE: Final = 6  # a module's number, answered by OUTPUT
 BYTECODE: Final = 7  # opaque bytes; accepted only from a worker that has run no guest code
 RESULT: Final = 8  # JSON
 FAILURE: Final = 9  # Failure
+NOTE: Final = 16  # as EFFECT, but not answered
 
 # From the host:
 RUN: Final = 10  # Job, followed at once by the answer to a USE of its program

@@ -87,6 +87,9 @@ class Conversation:
                     payload["data"], self._pieces = self._pieces.decode("latin-1"), None
                 await worker.send(_reply(await self._on_effect(name, payload, fuel_used)))
                 worker.expect_soon()
+            elif kind == frames.NOTE:
+                await self._on_effect(*parsed(_decode_effect, body), fuel_used)
+                worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
             elif kind == frames.FAILURE:

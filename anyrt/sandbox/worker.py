@@ -134,7 +134,7 @@ class Worker:
     def expect_soon(self) -> None:
         """Catch the next frame without a turn of the event loop, if it follows at once."""
         self._spins += 1
-        if self._spins % _SPINS_PER_TURN and self._spinner.spin():
+        if self._spins % _SPINS_PER_TURN and not self._unread and self._spinner.spin():
             self._on_readable()
 
     async def send(self, data: bytes) -> None:
