@@ -87,7 +87,7 @@ async def import_store(store: Store, source: BinaryIO, *, source_key: Path | Non
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))
 
-    return await store.db.write(load, durable=True)
+    return await store.db.write(load)
 
 
 def check_export(source: BinaryIO) -> None:

@@ -3,7 +3,7 @@
 import codecs
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 
@@ -68,12 +68,34 @@ def parse(body: bytes, shape: type[B], *, closed: bool = True, bad_date: str | N
 
 
 def convert(value: Json, shape: type[B], code: str = "request.bad_json") -> B:
-    if type(value) is dict:
-        value = {key: item for key, item in value.items() if item is not None}
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(_without_nulls(value, shape), shape)
     except msgspec.ValidationError as error:
         raise refusal(code, str(error)) from None
+
+
+def _without_nulls(value: Json, shape: type[Body]) -> Json:
+    """Leave out the null fields of a body, and of the bodies within it. Users' values stay."""
+    if type(value) is list:
+        return [_without_nulls(item, shape) for item in value]
+    if type(value) is not dict:
+        return value
+    inner = _inner_bodies(shape)
+    return {
+        key: _without_nulls(item, inner[key]) if key in inner else item
+        for key, item in value.items()
+        if item is not None
+    }
+
+
+@cache
+def _inner_bodies(shape: type[Body]) -> dict[str, type[Body]]:
+    return {
+        field.encode_name: kind
+        for field in msgspec.structs.fields(shape)
+        for kind in get_args(field.type)
+        if isinstance(kind, type) and issubclass(kind, Body)
+    }
 
 
 def given(body: Body) -> Object:

@@ -92,10 +92,8 @@ class Database(ABC):
         """Run `fn` on one snapshot."""
 
     @abstractmethod
-    async def write(
-        self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = False
-    ) -> T:
-        """Run `fn` while no other writer runs, and commit. `durable` also waits for the disk."""
+    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
+        """Run `fn` while no other writer runs, commit, and if `durable` wait for the disk."""
 
     def peek(self, sql: str, params: Params) -> Row | None:
         """One row, at once; None where that would mean waiting."""

@@ -37,6 +37,7 @@ class Route(NamedTuple):
     handler: Handler
     status: int
     writes: bool
+    durable: bool
     in_space: bool  # the first parameter must name an active space
 
 
@@ -60,14 +61,20 @@ _ABSENT = {
 }
 
 
-def route(line: str, status: int = 200, *, reads: bool = False) -> Callable[[H], H]:
-    """Register a handler for "METHOD /path/:parameter". All but GET write, unless `reads`."""
+def route(
+    line: str, status: int = 200, *, reads: bool = False, durable: bool = True
+) -> Callable[[H], H]:
+    """Register a handler for "METHOD /path/:parameter". All but GET write, unless `reads`.
+
+    A write is on the disk before its reply, unless it is not `durable`.
+    """
     method, path = line.split()
 
     def register(handler: H) -> H:
         writes = method != "GET" and not reads
         in_space = path.startswith(SPACE + "/")
-        _ROUTES.append(Route(method, tuple(path.split("/")), handler, status, writes, in_space))
+        segments = tuple(path.split("/"))
+        _ROUTES.append(Route(method, segments, handler, status, writes, durable, in_space))
         _ROUTES.sort(key=lambda each: [segment[:1] == ":" for segment in each.segments])
         return handler
 

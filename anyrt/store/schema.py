@@ -97,7 +97,7 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
     if not create:
         raise AnyrtError(f"there is no store at {db.name}; `anyrt init` or `anyrt serve` makes one")
     fresh = Identity(new_id(), load_key(path, create=True))
-    return await db.write(lambda tx: existing(tx) or _create(tx, fresh), durable=True)
+    return await db.write(lambda tx: existing(tx) or _create(tx, fresh))
 
 
 def _create(tx: Tx, identity: Identity) -> Identity:

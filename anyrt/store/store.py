@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import aclosing, asynccontextmanager
@@ -24,8 +25,10 @@ from anyrt.store.streams import Streams
 from anyrt.store.upkeep import Upkeep
 from anyrt.store.windows import Watch, Windows
 
-# A request with a larger body, or a pattern to compile, goes straight to a thread.
+# A request with a larger body goes straight to a thread. So does one whose work is done outside
+# the database, where nothing could cut it off.
 QUICK_BODY_BYTES = 16384
+_SLOW = re.compile(rb"\$(?:regex|addToSet|pull)")
 
 log = structlog.get_logger()
 
@@ -103,9 +106,10 @@ class Store:
                     413, "request.too_large", f"a body is at most {MAX_BODY_BYTES} bytes"
                 )
             match = resolve(method, target)
-            quick = len(body) <= QUICK_BODY_BYTES and b"$regex" not in body
+            quick = len(body) <= QUICK_BODY_BYTES and not _SLOW.search(body)
             if match.route.writes:
-                return await self.db.write(partial(self._write, match, body, once), quick=quick)
+                write = partial(self._write, match, body, once)
+                return await self.db.write(write, quick=quick, durable=match.route.durable)
             if match.route.handler is routes.search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False

@@ -22,7 +22,9 @@ _STEP_RECORDS = STEP_CHARS // _OVERHEAD_CHARS
 NEVER, REINDEX = 2**62, -1
 
 _CHANGED = f"SELECT ver, seq FROM records r WHERE {in_slot('seq')} AND seq > ? ORDER BY seq LIMIT ?"
-_WORD = re.compile(r"[^\W_]{1,100}")
+# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
+_UNSPACED = "\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff\U00020000-\U000323af"
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,100}}|[{_UNSPACED}]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 Reader = Callable[[Object], dict[str, str]]
 

@@ -43,22 +43,21 @@ class Upkeep:
             self._wished.clear()
             try:
                 await self.settle()
-                if time.monotonic() - self._pruned > PRUNE_EVERY_S:
-                    await self.prune()
             except Exception as error:
                 if not isinstance(error, Unavailable):
                     log.exception("store.upkeep_failed")
                 await asyncio.sleep(5 * EVERY_S)
 
     async def settle(self) -> None:
-        """Finish all outstanding indexing. Queries wait for indexes, so those come first."""
-        db = self._db
+        """Finish all outstanding work. Queries wait for indexes, so those come before text."""
         async with self._settling:
             while True:
-                if self._wishes:
-                    await db.write(self._granting(self._wishes.pop()))
-                elif await db.read(indexes.unfinished, quick=True):
-                    await db.write(indexes.step)
+                if time.monotonic() - self._pruned > PRUNE_EVERY_S:
+                    await self.prune()
+                elif self._wishes:
+                    await self._write(self._granting(self._wishes.pop()))
+                elif await self._db.read(indexes.unfinished, quick=True):
+                    await self._write(indexes.step)
                 elif not await self._follow_text(None):
                     return
                 await asyncio.sleep(_PAUSE_S)
@@ -79,7 +78,10 @@ class Upkeep:
             tx.execute(sql, (now - bus.KEPT_S,))
 
         self._pruned = time.monotonic()
-        await self._db.write(delete_old)
+        await self._write(delete_old)
+
+    async def _write(self, fn: Callable[[Tx], None]) -> None:
+        await self._db.write(fn, durable=False)  # what a power cut undoes is done again
 
     def _granting(self, wish: indexes.Wish) -> Callable[[Tx], None]:
         return lambda tx: indexes.grant(tx, wish, self._session(tx).now)
@@ -87,5 +89,5 @@ class Upkeep:
     async def _follow_text(self, space: str | None) -> bool:
         if not await self._db.read(lambda tx: texts.unfinished(tx, space), quick=True):
             return False
-        await self._db.write(lambda tx: texts.step(self._session(tx), space))
+        await self._write(lambda tx: texts.step(self._session(tx), space))
         return True

@@ -59,6 +59,8 @@ class Window:
     def __init__(self, watch: Watch, read: Reader) -> None:
         self.slot, self._query, self._read = watch.slot, watch.query, read
         self.seq = 0
+        # Until its own slot is written to, only the others show that its host was deleted.
+        self.slots = (self.slot.id, catalog.objects_of(self.slot.space).id, catalog.SPACES.id)
         self.users = 0  # subscribers, and those about to be
         self.mailboxes: set[Mailbox] = set()
         self.refreshing = False
@@ -76,6 +78,10 @@ class Window:
         async with self._lock:
             self._apply(await self._read(partial(self._look, joining=False)))
 
+    def latest(self, seqs: dict[int, int]) -> int:
+        """The last change that concerns it, given the `seq` of those of `slots` that exist."""
+        return seqs.get(self.slot.id) or max(seqs.get(slot, 0) for slot in self.slots)
+
     def _apply(self, update: Update) -> None:
         self.seq = update.seq
         for record_id, doc in update.docs.items():
@@ -89,9 +95,8 @@ class Window:
 
     def _look(self, session: Session, *, joining: bool) -> Update:
         slot, query, held = self.slot, self._query, self._docs
-        seq, size = session.tx.execute(
-            "SELECT coalesce(max(seq), 0), max(size) FROM slots WHERE id = ?", (slot.id,)
-        ).fetchone()
+        row = session.tx.execute("SELECT seq, size FROM slots WHERE id = ?", (slot.id,)).fetchone()
+        seq, size = row or (session.seq, 0)
         if not size and slot.space:  # perhaps erased, along with its host
             catalog.active_space(session, slot.space)
             if slot.host != slot.space:
@@ -185,19 +190,22 @@ class Windows:
                         for window in await self._behind():
                             window.refreshing = True
                             tasks.create_task(self._refresh(window))
+                            await asyncio.sleep(0)  # however many there are, others get a turn
 
     async def _behind(self) -> list[Window]:
         idle = [w for w in self._windows.values() if w.mailboxes and not w.refreshing]
 
         def latest(tx: Tx) -> dict[int, int]:
             sql = Sql(tx.dialect)
-            watched = sql.dialect.among("id", list({window.slot.id for window in idle}), sql.bind)
+            watched = sql.dialect.among(
+                "id", list({slot for w in idle for slot in w.slots}), sql.bind
+            )
             return dict(
                 tx.execute(f"SELECT id, seq FROM slots WHERE {watched}", sql.params).fetchall()
             )
 
         seqs = await self._db.read(latest, quick=True) if idle else {}
-        return [window for window in idle if seqs.get(window.slot.id, 0) > window.seq]
+        return [window for window in idle if window.latest(seqs) > window.seq]
 
     async def _refresh(self, window: Window) -> None:
         try:

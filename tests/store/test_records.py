@@ -286,3 +286,16 @@ async def test_revision_follows_any_device(engine, store, table, other):
         await table.space.new_object("page")
         assert store.revision(table.dataset) == seen[-1]
     assert len(set(seen)) == 5 if engine == "sqlite" else set(seen) == {None}
+
+
+async def test_upsert_refuses_a_value_beside_fields(space, table):
+    reply = await space.raw("POST", "/upsert", table.body(records=[{"id": "a", "height": 3}]))
+    assert (reply.status, b"height" in reply.body, await table.ids()) == (400, True, [])
+
+
+async def test_a_null_is_absent_in_a_request_and_kept_in_a_value(space):
+    table = await space.new_table(dynamic=True, search={"title": None, "text": "a"})
+    ops = [{"type": "$set", "path": None, "value": {"a": None, "b": {"c": None}}}]
+    change = table.body(records=[{"id": None, "upsert": True, "ops": ops}], scope=None)
+    (record_id,) = (await space.post("/modify", change))["recordIds"]
+    assert await table.one(record_id) == {"a": None, "b": {"c": None}}

@@ -10,6 +10,7 @@ async def notes(space):
         {
             "ferns": {"title": "Watering", "body": "She waters the ferns of the Café daily"},
             "dog": {"body": "The dog drinks water", "tags": ["pets"], "other": "unindexed"},
+            "trip": {"body": "明日は東京タワーに行く"},
             "mail": {"body": "write to ann@example.org about ferns/v2"},
         }
     )
@@ -28,6 +29,9 @@ async def test_what_a_query_means(space, notes):
         ("the of", {}, set()),
         ('"waters the fern"', {}, {"ferns"}),
         ('"waters ferns"', {}, set()),
+        ("東京", {}, {"trip"}),
+        ('"タワー"', {}, {"trip"}),
+        ('"京東"', {}, set()),
         ("dri*", {}, {"dog"}),
         ("pet unindexed", {}, {"dog"}),
         ("example v2", {}, {"mail"}),

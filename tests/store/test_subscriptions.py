@@ -137,3 +137,11 @@ async def test_a_closed_stream_leaves_nothing_behind(table):
         await take()
         assert alive()
     await eventually(lambda: not alive())
+
+
+@pytest.mark.parametrize("of_host", [True, False])
+async def test_a_stream_of_a_dataset_never_written_to_ends_with_its_host(space, table, of_host):
+    async with table.watch() as take:
+        await take()
+        await space.ok("DELETE", f"/objects/{table.host}" if of_host else "")
+        assert await take() == ("closed", {"reason": "sdk_closed"})

@@ -17,6 +17,7 @@ from functools import lru_cache
 from typing import Any, NoReturn, cast
 
 import psycopg
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
@@ -70,9 +71,9 @@ Connection = psycopg.Connection[Row]
 
 
 @lru_cache(maxsize=128)
-def _translated(sql: str, named: bool) -> str:
+def _translated(sql: str, named: bool) -> bytes:
     sql = sql.replace("%", "%%")
-    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql) if named else sql.replace("?", "%s")
+    return (re.sub(r"(?<!:):(\w+)", r"%(\1)b", sql) if named else sql.replace("?", "%b")).encode()
 
 
 class _Tx(Tx):
@@ -86,6 +87,7 @@ class _Tx(Tx):
     def __init__(self, connection: Connection, begin: str) -> None:
         super().__init__()
         self._connection = connection
+        self._adapters = Transformer(connection)
         self._cursors = itertools.count()
         cursor = connection.execute(begin.encode())
         while cursor.nextset():
@@ -116,10 +118,16 @@ class _Tx(Tx):
         self.execute(notices + "COMMIT")
 
     def _bound(self, sql: str, params: Params) -> bytes:
+        """What ClientCursor does, less its parsing of a long statement anew each time."""
         if not params:
             return sql.encode()
-        text = _translated(sql, isinstance(params, Mapping))
-        return psycopg.ClientCursor(self._connection).mogrify(text.encode(), params).encode()
+        if isinstance(params, Mapping):
+            named = {name.encode(): self._literal(value) for name, value in params.items()}
+            return _translated(sql, True) % named
+        return _translated(sql, False) % tuple(map(self._literal, params))
+
+    def _literal(self, value: object) -> bytes:
+        return b"NULL" if value is None else self._adapters.as_literal(value)
 
 
 class Postgres(Database):
@@ -142,9 +150,7 @@ class Postgres(Database):
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._readers, self._run, fn, _BEGIN_READ)
 
-    async def write(
-        self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = False
-    ) -> T:
+    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._writer, self._run, fn, _BEGIN_WRITE)
 

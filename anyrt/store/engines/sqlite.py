@@ -1,19 +1,19 @@
 """SQLite in WAL mode.
 
 Short work runs on the event loop's own connection, which never waits for a lock and is cut off
-after INLINE_S; whatever does not fit is rolled back and run again in a thread. A commit is in
-the operating system's hands when it returns, and on the disk after the next checkpoint.
+after INLINE_S or at a large value; whatever does not fit is rolled back and run again in a thread.
+A commit only hands its pages to the operating system. Syncs and checkpoints are made in threads,
+and a sync holds no lock, so that concurrent writes share it.
 """
 
 import asyncio
 import math
-import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -32,11 +32,14 @@ from anyrt.store.db import (
 )
 from anyrt.store.engines.doorbell import Doorbell
 from anyrt.store.engines.sqlite_dialect import FUNCTIONS, SqliteDialect
+from anyrt.store.engines.wal import Wal
 
 INLINE_S = 0.002
+INLINE_BYTES = 2**18
 CHECKPOINT_S = 1
+WAL_BYTES = 16 * 2**20
 
-_TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT}
+_TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_TOOBIG}
 _OUR_FAULT = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISUSE}
 
 
@@ -101,26 +104,25 @@ class Sqlite(Database):
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._queued_writes = 0
         self._written = asyncio.Event()
+        self._wal = Wal(Path(f"{self._path}-wal"))
 
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
         if quick and (done := self._try_inline(fn, "BEGIN")):
             return done[0]
         return await self._in_thread(self._readers, fn, "BEGIN")
 
-    async def write(
-        self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = False
-    ) -> T:
+    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
         if quick and not self._queued_writes and (done := self._try_inline(fn, "BEGIN IMMEDIATE")):
             result = done[0]
         else:
-            self._queued_writes += 1
-            try:
+            with self._queued():
                 result = await self._in_thread(self._writer, fn, "BEGIN IMMEDIATE")
-            finally:
-                self._queued_writes -= 1
         self._written.set()
         if durable:
-            await asyncio.to_thread(self._sync)
+            try:
+                await self._wal.synced()
+            except OSError as error:
+                raise self._unavailable(error) from None
         return result
 
     def peek(self, sql: str, params: Params) -> Row | None:
@@ -139,12 +141,25 @@ class Sqlite(Database):
         self._doorbell.stop_listening()
         await asyncio.to_thread(self._close)
 
+    @contextmanager
+    def _queued(self) -> Iterator[None]:
+        """Meanwhile, writes take their turn in the writer's thread."""
+        self._queued_writes += 1
+        try:
+            yield
+        finally:
+            self._queued_writes -= 1
+
     def _close(self) -> None:
         self._writer.shutdown(cancel_futures=True)
         for connection in self._connections:
             connection.interrupt()
         self._readers.shutdown(cancel_futures=True)
+        self._wal.close()
         for connection in self._connections:
+            # The last to close moves the log into the database, unless it counts as interrupted.
+            with suppress(sqlite3.Error):
+                connection.execute("SELECT 1").fetchall()
             connection.close()
         self._doorbell.close()
 
@@ -157,9 +172,9 @@ class Sqlite(Database):
                 "journal_mode = WAL",
                 "synchronous = NORMAL",
                 "secure_delete = FAST",
-                # Checkpoints are made off the loop; this one only bounds an unbroken burst.
+                # For a burst in a thread, between two of our own checkpoints.
                 "wal_autocheckpoint = 8192",
-                "journal_size_limit = 67108864",
+                f"journal_size_limit = {WAL_BYTES}",
             ):
                 _when_unlocked(connection, f"PRAGMA {pragma}", time.monotonic())
         except sqlite3.Error:
@@ -173,6 +188,8 @@ class Sqlite(Database):
     def _own(self) -> sqlite3.Connection:
         if self._inline is None:
             self._inline = self._connect()
+            self._inline.execute("PRAGMA wal_autocheckpoint = 0")
+            self._inline.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, INLINE_BYTES)
             self._inline.set_progress_handler(lambda: time.monotonic() > self._deadline, 500)
         return self._inline
 
@@ -235,22 +252,24 @@ class Sqlite(Database):
     def _unavailable(self, error: Exception) -> Unavailable:
         return Unavailable(f"the store at {self.name} is unavailable: {error}")
 
-    def _sync(self) -> None:
-        try:
-            with Path(f"{self._path}-wal").open("rb") as wal:
-                os.fdatasync(wal)
-        except OSError as error:
-            raise self._unavailable(error) from None
-
     def _checkpoint(self) -> None:
-        # A failure here loses nothing, and the next write reports the same cause.
-        with suppress(sqlite3.Error, Unavailable):
-            self._sync()  # a checkpoint that a long read holds back syncs nothing
-            self._of_thread().execute("PRAGMA wal_checkpoint(PASSIVE)")
+        self._of_thread().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _restart_wal(self) -> None:
+        """The first write after a whole checkpoint restarts the log, and syncs to do so."""
+        self._checkpoint()
+        self._of_thread().execute("PRAGMA user_version = 0")
 
     async def _checkpoint_after_writes(self) -> NoReturn:
+        loop = asyncio.get_running_loop()
         while True:
             await self._written.wait()
             await asyncio.sleep(CHECKPOINT_S)
             self._written.clear()
-            await asyncio.get_running_loop().run_in_executor(self._readers, self._checkpoint)
+            # A failure here loses nothing, and the next write reports the same cause.
+            with suppress(sqlite3.Error, OSError):
+                if self._wal.size() > WAL_BYTES:
+                    # Most is copied beside the writers, who then wait only for the rest.
+                    await loop.run_in_executor(self._readers, self._checkpoint)
+                    with self._queued():
+                        await loop.run_in_executor(self._writer, self._restart_wal)

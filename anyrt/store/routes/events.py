@@ -55,7 +55,7 @@ def check_address(call: Call, body: Addressed) -> None:
         check_name("target", body.target)
 
 
-@route("POST /v1/events")
+@route("POST /v1/events", durable=False)
 def publish(call: Call) -> Object:
     body = parse(call.body, Event)
     require(type=body.type)

@@ -85,7 +85,7 @@ def listing(call: Call) -> Object:
     return {"processes": _rows(call)}
 
 
-@route("POST /v1/processes")
+@route("POST /v1/processes", durable=False)
 def register(call: Call) -> Object:
     body = parse(call.body, Registration)
     require(id=body.id, kind=body.kind, title=body.title)
@@ -98,7 +98,7 @@ def register(call: Call) -> Object:
     return _save(call, row | started, "started")
 
 
-@route("POST /v1/processes/:id/progress")
+@route("POST /v1/processes/:id/progress", durable=False)
 def progress(call: Call, process_id: str) -> Object:
     body = parse(call.body, Progress)
     if min(body.done or 0, body.total or 0) < 0:
@@ -108,7 +108,7 @@ def progress(call: Call, process_id: str) -> Object:
     return _save(call, row, "progress")
 
 
-@route("POST /v1/processes/:id/finish")
+@route("POST /v1/processes/:id/finish", durable=False)
 def finish(call: Call, process_id: str) -> Object:
     body = parse(call.body, Finish)
     require(status=body.status)
@@ -126,7 +126,7 @@ def finish(call: Call, process_id: str) -> Object:
     )
 
 
-@route("POST /v1/processes/:id/cancel")
+@route("POST /v1/processes/:id/cancel", durable=False)
 def cancel(call: Call, process_id: str) -> Object:
     identity = parse(call.body, Cancel).identity
     row = _find(call, process_id)

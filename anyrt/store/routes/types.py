@@ -207,6 +207,7 @@ def patch_dataset(call: Call, space: str, type_id: str, definition_id: str) -> N
     body = parse(call.body, DatasetPatch)
     kind = _editable(call, space, type_id)
     definition = _records_definition(kind, definition_id)
+    searched = dict(definition.get("search", {}))
     for path, value in ((body.set or {}) | dict.fromkeys(body.unset)).items():
         if path not in _PATCHABLE:
             raise refusal("dataset.immutable", f"only {', '.join(_PATCHABLE)} can change")
@@ -217,8 +218,9 @@ def patch_dataset(call: Call, space: str, type_id: str, definition_id: str) -> N
     convert(definition, Draft, "dataset.decl_invalid")
     declarations.check(definition)
     _save(call, space, kind)
-    sql = "UPDATE slots SET searched = ? WHERE dataset = ?"
-    call.session.tx.execute(sql, (texts.REINDEX, definition["collection"]))
+    if definition.get("search", {}) != searched:
+        sql = "UPDATE slots SET searched = ? WHERE dataset = ?"
+        call.session.tx.execute(sql, (texts.REINDEX, definition["collection"]))
 
 
 @route(f"POST {TYPE}/datasets/:definition/fields", 201)

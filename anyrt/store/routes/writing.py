@@ -38,7 +38,9 @@ class Modify(Write, frozen=True):
     scope: Literal["", "synced", "local"] = ""
 
 
-class Fields(Body, frozen=True, gc=False):
+class Fields(Body, frozen=True, gc=False, forbid_unknown_fields=True):
+    """Closed, or a value that is put beside `fields` would be dropped without a word."""
+
     id: str = ""
     fields: Object | None = None
 

@@ -1,0 +1,110 @@
+"""When SQLite's files reach the disk, and on which thread."""
+
+import asyncio
+import errno
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from anyrt.store.engines import sqlite
+from tests.support.wait import eventually
+from tests.support.wire import Wire
+
+
+@pytest.fixture
+def engine():
+    return "sqlite"
+
+
+@pytest.fixture
+async def store(place):
+    async with place.open() as store:
+        yield store
+
+
+@pytest.fixture
+def disk(table, monkeypatch):
+    """Each sync is listed by its file's name, and then waits to be let through."""
+    syncs, gate, sync = [], threading.Semaphore(0), os.fdatasync
+
+    def slow_sync(file):
+        syncs.append(Path(file.name).name)
+        assert gate.acquire(timeout=60)
+        sync(file)
+
+    monkeypatch.setattr(os, "fdatasync", slow_sync)
+    yield syncs, gate
+    gate.release(100)
+
+
+async def test_a_reply_waits_for_a_later_sync_which_writes_share(store, table, disk):
+    syncs, gate = disk
+    first = asyncio.create_task(table.upsert({"first": {}}))
+    await eventually(lambda: syncs)
+    rest = [asyncio.create_task(table.upsert({f"r{n}": {}})) for n in range(20)]
+    await asyncio.sleep(0)
+    # Neither needs the disk, and both come after the others in the writers' queue.
+    await Wire(store).post("/events", {"type": "a", "scope": "device"})
+    await Wire(store).post("/processes", {"id": "p", "kind": "k", "title": "t", "scope": "device"})
+    assert len(await table.ids()) == 21
+    assert not any(task.done() for task in (first, *rest))
+
+    rest.pop().cancel()  # the sync that it shares goes on
+    gate.release()
+    await first
+    await eventually(lambda: len(syncs) == 2)
+    assert not any(task.done() for task in rest)
+    gate.release()
+    await asyncio.gather(*rest)
+    assert syncs == ["store.db-wal"] * 2
+
+
+async def test_a_failed_sync_is_not_acknowledged(table, monkeypatch):
+    def fail(file):
+        raise OSError(errno.EIO, "Input/output error")
+
+    change = table.change("a", ("$inc", "n", 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fdatasync", fail)
+        for _ in range(2):
+            assert (await table.space.raw("POST", "/modify", change, once="k")).status == 503
+    await table.space.post("/modify", change, once="k")
+    assert await table.one("a") == {"n": 1}
+
+
+async def test_the_log_shrinks_again(place, monkeypatch):
+    monkeypatch.setattr(sqlite, "WAL_BYTES", 100_000)
+    monkeypatch.setattr(sqlite, "CHECKPOINT_S", 0.01)
+    async with place.open() as store:
+        table = await (await Wire(store).new_space()).new_table()
+        await table.upsert({"a": {"text": "x" * 500_000}})
+        await eventually(lambda: place.key_file.with_name("store.db-wal").stat().st_size <= 100_000)
+        assert await table.one("a") == {"text": "x" * 500_000}
+
+
+async def test_after_a_clean_stop_the_one_file_holds_everything(place, new_place):
+    async with place.open() as store:
+        table = await (await Wire(store).new_space()).new_table()
+        await table.upsert({"a": {}})
+    copy = new_place("sqlite")
+    for name in ("store.db", "key"):
+        copy.key_file.with_name(name).write_bytes(place.key_file.with_name(name).read_bytes())
+    async with copy.open(create=False) as store:
+        assert await table.through(store).ids() == ["a"]
+
+
+async def test_a_large_record_is_handled_off_the_loop(store, table, monkeypatch):
+    monkeypatch.setattr(sqlite, "INLINE_S", 60)
+
+    def longest(tx):
+        docs = tx.execute("SELECT doc FROM records").fetchall()
+        return max(len(doc) for (doc,) in docs), threading.current_thread()
+
+    assert (await store.db.read(longest, quick=True))[1] is threading.current_thread()
+    await table.upsert({"a": {"text": "x" * 500_000}})
+    size, thread = await store.db.read(longest, quick=True)
+    assert size > 500_000
+    assert thread is not threading.current_thread()
+    assert (await table.upsert({"a": {"n": 1}}))["updated"] == 1
