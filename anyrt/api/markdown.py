@@ -56,7 +56,7 @@ _remembered = lru_cache(maxsize=256)(_render)
 
 
 def _disarm(inline: "list[Token]") -> None:
-    """An image becomes its address as text, and a link that no browser should follow a span."""
+    """An image becomes a label, and a link that no browser should follow a span."""
     link_tag = "a"
     for token in inline:
         if token.type == "image":
@@ -75,4 +75,8 @@ def _disarm(inline: "list[Token]") -> None:
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("js-default", {"html": False, "breaks": True, "maxNesting": 20})
+    options = {"html": False, "breaks": True, "linkify": True, "maxNesting": 20}
+    parser = MarkdownIt("js-default", options)
+    assert parser.linkify
+    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # main.py is not a host
+    return parser

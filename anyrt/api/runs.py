@@ -34,6 +34,10 @@ Text = Annotated[str, Meta(max_length=200)]
 SEARCHED_RUNS = 10_000
 _POLL_S = 0.25
 _LAST_RECORD_BYTES = 4 * 2**20  # more than one record can take
+# An envelope, a trigger and the metrics say `error` where a summary says `FAILED`.
+_STATUSES = {"failed": "FAILED", "error": "FAILED"} | {
+    same: same for same in ("", "ok", "interrupted", "running")
+}
 
 
 class ListQuery(Struct, rename="camel"):
@@ -43,6 +47,11 @@ class ListQuery(Struct, rename="camel"):
     q: Annotated[Text, Meta(description="text in the title or program, in any case")] = ""
     before: Annotated[Text, Meta(description="`next` of the page before")] = ""
     limit: Annotated[int, Meta(ge=1, le=500)] = 50
+
+    def __post_init__(self) -> None:
+        if self.status.lower() not in _STATUSES:
+            raise ValueError("status is ok, FAILED, interrupted or running")
+        self.status = _STATUSES[self.status.lower()]
 
 
 class TraceQuery(Struct):

@@ -9,7 +9,7 @@ from anyrt.api.http import json_reply, read_json
 from anyrt.spaces.secrets import Secrets, check_ref
 
 
-class SecretBody(Struct):
+class SecretBody(Struct, forbid_unknown_fields=True):
     value: str
     hosts: list[str] = []
 

@@ -45,6 +45,11 @@ _SPEC_KEYS = {
     Once: ("at", "tz"),
     Event: ("dataset", "objectId", "spaceId", "filter"),
 }
+_STAMP_KINDS = {  # any program can write these too
+    "lastRunAt": (int, float),
+    **dict.fromkeys(("lastStatus", "lastError", "lastRunId"), (str,)),
+    **dict.fromkeys(("consecutiveFailures", "missedSlots"), (int,)),
+}
 _CRON_KEYS = ("cron", "every_s", "tz", "catchUpS")
 
 
@@ -68,6 +73,9 @@ def describe(record: Object, progress: Progress, now: float) -> Object:
         "running": progress.claim and progress.claim.run,
         "nextRunAt": None,
     }
+    for name, kinds in _STAMP_KINDS.items():
+        if type(described[name]) not in kinds:
+            described[name] = DEFAULTS.get(name)
     if progress.missed:
         described["missedSlots"] = progress.missed
     try:

@@ -39,11 +39,17 @@ def test_only_harmless_elements_come_out(text):
         ("<b>hi</b> **there**", "<p>&lt;b&gt;hi&lt;/b&gt; <strong>there</strong></p>"),
         ("![cat](https://x/c.png)", "<p>[image: cat]</p>"),
         ("[Plan](any://o/s/o)", '<p><span title="any://o/s/o">Plan</span></p>'),
+        ("main.py", "<p>main.py</p>"),
         ("one\ntwo", "<p>one<br>\ntwo</p>"),
     ],
 )
 def test_rendering(text, html):
     assert render(text).strip() == html
+
+
+def test_a_bare_address_is_a_link():
+    (_, (tag, attributes)) = elements(render("See https://example.com/a_b."))
+    assert (tag, attributes["href"]) == ("a", "https://example.com/a_b")
 
 
 def test_a_column_is_aligned_by_class():

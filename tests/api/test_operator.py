@@ -38,6 +38,7 @@ def test_runs_are_paged_without_gaps_though_their_times_are_equal(daemon, client
     listed = [run.run_id for run in client.runs(program="paged@v1")]
     assert listed == [row["runId"] for row in reversed(rows)]
     assert len(list(client.runs(program="paged@v1", status="ok"))) == 44
+    assert len(list(client.runs(program="paged@v1", status="error"))) == 86
     assert client.get_run(rows[0]["runId"]).trace is None
 
 
@@ -128,6 +129,7 @@ def test_saved_daily_figures_are_used_unless_the_store_has_changed(start_daemon)
     ("target", "status", "says"),
     [
         ("/runs?limit=0", 400, "limit"),
+        ("/runs?status=broken", 400, "FAILED"),
         ("/runs/stream?limit=many", 400, "limit"),
         ("/runs/daily?tz=Mars/Olympus", 400, "time zone"),
         ("/runs/daily?tz=../etc/passwd", 400, "time zone"),
@@ -200,6 +202,13 @@ def test_the_client_calls_programs_and_manages_triggers(daemon, client):
     ]
     client.delete_trigger(made.id)
     assert made.id not in [trigger.id for trigger in client.triggers()]
+
+
+def test_stamps_of_the_wrong_kind_do_not_spoil_the_list_of_triggers(daemon, client):
+    stamps = {"lastRunAt": "x", "lastRunId": 5, "lastStatus": {}, "missedSlots": True}
+    daemon.put("agent_triggers", "scrawled", {"enabled": False, **stamps})
+    (trigger,) = [each for each in client.triggers() if each.id == "scrawled"]
+    assert (trigger.last_run_at, trigger.last_run_id, trigger.missed_slots) == (None, None, 0)
 
 
 def test_the_console_may_load_nothing_else_and_cannot_be_framed(daemon):

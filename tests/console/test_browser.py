@@ -6,8 +6,9 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.daemon import daemon_in, ok
+from tests.support.daemon import Daemon, Process, ok, overlay_settings
 from tests.support.provider import cell, hang, held, say
+from tests.support.runs import store_summaries, summary
 from tests.support.wait import until
 
 MARKUP = '<img src="http://127.0.0.1:1/x" onerror="alert(1)"><script>alert(2)</script>'
@@ -32,6 +33,7 @@ while True:
 
 
 def visit(page, daemon, place):
+    page.evaluate("document.querySelector('.page')?.remove()")  # or it could pass for the next
     page.goto(f"{daemon.control_url}/#/{place}")
     expect(page.locator(".page")).to_have_attribute("aria-busy", "false")
 
@@ -45,12 +47,16 @@ def press(scope, name):
     scope.get_by_role("button", name=name).click()
 
 
+def fits(page):
+    return page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
+
+
 def test_every_page_opens_empty_at_phone_width_and_by_keyboard(page, daemon):
     page.set_viewport_size({"width": 360, "height": 640})
     for place in PAGES:
         visit(page, daemon, place)
         expect(page.locator(f".{place}-page h1")).to_be_visible()
-        assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth"), place
+        assert fits(page), place
     page.keyboard.type("gt")
     expect(page.get_by_role("heading", name="Nothing is scheduled")).to_be_visible()
     page.keyboard.press("/")
@@ -103,12 +109,31 @@ def test_stop_ends_a_run_that_is_waiting_for_the_model(page, daemon, provider):
     expect(page.get_by_role("button", name="Stop")).to_be_hidden()
 
 
-def test_a_credential_request_is_answered_against_an_any_server(page, provider, tmp_path):
+def test_a_paused_responder_is_named_and_stop_withdraws_the_message(page, daemon):
+    visit(page, daemon, "triggers")
+    page.get_by_role("button", name="Pause: Chat responder").press("Enter")
+    try:
+        expect(page.get_by_role("button", name="Resume: Chat responder")).to_be_focused()
+        visit(page, daemon, "chat")
+        send(page, "Anyone there?")
+        expect(page.get_by_text("The chat responder is paused")).to_be_visible()
+        press(page, "Stop")
+        press(page, "Stop now")
+        expect(page.get_by_role("button", name="Stop")).to_be_hidden()
+    finally:
+        ok(daemon.control.post("/triggers/chat-watch/enable"))
+
+
+def test_a_key_is_given_to_an_any_server_whose_outage_is_then_named(page, provider, tmp_path):
     provider.reset()
     provider.default = say("The key works.")
     replies = []
     page.on("requestfinished", lambda request: replies.append(request.response()))
-    with daemon_in("addr", tmp_path, provider.toml(api_key_ref="llm.key.test")) as daemon:
+    toml = provider.toml(api_key_ref="llm.key.test")
+    with (
+        Process(tmp_path / "server") as store,
+        Daemon(tmp_path, overlay_settings(store) + toml) as daemon,
+    ):
         visit(page, daemon, "chat")
         send(page, "Hello")
         form = page.locator(".credential")
@@ -123,8 +148,11 @@ def test_a_credential_request_is_answered_against_an_any_server(page, provider, 
         seen = [reply.text() for reply in replies if reply.status == 200] + [page.content()]
         assert not any("sk-very-secret" in text for text in seen)
 
+        store.kill()
+        expect(page.get_by_text("The store does not answer")).to_be_visible()
 
-def test_a_trigger_is_previewed_created_run_paused_and_deleted(page, daemon):
+
+def test_a_trigger_is_previewed_created_run_edited_paused_and_deleted(page, daemon):
     visit(page, daemon, "triggers")
     press(page, "New trigger")
     form = page.get_by_role("dialog")
@@ -138,12 +166,53 @@ def test_a_trigger_is_previewed_created_run_paused_and_deleted(page, daemon):
     row = page.get_by_role("row", name="Stretch")
     press(row, "Run now")
     expect(row.locator(".outcomes a")).to_have_attribute("data-tone", "good")
-    assert daemon.messages()[-1]["text"] == "⏰ Reminder: Time to stretch"
+    assert "⏰ Reminder: Time to stretch" in [each.get("text") for each in daemon.messages()]
+    press(row, "Edit")
+    expect(form.get_by_label("Cron expression")).to_have_value("30 7 29 2 *")
+    form.get_by_label("When").select_option("At an interval")
+    form.get_by_label("Every").fill("1523")
+    press(form, "Save")
+    expect(row).to_contain_text("every 1 d 1 h 23 min")
     press(row, "Pause")
     expect(row).to_contain_text("paused")
     press(row, "Delete")
     press(page.get_by_role("dialog"), "Delete")
     expect(row).to_have_count(0)
+
+
+def test_an_edit_keeps_what_the_form_does_not_show_and_ends_with_its_page(page, daemon):
+    spec = {"cron": "0 0 29 2 *", "catchUpS": 60}
+    trigger = {"id": "leap", "kind": "cron", "spec": spec, "program": "a@v1", "args": {"n": 1}}
+    ok(daemon.control.post("/triggers", json=trigger))
+    visit(page, daemon, "triggers")
+    press(page, "Edit: leap")
+    page.get_by_label("Cron expression").fill("0 1 29 2 *")
+    press(page, "Save")
+    expect(page.get_by_role("row", name="0 1 29 2 *")).to_be_visible()
+    expect(page.get_by_role("button", name="Edit: leap")).to_be_focused()
+    edited = ok(daemon.control.get("/triggers/leap"))
+    assert edited["spec"] == {"cron": "0 1 29 2 *", "tz": "UTC", "catchUpS": 60}
+    assert edited["args"] == {"n": 1}
+    press(page, "New trigger")
+    visit(page, daemon, "runs")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_awkward_values_widen_no_page_and_set_no_attribute(page, daemon):
+    wide = "W" * 100
+    odd = summary(1, 1.8e9, status="FAILED", errorType=wide, title=wide, model={"class": "odd"})
+    store_summaries(daemon, [odd])
+    ok(daemon.control.put(f"/secrets/{wide}", json={"value": "v", "hosts": ["w" * 60 + ".test"]}))
+    daemon.value(
+        'def main(args):\n    use("agent:any@v1").create_memory(args)',
+        args={"category": wide, "context": wide, "tags": [wide]},
+    )
+    for place in "runs", "settings", "memory", f"runs/{odd['runId']}":
+        visit(page, daemon, place)
+        for width in 1100, 360:
+            page.set_viewport_size({"width": width, "height": 640})
+            assert fits(page), (place, width)
+    expect(page.locator(".facts")).to_contain_text('"class": "odd"')
 
 
 def test_a_failed_run_arrives_in_the_list_and_opens(page, daemon):
@@ -244,6 +313,15 @@ def test_the_scratchpad_points_at_the_failing_line(page, daemon):
         expect(page.locator(".gutter mark")).to_have_text(str(line))
 
 
+def test_the_scratchpad_stops_a_run_that_would_not_end(page, daemon):
+    visit(page, daemon, "scratchpad")
+    page.get_by_label("Source").fill("def main(args):\n    effect('sleep', {'seconds': 200})")
+    press(page, "Run")
+    until(lambda: ok(daemon.control.get("/runs?program=scratchpad@v1"))["live"])
+    press(page, "Stop")
+    expect(page.get_by_text("interrupted", exact=True)).to_be_visible()
+
+
 def test_a_program_shows_its_docs_and_source(page, daemon):
     visit(page, daemon, "programs")
     page.get_by_role("link", name="agent:history@v1").click()
@@ -279,6 +357,7 @@ def test_a_tier_is_changed_and_keeps_its_other_fields(page, daemon, provider):
     page.get_by_label("Model").fill("sharper")
     page.keyboard.press("Enter")
     expect(page.get_by_role("row", name="vision")).to_contain_text("sharper")
+    expect(page.get_by_role("button", name="Edit vision")).to_be_focused()
     (row,) = daemon.records("agent_config", filter={"id": "llm.tier.vision"})
     assert row["value"] == provider.tier("vision", model="sharper", api_key_ref=None)
 

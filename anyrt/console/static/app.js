@@ -16,6 +16,7 @@ const PAGES = [
   { name: "settings", title: "Settings", key: "s", icon: "M4 7h9m4 0h3M4 17h3m4 0h9M15 4v6M9 14v6" },
 ];
 const SUBPAGES = { runs: "run", programs: "program" }; // shown when the address names an item
+const STORE_WAIT_MS = 3000;
 
 const main = document.getElementById("page");
 let visit = new AbortController();
@@ -23,6 +24,7 @@ let home;
 
 async function navigate() {
   visit.abort();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   const { signal } = (visit = new AbortController());
   const [path, search] = location.hash.slice(2).split("?");
   const [name, ...args] = path.split("/");
@@ -71,9 +73,13 @@ async function reloadWhenBack(error) {
 
 async function showPresence() {
   const status = await call("GET", "/status").catch(() => null);
-  const { state, role, line } = status?.envelope.data ?? { state: "offline" };
+  // The daemon answers for itself while its store is down, and holds other requests to try them again.
+  const stored = status && (await call("GET", "/v1/devices", undefined, AbortSignal.timeout(STORE_WAIT_MS)).catch(() => null));
+  const { state, role, line } = stored ? status.envelope.data : { state: "offline" };
   const words = { idle: role === "standby" ? "Standing by" : "Ready", working: "Working", offline: "Offline" };
-  document.getElementById("offline").hidden = status !== null;
+  const banner = document.getElementById("offline");
+  banner.hidden = Boolean(stored);
+  banner.textContent = stored ? "" : `${status ? "The store does not answer" : "The daemon cannot be reached"}. Reconnecting…`;
   document.getElementById("dot").dataset.state = state;
   document.getElementById("presence").textContent = line || (words[state] ?? state);
 }
@@ -106,8 +112,9 @@ addEventListener("hashchange", () => {
   main.focus();
   navigate();
 });
-addEventListener("unhandledrejection", ({ reason }) => {
-  if (reason.name !== "AbortError") toast(reason.message, "bad");
+addEventListener("unhandledrejection", (event) => {
+  if (event.reason.name === "AbortError") event.preventDefault(); // its page was left
+  else toast(event.reason.message, "bad");
 });
 navigate();
 showPresence();

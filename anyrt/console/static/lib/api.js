@@ -97,9 +97,10 @@ export async function stream(request, onFrame, signal) {
     try {
       if (!document.hidden) {
         const [target, body] = request();
-        const response = await send(body ? "POST" : "GET", target, body, open);
-        delay = 100;
-        await readFrames(response, onFrame);
+        await readFrames(await send(body ? "POST" : "GET", target, body, open), (event, data) => {
+          delay = 100;
+          return onFrame(event, data);
+        });
       }
     } catch (error) {
       if (!open.aborted && !isOutage(error)) throw error;

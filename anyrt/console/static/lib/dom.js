@@ -13,7 +13,10 @@ function build(element, classes, rest) {
   return element;
 }
 
-/** h("a.chip", {href, onclick}?, ...children). Falsy children and attributes are left out. */
+/**
+ * h("a.chip", {href, onclick}?, ...children). Falsy children and attributes are left out.
+ * A stored value that could be an object goes through `text` first, or it would be read as attributes.
+ */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   return build(document.createElement(tag), classes, rest);
@@ -25,11 +28,19 @@ export function icon(outline) {
   return svg("svg", ["icon"], { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", [], { d: outline }));
 }
 
+const focusKey = (scope, key) => key && scope.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+
 /** Replace the children. Focus stays on the control with the same `data-key`. */
 export function fill(element, ...children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
   element.replaceChildren(...nodes(children));
-  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  focusKey(element, key);
+}
+
+/** A test of whether data differs from the last it saw. A needless redraw drops selections and tooltips. */
+export function changes() {
+  let last;
+  return (data) => last !== (last = JSON.stringify(data));
 }
 
 let press = null;
@@ -101,7 +112,7 @@ export function form(submit, body, ...actions) {
 }
 
 /** A modal form. Resolves when it closes. */
-export function dialog({ title, body, action, submit, kind = "primary", dismissable = true }) {
+export async function dialog({ title, body, action, submit, kind = "primary", dismissable = true }) {
   const content = form(
     async (values) => {
       await submit(values);
@@ -113,9 +124,12 @@ export function dialog({ title, body, action, submit, kind = "primary", dismissa
   );
   const oncancel = (event) => dismissable || event.preventDefault();
   const element = h("dialog", { "aria-label": title, oncancel }, h("h2", title), content);
+  const opener = document.activeElement.dataset.key; // it may be redrawn meanwhile
   document.body.append(element);
   element.showModal();
-  return new Promise((resolve) => element.addEventListener("close", () => resolve(element.remove())));
+  await new Promise((resolve) => element.addEventListener("close", resolve));
+  element.remove();
+  focusKey(document, opener);
 }
 
 export const confirmDelete = (title, warning, submit) =>

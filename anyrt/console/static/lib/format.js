@@ -55,6 +55,12 @@ export function duration(ms) {
   return `${Number((ms / size).toFixed(1))} ${unit}`;
 }
 
+/** A period without rounding, such as "1 h 23 min 20 s". */
+export function period(seconds) {
+  const parts = [[seconds / 86400, "d"], [(seconds / 3600) % 24, "h"], [(seconds / 60) % 60, "min"]].map(([count, unit]) => [Math.floor(count), unit]);
+  return [...parts, [Number((seconds % 60).toFixed(3)), "s"]].filter(([count]) => count).flat().join(" ");
+}
+
 export const amount = (number) => (typeof number === "number" ? compact().format(number) : "–");
 
 export const dollars = (usd) => (typeof usd === "number" ? `$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}` : "–");
@@ -65,4 +71,4 @@ export const text = (value) => (typeof value === "string" ? value : JSON.stringi
 
 export const tone = (status) => TONES[status] ?? "plain";
 
-export const outcome = (status) => badge(String(status).toLowerCase().replaceAll("_", " "), tone(status));
+export const outcome = (status) => badge(status === "error" ? "failed" : text(status ?? "unknown").toLowerCase().replaceAll("_", " "), tone(status));

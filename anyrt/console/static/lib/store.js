@@ -2,6 +2,8 @@
 
 import { call, path } from "./api.js";
 
+export const RESPONDER = "internal:chat-watch"; // the program of the trigger that answers the chat
+
 export async function findType(space, xKey) {
   const { types = [] } = await call("GET", path`/v1/spaces/${space}/types?includeHidden=true`);
   return types.find((type) => type.xKey === xKey)?.id;

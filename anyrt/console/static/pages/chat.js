@@ -4,14 +4,17 @@ import { call, every, path, stream } from "../lib/api.js";
 import { badge, button, empty, field, fill, form, h, header, toast } from "../lib/dom.js";
 import { amount, exactly, toDate } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
-import { records } from "../lib/store.js";
+import { records, RESPONDER } from "../lib/store.js";
 
 const PAGE = 50;
 const NEWEST = { sort: ["-_ver.id"], limit: PAGE };
 const OPENERS = ["What can you do?", "Remind me in ten minutes to stretch", "Remember that I like short answers"];
 
-const secretRef = (link) => new URLSearchParams(link.split("?")[1]).get("key") ?? "";
+const linkQuery = (link) => new URLSearchParams(link.split("?")[1]);
+const secretRef = (link) => linkQuery(link).get("key") ?? "";
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const isToday = (date) => date.toDateString() === new Date().toDateString();
+const sentAt = (date) => date && (isToday(date) ? clock.format(date) : `${date.toLocaleDateString()}, ${clock.format(date)}`);
 
 export default async function show(root, { home, signal }) {
   const post = (message) => call("POST", path`/v1/spaces/${home.space}/objects/${home.chat}/chat/messages`, message);
@@ -24,7 +27,8 @@ export default async function show(root, { home, signal }) {
   const earlier = button("Show earlier messages", showEarlier, { kind: "more" });
   const typing = h("div.typing", { role: "status", hidden: true }, h("i"), h("i"), h("i"), h("span"));
   const bars = h("div.bars");
-  const stop = button("Stop", askToStop);
+  const paused = h("p.aside", { hidden: true }, "The chat responder is paused, so nobody will answer. Resume it in ", h("a", { href: "#/triggers" }, "Triggers"), ".");
+  const stop = button("Stop", () => post({ control: { kind: "break", hard: stopAsked } }));
   const welcome = empty(
     `Say hello to ${home.agentName}`,
     "It answers here, runs code, remembers what you tell it, and can schedule work for later.",
@@ -33,10 +37,9 @@ export default async function show(root, { home, signal }) {
 
   const inOrder = () => [...shown.values()].sort((a, b) => (a.message._ver.id < b.message._ver.id ? -1 : 1));
 
-  async function askToStop() {
-    const hard = stopAsked;
-    stopAsked = true;
-    await post({ control: { kind: "break", hard } });
+  async function checkResponder() {
+    const filter = { program: RESPONDER, enabled: { $ne: false } };
+    paused.hidden = typing.hidden || (await records(home.space, home.datasets.triggers).query({ filter, limit: 1 })).length > 0;
   }
 
   async function showEarlier() {
@@ -65,12 +68,16 @@ export default async function show(root, { home, signal }) {
     const entries = inOrder();
     // Elements that are in place stay there: moving one would drop what was typed into it.
     entries.forEach(({ element }, index) => log.children[index] === element || log.insertBefore(element, log.children[index]));
-    const last = entries.findLast(({ message }) => !message.control)?.message;
+    const messages = entries.map(({ message }) => message);
+    const last = messages.findLast(({ control }) => !control);
+    const thisTurn = messages.slice(messages.findLastIndex(({ control, agent }) => !control && agent?.done !== false) + 1);
     const working = last?.agent?.done === false;
-    const waiting = last !== undefined && last.agent?.name !== home.agentName;
-    if (!working && !waiting) stopAsked = false;
+    const answered = !last || (last.agent && (last.agent.name || home.agentName) === home.agentName);
+    // A message that is stopped before a run has taken it is never answered.
+    const waiting = !answered && !thisTurn.some(({ control }) => control?.hard);
+    stopAsked = thisTurn.some(({ control }) => control);
     typing.hidden = stop.hidden = !working && !waiting;
-    typing.lastChild.textContent = working ? `${last.agent.name} is typing` : `Waiting for ${home.agentName}`;
+    typing.lastChild.textContent = working ? `${last.agent.name || home.agentName} is typing` : `Waiting for ${home.agentName}`;
     stop.textContent = stopAsked ? "Stop now" : "Stop";
     earlier.hidden = !hasEarlier;
     welcome.hidden = entries.length > 0;
@@ -109,11 +116,12 @@ export default async function show(root, { home, signal }) {
   const following = stream(() => subscription, onMessages, signal);
   stream(() => ["/v1/events/subscribe?type=process.*"], () => (barsAreStale = true), signal);
   every(250, showBars, signal);
+  every(1500, checkResponder, signal);
   await Promise.race([loaded.promise, following]);
   following.catch((error) => toast(`The chat has stopped updating: ${error.message}`, "bad"));
 
   const writing = composer(home, post, stop);
-  fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, typing)), h("div.dock", bars, writing));
+  fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, typing, paused)), h("div.dock", bars, writing));
   if (matchMedia("(hover: hover)").matches) writing.querySelector("textarea").focus();
 }
 
@@ -160,7 +168,7 @@ function bubble(message, body, post) {
     h(
       "footer",
       h("span", agent?.name ?? "You"),
-      h("time", { title: exactly(createdAt) }, clock.format(toDate(createdAt))),
+      h("time", { title: exactly(createdAt) }, sentAt(toDate(createdAt))),
       run && h("a", { href: `#/runs/${run}` }, "View run"),
     ),
   );
@@ -189,7 +197,7 @@ function credentialForm(link, post) {
   call("GET", "/secrets").then((secrets) => {
     const secret = secrets.find((row) => row.ref === ref);
     if (secret?.status === "set") return isSet();
-    if (!secret?.hosts.length) return fill(element, h("p", "Name this key's hosts in ", h("a", { href: "#/settings" }, "Settings"), "."));
+    if (!secret?.hosts.length) return fill(element, h("p", "I need the key ", h("code", ref), ". Give it and its hosts in ", h("a", { href: "#/settings" }, "Settings"), "."));
     async function save({ value }) {
       await call("PUT", path`/secrets/${ref}`, { value, hosts: secret.hosts });
       isSet();
@@ -199,6 +207,7 @@ function credentialForm(link, post) {
       h("p", secret.status === "rejected" ? "This key was refused, so I need a new one: " : "I need a key to go on: ", h("code", ref)),
       field(secret.label || ref, h("input", { name: "value", type: "password", required: true, autocomplete: "off" })),
       h("p.muted", "It will be sent only to ", secret.hosts.map((host) => [h("code", host), " "]), "and programs cannot read it."),
+      linkQuery(link).get("setup") === "model" && h("p.muted", "Or choose another provider in ", h("a", { href: "#/settings" }, "Settings"), "."),
     ];
     fill(element, form(save, body, h("button.primary", "Save key")));
   });

@@ -1,10 +1,12 @@
 // The daemons that share this store, and which of them is active.
 
 import { call, every } from "../lib/api.js";
-import { badge, button, empty, fill, h, header, released, table, toast } from "../lib/dom.js";
+import { badge, button, changes, empty, fill, h, header, released, table, toast } from "../lib/dom.js";
 import { text } from "../lib/format.js";
 
 export default async function show(root, { signal }) {
+  const isNew = changes();
+
   async function takeOver() {
     await call("POST", "/election/activate");
     toast("This device is now active.");
@@ -13,8 +15,9 @@ export default async function show(root, { signal }) {
 
   async function load() {
     const { devices, envelope } = await call("GET", "/status", undefined, signal);
-    await released();
     const standby = envelope.data.role !== "active";
+    await released();
+    if (!isNew([devices, standby])) return;
     const row = ({ peerId, name, os, version, self, active, online }) => [
       [h("span.name", text(name) || "Unnamed"), " ", self && badge("this one"), h("small.muted.mono", peerId)],
       active ? badge("active", "busy") : badge("standby"),

@@ -62,7 +62,7 @@ function card(item, memory, reload) {
     h(
       "div.actions",
       button("Edit", () => edit(item, memory, reload), { kind: "quiet", key: `edit ${item.id}` }),
-      button("Delete", forget, { kind: "quiet" }),
+      button("Delete", forget, { kind: "quiet", key: `delete ${item.id}` }),
     ),
     item.body && h("p.muted.body", item.body),
     h(
@@ -82,7 +82,7 @@ function edit(item, memory, reload) {
   return dialog({
     title: "Edit memory",
     body: [
-      field("Fact", h("input", { name: "context", required: true, pattern: ".*\\S.*", value: item.context })),
+      field("Fact", h("input", { name: "context", required: true, pattern: ".*\\S.*", value: item.context?.replace(/\s+/g, " ") })),
       field("Details", h("textarea", { name: "body", rows: 4 }, item.body)),
       field("Tags", h("input", { name: "tags", value: (item.tags ?? []).join(", ") }), "Separated by commas."),
       h("div.pair", field("Confidence", scale("confidence", 0)), field("Importance", scale("importance", 1))),

@@ -8,6 +8,8 @@ import { programsIn, shelves } from "../lib/store.js";
 const MODULE_DOC = /^(?:\s*#.*\n)*\s*r?("""|''')([^]*?)\1/;
 const FUNCTION = /^def ([a-zA-Z]\w*)\(((?:.*\n(?=[ )]))*?.*):\n(?:\s+r?"""\s*(.*?)(?:"""|$))?/gm;
 
+const withCode = (doc = "") => doc.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
 export default async function show(root, { home, args: [wanted] }) {
   const [, prefix = "", spec] = /^(.*:)?(.*)$/s.exec(wanted);
   const place = shelves(home).find((shelf) => shelf.prefix === prefix);
@@ -18,7 +20,7 @@ export default async function show(root, { home, args: [wanted] }) {
   const source = (await program.source()).replaceAll("\r\n", "\n");
   const functions = [...source.matchAll(FUNCTION)].map(([, name, rest, doc]) => [
     h("dt.mono", h("strong", name), `(${rest.replace(/\s+/g, " ").trim().replace(/,? \)/, ")")}`),
-    h("dd.muted", doc),
+    h("dd.muted", withCode(doc)),
   ]);
   function copy() {
     sessionStorage.setItem("scratch.source", source);
@@ -33,7 +35,7 @@ export default async function show(root, { home, args: [wanted] }) {
       h("a.button", { href: `#/runs?${new URLSearchParams({ program: wanted })}` }, "Its runs"),
       button("Copy to the scratchpad", copy),
     ),
-    h("section.card", h("p.docstring", MODULE_DOC.exec(source)?.[2].trim() ?? "It has no docstring."), h("dl.functions", functions)),
+    h("section.card", h("p.docstring", withCode(MODULE_DOC.exec(source)?.[2].trim() ?? "It has no docstring.")), h("dl.functions", functions)),
     h("section", h("h2", "Source"), h("pre.card.source", { tabindex: 0 }, source.trimEnd().split("\n").map((line) => h("span", `${line}\n`)))),
   );
 }

@@ -23,14 +23,14 @@ export default async function show(root, { home }) {
 }
 
 function shelf({ prefix, programs, error }, words) {
-  const matching = programs.filter(({ spec, summary }) => `${spec} ${summary}`.toLowerCase().includes(words));
+  const matching = programs.filter(({ spec, summary }) => `${spec} ${summary ?? ""}`.toLowerCase().includes(words));
   matching.sort((a, b) => Boolean(b.tool) - Boolean(a.tool));
   const tile = ({ spec, summary, tool }) =>
     h(
       "a.card.tile",
       { href: `#/programs/${encodeURIComponent(prefix + spec)}` },
       h("div", h("span.name.mono", prefix + spec), tool && badge("tool", "busy")),
-      h("p.muted", summary),
+      h("p.muted.clip", [summary]),
     );
   let content = h("div.tiles", matching.map(tile));
   if (error) content = empty("This overlay cannot be read", error.message);

@@ -1,7 +1,7 @@
 // One run: how it ended, and its spans and effects as a tree.
 
 import { call, path, stream } from "../lib/api.js";
-import { badge, button, empty, facts, fill, h, header } from "../lib/dom.js";
+import { badge, button, empty, facts, fill, h, header, toast } from "../lib/dom.js";
 import { amount, dollars, duration, exactly, outcome, text, tokens } from "../lib/format.js";
 
 const FIRST_RECORDS = 200; // a screenful or two; the next page follows once they are shown
@@ -51,23 +51,28 @@ export default async function show(root, { args: [id], signal }) {
 
 function overview(element, { run, trace }) {
   const { header: begun, ending } = trace ?? {};
-  const stop = (label, hard) => button(label, () => call("POST", path`/break/${run.runId}`, { hard }));
+  async function stop(hard) {
+    await call("POST", path`/break/${run.runId}`, { hard });
+    if (!hard) toast("Asked. If it takes no notice, it is stopped in 20 seconds.");
+  }
+  const stops = [button("Ask it to wrap up", () => stop(false)), button("Stop now", () => stop(true))];
   const used = run.tokens ?? {};
   const split = `${used.in} in, ${used.out} out, ${used.cacheRead} read from cache, ${used.cacheWrite} written to it`;
   fill(
     element,
-    header(text(run.title || run.program), h("span.mono", run.runId), run.status === "running" && [stop("Ask it to wrap up", false), stop("Stop now", true)]),
+    header(h("span.clip", text(run.title || run.program)), h("span.mono", run.runId), run.status === "running" && stops),
     h(
       "div.card",
       facts({
         Outcome: outcome(run.status),
         Program: text(run.program),
         Trigger: run.triggerId && h("a", { href: `#/runs?${new URLSearchParams({ triggerId: run.triggerId })}` }, text(run.triggerId)),
+        Device: !trace && text(run.device),
         Started: exactly(run.startedAt),
         Took: run.durationMs !== undefined && duration(run.durationMs),
         Fuel: ending && amount(ending.metrics.fuel_used),
-        Effects: run.effects,
-        Model: run.model,
+        Effects: text(run.effects),
+        Model: run.model && text(run.model),
         Tokens: tokens(used) > 0 && h("span", { title: split }, amount(tokens(used))),
         Cost: tokens(used) > 0 && dollars(run.costUsd),
       }),
@@ -75,7 +80,7 @@ function overview(element, { run, trace }) {
     ending?.error && h("div.card.failure", failure(ending.error)),
     h(
       "div.pair",
-      begun && Object.keys(begun.args ?? {}).length > 0 && value("Arguments", begun.args),
+      text(begun?.args ?? {}) !== "{}" && value("Arguments", begun.args),
       ending?.ok && recorded("Result", ending, "value", path`/runs/${run.runId}`),
     ),
     begun?.source && h("details", h("summary", "Inline source"), value("", begun.source)),

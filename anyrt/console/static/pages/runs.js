@@ -1,7 +1,7 @@
 // Runs as they happen, and what they add up to by day.
 
 import { call, every, stream } from "../lib/api.js";
-import { debounced, empty, fill, h, header, released, select, table } from "../lib/dom.js";
+import { changes, debounced, empty, fill, h, header, released, select, table } from "../lib/dom.js";
 import { ago, amount, dollars, duration, outcome, text, tokens } from "../lib/format.js";
 
 const STATUSES = { "": "Any outcome", running: "Running", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
@@ -15,6 +15,7 @@ const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numer
 export default async function show(root, { query, signal }) {
   const charts = h("div.charts");
   const list = h("section");
+  const isNew = changes();
   let following;
 
   function follow() {
@@ -42,7 +43,7 @@ export default async function show(root, { query, signal }) {
   async function drawCharts() {
     const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
     const days = await call("GET", `/runs/daily?${new URLSearchParams({ tz: timeZone })}`, undefined, signal);
-    fill(charts, CHARTS.map((kind) => chart(kind, days)));
+    if (isNew(days)) fill(charts, CHARTS.map((kind) => chart(kind, days)));
   }
 
   const search = h("input", {
@@ -73,9 +74,9 @@ function rows({ live, runs, next }, query) {
   const row = (run) => [
     [
       h("a.name.clip", { href: `#/runs/${encodeURIComponent(run.runId)}`, "data-key": run.runId }, text(run.title || run.program)),
-      run.title && run.title !== run.program && h("small.muted.mono", text(run.program)),
+      run.title && run.title !== run.program && h("small.muted.mono.clip", text(run.program)),
     ],
-    [outcome(run.status), run.errorType && h("small.muted", text(run.errorType))],
+    [outcome(run.status), run.errorType && h("small.muted.clip", text(run.errorType))],
     ago(run.startedAt),
     duration(run.durationMs),
     tokens(run.tokens) ? amount(tokens(run.tokens)) : "",

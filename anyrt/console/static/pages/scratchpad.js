@@ -1,7 +1,7 @@
 // Run source without deploying it.
 
-import { call } from "../lib/api.js";
-import { field, fill, form, h, header, parseJson } from "../lib/dom.js";
+import { call, path } from "../lib/api.js";
+import { button, field, fill, form, h, header, parseJson } from "../lib/dom.js";
 import { amount, duration, outcome, text } from "../lib/format.js";
 
 const NAME = "scratchpad@v1";
@@ -39,8 +39,15 @@ export default function show(root) {
     document.execCommand("insertText", false, `\n${/^ */.exec(line)[0]}${line.endsWith(":") ? "    " : ""}`);
   }
 
+  const stop = button("Stop", async () => {
+    const { live } = await call("GET", `/runs?${new URLSearchParams({ status: "running", program: NAME })}`);
+    if (live.length) await call("POST", path`/break/${live[0].runId}`, { hard: true });
+  });
+  stop.classList.add("while-busy");
+
   async function run(values) {
     const body = { program: NAME, source: values.source, args: parseJson("Arguments", values.args) };
+    fill(result);
     const { status, value, error, traceRef, durationMs, fuelUsed } = await call("POST", "/run", body);
     const line = error && failingLine(error);
     const { trace } = await call("GET", `/runs/${traceRef}`);
@@ -52,14 +59,17 @@ export default function show(root) {
       h("div.actions", outcome(status), h("span.muted", `${duration(durationMs)} · ${amount(fuelUsed)} fuel`), h("a", { href: `#/runs/${traceRef}` }, "View run")),
       error && h("p.problem", line && `Line ${line}: `, `${error.type}: ${error.message}`),
       printed && [h("h3", "Printed"), h("pre", printed)],
-      error ? error.traceback && h("pre", error.traceback) : [h("h3", "Result"), h("pre", text(value))],
+      error ? error.traceback && [h("h3", "Traceback"), h("pre", error.traceback)] : [h("h3", "Result"), h("pre", text(value))],
     );
+    if (!line) result.firstChild.scrollIntoView({ block: "nearest" });
+    else gutter.querySelector("mark")?.scrollIntoView({ block: "nearest" });
   }
 
   const editor = form(
     run,
     [h("div.editor", gutter, source), field("Arguments", args)],
     h("span.muted", h("kbd", "Ctrl"), " ", h("kbd", "Enter")),
+    stop,
     h("button.primary", "Run"),
   );
   editor.addEventListener("input", ({ target }) => sessionStorage.setItem(`scratch.${target.name}`, target.value));

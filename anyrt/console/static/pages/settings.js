@@ -36,7 +36,7 @@ export default async function show(root, { home }) {
     const ref = value?.api_key_ref;
     const secret = secrets.find((row) => row.ref === ref) ?? { ref, hosts: [] };
     let key = h("span.muted", "none");
-    if (ref) key = secret.status === "set" ? badge("set", "good") : button("Set the key", () => editSecret(secret, load), { kind: "quiet" });
+    if (ref) key = secret.status === "set" ? badge("set", "good") : button("Set the key", () => editSecret(secret, load), { kind: "quiet", key: `key ${id}` });
     return [
       [h("span.name", name), h("small.muted", PURPOSES[name])],
       text(value?.model),
@@ -70,18 +70,19 @@ export default async function show(root, { home }) {
 
 function secretRow(secret, reload) {
   const { ref, label, status, hosts } = secret;
+  const verb = status === "missing" ? "Set" : "Replace";
   const remove = () =>
     confirmDelete("Delete this secret?", `Programs that need ${ref} will ask for it again.`, async () => {
       await call("DELETE", path`/secrets/${ref}`);
       await reload();
     });
   return [
-    [h("span.name.mono", ref), h("small.muted", label)],
+    [h("span.name.mono", ref), h("small.muted", text(label))],
     badge(status, { set: "good", rejected: "bad" }[status] ?? "warn"),
     hosts.join(", ") || h("span.muted", "nowhere yet"),
     [
-      button(status === "missing" ? "Set" : "Replace", () => editSecret(secret, reload), { kind: "quiet", key: ref }),
-      status !== "missing" && button("Delete", remove, { kind: "quiet" }),
+      button(verb, () => editSecret(secret, reload), { kind: "quiet", key: ref, name: `${verb} ${ref}` }),
+      status !== "missing" && button("Delete", remove, { kind: "quiet", key: `delete ${ref}`, name: `Delete ${ref}` }),
     ],
   ];
 }

@@ -1,27 +1,28 @@
 // What is scheduled, how it has fared, and a form for more.
 
 import { call, every, path } from "../lib/api.js";
-import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, released, select, table, toast } from "../lib/dom.js";
-import { ago, duration, exactly, outcome, text, tone } from "../lib/format.js";
-import { programsIn, shelves } from "../lib/store.js";
+import { badge, button, changes, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, released, select, table, toast } from "../lib/dom.js";
+import { ago, exactly, outcome, period, text, toDate, tone } from "../lib/format.js";
+import { programsIn, RESPONDER, shelves } from "../lib/store.js";
 
 const PAGE = 50;
 const OUTCOMES = 10;
 const BUILT_IN = /^(rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g\d+)?)$/;
-const RESPONDER = "internal:chat-watch";
+const BROKEN = ["invalid_spec", "unsupported_source"];
 const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
 
 export default async function show(root, { home, signal }) {
   const list = h("section.shelves");
   const search = h("input", { type: "search", placeholder: "Filter triggers", "aria-label": "Filter triggers", oninput: draw });
   const strips = new Map(); // trigger id -> {stamp, element}
+  const isNew = changes();
   let triggers, devices;
   let limit = PAGE;
 
   async function load() {
     [triggers, { devices }] = await Promise.all([call("GET", "/triggers", undefined, signal), call("GET", "/status", undefined, signal)]);
     await released();
-    draw();
+    if (isNew([triggers, devices])) draw();
   }
 
   function draw() {
@@ -30,7 +31,7 @@ export default async function show(root, { home, signal }) {
     const own = matching.filter(({ id }) => !BUILT_IN.test(id));
     const builtIn = matching.filter(({ id }) => BUILT_IN.test(id));
     // What is due soonest comes first; what will not fire again, last.
-    const rank = ({ nextRunAt, enabled, lastRunAt }) => nextRunAt ?? (enabled ? 1e12 : 2e12) - (Number(lastRunAt) || 0);
+    const rank = ({ nextRunAt, enabled, lastRunAt }) => nextRunAt ?? (enabled ? 1e12 : 2e12) - (lastRunAt ?? 0);
     own.sort((a, b) => rank(a) - rank(b));
     const tabulate = (some) => table(["Trigger", "When", "Next", "Last", ""], some.map(row));
     fill(
@@ -49,7 +50,7 @@ export default async function show(root, { home, signal }) {
     const { id, enabled, lastStatus, lastError, owner } = trigger;
     const name = text(trigger.name);
     const target = path`/triggers/${id}`;
-    const action = (label, work) => button(label, () => work().then(load), { kind: "quiet", key: `${label} ${id}`, name: `${label}: ${name}` });
+    const action = (label, work, role = label) => button(label, () => work().then(load), { kind: "quiet", key: `${role} ${id}`, name: `${label}: ${name}` });
     async function runNow() {
       await call("POST", `${target}/run`, { wait: false });
       toast(`Started ${name}`);
@@ -58,14 +59,14 @@ export default async function show(root, { home, signal }) {
     const spent = trigger.kind === "once" && !enabled && trigger.lastRunAt;
     const device = devices.find(({ peerId }) => peerId === owner);
     const where = device?.self ? "this device" : text(device?.name || owner) || "the active device";
-    let next = trigger.kind === "event" ? "listening" : ago(trigger.nextRunAt);
+    let next = trigger.kind === "event" && !BROKEN.includes(lastStatus) ? "listening" : ago(trigger.nextRunAt);
     if (trigger.running) next = outcome("running");
     else if (!enabled) next = badge(spent ? "fired" : "paused");
     return [
       [
-        h("a.name", { href: `#/runs?${new URLSearchParams({ triggerId: id })}`, "data-key": id }, name),
-        h("small.muted.mono", text(trigger.program)),
-        lastError && h("small.problem", text(lastError)),
+        h("a.name.clip", { href: `#/runs?${new URLSearchParams({ triggerId: id })}`, "data-key": id }, name),
+        h("small.muted.mono", text(trigger.program ?? "")),
+        lastError && h("small.problem.clip", { title: lastError }, lastError),
       ],
       schedule(trigger),
       [next, enabled && h("small.muted", `${trigger.pinned ? "pinned to" : "on"} ${where}`)],
@@ -75,8 +76,8 @@ export default async function show(root, { home, signal }) {
       ],
       [
         trigger.program !== RESPONDER && action("Run now", runNow),
-        !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`)),
-        !BUILT_IN.test(id) && action("Delete", remove),
+        !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`), "Switch"),
+        !BUILT_IN.test(id) && [action("Edit", () => editTrigger(home, trigger)), action("Delete", remove)],
       ],
     ];
   }
@@ -89,13 +90,16 @@ export default async function show(root, { home, signal }) {
       strips.set(id, { stamp, element });
       const mark = ({ runId, status, startedAt }) =>
         h("a", { href: path`#/runs/${runId}`, tabindex: -1, "data-tone": tone(status), title: `${status}, ${exactly(startedAt)}` });
-      call("GET", `${path`/triggers/${id}`}/runs`, undefined, signal).then((runs) => fill(element, runs.slice(0, OUTCOMES).reverse().map(mark)));
+      call("GET", `${path`/triggers/${id}`}/runs`, undefined, signal).then(
+        (runs) => fill(element, runs.slice(0, OUTCOMES).reverse().map(mark)),
+        () => strips.delete(id), // the next drawing asks again
+      );
     }
     return element;
   }
 
   await load();
-  const create = button("New trigger", () => createTrigger(home).then(load), { kind: "primary" });
+  const create = button("New trigger", () => editTrigger(home).then(load), { kind: "primary" });
   fill(root, header("Triggers", "Programs that run on a schedule, once, or when something happens.", create), h("div.filters", search), list);
   every(2000, load, signal);
 }
@@ -103,67 +107,84 @@ export default async function show(root, { home, signal }) {
 function schedule({ kind, spec }) {
   if (kind === "once") return typeof spec.at === "string" ? spec.at : exactly(spec.at);
   if (kind === "event") return ["on each new", h("small.muted.mono", text(spec.dataset))];
-  if (spec.every_s) return `every ${duration(spec.every_s * 1000)}`;
+  if (spec.every_s) return `every ${period(spec.every_s)}`;
+  if (!spec.cron) return "–";
   return [h("code", text(spec.cron)), h("small.muted", text(spec.tz ?? "UTC"))];
 }
 
-/** Each way to say when: its controls, and the trigger's kind and spec from their values. */
+/** Each way to say when: its controls for a spec, and the trigger's kind and spec from their values. */
 const WHEN = {
   cron: {
     label: "On a schedule",
-    controls: () => [
-      field("Cron expression", h("input.mono", { name: "cron", required: true, value: "0 9 * * 1-5" }), "Minute, hour, day, month, weekday."),
-      field("Time zone", h("input", { name: "tz", value: Intl.DateTimeFormat().resolvedOptions().timeZone })),
+    controls: ({ cron, tz = cron ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone }) => [
+      field("Cron expression", h("input.mono", { name: "cron", required: true, value: cron ?? "0 9 * * 1-5" }), "Minute, hour, day, month, weekday."),
+      field("Time zone", h("input", { name: "tz", required: true, value: tz })),
     ],
     define: ({ cron, tz }) => ({ kind: "cron", spec: { cron, tz } }),
   },
   every: {
     label: "At an interval",
-    controls: () => [
-      field("Every", h("input", { name: "count", type: "number", step: "any", required: true, value: 15 })),
-      field("Unit", select({ name: "unit" }, UNITS, "60")),
-    ],
+    controls({ every_s: seconds = 900 }) {
+      const unit = Object.keys(UNITS).findLast((size) => seconds % size === 0) ?? "1";
+      return [
+        field("Every", h("input", { name: "count", type: "number", step: "any", required: true, value: seconds / unit })),
+        field("Unit", select({ name: "unit" }, UNITS, unit)),
+      ];
+    },
     define: ({ count, unit }) => ({ kind: "cron", spec: { every_s: count * unit } }),
   },
   once: {
     label: "Once",
-    controls: () => field("At", h("input", { name: "at", type: "datetime-local", required: true })),
+    controls: ({ at }) => field("At", h("input", { name: "at", type: "datetime-local", required: true, value: localMinute(toDate(at)) })),
     define: ({ at }) => ({ kind: "once", spec: { at: new Date(at) / 1000 } }),
   },
   event: {
     label: "When a record is added",
-    controls: () => [
-      field("Dataset", h("input.mono", { name: "dataset", required: true, value: "chat_messages" })),
-      field("Object id", h("input.mono", { name: "objectId" }), "Not needed for chat_messages or agent_runs."),
-      field("Filter", h("input.mono", { name: "filter", placeholder: '{"text": {"$regex": "urgent"}}' })),
+    controls: ({ dataset = "chat_messages", objectId, filter }) => [
+      field("Dataset", h("input.mono", { name: "dataset", required: true, value: dataset })),
+      field("Object id", h("input.mono", { name: "objectId", value: objectId }), "Not needed for chat_messages or agent_runs."),
+      field("Filter", h("input.mono", { name: "filter", value: JSON.stringify(filter), placeholder: '{"text": {"$regex": "urgent"}}' })),
     ],
     define: ({ dataset, objectId, filter }) => ({ kind: "event", spec: { dataset, objectId, filter: parseJson("Filter", filter) } }),
   },
 };
 
-function createTrigger(home) {
+const localMinute = (date) => date && new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+
+/** The form for `trigger`, or for a new one. */
+function editTrigger(home, trigger) {
+  const reminder = { program: "agent:remind@v1", args: { space: home.space, chatId: home.chat, text: "Time to stretch" } };
+  const { id, name = "", kind = "cron", spec = {}, nextRunAt, lastStatus, args, program: specOfProgram } = trigger ?? reminder;
+  const sound = id && !BROKEN.includes(lastStatus);
+  const way = spec.every_s ? "every" : kind;
   const controls = h("div.pair", { oninput: debounced(preview) });
   const times = h("div.preview", { role: "status" });
   const labels = Object.fromEntries(Object.entries(WHEN).map(([name, { label }]) => [name, label]));
-  const when = select({ name: "when", onchange: choose }, labels);
+  const when = select({ name: "when", onchange: choose }, labels, way);
   const programs = h("datalist", { id: "programs" });
-  const program = h("input.mono", { name: "program", required: true, list: "programs", value: "agent:remind@v1", oninput: debounced(preview) });
+  const program = h("input.mono", { name: "program", required: true, list: "programs", value: specOfProgram, oninput: debounced(preview) });
   let asked = 0;
 
   function choose() {
-    fill(controls, WHEN[when.value].controls());
+    fill(controls, WHEN[when.value].controls(when.value === way ? { ...spec, at: nextRunAt ?? spec.at } : {}));
     preview();
+  }
+
+  const inputs = () => [...controls.querySelectorAll("[name]")];
+  const entered = () => Object.fromEntries(inputs().map(({ name, value }) => [name, value]));
+
+  /** Keys of a sound spec that have no control are kept; a once's `tz` was for reading the old time. */
+  function timing() {
+    const { kind, spec: defined } = WHEN[when.value].define(entered());
+    return { kind, spec: sound && when.value === way && way !== "once" ? { ...spec, ...defined } : defined };
   }
 
   async function preview() {
     const turn = ++asked;
-    const inputs = [...controls.querySelectorAll("[name]")];
     let content = h("span.muted", "Fill this in to see when it will fire.");
     try {
-      if (inputs.every((input) => input.validity.valid)) {
-        const values = Object.fromEntries(inputs.map(({ name, value }) => [name, value]));
-        const draft = { ...WHEN[when.value].define(values), program: program.value };
-        const { next, warning } = await call("POST", "/triggers/preview", draft);
+      if (inputs().every((input) => input.validity.valid)) {
+        const { next, warning } = await call("POST", "/triggers/preview", { ...timing(), program: program.value });
         const lines = next.map((at) => h("li", exactly(at), h("span.muted", " · ", ago(at))));
         content = next.length ? [h("h3", "It will fire"), h("ol", lines)] : "It will fire for each new record that matches.";
         content = [content, warning && h("p.problem", warning)];
@@ -178,19 +199,23 @@ function createTrigger(home) {
     programsIn(space).then((found) => programs.append(...found.map(({ spec }) => h("option", { value: prefix + spec }))));
   }
   choose();
-  const reminder = { space: home.space, chatId: home.chat, text: "Time to stretch" };
+  const asShown = JSON.stringify(entered());
   return dialog({
-    title: "New trigger",
+    title: id ? "Edit trigger" : "New trigger",
     body: [
-      h("div.pair", field("Name", h("input", { name: "name", required: true })), field("When", when)),
+      h("div.pair", field("Name", h("input", { name: "name", required: true, value: text(name) })), field("When", when)),
       controls,
       times,
       field("Program", program),
       programs,
-      field("Arguments", h("textarea.mono", { name: "args", rows: 5, spellcheck: "false" }, text(reminder))),
+      field("Arguments", h("textarea.mono", { name: "args", rows: 5, spellcheck: "false" }, text(args))),
     ],
-    action: "Create",
-    submit: (values) =>
-      call("POST", "/triggers", { name: values.name, program: values.program, args: parseJson("Arguments", values.args), ...WHEN[values.when].define(values) }),
+    action: id ? "Save" : "Create",
+    submit(values) {
+      const fields = { name: values.name, program: values.program, args: parseJson("Arguments", values.args) };
+      // Timing that was not touched is not sent, since a new spec arms the trigger afresh.
+      if (!sound || JSON.stringify(entered()) !== asShown) Object.assign(fields, timing());
+      return id ? call("PATCH", path`/triggers/${id}`, fields) : call("POST", "/triggers", fields);
+    },
   });
 }
