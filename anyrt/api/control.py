@@ -16,8 +16,7 @@ from anyrt.api.wire import WireFace
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.runs.request import Busy, Draining, RunRequest
-from anyrt.runs.runner import Runner
+from anyrt.runs import Busy, Draining, Runner, RunRequest
 from anyrt.sandbox import Sandbox
 from anyrt.spaces.client import Transport, is_outage
 
@@ -60,6 +59,8 @@ def run_routes(runner: Runner, sandbox: Sandbox) -> list[Route]:
         return json_reply({"run": run_id, "hard": body.hard})
 
     async def healthz(request: Request) -> Response:
+        if runner.draining:
+            raise ApiError(503, "not ready: shutting down")
         if not sandbox.ready:
             raise ApiError(503, "not ready: the sandbox is restarting")
         return json_reply({"status": "ok"})

@@ -12,10 +12,13 @@ def local_time(seconds: float) -> str:
 
 def print_columns(rows: Sequence[Sequence[object]]) -> None:
     """One line a row, whatever the cells hold."""
-    cells = [[_one_line(str(cell)) for cell in row] for row in rows]
+    cells = [[shown(str(cell)) for cell in row] for row in rows]
     widths = [min(48, max(map(len, column))) for column in zip(*cells, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
 
 
-def _one_line(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
+def shown(text: str) -> str:
+    """`text` on one line, with control characters as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

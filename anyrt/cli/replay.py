@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from anyrt.cli.common import FOLDER, run_async
+from anyrt.cli.common import run_async
 from anyrt.cli.run import SECONDS, finish
-from anyrt.cli.trace import find_trace
+from anyrt.cli.trace import find_trace, folder_options
 from anyrt.runs import RunResult
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
@@ -14,14 +14,14 @@ from anyrt.sandbox import Sandbox
 
 @click.command()
 @click.argument("run", metavar="RUN_ID|FILE")
-@click.option("--traces-dir", type=FOLDER, help="Default: paths.traces, then ./traces.")
+@folder_options
 @click.option("--timeout-s", type=SECONDS, help="Default: that of the recorded run.")
-def command(run: str, traces_dir: Path | None, timeout_s: float | None) -> None:
+def command(run: str, folders: list[Path], timeout_s: float | None) -> None:
     """Run a recorded run again, with every effect answered from its trace.
 
     It needs no network, store or program files. Prints the result as `anyrt run` does.
     """
-    trace = find_trace(run, traces_dir)
+    trace = find_trace(run, folders)
 
     async def again() -> RunResult:
         async with Sandbox() as sandbox:

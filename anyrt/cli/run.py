@@ -1,8 +1,9 @@
 """`anyrt run`: one program, in this process."""
 
+import math
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 from msgspec.structs import replace
@@ -30,8 +31,17 @@ from anyrt.spaces.resolve import FolderResolver, Resolver, SpaceResolver
 from anyrt.spaces.secrets import Secrets
 from anyrt.traces.files import RUN_ID
 
-SECONDS = click.FloatRange(0.001, 366 * 86400)
 _RUNTIME_KEYS = ("any.base_url", "bao.space")
+
+
+class _Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(seconds := super().convert(value, param, ctx)):  # no bound refuses it
+            self.fail(f"{value} is not a number", param, ctx)
+        return seconds
+
+
+SECONDS = _Seconds(0.001, 366 * 86400)
 
 
 @click.command()
@@ -80,7 +90,7 @@ def command(
     if programs and not programs.is_dir():
         raise AnyrtError(f"--programs: there is no folder {programs}")
     request = RunRequest(
-        program=name,
+        program=click.format_filename(name),  # an argument need not be UTF-8
         origin="cli",
         source=read_text(file) if file else None,
         args=parse_json(args, "--args"),
@@ -107,7 +117,7 @@ def mock_spec(
     spec = {"from": [mock]} if RUN_ID.fullmatch(mock) else read_object(Path(mock))
     for key, globs in {"only": only, "except": except_}.items():
         if globs and isinstance(given := spec.get(key, []), list):
-            spec[key] = [*given, *globs]
+            spec[key] = [*given, *map(click.format_filename, globs)]
     return spec | ({"unmatched": unmatched} if unmatched else {})
 
 
@@ -142,7 +152,6 @@ async def _run(
                 runtime=runtime,
             )
         )
-        stack.push_async_callback(runner.drain, 0)  # Ctrl-C closes the trace as `interrupted`
         return await runner.start(request).result()
 
 

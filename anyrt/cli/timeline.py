@@ -1,12 +1,14 @@
 """A trace's records as lines for a terminal. Recorded text is shown, never obeyed."""
 
+import shutil
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from click import style
 from msgspec import Raw
 
-from anyrt.cli.columns import local_time
+from anyrt.cli.columns import local_time, shown
 from anyrt.protocol.values import Json, encode
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
@@ -24,16 +26,12 @@ from anyrt.traces.records import (
     Step,
 )
 
-_VALUE_CHARS = 100
+_PIPED_WIDTH = 240
+_LEAST_CHARS = 20  # of a value, however narrow the terminal
+_MESSAGE_CHARS = 400
+_TRIMMINGS = 26  # a line's number, mark, arrow, ellipses and duration
 _BLOCK_LINES = 20
 _MAX_INDENT = 20
-
-
-def shown(text: str) -> str:
-    """`text` on one line, with control characters as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def duration(ms: int) -> str:
@@ -44,6 +42,10 @@ def dollars(cost: float | None) -> str:
     return "-" if cost is None else f"${cost:.4f}"
 
 
+def _width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+
+
 @dataclass
 class Timeline:
     trace: Trace
@@ -51,6 +53,7 @@ class Timeline:
     system: bool = False  # show the first model call's system prompt
     boot: bool = False  # and its messages
     unmocked: bool = False  # leave out the effects that were mocked
+    width: int = field(default_factory=_width)  # values are clipped to fit it
     _depth: int = 0
 
     def head(self) -> Iterator[str]:
@@ -59,7 +62,7 @@ class Timeline:
         facts.append(run.replay_of and f"replay of {run.replay_of}")
         yield f"{style(shown(run.id), bold=True)}  {shown('  '.join(filter(None, facts)))}"
         if run.args:
-            yield f"args {self._value(encode(run.args))}"
+            yield f"args {self._value(encode(run.args), self._room())}"
 
     def lines(self, record: Record) -> Iterator[str]:
         if isinstance(record, Step):
@@ -82,8 +85,10 @@ class Timeline:
         meta = record.meta
         if not (self.unmocked and meta.mocked):
             mark = "≈" if meta.mocked else style("*", fg="yellow") * (meta.class_ == "mutate")
-            call = f"{style(shown(record.effect), fg='cyan')} {self._value(record.input)}"
-            result = self._result(record.output, record.error, meta.dur_ms)
+            room = self._room(record.effect)
+            given = self._value(record.input, max(room // 2, room - len(record.output)))
+            call = f"{style(shown(record.effect), fg='cyan')} {given}"
+            result = self._result(record.output, record.error, meta.dur_ms, room - len(given))
             yield self._line(record.seq, mark or " ", f"{call} → {result}")
 
     def _begin(self, record: SpanRecord) -> Iterator[str]:
@@ -92,7 +97,7 @@ class Timeline:
         )
         given = value_of(self.trace.whole(record).input) if told else None
         given = given if isinstance(given, dict) else {}
-        detail = "" if "code" in given else f" {self._value(record.input)}"
+        detail = "" if "code" in given else f" {self._value(record.input, self._room(record.name))}"
         yield self._line(record.seq, "~", style(shown(record.name), bold=True) + detail)
         self._depth += 1
         if record.name == CELL_SPAN:
@@ -106,39 +111,45 @@ class Timeline:
     def _end(self, record: SpanRecord) -> Iterator[str]:
         self._depth = max(0, self._depth - 1)
         meta = record.meta or SpanMeta(dur_ms=0, effects=0, mutations=0)
-        result = self._result(record.output, record.error or None, meta.dur_ms)
-        text = f"{shown(record.name)} → {result}"
+        spent = ""
         if used := meta.usage:
             cost = dollars(meta.cost_usd if isinstance(meta.cost_usd, float) else None)
-            text += style(
-                f"  {shown(meta.model or '')} {used.in_} in {used.out} out {cost}", dim=True
-            )
+            spent = f"  {shown(meta.model or '')} {used.in_} in {used.out} out {cost}"
+        room = self._room(record.name + spent)
+        result = self._result(record.output, record.error or None, meta.dur_ms, room)
+        text = f"{shown(record.name)} → {result}{style(spent, dim=True)}"
         yield self._line(record.seq, "~", text)
 
     def _ending(self, record: CellRecord) -> Iterator[str]:
         metrics = record.metrics
         status = style(record.status, fg="green" if record.ok else "red", bold=True)
-        result = self._result(record.value, record.error, 0)
+        result = self._result(record.value, record.error, 0, _MESSAGE_CHARS)
         yield f"{status} in {duration(metrics.duration_ms)}, {metrics.fuel_used:,} fuel: {result}"
         if record.error and record.error.traceback:
             yield from self._block(record.error.traceback, whole=True)
 
-    def _result(self, output: Raw, error: Failure | None, ms: int) -> str:
+    def _result(self, output: Raw, error: Failure | None, ms: int, room: int) -> str:
         if error:
-            text = style(self._value(f"{error.type}: {error.message}".encode(), 4), fg="red")
+            message = f"{error.type}: {error.message}".encode()
+            text = style(self._value(message, _MESSAGE_CHARS), fg="red")
         else:
-            text = self._value(output)
+            text = self._value(output, room)
         return text + style(f"  {duration(ms)}", dim=True) if ms else text
 
-    def _value(self, raw: Raw | bytes, widths: int = 1) -> str:
-        limit = len(raw) if self.full else _VALUE_CHARS * widths
+    def _room(self, beside: str = "") -> int:
+        return self.width - _TRIMMINGS - 2 * min(self._depth, _MAX_INDENT) - len(beside)
+
+    def _value(self, raw: Raw | bytes, room: int) -> str:
+        limit = len(raw) if self.full else max(room, _LEAST_CHARS)
         return shown(bytes(raw)[:limit].decode(errors="ignore")) + "…" * (len(raw) > limit)
 
     def _block(self, text: str, *, whole: bool = False, margin: str = "│") -> Iterator[str]:
         lines = text.removesuffix("\n").split("\n") if text else []
         kept = lines if whole or self.full else lines[:_BLOCK_LINES]
         for line in kept:
-            clipped = shown(line.expandtabs(4)) if whole else self._value(line.encode(), 2)
+            clipped = (
+                shown(line.expandtabs(4)) if whole else self._value(line.encode(), _PIPED_WIDTH)
+            )
             yield self._line(None, " ", style(f"{margin} ", dim=True) + clipped)
         if more := len(lines) - len(kept):
             yield self._line(None, " ", style(f"{margin} {more} more lines (--full)", dim=True))

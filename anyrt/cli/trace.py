@@ -1,26 +1,28 @@
 """`anyrt trace`: read what runs did, from the files alone."""
 
 import asyncio
+import functools
 import os
 import re
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
-from anyrt.cli.columns import local_time, print_columns
+from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import FILE, FOLDER
-from anyrt.cli.timeline import Timeline, dollars, duration, shown
+from anyrt.cli.timeline import Timeline, dollars, duration
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, encode
 from anyrt.settings.load import load_settings
 from anyrt.traces import report
 from anyrt.traces.blobs import Blobs
-from anyrt.traces.files import RUN_ID, RunFiles
+from anyrt.traces.files import RUN_ID, RunFiles, names_in
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import SCHEMA, CellRecord, Header, Record, Step
@@ -33,35 +35,42 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 program_option = click.option(
     "--program", default="", metavar="TEXT", help="In the program's name."
 )
-folder_option = click.option(
-    "--traces-dir", "--dir", "folder", type=FOLDER, help="Default: paths.traces, then ./traces."
-)
 
 
-def _folders(given: Path | None) -> list[Path]:
-    """Where the daemon writes, then where `anyrt run` does."""
-    if given:
-        return [given]
-    config_file = os.environ.get("ANYRT_CONFIG_FILE")
-    return [
-        load_settings(Path(config_file) if config_file else None, {}).paths.traces,
-        Path("traces"),
-    ]
+def folder_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --traces-dir and --config-file, and pass the `folders` to look in, in their place."""
+
+    @click.option(
+        "--traces-dir", "--dir", type=FOLDER, help="Default: paths.traces, then ./traces."
+    )
+    @click.option(
+        "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
+    )
+    @functools.wraps(command)
+    def wrapper(traces_dir: Path | None, config_file: Path | None, **options: Any) -> None:
+        if given := options.pop("folder", None) or traces_dir:
+            folders = [given]
+        else:  # where the daemon writes, then where `anyrt run` does
+            folders = [load_settings(config_file, {}).paths.traces, Path("traces")]
+        command(folders=folders, **options)
+
+    return wrapper
 
 
-def _index(given: Path | None) -> Index:
-    folders = _folders(given)
-    if not (found := next((folder for folder in folders if folder.is_dir()), None)):
-        raise AnyrtError(f"there is no traces folder {folders[0]}")
+def _first(folders: list[Path], having: Callable[[Path], bool]) -> Path:
+    return next(filter(having, folders), folders[0])
+
+
+def _index(folders: list[Path]) -> Index:
+    if not (found := _first(folders, os.path.isdir)).is_dir():
+        raise AnyrtError(f"there is no traces folder {found}")
     return Index(found)
 
 
-def find_trace(run: str, folder: Path | None) -> Trace:
+def find_trace(run: str, folders: list[Path]) -> Trace:
     if not RUN_ID.fullmatch(run):
         return Trace(Path(run))
-    folders = _folders(folder)
-    having = (each for each in folders if Path(RunFiles(each, run).trace).exists())
-    return Trace.of(next(having, folders[0]), run)
+    return Trace.of(_first(folders, lambda each: Path(RunFiles(each, run).trace).exists()), run)
 
 
 def _print_json(value: Json, *, indent: int = -1) -> None:
@@ -99,11 +108,12 @@ def command() -> None:
 @command.command()
 @click.argument("folder", type=FOLDER, required=False, metavar="[DIR]")
 @program_option
+@folder_options
 @click.option("-n", "--limit", type=click.IntRange(0, 2**31), default=30, help="0 lists all.")
 @json_option
-def ls(folder: Path | None, program: str, limit: int, as_json: bool) -> None:
+def ls(folders: list[Path], program: str, limit: int, as_json: bool) -> None:
     """List runs, newest first."""
-    index = _index(folder)
+    index = _index(folders)
     runs = index.newest(limit or None, lambda run: program in run.program)
     if as_json:
         _print_json(runs)
@@ -129,13 +139,13 @@ def _listed(run: Summary) -> tuple[object, ...]:
 @click.option("--unmocked", is_flag=True, help="Leave out mocked effects.")
 @click.option("--stats", is_flag=True, help="Show tokens and cost by model call instead.")
 @click.option("--seq", type=int, help="Print this one record, whole.")
-@folder_option
+@folder_options
 @json_option
 def show(
-    run: str, stats: bool, seq: int | None, folder: Path | None, as_json: bool, **view: bool
+    run: str, stats: bool, seq: int | None, folders: list[Path], as_json: bool, **view: bool
 ) -> None:
     """Show a run as a timeline: * changed something, ~ is a span, ≈ was mocked."""
-    trace = find_trace(run, folder)
+    trace = find_trace(run, folders)
     if seq is not None:
         _print_json(trace.step(seq), indent=-1 if as_json else 2)
     elif stats:
@@ -164,16 +174,16 @@ def _show_usage(trace: Trace, as_json: bool) -> None:
 @command.command()
 @click.argument("run", metavar="[RUN_ID|FILE]", required=False)
 @program_option
-@folder_option
+@folder_options
 @json_option
-def follow(run: str | None, program: str, folder: Path | None, as_json: bool) -> None:
+def follow(run: str | None, program: str, folders: list[Path], as_json: bool) -> None:
     """Show a run, the newest by default, as it goes."""
     if run is None:
-        index = _index(folder)
+        index = _index(folders)
         if not (newest := index.newest(1, lambda row: program in row.program)):
             raise AnyrtError(f"no runs in {index.traces}")
-        run, folder = newest[0].run_id, index.traces
-    timeline = Timeline(find_trace(run, folder))
+        run, folders = newest[0].run_id, [index.traces]
+    timeline = Timeline(find_trace(run, folders))
     _print_head(timeline, as_json)
 
     async def watch() -> None:
@@ -189,10 +199,11 @@ def follow(run: str | None, program: str, folder: Path | None, as_json: bool) ->
 @command.command()
 @click.argument("folder", type=FOLDER, required=False, metavar="[DIR]")
 @program_option
+@folder_options
 @json_option
-def stats(folder: Path | None, program: str, as_json: bool) -> None:
+def stats(folders: list[Path], program: str, as_json: bool) -> None:
     """Show p50 and p95 of fuel, duration and tokens, by program."""
-    runs = _index(folder).newest(None, lambda run: program in run.program and bool(run.ended_at))
+    runs = _index(folders).newest(None, lambda run: program in run.program and bool(run.ended_at))
     groups: dict[str, list[Summary]] = defaultdict(list)
     for run in runs:
         groups[run.program].append(run)
@@ -218,11 +229,11 @@ def stats(folder: Path | None, program: str, as_json: bool) -> None:
 @command.command()
 @click.argument("a")
 @click.argument("b")
-@folder_option
+@folder_options
 @json_option
-def diff(a: str, b: str, folder: Path | None, as_json: bool) -> None:
+def diff(a: str, b: str, folders: list[Path], as_json: bool) -> None:
     """Show the effects that only run A (-) or run B (+) had, and those that differed (- then +)."""
-    traces = find_trace(a, folder), find_trace(b, folder)
+    traces = find_trace(a, folders), find_trace(b, folders)
     pairs = report.differences(*traces)
     if as_json:
         _print_json([{"a": one, "b": other} for one, other in pairs])
@@ -239,13 +250,14 @@ def diff(a: str, b: str, folder: Path | None, as_json: bool) -> None:
 
 @command.command()
 @click.argument("hash_", metavar="HASH")
-@folder_option
+@folder_options
 @click.option("-o", "--out", type=FILE, help="Write to this file.")
-def blob(hash_: str, folder: Path | None, out: Path | None) -> None:
+def blob(hash_: str, folders: list[Path], out: Path | None) -> None:
     """Print a raw blob's bytes; a terminal gets them with control characters escaped."""
-    traces = _index(folder).traces
+    digest = hash_.lower().removeprefix("sha256:")
+    traces = _first(folders, lambda each: digest in names_in(Blobs(each).folder))
     try:
-        path = Blobs(traces).path("sha256:" + hash_.lower().removeprefix("sha256:"))
+        path = Blobs(traces).path(f"sha256:{digest}")
         if out:
             shutil.copyfile(path, out)
     except KeyError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,7 @@ from anyrt.triggers.service import Triggers
 log = structlog.get_logger()
 
 GRACE_S = 20
+_CHORES = ("daily", "retention")  # services that hold no state a run depends on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,8 @@ async def open_daemon(
 ) -> AsyncIterator[Daemon]:
     """Serve for as long as the block lasts. Signals and logging are left to the caller.
 
-    Leaving gives runs `GRACE_S` to end; being cancelled meanwhile cuts that short.
+    Leaving gives runs `GRACE_S` to end, while they can still be watched and stopped; being
+    cancelled meanwhile cuts that short. A service that crashes ends the block in the same way.
     """
     keys = file_secrets(settings, secrets_file)
     ports = {"agent.control_port": settings.agent.control_port}
@@ -113,7 +115,16 @@ async def open_daemon(
         }
         group = await enter(asyncio.TaskGroup())
         for name, serve in services.items():
-            stack.callback(group.create_task(serve(), name=name).cancel)
+            stack.callback(group.create_task(_keep(name, serve), name=name).cancel)
+
+        @stack.callback
+        def close_ports() -> None:
+            for listener in (control, *faces):
+                listener.close("shutting down")
+            if client.store:
+                client.store.end_streams()
+
+        stack.push_async_callback(runner.drain, 0)  # if the grace is cut short before it begins
 
         routes = [
             *run_routes(runner, sandbox),
@@ -139,10 +150,19 @@ async def open_daemon(
             yield Daemon(home=home, runner=runner, control_url=control.url, store_url=store_url)
         finally:
             log.info("daemon.stopping", runs=len(runner.live))
-            control.close("shutting down")
+            runner.draining = True
             triggers.close()
             await election.resign()
             await runner.drain(GRACE_S)
             await asyncio.gather(triggers.flush(), responder.flush())
-            if client.store:
-                client.store.end_streams()
+
+
+async def _keep(name: str, serve: Callable[[], Awaitable[None]]) -> None:
+    """A chore that crashes begins again, with its usual wait. Any other ends the daemon."""
+    while True:
+        try:
+            return await serve()
+        except Exception:
+            log.exception("service.crashed", service=name)
+            if name not in _CHORES:
+                raise

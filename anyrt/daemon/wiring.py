@@ -1,11 +1,13 @@
 """Put a runner together: the same effects with a daemon or without."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from anyrt.daemon.checks import check_effects
 from anyrt.effects import blobs
+from anyrt.effects.base import READ, Effect, Perform
+from anyrt.effects.basic import StatusLine
 from anyrt.effects.http import open_http
 from anyrt.effects.table import basic_effects
 from anyrt.protocol.values import Object
@@ -36,9 +38,13 @@ async def open_runner(
     resolver: Resolver,
     device: str = "",
     runtime: Object | None = None,
-    status_line: Callable[[str], Object] | None = None,
+    status_line: StatusLine | None = None,
+    stand_ins: Mapping[str, Perform] | None = None,
 ) -> AsyncIterator[Runner]:
-    """`runtime` overrides what `runtime.get` answers. Only a `device` writes `agent_runs`."""
+    """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
+
+    `runtime` overrides what `runtime.get` answers, and `stand_ins` what effects do.
+    """
     facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
     if home:
         facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
@@ -53,12 +59,19 @@ async def open_runner(
         secrets=secrets,
         config=config,
     ) as http:
-        yield Runner(
+        effects |= http | blobs.EFFECTS | check_effects(sandbox)
+        for name, perform in (stand_ins or {}).items():
+            effects[name] = Effect(perform, effects[name].nature if name in effects else READ)
+        runner = Runner(
             sandbox=sandbox,
-            effects=effects | http | blobs.EFFECTS | check_effects(sandbox),
+            effects=effects,
             resolver=resolver,
             traces=traces,
             limits=settings.limits,
             device=device,
             summaries=runs if device else None,
         )
+        try:
+            yield runner
+        finally:
+            await runner.drain(0)

@@ -58,11 +58,14 @@ class Call:
     once: str  # names this call of this run, and stays the same after a resume
 
 
+Perform = Callable[[Call], Awaitable[Json]]
+
+
 @dataclass(frozen=True, slots=True)
 class Effect:
     """`perform` may be cancelled at any await, and fails only with `EffectError`."""
 
-    perform: Callable[[Call], Awaitable[Json]]
+    perform: Perform
     nature: Nature | Callable[[Object], Awaitable[Nature]] = READ
 
 

@@ -53,7 +53,7 @@ async def _read(call: Call) -> Object:
     data = await asyncio.to_thread(read_blob, call.scope.blobs, read.hash, read.offset or 0, length)
     if len(data) > MAX_READ_BYTES:
         raise EffectError("too_large", f"read at most {MAX_READ_BYTES} bytes of a blob at a time")
-    return {"data": base64.b64encode(data).decode(), "bytes": len(data)}
+    return {"bytes": len(data), "data": base64.b64encode(data).decode()}
 
 
 EFFECTS = {"blob.put": Effect(_put), "blob.read": Effect(_read)}

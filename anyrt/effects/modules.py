@@ -28,13 +28,13 @@ def module_effect(resolver: Resolver) -> Effect:
                 raise EffectError("KeyError", str(error)) from None
             except AnyrtError as error:
                 raise EffectError("unavailable", f"cannot load {use.spec}: {error}") from None
-        output = {
-            "spaceId": found.space_id,
-            "objectId": found.object_id,
-            "marker": found.marker,
-            "sourceHash": found.source_hash,
-            "source": found.source,
+        output = {  # in the order of its record, since a replay serves that
             "cache": "hit",
+            "marker": found.marker,
+            "objectId": found.object_id,
+            "source": found.source,
+            "sourceHash": found.source_hash,
+            "spaceId": found.space_id,
         }
         known = scope.modules.get(found.object_id)
         if known is None or known | {"cache": "hit"} != output:

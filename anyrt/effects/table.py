@@ -19,7 +19,7 @@ _NOT_SUPPORTED = {
 }
 
 
-def refusing(type_: str, message: str) -> Effect:
+def _refusing(type_: str, message: str) -> Effect:
     async def refuse(call: Call) -> Json:
         raise EffectError(type_, message)
 
@@ -35,7 +35,7 @@ def basic_effects(
         **config_effects(config),
         **trace_effects(traces),
         **{
-            name: refusing("not_supported", f"{name}: anyrt has no {what}")
+            name: _refusing("not_supported", f"{name}: anyrt has no {what}")
             for what, names in _NOT_SUPPORTED.items()
             for name in names
         },

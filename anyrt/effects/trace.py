@@ -1,7 +1,10 @@
 """`trace.*`: a program asks what it, or an earlier run on this device, did."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -15,11 +18,16 @@ from anyrt.traces.files import RUN_ID
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace, UnknownRun, as_object
 from anyrt.traces.records import TraceError
+from anyrt.traces.tally import Summary
 
 T = TypeVar("T")
 
 MAX_RUNS = 1000
 MAX_QUERIED_RUNS = 100  # whose records a `trace.query` reads when it names no run
+MAX_SEARCHED_RUNS = 100_000  # whose summaries are sorted or queried
+
+# Not the loop's own threads, which every write of a resumable run waits for.
+_READERS = ThreadPoolExecutor(4, thread_name_prefix="traces")
 
 
 class _OfRun(Struct, kw_only=True):
@@ -49,77 +57,98 @@ class _Query(Struct):
 
 
 class _Reading:
-    """Each method blocks, and takes the id of the run that asks."""
+    """One call of the run `own`. Its methods block."""
 
-    def __init__(self, traces: Path) -> None:
-        self._index = Index(traces)
+    def __init__(self, traces: Path, own: str) -> None:
+        self._index, self._own = Index(traces), own
+        self.unwanted = threading.Event()  # the run has stopped waiting
 
-    def effects_of(self, asked: _EffectsOf, own: str) -> Json:
-        trace = self._trace(asked.run or own)
+    def effects_of(self, asked: _EffectsOf) -> Json:
+        trace = self._trace(asked.run)
         return {"records": report.children(trace, asked.cell, asked.span, reads=asked.all)}
 
-    def effect_get(self, asked: _EffectGet, own: str) -> Json:
-        return self._trace(asked.run or own).step(asked.seq)
+    def effect_get(self, asked: _EffectGet) -> Json:
+        return self._trace(asked.run).step(asked.seq)
 
-    def stats(self, asked: _OfRun, own: str) -> Json:
-        return report.usage(self._trace(asked.run or own))
+    def stats(self, asked: _OfRun) -> Json:
+        return report.usage(self._trace(asked.run))
 
-    def runs(self, asked: _Runs, own: str) -> Json:
+    def runs(self, asked: _Runs) -> Json:
         limit, matches = (
             min(asked.limit or MAX_RUNS, MAX_RUNS),
             pipeline.matcher(asked.filter or {}),
         )
-        found = self._index.newest(
-            None if asked.sort else limit,
-            lambda row: (asked.program or "") in row.program and matches(msgspec.to_builtins(row)),
-        )
-        return {"runs": pipeline.ordered(msgspec.to_builtins(found), asked.sort or [])[:limit]}
 
-    def query(self, asked: _Query, own: str) -> Json:
+        def wanted(row: Summary) -> bool:
+            self._stop_if_unwanted()
+            return (asked.program or "") in row.program and matches(msgspec.to_builtins(row))
+
+        if not asked.sort:
+            return {"runs": self._index.newest(limit, wanted)}
+        rows = self._summaries(wanted)
+        best: list[Object] = []
+        while more := list(itertools.islice(rows, MAX_RUNS)):
+            best = pipeline.ordered(best + more, asked.sort)[:limit]
+        return {"runs": best}
+
+    def query(self, asked: _Query) -> Json:
         if asked.coll == "blobs":
             raise EffectError("not_supported", "blobs cannot be queried; use effects.get(seq)")
-        if asked.coll == "runs":
-            rows = map(msgspec.to_builtins, self._index.newest(None, lambda row: True))
-            return {"records": pipeline.run(asked.pipeline, rows)}
-        return {"records": pipeline.run(asked.pipeline, self._records(asked.pipeline))}
+        stages = asked.pipeline
+        rows = self._summaries(bool) if asked.coll == "runs" else self._records(stages)
+        return {"records": pipeline.run(stages, self._while_wanted(rows))}
+
+    def _summaries(self, wanted: Callable[[Summary], bool]) -> Iterator[Object]:
+        rows = itertools.islice(self._index.rows(wanted), MAX_SEARCHED_RUNS)
+        return map(msgspec.to_builtins, rows)
 
     def _records(self, stages: list[Object]) -> Iterator[Object]:
         first = stages[0].get("$match") if stages else None
         if isinstance(first, dict) and isinstance(first.get("runId"), str):
             traces = iter([self._trace(first["runId"])])
         else:
-            newest = self._index.newest(MAX_QUERIED_RUNS, lambda row: True)
+            newest = self._index.newest(MAX_QUERIED_RUNS, bool)
             traces = self._index.kept(row.run_id for row in reversed(newest))
         for trace in traces:
             facts = {"runId": trace.run.id, "program": trace.run.program}
             yield from (as_object(step) | facts for step in trace.steps())
 
-    def _trace(self, run_id: str) -> Trace:
-        if not RUN_ID.fullmatch(run_id):
+    def _trace(self, run_id: str | None) -> Trace:
+        if run_id and not RUN_ID.fullmatch(run_id):
             raise ValueError(f"{run_id[:80]!r} is not a run id")
-        return Trace.of(self._index.traces, run_id)
+        return Trace.of(self._index.traces, run_id or self._own)
 
+    def _while_wanted(self, rows: Iterable[Object]) -> Iterator[Object]:
+        for row in rows:
+            self._stop_if_unwanted()
+            yield row
 
-def _threaded(read: Callable[[T, str], Json], shape: type[T]) -> Effect:
-    async def perform(call: Call) -> Json:
-        try:
-            return await asyncio.to_thread(read, parse(call.payload, shape), call.scope.run_id)
-        except ValueError as error:
-            raise EffectError("ValueError", str(error)) from None
-        except UnknownRun as error:
-            raise EffectError("KeyError", str(error)) from None
-        except (TraceError, OSError) as error:
-            raise EffectError("IOError", str(error)) from None
-
-    return Effect(perform)
+    def _stop_if_unwanted(self) -> None:
+        if self.unwanted.is_set():
+            raise EffectError("cancelled", "the run has ended")
 
 
 def trace_effects(traces: Path) -> dict[str, Effect]:
-    reading = _Reading(traces)
+    def threaded(read: Callable[[_Reading, T], Json], shape: type[T]) -> Effect:
+        async def perform(call: Call) -> Json:
+            reading, asked = _Reading(traces, call.scope.run_id), parse(call.payload, shape)
+            try:
+                return await asyncio.wrap_future(_READERS.submit(read, reading, asked))
+            except ValueError as error:
+                raise EffectError("ValueError", str(error)) from None
+            except UnknownRun as error:
+                raise EffectError("KeyError", str(error)) from None
+            except (TraceError, OSError) as error:
+                raise EffectError("IOError", str(error)) from None
+            finally:
+                reading.unwanted.set()
+
+        return Effect(perform)
+
     return {
-        "trace.effects_of": _threaded(reading.effects_of, _EffectsOf),
-        "trace.effect_get": _threaded(reading.effect_get, _EffectGet),
-        "trace.stats": _threaded(reading.stats, _OfRun),
-        "trace.runs": _threaded(reading.runs, _Runs),
-        "trace.query": _threaded(reading.query, _Query),
+        "trace.effects_of": threaded(_Reading.effects_of, _EffectsOf),
+        "trace.effect_get": threaded(_Reading.effect_get, _EffectGet),
+        "trace.stats": threaded(_Reading.stats, _OfRun),
+        "trace.runs": threaded(_Reading.runs, _Runs),
+        "trace.query": threaded(_Reading.query, _Query),
     }

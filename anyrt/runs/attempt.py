@@ -89,6 +89,7 @@ class Attempt:
         self._spent_s = 0.0  # by earlier attempts
         self._began: float | None = None
         self.header = header
+        self.ended_at: float | None = None  # set if an earlier attempt turns out to have ended it
 
     @property
     def tally(self) -> Tally:
@@ -142,12 +143,14 @@ class Attempt:
 
     async def _take_over(self, trace: Trace) -> Outcome | None:
         """The recorded outcome, if the crash came after the last record."""
-        self._spent_s = max(0, trace.path.stat().st_mtime - self.header.started_at)
+        written_at = trace.path.stat().st_mtime
+        self._spent_s = max(0, written_at - self.header.started_at)
         tally, end = await asyncio.to_thread(trace.survey)
         self._ledger.tally, self._run.cells = tally, tally.cells
         self._run.scope.cost_usd = tally.cost_usd
         self._writer.reopen(end)
         if last := tally.ending:
+            self.ended_at = max(written_at, self.header.started_at)
             value = value_of(trace.whole(last).value)
             return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
         if reason := obstacle(self.header, tally):

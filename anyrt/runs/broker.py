@@ -70,6 +70,7 @@ class Broker:
         self._outer: dict[str, tuple[str | None, Mocks | None]] = {}  # by span: kind, mocks
         self._inherited = dict(ledger.tally.in_flight)  # what a crash left under way
         self._current: EffectRecord | None = None
+        self._items: dict[int, EffectRecord] = {}  # of a batch: begun, and not yet recorded
         self._began = 0.0
         # A resumed program still holds the store's address from before the restart.
         self.moved: dict[str, str] = {}
@@ -105,11 +106,12 @@ class Broker:
         return Answer(record.output)
 
     def record_cancelled(self) -> None:
-        """Note the effect that the end of the run cut short, if there was one."""
-        if record := self._current:
-            record.seq, record.output = self._tally.seq + 1, NULL
-            record.error = Failure(type="cancelled", message="the run ended during this effect")
-            record.meta.hosted, record.meta.dur_ms = True, _ms_since(self._began)
+        """Note what the end of the run cut short: it may have happened, or in a batch has."""
+        for record in filter(None, [*self._items.values(), self._current]):
+            record.seq, record.meta.hosted = self._tally.seq + 1, True
+            if record.output is NULL and not record.error:
+                record.error = Failure(type="cancelled", message="the run ended during this effect")
+                record.meta.dur_ms = _ms_since(self._began)
             self._ledger.write(record)
 
     def _draft(self, name: str, payload: Object, seq: int) -> EffectRecord:
@@ -204,23 +206,22 @@ class Broker:
     async def _each(self, name: str, payloads: Sequence[Object]) -> list[Json]:
         """Perform several at a time, and record each as soon as those before it are recorded."""
         queue = enumerate(payloads, self._tally.seq + 1)
-        waiting: dict[int, tuple[EffectRecord, Answer]] = {}
+        waiting: dict[int, Answer] = {}
         results: list[Json] = []
         size = 0
 
         async def work() -> None:
             nonlocal size
             for seq, payload in queue:
-                record = self._draft(name, payload, seq)
-                answer = await self._settle(record, payload)
-                waiting[seq] = record, answer
+                record = self._items[seq] = self._draft(name, payload, seq)
+                answer = waiting[seq] = await self._settle(record, payload)
                 if (size := size + len(canonical(answer.output))) > MAX_TRACE_BYTES // 2:
                     raise too_much()
                 if self._resumable and seq > self._tally.seq + 1 and name not in calls.RESHAPED:
                     self._ledger.write(Early(**msgspec.structs.asdict(record)))
-                while due := waiting.pop(self._tally.seq + 1, None):
-                    self._ledger.add(due[0])
-                    results.append(calls.slot(due[1]))
+                while (due := self._tally.seq + 1) in waiting:
+                    self._ledger.add(self._items.pop(due))
+                    results.append(calls.slot(waiting.pop(due)))
                 if not seq % _TURN:
                     await asyncio.sleep(0)
 

@@ -1,6 +1,7 @@
 """Answer a run's effects from a trace, in strict order: all of a replay, the start of a resume."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 
 from msgspec import Raw
@@ -10,7 +11,7 @@ from anyrt.effects.base import Call, Effect, EffectError, Scope
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs import calls
 from anyrt.runs.broker import Broker
-from anyrt.runs.ledger import Ledger
+from anyrt.runs.ledger import PYTHON, Ledger
 from anyrt.runs.request import Stop, interruption
 from anyrt.sandbox import Answer, Outcome
 from anyrt.traces.reader import Trace, value_of
@@ -25,6 +26,7 @@ from anyrt.traces.records import (
 )
 
 _TURN = 64
+_SHOWN_CHARS = 300
 
 
 class Playback:
@@ -83,7 +85,7 @@ class Playback:
         self._stop_if_due()
         record = self._next
         if not isinstance(record, EffectRecord | SpanRecord) or not _matches(record, name, payload):
-            raise self._divergence(f"{name} {_clip(canonical(payload))}")
+            raise self._divergence(_call(name, payload))
         record = self._trace.whole(record)
         self._next = next(self._steps, None)
         if isinstance(record, EffectRecord):
@@ -123,7 +125,8 @@ class Playback:
             output: Object = value_of(record.output)
             if "source" in output:
                 modules[output["objectId"]] = output
-            return output | {"source": modules[output["objectId"]]["source"]}
+            output = output | {"source": modules[output["objectId"]]["source"]}
+            return dict(sorted(output.items()))
         except (KeyError, TypeError):
             raise TraceError(f"record #{record.seq} does not hold its module") from None
 
@@ -139,7 +142,10 @@ class Playback:
     def _divergence(self, got: str) -> Stop:
         assert self._next
         record = self._trace.whole(self._next)
-        text = f"replay divergence: expected #{record.seq} {_describe(record)}, got {got}"
+        expected, got = _around_difference(_describe(record), got)
+        text = f"replay divergence: expected #{record.seq} {expected}, got {got}"
+        if (python := self._trace.run.python) not in ("", PYTHON):
+            text += f" (recorded on Python {python}; this is {PYTHON})"
         if self._live:
             return interruption(f"cannot be resumed: {text}")
         return Stop("EffectError", f"DivergenceError: {text}")
@@ -174,14 +180,29 @@ def _describe(record: Numbered) -> str:
         error = record.error.type if record.error else None
         return _ending(record.value, error, record.metrics.fuel_used)
     if isinstance(record, EffectRecord):
-        return f"{record.effect} {_clip(record.input)}"
-    detail = _clip(record.input) if record.phase == "begin" else f"with ok={record.ok}"
+        return f"{record.effect} {_text(record.input)}"
+    detail = _text(record.input) if record.phase == "begin" else f"with ok={record.ok}"
     return f"span.{record.phase} of {record.name} {detail}"
 
 
+def _call(name: str, payload: Object) -> str:
+    if name == "span.begin":
+        return f"span.begin of {payload.get('name')} {_text(canonical(payload.get('input')))}"
+    return f"{name} {_text(canonical(payload))}"
+
+
 def _ending(value: Raw, error: str | None, fuel_used: int) -> str:
-    return f"the end, with {error or f'value {_clip(value)}'} after {fuel_used} fuel"
+    return f"the end, with {error or f'value {_text(value)}'} after {fuel_used} fuel"
 
 
-def _clip(text: Raw | bytes) -> str:
-    return bytes(text)[:300].decode(errors="ignore") + "…" * (len(text) > 300)
+def _text(encoded: Raw | bytes) -> str:
+    return bytes(encoded).decode(errors="replace")
+
+
+def _around_difference(*texts: str) -> list[str]:
+    """Each text clipped so that its start shows, and the first place where they differ."""
+    same = len(os.path.commonprefix(texts))  # noqa: RUF071 - by character is what is wanted
+    keep = _SHOWN_CHARS // 4
+    if same > 3 * keep:
+        texts = tuple(f"{text[:keep]}…{text[same - keep :]}" for text in texts)
+    return [text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS) for text in texts]

@@ -61,6 +61,7 @@ class Runner:
         self._place = Workplace(sandbox=sandbox, effects=effects, traces=traces)
         self._limits, self._device = limits, device
         self._blobs, self._index = Blobs(traces), Index(traces)
+        self._index.rebuild()  # or the first summary would pass for all that there are
         self._summaries = Summaries(summaries, self._index) if summaries else None
         slots = limits.concurrent_runs
         self._lanes: dict[Origin, asyncio.Semaphore] = {
@@ -71,7 +72,7 @@ class Runner:
         }
         self._counts: Counter[Origin] = Counter()
         self._watchers: list[Watcher] = []
-        self._draining = False
+        self.draining = False  # once set, no run starts
         self.live: dict[str, LiveRun] = {}
 
     def watch(self, callback: Watcher) -> None:
@@ -81,7 +82,7 @@ class Runner:
     def start(self, request: RunRequest) -> LiveRun:
         """Raises `Busy`, `Draining`, or `AnyrtError` for bad limits."""
         limits = lowered(self._limits, request.limits)
-        if self._draining:
+        if self.draining:
             raise Draining(SHUTDOWN)
         room = limits.concurrent_runs + limits.queued_runs
         if request.origin == "api" and self._counts["api"] >= room:
@@ -102,7 +103,7 @@ class Runner:
     def resume(self, unfinished: Unfinished) -> LiveRun:
         """Replay the trace, then go live. A run that cannot be resumed ends `interrupted`."""
         run = self._reopen(unfinished)
-        if self._draining:
+        if self.draining:
             run.stop(Suspension("Suspended", SHUTDOWN))
         return run
 
@@ -114,7 +115,7 @@ class Runner:
 
     async def drain(self, grace_s: float) -> None:
         """Start no more runs, wait, then stop the rest; those that can be resumed are suspended."""
-        self._draining = True
+        self.draining = True
         try:
             if self.live:
                 await asyncio.wait([run.task for run in self.live.values()], timeout=grace_s)
@@ -181,7 +182,9 @@ class Runner:
         origin = run.request.origin
         try:
             outcome = await attempt.make(self._lanes[origin])
-            summary = attempt.tally.summary(attempt.header, ended_at=time.time())
+            summary = attempt.tally.summary(
+                attempt.header, ended_at=attempt.ended_at or time.time()
+            )
             with suppress(OSError):  # the run's own error already tells of a full disk
                 self._index.add(summary)
             row = msgspec.to_builtins(summary)

@@ -9,23 +9,22 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
-from anyrt.effects.base import Call, Effect, EffectError
-from anyrt.effects.table import basic_effects, refusing
-from anyrt.protocol.values import Json, Object
+from anyrt.daemon.wiring import open_runner
+from anyrt.effects.base import Call, EffectError, Perform
+from anyrt.effects.http.effects import METHODS
+from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs import RunRequest, RunResult
-from anyrt.runs.local import replay, run_alone
+from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
-from anyrt.settings import Limits
+from anyrt.settings.model import Limits, Paths, Settings
 from anyrt.spaces.config import AgentConfig
 from anyrt.spaces.repo import SHIPPED
 from anyrt.spaces.resolve import FolderResolver
+from anyrt.spaces.secrets import Secrets
 from anyrt.traces.reader import Trace, as_object, value_of
 from anyrt.traces.records import EffectRecord
 
 T = TypeVar("T")
-
-_VERBS = ("get", "head", "post", "put", "patch", "delete")
-_RUNTIME: Object = {"shell": None, "agent.name": "bao", "overlays.aliases": {}}
 
 
 class SandboxLoop(NamedTuple):
@@ -108,16 +107,9 @@ class Harness:
 
         Such a function may raise `EffectError`; anything else that it raises fails the test.
         """
-        raised: list[Exception] = []
-        table = basic_effects(
-            config=AgentConfig(None, shadows=config),
-            runtime=_RUNTIME | (runtime or {}),
-            status_line=None,
-            traces=self.traces,
-        )
-        for name in (f"http.{verb}" for verb in _VERBS):
-            table[name] = refusing("mock_unmatched", f"the test gave no answer for {name}")
-        table |= {name: _answering(given, raised) for name, given in (effects or {}).items()}
+        raised: list[BaseException] = []
+        stand_ins = {name: _unanswered(name) for name in (f"http.{m.lower()}" for m in METHODS)}
+        stand_ins |= {name: _answering(given, raised) for name, given in (effects or {}).items()}
         request = RunRequest(
             program=program,
             origin="cli",
@@ -126,15 +118,21 @@ class Harness:
             limits=limits or {},
             mock=mock,
         )
-        work = run_alone(
-            self.shared.sandbox,
-            request,
-            resolver=FolderResolver(self.programs, SHIPPED / "programs"),
-            effects=table,
-            traces=self.traces,
-            limits=Limits(timeout_s=120),
-        )
-        result = self.shared.wait(work)
+
+        async def work() -> RunResult:
+            async with open_runner(
+                Settings(paths=Paths(traces=self.traces), limits=Limits(timeout_s=120)),
+                self.shared.sandbox,
+                home=None,
+                config=AgentConfig(None, shadows=config),
+                secrets=Secrets(None, {}),
+                resolver=FolderResolver(self.programs, SHIPPED / "programs"),
+                runtime=runtime,
+                stand_ins=stand_ins,
+            ) as runner:
+                return await runner.start(request).result()
+
+        result = self.shared.wait(work())
         if raised:
             raise raised[0]
         return Ran(result, Trace.of(self.traces, result.run_id))
@@ -145,14 +143,23 @@ class Harness:
         return Ran(result, Trace.of(trace.parent, result.run_id))
 
 
-def _answering(given: Json, raised: list[Exception]) -> Effect:
+def _unanswered(name: str) -> Perform:
+    async def refuse(call: Call) -> Json:
+        raise EffectError("mock_unmatched", f"the test gave no answer for {name}")
+
+    return refuse
+
+
+def _answering(given: Json, raised: list[BaseException]) -> Perform:
     async def perform(call: Call) -> Json:
         try:
-            return given(call.payload) if callable(given) else given
+            output = given(call.payload) if callable(given) else given
+            canonical(output)  # one that is not JSON is the test's mistake, not the program's
         except EffectError:
             raise
-        except Exception as error:
+        except BaseException as error:  # `pytest.fail` and `pytest.skip` raise no `Exception`
             raised.append(error)
             raise EffectError(type(error).__name__, str(error)) from None
+        return output
 
-    return Effect(perform)
+    return perform

@@ -2,10 +2,10 @@
 
 <run id>.jsonl          the trace; its writer holds a lock on it
 <run id>.jsonl.blobs    the values that spilled out of it
+<run id>.jsonl.refs     the raw blobs that it needs, one hash per line
 blobs/<hex>             raw bytes, shared by all runs
 .index/finished         one summary per run that ended
 .index/live/<run id>    there until the run has ended and its summary is written
-.index/refs/<run id>    the raw blobs that the run needs, one hash per line
 """
 
 import fcntl
@@ -21,7 +21,6 @@ T = TypeVar("T")
 RUN_ID = re.compile(r"run_[A-Za-z0-9_-]{1,128}")
 FINISHED = ".index/finished"
 LIVE = ".index/live"
-REFS = ".index/refs"
 
 
 def new_run_id() -> str:
@@ -34,8 +33,8 @@ class RunFiles:
     def __init__(self, traces: Path, run_id: str) -> None:
         self.trace = f"{traces}/{run_id}.jsonl"
         self.spills = f"{self.trace}.blobs"
+        self.refs = f"{self.trace}.refs"
         self.live = f"{traces}/{LIVE}/{run_id}"
-        self.refs = f"{traces}/{REFS}/{run_id}"
 
 
 def creating(path: str | Path, create: Callable[[], T]) -> T:

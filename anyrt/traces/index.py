@@ -38,17 +38,41 @@ class Index:
         found = self.kept(names_in(self.traces / LIVE))
         return sorted(found, key=lambda trace: trace.run.started_at)
 
+    def rows(self, wanted: Callable[[Summary], bool]) -> Iterator[Summary]:
+        """The runs that are `wanted`: the unfinished ones, then the others, last ended first."""
+        # A run is logged twice if a crash came between its summary and its retirement.
+        seen = set()
+        for row in itertools.chain(_summarize(reversed(self.unfinished())), self._read_back()):
+            if row.run_id not in seen and wanted(row):
+                seen.add(row.run_id)
+                yield row
+
     def newest(self, limit: int | None, wanted: Callable[[Summary], bool]) -> list[Summary]:
         """The last `limit` runs that are `wanted`, newest first; None for all of them."""
-        found = {row.run_id: row for row in filter(wanted, _summarize(self.unfinished()))}
-        # A run is logged twice if a crash came between its summary and its retirement.
-        for row in itertools.islice(filter(wanted, self._read_back()), limit):
-            found.setdefault(row.run_id, row)
-        return sorted(found.values(), key=lambda row: row.started_at, reverse=True)[:limit]
+        # Unfinished runs come first however old they are, so they must not use up the limit.
+        most = limit and limit + len(names_in(self.traces / LIVE))
+        found = itertools.islice(self.rows(wanted), most)
+        return sorted(found, key=lambda row: row.started_at, reverse=True)[:limit]
+
+    def rebuild(self) -> list[Summary]:
+        """Give its index to a folder of traces that came without one, if it can be written.
+
+        Returns the rows that were missing, oldest first.
+        """
+        if os.path.exists(self._finished):  # noqa: PTH110 - never raises
+            return []
+        rows: list[Summary] = []
+        with contextlib.suppress(OSError):
+            names = {name.removesuffix(".jsonl") for name in names_in(self.traces)}
+            traces = self.kept(names.difference(names_in(self.traces / LIVE)))
+            rows = sorted(_summarize(traces), key=lambda row: row.started_at)
+            if rows:
+                append(self._finished, b"\n".join(map(encode, rows)))
+        return rows
 
     def _read_back(self) -> Iterator[Summary]:
         if not self._finished.exists():
-            yield from self._rebuild()
+            yield from reversed(self.rebuild())
             return
         with self._finished.open("rb") as file:
             if not (end := os.fstat(file.fileno()).st_size):
@@ -59,15 +83,6 @@ class Index:
                     with contextlib.suppress(*UNREADABLE):
                         yield _decode(text[start:end])
                     end = start
-
-    def _rebuild(self) -> Iterator[Summary]:
-        """A folder of traces that came without its index gets one, if it can be written."""
-        names = (name.removesuffix(".jsonl") for name in names_in(self.traces))
-        rows = sorted(_summarize(self.kept(names)), key=lambda row: row.started_at)
-        with contextlib.suppress(OSError):
-            for row in rows:
-                self.add(row)
-        return reversed(rows)
 
     def kept(self, run_ids: Iterable[str]) -> Iterator[Trace]:
         """The traces of those of these runs that still have a readable one."""

@@ -47,7 +47,8 @@ class Tokens(Struct, frozen=True, rename="camel"):
 
     def __add__(self, other: "Tokens") -> "Tokens":
         mine, theirs = msgspec.structs.astuple(self), msgspec.structs.astuple(other)
-        return Tokens(*(min(a + b, 2**62) for a, b in zip(mine, theirs, strict=True)))
+        # The store refuses larger integers, and with one the other summaries of the same write.
+        return Tokens(*(min(a + b, 2**53) for a, b in zip(mine, theirs, strict=True)))
 
 
 class Run(Part, kw_only=True):

@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +16,8 @@ from typing import NamedTuple
 import structlog
 
 from anyrt.settings.model import Traces
-from anyrt.traces.blobs import Blobs
-from anyrt.traces.files import REFS, RUN_ID, RunFiles, names_in
+from anyrt.traces.blobs import HASH, Blobs
+from anyrt.traces.files import LIVE, RUN_ID, RunFiles, names_in
 from anyrt.traces.index import Index
 from anyrt.traces.records import RESUMABLE
 
@@ -34,7 +34,7 @@ class Kept(NamedTuple):
     written_at: float
     run_id: str
     size: int
-    blobs: frozenset[str]
+    blobs: tuple[str, ...]
 
 
 async def serve(traces: Path, policy: Traces) -> None:
@@ -56,7 +56,7 @@ async def serve(traces: Path, policy: Traces) -> None:
 def sweep(traces: Path, policy: Traces, *, now: float) -> int:
     """Return the bytes that are left."""
     index, folder = Index(traces), Blobs(traces).folder
-    blobs = _stats(folder)
+    blobs = {name: _size(stat) for name, stat in _stats(folder)}
     runs = sorted(_runs(traces))
     needed = {
         trace.run.id
@@ -64,7 +64,7 @@ def sweep(traces: Path, policy: Traces, *, now: float) -> int:
         if trace.run.origin in RESUMABLE or trace.state() == "in-flight"
     }
     holders = Counter(name for run in runs for name in run.blobs)
-    size = sum(run.size for run in runs) + sum(blobs[n].st_size for n in holders.keys() & blobs)
+    size = sum(run.size for run in runs) + sum(blobs[n] for n in holders.keys() & blobs)
     expired = _expired(index, runs, policy, now)
     # Once over the cap, go a tenth below it, so that the next sweep is not due at once.
     cap = policy.max_total_mb << 20
@@ -72,11 +72,9 @@ def sweep(traces: Path, policy: Traces, *, now: float) -> int:
     for run in sorted(runs, key=lambda run: run.run_id not in expired):
         if run.run_id in needed or not (run.run_id in expired or size > target):
             continue
-        files = RunFiles(traces, run.run_id)
-        for path in (files.trace, files.spills, files.refs, files.live):
-            Path(path).unlink(missing_ok=True)
+        _remove(RunFiles(traces, run.run_id))
         holders.subtract(run.blobs)
-        size -= run.size + sum(blobs[n].st_size for n in run.blobs if n in blobs and not holders[n])
+        size -= run.size + sum(blobs[n] for n in run.blobs if n in blobs and not holders[n])
     _remove_unused((folder / name for name in blobs if not holders[name]), now)
     return size
 
@@ -89,25 +87,50 @@ def _expired(index: Index, runs: Collection[Kept], policy: Traces, now: float) -
     return sooner | {run.run_id for run in runs if now - run.written_at > longer}
 
 
-def _stats(folder: Path) -> dict[str, os.stat_result]:
-    found = {}
-    for name in names_in(folder):
-        with suppress(FileNotFoundError):
-            found[name] = os.stat(f"{folder}/{name}")  # noqa: PTH116 - there may be millions
-    return found
+def _stats(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """One at a time, since there may be millions."""
+    if folder.is_dir():
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    yield entry.name, entry.stat()
 
 
-def _runs(traces: Path) -> Iterable[Kept]:
-    files, with_blobs = _stats(traces), set(names_in(traces / REFS))
-    for name, stat in files.items():
-        run_id = name.removesuffix(".jsonl")
-        if run_id != name and RUN_ID.fullmatch(run_id):
-            spills = files.get(f"{name}.blobs")
-            hashes = (traces / REFS / run_id).read_text().split() if run_id in with_blobs else []
-            blobs = frozenset(hash_.removeprefix("sha256:") for hash_ in hashes)
-            yield Kept(
-                stat.st_mtime, run_id, stat.st_size + (spills.st_size if spills else 0), blobs
-            )
+def _size(stat: os.stat_result) -> int:
+    """Most traces are smaller than the block that they take."""
+    return max(stat.st_size, stat.st_blocks * 512)
+
+
+def _runs(traces: Path) -> Iterator[Kept]:
+    """What is left of a trace that was deleted by hand is removed on the way."""
+    beside: Counter[str] = Counter(dict.fromkeys(names_in(traces / LIVE), 0))
+    plain = []
+    for name, stat in _stats(traces):
+        run_id, _, suffix = name.partition(".")
+        if suffix == "jsonl":
+            plain.append(Kept(stat.st_mtime, run_id, _size(stat), ()))
+        elif suffix in ("jsonl.blobs", "jsonl.refs"):
+            beside[run_id] += _size(stat)
+    for run_id in filter(RUN_ID.fullmatch, beside):
+        if not Path((files := RunFiles(traces, run_id)).trace).exists():
+            _remove(files)
+    for run in plain:
+        if RUN_ID.fullmatch(run.run_id):
+            size = beside[run.run_id]
+            yield run._replace(size=run.size + size, blobs=_held(traces, run)) if size else run
+
+
+def _held(traces: Path, run: Kept) -> tuple[str, ...]:
+    refs = Path(RunFiles(traces, run.run_id).refs)
+    try:
+        return tuple(set(HASH.findall(refs.read_text(errors="replace"))))
+    except FileNotFoundError:
+        return ()
+
+
+def _remove(files: RunFiles) -> None:
+    for path in (files.trace, files.spills, files.refs, files.live):
+        Path(path).unlink(missing_ok=True)
 
 
 def _remove_unused(paths: Iterable[Path], now: float) -> None:

@@ -134,11 +134,13 @@ class Writer:
     def _hold(self, hashes: set[str]) -> None:
         """Keep retention away from these raw blobs for as long as the trace is kept."""
         for hash_ in hashes - self._raw:
-            with contextlib.suppress(KeyError):  # a program may name a blob that is not there
+            # A program may name a blob that is not there.
+            with contextlib.suppress(KeyError, FileNotFoundError):
                 path = self._blobs.path(hash_)
+                os.utime(path)  # for a sweep that is under way, and has not read this claim
                 append(self.files.refs, hash_.encode())
                 self._beside += path.stat().st_size
-                self._unsynced.add(path)
+                self._unsynced |= {path, self.files.refs}
                 self._raw.add(hash_)
 
 

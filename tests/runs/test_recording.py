@@ -172,3 +172,29 @@ def test_a_fake_effect_may_fail_the_program_or_the_test(anyrt):
         ran.value  # noqa: B018
     with pytest.raises(KeyError):
         anyrt.run(source=source, effects={"http.get": lambda payload: payload["absent"]})
+
+
+def test_tokens_stay_within_what_the_store_takes(anyrt):
+    source = main(
+        "effect('span.begin', {'name': 'llm.chat'})",
+        "effect('span.end', {'ok': True, 'output': {'usage': {'in': 2**60 + 1}}})",
+    )
+    assert anyrt.run(source=source).result.summary["tokens"]["in"] == 2**53
+
+
+def test_the_fixture_has_the_daemon_s_effects_and_their_classes(anyrt):
+    source = main(
+        "effect('http.post', {'url': 'https://example.com/'})",
+        "return effect('trigger.check', {'record': args})",
+    )
+    record = {"kind": "once", "spec": {"at": 5}, "program": "a@v1"}
+    ran = anyrt.run(source=source, args=record, effects={"http.post": {}})
+    assert (ran.value, ran.result.summary["mutations"]) == ({"nextRunAt": 5}, 1)
+
+
+def test_a_fake_effect_may_use_pytest_fail_and_must_give_json(anyrt):
+    source = main("effect('ask', {})")
+    with pytest.raises(pytest.fail.Exception, match="not wanted"):
+        anyrt.run(source=source, effects={"ask": lambda _: pytest.fail("not wanted")})
+    with pytest.raises(TypeError, match="object"):
+        anyrt.run(source=source, effects={"ask": object()})

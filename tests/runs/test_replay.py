@@ -125,3 +125,22 @@ def main(args):
 def test_a_bad_mock_spec_is_refused(tmp_path, spec):
     with pytest.raises(MockError):
         Mocks(spec, tmp_path)
+
+
+def test_a_divergence_shows_where_long_inputs_differ(anyrt):
+    source = "def main(args):\n    effect('ask', {'text': 'x' * 5000 + 'old' + 'y' * 5000})\n"
+    ran = anyrt.run(source=source, effects={"ask": 0})
+    edit(ran, "'old'", "'new'")
+    message = anyrt.replay(ran.trace.path).error["message"]
+    assert ("xoldy" in message, "xnewy" in message, len(message) < 1000) == (True, True, True)
+
+
+def test_effects_recorded_in_another_form_keep_their_key_order(anyrt):
+    source = """
+    def main(args):
+        ref = effect("blob.put", {"data": "aGk="})
+        module = effect("module.resolve", {"spec": "adhoc@v1"})
+        return [list(o) for o in (ref, effect("blob.read", {"hash": ref["__blob"]}), module)]
+    """
+    ran = anyrt.run(source=source)
+    assert anyrt.replay(ran.trace.path).value == ran.value == list(map(sorted, ran.value))

@@ -306,3 +306,15 @@ async def test_only_this_device_s_dead_runs_are_unfinished(world):
         await world.reached[n].wait()
     assert [run.request.args for run in world.boot().unfinished()] == [[["read", {"n": 1}]]]
     await other.drain(0)
+
+
+async def test_a_batch_that_is_stopped_records_what_it_had_sent(world):
+    world.held = {1}
+    run = world.boot().start(request(batch("send", range(3)), origin="api"))
+    await world.reached[2].wait()
+    run.interrupt(hard=True)
+    result = await run.result()
+    trace = Trace.of(world.traces, run.id)
+    errors = [step.error and step.error.type for step in trace.steps()][3:-1]
+    assert (errors, result.summary["mutations"]) == ([None, "cancelled", None, "cancelled"], 3)
+    assert (await replay(world.sandbox, trace)).error == result.error

@@ -1,13 +1,20 @@
+import asyncio
+import itertools
 import json
 import shutil
+import threading
 from contextlib import suppress
 
+import click
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from anyrt.cli import main
+from anyrt.cli.timeline import Timeline
+from anyrt.effects import trace as reading
+from anyrt.effects.base import Call, Scope
 from anyrt.protocol.errors import AnyrtError
 from anyrt.traces import pipeline, report
 from anyrt.traces.index import Index
@@ -166,3 +173,47 @@ def test_pipelines(stages, expected):
 def test_a_bad_pipeline_is_a_value_error(stage, argument):
     with suppress(ValueError):
         assert isinstance(pipeline.run([{stage: argument}], ROWS), list)
+
+
+def test_a_run_in_a_folder_with_no_index_does_not_hide_the_older_ones(anyrt, ran):
+    shutil.rmtree(anyrt.traces / ".index")
+    anyrt.replay(ran.trace.path)
+    assert len(Index(anyrt.traces).newest(None, bool)) == 2
+
+
+def test_commands_take_the_daemon_s_config_file(anyrt, ran, tmp_path):
+    (config := tmp_path / "other.toml").write_text(f'paths.traces = "{anyrt.traces}"')
+    for command in (["ls"], ["show", ran.result.run_id]):
+        assert ran.result.run_id in trace(*command, "--config-file", config).stdout
+
+
+def test_runs_are_sorted_a_part_at_a_time(anyrt, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_RUNS", 2)
+    source = "def main(args): return effects.runs(sort=['program'], limit=2)"
+    found = [anyrt.run(name, source=source).value for name in "bdaec"][-1]
+    assert [run["program"] for run in found] == ["a", "b"]
+
+
+async def test_a_query_stops_when_its_run_does(tmp_path, monkeypatch):
+    began, ended = threading.Event(), threading.Event()
+
+    def endless(*_):
+        try:
+            began.set()
+            yield from itertools.repeat({})
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(reading._Reading, "_records", endless)
+    call = Call({"pipeline": [{"$count": "n"}]}, Scope(run_id="run_a", blobs=None), "")
+    query = asyncio.create_task(reading.trace_effects(tmp_path)["trace.query"].perform(call))
+    await asyncio.to_thread(began.wait)
+    query.cancel()
+    await asyncio.wait([query])
+    assert await asyncio.to_thread(ended.wait, 60)
+
+
+def test_a_timeline_fits_its_terminal(ran):
+    timeline = Timeline(ran.trace, width=90)
+    lines = [click.unstyle(line) for step in ran.trace.steps() for line in timeline.lines(step)]
+    assert 70 < max(len(line) for line in lines if line.lstrip().startswith("#")) <= 90

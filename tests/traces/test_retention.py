@@ -1,4 +1,5 @@
 import os
+import shutil
 
 from anyrt.settings.model import Span, Traces
 from anyrt.traces.blobs import Blobs
@@ -56,3 +57,18 @@ def test_size_counts_blobs_and_removes_the_oldest_first(tmp_path):
     for days in (1, 2, 3, 4):
         record(tmp_path, days, "api", days, data=b"%d" % days * 300_000)
     assert left(tmp_path, max_total_mb=1) == ({"crashed", "1", "2"}, {b"c", b"1", b"2"})
+
+
+def test_a_folder_copied_without_its_index_keeps_its_blobs(tmp_path):
+    record(tmp_path, "job", "trigger", 1, data=b"needed")
+    shutil.rmtree(tmp_path / ".index")
+    assert left(tmp_path) == ({"job"}, {b"n"})
+
+
+def test_a_trace_deleted_by_hand_leaves_nothing_behind(tmp_path):
+    record(tmp_path, "job", "trigger", 1, data=b"blob", unfinished=True)
+    (tmp_path / "run_job.jsonl.refs").write_bytes(b"\xff")
+    assert left(tmp_path)[0] == {"job"}
+    (tmp_path / "run_job.jsonl").unlink()
+    left(tmp_path)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []

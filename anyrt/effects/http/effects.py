@@ -13,6 +13,7 @@ from anyrt.effects.http.request import Options, build_request, parse_options
 from anyrt.effects.http.response import to_output
 from anyrt.effects.http.store_route import StoreRoute, fence_of
 from anyrt.effects.http.url import Url, parse_url
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.settings import Settings
@@ -44,8 +45,11 @@ async def open_http(
     secrets: Secrets,
     config: AgentConfig,
 ) -> AsyncIterator[dict[str, Effect]]:
-    """The `http.*` effects. Raises `AnyrtError` for a bad `http.allow`."""
-    base = parse_url(base_url) if base_url else None
+    """The `http.*` effects. Raises `AnyrtError` for a bad `http.allow` or `base_url`."""
+    try:
+        base = None if base_url is None else parse_url(str(base_url))
+    except EffectError as error:
+        raise AnyrtError(f"any.base_url: {error.message}") from None
     store = StoreRoute(home, await fence_of(home), base) if home and base else None
     http = _Http(Reach.parse(settings.http.allow), base, store, Credentials(secrets, home), config)
     try:

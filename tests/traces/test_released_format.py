@@ -1,0 +1,55 @@
+"""`schema2/` was written by the first release. Later ones must open it: never record it anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from anyrt.cli import main
+from anyrt.runs.ledger import PYTHON
+from anyrt.settings.model import Span, Traces
+from anyrt.traces.reader import Trace, value_of
+from anyrt.traces.retention import sweep
+
+RUN = "run_0123456789abcdef"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("schema2"), tmp_path / "traces")
+
+
+def trace(folder, *args):
+    done = CliRunner().invoke(main, ["trace", *args, "--dir", str(folder)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+@pytest.mark.parametrize("lost", [".index/finished", f"{RUN}.jsonl"])
+def test_it_is_listed_from_its_trace_or_from_its_index(folder, lost):
+    (folder / lost).unlink()
+    [run] = json.loads(trace(folder, "ls", "--json"))
+    assert (run["runId"], run["status"], run["title"]) == (RUN, "ok", "A sample")
+    assert (run["turns"], run["tokens"]["in"], run["mutations"]) == (1, 10, 2)
+
+
+def test_it_is_read_with_its_spill_and_its_blob(folder):
+    sweep(folder, Traces(retain_jobs=Span("inf"), retain_conversations=Span("inf")), now=2**36)
+    records = [json.loads(line) for line in trace(folder, "show", RUN, "--json").splitlines()]
+    kinds = {record["kind"] for record in records}
+    assert kinds == {"header", "effect", "span", "intent", "early", "resume", "cell"}
+    calls = {record["effect"]: record for record in records if record["kind"] == "effect"}
+    assert calls["read"]["input"]["text"] == "é" * 33_000
+    assert trace(folder, "blob", calls["blob.put"]["output"]["__blob"]) == "\0raw"
+    assert "» starting ['z', 'a']" in trace(folder, "show", RUN)
+
+
+def test_it_replays(anyrt, folder):
+    recorded = Trace.of(folder, RUN)
+    again = anyrt.replay(recorded.path)
+    if again.error and recorded.run.python != PYTHON:
+        pytest.skip(f"another Python need not draw or count the same: {again.error['message']}")
+    end = recorded.survey()[0].ending
+    assert (again.value, again.result.fuel_used) == (value_of(end.value), end.metrics.fuel_used)
