@@ -89,7 +89,7 @@ class Runs:
         }
 
     async def listings(self, query: ListQuery) -> AsyncGenerator[Frame, None]:
-        """The listing, and again whenever it may differ. It ends if the store stops answering."""
+        """The listing, and again whenever it may differ, until the store or the daemon stops."""
         shown = None
         with suppress(AnyrtError):
             while True:
@@ -100,6 +100,8 @@ class Runs:
                     yield Frame("runs", encode(await self.listing(query)))
                 # A costly filter gets a tenth of the time, no more.
                 await asyncio.sleep(_POLL_S + min(9 * (time.monotonic() - began), 5))
+                if self._runner.draining:
+                    return
 
     async def detail(self, run_id: str, query: TraceQuery) -> Object:
         summary = await self._summary(run_id)

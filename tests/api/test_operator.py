@@ -225,6 +225,17 @@ def test_markdown_has_a_limit(daemon):
     assert daemon.control.post("/markdown", json={"texts": ["a" * 100_001] * 2}).status_code == 413
 
 
+def test_the_stream_of_runs_ends_before_the_store_is_closed(start_daemon):
+    leaving = start_daemon()
+    with leaving.control.stream("GET", "/runs/stream") as reply:
+        lines = reply.iter_lines()
+        assert next(lines) == "event: runs"
+        leaving.process.terminate()
+        list(lines)
+    assert leaving.process.wait(60) == 0
+    assert "Traceback" not in leaving.log
+
+
 def test_a_daemon_that_is_gone_is_a_client_error(start_daemon):
     gone = start_daemon()
     with Client(gone.control_url) as client:
