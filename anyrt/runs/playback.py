@@ -1,7 +1,8 @@
 """Answer a run's effects from a trace, in strict order: all of a replay, the start of a resume."""
 
 import asyncio
-import os
+import itertools
+import operator
 from collections.abc import Mapping
 
 from msgspec import Raw
@@ -201,7 +202,7 @@ def _text(encoded: Raw | bytes) -> str:
 
 def _around_difference(*texts: str) -> list[str]:
     """Each text clipped so that its start shows, and the first place where they differ."""
-    same = len(os.path.commonprefix(texts))  # noqa: RUF071 - by character is what is wanted
+    same = sum(itertools.takewhile(bool, map(operator.eq, *texts)))
     keep = _SHOWN_CHARS // 4
     if same > 3 * keep:
         texts = tuple(f"{text[:keep]}…{text[same - keep :]}" for text in texts)
