@@ -10,20 +10,23 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import psycopg
 import uvloop
 
 from anyrt.protocol.values import encode
 from anyrt.store import Store
 from benchmarks.harness import Row, medians_ms, seconds
 from tests.support.daemon import Daemon
+from tests.support.postgres import Postgres, find_binaries
 from tests.support.wire import Space, Table, Wire
 
 SMALL, LARGE = 1_000, 1_000_000
-SEARCHED = 100_000
+SEARCHED = ON_POSTGRES = 100_000
 PAGE = 4_000
 QUERIES: dict[str, dict[str, Any]] = {
     "lookup by id": {"filter": {"id": "00000500"}},
@@ -47,6 +50,9 @@ def measure() -> Iterator[Row]:
         rows, large = uvloop.run(_in_process(folder))
         yield from rows
         yield from _through_a_daemon(folder, large)
+        if binaries := find_binaries():
+            with Postgres(binaries) as server:
+                yield uvloop.run(_bulk_on_postgres(server.database(), folder))
 
 
 def _turns(start: int, end: int) -> list[dict[str, Any]]:
@@ -91,31 +97,61 @@ async def _in_process(folder: Path) -> tuple[list[Row], Table]:
         return rows, large
 
 
-async def _bulk(table: Table, folder: Path) -> Row:
+async def _rates(
+    table: Table, count: int, insert: Callable[[list[tuple[str, str]]], None]
+) -> tuple[float, float]:
+    """Records a second through upsert, and through `insert`."""
     ours = theirs = 0.0
+    for start in range(0, count, PAGE):
+        records = _turns(start, start + PAGE)
+        body = encode(table.body(records=records))
+        ours += await _elapsed(table.space.raw("POST", "/upsert", body))
+        # The baseline gets its JSON ready made; the store must parse and check its own.
+        texts = [(each["id"], encode(each["fields"]).decode()) for each in records]
+        theirs += seconds(partial(insert, texts))
+    assert await table.ids(sort=["-id"], limit=1) == [f"{count - 1:08}"]
+    return count / ours, count / theirs
+
+
+async def _bulk(table: Table, folder: Path) -> Row:
     gc.freeze()  # as the daemon does once it has booted
     with closing(sqlite3.connect(folder / "raw.db")) as raw:
         raw.execute("PRAGMA journal_mode = WAL")
-        raw.execute("PRAGMA synchronous = NORMAL")
+        raw.execute("PRAGMA synchronous = NORMAL")  # unlike the store, it syncs no commit
         raw.execute("CREATE TABLE t (id TEXT PRIMARY KEY, doc TEXT)")
-        for start in range(0, LARGE, PAGE):
-            records = _turns(start, start + PAGE)
-            ours += await _elapsed(
-                table.space.raw("POST", "/upsert", encode(table.body(records=records)))
-            )
-            # The baseline gets its JSON ready made; the store must parse and check its own.
-            texts = [(each["id"], encode(each["fields"]).decode()) for each in records]
-            began = time.perf_counter()
+
+        def insert(rows: list[tuple[str, str]]) -> None:
             with raw:
-                raw.executemany("INSERT INTO t VALUES (?, ?)", texts)
-            theirs += time.perf_counter() - began
-    assert await table.ids(sort=["-id"], limit=1) == [f"{LARGE - 1:08}"]
+                raw.executemany("INSERT INTO t VALUES (?, ?)", rows)
+
+        ours, theirs = await _rates(table, LARGE, insert)
     return Row(
         name=f"bulk upsert of {LARGE:,} records",
-        value=LARGE / ours,
+        value=ours,
         unit="records/s",
-        baseline=LARGE / theirs,
+        baseline=theirs,
         against="raw sqlite3 inserts",
+        at_least=0.25,
+    )
+
+
+async def _bulk_on_postgres(url: str, folder: Path) -> Row:
+    async with Store.open(url, key_file=folder / "key", peer_id="a", create=True) as store:
+        table = await (await Wire(store).new_space()).new_table()
+        with psycopg.connect(url, autocommit=True) as raw:
+            raw.execute("CREATE TABLE t (id TEXT PRIMARY KEY, doc jsonb)")
+
+            def insert(rows: list[tuple[str, str]]) -> None:
+                with raw.transaction():
+                    raw.cursor().executemany("INSERT INTO t VALUES (%s, %s)", rows)
+
+            ours, theirs = await _rates(table, ON_POSTGRES, insert)
+    return Row(
+        name=f"bulk upsert of {ON_POSTGRES:,} records, PostgreSQL",
+        value=ours,
+        unit="records/s",
+        baseline=theirs,
+        against="raw psycopg inserts",
         at_least=0.25,
     )
 
@@ -166,7 +202,11 @@ async def _live(table: Table, elsewhere: Table) -> AsyncIterator[Row]:
         await through.upsert({f"r{number}": {"n": number}})
 
     (write_ms,) = await _medians_ms(lambda: write(table), repeat=500)
-    yield Row(name="one small write", value=write_ms, unit="ms")
+    yield Row(name="one small write, synced", value=write_ms, unit="ms")
+    (together_ms,) = await _medians_ms(
+        lambda: asyncio.gather(*(write(table) for _ in range(50))), repeat=15
+    )
+    yield Row(name="the same, 50 at a time", value=together_ms / 50, unit="ms each")
     await table.query(sort=["-n"], limit=50)
     await table.space.store.upkeep.settle()
     for name, count, distinct, writer in (

@@ -38,6 +38,7 @@ INLINE_S = 0.002
 INLINE_BYTES = 2**18
 CHECKPOINT_S = 1
 WAL_BYTES = 16 * 2**20
+RESTART_WAIT_MS = 50  # for readers of the old log, while writers wait in turn
 
 _TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_TOOBIG}
 _OUR_FAULT = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISUSE}
@@ -257,8 +258,15 @@ class Sqlite(Database):
 
     def _restart_wal(self) -> None:
         """The first write after a whole checkpoint restarts the log, and syncs to do so."""
-        self._checkpoint()
-        self._of_thread().execute("PRAGMA user_version = 0")
+        connection = self._of_thread()
+        connection.execute(f"PRAGMA busy_timeout = {RESTART_WAIT_MS}")
+        try:
+            # Holds off the writers of other processes too, or the log would never be caught up.
+            (busy, _, _) = connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()
+        finally:
+            connection.execute("PRAGMA busy_timeout = 0")
+        if not busy:
+            connection.execute("PRAGMA user_version = 0")
 
     async def _checkpoint_after_writes(self) -> NoReturn:
         loop = asyncio.get_running_loop()
