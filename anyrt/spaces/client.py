@@ -71,8 +71,9 @@ def read_reply(reply: Reply) -> Json:
     if reply.status < 400:
         return body
     match body:
-        case {"error": {"code": str(code), **rest}}:
-            raise WireError(reply.status, code, rest.get("message", ""), rest.get("details"))
+        case {"error": {"code": str(code)}}:
+            error: Object = body["error"]
+            raise WireError(reply.status, code, error.get("message", ""), error.get("details"))
     raise WireError(reply.status, "server.bad_reply", reply.body[:200].decode(errors="replace"))
 
 
