@@ -63,7 +63,7 @@ def wire_body(value: Json) -> bytes:
 def read_reply(reply: Reply) -> Json:
     """The reply's JSON, or its `WireError` raised."""
     try:
-        body = decode(reply.body) if reply.body else None
+        body: Json = decode(reply.body) if reply.body else None
     except msgspec.DecodeError:
         body = None
         if reply.status < 400:
@@ -71,8 +71,8 @@ def read_reply(reply: Reply) -> Json:
     if reply.status < 400:
         return body
     match body:
-        case {"error": {"code": str(code)}}:
-            error: Object = body["error"]
+        case {"error": {"code": str(code)} as refusal}:
+            error: Json = refusal
             raise WireError(reply.status, code, error.get("message", ""), error.get("details"))
     raise WireError(reply.status, "server.bad_reply", reply.body[:200].decode(errors="replace"))
 
