@@ -78,9 +78,9 @@ _COLUMN_KEYS = {
 class Selection:
     """A query's records in one transaction."""
 
-    def __init__(self, session: Session, slot: Slot, query: Query) -> None:
+    def __init__(self, session: Session, slot: Slot, query: Query, sql: Sql | None = None) -> None:
         self._session, self._slot, self._query = session, slot, query
-        self._sql = sql = Sql(session.tx.dialect)
+        self._sql = sql = sql or Sql(session.tx.dialect)
         self._source = "records r"
         self._at_hand = dict(_COLUMN_KEYS)  # sort keys that need no working out
         self._where = [] if query.deleted else ["r.deleted = 0"]

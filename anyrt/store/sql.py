@@ -5,7 +5,7 @@ from collections.abc import Callable
 from anyrt.protocol.values import Json
 from anyrt.store.db import Tx
 from anyrt.store.dialect import Dialect, Node, Path
-from anyrt.store.filters import COMPARISONS, Filter, Test
+from anyrt.store.filters import COMPARISONS, Filter, Test, tests
 from anyrt.store.values import kind_of
 
 # The keys of each kind lie between those of two known values.
@@ -43,6 +43,17 @@ class Sql:
         self.dialect = dialect
         self.params: dict[str, object] = {}
         self._names: dict[str, str] = {}
+        self._prepared: dict[int, str] = {}  # by the identity of a Test, which may not hash
+
+    def prepare(self, conditions: tuple[Filter, ...]) -> None:
+        """Write the tests' SQL once for every `copy`. The caller keeps `conditions` alive."""
+        self._prepared = {id(t): self._test(t) for t in tests(conditions) if t.operator != "$regex"}
+
+    def copy(self) -> "Sql":
+        other = Sql(self.dialect)
+        other.params, other._names = self.params.copy(), self._names.copy()
+        other._prepared = self._prepared
+        return other
 
     def bind(self, value: object) -> str:
         name = f"p{len(self.params)}"
@@ -67,7 +78,7 @@ class Sql:
                 return self.dialect.matches(
                     tx, slot, after, condition.path, condition.operand, self.bind
                 )
-            return self._test(condition)
+            return self._prepared.get(id(condition)) or self._test(condition)
         joint = " AND " if condition.holds == "all" else " OR "
         parts = joint.join(self.condition(part, tx, slot, after) for part in condition.parts)
         return f"NOT ({parts})" if condition.holds == "none" else f"({parts})"

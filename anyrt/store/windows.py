@@ -66,6 +66,7 @@ class Window:
         self.refreshing = False
         self._docs: dict[str, str] = {}
         self._lock = asyncio.Lock()
+        self._prepared: Sql | None = None
 
     async def join(self, mailbox: Mailbox) -> Frame:
         async with self._lock:
@@ -105,9 +106,9 @@ class Window:
         snapshot = b""
         docs = {key: doc for key, (_, doc) in changed.items() if doc is not None or key in held}
         if joining or (query.offset and changed) or (query.limit and docs):
-            selection = Selection(session, slot, query)
+            selection = Selection(session, slot, query, self._sql(session))
             shown = {
-                record_id: selection.shown(doc, sealed)
+                record_id: selection.shown(doc, sealed) if sealed or query.projection else doc
                 for rows in selection.rows("r.id, r.doc, r.sealed")
                 for record_id, doc, sealed in rows
             }
@@ -118,10 +119,18 @@ class Window:
         frame = self._frame(seq, docs, changed) if self.mailboxes else None
         return Update(seq, docs, frame, snapshot)
 
+    def _sql(self, session: Session) -> Sql:
+        """Writing a filter's SQL costs about as much as running it on a window."""
+        if self._prepared is None:
+            sql = Sql(session.tx.dialect)
+            sql.prepare(self._query.conditions)
+            self._prepared = sql
+        return self._prepared.copy()
+
     def _changed(self, session: Session) -> dict[str, tuple[bool, str | None]]:
         """For each record written since: whether it is gone, and its doc if it matches."""
         tx, slot = session.tx, self.slot
-        sql = Sql(tx.dialect)
+        sql = self._sql(session)
         tests = [sql.condition(each, tx, slot.id, self.seq) for each in self._query.conditions]
         rows = tx.execute(
             f"SELECT r.id, r.deleted, CASE WHEN {' AND '.join(['r.deleted = 0', *tests])}"
