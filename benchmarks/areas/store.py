@@ -184,13 +184,14 @@ async def _search(space: Space) -> AsyncIterator[Row]:
     def text(words: int) -> str:
         return " ".join(f"w{n}" for n in generate.choices(ranks, cum_weights=weights, k=words))
 
+    async def search(words: int) -> None:
+        await space.post("/search", {"query": text(words)})
+
     for start in range(0, SEARCHED, PAGE):
         await table.upsert({f"r{n}": {"text": text(25)} for n in range(start, start + PAGE)})
     await space.store.upkeep.settle()
     for words in (2, 24):
-        (search_ms,) = await _medians_ms(
-            lambda words=words: space.post("/search", {"query": text(words)}), repeat=15
-        )
+        (search_ms,) = await _medians_ms(partial(search, words), repeat=15)
         yield Row(name=f"search, {words} words, {SEARCHED:,} records", value=search_ms, unit="ms")
 
 
@@ -259,12 +260,16 @@ def _through_a_daemon(folder: Path, large: Table) -> Iterator[Row]:
             at_most=0.5,
         )
 
+        def probe() -> None:
+            daemon.control.get("/healthz")
+            guest(1)
+
         async def during_a_scan() -> tuple[float, float]:
             scan = asyncio.to_thread(daemon.store.post, path, json=large.body(**SCAN), timeout=120)
             scanning, slowest = asyncio.ensure_future(_elapsed(scan)), 0.0
             while not scanning.done():
                 await asyncio.sleep(0.01)
-                slowest = max(slowest, seconds(lambda: (daemon.control.get("/healthz"), guest(1))))
+                slowest = max(slowest, seconds(probe))
             return scanning.result(), slowest
 
         scan_s, slowest_s = asyncio.run(during_a_scan())
