@@ -30,7 +30,7 @@ class RunNow(Struct, forbid_unknown_fields=True):
 
 
 def routes(triggers: Triggers, home: Home) -> list[Route]:
-    catalog = Catalog(home, triggers.election.coordinator)
+    catalog = Catalog(home, triggers.election)
 
     async def create(request: Request) -> Json:
         return await catalog.create(await read_json(request, Object))

@@ -7,14 +7,15 @@ from urllib.parse import quote
 
 import click
 
-from anyrt.cli.columns import local_time, print_columns
+from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import control, parse_json, print_json, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
-_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_TERM = r"([0-9]{1,12}(?:\.[0-9]+)?) *([smhdw]?) *"
+_UNIT_S = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?"
+_TERM = rf"({_NUMBER}) *((?:week|day|hour|hr|minute|min|second|sec)s?|[wdhms]) *"
 
 
 class Duration(click.ParamType[float]):
@@ -22,9 +23,11 @@ class Duration(click.ParamType[float]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         text = str(value).strip().lower()
-        if not text or re.sub(_TERM, "", text):
+        if re.fullmatch(_NUMBER, text):  # only alone: in 1h30, no one means seconds
+            return float(text)
+        if not re.fullmatch(f"(?:{_TERM})+", text):
             self.fail(f"{value!r} is not a time such as 90, 90s, 15m, 1h30m or 2d", param, ctx)
-        return sum(float(amount) * _UNIT_S[unit] for amount, unit in re.findall(_TERM, text))
+        return sum(float(amount) * _UNIT_S[unit[0]] for amount, unit in re.findall(_TERM, text))
 
 
 def _path(trigger_id: str, action: str = "") -> str:
@@ -64,7 +67,8 @@ def _row(trigger: Object) -> tuple[object, ...]:
 def _when(kind: object, spec: object) -> str:
     match kind, spec:
         case "cron", {"every_s": int(period) | float(period)}:
-            return f"every {period} s".replace(".0 ", " ")
+            unit = next((unit for unit, size in _UNIT_S.items() if period % size == 0), "s")
+            return f"every {period / _UNIT_S[unit]:.12g}{unit}"
         case "cron", {"cron": expression, **rest}:
             return f"{expression} {rest.get('tz') or 'UTC'}"
         case "event", {"dataset": dataset}:
@@ -110,7 +114,17 @@ def add(settings: Settings, program: str, **options: Any) -> None:
     for moment in preview["next"]:
         click.echo(f"  {local_time(moment)}")
     if "warning" in preview:
-        click.echo(f"warning: {preview['warning']}", err=True)
+        _warn(preview["warning"])
+    if options["at"] is not None and preview["next"][0] < time.time():
+        _warn("that time has passed, so it fires now")
+    if created["pinned"]:
+        devices = daemon.call("GET", "/status")["devices"]
+        if created["owner"].strip() not in (device["peerId"] for device in devices):
+            _warn("no device has that peer id, so nothing fires it; `anyrt status` lists them")
+
+
+def _warn(text: str) -> None:
+    click.echo(f"warning: {shown(text)}", err=True)
 
 
 def _timing(options: Object) -> Object:

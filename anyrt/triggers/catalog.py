@@ -10,7 +10,7 @@ import time
 
 from msgspec.structs import replace
 
-from anyrt.election import Coordinator
+from anyrt.election import Election
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
@@ -90,9 +90,10 @@ def describe(record: Object, progress: Progress, now: float) -> Object:
 
 
 class Catalog:
-    def __init__(self, home: Home, coordinator: Coordinator) -> None:
+    def __init__(self, home: Home, election: Election) -> None:
         self._home = home
-        self._coordinator = coordinator
+        self._coordinator = election.coordinator
+        self._alive = election.alive
         self._resolver = SpaceResolver(home.client, home.space, home.overlays)
 
     async def all(self) -> list[Object]:
@@ -102,7 +103,7 @@ class Catalog:
         while True:
             after = {"id": {"$gt": described[-1]["id"] if described else ""}}
             page = await self._home.triggers.query(filter=after, sort=["id"], limit=PAGE)
-            described += (describe(row, from_cursor(cursors.get(row["id"])), now) for row in page)
+            described += (self._describe(row, cursors.get(row["id"]), now) for row in page)
             if len(page) < PAGE:
                 return described
             await asyncio.sleep(0)
@@ -116,7 +117,7 @@ class Catalog:
     async def one(self, trigger_id: str) -> Object:
         record = await self.record(trigger_id)
         cursor = await self._coordinator.cursor(CURSORS + trigger_id)
-        return describe(record, from_cursor(cursor), time.time())
+        return self._describe(record, cursor, time.time())
 
     async def runs(self, trigger_id: str) -> list[Object]:
         rows = await self._home.runs.query(
@@ -183,6 +184,12 @@ class Catalog:
             raise Conflict(f"{trigger_id} is built in and could not come back; disable it instead")
         await self._home.triggers.delete(trigger_id)
 
+    def _describe(self, record: Object, cursor: Json, now: float) -> Object:
+        progress = from_cursor(cursor)
+        if progress.claim and not self._alive(progress.claim.device):
+            progress = replace(progress, claim=None)  # it waits for its device, but is not running
+        return describe(record, progress, now)
+
     async def _disarm(self, trigger_id: str) -> None:
         """Make the owner's next claim fail, even if it has not yet seen the edit."""
         name = CURSORS + trigger_id
@@ -191,7 +198,7 @@ class Catalog:
 
     async def _checked(self, trigger_id: str, fields: Object) -> Object:
         fields = fields | {"spec": self._completed(field(fields, "spec"))}
-        if not isinstance(fields.get("name") or "", str):
+        if not isinstance(fields.get("name"), str | None):
             raise BadTrigger("name must be text")
         when = parse_trigger(fields | {"id": trigger_id}).when
         if not is_responder(trigger_id):

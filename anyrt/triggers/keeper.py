@@ -109,6 +109,9 @@ class Keeper:
         return runs_here(self.record, election.peer_id, active=election.active)
 
     def update(self, record: Object | None) -> None:
+        # Off and on again may reach us as no change, though the cursor was disarmed in between.
+        if self.record and record and _switched_at(self.record) != _switched_at(record):
+            self.doubt()
         before, self.record, self.trigger, self._flaw = self.trigger, record, None, None
         if record is not None:
             try:
@@ -181,14 +184,12 @@ class Keeper:
 
     def _rest(self) -> None:
         self._host.alarms.clear(self.id)
-        self._watch(None)
+        self._unwatch()
 
-    def _watch(self, event: Event | None) -> None:
-        if event != (self._watched and self._watched[0]):
-            if self._watched:
-                self._host.sources.leave(self._watched[0], self.poke)
-            self._watched = (event, self._host.sources.listen(event, self.poke)) if event else None
-            self._events = None
+    def _unwatch(self) -> None:
+        if self._watched:
+            self._host.sources.leave(self._watched[0], self.poke)
+            self._watched = self._events = None
 
     async def _save(self, progress: Progress, *, fenced: bool = True) -> None:
         """A pin needs no role; anything else is refused once another device is active."""
@@ -212,28 +213,28 @@ class Keeper:
             record = current
         progress = armed(self.progress, trigger, record, time.time())
         if isinstance(trigger.when, Event):
-            if (source := self._source(trigger.when)) is None or source.dataset is None:
+            if (dataset := self._source(trigger.when).dataset) is None:
                 return
             if (version := await self._host.created_version(record)) is not None:
                 # A record that was broken and is mended goes on from where it had got to.
                 progress = replace(progress, version=max(version, self.progress.version))
-            elif newest := await feed.newest(source.dataset):
+            elif newest := await feed.newest(dataset):
                 progress = replace(progress, version=feed.version(newest), record=newest["id"])
         await self._save(progress)
         self._poked = True
 
     async def _next_slot(self, trigger: Trigger, when: Repeat | Once) -> None:
-        self._watch(None)
+        self._unwatch()
         self._fault = None
         now, missed = time.time(), self.progress.missed
         progress, slot = take_slot(when, self.progress, now=now, ready_at=self._ready_at)
-        claim = None if slot is None else self._claim(slot=slot)
-        await self._save(replace(progress, claim=claim))
         if progress.missed != missed:
             log.info("trigger.missed", trigger=self.id, slots=progress.missed - missed)
-        if claim:
-            await self._settle(claim, await self._host.firings.start(trigger, claim))
-        elif (first := next_slot(when, progress, now)) is not None:
+        if slot is not None:
+            await self._fire(trigger, progress, self._claim(slot=slot))
+            return
+        await self._save(progress)
+        if (first := next_slot(when, progress, now)) is not None:
             repeats = schedule_of(when, progress.origin) if isinstance(when, Repeat) else None
             self._host.alarms.set(self.id, first, repeats)
         else:
@@ -241,16 +242,18 @@ class Keeper:
             if isinstance(when, Repeat):
                 self._fault = BadTrigger(NO_TIME_LEFT)
 
-    def _source(self, event: Event) -> Source | None:
-        """The event's source, if it is being watched."""
+    def _source(self, event: Event) -> Source:
         self._host.alarms.clear(self.id)
-        self._watch(event)
-        source = self._watched[1] if self._watched else None
-        self._fault = source.problem if source else None
-        return source if source and source.dataset else None
+        if self._watched is None or self._watched[0] != event:
+            self._unwatch()
+            self._watched = event, self._host.sources.listen(event, self.poke)
+        source = self._watched[1]
+        self._fault = source.problem
+        return source
 
     async def _next_event(self, trigger: Trigger, when: Event) -> None:
-        if (source := self._source(when)) is None or (dataset := source.dataset) is None:
+        source = self._source(when)
+        if (dataset := source.dataset) is None:
             return
         if self._events is None:
             version = await feed.local_version(dataset, self.progress.version, self.progress.record)
@@ -266,21 +269,28 @@ class Keeper:
                 return
             if not found:
                 if head and feed.version(head) > after:  # nothing up to there passes the filter
-                    await self._pass(head)
+                    await self._save(self._past(head))
                 return
             self._events = deque(found)
             self._poked = True  # the trigger may have been edited while we read
             return
         record = self._events.popleft()
         self._poked = True
-        if self._is_echo(record, dataset.collection):
-            if not self._events:
-                await self._pass(record)
-            return
-        claim = self._claim(record=record["id"])
-        await self._pass(record, claim)
-        ending = await self._host.firings.start(trigger, claim, event_of(record, dataset))
-        await self._settle(claim, ending)
+        if not self._is_echo(record, dataset.collection):
+            claim = self._claim(record=record["id"])
+            await self._fire(trigger, self._past(record), claim, event_of(record, dataset))
+        elif not self._events:
+            await self._save(self._past(record))
+
+    async def _fire(
+        self, trigger: Trigger, progress: Progress, claim: Claim, event: Object | None = None
+    ) -> None:
+        before = self.progress
+        await self._save(replace(progress, claim=claim))
+        if self._host.closed:  # give it back, or a standby would take it for a run that was lost
+            await self._save(before, fenced=False)
+        else:
+            await self._settle(claim, await self._host.firings.start(trigger, claim, event))
 
     def _is_echo(self, record: Object, collection: str) -> bool:
         """Whether firing on the record could make the trigger feed itself."""
@@ -290,9 +300,8 @@ class Keeper:
         from_watcher = self._host.watches_runs(record.get("triggerId"))
         return collection == home.runs.collection and from_watcher
 
-    async def _pass(self, record: Object, claim: Claim | None = None) -> None:
-        version = feed.version(record)
-        await self._save(replace(self.progress, version=version, record=record["id"], claim=claim))
+    def _past(self, record: Object) -> Progress:
+        return replace(self.progress, version=feed.version(record), record=record["id"])
 
     def _claim(self, *, slot: float | None = None, record: str | None = None) -> Claim:
         me = self._host.election.peer_id
@@ -343,3 +352,7 @@ class Keeper:
         else:
             await self._save(replace(self.progress, claim=None))
             self._poked = True
+
+
+def _switched_at(record: Object) -> Json:
+    return record.get("_ver", {}).get("enabled")

@@ -34,6 +34,7 @@ DEFAULTS: Object = {
 }
 NO_TIME_LEFT = "spec.cron names no time in the future"
 _ANY_LIMITS = Limits()
+_STORE_ID = re.compile(r"(?!\.+$)\S{1,256}")  # it goes into a URL's path, where ".." has a meaning
 _NO_DEVICE = re.compile(r"(anyrt-[0-9]+)?")
 
 
@@ -213,7 +214,9 @@ def _event(spec: Object) -> When:
     if not (isinstance(dataset, str) and dataset and isinstance(object_id, str) and object_id):
         raise BadTrigger("spec needs a dataset and the objectId of the object that holds it")
     space, conditions = spec.get("spaceId") or "", spec.get("filter") or None
-    if not isinstance(space, str):
+    if not _STORE_ID.fullmatch(object_id):
+        raise BadTrigger("spec.objectId must be an object's id")
+    if space and not (isinstance(space, str) and _STORE_ID.fullmatch(space)):
         raise BadTrigger("spec.spaceId must be a space's id")
     if not isinstance(conditions, dict | None):
         raise BadTrigger("spec.filter must be an object")
@@ -244,5 +247,5 @@ def _key(when: When) -> str:
     if isinstance(when, Repeat):
         identity = schedule = when.schedule
         if not isinstance(schedule, Every):
-            identity = [schedule.fields, repr(schedule.years), str(schedule.zone)]
+            identity = [schedule.fields, schedule.years, str(schedule.zone)]
     return hashlib.blake2b(canonical(identity), digest_size=8).hexdigest()

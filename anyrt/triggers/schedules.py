@@ -8,7 +8,7 @@ ends. With `*` in the hour or the minute, slots keep their spacing in real time.
 import math
 import re
 from dataclasses import dataclass
-from datetime import MAXYEAR, UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -29,7 +29,7 @@ _FULL_NAME = re.compile(
 )
 _TO_SUNDAY = re.compile(r"(?<!SUN)-SUN\b")  # as in FRI-SUN
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,3}))?")
-_ALL_YEARS = range(1970, MAXYEAR - 100)  # cronsim looks 50 years past its start
+_ALL_YEARS = range(1970, 2200)  # each may have to be searched, to find that no slot is left
 
 
 class Tally(NamedTuple):
@@ -68,7 +68,7 @@ class Cron:
     """A crontab expression in a time zone. Make one with `parse_cron`."""
 
     fields: str  # six, seconds first
-    years: tuple[range, ...]
+    years: tuple[int, ...]  # in order; empty for every year
     zone: tzinfo
     wall_times: bool
     # (length in seconds, slots) of a day, an hour and a minute that hold any slot
@@ -126,11 +126,12 @@ def parse_cron(expression: str, zone: tzinfo = UTC) -> Cron:
         raise ValueError(str(error).lower()) from None
     except (AssertionError, TypeError):  # cronsim's way with a step after `#` or `L`
         raise ValueError("bad day-of-week") from None
+    terms = parts[6].split(",") if parts[6:] else ()
     per_minute = len(sim.seconds)
     per_hour = per_minute * len(sim.minutes)
     return Cron(
         fields=fields,
-        years=tuple(map(_parse_years, parts[6].split(","))) if parts[6:] else (_ALL_YEARS,),
+        years=tuple(sorted({year for term in terms for year in _parse_years(term)})),
         zone=zone,
         wall_times=not parts[1].startswith("*") and not parts[2].startswith("*"),
         spans=((86400, per_hour * len(sim.hours)), (3600, per_hour), (60, per_minute)),
@@ -144,19 +145,18 @@ def _parse_years(term: str) -> range:
         stop = int(last or (first if first and not step else _ALL_YEARS[-1]))
         if _ALL_YEARS[0] <= start <= stop <= _ALL_YEARS[-1]:
             return range(start, stop + 1, int(step or 1))
-    raise ValueError("bad year")
+    raise ValueError(f"bad year: they go from {_ALL_YEARS[0]} to {_ALL_YEARS[-1]}")
 
 
 @lru_cache(maxsize=16384)
 def _next_slot(cron: Cron, time: int) -> float | None:
     while (slot := _next_in_any_year(cron, time)) is not None:
         year = datetime.fromtimestamp(slot, cron.zone).year
-        if any(year in years for years in cron.years):
+        if not cron.years or year in cron.years:
             return slot
-        later = [next((y for y in years if y > year), MAXYEAR) for years in cron.years]
-        if min(later) == MAXYEAR:
+        if (later := next((each for each in cron.years if each > year), None)) is None:
             break
-        time = int(datetime(min(later), 1, 1, tzinfo=cron.zone).timestamp()) - 1
+        time = int(datetime(later, 1, 1, tzinfo=cron.zone).timestamp()) - 1
     return None
 
 

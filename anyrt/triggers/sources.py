@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import structlog
 
@@ -17,7 +17,9 @@ from anyrt.triggers.model import BadTrigger, Event, fields_of
 log = structlog.get_logger()
 
 CHAT = "chat_messages"
-RETRY_S = 2  # a dataset may be declared, or a space synced, after the trigger was written
+# A dataset may be declared, or a space synced, after the trigger was written; or never.
+FIRST_RETRY_S = 0.5
+LAST_RETRY_S = 60
 
 
 async def find_dataset(home: Home, event: Event) -> Dataset:
@@ -43,13 +45,14 @@ async def find_dataset(home: Home, event: Event) -> Dataset:
 
 
 async def read_events(dataset: Dataset, event: Event, after: str, through: str) -> list[Object]:
-    """Raises BadTrigger if the store refuses the filter, and WireError otherwise."""
+    """Raises BadTrigger if the store refuses the query, and WireError in an outage."""
     try:
         return await feed.page(dataset, after, through, event.filter)
     except WireError as error:
-        if error.status != 400:
+        if is_outage(error) or error.status == 429:
             raise
-        raise BadTrigger(f"spec.filter: {error}") from None
+        culprit = "spec.filter" if error.status in (400, 413) else "spec"
+        raise BadTrigger(f"{culprit}: {error}") from None
 
 
 def event_of(record: Object, dataset: Dataset) -> Object:
@@ -76,21 +79,35 @@ class Source:
         self.problem: BadTrigger | None = None
         self.head: Object | None = None  # the newest record
         self.listeners: set[Callable[[], None]] = set()
+        self.joined = asyncio.Event()  # a new listener may know that the dataset is there now
 
     async def serve(self, home: Home, event: Event) -> None:
+        delay_s = FIRST_RETRY_S
         while True:
+            self.joined.clear()
             try:
                 self.dataset, self.problem = await find_dataset(home, event), None
                 self._tell()
                 async with aclosing(feed.heads(self.dataset)) as heads:
                     async for self.head in heads:
+                        delay_s = FIRST_RETRY_S
                         self._tell()
             except BadTrigger as problem:
-                self.dataset, self.problem = None, problem
-                self._tell()
+                self._fail(problem)
             except WireError as error:
                 log.debug("trigger.source_lost", dataset=event.dataset, error=str(error))
-            await asyncio.sleep(RETRY_S)
+                if is_outage(error):
+                    delay_s = FIRST_RETRY_S
+            except Exception as error:  # one source's trouble must not end the daemon
+                log.exception("trigger.source_failed", dataset=event.dataset)
+                self._fail(BadTrigger(f"the source is unreadable: {error!r}", "unsupported_source"))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.joined.wait(), delay_s)
+            delay_s = min(2 * delay_s, LAST_RETRY_S)
+
+    def _fail(self, problem: BadTrigger) -> None:
+        self.dataset, self.problem = None, problem
+        self._tell()
 
     def _tell(self) -> None:
         for listener in self.listeners:
@@ -111,6 +128,7 @@ class Sources:
             self._open[address] = source, task
         source, _ = self._open[address]
         source.listeners.add(listener)
+        source.joined.set()
         return source
 
     def leave(self, event: Event, listener: Callable[[], None]) -> None:

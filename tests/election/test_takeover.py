@@ -106,7 +106,9 @@ def test_no_slot_runs_twice_and_no_once_is_lost(
     assert len(claimed) + progress["missed"] == progress["through"] - math.floor(progress["origin"])
     settled(last, "tick", missedSlots=progress["missed"])
     for name in onces:
-        ended = settled(last, name, enabled=False)
+        settled(last, name, enabled=False)
+        until(lambda: "claim" not in progress_of(url, name))  # noqa: B023
+        ended = trigger(last, name)
         # A request that was on its way at the kill is reported, not sent again.
         in_doubt = "in_doubt" in (ended["lastError"] or "")
         assert len(sink.seen(name)) in ((0, 1) if in_doubt else (1,)), ended["lastError"]
@@ -137,12 +139,16 @@ def test_roles_pins_and_runs_in_flight(start_daemon, sink, tmp_path):
     assert len(sink.seen("long")) == 1
 
     # Its device dies: the trigger goes on without it, and the run is not resumed.
+    first.put("agent_triggers", "cut", sink.trigger("once", {"at": 1}, "cut", hold="c", owner=one))
+    until(lambda: "c" in sink.waiting)
     first.kill()
+    settled(second, "cut", enabled=True)  # a dead device's run is not shown as running
     until(lambda: len(sink.seen("long")) == 2)
     assert [run["status"] for run in runs_of(second, "long")] == ["incomplete"]
     first = start_daemon(toml, first.folder)
     until(lambda: runs_of(second, "long")[0]["status"] == "interrupted")
-    assert (len(sink.seen("long")), len(sink.waiting)) == (2, 2)
+    until(lambda: sink.waiting.count("h") >= 2)
+    assert (len(sink.seen("long")), sink.waiting.count("h")) == (2, 2)
     assert trigger(first, "long")["consecutiveFailures"] == 0
     assert trigger(first, "rollup")["enabled"] is False
 
@@ -180,3 +186,5 @@ def test_takeover_through_any_servers(start_daemon, sink, tmp_path):
             if end == "kill":
                 daemons[index] = start_daemon(tomls[index], victim.folder)
         assert [post["event"]["messageId"] for post in sink.seen("ear")] == said
+        for daemon in daemons:
+            daemon.kill()  # a stop would wait for the servers, which go first

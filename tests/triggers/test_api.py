@@ -102,7 +102,8 @@ def test_a_bad_record_shows_its_reason_until_it_is_mended(daemon):
 
 def test_run_now_leaves_the_schedule_alone(daemon):
     created = ok(daemon.control.post("/triggers", json=HOURLY | {"args": {"n": 1}}))
-    until(lambda: len({trigger(daemon, created["id"])["nextRunAt"] for _ in range(2)}) == 1)
+    # Until it is armed, the next time is a whole period from the moment of asking.
+    until(lambda: time.time() + 3599.99 > trigger(daemon, created["id"])["nextRunAt"])
     due = trigger(daemon, created["id"])["nextRunAt"]
     envelope = ok(daemon.control.post(f"/triggers/{created['id']}/run"))
     assert (envelope["status"], envelope["value"]) == ("ok", {"n": 1})
@@ -167,14 +168,16 @@ def test_commands(daemon):
         "  Mon 2100-01-04 05:15:00 UTC",
         "  Tue 2100-01-05 05:15:00 UTC",
     ]
-    assert "did you mean echo@v1" in cli("trigger", "add", "ecko@v1", "--in", "2 d")
+    warned = cli("trigger", "add", "ecko@v1", "--at", "2020-01-01", "--pin", "nobody")
+    assert all(part in warned for part in ("did you mean echo@v1", "has passed", "no device"))
+    cli("trigger", "add", "echo@v1", "--in", "2 d")
     cli("trigger", "add", "\x1b[2Jodd@v1", "--id", "slow", "--every", "1h30m")
     assert "one of --cron" in cli("trigger", "add", "echo@v1", status=2)
     assert "no good" in cli("trigger", "run", "early", status=1)
     cli("trigger", "disable", "early")
     rows = {line.split()[0]: line for line in cli("trigger", "ls").splitlines()}
     assert " off " in rows["early"]
-    assert "every 5400 s" in rows["slow"]
+    assert "every 90m" in rows["slow"]
     assert "\\x1b[2Jodd@v1" in rows["slow"]
     assert "next at Fri 2100-01-01" in cli("trigger", "enable", "early")
     cli("trigger", "rm", "early")

@@ -1,14 +1,19 @@
 """A daemon in this process, while its clock is moved or its store fails."""
 
+import asyncio
+import sqlite3
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 import time_machine
 
 from anyrt.daemon.serve import open_daemon
+from anyrt.election import Coordinator
+from anyrt.protocol.values import encode
 from anyrt.settings.load import load_settings
 from anyrt.store.db import Unavailable
+from anyrt.triggers import sources
 from tests.support.daemon import write_settings
 from tests.support.wait import eventually
 
@@ -50,8 +55,12 @@ async def add(daemon, trigger_id, kind, spec, **fields):
     args = {"space": home.space, "chatId": home.chat, "text": trigger_id}
     record = {"kind": kind, "spec": spec, "program": "agent:remind@v1", "args": args}
     await home.triggers.set(trigger_id, record | fields)
-    armed = f"SELECT 1 FROM cursors WHERE name LIKE '%/{trigger_id}'"
-    await eventually(lambda: home.client.store.db.read(lambda tx: tx.value(armed)))
+    await armed(daemon, trigger_id)
+
+
+async def armed(daemon, trigger_id):
+    key = f"SELECT json_extract(value, '$.key') FROM cursors WHERE name LIKE '%/{trigger_id}'"
+    await eventually(lambda: daemon.home.client.store.db.read(lambda tx: tx.value(key)))
 
 
 async def shows(daemon, trigger_id, **wanted):
@@ -86,6 +95,56 @@ async def test_a_clock_set_back_repeats_nothing_and_a_wrong_one_is_forgotten(dae
     await add(daemon, "often", "cron", {"every_s": 0.2})
     clock.move_to(NOON - 365 * 24 * HOUR)
     await eventually(lambda: slots[-1][1] < NOON)
+
+
+async def test_off_and_on_again_before_the_owner_looks_loses_no_slot(daemon, clock, slots):
+    await add(daemon, "hourly", "cron", {"cron": "@hourly"})
+    triggers, store = daemon.home.triggers, daemon.home.client.store
+    named = "name LIKE '%/hourly'"
+
+    def as_another_device_does(tx):
+        for enabled in False, True:
+            body = {"objectId": triggers.object_id, "dataset": triggers.collection}
+            body["records"] = [{"id": "hourly", "fields": {"enabled": enabled}}]
+            store.call(tx, "POST", f"/v1/spaces/{triggers.space}/upsert", encode(body))
+        tx.execute(f"UPDATE cursors SET value = json_remove(value, '$.key') WHERE {named}")
+
+    await store.db.write(as_another_device_does)
+    await armed(daemon, "hourly")
+    clock.move_to(NOON + HOUR)
+    await eventually(lambda: slots == [("hourly", NOON + HOUR)])
+
+
+async def test_a_claim_that_a_stop_overtakes_is_left_for_a_standby(tmp_path, monkeypatch):
+    advance, claiming = Coordinator.advance, asyncio.Event()
+
+    async def slow_to_claim(self, name, old, new, **options):
+        if "claim" in (new or {}):
+            claiming.set()
+            await eventually(lambda: daemon.runner.draining)
+        return await advance(self, name, old, new, **options)
+
+    monkeypatch.setattr(Coordinator, "advance", slow_to_claim)
+    write_settings(tmp_path)
+    async with open_daemon(load_settings(tmp_path / "anybao.toml")) as daemon:
+        await add(daemon, "due", "once", {"at": 1})
+        await eventually(claiming.is_set)
+    with closing(sqlite3.connect(tmp_path / ".anyrt/store.db")) as db:
+        (progress,) = db.execute("SELECT value FROM cursors WHERE name LIKE '%/due'").fetchone()
+    assert ("claim" in progress, "spent" in progress) == (False, False)
+
+
+async def test_a_source_that_breaks_is_only_its_triggers_trouble(daemon, monkeypatch):
+    async def misread(*_):
+        raise KeyError("record")
+
+    spec = {"dataset": "chat_messages", "objectId": daemon.home.chat}
+    record = {"kind": "event", "spec": spec, "program": "agent:remind@v1"}
+    with monkeypatch.context() as patch:
+        patch.setattr(sources, "find_dataset", misread)
+        await daemon.home.triggers.set("ear", record)
+        await shows(daemon, "ear", lastStatus="unsupported_source")
+    await shows(daemon, "ear", lastStatus=None)
 
 
 @contextmanager

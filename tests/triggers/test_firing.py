@@ -98,6 +98,7 @@ def test_a_flood_of_calls_does_not_starve_a_trigger(daemon, sink):
 
 def test_triggers_on_runs_do_not_feed_themselves_or_each_other(daemon, sink):
     spec = daemon.address("agent_runs") | {"filter": {"triggerId": {"$nin": ["slow", "quick"]}}}
+    daemon.records("agent_runs")  # waits for earlier calls' rows, written after their replies
     for name in "ping", "pong":
         daemon.put("agent_triggers", name, sink.trigger("event", spec, name))
     caused = []

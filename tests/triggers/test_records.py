@@ -3,10 +3,12 @@
 import time
 from datetime import UTC, datetime
 
+import click
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anyrt.cli.trigger import Duration
 from anyrt.protocol.values import encode
 from anyrt.triggers.alarms import SlotTrigger
 from anyrt.triggers.catalog import describe
@@ -37,6 +39,17 @@ def test_spellings_of_one_time(spec):
     assert parse_when("once", spec) == Once(NINE)
 
 
+@pytest.mark.parametrize("text", ["5400", "90m", "1.5H", " 1h 30m ", "1 hour 30 mins", "5400 sec"])
+def test_spellings_of_one_duration(text):
+    assert Duration()(text) == 5400
+
+
+@pytest.mark.parametrize("text", ["", "1h30", "1 2", "500ms", "1 month", "-5", "1,5h", "h"])
+def test_a_duration_is_not_guessed_at(text):
+    with pytest.raises(click.BadParameter, match="1h30m"):
+        Duration()(text)
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
@@ -51,6 +64,7 @@ def test_spellings_of_one_time(spec):
         ({"spec": {"cron": "61 * * * *"}}, "bad minute"),
         ({"spec": {"cron": "0 0 30 2 *"}}, "bad day-of-month"),
         ({"spec": {"cron": "0 0 0 * * * 30"}}, "bad year"),
+        ({"spec": {"cron": "0 0 0 29 2 * 2025-9000/4"}}, "1970 to 2199"),
         ({"spec": {"cron": "@reboot"}}, "five fields"),
         ({"spec": {"cron": "1," * 600 + "1 * * * *"}}, "longer than"),
         ({"spec": {"cron": "@daily", "tz": "../../etc/passwd"}}, "not a time zone"),
@@ -58,6 +72,9 @@ def test_spellings_of_one_time(spec):
         ({"kind": "once", "spec": {"at": "31/01/2030"}}, "ISO 8601"),
         ({"kind": "once", "spec": {}}, "spec.at must"),
         ({"kind": "event", "spec": {"dataset": "chat_messages"}}, "objectId"),
+        ({"kind": "event", "spec": {"dataset": "d", "objectId": ".."}}, "an object's id"),
+        ({"kind": "event", "spec": {"dataset": "d", "objectId": "x" * 70000}}, "an object's id"),
+        ({"kind": "event", "spec": {"dataset": "d", "objectId": "o", "spaceId": "."}}, "spaceId"),
         ({"enabled": "false"}, "enabled must"),
         ({"owner": 5}, "owner must"),
         ({"limits": {"timeoutS": -1}}, "timeoutS"),
@@ -74,6 +91,20 @@ def test_only_the_timing_decides_whether_a_trigger_is_armed_anew():
     same = {"program": "q@v1", "args": {"a": 1}, "spec": {"every_s": 60.0, "catchUpS": 5}}
     assert parse_trigger(RECORD | same).key == key
     assert parse_trigger(RECORD | {"spec": {"every_s": 61}}).key != key
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "key"),
+    [
+        ("cron", {"every_s": 60}, "09870bb14d2f8c77"),
+        ("cron", {"cron": "@daily", "tz": "Europe/Berlin"}, "7e0d48e63668b076"),
+        ("once", {"at": 1}, "98a87b1dd7857427"),
+        ("event", {"dataset": "d", "objectId": "o", "filter": {"a": 1}}, "6056711e1b09965f"),
+    ],
+)
+def test_stored_keys_stay_the_same(kind, spec, key):
+    """Or an upgrade would arm every trigger anew, and drop the events that were waiting."""
+    assert parse_trigger(RECORD | {"kind": kind, "spec": spec}).key == key
 
 
 @pytest.mark.parametrize(
