@@ -103,7 +103,7 @@ class _Writer:
 
     def close(self: Any) -> None:
         if not self.closed:
-            self.blob = blob.from_bytes(self.getvalue(), self.mime)
+            self.blob = blob.from_bytes(self._contents(), self.mime)
             super().close()  # type: ignore[misc]
 
     def __del__(self) -> None:
@@ -111,11 +111,14 @@ class _Writer:
 
 
 class BytesWriter(_Writer, io.BytesIO):
-    pass
+    _contents = io.BytesIO.getvalue
 
 
 class TextWriter(_Writer, io.StringIO):
-    pass
+    encoding = "utf-8"
+
+    def _contents(self) -> bytes:
+        return utf8(self.getvalue()).decode().encode(self.encoding)
 
 
 class Blobs:

@@ -3,6 +3,7 @@
 import ast
 import dis
 import json
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from types import CodeType
@@ -14,6 +15,8 @@ from anyrt.protocol.values import Object
 
 # The runtime's names, which a cell may not rebind; the worker fills them in.
 RESERVED: set[str] = set()
+
+_uses: Counter[str] = Counter()
 
 
 class ReservedNameError(Exception):
@@ -56,6 +59,12 @@ def _run(source: str, filename: str) -> object:
     return [eval(code, _namespace()) for code in codes][-1]
 
 
+def _filename(cell_id: str) -> str:
+    """New each time: functions from an earlier cell with this id still need their own lines."""
+    _uses[cell_id] += 1
+    return f"<cell {cell_id}>" if _uses[cell_id] == 1 else f"<cell {cell_id} #{_uses[cell_id]}>"
+
+
 def _summary(value: object, text: str) -> Object:
     return {"repr": text, "size": len(text), "schema": inferSchema(value)}
 
@@ -64,7 +73,7 @@ def subcell(code: str, cell_id: str) -> Object:
     """Run source text, and return `{ok, prints, last, error}`. Its exceptions are not raised."""
     if not isinstance(code, str):
         raise TypeError(f"subcell() takes source text, not {type(code).__name__}")
-    filename = f"<cell {cell_id}>"
+    filename = _filename(cell_id)
     tracebacks.register(filename, lambda: code)
     cell = output.cells[cell_id] = output.Cell()
     output.active.append(cell)

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
 from anyrt.guest.link import effect
-from anyrt.guest.patching import override
+from anyrt.guest.patching import named, override
 
 _started_at = 0.0
 _offset_s: int | None = None
@@ -94,7 +94,7 @@ def _freeze_time_module() -> None:
         _learn_zone()
         return mktime(moment)
 
-    vars(time).update(
+    frozen = dict(
         _clocks(lambda: _started_at, "time", "monotonic", "perf_counter", "clock_gettime"),
         **_clocks(lambda: 0.0, "process_time", "thread_time"),
         gmtime=lambda seconds=None: gmtime(_started_at if seconds is None else seconds),
@@ -104,6 +104,7 @@ def _freeze_time_module() -> None:
         asctime=lambda moment=None: asctime(moment or local()),
         strftime=lambda pattern, moment=None: strftime(pattern, moment or local()),
     )
+    vars(time).update(named(frozen))
 
 
 def _record_datetime() -> None:

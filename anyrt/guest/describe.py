@@ -1,6 +1,7 @@
 """`describe`, `help` and `inferSchema`: short texts for a model to read."""
 
 import inspect
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from types import ModuleType
@@ -12,6 +13,13 @@ from anyrt.guest.encoding import stable_repr
 _SCHEMA_KEYS = 8
 _SCHEMA_LEVELS = 2
 
+# From Python 3.14 an annotation may name what does not exist, as long as nobody evaluates it.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.FORWARDREF
+
 
 class _Shown(str):
     """A default value's text, for `Signature` to print as it is."""
@@ -22,7 +30,7 @@ class _Shown(str):
 def _heading(name: str, function: Any) -> str:
     """`name(parameters) [kind]`. Annotations are left out: they cost tokens and say little."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(inspect.signature(function, **_UNEVALUATED).parameters.values())
     except (TypeError, ValueError):
         return f"{name}(…)"
     shown = [
@@ -58,7 +66,8 @@ def describe(obj: object) -> str:
         return f"{_heading(getattr(obj, '__name__', 'function'), obj)}\n{doc}".rstrip()
     lines = []
     for name, member in _members(obj):
-        listed = inspect.isroutine(member) and getattr(member, "__any_listed__", True)
+        is_method = inspect.isroutine(member) and callable(member)  # not a cached_property
+        listed = is_method and getattr(member, "__any_listed__", True)
         if listed and not name.startswith("_") and name != "main":
             summary = (inspect.getdoc(member) or "").partition("\n")[0]
             lines.append(f"  {_heading(name, member)}" + (f" — {summary}" if summary else ""))

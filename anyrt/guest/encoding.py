@@ -7,7 +7,10 @@ from json.encoder import c_make_encoder, encode_basestring  # type: ignore[attr-
 from anyrt.protocol.frames import MAX_BODY_BYTES, check_shape
 from anyrt.protocol.values import Json, Object
 
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=[>,;])")
+# A quoted string is the program's data, and is matched only to be kept.
+_ADDRESS = re.compile(
+    r"""((?<!\w)b?'(?:[^'\\]|\\.)*+'|(?<!\w)b?"(?:[^"\\]|\\.)*+")| at 0x[0-9a-f]+(?=[>,;])"""
+)
 
 
 class Referent:
@@ -55,4 +58,4 @@ to_json = encoder(_reference)
 def stable_repr(value: object) -> str:
     """`repr` without memory addresses, which would differ in a replay."""
     text = repr(value)
-    return text if isinstance(value, str) else _ADDRESS.sub("", text)
+    return _ADDRESS.sub(r"\1", text) if " at 0x" in text else text

@@ -5,17 +5,21 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from anyrt.guest.advice import NO_FILES
 from anyrt.guest.library import ALLOWED
+from anyrt.guest.patching import named
 from anyrt.guest.proxies import EMPTIED, HIDDEN, PROXIED, REPLACED
 
 _ALTERNATIVES = {
-    "there is no file system; keep data in a space or a Blob": "pathlib shutil glob os.path",
+    NO_FILES: "pathlib shutil glob os.path",
     "reach the network with the `http` global": (
         "socket select urllib.request http ftplib smtplib requests httpx"
     ),
     "a program is one synchronous thread; `http.get_many` sends several requests": (
         "subprocess threading multiprocessing asyncio signal concurrent"
     ),
+    "use datetime.timezone with a fixed offset; tz_offset() gives the host's": "zoneinfo pytz",
+    "use print(), which is kept with the trace": "logging warnings",
     "use json": "pickle",
     "it is not built in": "bz2 lzma ssl ctypes",
     "not_supported: PDF files cannot be read yet": "pypdf",
@@ -51,12 +55,12 @@ def _public_names(module: ModuleType) -> dict[str, object]:
             return True
         return str(getattr(value, "__module__", "")).lstrip("_").startswith(package)
 
-    names = {
-        name: value
-        for name, value in vars(module).items()
-        if not name.startswith("_") and is_own(value)
-    }
-    names |= {name: getattr(module, name) for name in declared or () if hasattr(module, name)}
+    # With `getattr`, since the module's dict holds only a placeholder for a lazy import.
+    found = {name: getattr(module, name) for name in list(vars(module)) if name[0] != "_"}
+    names = {name: value for name, value in found.items() if is_own(value)}
+    for name in (*(declared or ()), "__version__"):
+        if hasattr(module, name):
+            names[name] = getattr(module, name)
     return {name: value for name, value in names.items() if not isinstance(value, ModuleType)}
 
 
@@ -65,13 +69,13 @@ def view(name: str) -> ModuleType:
     if name not in _views:
         shown = ModuleType(name)
         if name in EMPTIED:
-            vars(shown).update(REPLACED[name])
+            vars(shown).update(named(REPLACED[name]))
         elif _admits(name):
             module = importlib.import_module(name)
             names = _public_names(module)
             for hidden in HIDDEN.get(name, ()):
                 names.pop(hidden, None)
-            names |= REPLACED.get(name, {})
+            names |= named(REPLACED.get(name, {}))
             exported = [each for each in getattr(module, "__all__", names) if each in names]
             vars(shown).update(names, __doc__=module.__doc__, __all__=exported)
         parent, _, child = name.rpartition(".")
@@ -89,15 +93,15 @@ def guest_import(
     level: int = 0,
 ) -> ModuleType | None:
     """A program's `__import__`."""
-    if fromlist == []:
-        # Only C code passes an empty list (`strptime` does), and it looks in sys.modules after.
+    if fromlist == [] and globals is not None:
+        # Only C code passes these (`strptime` does), and it looks in sys.modules after.
         importlib.import_module(name)
         return None
     if level:
         raise ImportError("there are no relative imports; load a program with use('name@v1')")
     if not _admits(name):
         raise _refusal(name)
-    module = view(name)
+    module = _load(name)
     if not fromlist:
         return view(name.partition(".")[0])
     for wanted in fromlist:
@@ -113,7 +117,15 @@ def _import_submodule(package: str, child: str) -> None:
         raise _refusal(name)
     if not (_admits(name) and hasattr(sys.modules.get(package), "__path__") and _exists(name)):
         raise ImportError(f"cannot import name '{child}' from '{package}'")
-    view(name)
+    _load(name)
+
+
+def _load(name: str) -> ModuleType:
+    """As on CPython, the siblings that a module imports appear in its package too."""
+    if name not in _views:
+        view(name)
+        install()
+    return _views[name]
 
 
 def _exists(name: str) -> bool:

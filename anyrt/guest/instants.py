@@ -7,7 +7,10 @@ from anyrt.protocol.values import Object
 
 
 def _iso_seconds(text: str) -> float:
-    moment = datetime.fromisoformat(text.strip().upper())
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError(f"{text!r} is not an ISO date or time, such as 2027-03-02T09:30") from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 

@@ -22,29 +22,31 @@ from anyrt.guest import (
     tracebacks,
 )
 from anyrt.guest.modules import BUILTINS
+from anyrt.guest.patching import named
 
 _PLAIN_BUILTINS = """
     abs all any bin bool bytearray bytes callable chr classmethod complex dict dir divmod enumerate
     filter float format frozenset hasattr hash hex int isinstance issubclass iter len list map max
     memoryview min next object oct ord pow property range repr reversed round set slice sorted
     staticmethod str sum super tuple type zip Ellipsis NotImplemented __build_class__
+    frozendict sentinel
     """.split()  # noqa: SIM905
 
 
 def _guest_builtins() -> dict[str, object]:
     return {
-        **{name: getattr(builtins, name) for name in _PLAIN_BUILTINS},
         **{
             name: value
             for name, value in vars(builtins).items()
-            if isinstance(value, type) and issubclass(value, BaseException)
+            if name in _PLAIN_BUILTINS
+            or (isinstance(value, type) and issubclass(value, BaseException))
         },
         **{name: getattr(api, name) for name in api.__all__},
         "datetime": imports.view("datetime"),
         "tempfile": imports.view("tempfile"),
-        "getattr": attributes.guest_getattr,
-        "setattr": attributes.guest_setattr,
+        **named({"getattr": attributes.guest_getattr, "setattr": attributes.guest_setattr}),
         "__import__": imports.guest_import,
+        "__lazy_import__": imports.guest_import,  # nothing to put off: the modules are loaded
         policy.NEXT: next,
         policy.COMPRESS: itertools.compress,
         policy.GETATTR: attributes.guest_getattr,
@@ -62,5 +64,5 @@ def install() -> None:
     BUILTINS.update(_guest_builtins())
     cells.RESERVED.update(set(api.__all__) - {"Response"})
     del sys.modules["__main__"]  # the cells' namespace takes the name
-    sys.stdout = sys.stderr = output.Stream()
+    vars(sys).update(stdout=output.STREAM, stderr=output.STREAM)
     sys.unraisablehook = lambda _: None

@@ -21,16 +21,14 @@ ALLOWED = frozenset(
 
 # What those modules import on first use. Which of them exist depends on the Python version.
 _ON_FIRST_USE = """
-    _strptime _pylong _suggestions _colorize copyreg linecache locale stringprep tokenize warnings
-    weakref pyexpat xml.parsers.expat xml.etree.ElementTree collections.abc html.parser
+    _ast_unparse _strptime _pylong _suggestions _colorize copyreg linecache locale stringprep
+    tokenize warnings weakref
+    pyexpat xml.parsers.expat xml.etree.ElementTree collections.abc html.parser
     email.message email.parser email.utils email.header encodings.idna encodings.ascii
     encodings.utf_16 encodings.utf_8_sig encodings.latin_1 encodings.cp437 encodings.cp1252
     _multibytecodec _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw
     sqlite3.dump socket _sha2 _sha512
     """.split()  # noqa: SIM905
-
-# Packages whose remaining modules are kept as bytecode, and run only if a program wants them.
-_ON_DEMAND = ("encodings", "email", "email.mime", "xml.etree")
 
 # Beautiful Soup would use these if installed, and a page would then parse differently by machine.
 _SHUT_OUT = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
@@ -43,9 +41,12 @@ class _MemoryImporter:
         self._bytecode: dict[str, bytes] = {}
 
     def keep(self, package: str) -> None:
-        path = importlib.import_module(package).__path__
+        """Hold a package's remaining modules as bytecode, to run only if a program wants them."""
+        path = getattr(importlib.import_module(package), "__path__", [])
         for _, name, is_package in pkgutil.iter_modules(path, f"{package}."):
-            if not is_package and name not in sys.modules:
+            if is_package:
+                self.keep(name)
+            elif name not in sys.modules and not name.endswith(".__main__"):
                 spec = importlib.util.find_spec(name)
                 self._bytecode[name] = marshal.dumps(spec.loader.get_code(name))  # type: ignore[union-attr]
 
@@ -66,11 +67,12 @@ def install() -> None:
     sys.modules.update(dict.fromkeys(_SHUT_OUT))  # type: ignore[arg-type]
     for name in sorted(ALLOWED):
         importlib.import_module(name)
-    for name in _ON_FIRST_USE:
+    # Python 3.15 lists what `lazy import` has put off: modules, and names within them.
+    for name in _ON_FIRST_USE + sorted(getattr(sys, "lazy_modules", ())):
         with suppress(ImportError):
             importlib.import_module(name)
     importer = _MemoryImporter()
-    for package in _ON_DEMAND:
+    for package in sorted({*ALLOWED, "encodings"}):
         importer.keep(package)
     machinery = importlib.machinery
     sys.meta_path[:] = [machinery.BuiltinImporter, machinery.FrozenImporter, importer]

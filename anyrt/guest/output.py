@@ -2,6 +2,7 @@
 
 import builtins
 import io
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,9 +45,13 @@ def _send(text: str) -> None:
 
 def print(*objects: object, file: Any = None, **options: Any) -> None:  # noqa: A001
     """Show values. One is kept as the object, for `values.get`; several are joined by spaces."""
-    if file is not None:
+    if file is None and sys.stdout is STREAM:  # it is not under `contextlib.redirect_stdout`
+        _show(*objects)
+    else:
         builtins.print(*objects, file=file, **options)
-        return
+
+
+def _show(*objects: object) -> None:
     if _room < 0 and len(active) == 1:
         return  # nobody would see it
     if len(objects) == 1:
@@ -72,10 +77,13 @@ class Stream(io.TextIOBase):
     def write(self, text: str, /) -> int:
         lines, newline, rest = text.rpartition("\n")
         if newline:
-            print(self._unfinished + lines)
+            _show(self._unfinished + lines)
             self._unfinished = ""
         self._unfinished += rest
         return len(text)
+
+
+STREAM: object = Stream()
 
 
 class Values:

@@ -100,6 +100,7 @@ class Policy(RestrictingNodeTransformer):
 
     visit_AnnAssign = visit_Assign = visit_AugAssign = visit_Call = _as_written
     visit_Import = visit_Module = visit_Nonlocal = visit_Subscript = _as_written
+    visit_DictComp = visit_GeneratorExp = visit_ListComp = visit_SetComp = _as_written
     visit_Match = visit_match_case = visit_MatchAs = visit_MatchMapping = _as_written
     visit_MatchOr = visit_MatchSequence = visit_MatchSingleton = visit_MatchStar = _as_written
     visit_MatchValue = visit_ParamSpec = visit_TypeAlias = _as_written

@@ -51,9 +51,14 @@ def _connect(database: str, *args: Any, **options: Any) -> sqlite3.Connection:
     return connection
 
 
-def _temporary_file(mode: str = "w+b", mime: str | None = None, **_: object) -> Any:
+def _temporary_file(
+    mode: str = "w+b", mime: str | None = None, *, encoding: str | None = None, **_: object
+) -> Any:
     text = "b" not in mode
-    return blobs.blob.open(mime or ("text/plain" if text else blobs.DEFAULT_MIME), text)
+    writer = blobs.blob.open(mime or ("text/plain" if text else blobs.DEFAULT_MIME), text)
+    if encoding:
+        writer.encoding = encoding
+    return writer
 
 
 def _no_directories(*args: object, **options: object) -> NoReturn:

@@ -3,9 +3,11 @@
 import io
 import linecache
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
+from anyrt.guest.advice import advice
 from anyrt.protocol.values import Object
 
 MAX_FRAMES = 8
@@ -48,11 +50,10 @@ def _format(error: BaseException) -> str:
     pending: list[Any] = [summary]
     while pending:
         if each := pending.pop():
-            each.stack[:] = [frame for frame in each.stack if frame.filename in _sources][
-                -MAX_FRAMES:
-            ]
+            del each.stack[:-MAX_FRAMES]
             pending += [each.__cause__, each.__context__, *(each.exceptions or ())]
-    return "".join(summary.format())
+    hint = advice(error)
+    return "".join(summary.format()) + (f"{hint}\n" if hint else "")
 
 
 def report(error: BaseException) -> Object:
@@ -66,10 +67,11 @@ def report(error: BaseException) -> Object:
 
 def install() -> None:
     """Make `traceback` and `inspect` find guest source, and show no other frames."""
-    format_frame = traceback.StackSummary.format_frame_summary
+    stacks: Any = traceback.StackSummary
+    extract = stacks._extract_from_extended_frame_gen  # every stack is made by it
 
-    def format_guest_frame(self: Any, frame: traceback.FrameSummary, **options: Any) -> str | None:
-        return format_frame(self, frame, **options) if frame.filename in _sources else None
+    def extract_guest_frames(frames: Iterable[tuple[FrameType, object]], **options: Any) -> Any:
+        return extract((at for at in frames if at[0].f_code.co_filename in _sources), **options)
 
-    traceback.StackSummary.format_frame_summary = format_guest_frame  # type: ignore[assignment]
+    stacks._extract_from_extended_frame_gen = staticmethod(extract_guest_frames)
     vars(linecache).update(getlines=_getlines, lazycache=lambda *_: False)

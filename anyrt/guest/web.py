@@ -76,6 +76,8 @@ class Http:
         self, items: Iterable[str | Object], **common: Any
     ) -> list[Response | EffectError]:
         """GET each URL or dict of keywords. A failure is returned in its place, not raised."""
+        if isinstance(items, str | dict):
+            raise TypeError("get_many() takes a list of URLs or dicts; for one, use http.get()")
         payloads = [common | ({"url": item} if isinstance(item, str) else item) for item in items]
         results = effect("batch", {"name": "http.get", "payloads": payloads})["results"]
         return [

@@ -316,3 +316,45 @@ async def test_the_largest_blob_crosses_both_ways(host, blobs):
     assert [len(data) for data in blobs.values()] == [64 * 2**20]
     error = await host.error(main("blob.from_bytes(bytes(2**26 + 1))"))
     assert "limit of 64 MiB" in error["message"]
+
+
+async def test_print_drops_addresses_but_not_text_that_looks_like_one(host):
+    await host.value(main("""print({"it's": object(), "log": "fault at 0x7f00, twice"})"""))
+    assert host.printed == ["""{"it's": <object object>, 'log': 'fault at 0x7f00, twice'}"""]
+
+
+async def test_a_temporary_text_file_is_written_in_its_encoding(host):
+    host.effects["blob.put"] = {"__blob": "sha256:0", "bytes": 5}
+    await host.value(
+        main("""
+            with tempfile.TemporaryFile("w", encoding="utf-8-sig") as file:
+                file.write("é")
+        """)
+    )
+    assert base64.b64decode(host.payloads("blob.put")[0]["data"]) == "é".encode("utf-8-sig")
+
+
+async def test_describe_lists_methods_only(host):
+    assert (
+        await host.value("""
+        import functools
+        class Shelf:
+            @functools.cached_property
+            def size(self): pass
+            def add(self, book: "Book"): pass
+        def main(args):
+            return describe(Shelf)
+    """)
+        == "Methods:\n  add(book)"
+    )
+
+
+async def test_a_cell_id_used_again_leaves_older_functions_their_lines(host):
+    text = await host.value(
+        main("""
+            subcell("def half(): return 1 / 0", "a")
+            return subcell("half()", "a")["error"]["traceback"]
+        """)
+    )
+    assert '"<cell a #2>", line 1, in <module>\n    half()\n' in text
+    assert '"<cell a>", line 1, in half\n    def half(): return 1 / 0\n' in text

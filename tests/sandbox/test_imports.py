@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from types import ModuleType
 
@@ -95,6 +96,44 @@ async def test_every_allowed_module_works_in_the_jail(host, name, monkeypatch):
     assert await host.value(source) == module.main({})
 
 
+LATE_IMPORTS = """
+import ast, inspect, sys
+from anyrt.guest import library, proxies
+library.install()
+have = {*sys.modules, *sys.builtin_module_names, *sys.meta_path[-1]._bytecode}
+for name in sorted(library.ALLOWED | proxies.PROXIED - proxies.EMPTIED):
+    if getattr(sys.modules[name], "__file__", "").endswith(".py"):
+        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[name]))):
+            if isinstance(node, ast.Import):
+                print(*{alias.name for alias in node.names} - have)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                print(*{node.module} - have)
+"""
+# For command lines, files and other systems, or optional and behind a `try`.
+NEVER_NEEDED = """
+    argparse getopt doctest pdb py_compile subprocess importlib.resources.readers winreg _winapi
+    _md5 _sha1 _sha256 _sha3 _pydecimal _pydatetime _py_abc org.python.core
+"""
+
+
+def test_what_this_pythons_library_imports_late_is_in_memory():
+    found = subprocess.check_output([sys.executable, "-c", LATE_IMPORTS], text=True)
+    assert set(found.split()) - set(NEVER_NEEDED.split()) == set()
+
+
+async def test_a_module_shows_no_module_but_its_own_children(host):
+    source = main("""
+        return [
+            f"{name}.{key}"
+            for name in args["names"]
+            for key, value in __import__(name, fromlist=["*"]).__dict__.items()
+            if "lazy" in type(value).__name__
+            or type(value) is type(datetime) and value.__name__ != f"{name}.{key}"
+        ]
+    """)
+    assert await host.value(source, {"names": sorted(ALLOWED | PROXIED)}) == []
+
+
 @pytest.mark.parametrize(
     ("statement", "text"),
     [
@@ -107,6 +146,8 @@ async def test_every_allowed_module_works_in_the_jail(host, name, monkeypatch):
         ("import urllib.request", "`http` global"),
         ("from urllib import parse", "import urllib.parse"),
         ("import subprocess", "one synchronous thread"),
+        ("import zoneinfo", "datetime.timezone"),
+        ("import logging", "print()"),
         ("import ctypes", "not built in"),
         ("from pypdf import PdfReader", "not_supported"),
         ("import re._parser", "cannot be imported"),

@@ -8,12 +8,13 @@ from anyrt.sandbox import Sandbox
 from tests.support.guest import Host, cases, main
 
 CASES = cases("language") | cases("ordinary")
+SINCE = {"type_parameters": (3, 12), "lazy_imports_and_unpacking": (3, 15)}
 
 
 @pytest.mark.parametrize("name", CASES)
 async def test_ordinary_python_gives_cpythons_value(host, name, monkeypatch):
-    if name == "type_parameters" and sys.version_info < (3, 12):
-        pytest.skip("needs Python 3.12")
+    if sys.version_info < SINCE.get(name, ()):
+        pytest.skip("needs a newer Python")
     module = ModuleType("job")
     monkeypatch.setitem(sys.modules, "job", module)
     exec(CASES[name], vars(module))
@@ -78,6 +79,40 @@ async def test_internals_are_out_of_reach_at_run_time(host, expression):
 @pytest.mark.parametrize("name", ["open", "eval", "exec", "compile", "globals", "vars", "id"])
 async def test_absent_builtins(host, name):
     assert (await host.error(main(name)))["type"] == "NameError"
+
+
+@pytest.mark.parametrize(
+    ("line", "type_", "text"),
+    [
+        ("open('a.txt')", "NameError", "no file system"),
+        ("vars(args)", "NameError", "obj.__dict__"),
+        ("import os; os.path.join('a')", "AttributeError", "no file system"),
+        ("import sqlite3; sqlite3.Connection", "AttributeError", "quotes"),
+        ("import zipfile; zipfile.ZipFile('a.zip')", "PermissionError", "cannot open files"),
+        ("getattr(args)", "TypeError", "TypeError: getattr() missing"),
+        ("datetime.datetime.now(1, 2)", "TypeError", "TypeError: now() takes"),
+        ("instant('tomorrow')", "ValueError", "'tomorrow' is not an ISO date"),
+        ("http.get_many('http://a.example')", "TypeError", "takes a list"),
+    ],
+)
+async def test_a_newcomers_mistake_ends_with_its_cause(host, line, type_, text):
+    error = await host.error(main(line))
+    assert error["type"] == type_
+    assert text in error["traceback"].splitlines()[-1]
+
+
+async def test_an_extracted_traceback_has_guest_frames_only(host):
+    assert await host.value("""
+        import json, traceback
+        @span()
+        def parse():
+            json.loads("{")
+        def main(args):
+            try:
+                parse()
+            except ValueError as error:
+                return [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+    """) == ["main", "parse"]
 
 
 async def test_a_traceback_has_guest_frames_only(host):
