@@ -16,6 +16,7 @@ log = structlog.get_logger()
 MAX_BACKLOG = 10_000  # rows kept through a store outage
 _ROWS_PER_WRITE = 200
 _PATIENCE_S = 5
+_GATHER_S = 0.003  # lets the reply to the run's caller go first, and rows share a write
 
 
 class Summaries:
@@ -57,6 +58,7 @@ class Summaries:
 
     async def _write_backlog(self) -> None:
         while self._backlog:
+            await asyncio.sleep(_GATHER_S)
             rows = dict(itertools.islice(self._backlog.items(), _ROWS_PER_WRITE))
             self._failing = not await self._write(rows)
             for run_id in () if self._failing else rows:

@@ -41,7 +41,7 @@ _DIED = "the worker process crashed or was killed"
 
 
 class Worker:
-    """Reads nothing until `greet`. The owner must `kill` it in the end."""
+    """The owner must `kill` it in the end."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -51,17 +51,15 @@ class Worker:
         self._waiter: asyncio.Future[None] | None = None
         self._pid: int | None = None
         self._mapped_bytes = 0
-        self._listening = False
+        self._listening = True
         self._spinner = Spinner(connection.fileno())
         self._spins = 0
         self.lost: WorkerLost | None = None
         self.on_lost: Callable[[], None] | None = None  # called unless `receive` is waiting
+        self._loop.add_reader(connection.fileno(), self._on_readable)
 
     async def greet(self) -> None:
         """Wait until the worker is in its jail."""
-        self._loop.add_reader(self._socket.fileno(), self._on_readable)
-        self._listening = True
-        self._on_readable()
         try:
             kind, _, body = await self.receive()
         except WorkerLost:
