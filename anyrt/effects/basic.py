@@ -16,6 +16,8 @@ from anyrt.spaces.config import AgentConfig
 
 MAX_SLEEP_S = 300
 
+_ZONE = os.environ.get("TZ")
+
 StatusLine = Callable[[str], Object]
 
 
@@ -33,7 +35,7 @@ class _Setting(_Keyed):
 
 async def _now(call: Call) -> Object:
     epoch = time.time()
-    return {"epoch": epoch, "offset_s": time.localtime(epoch).tm_gmtoff, "tz": os.environ.get("TZ")}
+    return {"epoch": epoch, "offset_s": time.localtime(epoch).tm_gmtoff, "tz": _ZONE}
 
 
 async def _sleep(call: Call) -> Object:

@@ -14,11 +14,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 from subprocess import PIPE
 
-from pydantic_monty import Monty
-
 from anyrt.protocol.values import Json
 from anyrt.sandbox.seccomp import build_filter
-from benchmarks.baselines.monty_server import HOST_FUNCTIONS, LIMITS
 from benchmarks.harness import Row, medians_ms, seconds
 from tests.support.daemon import Daemon
 from tests.support.processes import descendants, memory_mb
@@ -68,7 +65,7 @@ def compute(run: Post, plain: Post, monty: Post) -> Iterator[Row]:
         works = [partial(each, path.read_text()) for each in (run, plain, monty)]
         if len({json.dumps(work()) for work in works}) != 1:
             raise RuntimeError(f"{path.name} does not give the same value everywhere")
-        timings.append(medians_ms(*works, repeat=9, pause_s=PAUSE_S))
+        timings.append(medians_ms(*works, repeat=15, pause_s=PAUSE_S))
         ours, theirs, _ = timings[-1]
         yield Row(
             name=path.stem, value=ours, unit="ms", baseline=theirs, against="CPython", at_most=1.6
@@ -82,18 +79,13 @@ def compute(run: Post, plain: Post, monty: Post) -> Iterator[Row]:
 def effects(run: Post, monty: Post) -> Iterator[Row]:
     source = f"def main(args):\n    for _ in range({EFFECTS}):\n        effect('time.now', {{}})"
 
-    def on_blocking_monty() -> None:
-        with pool.checkout(limits=LIMITS) as session:
-            session.feed_run(source + "\nmain({})", external_lookup=HOST_FUNCTIONS)
-
-    with Monty() as pool:
-        timings = medians_ms(
-            lambda: run(source), lambda: monty(source), on_blocking_monty, repeat=5
-        )
-    ours, served, blocking = (ms * 1000 / EFFECTS for ms in timings)
+    timings = medians_ms(lambda: run(source), lambda: monty(source), repeat=15)
+    ours, theirs = (ms * 1000 / EFFECTS for ms in timings)
+    with baseline("ping_pong") as pair:
+        bare = float(pair.stdout.readline())
     row = partial(Row, name="one recorded effect", value=ours, unit="µs")
-    yield row(baseline=served, against="host call of Monty behind Starlette", at_most=0.2)
-    yield row(baseline=blocking, against="host call of Monty, blocking its caller's thread")
+    yield row(baseline=theirs, against="host call of Monty behind Starlette", at_most=0.2)
+    yield row(baseline=bare, against="empty round trip over a socket pair")
 
 
 def paced(run: Post, monty: Post, echo: Post) -> Iterator[Row]:
