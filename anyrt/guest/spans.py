@@ -1,6 +1,7 @@
 """The `span` decorator: record a call, and group the effects inside it."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,6 +13,9 @@ from anyrt.protocol.values import Json, Object
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+# From 3.14 reading `__annotations__` evaluates them, and they may name what is defined later.
+_ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
 
 
 def _stand_in(value: object) -> Json:
@@ -97,7 +101,7 @@ def span(
         spanned.__name__ = getattr(function, "__name__", "function")
         spanned.__qualname__ = getattr(function, "__qualname__", "function")
         spanned.__doc__ = function.__doc__
-        spanned.__annotations__ = getattr(function, "__annotations__", {})
+        setattr(spanned, _ANNOTATIONS, getattr(function, _ANNOTATIONS, None))
         spanned.__dict__ = {
             **getattr(function, "__dict__", {}),
             "__wrapped__": function,

@@ -26,7 +26,8 @@ _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME")
 def _import_path() -> list[str]:
     """Ours, less the working directory, where a user's `email.py` could hide the real one."""
     path = [Path(entry).absolute() for entry in sys.path]
-    return [*(str(entry) for entry in path if entry != Path.cwd()), str(_PACKAGE_ROOT)]
+    kept = (entry for entry in path if entry != Path.cwd() or entry == _PACKAGE_ROOT)
+    return [*map(str, kept), str(_PACKAGE_ROOT)]
 
 
 def _command() -> list[str]:

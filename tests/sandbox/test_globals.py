@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import sys
 
 import pytest
 
@@ -120,6 +121,12 @@ async def test_span_records_arguments_results_and_failures(host):
         {"ok": False, "error": {"type": "KeyError", "message": "'k'"}},
         {"ok": True, "output": {"(1, 2)": "inf", "raw": "<3 bytes>", "tool": "<job.Tool object>"}},
     ]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+async def test_span_leaves_annotations_unevaluated(host):
+    source = "@span()\ndef f(a: Later): return a\nclass Later: ...\ndef main(args): return f(1)"
+    assert await host.value(source) == 1
 
 
 async def test_span_must_be_called(host):
