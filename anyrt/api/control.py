@@ -48,7 +48,10 @@ def run_routes(runner: Runner, sandbox: Sandbox) -> list[Route]:
                 origin="api",
             )
         )
-        return json_reply((await live.result()).envelope())
+        result = await live.result()
+        if result.error and not result.has_trace:
+            raise ApiError(503, result.error["message"])
+        return json_reply(result.envelope())
 
     async def break_run(request: Request) -> Response:
         body = await read_json(request, BreakBody)

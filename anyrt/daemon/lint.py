@@ -1,13 +1,15 @@
 """Check programs before they are deployed. A worker does the parsing."""
 
+import asyncio
+import os
 from dataclasses import replace
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
 from anyrt.protocol.wire import MAX_BODY_BYTES
-from anyrt.sandbox import Sandbox
+from anyrt.sandbox import Checked, Sandbox
 from anyrt.spaces.client import wire_body
-from anyrt.spaces.repo import Repo
+from anyrt.spaces.repo import Program, Repo
 
 _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 
@@ -15,13 +17,11 @@ _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 async def checked(repo: Repo) -> Repo:
     """`repo` with each program's declared credentials; raises with every problem found."""
     programs, problems = {}, []
-    async with Sandbox() as sandbox:
-        for spec, program in repo.programs.items():
-            found = await sandbox.check(program.code, f"<{spec}>")
-            problems += [f"{program.path}:{line}: {message}" for line, message in found.problems]
-            whole = program.tool_problems() + _credential_problems(found.credentials or [])
-            problems += [f"{program.path}: {problem}" for problem in whole]
-            programs[spec] = replace(program, credentials=found.credentials or [])
+    for program, found in zip(repo.programs.values(), await _check_each(repo), strict=True):
+        problems += [f"{program.path}:{line}: {message}" for line, message in found.problems]
+        whole = program.tool_problems() + _credential_problems(found.credentials or [])
+        problems += [f"{program.path}: {problem}" for problem in whole]
+        programs[program.spec] = replace(program, credentials=found.credentials or [])
     problems += [
         f"{name}: over the store's limit of {_MAX_STORED_BYTES:,} bytes as JSON"
         for name, value in _stored(repo).items()
@@ -31,6 +31,17 @@ async def checked(repo: Repo) -> Repo:
         count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
         raise AnyrtError("\n".join([count, *problems]))
     return replace(repo, programs=programs)
+
+
+async def _check_each(repo: Repo) -> list[Checked]:
+    cores = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def check(program: Program) -> Checked:
+        async with cores:
+            return await sandbox.check(program.code, f"<{program.spec}>")
+
+    async with Sandbox() as sandbox:
+        return await asyncio.gather(*map(check, repo.programs.values()))
 
 
 def _stored(repo: Repo) -> dict[str, Json]:

@@ -51,6 +51,8 @@ class Remote:
             try:
                 reply = await self._send(method, target, body)
                 again = reply.status == 503 and may_repeat(method, path)
+            except httpx2.InvalidURL as error:
+                return WireError(400, "request.bad", str(error)[:200]).reply()
             except httpx2.RequestError as error:
                 cause = f"{self._http.base_url} did not answer: {error or type(error).__name__}"
                 reply = WireError(503, "server.unavailable", cause).reply()
