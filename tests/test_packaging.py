@@ -14,7 +14,8 @@ from anyrt.runs import RunRequest
 from anyrt.settings.load import load_settings
 
 async def main():
-    async with open_daemon(load_settings(flags={"agent.control_port": 0, "store.port": 0})) as daemon:
+    settings = load_settings(flags={"agent.control_port": 0, "store.port": 0})
+    async with open_daemon(settings) as daemon:
         run = daemon.runner.start(RunRequest(program="agent:ui@v1", args={}, origin="api"))
         print(json.dumps([anyrt.__file__, (await run.result()).status]))
 asyncio.run(main())

@@ -48,7 +48,9 @@ def test_it_answers_people_and_other_agents_but_never_itself(each_daemon, provid
     assert "hi\n[attachment link: any://o/S/O]" in provider.requests[0].text
     assert "SPACE1" in provider.requests[0].text
 
-    assert each_daemon.ask("done", agent={"name": "trigger:j", "done": True})["text"] == "Hello, job."
+    assert (
+        each_daemon.ask("done", agent={"name": "trigger:j", "done": True})["text"] == "Hello, job."
+    )
     assert "[from trigger:j]\ndone" in provider.requests[1].text
     assert len(provider.requests) == 2
     assert until(lambda: each_daemon.records("agent_runs", filter={"triggerId": "chat-watch"}))
@@ -192,7 +194,9 @@ def test_kill_9_at_any_step_answers_each_message_once(start_daemon, provider):
         daemon = start_daemon(provider.toml(), daemon.folder)
         last_turn(daemon, f"question {number}")
     until(lambda: not runs(daemon))
-    expected = [f"{word} {n}" for n in range(len(steps)) for word in ("question", "working", "answer")]
+    expected = [
+        f"{word} {n}" for n in range(len(steps)) for word in ("question", "working", "answer")
+    ]
     assert [message["text"] for message in daemon.messages()] == expected
 
 

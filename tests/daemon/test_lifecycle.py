@@ -125,7 +125,10 @@ def test_with_addr_it_waits_for_the_server_and_rides_out_an_outage(tmp_path):
 
 def test_an_overlay_needs_a_good_invite(tmp_path):
     with Process(tmp_path / "server") as server:
-        for overlay, cause in (('"nowhere"', "give its invite"), ('{space = "x", invite = "no"}', "refused")):
+        for overlay, cause in (
+            ('"nowhere"', "give its invite"),
+            ('{space = "x", invite = "no"}', "refused"),
+        ):
             write_settings(tmp_path, f'addr = "{server.store_url}"\noverlays.team = {overlay}')
             done = cli("serve", folder=tmp_path)
             assert (done.returncode, "overlays.team" in done.stderr) == (1, True)

@@ -43,7 +43,10 @@ def test_a_config_of_the_reference_loads(load, tmp_path):
         "llm.tier.classify" = { provider = "openai-compat", model = "small" }
     """)
     assert settings.addr == "http://127.0.0.1:7001"
-    assert settings.overlays == {"agent": Overlay(space="s.1", invite="tok"), "team": Overlay(space="s.2")}
+    assert settings.overlays == {
+        "agent": Overlay(space="s.1", invite="tok"),
+        "team": Overlay(space="s.2"),
+    }
     assert settings.paths.traces == tmp_path / "t"
     assert (settings.traces.retain_conversations, settings.traces.retain_jobs) == (math.inf, 43200)
     assert settings.config == {"llm.tier.classify": {"provider": "openai-compat", "model": "small"}}

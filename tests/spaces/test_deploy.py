@@ -135,7 +135,11 @@ def test_the_shipped_programs_pass_their_own_checks(tmp_path):
     ("code", "summary", "problem"),
     [
         (TOOL, "Says hello.", None),
-        ("#!/usr/bin/env python\n\n" + TOOL.replace('"""Says', 'r"""\n  Says'), "Says hello.", None),
+        (
+            "#!/usr/bin/env python\n\n" + TOOL.replace('"""Says', 'r"""\n  Says'),
+            "Says hello.",
+            None,
+        ),
         (TOOL.replace("Says hello.", "x" * 81), "x" * 81, "80 characters"),
         (TOOL.replace("Says hello.", "a" + "\nb" * 12), "a", "12 lines"),
         (TOOL.replace("def hello", "def _hello"), "Says hello.", "public function"),
