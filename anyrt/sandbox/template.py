@@ -68,7 +68,8 @@ class Template:
                     cwd="/",
                     start_new_session=True,
                 )
-            control.send(await asyncio.to_thread(build_filter))
+            with suppress(ConnectionError):  # it has exited already, and `ended` will say why
+                control.send(await asyncio.to_thread(build_filter))
         except BaseException:
             control.close()
             raise
