@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from anyrt import __version__
-from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.errors import AnyrtError, os_problem
 
 # Name to (module, help). A module is imported only when its command is used.
 COMMANDS = {
@@ -52,6 +52,14 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except AnyrtError as error:
             raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly, as `anyrt … | head` should
+        except OSError as error:
+            raise click.ClickException(os_problem(error)) from None
+        except UnicodeEncodeError as error:
+            raise click.ClickException(
+                f"an argument or a file name is not UTF-8: {error}"
+            ) from None
 
 
 @click.group("anyrt", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
-from anyrt.daemon.folder import DataFolder
+from anyrt.daemon.folder import OTHER_USER, DataFolder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, decode, encode
 from anyrt.settings import Settings
@@ -72,7 +72,17 @@ def print_json(value: Json) -> None:
 
 def token() -> str | None:
     """Needed only by a Unix user other than the daemon's, who cannot read `paths.data`."""
-    return os.environ.get("ANYRT_TOKEN", "").strip() or None
+    text = os.environ.get("ANYRT_TOKEN", "").strip()
+    if not (text.isascii() and text.isprintable()):
+        raise AnyrtError("ANYRT_TOKEN holds a character that no token has; copy it again")
+    return text or None
+
+
+def has_store(settings: Settings) -> bool:
+    """False only if `open_store` would find its SQLite file absent."""
+    from anyrt.daemon.connect import absent_store
+
+    return bool(token()) or not absent_store(settings)
 
 
 def open_store(
@@ -82,15 +92,25 @@ def open_store(
     from anyrt.daemon.connect import open_client, open_remote
 
     if token():
+        if (context := click.get_current_context(silent=True)) and context.params.get("addr"):
+            raise click.UsageError("--addr and ANYRT_TOKEN each name a store; give one")
         return open_remote(control(settings).url, token=token())
     return open_client(settings, create=create)
 
 
 @asynccontextmanager
-async def open_home(settings: Settings, *, create: bool = False) -> AsyncIterator["Home"]:
-    from anyrt.spaces.home import set_up_home
+async def open_home(
+    settings: Settings, *, create: bool = False, existing: bool = False
+) -> AsyncIterator["Home"]:
+    """`create` makes an absent store. An absent space is made too, unless it must be `existing`."""
+    from anyrt.spaces.home import find_space, set_up_home
 
     async with open_store(settings, create=create) as client:
+        name = settings.agent.space
+        if not create and await find_space(client, name) is None:
+            if existing:
+                raise AnyrtError(f"there is no space {name}; check --space and agent.space")
+            click.echo(f"note: there was no space {name}, so it is being made", err=True)
         yield await set_up_home(client, settings)
 
 
@@ -116,7 +136,8 @@ class Control:
         finally:
             connection.close()
         if response.status >= 400:
-            raise AnyrtError(str(reply["error"]))
+            refusal = reply.get("error") if isinstance(reply, dict) else None
+            raise AnyrtError(str(refusal or f"{self.url} answered {response.status}"))
         return reply
 
 
@@ -127,7 +148,10 @@ def control(settings: Settings) -> Control:
         return Control(running.control)
     if token():
         return Control(f"http://127.0.0.1:{settings.agent.control_port}")
+    data = settings.paths.data
+    if data.exists() and not os.access(data, os.X_OK):
+        raise AnyrtError(f"this Unix user may not read {data}; {OTHER_USER}")
     raise AnyrtError(
-        f"no daemon is serving from {settings.paths.data}; start `anyrt serve`, "
+        f"no daemon is serving from {data}; start `anyrt serve`, "
         "or name its config with --config-file"
     )

@@ -16,9 +16,11 @@ def command() -> None:
     """Read and change agent config. A running daemon sees a change at once."""
 
 
-def _with_config(settings: Settings, work: Callable[[AgentConfig], Awaitable[Json]]) -> Json:
+def _with_config(
+    settings: Settings, work: Callable[[AgentConfig], Awaitable[Json]], *, existing: bool = True
+) -> Json:
     async def run() -> Json:
-        async with open_home(settings) as home:
+        async with open_home(settings, existing=existing) as home:
             return await work(AgentConfig(home.config, secret_refs=settings.secret_hosts))
 
     return run_async(run())
@@ -41,10 +43,10 @@ def set_(settings: Settings, key: str, text: str) -> None:
     try:
         value = parse_json(text, "the value")
     except AnyrtError:
-        if text.lstrip().startswith(("{", "[", '"')) or not text.isprintable():
+        if text.lstrip().startswith(("{", "[", '"')):
             raise
         value = text
-    _with_config(settings, lambda config: config.set(key, value))
+    _with_config(settings, lambda config: config.set(key, value), existing=False)
     click.echo(f"{key} = {encode(value).decode()}")
     if settings.config.get(key, value) != value:
         click.echo(f"note: [config] in {settings.file} will win at the next start", err=True)

@@ -50,7 +50,7 @@ def command(
         repo = None
         if not remove:
             repo = _shipped(reset) if reset else await checked(read_source(source or Path()))
-        async with open_home(settings) as home:
+        async with open_home(settings, existing=dry_run or bool(remove)) as home:
             space = await _space(home, target or ("agent" if reset else None))
             deployer = Deployer(home.client, space, Origin.RESET if reset else Origin.USER, dry_run)
             return await (deployer.deploy(repo) if repo else deployer.remove(remove))

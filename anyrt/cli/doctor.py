@@ -9,17 +9,18 @@ from pathlib import Path
 import click
 
 from anyrt.api.listener import bind
-from anyrt.cli.common import FILE, Control, open_home, run_async
-from anyrt.cli.model_check import check_model, has_store
+from anyrt.cli.common import FILE, Control, has_store, open_home, run_async, token
+from anyrt.cli.model_check import check_model
 from anyrt.daemon.folder import DataFolder
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
-from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.errors import AnyrtError, os_problem
 from anyrt.protocol.wire import WireError
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.settings.load import load_settings
 from anyrt.spaces.client import is_outage
+from anyrt.spaces.config import AgentConfig
 from anyrt.spaces.secrets import Secrets
 
 MIN_FREE_MB = 100
@@ -63,8 +64,8 @@ async def _examine(config_file: Path | None) -> bool:
             continue
         try:
             _report("ok", name, await check(settings))
-        except AnyrtError as error:
-            _report("FAIL", name, str(error))
+        except (AnyrtError, OSError) as error:
+            _report("FAIL", name, os_problem(error) if isinstance(error, OSError) else str(error))
             failed.append(name)
     return not failed
 
@@ -72,7 +73,8 @@ async def _examine(config_file: Path | None) -> bool:
 async def _config(settings: Settings) -> str:
     Reach.parse(settings.http.allow)
     Secrets(None, settings.secret_hosts)
-    file_secrets(settings, None)
+    refs = {*file_secrets(settings, None), *settings.secret_hosts}
+    AgentConfig(None, secret_refs=refs).check(settings.config)
     _check_folder(settings.paths.data, "paths.data")
     _check_folder(settings.paths.traces, "paths.traces")
     found = str(settings.file) if settings.file.exists() else f"no {settings.file}; the defaults"
@@ -120,8 +122,8 @@ async def _store(settings: Settings) -> str:
         if settings.addr and is_outage(error):
             raise AnyrtError(f"{error.message}; start that server, or change `addr`") from None
         raise
-    # A PostgreSQL URL may hold a password.
-    where = settings.addr or (settings.store.url or "").partition("?")[0].rpartition("@")[2]
+    store = home.client.store
+    where = store.db.name if store else "the daemon's store" if token() else settings.addr
     waiting = [s.set_command() for s in secrets if s.status != "set" and s.row.get("requestedIn")]
     wanted = f"; the agent asked for: {', '.join(f'`{c}`' for c in waiting)}" if waiting else ""
     return f"{where}, space {home.space}{wanted}"

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 import tomlkit
-from tomlkit.items import InlineTable
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable, Table
 
 from anyrt.cli.common import FILE, open_home, run_async
 from anyrt.cli.model_check import check_model
@@ -161,18 +162,34 @@ def write_choice(path: Path, choice: Choice, allow: str | None) -> None:
         if allow:
             document.setdefault("http", {}).setdefault("allow", []).append(allow)
         if choice.binding:
-            document.setdefault("secret_hosts", {})[choice.ref] = choice.binding
+            _put(document.setdefault("secret_hosts", {}), choice.ref or "", choice.binding)
         config = document.setdefault("config", {})
         for key, row in choice.tiers().items():
-            config[key] = _inline(row)
+            _put(config, key, _inline(row))
         text = tomlkit.dumps(document)
-        parse_settings(tomlkit.parse(text).unwrap(), path.absolute())
+        if not choice.tiers().items() <= parse_settings(text, path.absolute()).config.items():
+            raise ValueError("remove its llm.tier entries and try again")
         # In place, which keeps the file's owner, mode and links.
         path.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in old else "\n")
     except OSError as error:
         raise AnyrtError(f"cannot write {path}: {error.strerror}") from None
-    except ValueError as error:
+    except (TOMLKitError, ValueError) as error:
         raise AnyrtError(f"cannot add the model to {path} as it is laid out: {error}") from None
+
+
+def _put(table: Any, key: str, value: object) -> None:
+    """Set a dotted key, which the file may already hold without quotes."""
+    *parents, name = key.split(".")
+    holder = table
+    for parent in parents:
+        holder = holder.get(parent) if isinstance(holder, dict) else None
+    if not (isinstance(holder, dict) and name in holder):
+        table[key] = value
+    elif isinstance(holder[name], Table) and isinstance(value, dict):
+        holder[name].clear()  # its header stays
+        holder[name].update(dict(value))
+    else:
+        holder[name] = value
 
 
 def _inline(row: Object) -> InlineTable:

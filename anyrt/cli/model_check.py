@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from anyrt.cli.common import open_home
+from anyrt.cli.common import has_store, open_home
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -24,12 +24,6 @@ def main(args):
     message = {"role": "user", "parts": [{"type": "text", "text": "Say OK."}]}
     use("llm@v1").chat([message], max_tokens=16)
 """
-
-
-def has_store(settings: Settings) -> bool:
-    """False only for a SQLite file that is not there yet."""
-    file = Path((settings.store.url or "").removeprefix("sqlite:///"))
-    return not file.is_absolute() or file.exists()
 
 
 async def check_model(settings: Settings, *, after_start: bool) -> str:

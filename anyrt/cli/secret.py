@@ -20,8 +20,8 @@ def command() -> None:
 
 
 @asynccontextmanager
-async def _open_secrets(settings: Settings) -> AsyncIterator[Secrets]:
-    async with open_home(settings) as home:
+async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncIterator[Secrets]:
+    async with open_home(settings, existing=existing) as home:
         yield Secrets(home.secrets, settings.secret_hosts)
 
 
@@ -78,7 +78,7 @@ def list_(settings: Settings, as_json: bool) -> None:
     """Show each secret's status and hosts."""
 
     async def fetch() -> list[Object]:
-        async with _open_secrets(settings) as secrets:
+        async with _open_secrets(settings, existing=True) as secrets:
             return await secrets.rows()
 
     rows = run_async(fetch())
@@ -118,7 +118,7 @@ def remove(settings: Settings, ref: str) -> None:
     """Forget the value of REF and the hosts it was bound to."""
 
     async def work() -> None:
-        async with _open_secrets(settings) as secrets:
+        async with _open_secrets(settings, existing=True) as secrets:
             if not (await secrets.get(check_ref(ref))).row:
                 raise AnyrtError(f"there is no secret {ref}; `anyrt secret list` shows them")
             await secrets.remove(ref)

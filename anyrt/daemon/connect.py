@@ -4,10 +4,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from anyrt.daemon.folder import DataFolder
+from anyrt.daemon.folder import OTHER_USER, DataFolder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.spaces.client import Client, InProcess
+
+
+def absent_store(settings: Settings) -> Path | None:
+    """The store's SQLite file, if it is not there yet."""
+    file = Path((settings.store.url or "").removeprefix("sqlite:///"))
+    try:
+        if file.is_absolute():
+            file.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return file
+    except PermissionError:
+        raise AnyrtError(f"this Unix user may not read {file}; {OTHER_USER}") from None
+    return None
 
 
 @asynccontextmanager
@@ -29,8 +42,7 @@ async def open_client(settings: Settings, *, create: bool) -> AsyncIterator[Clie
     from anyrt.store import Store
 
     url = settings.store.url or ""
-    file = Path(url.removeprefix("sqlite:///"))
-    if not create and file.is_absolute() and not file.exists():  # noqa: ASYNC240
+    if (file := absent_store(settings)) and not create:
         raise AnyrtError(
             f"no store at {file}; run `anyrt serve` or `anyrt init` here first, "
             "or name the daemon's config with --config-file"

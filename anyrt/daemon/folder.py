@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,10 @@ from pathlib import Path
 import msgspec
 
 from anyrt.protocol.errors import AnyrtError
+
+OTHER_USER = (
+    "be the daemon's user, or set ANYRT_TOKEN to the text of the file `token` in paths.data"
+)
 
 
 class Addresses(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +32,10 @@ class DataFolder:
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.path.stat().st_mode & stat.S_ISVTX:
+                raise AnyrtError(
+                    f"all users share {self.path}; give paths.data a folder of its own"
+                )
             self.path.chmod(0o700)
         except OSError as error:
             raise AnyrtError(f"cannot use {self.path} as paths.data: {error.strerror}") from None

@@ -9,7 +9,9 @@ from anyrt.protocol.values import Json
 from anyrt.protocol.wire import MAX_BODY_BYTES
 from anyrt.sandbox import Checked, Sandbox
 from anyrt.spaces.client import wire_body
+from anyrt.spaces.hosts import Host
 from anyrt.spaces.repo import Program, Repo
+from anyrt.spaces.secrets import check_ref
 
 _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 
@@ -59,8 +61,15 @@ def _credential_problems(declared: Json) -> list[str]:
         match entry:
             case {"ref": str(ref)} if ref.startswith("local.key."):
                 problems.append(f"{ref}: local.key.* refs are the user's and cannot be declared")
-            case {"ref": str(), "about": {"hosts": [str(), *_]}}:
-                pass
+            case {"ref": str(ref), "about": {"hosts": [_, *_] as hosts}} if all(
+                isinstance(host, str) for host in hosts
+            ):
+                try:
+                    check_ref(ref)
+                    for host in hosts:
+                        Host.parse(str(host))
+                except AnyrtError as error:
+                    problems.append(f"__any_credentials__: {error}")
             case _:
                 problems.append(
                     '__any_credentials__ is a list of {"ref": …, "about": {"hosts": […]}}, '

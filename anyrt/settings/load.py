@@ -2,11 +2,11 @@
 
 import difflib
 import math
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 import tomlkit
@@ -16,13 +16,16 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.settings.model import Overlay, Settings, Span, Table
+from anyrt.settings.model import Hosts, Overlay, Settings, Span, Table
 
 FILE_NAME = "anybao.toml"
 
 _SPAN = re.compile(r"(\d{1,12}) *([dhms]?)")
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _SQLITE = "sqlite:///"
+_ADDR = re.compile(r"(?i)https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(?:/[\w./~%-]*)?")
+# libpq would take the rest of such a password for the host or the database, which messages name.
+_STRAY_AT = re.compile(r"\w+://(?:[^@/]*@|[^@/?]*/)[^?]*@")
 
 
 class SettingsError(AnyrtError):
@@ -31,18 +34,11 @@ class SettingsError(AnyrtError):
 
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """Read `file`, else `./anybao.toml` if it is there. `flags` has dotted keys."""
-    path = (file or Path(FILE_NAME)).absolute()
+    path = file or Path(FILE_NAME)
     try:
+        path = path.absolute()
         text = path.read_text(encoding="utf-8-sig") if file or path.exists() else ""
-        document = tomlkit.parse(text)
-        raw = document.unwrap()
-        if isinstance(raw.get("config"), dict):
-            raw["config"] = dict(_config_entries(document["config"]))
-        for key, value in (flags or {}).items():
-            table, _, name = key.rpartition(".")
-            if isinstance(section := raw.setdefault(table, {}) if table else raw, dict):
-                section[name] = value
-        return parse_settings(raw, path)
+        return parse_settings(text, path, flags)
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8; save it as UTF-8") from None
     except OSError as error:
@@ -51,8 +47,16 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
         raise SettingsError(f"{path}: {error}") from None
 
 
-def parse_settings(raw: dict[str, Any], file: Path) -> Settings:
+def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None) -> Settings:
     """Raises `ValueError` naming the key. Relative paths start at the folder of `file`."""
+    document = tomlkit.parse(text)
+    raw = document.unwrap()
+    for key, value in (flags or {}).items():
+        table, _, name = key.rpartition(".")
+        if isinstance(section := raw.setdefault(table, {}) if table else raw, dict):
+            section[name] = value
+    if isinstance(raw.get("config"), dict):
+        raw["config"] = _once_each("config", _config_entries(document["config"]))
     if isinstance(overlays := raw.get("overlays"), dict):
         raw["overlays"] = {
             alias: {"space": value} if isinstance(value, str) else value
@@ -60,17 +64,33 @@ def parse_settings(raw: dict[str, Any], file: Path) -> Settings:
         }
         for alias, overlay in raw["overlays"].items():
             _refuse_unknown(overlay, Overlay, f"overlays.{alias}.")
+            _typed(overlay, Overlay, f"overlays.{alias}")
     _refuse_unknown(raw, Settings, "")
     if isinstance(hosts := raw.get("secret_hosts"), dict):
-        raw["secret_hosts"] = dict(_flatten(hosts))
-    try:
-        settings = msgspec.convert(raw, Settings, dec_hook=_convert)
-    except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        raise ValueError(f"{key.rstrip('`')}: {problem}") from None
+        raw["secret_hosts"] = _once_each("secret_hosts", _flatten(hosts))
+        for ref, listed in raw["secret_hosts"].items():
+            _typed(listed, Hosts, f"secret_hosts.{ref}")
+    settings: Settings = _typed(raw, Settings, "")
     for key, value in settings.config.items():
         _refuse_non_json(f"config.{key}", value)
     return _located(replace(settings, addr=_addr(settings), file=file), file.parent)
+
+
+def _typed(value: object, kind: Any, key: str) -> Any:
+    try:
+        return msgspec.convert(value, kind, dec_hook=_convert)
+    except msgspec.ValidationError as error:
+        problem, _, inner = str(error).partition(" - at `$")
+        raise ValueError(f"{(key + inner).strip('.`')}: {problem}") from None
+
+
+def _once_each(table: str, entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for key, value in entries:
+        if key in found:
+            raise ValueError(f"{table}: {key} is set twice, with quotes and without; keep one")
+        found[key] = value
+    return found
 
 
 def _keys(table: type[Table]) -> dict[str, Any]:
@@ -119,13 +139,24 @@ def _refuse_non_json(key: str, value: Any) -> None:
     if isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             _refuse_non_json(key, item)
-    elif not isinstance(value, str | int) and not (type(value) is float and math.isfinite(value)):
+    elif not (isinstance(value, str) or _is_number(value)):
         raise ValueError(f"{key}: JSON cannot hold {value}; put it in quotes")
+
+
+def _is_number(value: object) -> bool:
+    """One that the store's 64-bit floats hold exactly."""
+    return isinstance(value, int | float) and abs(value) < 1e308 and float(value) == value
+
+
+def _path(text: str) -> Path:
+    if "\0" in text:
+        raise ValueError("a path cannot hold NUL")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's fails on an unknown ~user)
 
 
 def _convert(kind: type, value: Any) -> Any:
     if kind is Path and isinstance(value, str):
-        return Path(value).expanduser()
+        return _path(value)
     if kind is Path:
         raise TypeError(f"Expected a path in quotes, got {value!r}")
     text = str(value).strip().lower()
@@ -144,9 +175,12 @@ def _addr(settings: Settings) -> str | None:
     if settings.store.url is not None:
         raise ValueError("addr and store.url each name a store; keep one")
     addr = settings.addr.strip().rstrip("/").removesuffix("/v1")
-    parts = urlsplit(addr)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f'addr: expected a URL such as "http://127.0.0.1:7001", got {addr!r}')
+    found = _ADDR.fullmatch(addr)
+    if not (found and 0 < int(found[1] or 80) < 2**16):
+        # The value is not quoted: it may hold a password.
+        raise ValueError(
+            'addr: expected a URL such as "http://127.0.0.1:7001", with no user name or password'
+        )
     return addr
 
 
@@ -156,9 +190,11 @@ def _located(settings: Settings, folder: Path) -> Settings:
     key_file = store.key_file and folder / store.key_file
     url = store.url or f"{_SQLITE}{paths.data / 'store.db'}"
     if url.startswith(_SQLITE):
-        url = f"{_SQLITE}{folder / Path(url.removeprefix(_SQLITE)).expanduser()}"
+        url = f"{_SQLITE}{folder / _path(url.removeprefix(_SQLITE))}"
     elif not url.startswith(("postgresql://", "postgres://")):
         raise ValueError("store.url: expected sqlite:///<path> or postgresql://…")
+    elif _STRAY_AT.match(url):
+        raise ValueError("store.url: in a user name or password, write @ as %40 and / as %2F")
     elif key_file is None:
         raise ValueError(
             "store.key_file is required with PostgreSQL: it names the key that encrypts "

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 Count = Annotated[int, Meta(ge=1)]
+Hosts = tuple[str, ...]
 
 
 class Table(Struct, frozen=True, kw_only=True):
@@ -26,7 +27,7 @@ class Agent(Table, frozen=True):
 
 
 class Overlay(Table, frozen=True):
-    space: str
+    space: Annotated[str, Meta(min_length=1)]
     invite: str | None = None
 
 
@@ -83,5 +84,5 @@ class Settings(Table, frozen=True):
     http: Http = field(default_factory=Http)
     api: Api = field(default_factory=Api)
     election: Election = field(default_factory=Election)
-    secret_hosts: dict[str, tuple[str, ...]] = {}
+    secret_hosts: dict[str, Hosts] = {}
     config: dict[str, Any] = {}

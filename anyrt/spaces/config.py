@@ -34,6 +34,22 @@ class ConfigError(AnyrtError):
     pass
 
 
+def _misplaced(key: str, value: Json) -> str | None:
+    """The built-in key that this entry holds, or is a field of."""
+    for known in DEFAULTS:
+        if key.startswith(f"{known}.") or _holds(key, value, known):
+            return known
+    return None
+
+
+def _holds(key: str, value: Json, known: str) -> bool:
+    return (
+        known.startswith(f"{key}.")
+        and isinstance(value, dict)
+        and any(f"{key}.{k}" == known or _holds(f"{key}.{k}", v, known) for k, v in value.items())
+    )
+
+
 class AgentConfig:
     """The `agent_config` rows, read on every call; with no dataset, the defaults.
 
@@ -72,9 +88,17 @@ class AgentConfig:
         present = await self.all()
         await self._write({k: v for k, v in DEFAULTS.items() if k not in present} | dict(values))
 
-    async def _write(self, values: Mapping[str, Json]) -> None:
-        for key in values:
+    def check(self, values: Mapping[str, Json]) -> None:
+        """Refuse what cannot be stored, or would be stored where its reader never looks."""
+        for key, value in values.items():
             self._check(key)
+            if meant := _misplaced(key, value):
+                raise ConfigError(
+                    f'"{key}" would have no effect: set the key "{meant}", to one whole object'
+                )
+
+    async def _write(self, values: Mapping[str, Json]) -> None:
+        self.check(values)
         if self._dataset is None:
             raise ConfigError("config cannot be changed in a run that has no store")
         await self._dataset.upsert({k: {"key": k, "value": v} for k, v in values.items()})

@@ -10,8 +10,9 @@ from enum import Enum, auto
 from typing import Literal
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object, encode
-from anyrt.spaces.client import Client, route
+from anyrt.protocol.values import Object, decode, encode
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.client import Client, route, wire_body
 from anyrt.spaces.programs import PROGRAM, RECORD, SKILL, Shelf
 from anyrt.spaces.repo import Program, Repo
 from anyrt.spaces.schema import Type, TypeDraft, ensure_type, find_type
@@ -53,7 +54,10 @@ class Deployer:
         if programs and (shelf := await self._shelf(PROGRAM)):
             rows = {shelf.spec(row): row for row in reversed(await shelf.rows())}
             for spec, program in repo.programs.items():
-                programs[spec] = await self._program(shelf, rows.get(spec), program)
+                try:
+                    programs[spec] = await self._program(shelf, rows.get(spec), program)
+                except WireError as error:
+                    raise WireError(error.status, error.code, f"{spec}: {error.message}") from None
 
         skills: dict[str, Outcome] = dict.fromkeys(repo.skills, "created")
         if skills and (shelf := await self._shelf(SKILL)):
@@ -111,7 +115,8 @@ class Deployer:
         }
         held = shelf.values(row)
         patch = {k: v for k, v in wanted.items() if held.get(k, "") != v}
-        new_manifest = (await manifests.get(RECORD) or {}).get("manifest") != program.manifest
+        manifest = decode(wire_body(program.manifest))  # as the store will hold it
+        new_manifest = (await manifests.get(RECORD) or {}).get("manifest") != manifest
         mark = "" if self.origin is Origin.USER else _mark(program.code)
         if not self.dry_run:
             # One write holds the whole source, and a program is listed as a tool only after it:

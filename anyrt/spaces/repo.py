@@ -73,11 +73,14 @@ class Repo:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise AnyrtError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
     except OSError as error:
         raise AnyrtError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:
+        raise AnyrtError(f"{path} holds a NUL character, as UTF-16 does; save it as UTF-8")
+    return text
 
 
 def read_object(path: Path) -> Object:
@@ -98,10 +101,19 @@ def program_files(folder: Path) -> dict[str, Path]:
     }
 
 
-def misnamed_files(folder: Path) -> list[Path]:
-    """Python files that look meant as programs, but have no spec for a name."""
-    found = {*folder.glob("[!._]*.[pP][yY]"), *folder.glob("[!._]*/program.py")}
-    return sorted(found - {*program_files(folder).values()})
+def skill_files(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("[!.]*.md"))}
+
+
+def skipped_files(programs: Path, skills: Path) -> list[Path]:
+    """Files that look meant as programs or skills, but are not read as such."""
+    found = {
+        *programs.glob("[!._]*.[pP][yY]"),
+        *programs.glob("[!._]*/program.py"),
+        *skills.glob("[!.]*.[mM][dD]"),
+        *skills.glob("[!.]*/*.md"),
+    }
+    return sorted(found - {*program_files(programs).values(), *skill_files(skills).values()})
 
 
 def read_programs(folder: Path) -> dict[str, Program]:
@@ -117,7 +129,7 @@ def read_repo(folder: Path) -> Repo:
     readme = folder / "README.md"
     return Repo(
         read_programs(folder / "programs"),
-        {path.stem: read_text(path) for path in sorted(folder.glob("skills/[!.]*.md"))},
+        {name: read_text(path) for name, path in skill_files(folder / "skills").items()},
         read_text(readme) if readme.exists() else None,
     )
 

@@ -19,9 +19,9 @@ _CACHED_PROGRAMS = 256
 
 
 class UnknownProgram(AnyrtError):
-    def __init__(self, spec: str, where: str, known: Iterable[str] = ()) -> None:
+    def __init__(self, spec: str, where: str, known: Iterable[str] = (), meant: str = "") -> None:
         nearest = difflib.get_close_matches(spec.rpartition(":")[2][:200], list(known), n=1)
-        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        hint = f"; did you mean {meant or nearest[0]}?" if meant or nearest else ""
         super().__init__(f"program not found: {spec} ({where}){hint}")
 
 
@@ -80,6 +80,9 @@ class SpaceResolver:
         if shelf and (found := await self._cached(shelf, name)):
             return found
         where = f"looked in space {space}; aliases: {', '.join(self._overlays)}"
+        for alias, other in () if prefix else self._overlays.items():
+            if (beside := await self._shelf(other)) and await self._cached(beside, name):
+                raise UnknownProgram(spec, where, meant=f"{alias}:{name}")
         raise UnknownProgram(spec, where, map(shelf.spec, await shelf.rows()) if shelf else ())
 
     async def _shelf(self, space: str) -> Shelf | None:

@@ -94,6 +94,15 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ('store.url = "postgresql://h/db"', "store.key_file is required"),
         ('store.url = "mysql://h"', "store.url: expected"),
         ("[config]\nday = 2027-01-02", "config.day: JSON cannot hold 2027-01-02"),
+        ("[config]\nn = 9007199254740993", "config.n: JSON cannot hold"),
+        ("[config]\nn = nan", "config.n: JSON cannot hold"),
+        ('[config]\na.b = 1\n"a.b" = 2', "a.b is set twice"),
+        ('secret_hosts."a.b" = "h"', "secret_hosts.a.b: Expected `array`"),
+        ("overlays.team = 3", "overlays.team: Expected `object`"),
+        ('overlays.team = ""', "overlays.team.space: Expected `str` of length"),
+        ('paths.data = "a\\u0000"', "paths.data: a path cannot hold NUL"),
+        ('addr = "http://a b:1"', "addr: expected a URL"),
+        ('addr = "http://h:70000"', "addr: expected a URL"),
         ("[agent\nname = 1", "line 1"),
         ("a = 1".encode("utf-16"), "not UTF-8"),
     ],
@@ -101,6 +110,31 @@ def test_a_file_saved_on_windows_reads_the_same(load):
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(SettingsError, match=re.escape(message)):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'addr = "http://u:hunter2@h"',
+        'addr = "postgresql://u:hunter2@h/db"',
+        'store.url = "postgresql://u:a@hunter2@h/db"',
+        'store.url = "postgresql://u:a/hunter2@h/db"',
+    ],
+)
+def test_a_password_that_messages_would_show_is_refused_unquoted(load, line):
+    with pytest.raises(SettingsError, match="password") as caught:
+        load(f'{line}\nstore.key_file = "k"')
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["u:a?b%40@h/db", "u:p@h/db?user=a@b", "/db?user=a@b"])
+def test_a_postgresql_url_is_kept_as_it_is(load, url):
+    url = f"postgresql://{url}"
+    assert load(f'store = {{url = "{url}", key_file = "k"}}').store.url == url
+
+
+def test_a_tilde_that_names_no_user_is_a_folder(load, tmp_path):
+    assert load('paths.data = "~no-such-user/x"').paths.data == tmp_path / "~no-such-user/x"
 
 
 def test_a_named_file_must_exist(tmp_path):
