@@ -78,6 +78,12 @@ def token() -> str | None:
     return text or None
 
 
+def is_served(settings: Settings) -> bool:
+    """Whether a daemon is running, or a token says that one is."""
+    running = DataFolder(settings.paths.data).addresses()
+    return bool(token() or (running and running.control))
+
+
 def has_store(settings: Settings) -> bool:
     """False only if `open_store` would find its SQLite file absent."""
     from anyrt.daemon.connect import absent_store

@@ -1,6 +1,5 @@
 """`anyrt doctor`: check what the daemon needs, and say how to mend what fails."""
 
-import os
 import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -9,9 +8,18 @@ from pathlib import Path
 import click
 
 from anyrt.api.listener import bind
-from anyrt.cli.common import FILE, Control, has_store, open_home, run_async, token
+from anyrt.cli.common import (
+    FILE,
+    Control,
+    control,
+    has_store,
+    is_served,
+    open_home,
+    run_async,
+    token,
+)
 from anyrt.cli.model_check import check_model
-from anyrt.daemon.folder import DataFolder
+from anyrt.daemon.folder import DataFolder, writable_base
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.protocol.errors import AnyrtError, os_problem
@@ -75,8 +83,9 @@ async def _config(settings: Settings) -> str:
     Secrets(None, settings.secret_hosts)
     refs = {*file_secrets(settings, None), *settings.secret_hosts}
     AgentConfig(None, secret_refs=refs).check(settings.config)
-    _check_folder(settings.paths.data, "paths.data")
-    _check_folder(settings.paths.traces, "paths.traces")
+    if not token():  # else the folders are another user's
+        _check_folder(settings.paths.data, "paths.data")
+        _check_folder(settings.paths.traces, "paths.traces")
     found = str(settings.file) if settings.file.exists() else f"no {settings.file}; the defaults"
     keys = settings.file.with_name(".connectors.env")
     if keys.exists() and keys.stat().st_mode & 0o044:
@@ -85,14 +94,15 @@ async def _config(settings: Settings) -> str:
 
 
 def _check_folder(path: Path, key: str) -> None:
-    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise AnyrtError(f"{nearest} is no folder that this user can write to; change it or {key}")
+    nearest = writable_base(path, key)
     if (free_mb := shutil.disk_usage(nearest).free // 2**20) < MIN_FREE_MB:
         raise AnyrtError(f"only {free_mb} MB are free at {nearest}; make room, or move {key}")
 
 
 async def _ports(settings: Settings) -> str:
+    if token():
+        (daemon := control(settings)).call("GET", "/healthz")
+        return f"the daemon answers at {daemon.url}"
     if running := DataFolder(settings.paths.data).addresses():
         if running.control is None:
             raise AnyrtError(
@@ -136,5 +146,4 @@ async def _jail(settings: Settings) -> str:
 
 
 async def _model(settings: Settings) -> str:
-    running = DataFolder(settings.paths.data).addresses()
-    return await check_model(settings, after_start=running is None)
+    return await check_model(settings, after_start=not is_served(settings))

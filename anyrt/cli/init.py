@@ -12,10 +12,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Table
 
-from anyrt.cli.common import FILE, open_home, run_async
+from anyrt.cli.common import FILE, is_served, open_home, run_async
 from anyrt.cli.model_check import check_model
 from anyrt.cli.secret import read_value, warn_if_seeded
-from anyrt.daemon.folder import DataFolder
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.url import Url, parse_url
@@ -111,7 +110,7 @@ def command(
         click.echo(run_async(check_model(settings, after_start=False)))
     except AnyrtError as error:
         raise AnyrtError(f"the settings are saved, but the test failed: {error}") from None
-    if DataFolder(settings.paths.data).addresses() is None:
+    if not is_served(settings):
         click.echo("next: `anyrt serve`, then `anyrt chat` in another terminal")
     elif allow or (before and not before.secret_hosts.items() <= settings.secret_hosts.items()):
         click.echo("next: restart `anyrt serve`, which reads its hosts at start; then `anyrt chat`")

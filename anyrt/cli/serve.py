@@ -8,6 +8,7 @@ import click
 
 from anyrt.cli.common import FILE, FOLDER, settings_options
 from anyrt.cli.service import run_service
+from anyrt.daemon.folder import writable_base
 from anyrt.settings import Settings
 
 
@@ -21,6 +22,7 @@ from anyrt.settings import Settings
 @click.option("--secrets-file", type=FILE, help="ref=value lines; wins over .connectors.env.")
 def command(settings: Settings, config: Path | None, secrets_file: Path | None) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. Runs get 20 s to end; a second signal ends them."""
+    writable_base(settings.paths.traces, "paths.traces")  # or every run would be refused
 
     @asynccontextmanager
     async def service() -> AsyncIterator[dict[str, str]]:

@@ -19,6 +19,14 @@ OTHER_USER = (
 )
 
 
+def writable_base(path: Path, key: str) -> Path:
+    """The folder, or the one it would be made in. `key` is the setting that names it."""
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise AnyrtError(f"{nearest} is no folder that this user can write to; change it or {key}")
+    return nearest
+
+
 class Addresses(msgspec.Struct, frozen=True, kw_only=True):
     pid: int
     control: str | None = None  # None for `anyrt store`
@@ -93,6 +101,7 @@ class DataFolder:
                 print(fresh, file=file, flush=True)
                 os.fsync(file)
                 path.hardlink_to(file.name)
-        if text := path.read_text(encoding="utf-8-sig").strip():
+        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        if text and text.isascii():
             return text
-        raise AnyrtError(f"{path} is empty; delete it to get a new one")
+        raise AnyrtError(f"{path} is empty or damaged; delete it to get a new one")

@@ -44,7 +44,7 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except (TOMLKitError, ValueError) as error:
-        raise SettingsError(f"{path}: {error}") from None
+        raise SettingsError(f"{path}{' or a flag' if flags else ''}: {error}") from None
 
 
 def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None) -> Settings:

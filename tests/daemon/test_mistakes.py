@@ -21,7 +21,24 @@ def refusal(done):
 
 def test_a_folder_that_cannot_be_used_is_named(tmp_path):
     write_settings(tmp_path, 'paths.traces = "anybao.toml"')
-    assert f"cannot use {tmp_path}/anybao.toml" in refusal(cli("serve", folder=tmp_path))
+    assert "change it or paths.traces" in refusal(cli("serve", folder=tmp_path))
+    write_settings(tmp_path)
+    (tmp_path / ".anyrt/lock").mkdir(parents=True)
+    assert f"cannot use {tmp_path}/.anyrt/lock" in refusal(cli("serve", folder=tmp_path))
+
+
+def test_a_damaged_token_file_is_named(tmp_path):
+    (tmp_path / "token").write_bytes(b"\xff")
+    with pytest.raises(AnyrtError, match="token is empty or damaged"):
+        DataFolder(tmp_path).token()
+
+
+def test_doctor_with_a_token_examines_that_daemon(daemon, tmp_path):
+    write_settings(tmp_path, f"agent.control_port = {daemon.control_url.rpartition(':')[2]}")
+    token = DataFolder(daemon.folder / ".anyrt").token()
+    report = cli("doctor", folder=tmp_path, env={"ANYRT_TOKEN": token}).stdout
+    assert f"the daemon answers at {daemon.control_url}" in report
+    assert daemon.space in report
 
 
 def test_a_shared_folder_is_not_made_private(tmp_path):
