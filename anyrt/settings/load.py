@@ -22,6 +22,7 @@ FILE_NAME = "anybao.toml"
 
 _SPAN = re.compile(r"(\d{1,12}) *([dhms]?)")
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+_ORIGIN = re.compile(r"[A-Za-z][\w+.-]*://[^/\s*]+/?")
 _SQLITE = "sqlite:///"
 _ADDR = re.compile(r"(?i)https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(?:/[\w./~%-]*)?")
 # libpq would take the rest of such a password for the host or the database, which messages name.
@@ -73,6 +74,9 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
     settings: Settings = _typed(raw, Settings, "")
     for key, value in settings.config.items():
         _refuse_non_json(f"config.{key}", value)
+    for origin in settings.api.origins:
+        if not _ORIGIN.fullmatch(origin.strip()):
+            raise ValueError(f'api.origins: expected such as "https://ui.example", got {origin!r}')
     return _located(replace(settings, addr=_addr(settings), file=file), file.parent)
 
 

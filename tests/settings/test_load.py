@@ -92,6 +92,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ('addr = "127.0.0.1:7001"', "addr: expected a URL"),
         ('addr = "http://h"\nstore.url = "sqlite:///x"', "keep one"),
         ('store.url = "postgresql://h/db"', "store.key_file is required"),
+        ('api.origins = ["localhost:3000"]', "api.origins: expected"),
         ('store.url = "mysql://h"', "store.url: expected"),
         ("[config]\nday = 2027-01-02", "config.day: JSON cannot hold 2027-01-02"),
         ("[config]\nn = 9007199254740993", "config.n: JSON cannot hold"),
