@@ -51,7 +51,7 @@ class Scope:
     wanted_secrets: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     payload: Object
     scope: Scope

@@ -11,6 +11,8 @@ from anyrt.protocol.values import Json, Object
 _ADDRESS = re.compile(
     r"""((?<!\w)b?'(?:[^'\\]|\\.)*+'|(?<!\w)b?"(?:[^"\\]|\\.)*+")| at 0x[0-9a-f]+(?=[>,;])"""
 )
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_FEW = 100
 
 
 class Referent:
@@ -34,13 +36,15 @@ def utf8(text: str) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
-def encoder(default: Callable[[object], Json]) -> Callable[[Json], bytes]:
+def encoder(
+    default: Callable[[object], Json], check: Callable[[Json], None] = check_shape
+) -> Callable[[Json], bytes]:
     """A compact `json.dumps` to UTF-8. It raises ValueError for NaN, and for too much."""
     # What `json.dumps` sets up anew on each call.
     chunks = c_make_encoder(None, default, encode_basestring, None, ":", ",", False, False, False)
 
     def dumps(value: Json) -> bytes:
-        check_shape(value)  # first, because a few shared lists can make endless JSON
+        check(value)  # first, because a few shared lists can make endless JSON
         text = utf8("".join(chunks(value, 0)))
         if len(text) > MAX_BODY_BYTES:
             raise ValueError(
@@ -52,7 +56,15 @@ def encoder(default: Callable[[object], Json]) -> Callable[[Json], bytes]:
     return dumps
 
 
+def _check_call(call: tuple[str, Object]) -> None:
+    """Most payloads are a few plain values, which is quick to see."""
+    payload = call[1]
+    if len(payload) > _FEW or not _PLAIN.issuperset(map(type, payload.values())):
+        check_shape(call)
+
+
 to_json = encoder(_reference)
+call_to_json = encoder(_reference, _check_call)
 
 
 def stable_repr(value: object) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from anyrt.guest import fuel
-from anyrt.guest.encoding import to_json
+from anyrt.guest.encoding import call_to_json
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER
 from anyrt.protocol.values import Json, Object, decode
@@ -94,4 +94,4 @@ def effect(name: str, payload: Object | None = None) -> Json:
         payload = {}
     if not isinstance(name, str) or not isinstance(payload, dict):
         raise TypeError("effect(name, payload) takes a string and a dict")
-    return decode(ask(frames.EFFECT, to_json((name, payload))))
+    return decode(ask(frames.EFFECT, call_to_json((name, payload))))

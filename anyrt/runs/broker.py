@@ -6,6 +6,7 @@ A program is always given the recorded text of an output, so it sees the same on
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -87,7 +88,10 @@ class Broker:
         self._began = time.monotonic()
         answer = await self._settle(record, payload)
         self._current = None
-        self._ledger.add(record)
+        if self._resumable:
+            self._ledger.add(record)
+        else:  # written while the program goes on, and still before its next effect
+            answer.afterwards = partial(self._ledger.add, record)
         return answer
 
     async def batch(self, payload: Object, results: list[Json]) -> Answer:

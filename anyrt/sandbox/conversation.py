@@ -19,6 +19,8 @@ _T = TypeVar("_T")
 class Answer:
     output: Json = None  # may be a msgspec.Raw, except from `module.resolve`
     error: tuple[str, str] | None = None  # type, message
+    # Called once the answer is on its way, and before the worker is heard again.
+    afterwards: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +87,14 @@ class Conversation:
                 name, payload = parsed(_decode_effect, body)
                 if self._pieces is not None:
                     payload["data"], self._pieces = self._pieces.decode("latin-1"), None
-                await worker.send(_reply(await self._on_effect(name, payload, fuel_used)))
+                answer = await self._on_effect(name, payload, fuel_used)
+                try:
+                    await worker.send(_reply(answer))
+                finally:
+                    _conclude(answer)
                 worker.expect_soon()
             elif kind == frames.NOTE:
-                await self._on_effect(*parsed(_decode_effect, body), fuel_used)
+                _conclude(await self._on_effect(*parsed(_decode_effect, body), fuel_used))
                 worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
@@ -109,6 +115,7 @@ class Conversation:
     async def _use(self, spec: str, caller: str | None) -> bytes:
         payload = {"spec": spec, "frm": caller}
         answer = await self._on_effect("module.resolve", payload, self.fuel_used)
+        _conclude(answer)
         if answer.error is not None:
             return _reply(answer)
         found = answer.output
@@ -149,6 +156,11 @@ class Conversation:
         self._pieces += body
         if len(self._pieces) > _MAX_PIECES_BYTES:
             raise WorkerLost("the worker sent a blob past the limit")
+
+
+def _conclude(answer: Answer) -> None:
+    if answer.afterwards is not None:
+        answer.afterwards()
 
 
 def _reply(answer: Answer) -> bytes:
