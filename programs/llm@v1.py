@@ -24,6 +24,7 @@ _PART_FIELDS: dict[Any, dict[str, type]] = {
     "file": {"media_type": str, "data": object},
 }
 _LONGEST_WAIT_S = 60
+_WITHHELD = "[The model's provider stopped this answer.]"
 _OVERFLOW_SIGNS = (
     "prompt is too long",
     "context_length_exceeded",
@@ -100,6 +101,9 @@ def chat(
     reply = _exchange(settings, wire, {**body, **settings["options"]})
     if in_text:
         reply["parts"] = use("llm_text_tools@v1").extract(reply["parts"], in_text, mode)
+    if reply["withheld"]:  # its calls may be half written
+        said = [part for part in reply["parts"] if part["type"] == "text"]
+        reply["parts"] = [*said, {"type": "text", "text": _WITHHELD}]
     calls = [part for part in reply["parts"] if part["type"] == "tool_call"]
     for index, call in enumerate(calls):
         call["id"] = call["id"] or f"call_{len(messages)}_{index}"
@@ -124,7 +128,7 @@ def read(
 ) -> str:
     """Ask about an image, PDF or text file (a blob, such as a response's .blob); gives text.
 
-    `any://f/<space>/<id>`, or a file id with `space`, is fetched through any@v1.
+    A stored file (`any://f/<space>/<id>`, or an id with `space`) raises not_supported.
     """
     if isinstance(file, str):
         if file.startswith("any://f/"):

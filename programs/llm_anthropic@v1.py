@@ -9,7 +9,16 @@ HEADERS = {"anthropic-version": "2023-06-01"}
 MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_STATUS = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
+_STATUS = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+_CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 # delta type: the field that it carries
 _DELTAS = {
     "text_delta": "text",
@@ -26,10 +35,10 @@ def url(base_url: str) -> str:
 def request(
     settings: Object, messages: list[Object], system: str, tools: list[Object], max_tokens: int
 ) -> Object:
-    """The request body, with cache marks after the system prompt and after the conversation."""
+    """The request body, with cache marks after the system prompt and at `cache_points`."""
     turns = [_message(message) for message in messages]
-    last = turns[-1]["content"]
-    last[-1] = {**last[-1], **_CACHED}
+    for index in cache_points(messages):
+        turns[index]["content"][-1].update(_CACHED)
     body = {"model": settings["model"], "max_tokens": max_tokens, "messages": turns}
     if system.strip():
         body["system"] = [{"type": "text", "text": system, **_CACHED}]
@@ -41,8 +50,24 @@ def request(
     return body
 
 
+def cache_points(messages: list[Object]) -> list[int]:
+    """The last final answer, if there is one, and the last message.
+
+    Only a marked prefix is cached, and history is all that the next conversation repeats.
+    """
+    answers = [
+        index
+        for index, message in enumerate(messages)
+        if message["role"] == "assistant"
+        and not any(part["type"] == "tool_call" for part in message["parts"])
+    ]
+    return [*answers[-1:], len(messages) - 1]
+
+
 def _message(message: Object) -> Object:
     blocks = [block for block in map(_block, message["parts"]) if block]
+    while blocks[-1]["type"].endswith("thinking"):  # cut off by the output limit, so unsigned
+        blocks.pop()
     blocks.sort(key=lambda block: block["type"] != "tool_result")  # the API wants results first
     return {"role": message["role"], "content": blocks}
 
@@ -107,14 +132,14 @@ def status_of(error: Object) -> int:
 
 
 def reply(body: Object) -> Object:
-    """{parts, cut, usage, model}; a call's `args` may still be JSON text."""
-    parts = [part for part in map(_part, body["content"]) if part]
-    if body.get("stop_reason") == "refusal" and not any(p["type"] == "text" for p in parts):
-        parts = [{"type": "text", "text": "The model declined to answer."}]
-    usage = body["usage"]
+    """{parts, cut, withheld, usage, model}; a call's `args` may still be JSON text."""
+    reason, usage = body.get("stop_reason"), body["usage"]
+    if reason == "schema_enforcement_failed":
+        raise ValueError(reason)
     return {
-        "parts": parts,
-        "cut": body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
+        "parts": [part for part in map(_part, body["content"]) if part],
+        "cut": reason in _CUT,
+        "withheld": reason == "refusal",
         "model": body.get("model"),
         "usage": {
             "in": int(usage["input_tokens"]),

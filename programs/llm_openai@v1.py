@@ -1,7 +1,10 @@
 """llm@v1's messages to and from the OpenAI chat completions API, and servers that copy it."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import use
 
 Object = dict[str, Any]
 
@@ -22,14 +25,17 @@ def request(
 ) -> Object:
     backend = settings["backend"]
     turns: list[Object] = [{"role": "system", "content": system}] if system.strip() else []
+    ends = []  # the last turn made of each message
     for message in messages:
         if message["role"] == "user":
             turns += _user(message["parts"])
         else:
             turns.append(_assistant(message["parts"], backend))
+        ends.append(len(turns) - 1)
     if backend == "openrouter" and settings["profile"] == "claude":
         _mark_cached(turns[0])
-        _mark_cached(turns[-1])
+        for index in use("llm_anthropic@v1").cache_points(messages):
+            _mark_cached(turns[ends[index]])
 
     limit = "max_completion_tokens" if backend == "openai" else "max_tokens"
     body = {"model": settings["model"], limit: max_tokens, "messages": turns}
@@ -155,14 +161,18 @@ def _details(pieces: list[Object]) -> list[Object]:
 
 def status_of(error: Any) -> int:
     """The status that an error inside a 200 stands for."""
-    code = error.get("code") if isinstance(error, dict) else None
-    return code if isinstance(code, int) else 500
+    fields: Object = error if isinstance(error, dict) else {}
+    if isinstance(code := fields.get("code"), int):
+        return code
+    return 400 if fields.get("type") == "invalid_request_error" else 500
 
 
 def reply(body: Object) -> Object:
-    """{parts, cut, usage, model}; a call's `args` may still be JSON text."""
+    """{parts, cut, withheld, usage, model}; a call's `args` may still be JSON text."""
     choice = body["choices"][0]
-    message = choice["message"]
+    message, reason = choice["message"], choice.get("finish_reason")
+    if reason == "error":  # OpenRouter's word for an upstream that failed midway
+        raise ValueError(choice.get("error") or reason)
     calls = message.get("tool_calls") or []
     text = message.get("content") or message.get("refusal") or ""
     if isinstance(text, list):
@@ -171,8 +181,6 @@ def reply(body: Object) -> Object:
     if text.lstrip().startswith("<think>"):
         thought, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
         text = text.lstrip()
-    if not text and choice.get("finish_reason") == "content_filter":
-        text = "The provider's content filter withheld the answer."
 
     state = {k: message[k] for k in ("reasoning_content", "reasoning_details") if message.get(k)}
     if extras := {c["id"]: c["extra_content"] for c in calls if c.get("extra_content")}:
@@ -187,7 +195,8 @@ def reply(body: Object) -> Object:
         parts.append({"type": "tool_call", "id": call.get("id"), "name": name, "args": args})
     return {
         "parts": parts,
-        "cut": choice.get("finish_reason") == "length",
+        "cut": reason == "length",
+        "withheld": reason == "content_filter",
         "model": body.get("model"),
         "usage": _usage(body.get("usage") or {}),
     }

@@ -20,12 +20,13 @@ _DEEPEST = 3  # loops in progress, the conversation included
 
 @span(kind="mutator")
 def delegate(space: Any, task: str, opts: Object | None = None) -> Object:
-    """Run `task` to its end and wait for it: {report, stop, turns, tokens}.
+    """delegate(baoSpaceConfig, task) waits for the end: {report, stop, turns, tokens}.
 
+    `space` becomes the helper's own, whose skills and tools it gets.
     opts: maxTurns (30), maxTokensTotal, tier, agentName ("bao-sub"), chatId.
     stop is "done", "wrapup" (a ceiling cut it short) or "error" (nothing was run).
     """
-    opts = opts or {}
+    opts = {name: value for name, value in (opts or {}).items() if value is not None}
     if unknown := [name for name in opts if name not in _OPTIONS]:
         raise ValueError(f"unknown option {unknown[0]!r}; there are {', '.join(_OPTIONS)}")
     loop = use("toolcaller@v1")
@@ -39,7 +40,8 @@ def delegate(space: Any, task: str, opts: Object | None = None) -> Object:
     space_id = c.get_space(space)["id"]
     args = {name: parents[-1][name] for name in _INHERITED} if parents else _overlays()
     args.update({"maxTurns": 30, "agentName": "bao-sub", **opts})
-    chat_id = args.get("chatId") or (parents[-1]["chatId"] if parents else c.general_chat(space_id))
+    chats = {parent["space"]: parent["chatId"] for parent in parents}
+    chat_id = args.get("chatId") or chats.get(space_id) or c.general_chat(space_id)
     result = loop.main(
         {**args, "space": space_id, "chatId": chat_id, "userText": task, "quiet": True}
     )

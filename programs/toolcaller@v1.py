@@ -23,7 +23,7 @@ _DEFAULTS: Object = {
     "maxCostUsd": None,
     "bootTokens": 40_000,
     "quiet": False,
-    "uiContext": None,
+    "uiContext": {},
 }
 _RUN_CELL = {
     "name": "run_cell",
@@ -47,6 +47,7 @@ _TRACED_TOKENS = 20_000_000
 # The cell variables of each loop in progress. A subagent shares its parent's kernel.
 _scopes: list[Object] = []
 _prompt_sizes: list[int] = []  # of every loop in this run
+_call_ids: set[str] = set()  # likewise, since a cell's values are kept under its id
 
 
 def main(args: Object) -> Object:
@@ -76,11 +77,14 @@ def enclosing() -> list[Object]:
 
 
 def _options(args: Object) -> Object:
-    for name in ("space", "chatId", "userText"):
-        if not isinstance(args.get(name), str):
-            raise ValueError(f"{name} must be a string")
-    options = {**_DEFAULTS, "codeSpace": args["space"]}
+    options = {**_DEFAULTS, "codeSpace": args.get("space")}
     options.update({name: value for name, value in args.items() if value is not None})
+    for name in ("space", "chatId", "userText", "codeSpace", "agentName", "userName", "traceRef"):
+        if not isinstance(options.get(name), str):
+            raise ValueError(f"{name} must be a string")
+    for name in ("overlays", "uiContext"):
+        if not isinstance(options[name], dict):
+            raise ValueError(f"{name} must be an object")
     for name in ("maxTurns", "maxTokensTotal", "maxCostUsd", "bootTokens"):
         value = options[name]
         if value is not None and (type(value) not in (int, float) or value < 0):
@@ -103,7 +107,7 @@ class _Loop:
         self.chat = use("toolcaller_chat@v1").Chat(self.c, options)
         self.scope: Object = {"options": options, "view": None}
         self.talk: Any = None
-        self.traits: Object = {}
+        self.profile: Object = {}
         self.fingerprints: Object = {}
         self.asked = [options["userText"]]
         self.replies: list[str] = []
@@ -129,6 +133,7 @@ class _Loop:
                 reason = "the reply reached the model's output limit"
                 break
             self.talk.add_results([self._call(call) for call in self.talk.unanswered()])
+            self._follow_tier()
         self._say(self._wrap_up(reason), done=True)
         return "wrapup"
 
@@ -175,19 +180,22 @@ class _Loop:
             # The next run looks again, and an answer matters more.
             with suppress(self.c.AnyError, EffectError):
                 self.chat.log_unprompted()
-        self.traits = self.llm.profile(options["tier"])["traits"]
-        system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, self.traits)
+        self.profile = self.llm.profile(options["tier"])
+        traits = self.profile["traits"]
+        system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, traits)
         past: Object = {"messages": [], "minSeq": None}
-        budget = int(min(options["bootTokens"], self.traits["context_window"] // 4))
+        budget = int(min(options["bootTokens"], traits["context_window"] // 4))
         if budget and not self.quiet:
             past = use("history@v1").window(self.c, space, options["chatId"], budget)
-        self.talk = use("toolcaller_window@v1").Conversation(system, past["messages"])
+        self.talk = use("toolcaller_window@v1").Conversation(system, past["messages"], _call_ids)
         self._hear(text, options["uiContext"])
         if not self.quiet:
             plan = use("autorecall@v1").plan(self.c, space, text, past["minSeq"])
             self.recalled = plan["injected"]
-            for message in plan["messages"]:
-                self.talk.add(message)
+            if plan["messages"]:
+                call, answer = plan["messages"]
+                self.talk.add(call)
+                self.talk.add_results([(part["content"], False) for part in answer["parts"]])
 
     def _hear(self, text: str, context: Object | None) -> None:
         self.scope["view"] = view = self.chat.view(context)
@@ -216,13 +224,18 @@ class _Loop:
             return None
         if self.tokens() >= self.options["maxTokensTotal"]:
             return "the token limit was reached"
-        if self.malformed > self.traits["malformed_retries"]:
+        if self.malformed > self.profile["traits"]["malformed_retries"]:
             return "too many tool calls could not be read"
-        # A cell may have changed the tier's model, and with it the window.
-        self.traits = self.llm.profile(self.options["tier"])["traits"]
-        if self.prompt_tokens >= _FULL_WINDOW * self.traits["context_window"]:
+        if self.prompt_tokens >= _FULL_WINDOW * self.profile["traits"]["context_window"]:
             return "the context window is nearly full"
         return None
+
+    def _follow_tier(self) -> None:
+        """A cell may have changed the tier's model, and with it the window."""
+        profile = self.llm.profile(self.options["tier"])
+        if profile != self.profile:
+            self.profile = profile
+            self.talk.forget_thinking()
 
     def _out_of_money(self) -> bool:
         state = effect("cost.state")
@@ -236,7 +249,7 @@ class _Loop:
     def _ask(self, tools: list[Object] | None) -> Object:
         retries = _OVERFLOW_RETRIES
         while True:
-            system, messages, max_tokens = self.talk.request(self.traits)
+            system, messages, max_tokens = self.talk.request(self.profile["traits"])
             try:
                 reply: Object = self.llm.chat(
                     messages, system, self.options["tier"], tools, max_tokens

@@ -42,14 +42,21 @@ def digest(cell_id: str, result: Object, rows: list[Object]) -> str:
     if rows:
         sections.append("\n".join(["Side effects:", *_effect_lines(rows)]))
     if error := result["error"]:
-        heading = f"Error: {error['type']}: {error['message'][:_VALUE_CHARS]}"
-        sections.append(f"{heading}\n{(error.get('traceback') or '')[-_VALUE_CHARS:]}".rstrip())
+        sections.append(_error(error))
     raw = Counter(row["effect"] for row in rows if row.get("effect") not in (None, "sleep"))
     name, count = raw.most_common(1)[0] if raw else ("", 0)
     if count >= _BATCH_FROM and "batch" not in raw:
         call = f'effect("batch", {{"name": "{name}", "payloads": [...]}})'
         sections.append(f"Hint: {count} calls of {name} ran in turn; {call} runs them at once.")
     return "\n\n".join(sections) or "(no output)"
+
+
+def _error(error: Object) -> str:
+    kind, message = error["type"], error["message"]
+    frames = error["traceback"].replace(f"{kind}: {message}", kind)
+    if len(frames) > _VALUE_CHARS:  # the cell's own line is first, and the cause last
+        frames = f"{frames[: _VALUE_CHARS // 2]}\n…\n{frames[-_VALUE_CHARS // 2 :]}"
+    return f"Error: {kind}: {message[:_VALUE_CHARS]}\n{frames}".rstrip()
 
 
 def _prints(cell_id: str, prints: list[Object]) -> list[str]:

@@ -16,11 +16,12 @@ _LEAST_CHARS = 400
 
 
 class Conversation:
-    def __init__(self, system: str, history: list[Object]) -> None:
+    def __init__(self, system: str, history: list[Object], call_ids: set[str]) -> None:
+        """`call_ids` are those already taken; the set is added to."""
         self._system = system
         self._history = list(history)
         self._current: list[Object] = []
-        self._call_ids: set[str] = set()
+        self._call_ids = call_ids
         self._estimate = 0  # of the last request
         self._excess = 0  # what the provider counted beyond that
         self._cap: int | None = None  # set once the provider has refused a prompt as too long
@@ -72,9 +73,18 @@ class Conversation:
     def overflowed(self) -> None:
         """The provider refused the last request as too long: its window is smaller than said."""
         self._cap = max(1024, (self._estimate + self._excess) * 2 // 3)
+        self.forget_thinking()
+
+    def forget_thinking(self) -> None:
+        """Thinking is signed for one model and one prefix, and is refused once either changes."""
+        self._current = [
+            {**message, "parts": [part for part in message["parts"] if part["type"] != "thinking"]}
+            for message in self._current
+        ]
 
     def _shrink(self, room: int) -> None:
-        """Give up, in this order: old history, the middle of long texts, old steps."""
+        """Give up, in this order: thinking, old history, the middle of long texts, old steps."""
+        self.forget_thinking()
         over = _size(self._history) + _size(self._current) - room
         while self._history and (over > 0 or self._history[0]["role"] != "user"):
             over -= _size([self._history.pop(0)])
@@ -97,7 +107,7 @@ class Conversation:
         """Drop an assistant message with its results, but never the last; give the tokens freed."""
         for index in range(_last_step(self._current)):
             if self._current[index]["role"] == "assistant":
-                end = index + (2 if _calls(self._current[index]) else 1)
+                end = _step_end(self._current, index)
                 freed = _size(self._current[index:end])
                 del self._current[index:end]
                 return freed + 1
@@ -107,7 +117,7 @@ class Conversation:
         """The last resort, for a crowd of tiny parts: the last step, then the oldest messages."""
         index = _last_step(self._current)
         if index < len(self._current):
-            end = index + (2 if _calls(self._current[index]) else 1)
+            end = _step_end(self._current, index)
             note = "[Your last step and its results were too large to show. Take smaller steps.]"
             self._current[index:end] = [{"role": "user", "parts": [{"type": "text", "text": note}]}]
             return True
@@ -123,6 +133,11 @@ def _last_step(messages: list[Object]) -> int:
     return steps[-1] if steps else len(messages)
 
 
+def _step_end(messages: list[Object], index: int) -> int:
+    """The index past an assistant message and its results."""
+    return index + (2 if _calls(messages[index]) else 1)
+
+
 def _calls(message: Object) -> list[Object]:
     return [part for part in message["parts"] if part["type"] == "tool_call"]
 
@@ -133,7 +148,7 @@ def _clipped(message: Object, limit: int) -> Object:
         if part["type"] == "tool_call":
             if _tokens(_text(part)) > limit:
                 part = {**part, "args": {"code": _clip(_text(part), limit)}}
-        elif part["type"] != "thinking":  # which is signed, and so goes whole or not at all
+        else:
             key = "text" if part["type"] == "text" else "content"
             part = {**part, key: _clip(part[key], limit)}
         parts.append(part)

@@ -93,6 +93,13 @@ def test_no_cell_ends_the_conversation(room, provider, code, expected):
     assert room.bubbles() == [("ok", True)]
 
 
+def test_an_error_is_told_once_and_cannot_push_its_frames_out(room, provider):
+    assert digest_of(room, provider, "1 / 0").count("division by zero") == 1
+    digest = digest_of(room, provider, "def fail():\n    raise ValueError('x' * 9000)\nfail()")
+    assert "line 2, in fail" in digest
+    assert len(digest) < 4500
+
+
 def test_an_empty_reply_still_closes_the_run(room, provider):
     provider.script(say(" \n"))
     room.ask("hello")
@@ -230,6 +237,16 @@ def test_repeated_call_ids_are_made_unique(room, provider):
     assert len(provider.requests[-1].results) == 4
 
 
+def test_two_conversations_in_one_run_both_get_their_recall_paired(daemon, room, provider):
+    code = """
+    c.create_memory({"category": "fact", "context": "Quokkas live on Rottnest"})
+    asked = {"space": c.bao_space(), "chatId": args["home"], "userText": "Quokkas?"}
+    return [use("agent:toolcaller@v1").main(asked)["injected"] for _ in range(2)]
+    """
+    assert room.do(code, home=daemon.chat) == [1, 1]
+    assert all("Rottnest" in request.results[0] for request in provider.requests)
+
+
 def test_a_small_window_is_never_exceeded(room, provider, tier):
     name = tier(traits={"context_window": 4096})
     provider.script(say("long " * 6000), *[cell("print('語' * 3999)")] * 6)
@@ -282,7 +299,17 @@ def test_what_programs_posted_is_logged_once(room, provider):
     ]
 
 
-@pytest.mark.parametrize("options", [{"userText": None}, {"maxTurns": "3"}, {"bootTokens": -1}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"userText": None},
+        {"maxTurns": "3"},
+        {"bootTokens": -1},
+        {"uiContext": "here"},
+        {"overlays": ["mail"]},
+        {"agentName": 1},
+    ],
+)
 def test_bad_arguments_are_named(room, options):
     error = room.run("hi", **options)["error"]
     assert error["type"] == "ValueError"

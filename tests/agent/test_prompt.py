@@ -123,6 +123,13 @@ def test_every_example_in_the_skills_runs(daemon, provider):
     until(lambda: "count-pages is DONE" in provider.requests[-1].text)
 
 
+def test_the_clock_time_that_the_skills_show_is_accepted(room):
+    (at,) = re.findall(r'`at="(.*?)"`', SKILLS["_core"])
+    home = '{"spaceId": space, "chatId": chat}'
+    made = room.do(f'return use("agent:programs@v1").remind({home}, "tea", at=args["at"])', at=at)
+    assert made["next"]
+
+
 def test_every_function_that_the_skills_name_exists(room, provider):
     prose = " ".join(EXAMPLE.sub("", text) for text in SKILLS.values())
     quoted = re.findall(r"`([^`]+)`", prose)

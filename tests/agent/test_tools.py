@@ -17,7 +17,7 @@ def test_a_helper_works_quietly_and_reports(room, provider, daemon):
     call = delegating(f'{daemon.space!r}, "Multiply n by 7"')
     provider.script(
         cell(f"n = 6\n{call}, baoSpaceConfig"),
-        cell("n * 7, baoSpaceConfig['spaceId']", text="Thinking aloud."),
+        cell("n * 7, baoSpaceConfig", text="Thinking aloud."),
         say("It is 42."),
         say("The helper says 42."),
     )
@@ -26,11 +26,29 @@ def test_a_helper_works_quietly_and_reports(room, provider, daemon):
     assert [text.partition("\n")[0] for text in briefed.texts] == ["Multiply n by 7"]
     assert briefed.system.startswith("You are a helper")
     assert 'use("agent:any@v1")' in briefed.system
-    assert worked.results == [f"Last value: {(42, daemon.space)}"]
+    home = {"spaceId": daemon.space, "chatId": daemon.chat}
+    assert worked.results == [f"Last value: {(42, home)}"]
     report = {"report": "It is 42.", "stop": "done", "turns": 2, "tokens": 220}
     assert str((report, {"spaceId": room.space, "chatId": room.chat})) in last.results[-1]
     assert room.bubbles() == [("ok", True), ("The helper says 42.", True)]
     assert len(room.turns()) == 2
+
+
+def test_a_helpers_cells_do_not_replace_its_parents_values(room, provider):
+    provider.script(
+        cell("'parent'", ids=("same",)),
+        cell(delegating('baoSpaceConfig, "work"')),
+        cell("'helper'", ids=("same",)),
+        say("Done."),
+        cell("values.get('same')"),
+    )
+    room.ask("go")
+    assert provider.requests[-1].results[-1] == "Last value: 'parent'"
+
+
+def test_an_option_of_none_keeps_the_helpers_default(room, provider):
+    provider.script(*[cell("1")] * 30)
+    assert room.do("return " + delegating('space, "work", {"maxTurns": None}'))["stop"] == "wrapup"
 
 
 def test_helpers_cannot_nest_without_end(room, provider):

@@ -40,7 +40,7 @@ def message(role, text):
 )
 def test_requests_are_paired_and_fit(window, system, history, asked, script):
     roles = ("user", "assistant")
-    talk = Conversation(system, [m for pair in history for m in map(message, roles, pair)])
+    talk = Conversation(system, [m for pair in history for m in map(message, roles, pair)], set())
     talk.add_text(f"?{asked}")
     for step in [[], *script]:
         if step and isinstance(step[0], tuple):
@@ -60,7 +60,7 @@ def test_requests_are_paired_and_fit(window, system, history, asked, script):
 
 def test_history_goes_before_the_current_task_and_stays_gone():
     history = [message(role, f"{n} " * 200) for n in range(20) for role in ("user", "assistant")]
-    talk = Conversation("Be brief.", history)
+    talk = Conversation("Be brief.", history, set())
     talk.add_text("task " * 400)
     traits = {"context_window": 4096, "max_output": 500}
     first = talk.request(traits)[1]
