@@ -192,6 +192,11 @@ def query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
     Also `projection` ({field: 1} keeps, -1 drops) and `includeDeleted`. No limit means all.
     A chat's messages are its dataset "chat_messages"; sort by "-_ver.id" for newest first.
     """
+    return _query(sc, object_id, dataset, **opts)
+
+
+def _query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
+    """`query` with no span, which would copy the records into the trace a second time."""
     if unknown := opts.keys() - _QUERY_OPTIONS:
         raise ValueError(f"unknown option {min(unknown)!r}; use {sorted(_QUERY_OPTIONS)}")
     space = _space_id(sc)

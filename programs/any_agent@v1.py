@@ -146,7 +146,12 @@ def ensure_bundle(
     }
     body = {"id": bundle_id, "rootType": _type_id(space, root_type)}
     body.update({key: value for key, value in options.items() if value})
-    return {"installed": False, **_any._call("post", "spaces", space, "bundles", body=body)}
+    reply = _any._call("post", "spaces", space, "bundles", body=body)
+    return {"installed": False, **reply, "bundle": _bundle(reply["bundle"])}
+
+
+def _bundle(row: Record) -> Record:
+    return {"derived": False, **row}
 
 
 def _type_id(space: str, type_key: str | None) -> str:
@@ -158,13 +163,13 @@ def _type_id(space: str, type_key: str | None) -> str:
 def list_bundles(sc: Any) -> list[Record]:
     """A space's bundles: [{id, name, rootId}]."""
     rows = _any._call("get", "spaces", _any._space_id(sc), "bundles").get("bundles") or []
-    return [{"derived": False, **row} for row in rows]
+    return [_bundle(row) for row in rows]
 
 
 def get_bundle(sc: Any, bundle_id: str) -> Record:
     """One bundle's row, with `synced`."""
     reply = _any._call("get", "spaces", _any._space_id(sc), "bundles", bundle_id)
-    return {"derived": False, **reply["bundle"], "synced": reply.get("synced", False)}
+    return {**_bundle(reply["bundle"]), "synced": reply.get("synced", False)}
 
 
 def bundle_child(
@@ -235,15 +240,23 @@ def chat_log(sc: Any, chat_id: str) -> Record:
 
 def append_turn(sc: Any, chat_id: str, body: Record) -> Record:
     """Log a turn {userText, replies, ...}; the chat loop does this itself. Returns {seq}."""
-    texts = [body.get("userText"), *(body.get("replies") or [])]
-    searched = " ".join(text for text in texts if text and isinstance(text, str))
+    texts = [body.get("userText") or "", *(body.get("replies") or [])]
+    # The log is write-once, and every later conversation reads it.
+    if not all(isinstance(text, str) for text in texts):
+        raise _any.AnyError(400, "request.invalid_field", "userText and each reply must be text")
+    searched = " ".join(filter(None, texts))
     return _append(sc, chat_id, "agent_turns", {"searchText": searched, **body})
 
 
 def create_chunk(sc: Any, chat_id: str, body: Record) -> Record:
     """Log a summary {level, fromSeq, toSeq, summary, ...}; rollup does this. Returns {seq}."""
-    period = {key: instant(body[key]) for key in ("periodStart", "periodEnd") if body.get(key)}
-    return _append(sc, chat_id, "agent_chunks", {**body, **period})
+    chunk = {"level": 1, **{key: value for key, value in body.items() if value is not None}}
+    if missing := {"fromSeq", "toSeq", "summary"} - chunk.keys():
+        raise _any.AnyError(400, "request.missing_field", f"a chunk needs {sorted(missing)}")
+    for key in "periodStart", "periodEnd":
+        if key in chunk:
+            chunk[key] = instant(chunk[key])
+    return _append(sc, chat_id, "agent_chunks", chunk)
 
 
 def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
@@ -299,6 +312,14 @@ def _problem(field: Record, value: Any) -> str | None:
     if field["key"] in _SCORES:
         least, most, _ = _SCORES[field["key"]]
         return None if least <= value <= most else f"from {least} to {most}"
+    if field["key"] == "edges":
+        sound = all(isinstance(edge, dict) and isinstance(edge.get("to"), str) for edge in value)
+        return None if sound else "a list of {to, type}"
+    if field["kind"] == "datetime":
+        try:
+            instant(value)
+        except (ValueError, TypeError):
+            return "seconds, ISO text or an instant"
     return None
 
 
@@ -308,11 +329,17 @@ def _write_memory(record: Record, fields: Record) -> Record:
     return dict(_any._part("any_records").modify(_any._agent_space(), body))
 
 
-def create_memory(fields: Record) -> Record:
-    """Store {category, context, body?, tags?} with no check for duplicates: prefer memory@v1."""
+def new_memory_fields(fields: Record) -> Record:
+    """The fields of a new memory that have a value, or AnyError if it could not be stored."""
     given = _memory_fields(fields, _MEMORY_FIXED + _MEMORY_MUTABLE)
     if missing := {"category", "context"} - given.keys():
         raise _any.AnyError(400, "request.missing_field", f"a memory needs {sorted(missing)}")
+    return given
+
+
+def create_memory(fields: Record) -> Record:
+    """Store {category, context, body?, tags?} with no check for duplicates: prefer memory@v1."""
+    given = new_memory_fields(fields)
     defaults = {key: default for key, (_, _, default) in _SCORES.items()}
     valid_from = instant(given["validFrom"] if "validFrom" in given else now())
     return _write_memory({"id": "", "upsert": True}, {**defaults, **given, "validFrom": valid_from})

@@ -113,12 +113,17 @@ def query_objects(
     sort: list[str] | None = None,
     limit: int | None = None,
     offset: int | None = None,
+    **unknown: Any,
 ) -> list[Record]:
     """Rows {id, any: {type, name}, <type>: {prop: value}}; filter on "any.type", "task.status".
 
     Rows also have createdAt and modifiedAt. Type definitions and binned objects are left out
     unless the filter names "any.type" or "any.collections". `normalize=False` keeps raw ids.
     """
+    if unknown:
+        raise ValueError(f"unknown option {min(unknown)!r}; use filter, sort, limit or offset")
+    if isinstance(sort, str):
+        raise ValueError(f"sort is a list, such as [{sort!r}]")
     space = _any._space_id(sc)
     times = list(_types.STAMP_TIMES)
     usual = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}

@@ -11,6 +11,7 @@ Record = dict[str, Any]
 
 _any = use("any@v1")
 
+_STORE_FIELDS = ("id", "_ver", "_addSeq", "_applySeq", "_traces")
 _PAGE = 500
 _BODY_BYTES = 1_000_000  # the wire takes 1 MiB; the rest is room for the envelope
 
@@ -41,7 +42,7 @@ def _own_fields(value: Any) -> Record:
     """Drop what the store adds to a record, so that one just read can be written back."""
     if not isinstance(value, dict):
         raise TypeError(f"a record's fields are a dict, not {type(value).__name__}")
-    return {key: item for key, item in value.items() if key != "id" and str(key)[:1] != "_"}
+    return {key: item for key, item in value.items() if key not in _STORE_FIELDS}
 
 
 def _fitting(page: list[Any]) -> Iterator[list[Any]]:

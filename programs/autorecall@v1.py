@@ -1,6 +1,7 @@
 """Bring what memory and history hold about a message to the model before it answers."""
 
 import re
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ CALL_ID = "autorecall_0"
 
 # Hits are taken by rank: scores compare only within one reply, on a scale that servers differ on.
 _POLICY: Record = {"min_score": None, "max_memory": 5, "max_history": 3, "token_budget": 1500}
-_HISTORY_HITS = 16
+_HITS = 16
 _FADED_SALIENCE = 2
 _LINE_CHARS = 600
 _BIND = 'rec = use("agent:recall@v1").recall(use("agent:any@v1"), baoSpaceConfig)'
@@ -72,13 +73,7 @@ def _recall(
 ) -> tuple[list[str], list[Found]]:
     # One search for each scope: in a shared ranking, a long history crowds memory out.
     r = use("recall@v1").recall(c, space)
-    memories = _above(r.memories(text, 2 * policy["max_memory"]), policy["min_score"])
-    memories.sort(key=lambda found: found[1].get("salience", 10) < _FADED_SALIENCE)
-    history = []
-    if policy["max_history"] and (first_raw is None or first_raw > 1):
-        past = _above(r.similar(text, "history", _HISTORY_HITS), policy["min_score"])
-        history = [pair for pair in past if first_raw is None or _first_turn(pair[1]) < first_raw]
-    chosen = memories[: policy["max_memory"]] + history[: policy["max_history"]]
+    chosen = _memories(r, text, policy) + _history(r, text, first_raw, policy)
     offset_s = tz_offset() if chosen else 0
     room = 4 * policy["token_budget"] - len(_HEADING)
     lines, injected = [], []
@@ -92,8 +87,37 @@ def _recall(
     return lines, injected
 
 
-def _above(found: list[Found], min_score: float | None) -> list[Found]:
-    return [pair for pair in found if min_score is None or pair[0]["score"] >= min_score]
+def _memories(r: Any, text: str, policy: Record) -> list[Found]:
+    """The best current memories; faded ones only fill what room is left."""
+    most: int = policy["max_memory"]
+    fresh: list[Found] = []
+    faded: list[Found] = []
+    for hit, item in r.reading(_hits(r, text, "agent", policy) if most else [], most):
+        if r.is_current(item):
+            (faded if item.get("salience", 10) < _FADED_SALIENCE else fresh).append((hit, item))
+        if len(fresh) == most:
+            break
+    return (fresh + faded)[:most]
+
+
+def _history(r: Any, text: str, first_raw: int | None, policy: Record) -> list[Found]:
+    most = policy["max_history"]
+    if not most or (first_raw is not None and first_raw <= 1):
+        return []
+    hits = _hits(r, text, "history", policy)
+    if first_raw is None:
+        return list(islice(r.reading(hits, most), most))
+    # A turn's id is its padded seq, so one that the model has need not be read.
+    raw = f"{first_raw:08d}"
+    hits = [hit for hit in hits if hit["key"] != "agent_turns" or hit["recordId"] < raw]
+    older = (pair for pair in r.reading(hits, most) if _first_turn(pair[1]) < first_raw)
+    return list(islice(older, most))
+
+
+def _hits(r: Any, text: str, scope: str, policy: Record) -> list[Record]:
+    least = policy["min_score"]
+    hits = r.similar(text, scope, max(_HITS, policy["max_memory"], policy["max_history"]))
+    return [hit for hit in hits if least is None or hit["score"] >= least]
 
 
 def _first_turn(record: Record) -> int:

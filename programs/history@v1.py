@@ -134,7 +134,7 @@ def _newest(
         return []
     log = c.chat_log(space, chat_id)["objectId"]
     # An id is the padded seq, so this is the order of seq, on the primary key.
-    records: list[Record] = c.query(space, log, dataset, sort=["-id"], limit=limit, **options)
+    records: list[Record] = c._query(space, log, dataset, sort=["-id"], limit=limit, **options)
     return records
 
 
@@ -199,11 +199,11 @@ def _chunk_lines(
 
 def _sides(turn: Record) -> tuple[str, str]:
     """What each side said. Providers refuse blank text, so silence is spelled out."""
-    asked = turn.get("userText", "").strip() or "[No message: you posted the next one unprompted.]"
-    answered = "\n\n".join(turn.get("replies", ())).strip()
+    asked = (turn.get("userText") or "").strip()
+    answered = "\n\n".join(turn.get("replies") or ()).strip()
     if turn.get("interrupted"):
         answered = f"{answered}\n\n[Stopped before finishing.]".lstrip()
-    return asked, answered or "[No reply.]"
+    return asked or "[No message: you posted the next one unprompted.]", answered or "[No reply.]"
 
 
 def _shorten(text: str, chars: int) -> str:

@@ -136,8 +136,14 @@ class Brain:
             for key, fields in changes.items()
         ]
         space, brain = self._place
-        reply = self._c.modify(space, {"objectId": brain, "dataset": dataset, "records": records})
-        return len(records) - len({entry["recordIndex"] for entry in reply.get("rejections", ())})
+        try:
+            self._c.modify(space, {"objectId": brain, "dataset": dataset, "records": records})
+        except self._c.AnyError as error:
+            if create or error.code != "record.rejected":
+                raise
+            # A record may have been deleted since it was read.
+            return len(records) - len({each["recordIndex"] for each in error.details["rejections"]})
+        return len(records)
 
     def sweep(
         self,
@@ -188,13 +194,14 @@ class Brain:
     def sweep_items(
         self, job: str, batch: int, work: Callable[[Record], None], only: Record | None = None
     ) -> Record:
-        """`sweep` over the memories that match `only`.
+        """`sweep` over the current memories that match `only`.
 
         The cursor is `_ver.id`: stamps have one-second resolution, so they cannot order records.
         """
+        wanted = {"tags": {"$ne": use("recall@v1").SUPERSEDED}, **(only or {})}
         return self.sweep(
             job,
-            fetch=lambda matching: self.items({"$and": [matching, only or {}]}, batch),
+            fetch=lambda matching: self.items({"$and": [matching, wanted]}, batch),
             unseen=lambda state: {"_ver.id": {"$gt": state.get("lastVersion", "")}},
             cursor_at=lambda item: {
                 "lastVersion": item["_ver"]["id"],

@@ -58,6 +58,11 @@ def _candidates(recall: Any, item: Record) -> dict[str, str]:
     known = {item["id"], *(edge.get("to") for edge in item.get("edges", ()))}
     words = recall.terms(item["context"])
     hits = recall.search(words, ("agent", "history", "basic"), _CANDIDATES + 1) if words else []
-    found = {hit["objectId" if hit["scope"] == "basic" else "recordId"]: hit for hit in hits}
-    fresh = [target for target in found if target not in known][:_CANDIDATES]
-    return {target: found[target]["data"] for target in fresh}
+    memories = recall.hydrate([hit for hit in hits if hit["scope"] == "agent"])
+    known.update(old["id"] for _, old in memories if not recall.is_current(old))
+    found: dict[str, str] = {}
+    for hit in hits:  # where two share an id, the better one stands for it
+        target = hit["objectId" if hit["scope"] == "basic" else "recordId"]
+        if target not in known and len(found) < _CANDIDATES:
+            found.setdefault(target, hit["data"])
+    return found

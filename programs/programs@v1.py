@@ -120,7 +120,7 @@ def _save(c: Any, space: str, object_id: str, spec: str, source: str, found: Rec
     try:
         use(f"{space}:{spec}")
         result["probe"] = "ok"
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         hint = "It is saved but fails to load. Mend it with edit_program or update_program."
         probe = f"{type(error).__name__}: {error}"
         result.update(ok=False, saved=True, anyTool=False, probe=probe, hint=hint)

@@ -5,14 +5,14 @@ r.search(query, scopes=("agent", "history", "basic", "email"), limit=10) -> hits
 r.hydrate(hits) -> [(hit, record)]
 r.memories(query, limit=8) -> [(hit, item)], without superseded ones
 r.by_period(from_ts, to_ts) -> memories, turns and chunks, in time order
-r.neighbors(object_id) -> {forward}: the objects that its properties link to
+r.neighbors(object_id) -> {forward, backlinks}: links in objects' properties
 Scope "agent" is memory, "history" is past turns and their summaries.
 Search matches words, not meanings: try the words that the note would use."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ SUPERSEDED = "superseded"  # the tag of a memory that a newer one has replaced
 
 _MEMORY = "agent_memory_items"
 _MAX_TERMS = 24
-_PERIOD_LIMIT = 500
 _OBJECT_LINK = re.compile(r"any://(?:o/)?(?:[^/?#]{5,}/)?([^/?#]{5,})(?:[?#].*)?")
 
 
@@ -68,16 +67,24 @@ class Recall:
     @span("recall.memories", kind="getter")
     def memories(self, query: str, limit: int = 8) -> list[Found]:
         """(hit, item) for the current memories that share words with `query`, best first."""
-        found = self.similar(query, "agent", 2 * limit)
-        return [pair for pair in found if SUPERSEDED not in pair[1].get("tags", ())][:limit]
+        found = self.reading(self.similar(query, "agent", 2 * limit), limit)
+        return list(islice((pair for pair in found if self.is_current(pair[1])), limit))
 
-    def similar(self, text: str, scope: str, limit: int) -> list[Found]:
-        """(hit, record) for what shares words with a text, in one scope."""
-        if not (terms := self.terms(text)):
+    def similar(self, text: str, scope: str, limit: int) -> list[Record]:
+        """Hits for what shares words with any text, in one scope."""
+        if not (limit and (terms := self.terms(text))):
             return []
-        space = self._home_of(scope)
-        reply = self._c.search(space, terms, scopes=[scope], limit=limit, enrich=False)
-        return self._with_records(reply["hits"])
+        search = self._c._part("any_finder").search  # with no span to copy the hits
+        return list(search(self._home_of(scope), terms, [scope], limit, enrich=False)["hits"])
+
+    def reading(self, hits: list[Record], first: int) -> Iterator[Found]:
+        """As `hydrate`, but the hits after the `first` few are read only if they are asked for."""
+        yield from self._with_records(hits[:first])
+        yield from self._with_records(hits[first:])
+
+    def is_current(self, item: Record) -> bool:
+        """Whether no newer memory has replaced this one."""
+        return SUPERSEDED not in item.get("tags", ())
 
     def terms(self, text: str) -> str:
         """Any text as a query: its longest words, which say the most, without search syntax."""
@@ -86,7 +93,7 @@ class Recall:
 
     @span("recall.by_period", kind="getter")
     def by_period(self, from_ts: Any, to_ts: Any) -> list[Record]:
-        """Records between two times (seconds or ISO, inclusive), the first 500 of each `source`."""
+        """Records between two times (seconds or ISO, inclusive), each with its `source`."""
         start, end = instant(from_ts), instant(to_ts)
         within = {"$gte": start, "$lte": end}
         sources: list[tuple[str, Any, str, str, str, Record]] = []
@@ -102,26 +109,34 @@ class Recall:
         dated = [
             (ts_s(record[when]) or 0, {**record, "source": source})
             for source, space, host, dataset, when, matching in sources
-            for record in self._c.query(
-                space, host, dataset, filter=matching, sort=[when, "id"], limit=_PERIOD_LIMIT
-            )
+            for record in self._c._query(space, host, dataset, filter=matching, sort=[when, "id"])
         ]
         return [record for _, record in sorted(dated, key=lambda pair: pair[0])]
 
     @span("recall.neighbors", kind="getter")
     def neighbors(self, object_id: str) -> Record:
-        """{forward: [{type, prop, targetId}], backlinks: None}: any@v1 has no backlinks."""
-        rows = self._c.query_objects(self._space, filter={"id": object_id}, limit=1)
-        forward = [
-            {"type": owner, "prop": prop, "targetId": link[1]}
-            for row in rows
-            for owner, properties in row.items()
-            if isinstance(properties, dict)
-            for prop, value in properties.items()
-            for item in (value if isinstance(value, list) else [value])
-            if isinstance(item, str) and (link := _OBJECT_LINK.fullmatch(item))
+        """{forward: [{type, prop, targetId}], backlinks: [{sourceId, kind, type, prop}]}.
+
+        Only links in properties count, not those in a body or a record.
+        """
+        c, space = self._c, self._space
+        own = c.query_objects(space, filter={"id": object_id}, limit=1)
+        mentions = [
+            {f"{owner['id']}.{prop['id']}": {"$regex": re.escape(object_id)}}
+            for owner in (c.list_types(space) if own else ())
+            for prop in c.list_properties(space, owner["id"])
+            if prop["kind"] in ("string", "array")
         ]
-        return {"forward": forward, "backlinks": None}
+        others = c.query_objects(space, filter={"$or": mentions}) if mentions else []
+        return {
+            "forward": [{**via, "targetId": target} for row in own for via, target in _links(row)],
+            "backlinks": [
+                {"sourceId": row["id"], "kind": "prop", **via}
+                for row in others
+                for via, target in _links(row)
+                if target == object_id
+            ],
+        }
 
     def _home_of(self, scope: str) -> str:
         """The id of the space to search for a scope."""
@@ -163,7 +178,7 @@ class Recall:
         try:
             if dataset == "prop":
                 return list(self._c.query_objects(space, filter=matching))
-            return list(self._c.query(space, host, dataset, filter=matching))
+            return list(self._c._query(space, host, dataset, filter=matching))
         except self._c.AnyError as error:
             if error.status in (404, 410):  # a hit can outlive its object
                 return []
@@ -183,3 +198,15 @@ def recall(
 def _record_id(hit: Record) -> str:
     """A hit on a name or a property stands for the object's own row."""
     return str(hit["objectId" if hit["dataset"] == "prop" else "recordId"])
+
+
+def _links(row: Record) -> list[tuple[Record, str]]:
+    """({type, prop}, target id) for each link to an object in a row's properties."""
+    return [
+        ({"type": owner, "prop": prop}, link[1])
+        for owner, properties in row.items()
+        if isinstance(properties, dict)
+        for prop, value in properties.items()
+        for item in (value if isinstance(value, list) else [value])
+        if isinstance(item, str) and (link := _OBJECT_LINK.fullmatch(item))
+    ]

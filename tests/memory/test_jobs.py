@@ -164,3 +164,10 @@ def test_a_bad_argument_fails_the_run_and_names_itself(daemon, batch):
     args = {"space": daemon.space, "chatId": daemon.chat, "batch": batch}
     error = daemon.run(program="agent:extraction@v1", args=args)["error"]
     assert error["type"] == "ValueError" and "batch must be a whole number" in error["message"]
+
+
+def test_no_job_asks_a_model_about_a_superseded_memory(agent, provider):
+    agent.remember("Zither lessons in Oslo", "Zither lessons in Bergen", tags=["superseded"])
+    agent.remember("Zither lessons in Lisbon")
+    assert agent.job("linkgen") == {"swept": 1, "linked": 0, "errors": 0}
+    assert provider.requests == []

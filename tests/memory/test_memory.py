@@ -128,10 +128,13 @@ def test_neighbors_follow_the_links_in_an_objects_properties(agent):
         page = c.create_object(home, {"name": "Plan"})["objectId"]
         about = {"task": {"about": [f"any://o/{home['spaceId']}/{page}", "plain text"]}}
         task = c.create_object(home, {"type": "task", "initialProperties": about})["objectId"]
-        return page, r.neighbors(task)
+        return page, task, r.neighbors(task), r.neighbors(page), r.neighbors("(.*")
     """
-    page, neighbors = agent.do(body)
-    assert neighbors["forward"] == [{"type": "task", "prop": "about", "targetId": page}]
+    page, task, of_task, of_page, of_nothing = agent.do(body)
+    via = {"type": "task", "prop": "about"}
+    assert of_task == {"forward": [{**via, "targetId": page}], "backlinks": []}
+    assert of_page == {"forward": [], "backlinks": [{**via, "sourceId": task, "kind": "prop"}]}
+    assert of_nothing == {"forward": [], "backlinks": []}
 
 
 def test_auto_recall_shows_the_best_few_as_a_cell_and_logs_their_use(agent, daemon):
@@ -187,3 +190,21 @@ def test_an_extracted_fact_is_recalled_after_a_restart(start_agent, start_daemon
 
     start_daemon(provider.toml(), folder=agent.daemon.folder).ask("When is my sister's birthday?")
     assert "The user's sister is Imogen" in provider.requests[-1].results[0]
+
+
+def test_auto_recall_reads_past_superseded_and_faded_memories(agent):
+    agent.remember(*["Loquat loquat"] * 4, tags=["superseded"])
+    agent.remember(*["Loquat loquat"] * 4, salience=1)
+    fresh = agent.remember(*(f"A loquat ripens early, says book {n}" for n in range(5)))
+    assert {item["id"] for _, item in agent.do(PLAN, text="loquat")["injected"]} == set(fresh)
+
+
+def test_by_period_leaves_nothing_out(agent):
+    body = """
+        period = {"periodStart": instant("1999-01-01"), "periodEnd": instant("1999-01-02")}
+        fields = {"level": 9, "fromSeq": 1, "toSeq": 1, "summary": "s", **period}
+        rows = [{"id": f"{seq:08d}", "fields": {"seq": seq, **fields}} for seq in range(100, 700)]
+        c.upsert_records(home, c.chat_log(home, chat)["objectId"], "agent_chunks", rows)
+        return len(r.by_period("1999-01-01", "1999-01-03"))
+    """
+    assert agent.do(body) == 600

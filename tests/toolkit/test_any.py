@@ -317,7 +317,8 @@ def test_the_log_never_reuses_a_seq_or_changes_a_turn(fresh):
         ]
         c.delete_records(space, log, "agent_turns", [turn["id"]])
         c.upsert_record(space, log, "agent_turns", "by-hand", {"userText": "not numbered"})
-        c.create_chunk(space, chat, {"level": 1, "summary": "Greetings.", "periodStart": 60})
+        chunk = {"fromSeq": 1, "toSeq": 1, "summary": "Greetings.", "periodStart": 60}
+        c.create_chunk(space, chat, chunk)
         later = c.append_turn(space, chat, {"userText": "again"})
         return turn, later, c.query(space, log, "agent_chunks")[0], refusals
     """)

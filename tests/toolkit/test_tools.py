@@ -205,6 +205,13 @@ def test_a_program_that_fails_to_load_is_saved_but_no_tool_until_mended(programs
     assert (mended["ok"], mended["anyTool"]) == (True, True)
 
 
+def test_a_program_that_exits_as_it_loads_does_not_end_its_author(programs):
+    made = programs("""
+        return p.create_program(space, {"name": name, "source": args["tool"] + "raise SystemExit"})
+    """)
+    assert (made["ok"], made["anyTool"], made["probe"]) == (False, False, "SystemExit: ")
+
+
 def test_runs_that_race_to_create_a_program_leave_one(programs):
     create = """
         try:
