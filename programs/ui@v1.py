@@ -46,7 +46,7 @@ def _summarise(space: Any, mailbox_id: str, record_id: str, force: bool) -> Reco
     message = {"role": "user", "parts": [{"type": "text", "text": _prompt(found[0])}]}
     reply = llm.chat([message], system=_INSTRUCTIONS, tier="classify", max_tokens=_SUMMARY_TOKENS)
     summary = llm.text_of(reply)
-    if not summary:
+    if not summary or summary.endswith(llm._WITHHELD):
         raise ValueError("the model gave no summary")
     change = {"id": record_id, "ops": [{"type": "$set", "path": "summary", "value": summary}]}
     c.modify(space, {"objectId": mailbox_id, "dataset": _DATASET, "records": [change]})

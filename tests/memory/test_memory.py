@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.provider import say
+from tests.support.provider import cell, say
 from tests.support.wait import until
 
 SAVE = 'return m.save_with_dedup(args["candidate"], r)'
@@ -208,3 +208,11 @@ def test_by_period_leaves_nothing_out(agent):
         return len(r.by_period("1999-01-01", "1999-01-03"))
     """
     assert agent.do(body) == 600
+
+
+def test_the_models_first_cell_can_use_rec(agent, daemon, provider):
+    agent.remember("The persimmon tree is by the gate")
+    provider.script(cell('rec.search("persimmon", ["agent"])[0]["scope"]'), say("By the gate."))
+    daemon.ask("Where is the persimmon?")
+    assert "agent" in provider.requests[-1].results[-1]
+    assert "Error" not in provider.requests[-1].results[-1]

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.daemon import ok
-from tests.support.provider import Provider, say, status
+from tests.support.provider import Provider, raw, say, status
+from tests.support.provider_wire import anthropic_body
 from tests.support.wait import until
 
 TOOL = '''"""Do sums."""
@@ -322,3 +323,9 @@ def test_a_failed_summary_writes_nothing(mail, provider):
         result, stored = mail(**args)
         assert (result["ok"], stored) == (False, None)
         assert word in result["error"]
+
+
+def test_an_answer_that_the_provider_withheld_is_no_summary(mail, provider):
+    reply = anthropic_body(say("Ana asks"), "m", []) | {"stop_reason": "refusal"}
+    provider.script(raw(reply), tier="classify")
+    assert mail() == ({"ok": False, "error": "ValueError: the model gave no summary"}, None)
