@@ -4,11 +4,25 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.daemon import Daemon, daemon_in
+from tests.support.provider import Provider
 
 
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture(scope="module")
+def module_provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(module_provider):
+    """The module's scripted model provider, with no requests and no script."""
+    module_provider.reset()
+    return module_provider
 
 
 @pytest.fixture(scope="module")

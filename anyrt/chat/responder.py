@@ -88,8 +88,10 @@ class Responder:
                 delays = backoff_s()
             except (Draining, Suspended):
                 return
-            except AnyrtError as error:
-                log.warning("chat.stalled", error=str(error))
+            except Exception as error:  # no message may take the daemon down, at every boot
+                log.warning(
+                    "chat.stalled", error=str(error), exc_info=not isinstance(error, AnyrtError)
+                )
                 await asyncio.sleep(next(delays))
 
     async def flush(self) -> None:

@@ -8,7 +8,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 from anyrt.protocol.values import Object
 
@@ -60,7 +60,7 @@ def user_text(message: Object) -> str:
     for _, attachment in sorted((message.get("attachments") or {}).items()):
         lines.append(f"[attachment {attachment['type']}: {attachment['link']}]")
         if attachment["type"] == "credential_set":
-            ref = parse_qs(urlsplit(attachment["link"].partition("/o/")[2]).query).get("key", [""])
+            ref = parse_qs(attachment["link"].partition("?")[2]).get("key", [""])
             lines.append(f"[The key {ref[0]} is now set. Retry the request that lacked it.]")
     return "\n".join(lines)
 
@@ -114,9 +114,9 @@ def unfinished_turn(
 ) -> Object:
     """The `agent_turns` record of a run that may not have written its own."""
     stopped = ending.status == "interrupted" and not ending.lost
-    replies = [message.get("text", "") for message in posted]
+    replies = [message.get("text", "")[:4000] for message in posted]
     return {
-        "userText": "\n\n".join(map(user_text, asked))[:100_000],
+        "userText": "\n\n".join(map(user_text, asked))[:50_000],
         "replies": replies[-20:] + ([] if stopped else [closing_text(ending)]),
         "messageIds": [message["id"] for message in posted],
         "fromAgent": name,

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import cells
 from tests.support.daemon import ANYRT, ok
-from tests.support.provider import Provider, cell, say
+from tests.support.provider import cell, say
 from tests.support.replay import assert_replays
 from tests.support.wait import until
 
@@ -87,14 +87,8 @@ batches, ingest = [range(25)] * 168, len
 
 
 @pytest.fixture(scope="module")
-def provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(provider):
-    return provider.toml()
+def daemon_toml(module_provider):
+    return module_provider.toml()
 
 
 def terminal(daemon, script, **variables):

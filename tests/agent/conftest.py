@@ -1,25 +1,18 @@
 import pytest
 
 from tests.support.conversation import Room
-from tests.support.provider import Provider
-
-
-@pytest.fixture(scope="module")
-def running_provider():
-    with Provider() as provider:
-        yield provider
 
 
 @pytest.fixture
-def provider(running_provider):
-    running_provider.reset()
-    yield running_provider
-    assert running_provider.refused == []
+def provider(module_provider):
+    module_provider.reset()
+    yield module_provider
+    assert module_provider.refused == []
 
 
 @pytest.fixture(scope="module")
-def daemon_toml(running_provider):
-    return running_provider.toml()
+def daemon_toml(module_provider):
+    return module_provider.toml()
 
 
 @pytest.fixture

@@ -2,25 +2,13 @@ import pytest
 
 from anyrt.chat.rules import MAX_AGENT_TURNS
 from tests.support.daemon import ok
-from tests.support.provider import Provider, cell, hang, held, say, status
+from tests.support.provider import cell, hang, held, say, status
 from tests.support.wait import until
 
 
 @pytest.fixture(scope="module")
-def shared_provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture
-def provider(shared_provider):
-    shared_provider.reset()
-    return shared_provider
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(shared_provider):
-    return shared_provider.toml()
+def daemon_toml(module_provider):
+    return module_provider.toml()
 
 
 def finals(daemon, after=None):
@@ -106,6 +94,44 @@ def test_a_failed_run_ends_with_its_cause_and_is_in_history(daemon, provider):
     assert "the model says no" in answer["text"]
     assert answer["agent"]["outcome"] == "error"
     assert last_turn(daemon, "fail please")["llm"]["stopReason"] == "error"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"attachments": {"a": {"type": "credential_set", "link": "any://o///[?key"}}},
+        {"text": "💡" * 8192, "context": {"spaceId": "'''\\"}},
+        {"text": " ", "control": {"kind": "other"}},
+    ],
+    ids=["link", "long", "blank"],
+)
+def test_an_odd_message_is_answered_like_any_other(daemon, provider, message):
+    assert daemon.ask(**{"text": None} | message)["text"] == "ok"
+
+
+def test_a_message_deleted_during_its_run_is_still_answered_once(daemon, provider):
+    provider.script(answer := held(say("Answered.")))
+    asked = daemon.say("never mind")
+    provider.wait(1)
+    ok(daemon.store.delete(f"{daemon.base}/objects/{daemon.chat}/chat/messages/{asked}"))
+    answer.release()
+    last_turn(daemon, "never mind")
+    daemon.ask("next")
+    assert finals(daemon)[-2:] == ["Answered.", "ok"]
+
+
+def test_a_clean_stop_lets_the_answer_out_and_the_standby_goes_on(start_daemon, provider, tmp_path):
+    toml = f'store.url = "sqlite:///{tmp_path}/shared.db"\n' + provider.toml()
+    leader, standby = start_daemon(toml), start_daemon(toml)
+    provider.script(answer := held(say("First.")), say("Second."))
+    leader.say("one")
+    provider.wait(1)
+    leader.process.terminate()
+    until(lambda: ok(standby.control.get("/election"))["active"])
+    standby.say("two")
+    answer.release()
+    assert until(lambda: finals(standby)[1:] and finals(standby)) == ["First.", "Second."]
+    assert leader.process.wait(60) == 0
 
 
 def test_agents_cannot_keep_it_talking(daemon, provider):

@@ -2,26 +2,21 @@ import json
 import os
 import pty
 import select
+import subprocess
 
 import pytest
 
 from anyrt import __version__
 from anyrt.cli import COMMANDS, main
 from tests.support.daemon import ANYRT, cli
-from tests.support.provider import Provider, cell, hang, say, status
+from tests.support.provider import cell, hang, say, status
 
 CONFIG = 'def main(args):\n    return effect("config.get", args)["value"]\n'
 
 
 @pytest.fixture(scope="module")
-def provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(provider):
-    return provider.toml()
+def daemon_toml(module_provider):
+    return module_provider.toml()
 
 
 @pytest.fixture
@@ -93,13 +88,16 @@ def test_a_conversation_on_a_terminal(daemon, provider):
             seen += os.read(terminal, 65536)
         return seen
 
-    provider.reset()
     bar = 'use("agent:progress@v1").start(baoSpaceConfig, "j", "Copying", total=8, current=3)'
     provider.script(say("**Bold** answer."), cell(bar), hang())
-    pid, terminal = pty.fork()
-    if pid == 0:
-        os.chdir(daemon.folder)
-        os.execve(ANYRT, [ANYRT, "chat"], {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"})
+    terminal, line = pty.openpty()
+    chat = subprocess.Popen(
+        ["setsid", "--ctty", ANYRT, "chat"],
+        cwd=daemon.folder,
+        env={"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
+        **dict.fromkeys(("stdin", "stdout", "stderr"), line),
+    )
+    os.close(line)
     expect("›")
     os.write(terminal, b"hello\r")
     assert b"\x1b[1mBold\x1b[0m answer." in expect("answer.")
@@ -113,5 +111,5 @@ def test_a_conversation_on_a_terminal(daemon, provider):
     expect("Stopped.")
     expect("\x1b[?2004h")
     os.write(terminal, b"\x04")
-    assert os.waitpid(pid, 0)[1] == 0
+    assert chat.wait(60) == 0
     os.close(terminal)

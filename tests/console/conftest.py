@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import CHROMIUM, chromium
-from tests.support.provider import Provider
 
 expect.set_options(timeout=60_000)
 
@@ -18,14 +17,8 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(provider):
-    return provider.toml()
+def daemon_toml(module_provider):
+    return module_provider.toml()
 
 
 @pytest.fixture

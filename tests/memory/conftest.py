@@ -2,8 +2,6 @@ import textwrap
 
 import pytest
 
-from tests.support.provider import Provider
-
 PRELUDE = """\
 def main(args):
     c = use("agent:any@v1")
@@ -12,18 +10,6 @@ def main(args):
     history, auto = use("agent:history@v1"), use("agent:autorecall@v1")
     m, r = use("agent:memory@v1").memory(c), use("agent:recall@v1").recall(c, home)
 """
-
-
-@pytest.fixture(scope="module")
-def module_provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture
-def provider(module_provider):
-    module_provider.reset()
-    return module_provider
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.daemon import daemon_in, ok
-from tests.support.provider import Provider, cell, say
+from tests.support.provider import cell, say
 from tests.support.wait import until
 
 REF = "local.key.test"
@@ -91,15 +91,9 @@ def test_no_request_gets_the_value_out(mode, tmp_path, web, other):
 
 
 @pytest.fixture(scope="module")
-def provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(provider, webs):
+def daemon_toml(module_provider, webs):
     hosts = "".join(f'"{web.host}", ' for web in webs[:2])
-    return provider.toml().replace("allow = [", f"allow = [{hosts}")
+    return module_provider.toml().replace("allow = [", f"allow = [{hosts}")
 
 
 def fetch(web, ref, path="/ok", **about):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.daemon import ok
-from tests.support.provider import Provider, raw, say, status
+from tests.support.provider import raw, say, status
 from tests.support.provider_wire import anthropic_body
 from tests.support.wait import until
 
@@ -25,14 +25,8 @@ _names = (f"mine{n}" for n in itertools.count())
 
 
 @pytest.fixture(scope="module")
-def provider():
-    with Provider() as provider:
-        yield provider
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(provider):
-    return '[agent]\nname = "Miso"\n' + provider.toml()
+def daemon_toml(module_provider):
+    return '[agent]\nname = "Miso"\n' + module_provider.toml()
 
 
 @pytest.fixture
