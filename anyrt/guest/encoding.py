@@ -1,6 +1,7 @@
 """How a value leaves a program: by `json.dumps`'s rules, within the limits on size and shape."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from json.encoder import c_make_encoder, encode_basestring  # type: ignore[attr-defined]
 
@@ -15,11 +16,11 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _FEW = 100
 
 
-class Referent:
+class Referent(ABC):
     """Something that crosses to the host as a reference to it."""
 
-    def ref(self) -> Object:
-        raise NotImplementedError
+    @abstractmethod
+    def ref(self) -> Object: ...
 
 
 def _reference(value: object) -> Object:
