@@ -9,12 +9,15 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
+_TOP_PAD_BYTES = 4 * 2**20
+_HUGE_PAGE_BYTES = 2 * 2**20
+
 # For the template's environment: grow the heap in huge pages, and keep what is freed.
 GLIBC_TUNABLES = ":".join(
     f"glibc.malloc.{name}={value}"
     for name, value in [
         ("hugetlb", 1),
-        ("top_pad", 4 * 2**20),
+        ("top_pad", _TOP_PAD_BYTES),
         ("mmap_threshold", 32 * 2**20),
         ("trim_threshold", 64 * 2**20),
     ]
@@ -67,14 +70,18 @@ def install() -> None:
 
 
 def settle() -> int:
-    """In the template, once everything is loaded. Returns the bytes of address space in use."""
+    """In the template, once all is loaded. Returns the address space that is not a program's.
+
+    That is what is in use now, and what the heap may hold beyond what it is asked for.
+    """
     gc.collect()
     # Free blocks lie scattered over many pages. Used up, they leave a worker to allocate in a row.
     _kept.extend(bytes(size) for size in _SMALL_SIZES for _ in range(_PLUG_BYTES // (size + 48)))
     _kept.extend(complex(n) for n in range(_PLUG_BYTES // 32))
     gc.freeze()
     gc.set_threshold(*_COLLECTOR_THRESHOLDS)
-    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    return in_use + _TOP_PAD_BYTES + _HUGE_PAGE_BYTES
 
 
 def touch() -> None:

@@ -26,7 +26,7 @@ _CONTAINERS = (dict, list, tuple)
 HEADER: Final = struct.Struct("<IBQ")  # body length, kind, fuel used so far
 
 # Plain integers, since they are compared on every effect. From the worker:
-HELLO: Final = 1  # [pid, bytes of address space in use]; sent from inside the jail
+HELLO: Final = 1  # [pid, bytes of address space it needs itself]; sent from inside the jail
 EFFECT: Final = 2  # [name, payload], answered by OUTPUT or ERROR
 PIECE: Final = 3  # base64 text; the pieces make up `data` in the next EFFECT's payload
 PRINT: Final = 4  # text
