@@ -50,7 +50,7 @@ class _Connection(HttpToolsProtocol):
         self._stop_head_timer()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self._head_timer:
             self._head_bytes += len(data)

@@ -30,6 +30,7 @@ def routes(
             {
                 "version": __version__,
                 "agentName": home.agent_name,
+                "timezone": settings.agent.timezone,
                 "space": home.space,
                 "chat": home.chat,
                 "overlays": home.overlays,

@@ -179,6 +179,7 @@ class Home(Reply, frozen=True):
 
     version: str
     agent_name: str
+    timezone: str
     space: str
     chat: str
     overlays: dict[str, str]

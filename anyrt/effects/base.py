@@ -8,6 +8,7 @@ import msgspec
 
 from anyrt.protocol.values import Json, Object
 from anyrt.traces.blobs import Blobs
+from anyrt.traces.records import Origin
 
 T = TypeVar("T")
 
@@ -40,6 +41,7 @@ class Scope:
 
     run_id: str
     blobs: Blobs
+    origin: Origin = "api"
     mailbox: list[Object] = field(default_factory=list)
     fuel_budget: int = 0
     fuel_used: int = 0

@@ -165,6 +165,7 @@ class Runner:
         scope = Scope(
             run_id=request.run_id,
             blobs=self._blobs,
+            origin=request.origin,
             fuel_budget=limits.fuel_per_run,
             cost_limit_usd=limits.max_cost_per_run,
             inline=None if request.source is None else (request.program, request.source),

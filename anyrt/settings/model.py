@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from anyrt.settings.zones import machine_zone
+
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 Count = Annotated[int, Meta(ge=1)]
@@ -24,6 +26,7 @@ class Agent(Table, frozen=True):
     space: Name = "bao"
     name: Name = "bao"
     control_port: Port = 7010
+    timezone: str = field(default_factory=machine_zone)  # the user's, as an IANA name
 
 
 class Overlay(Table, frozen=True):
@@ -60,6 +63,7 @@ class Limits(Table, frozen=True, rename="camel"):
 
 class Http(Table, frozen=True):
     allow: tuple[str, ...] = ()
+    proxy: str | None = None
 
 
 class Api(Table, frozen=True):
