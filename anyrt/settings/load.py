@@ -17,6 +17,7 @@ from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.model import Hosts, Overlay, Settings, Span, Table
+from anyrt.settings.zones import machine_zone, no_such_zone, zone_name
 
 FILE_NAME = "anybao.toml"
 
@@ -77,7 +78,16 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
     for origin in settings.api.origins:
         if not _ORIGIN.fullmatch(origin.strip()):
             raise ValueError(f'api.origins: expected such as "https://ui.example", got {origin!r}')
-    return _located(replace(settings, addr=_addr(settings), file=file), file.parent)
+    agent = replace(settings.agent, timezone=_timezone(raw.get("agent", {}).get("timezone")))
+    return _located(replace(settings, addr=_addr(settings), agent=agent, file=file), file.parent)
+
+
+def _timezone(given: str | None) -> str:
+    if given is None:
+        return machine_zone()
+    if name := zone_name(given):
+        return name
+    raise ValueError(f"agent.timezone: {no_such_zone(given)}")
 
 
 def _typed(value: object, kind: Any, key: str) -> Any:

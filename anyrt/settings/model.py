@@ -6,8 +6,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from anyrt.settings.zones import machine_zone
-
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 Count = Annotated[int, Meta(ge=1)]
@@ -26,7 +24,7 @@ class Agent(Table, frozen=True):
     space: Name = "bao"
     name: Name = "bao"
     control_port: Port = 7010
-    timezone: str = field(default_factory=machine_zone)  # the user's, as an IANA name
+    timezone: str = "UTC"  # the user's, as an IANA name; a file that has none gets the machine's
 
 
 class Overlay(Table, frozen=True):
