@@ -69,7 +69,7 @@ def obstacle(run: Run, tally: Tally) -> str | None:
 
 
 class Attempt:
-    """With `earlier`, it goes on with that trace."""
+    """With `earlier`, it goes on with that trace, which must still have `acted_bytes`."""
 
     def __init__(
         self,
@@ -79,9 +79,13 @@ class Attempt:
         limits: Limits,
         earlier: Trace | None,
         on_cell: Callable[[], None],
+        acted_bytes: int,
     ) -> None:
         self._place, self._run, self._limits = place, run, limits
         self._earlier, self._on_cell = earlier, on_cell
+        self._acted_bytes = acted_bytes
+        self._had_begun = earlier is not None  # for all that is known, until its trace is read
+        self._begun = False
         self._writer = Writer(place.traces, run.id, run.scope.blobs)
         self._ledger = Ledger(self._writer, Tally())
         self.has_trace = earlier is not None
@@ -94,6 +98,14 @@ class Attempt:
     @property
     def tally(self) -> Tally:
         return self._ledger.tally
+
+    @property
+    def began(self) -> bool:
+        return self._had_begun or self._begun
+
+    @property
+    def changed(self) -> bool:
+        return self._had_begun or (self._broker is not None and self._broker.changed)
 
     def register(self) -> None:
         """Put the run on disk before it has a slot, holding no descriptor while it waits."""
@@ -127,8 +139,8 @@ class Attempt:
             log.exception("run.crashed", run=self._run.id)
             return Stop("InternalError", f"{type(error).__name__}; see the daemon's log")
         if self._earlier:
-            return interruption(f"cannot be resumed: {error}")
-        return Stop(type(error).__name__, str(error))
+            return interruption(f"cannot be resumed: {error}", machine_fault=True)
+        return Stop(type(error).__name__, str(error), machine_fault=isinstance(error, OSError))
 
     def _open(self) -> None:
         try:
@@ -148,12 +160,16 @@ class Attempt:
         tally, end = await asyncio.to_thread(trace.survey)
         self._ledger.tally, self._run.cells = tally, tally.cells
         self._run.scope.cost_usd = tally.cost_usd
+        self._had_begun = bool(self._acted_bytes or tally.seq)
         self._writer.reopen(end)
         if last := tally.ending:
             self.ended_at = max(written_at, self.header.started_at)
             value = value_of(trace.whole(last).value)
             return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
-        if reason := obstacle(self.header, tally):
+        if end < self._acted_bytes:
+            cause = "it had already made changes, and the part of its trace that shows them is lost"
+            self._run.stop(interruption(f"cannot be resumed: {cause}", machine_fault=True))
+        elif reason := obstacle(self.header, tally):
             self._run.stop(interruption(f"cannot be resumed: {reason}"))
         return None
 
@@ -188,6 +204,7 @@ class Attempt:
             resumable=request.origin in RESUMABLE,
             mocks=mocks,
             on_cell=self._note_cell,
+            before_change=request.before_change,
         )
         job = Job(
             request.program,
@@ -199,8 +216,11 @@ class Attempt:
             limits.memory_mb,
         )
         trace = self._earlier or request.replay
+        self._begun = True
         if trace is None:
-            return await place.sandbox.execute(job, broker.answer, ledger.print)
+            outcome = await place.sandbox.execute(job, broker.answer, ledger.print)
+            self._begun = outcome.began
+            return outcome
         live = None if request.replay else broker
         playback = Playback(trace, ledger, run.scope, place.effects, live)
         outcome = await place.sandbox.execute(job, playback.answer, playback.print)
@@ -236,6 +256,7 @@ class Attempt:
             metrics=Metrics(fuel_used=outcome.fuel_used, duration_ms=int(spent_s * 1000)),
             value=Raw(canonical(outcome.value)),
             stopped=stop is not None or _imposed(outcome),
+            machine_fault=stop.machine_fault if stop else outcome.machine_fault,
         )
 
 

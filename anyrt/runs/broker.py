@@ -14,12 +14,13 @@ import structlog
 from msgspec import Raw
 
 from anyrt.effects.base import Call, Effect, EffectError, Nature, Scope, parse
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs import calls
 from anyrt.runs.cost import add_usage
 from anyrt.runs.ledger import MAX_TRACE_BYTES, Ledger, too_much
 from anyrt.runs.mocks import MockError, Mocks
-from anyrt.runs.request import Stop, interruption
+from anyrt.runs.request import BeforeChange, Stop, interruption
 from anyrt.sandbox import Answer
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.reader import Trace
@@ -63,10 +64,14 @@ class Broker:
         resumable: bool,
         mocks: Mocks | None,
         on_cell: Callable[[Json], None],
+        before_change: BeforeChange | None,
     ) -> None:
         self._ledger, self._tally = ledger, ledger.tally
         self._scope, self._effects, self._traces = scope, effects, traces
         self._resumable, self._on_cell = resumable, on_cell
+        self._before_change, self._announcing = before_change, asyncio.Lock()
+        self._announced_bytes = 0
+        self.changed = False  # whether it has set about changing anything
         self._mocks = mocks
         self._outer: dict[str, tuple[str | None, Mocks | None]] = {}  # by span: kind, mocks
         self._inherited = dict(ledger.tally.in_flight)  # what a crash left under way
@@ -155,6 +160,7 @@ class Broker:
                     raise EffectError("unknown_effect", f"no effect {record.effect[:100]!r}")
                 if self._resumable and (nature.mutates or not nature.repeatable):
                     await self._secure(record, nature)
+                self.changed |= nature.mutates
                 once = f"{self._scope.run_id}:{record.seq}"
                 output = await effect.perform(Call(payload, self._scope, once))
                 if record.effect in calls.RESHAPED:
@@ -176,7 +182,21 @@ class Broker:
         """See to it that a resume reaches this very call, and knows if it must not repeat it."""
         if not nature.repeatable:
             self._ledger.write(Intent(of=record.seq, effect=record.effect, key=record.key))
-        await self._ledger.sync()
+        needed_bytes = await self._ledger.sync()
+        if self._before_change and nature.mutates:
+            await self._announce(self._before_change, needed_bytes)
+
+    async def _announce(self, before_change: BeforeChange, needed_bytes: int) -> None:
+        """The items of a batch that wait here together share one call."""
+        async with self._announcing:
+            if needed_bytes > self._announced_bytes:
+                synced_bytes = self._ledger.writer.synced_bytes
+                try:
+                    await before_change(synced_bytes)
+                except (AnyrtError, OSError) as error:
+                    reason = f"its next change could not be noted, and was not made: {error}"
+                    raise interruption(reason, machine_fault=True) from error
+                self._announced_bytes = synced_bytes
 
     def _inherit(self, record: EffectRecord) -> bool:
         """Settle the call by what was left of it before the resume, if anything was."""

@@ -31,7 +31,8 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def unpersisted(error: OSError) -> Stop:
-    return Stop("TraceError", f"trace.unpersisted: cannot write the run's trace: {error}")
+    message = f"trace.unpersisted: cannot write the run's trace: {error}"
+    return Stop("TraceError", message, machine_fault=True)
 
 
 def too_much() -> Stop:
@@ -78,9 +79,9 @@ class Ledger:
             raise unpersisted(error) from error
         self.tally.add(record)
 
-    async def sync(self) -> None:
+    async def sync(self) -> int:
         try:
-            await self.writer.sync()
+            return await self.writer.sync()
         except OSError as error:
             raise unpersisted(error) from error
 

@@ -1,5 +1,6 @@
 """What starts a run, and what it ends in."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -20,6 +21,13 @@ LOWERABLE = {
     "maxCostPerRun": "max_cost_per_run",
 }
 
+BeforeChange = Callable[[int], Awaitable[None]]
+"""Awaited before a durable run changes anything, with the bytes of its trace that are on disk.
+
+Keep the number outside the trace, and give it to `Runner.resume`. It only grows. If the call
+raises `AnyrtError` or `OSError`, the change is not made and the run ends as the machine's fault.
+"""
+
 
 class Busy(AnyrtError):
     """The queue is full."""
@@ -36,14 +44,17 @@ class Suspended(AnyrtError):
 class Stop(Exception):
     """Ends a run from outside, where the program cannot catch it."""
 
-    def __init__(self, type_: str, message: str, *, interrupted: bool = False) -> None:
+    def __init__(
+        self, type_: str, message: str, *, interrupted: bool = False, machine_fault: bool = False
+    ) -> None:
         super().__init__(message)
         self.failure = Failure(type=type_, message=message)
         self.interrupted = interrupted
+        self.machine_fault = machine_fault
 
 
-def interruption(reason: str) -> Stop:
-    return Stop("Interrupted", reason, interrupted=True)
+def interruption(reason: str, *, machine_fault: bool = False) -> Stop:
+    return Stop("Interrupted", reason, interrupted=True, machine_fault=machine_fault)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -59,6 +70,7 @@ class RunRequest:
     context: Object = field(default_factory=dict)  # kept in the header for whoever resumes
     mock: Json = None  # a run id or a mock spec
     replay: Trace | None = None  # answer every effect from this trace
+    before_change: BeforeChange | None = None
 
     @classmethod
     def recorded_in(cls, run: Run) -> Self:
@@ -87,6 +99,9 @@ class RunResult:
     fuel_used: int
     summary: Object  # the `agent_runs` row
     has_trace: bool = True  # False if the disk refused even the header, so nothing ran
+    machine_fault: bool = False  # it was ended by the disk, the sandbox or a lack of memory
+    began: bool = True  # False if it is certain that none of the program ran
+    changed: bool = True  # False if it is certain to have changed nothing
 
     def envelope(self) -> Object:
         return {

@@ -1,6 +1,7 @@
 """Start, resume and end runs. Each origin has a lane of its own, so none starves another."""
 
 import asyncio
+import dataclasses
 import secrets
 import time
 from collections import Counter
@@ -20,6 +21,7 @@ from anyrt.runs.ledger import PYTHON
 from anyrt.runs.live import LiveRun
 from anyrt.runs.request import (
     LOWERABLE,
+    BeforeChange,
     Busy,
     Draining,
     RunRequest,
@@ -87,7 +89,7 @@ class Runner:
         room = limits.concurrent_runs + limits.queued_runs
         if request.origin == "api" and self._counts["api"] >= room:
             raise Busy(f"{room} runs are under way or waiting (see [limits]); try again shortly")
-        return self._launch(request, self._header(request, limits), limits, None)
+        return self._launch(request, self._header(request, limits), limits, None, 0)
 
     def unfinished(self) -> list[Unfinished]:
         """What an earlier daemon on this device left open, oldest first. Never a command's runs."""
@@ -100,16 +102,22 @@ class Runner:
             and trace.state() != "in-flight"
         ]
 
-    def resume(self, unfinished: Unfinished) -> LiveRun:
-        """Replay the trace, then go live. A run that cannot be resumed ends `interrupted`."""
-        run = self._reopen(unfinished)
+    def resume(
+        self, unfinished: Unfinished, *, acted: int = 0, before_change: BeforeChange | None = None
+    ) -> LiveRun:
+        """Replay the trace, then go live. A run that cannot be resumed ends `interrupted`.
+
+        `acted` is the last number that the run's `before_change` was given.
+        """
+        request = dataclasses.replace(unfinished.request, before_change=before_change)
+        run = self._reopen(request, unfinished.trace, acted)
         if self.draining:
             run.stop(Suspension("Suspended", SHUTDOWN))
         return run
 
     async def abandon(self, unfinished: Unfinished, reason: str) -> RunResult:
         """Close the run as `interrupted`, unless its trace shows that it had ended."""
-        run = self._reopen(unfinished)
+        run = self._reopen(unfinished.request, unfinished.trace, 0)
         run.stop(interruption(reason))
         return await run.result()
 
@@ -150,15 +158,14 @@ class Runner:
             replay_of=replayed.id if replayed else None,
         )
 
-    def _reopen(self, unfinished: Unfinished) -> LiveRun:
-        request, trace = unfinished.request, unfinished.trace
+    def _reopen(self, request: RunRequest, trace: Trace, acted: int) -> LiveRun:
         limits = self._limits
         with suppress(AnyrtError):  # a damaged header gets the configured ones
             limits = lowered(limits, request.limits)
-        return self._launch(request, trace.run, limits, trace)
+        return self._launch(request, trace.run, limits, trace, acted)
 
     def _launch(
-        self, request: RunRequest, header: Run, limits: Limits, earlier: Trace | None
+        self, request: RunRequest, header: Run, limits: Limits, earlier: Trace | None, acted: int
     ) -> LiveRun:
         if request.run_id in self.live:
             raise AnyrtError(f"{request.run_id} is already running")
@@ -171,7 +178,9 @@ class Runner:
             inline=None if request.source is None else (request.program, request.source),
         )
         run = self.live[request.run_id] = LiveRun(request, scope, header.started_at)
-        attempt = Attempt(self._place, run, header, limits, earlier, lambda: self._tell(run, None))
+        attempt = Attempt(
+            self._place, run, header, limits, earlier, lambda: self._tell(run, None), acted
+        )
         if earlier is None and request.origin in RESUMABLE:
             attempt.register()
         self._counts[request.origin] += 1
@@ -209,6 +218,9 @@ class Runner:
             fuel_used=outcome.fuel_used,
             summary=row,
             has_trace=attempt.has_trace,
+            machine_fault=attempt.tally.ending.machine_fault,
+            began=attempt.began,
+            changed=attempt.changed,
         )
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.
         if origin in RESUMABLE or result.status != "ok":

@@ -79,7 +79,9 @@ class Sandbox:
                 self._pool.release(worker)
             elif worker is not None:
                 self._pool.kill(worker)
-        return Outcome(None, {"type": error[0], "message": error[1]}, conversation.fuel_used)
+        failure = {"type": error[0], "message": error[1]}
+        machine_fault = error[0] == "SandboxUnavailable"
+        return Outcome(None, failure, conversation.fuel_used, machine_fault, worker is not None)
 
     async def check(self, source: str, filename: str) -> Checked:
         """Parse a source and hold it against the policy and the import list. Nothing is run."""

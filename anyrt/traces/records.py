@@ -159,6 +159,7 @@ class CellRecord(Step, kw_only=True, tag="cell"):
     metrics: Metrics
     value: Raw = Raw()
     stopped: bool = False  # from outside, so running the program again would not end it here
+    machine_fault: bool = False
 
     @property
     def status(self) -> str:

@@ -43,6 +43,10 @@ class Writer:
         return self._end + self._beside
 
     @property
+    def synced_bytes(self) -> int:
+        return self._synced_to
+
+    @property
     def is_open(self) -> bool:
         return self._fd >= 0
 
@@ -84,17 +88,19 @@ class Writer:
             raise
         self._end += len(line)
 
-    async def sync(self) -> None:
-        """Return once all that was appended would survive a power cut."""
+    async def sync(self) -> int:
+        """Return the trace's length at the call, once that much would survive a power cut."""
+        wanted = self._end
         async with self._syncing:
             end, paths = self._end, self._unsynced
-            if end > self._synced_to:
+            if wanted > self._synced_to:
                 self._unsynced = set()
                 if not self._synced_to:
                     paths |= {self.files.trace, self.files.live}
                 folders = {Path(path).parent for path in paths}
                 await asyncio.to_thread(_fsync, {self.files.trace, *paths, *folders})
                 self._synced_to = end
+        return wanted
 
     def close(self) -> None:
         if self.is_open:

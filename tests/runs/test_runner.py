@@ -186,6 +186,7 @@ async def test_a_full_disk_ends_the_run_with_its_cause(world):
         world.released[0].set()
         result = await run.result()
     assert result.error["message"].startswith("trace.unpersisted: ")
+    assert (result.machine_fault, result.began, result.changed) == (True, True, True)
     assert len(world.calls) < 10
     assert path.read_bytes().endswith(b"}\n")
 
@@ -196,6 +197,7 @@ async def test_a_run_does_nothing_if_its_trace_cannot_begin(world, origin):
         result = await world.boot().start(request(("send", 1), origin=origin)).result()
     assert result.error["message"].endswith("File too large")
     assert not result.has_trace
+    assert (result.machine_fault, result.began, result.changed) == (True, False, False)
     assert (world.calls, list(world.traces.glob("*.jsonl"))) == ([], [])
 
 
@@ -276,6 +278,48 @@ async def test_a_run_that_cannot_be_resumed_is_closed(world, old, new, cause):
     assert (result.status, world.calls) == ("interrupted", [1, 2])
     assert cause in result.error["message"]
     assert Trace(path).summary().status == "interrupted"
+
+
+@pytest.mark.parametrize("name", ["send", "store"])
+@pytest.mark.parametrize("kept_lines", [1, 4, 6, None])
+async def test_a_trace_that_lost_a_change_is_not_resumed(world, name, kept_lines):
+    marks = []
+
+    async def note(mark):
+        marks.append((mark, len(world.calls)))
+
+    world.held, runner = {4}, world.boot()
+    steps = ("read", 1), (name, 2), ("read", 5), (name, 3), ("read", 4)
+    await world.cut(runner, run := runner.start(request(*steps, before_change=note)), 4)
+    assert [calls for _, calls in marks] == [1, 3]
+    path = world.traces / f"{run.id}.jsonl"
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:kept_lines]))
+    world.held, world.calls, runner = set(), [], world.boot()
+    result = await runner.resume(runner.unfinished()[0], acted=marks[-1][0]).result()
+    if kept_lines is None:
+        assert (result.status, world.calls) == ("ok", [4])
+    else:
+        assert (result.status, result.machine_fault, world.calls) == ("interrupted", True, [])
+        assert "had already made changes" in result.error["message"]
+
+
+async def test_the_changes_of_a_batch_are_noted_together(world):
+    marks = []
+
+    async def note(mark):
+        marks.append(mark)
+
+    await world.boot().start(request(batch("send", range(16)), before_change=note)).result()
+    assert len(marks) <= 2 < len(world.calls)
+
+
+async def test_a_change_that_cannot_be_noted_is_not_made(world):
+    async def refuse(mark):
+        raise AnyrtError("the store is down")
+
+    result = await world.boot().start(request(("send", 1), before_change=refuse)).result()
+    assert (result.machine_fault, result.changed, world.calls) == (True, False, [])
+    assert result.error["message"].endswith("the store is down")
 
 
 async def test_a_run_that_never_got_a_slot_is_resumed(world):
