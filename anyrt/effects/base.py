@@ -58,6 +58,7 @@ class Call:
     payload: Object
     scope: Scope
     once: str  # names this call of this run, and stays the same after a resume
+    begun_at: float | None = None  # of a sleep that an earlier attempt began
 
 
 Perform = Callable[[Call], Awaitable[Json]]

@@ -60,6 +60,7 @@ class Job(msgspec.Struct, frozen=True, array_like=True):
     fuel: int
     timeout_s: float
     memory_mb: int
+    timezone: str = "UTC"  # the user's; empty for a trace that was recorded without one
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -214,6 +214,7 @@ class Attempt:
             limits.fuel_per_run,
             limits.timeout_s,
             limits.memory_mb,
+            self.header.timezone,
         )
         trace = self._earlier or request.replay
         self._begun = True

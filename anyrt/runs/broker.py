@@ -155,6 +155,7 @@ class Broker:
                 nature = await nature(payload)
             if nature and nature.mutates:
                 record.meta.class_ = "mutate"
+            begun_at = self._note_sleep(record) if record.effect == "sleep" else None
             if not (self._inherit(record) if self._inherited else self._mock(record)):
                 if not (effect and nature):
                     raise EffectError("unknown_effect", f"no effect {record.effect[:100]!r}")
@@ -162,7 +163,7 @@ class Broker:
                     await self._secure(record, nature)
                 self.changed |= nature.mutates
                 once = f"{self._scope.run_id}:{record.seq}"
-                output = await effect.perform(Call(payload, self._scope, once))
+                output = await effect.perform(Call(payload, self._scope, once, begun_at))
                 if record.effect in calls.RESHAPED:
                     calls.reshape(record, payload, served := output)
                 else:
@@ -197,6 +198,18 @@ class Broker:
                     reason = f"its next change could not be noted, and was not made: {error}"
                     raise interruption(reason, machine_fault=True) from error
                 self._announced_bytes = synced_bytes
+
+    def _note_sleep(self, record: EffectRecord) -> float | None:
+        """When an earlier attempt began this sleep. If none did, note that this one does."""
+        left = self._inherited.get(record.seq)
+        if isinstance(left, Intent) and left.key == record.key:
+            del self._inherited[record.seq]
+            return left.at
+        if self._resumable and left is None:
+            self._ledger.write(
+                Intent(of=record.seq, effect="sleep", key=record.key, at=time.time())
+            )
+        return None
 
     def _inherit(self, record: EffectRecord) -> bool:
         """Settle the call by what was left of it before the resume, if anything was."""

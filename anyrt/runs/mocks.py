@@ -20,7 +20,7 @@ _RECORD_BYTES = 500  # about what an answer takes in memory beside its text
 # These are about the run itself, or about bytes that must really be on the disk.
 _NEVER_MOCKED = (
     *("span.", "trace.", "blob.", "module.resolve", "kernel.boot", "runtime.get"),
-    *("mailbox.drain", "fuel.state", "cost.state"),
+    *("mailbox.drain", "fuel.state", "cost.state", "time.zone"),
 )
 
 Globs = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=100)]

@@ -58,10 +58,11 @@ class Runner:
         limits: Limits,
         device: str,
         summaries: Dataset | None,
+        timezone: str = "UTC",
     ) -> None:
         effects = {**effects, "module.resolve": module_effect(resolver)}
         self._place = Workplace(sandbox=sandbox, effects=effects, traces=traces)
-        self._limits, self._device = limits, device
+        self._limits, self._device, self._timezone = limits, device, timezone
         self._blobs, self._index = Blobs(traces), Index(traces)
         self._index.rebuild()  # or the first summary would pass for all that there are
         self._summaries = Summaries(summaries, self._index) if summaries else None
@@ -150,6 +151,7 @@ class Runner:
             origin=request.origin,
             device=self._device,
             python=PYTHON,
+            timezone=replayed.timezone if replayed else self._timezone,
             limits={key: getattr(limits, name) for key, name in LOWERABLE.items()},
             trigger_id=request.trigger_id,
             title=request.title,

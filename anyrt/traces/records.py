@@ -65,6 +65,7 @@ class Run(Part, kw_only=True):
     origin: Origin | None = None
     device: str = ""
     python: str = ""
+    timezone: str = ""  # the user's; traces from before zones have none
     limits: Object = {}
     trigger_id: str | None = None
     title: str | None = None
@@ -172,6 +173,7 @@ class Intent(Line, kw_only=True, tag="intent"):
     of: Count
     effect: str
     key: str
+    at: Seconds | None = None  # when a sleep began; a resume sleeps the rest
 
 
 class Resume(Line, kw_only=True, tag="resume"):
