@@ -17,12 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from anyrt.api.http import error_reply
 from anyrt.protocol.wire import WireError
 
-ANY_CLIENT_ORIGINS = (
-    "tauri://localhost",
-    "http://tauri.localhost",
-    "http://localhost:5173",
-    "http://127.0.0.1:5173",
-)
+DESKTOP_ORIGINS = ("tauri://localhost", "http://tauri.localhost")
 
 _LOOPBACK_HOST = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 _STATIC_PATH = re.compile(r"/(console/.*)?")
@@ -37,7 +32,7 @@ class Rules:
     def of(cls, *, ports: Iterable[int], origins: Iterable[str], token: str) -> "Rules":
         own = [f"http://{host}:{port}" for port in ports for host in ("127.0.0.1", "localhost")]
         listed = [origin.strip().rstrip("/").lower() for origin in origins]
-        return cls(origins=frozenset({*own, *ANY_CLIENT_ORIGINS, *listed} - {"null"}), token=token)
+        return cls(origins=frozenset({*own, *DESKTOP_ORIGINS, *listed} - {"null"}), token=token)
 
     def foreign(self, headers: Mapping[bytes, bytes]) -> WireError | None:
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
@@ -65,7 +60,7 @@ class Rules:
 
 
 class Guard:
-    """Apply the rules around `app`. The listener puts `own_user` in each connection's state."""
+    """Apply the rules around `app`. The listener puts `own_user` in each request's scope."""
 
     def __init__(self, app: ASGIApp, rules: Rules) -> None:
         self._app = app
@@ -87,7 +82,7 @@ class Guard:
 
     async def _identified(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        refusal = self._rules.unknown(dict(scope["headers"]), own_user=scope["state"]["own_user"])
+        refusal = self._rules.unknown(dict(scope["headers"]), own_user=scope["own_user"])
         if refusal and not (scope["method"] == "GET" and _STATIC_PATH.fullmatch(scope["path"])):
             app = error_reply(scope["path"], refusal, {"www-authenticate": "Bearer"})
         await app(scope, receive, send)

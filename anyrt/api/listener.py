@@ -9,16 +9,12 @@ from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from anyrt.api.callers import Guard, Rules
+from anyrt.api.connection import IDLE_S, Connection
 from anyrt.api.http import error_reply
-from anyrt.api.peer import peer_uid
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
-
-IDLE_S = 75  # for a connection with no request under way, and for a reader that has stalled
-MAX_HEAD_BYTES = 64 * 1024
 
 
 def bind(port: int, key: str) -> socket.socket:
@@ -32,47 +28,6 @@ def bind(port: int, key: str) -> socket.socket:
         ) from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, IDLE_S * 1000)
     return listening
-
-
-class _Connection(HttpToolsProtocol):
-    """Learns the caller's Unix user, and bounds the size and time of a request's head."""
-
-    _head_bytes = 0
-    _head_timer: asyncio.TimerHandle | None = None  # runs while a head is incomplete
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        peer, local = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
-        self.app_state = {"own_user": peer and peer_uid(peer, local) == os.geteuid()}
-        self._await_head()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_head_timer()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        super().data_received(data)
-        if self._head_timer:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response(f"The request's head is over {MAX_HEAD_BYTES} bytes.")
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._await_head()
-
-    def on_headers_complete(self) -> None:
-        self._stop_head_timer()
-        super().on_headers_complete()
-
-    def _await_head(self) -> None:
-        self._head_bytes = 0
-        self._head_timer = self._head_timer or self.loop.call_later(IDLE_S, self.transport.close)
-
-    def _stop_head_timer(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-            self._head_timer = None
 
 
 class _Server(uvicorn.Server):
@@ -113,9 +68,18 @@ class Listener:
 
     @asynccontextmanager
     async def serving(self, rules: Rules) -> AsyncIterator[None]:
+        guard = Guard(self, rules)
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            if connection := Connection.of(scope):
+                try:
+                    await guard({**scope, "own_user": connection.own_user}, receive, send)
+                finally:
+                    connection.answered()
+
         config = uvicorn.Config(
-            Guard(self, rules),
-            http=_Connection,
+            app,
+            http=Connection,
             ws="none",
             lifespan="off",
             interface="asgi3",

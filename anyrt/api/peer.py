@@ -6,7 +6,8 @@ import struct
 _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20
 _NLM_F_REQUEST = 1
-_TCP_ESTABLISHED = 1
+_OPEN_STATES = (1, 4, 5)  # ESTABLISHED; FIN_WAIT1 and FIN_WAIT2, once it has finished sending
+_ANY_STATE = 2**32 - 1
 _NO_COOKIE = b"\xff" * 8
 
 _HEADER = struct.Struct("=IHHII")  # nlmsghdr
@@ -17,7 +18,7 @@ _ANSWER = struct.Struct("=xB2x48x12xII")  # inet_diag_msg: state, uid, inode
 
 def peer_uid(peer: tuple[str, int], local: tuple[str, int]) -> int | None:
     """The owner of the IPv4 socket at `peer` that is connected to `local`, if that is certain."""
-    request = _REQUEST.pack(socket.AF_INET, socket.IPPROTO_TCP, 0, 1 << _TCP_ESTABLISHED)
+    request = _REQUEST.pack(socket.AF_INET, socket.IPPROTO_TCP, 0, _ANY_STATE)
     request += _ENDS.pack(
         peer[1], local[1], socket.inet_aton(peer[0]), socket.inet_aton(local[0]), _NO_COOKIE
     )
@@ -32,4 +33,4 @@ def peer_uid(peer: tuple[str, int], local: tuple[str, int]) -> int | None:
         return None
     state, uid, inode = _ANSWER.unpack_from(answer, _HEADER.size)
     # A socket that its owner has closed has no inode, and reads as root's.
-    return int(uid) if state == _TCP_ESTABLISHED and inode != 0 else None
+    return int(uid) if state in _OPEN_STATES and inode != 0 else None

@@ -1,30 +1,57 @@
-"""The store's HTTP face: each request goes to the transport as it came."""
+"""The store's HTTP face: each request goes to the transport as it came, but for secrets."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from anyrt.api import secret_values
 from anyrt.api.http import ApiError, EventStream, read_body
-from anyrt.protocol.wire import MAX_BODY_BYTES, WireError
+from anyrt.protocol.wire import MAX_BODY_BYTES, Frame, Reply, WireError
 from anyrt.spaces.client import Transport
+
+_BROWSER_HEADERS = (b"origin", b"sec-fetch-site")  # a page can neither set nor remove them
 
 
 class WireFace:
-    def __init__(self, transport: Transport) -> None:
+    """With `gives_secrets`, a caller that is no browser may read them, as another daemon must."""
+
+    def __init__(self, transport: Transport, *, gives_secrets: bool = False) -> None:
         self._transport = transport
+        self._gives_secrets = gives_secrets
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1").rstrip("?")
         try:
-            body = await read_body(Request(scope, receive), MAX_BODY_BYTES)
+            reply = await self._answer(
+                scope, await read_body(Request(scope, receive), MAX_BODY_BYTES)
+            )
         except ApiError as error:
             code = "request.too_large" if error.status == 413 else "request.bad"
             reply = WireError(error.status, code, str(error)).reply()
-        else:
-            reply = await self._transport.request(scope["method"], target, body)
+        except WireError as error:
+            reply = error.reply()
         if reply.frames is None:
             await Response(reply.body, reply.status, media_type="application/json")(
                 scope, receive, send
             )
         else:
             await EventStream(reply.frames)(scope, receive, send)
+
+    async def _answer(self, scope: Scope, body: bytes) -> Reply:
+        target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1").rstrip("?")
+        withheld = False
+        if not self._gives_secrets or any(name in _BROWSER_HEADERS for name, _ in scope["headers"]):
+            body, withheld = secret_values.screen(scope["path"], body)
+        reply = await self._transport.request(scope["method"], target, body)
+        if not withheld:
+            return reply
+        frames = reply.frames and _withheld(reply.frames)
+        return Reply(reply.status, secret_values.withhold(reply.body), frames)
+
+
+async def _withheld(frames: AsyncGenerator[Frame, None]) -> AsyncGenerator[Frame, None]:
+    async with aclosing(frames):
+        async for frame in frames:
+            yield Frame(frame.event, secret_values.withhold(frame.data))

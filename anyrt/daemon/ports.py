@@ -40,7 +40,7 @@ async def open_store_server(settings: Settings) -> AsyncIterator[str]:
         open_client(settings, create=True) as client,
     ):
         assert client.store
-        listener.app = WireFace(client.transport)
+        listener.app = WireFace(client.transport, gives_secrets=True)
         try:
             addresses = Addresses(pid=os.getpid(), store=listener.url)
             with DataFolder(settings.paths.data).announcing(addresses):

@@ -142,7 +142,7 @@ async def open_daemon(
         ]
         control.app = control_app(routes, client.transport)
         for face in faces:
-            face.app = WireFace(client.transport)
+            face.app = WireFace(client.transport, gives_secrets=True)
         addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url)
         stack.enter_context(DataFolder(settings.paths.data).announcing(addresses))
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.peer_id)

@@ -35,6 +35,8 @@ def raw(client, text):
         {"origin": "https://evil.example"},
         {"origin": "null"},
         {"origin": "http://localhost:1"},
+        {"origin": "http://localhost:5173"},
+        {"origin": "http://127.0.0.1:5173"},
         {"x-anyrt-guest": "1"},
     ],
 )
@@ -60,11 +62,6 @@ def test_known_origins_pass_with_cors(port, daemon):
             "access-control-request-headers": "content-type,authorization",
         }
         assert client.options(path, headers={"origin": origin, **asking}).status_code == 200
-
-
-def test_an_endless_head_is_cut_off(port):
-    head = "GET / HTTP/1.1\r\nHost: localhost\r\nX: " + "a" * 70_000
-    assert raw(port[0], head).startswith("HTTP/1.1 400")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can call as another user")

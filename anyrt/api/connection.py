@@ -1,0 +1,169 @@
+"""One caller's TCP connection: who holds it, and how much it can make the daemon hold.
+
+It stands between the socket and uvicorn's HTTP protocol, and both see a plain `asyncio.Protocol`.
+"""
+
+import asyncio
+import math
+import os
+import socket
+import struct
+from functools import cache
+from itertools import accumulate
+from typing import Any, ClassVar, cast
+
+import httptools
+import uvicorn
+from starlette.types import Scope
+
+from anyrt.api.peer import peer_uid
+
+IDLE_S = 75  # for a connection with no request under way, and for a reader that has stalled
+MAX_HEAD_BYTES = 64 * 2**10
+# For all connections together.
+MAX_UNFINISHED_HEAD_BYTES = 16 * 2**20
+MAX_UNSENT_BYTES = 32 * 2**20
+STALL_S = 1  # past MAX_UNSENT_BYTES, how long a reader may take nothing
+_HALF_CLOSED_POLL_S = 0.5
+
+_HEAD_TOO_LARGE = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n"
+    b"The request's head is over %d bytes, or too many are arriving at once." % MAX_HEAD_BYTES
+)
+
+Address = tuple[str, int]
+
+
+@cache
+def _http_protocol() -> type[asyncio.Protocol]:
+    config = uvicorn.Config(
+        lambda: None, http="httptools", ws="none", interface="asgi3", log_config=None
+    )
+    config.load()
+    return config.http_protocol_class
+
+
+class Connection(asyncio.Protocol):
+    """For uvicorn's `http` setting."""
+
+    _open: ClassVar[dict[tuple[Address, Address], "Connection"]] = {}
+    _stalled: ClassVar[dict["Connection", asyncio.TimerHandle]] = {}
+    _unfinished_head_bytes: ClassVar[int] = 0
+
+    def __init__(self, **options: Any) -> None:
+        self._http = _http_protocol()(**options)
+        self._loop = asyncio.get_running_loop()
+        self._head_bytes = 0
+        self._head_timer: asyncio.TimerHandle | None = None  # runs while a head is incomplete
+        self._in_body = False
+        self._unanswered = 0
+        self._half_closed = False
+
+    @classmethod
+    def of(cls, scope: Scope) -> "Connection | None":
+        """The one that a request came on, unless it has been lost since."""
+        return cls._open.get((scope["client"], scope["server"]))
+
+    def answered(self) -> None:
+        """Call when a request's answer has been written."""
+        self._unanswered -= 1
+        if self._half_closed and not self._unanswered:
+            self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._ends = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
+        self.own_user = bool(self._ends[0]) and peer_uid(*self._ends) == os.geteuid()
+        self._open[self._ends] = self
+        # uvicorn does not say where a head ends, so the stream is parsed here too.
+        self._parser = httptools.HttpRequestParser(self)
+        self._http.connection_made(transport)
+        self.on_message_begin()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._open.get(self._ends) is self:
+            del self._open[self._ends]
+        self._end_head()
+        self._end_stall()
+        del self._parser  # it refers back to this connection
+        self._http.connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._parse(data)
+        self._http.data_received(data)
+        if self._head_timer:
+            self._head_bytes += len(data)
+            Connection._unfinished_head_bytes += len(data)
+            crowded = self._unfinished_head_bytes > MAX_UNFINISHED_HEAD_BYTES
+            if (self._head_bytes > MAX_HEAD_BYTES or crowded) and not self._transport.is_closing():
+                self._transport.write(_HEAD_TOO_LARGE)
+                self._transport.close()
+
+    def eof_received(self) -> bool:
+        """A caller that has only closed its sending half is still answered."""
+        self._half_closed = bool(self._unanswered) and not self._in_body
+        self._close_once_peer_leaves()
+        return True
+
+    def pause_writing(self) -> None:
+        self._stalled[self] = self._loop.call_later(0, self._watch_stall, math.inf)
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._end_stall()
+        self._http.resume_writing()
+
+    # httptools calls these three.
+
+    def on_message_begin(self) -> None:
+        self._head_timer = self._head_timer or self._loop.call_later(IDLE_S, self._transport.close)
+
+    def on_headers_complete(self) -> None:
+        self._end_head()
+        self._in_body = True
+        self._unanswered += 1
+
+    def on_message_complete(self) -> None:
+        self._in_body = False
+
+    def _parse(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                self._parser.feed_data(rest)
+                return
+            except httptools.HttpParserUpgrade as upgrade:  # declined, so HTTP/1.1 goes on
+                rest = rest[upgrade.args[0] :]
+            except httptools.HttpParserError:  # uvicorn refuses it, or ignores what follows a close
+                return
+
+    def _end_head(self) -> None:
+        Connection._unfinished_head_bytes -= self._head_bytes
+        self._head_bytes = 0
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None
+
+    def _close_once_peer_leaves(self) -> None:
+        """After its FIN a peer sends nothing when it leaves, so the kernel is asked."""
+        if not self._half_closed or peer_uid(*self._ends) is None:
+            self._transport.close()
+        elif not self._transport.is_closing():
+            self._loop.call_later(_HALF_CLOSED_POLL_S, self._close_once_peer_leaves)
+
+    def _end_stall(self) -> None:
+        if timer := self._stalled.pop(self, None):
+            timer.cancel()
+
+    def _watch_stall(self, unsent_before: float) -> None:
+        """One reader alone may take its time over a reply of any size."""
+        unsent = self._transport.get_write_buffer_size()
+        others = (each._transport.get_write_buffer_size() for each in self._stalled if each != self)
+        if unsent >= unsent_before and any(size > MAX_UNSENT_BYTES for size in accumulate(others)):
+            self._end_stall()
+            # With a reset, so that the kernel drops its copy and the reader learns of it at once.
+            sock = self._transport.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self._transport.abort()
+        else:
+            self._stalled[self] = self._loop.call_later(STALL_S, self._watch_stall, unsent)
