@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import quote
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _NUL_OR_BACKSLASH = re.compile(rb"\\\\|\\u0000")
+_wait_until = ContextVar("wait_until", default=0.0)  # by the monotonic clock
 
 
 class Transport(Protocol):
@@ -45,7 +48,14 @@ class InProcess:
         for collection, settled in self.pending.items():
             if target.endswith("/query") and collection in body:
                 await settled()
-        return await self.store.handle(method, target, body, once=once)
+        reply = await self.store.handle(method, target, body, once=once)
+        if reply.status == 503:
+            for delay in outage_delays_s(reply):
+                await asyncio.sleep(delay)
+                reply = await self.store.handle(method, target, body, once=once)
+                if reply.status != 503:
+                    break
+        return reply
 
 
 def route(*segments: str) -> str:
@@ -87,6 +97,31 @@ def backoff_s() -> Iterator[float]:
     while True:
         yield delay
         delay = min(delay * 2, 2.0)
+
+
+@contextmanager
+def waiting_out_outages(timeout_s: float) -> Iterator[None]:
+    """Requests made in this block, and in the tasks that it starts, wait for a store that is down.
+
+    They give up a little before `timeout_s` is over, so that a run with that limit ends with the
+    store's error and not with a bare timeout. On the embedded store every request is repeated,
+    so a write must carry a `once` key or be safe to apply twice.
+    """
+    token = _wait_until.set(time.monotonic() + timeout_s - min(timeout_s / 4, 15))
+    try:
+        yield
+    finally:
+        _wait_until.reset(token)
+
+
+def outage_delays_s(refusal: Reply) -> Iterator[float]:
+    """The pauses before each new try of a request; none outside `waiting_out_outages`."""
+    for tries, delay in enumerate(backoff_s()):
+        if (left := _wait_until.get() - time.monotonic()) <= 0:
+            return
+        if not tries:
+            log.warning("run.waiting_for_store", reply=refusal.body[:300].decode(errors="replace"))
+        yield min(delay, left)
 
 
 class Client:

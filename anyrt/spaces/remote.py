@@ -4,10 +4,13 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from itertools import chain
+from typing import Literal
 
 import httpx2
 
 from anyrt.protocol.wire import Frame, Reply, WireError
+from anyrt.spaces.client import outage_delays_s
 
 RETRY_DELAYS_S = (0.1, 0.4, 1.5, 3.0)
 # Bundle calls may block for 30 s, and an idle stream gets a comment about every 25 s.
@@ -16,6 +19,8 @@ TIMEOUT = httpx2.Timeout(65, connect=5)
 _REPEATABLE_POST = re.compile(
     r"/(query|subscribe|search|upsert|bundles|children|setup|spaces/derived/[^/]+)$"
 )
+# "later": the server stalls or has no account booted, and only a run waits for that to pass.
+_Again = Literal["soon", "later"] | None
 
 
 def may_repeat(method: str, path: str) -> bool:
@@ -45,24 +50,30 @@ class Remote:
     async def request(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None
     ) -> Reply:
-        path = target.partition("?")[0]
-        delays = iter(RETRY_DELAYS_S)
-        while True:
-            try:
-                reply = await self._send(method, target, body)
-                again = reply.status == 503 and may_repeat(method, path)
-            except httpx2.InvalidURL as error:
-                return WireError(400, "request.bad", str(error)[:200]).reply()
-            except httpx2.RequestError as error:
-                cause = f"{self._http.base_url} did not answer: {error or type(error).__name__}"
-                reply = WireError(503, "server.unavailable", cause).reply()
-                unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-                stalled = isinstance(error, httpx2.ReadTimeout)
-                again = unsent or (may_repeat(method, path) and not stalled)
-            delay = next(delays, None)
-            if not again or delay is None:
-                return reply
+        reply, again = await self._try(method, target, body)
+        brief, patient = iter(RETRY_DELAYS_S), outage_delays_s(reply)
+        while again and (delay := next(chain(brief, patient) if again == "soon" else patient, 0)):
             await asyncio.sleep(delay)
+            reply, again = await self._try(method, target, body)
+        return reply
+
+    async def _try(self, method: str, target: str, body: bytes) -> tuple[Reply, _Again]:
+        """The reply, and when the request is worth sending again, if that is safe."""
+        repeatable = may_repeat(method, target.partition("?")[0])
+        try:
+            reply = await self._send(method, target, body)
+        except httpx2.InvalidURL as error:
+            return WireError(400, "request.bad", str(error)[:200]).reply(), None
+        except httpx2.RequestError as error:
+            cause = f"{self._http.base_url} did not answer: {error or type(error).__name__}"
+            reply = WireError(503, "server.unavailable", cause).reply()
+            if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+                return reply, "soon"  # nothing was sent
+            if isinstance(error, httpx2.ReadTimeout):
+                return reply, "later" if repeatable else None
+        if reply.status == 401 and b"auth.required" in reply.body:
+            return reply, "later"
+        return reply, "soon" if reply.status == 503 and repeatable else None
 
     async def _send(self, method: str, target: str, body: bytes) -> Reply:
         request = self._http.build_request(method, target, content=body)
