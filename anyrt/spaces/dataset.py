@@ -51,6 +51,20 @@ class Dataset:
         """A deleted id can never be used again."""
         await self._write("/delete-records", {"recordIds": record_ids})
 
+    async def purge(self, which: Object) -> int:
+        """Remove the records that match a filter, a few at a time; return how many went.
+
+        The embedded store keeps nothing of them, removes matching tombstones too, and frees the
+        ids. An `any` server can only delete.
+        """
+        if store := self.client.store:
+            return await store.purge(self.space, self.object_id, self.collection, which)
+        removed = 0
+        while rows := await self.query(filter=which, limit=500, projection={"id": 1}):
+            await self.delete(*(row["id"] for row in rows))
+            removed += len(rows)
+        return removed
+
     def subscribe(self, **query: Json) -> AsyncGenerator[tuple[str, Json], None]:
         """See `Client.subscribe`."""
         return self.client.subscribe(self._base + "/query/subscribe", self._address(query))

@@ -20,6 +20,7 @@ LOCK_TIMEOUT_S = 10
 READERS = 8
 BATCH_ROWS = 500
 INSERT_ROWS = 100
+PAUSE_S = 0.002  # between two steps of long work, so that other processes' writers get the lock
 # A writer that dies between its commit and its wake-up delays listeners by this much at most.
 RECHECK_S = 2
 
@@ -47,8 +48,8 @@ class Tx(ABC):
     def execute(self, sql: str, params: Params = ()) -> Cursor: ...
 
     @abstractmethod
-    def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
-        """Read a result of any size, a few rows at a time."""
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Iterator[list[Row]]:
+        """Read a result of any length, `size` rows at a time."""
 
     @abstractmethod
     def now(self) -> float:

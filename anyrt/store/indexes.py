@@ -79,13 +79,18 @@ def drop_all(tx: Tx, slot: int) -> None:
     tx.execute("UPDATE indexes SET slot = ? WHERE slot = ?", (DROPPED, slot))
 
 
+def forget(tx: Tx, vers: list[int]) -> None:
+    """Take the records with these numbers out of every index."""
+    sql = Sql(tx.dialect)
+    stale = sql.dialect.among("(-ver)", [-ver for ver in vers], sql.bind)
+    tx.execute(f"DELETE FROM entries WHERE {stale}", sql.params)
+
+
 def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> None:
     """Follow a write that changed the records numbered `edited` and used the given `seq`s."""
     held = tx.execute("SELECT id, spec, arrays FROM indexes WHERE slot = ?", (slot,)).fetchall()
     if held and edited:
-        sql = Sql(tx.dialect)
-        stale = sql.dialect.among("(-ver)", [-ver for ver in edited], sql.bind)
-        tx.execute(f"DELETE FROM entries WHERE {stale}", sql.params)
+        forget(tx, edited)
     for index, spec, arrays in held:
         _add_entries(tx, slot, Index(index, arrays), spec, after, upto)
 

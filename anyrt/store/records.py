@@ -36,6 +36,10 @@ def slot_of(space: str, host: str, dataset: str) -> Slot:
     return Slot(int.from_bytes(digest) >> 1, space, host, dataset)
 
 
+# Holds no record. Its `seq` is that of the last `Session.remove`, which leaves no other sign.
+REMOVALS = slot_of("", "", "removals")
+
+
 def version_id(seq: int) -> str:
     return "v" + seq.to_bytes(6).hex()
 
@@ -164,6 +168,27 @@ class Session:
             removed = tx.execute("DELETE FROM records WHERE slot = ?", (slot.id,)).rowcount
             indexes.drop_all(tx, slot.id)
             self._advance(slot, self.seq + 1, -removed)
+
+    def remove(self, slot: Slot, vers: Sequence[int], *, unless_after: int) -> int:
+        """Remove records by number, but for those written after a `seq`. Their ids are freed."""
+        tx, sql = self.tx, Sql(self.tx.dialect)
+        which = f"{sql.dialect.among('ver', vers, sql.bind)} AND seq <= {sql.bind(unless_after)}"
+        found = tx.execute(f"SELECT ver FROM records WHERE {which}", sql.params).fetchall()
+        if not (gone := [ver for (ver,) in found]):
+            return 0
+        tx.execute(f"DELETE FROM records WHERE {which}", sql.params)
+        indexes.forget(tx, gone)
+        bases = tx.execute("SELECT base FROM areas WHERE space = ?", (slot.space,)).fetchall()
+        self.forget_text_rows([base + ver for (base,) in bases for ver in gone])
+        self._advance(slot, self.seq + 1, -len(gone))
+        self._advance(REMOVALS, self.seq, 0)
+        return len(gone)
+
+    def forget_text_rows(self, rowids: list[int]) -> None:
+        if rowids:
+            sql = Sql(self.tx.dialect)
+            which = sql.dialect.among("rowid", rowids, sql.bind)
+            self.tx.execute(f"DELETE FROM texts WHERE {which}", sql.params)
 
     def forget_texts(self, slot: Slot) -> None:
         """Take all of a slot's records out of the text index."""

@@ -13,12 +13,13 @@ from typing import Any
 import structlog
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import encode
+from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
-from anyrt.store import bus, catalog, routes
+from anyrt.store import bus, catalog, purging, routes
+from anyrt.store.coordination import as_wire
 from anyrt.store.db import Database, T, Tx, Unavailable
 from anyrt.store.engines.sqlite import Sqlite
-from anyrt.store.records import Session
+from anyrt.store.records import Session, slot_of
 from anyrt.store.router import Call, Match, resolve
 from anyrt.store.schema import Identity, prepare
 from anyrt.store.streams import Streams
@@ -139,6 +140,23 @@ class Store:
     def revision(self, collection: str) -> Hashable | None:
         """A value that moves whenever any process changes the collection; None if unknown."""
         return self.db.peek("SELECT max(seq) FROM slots WHERE dataset = ?", (collection,))
+
+    async def purge(self, space: str, host: str, collection: str, which: Object) -> int:
+        """Remove what matches a filter, tombstones too, and free the ids. Raises WireError."""
+        slot = slot_of(space, host, collection)
+        return await as_wire(purging.purge(self.db, self._session, slot, which))
+
+    async def scan(self, word: str, visit: Callable[[str], None]) -> None:
+        """In a thread, visit the JSON of each record that holds `word`. Raises WireError."""
+
+        def read(tx: Tx) -> None:
+            tx.take_time()
+            sql = "SELECT doc FROM records WHERE doc LIKE ?"
+            for rows in tx.batches(sql, (f"%{word}%",), size=16):
+                for (doc,) in rows:
+                    visit(doc)
+
+        await as_wire(self.db.read(read))
 
     def end_streams(self) -> None:
         """Close every stream with `server_shutdown`, and open no more."""

@@ -11,7 +11,7 @@ from anyrt.store import catalog
 from anyrt.store.db import Row, Tx
 from anyrt.store.declarations import CHAT, EDITOR
 from anyrt.store.records import Session, Slot
-from anyrt.store.sql import Sql, in_slot
+from anyrt.store.sql import in_slot
 
 MAX_INDEXED_CHARS = 200_000  # of one record
 AREA_SIZE = 2**40  # above any `ver`
@@ -99,15 +99,18 @@ def step(session: Session, space: str | None = None) -> None:
             session.forget_texts(slot)
             reached = 0
         elif read := reader(session, slot):
-            stopped_at, room = _index(tx, slot, searched, read, room)
+            stopped_at, room = _index(session, slot, searched, read, room)
             reached = stopped_at or latest
         else:
             reached = NEVER
         tx.execute("UPDATE slots SET searched = ? WHERE id = ?", (reached, slot.id))
 
 
-def _index(tx: Tx, slot: Slot, after: int, read: Reader, room: int) -> tuple[int | None, int]:
+def _index(
+    session: Session, slot: Slot, after: int, read: Reader, room: int
+) -> tuple[int | None, int]:
     """Returns the `seq` at which the room ran out, if it did, and the room that is left."""
+    tx = session.tx
     bases, stale, fresh, stopped_at = areas(tx, slot.space), [], [], None
     for ver, seq in tx.execute(_CHANGED, (slot.id, after, _STEP_RECORDS)).fetchall():
         doc = tx.value("SELECT doc FROM records WHERE ver = ?", (ver,))
@@ -122,9 +125,6 @@ def _index(tx: Tx, slot: Slot, after: int, read: Reader, room: int) -> tuple[int
         if (room := room - len(doc) - _OVERHEAD_CHARS) <= 0:
             stopped_at = seq
             break
-    if stale:
-        sql = Sql(tx.dialect)
-        which = sql.dialect.among("rowid", stale, sql.bind)
-        tx.execute(f"DELETE FROM texts WHERE {which}", sql.params)
+    session.forget_text_rows(stale)
     tx.insert("texts (rowid, words)", sorted(fresh))
     return stopped_at, room

@@ -9,15 +9,23 @@ from typing import NoReturn
 import structlog
 
 from anyrt.store import bus, indexes, texts
-from anyrt.store.db import Database, Tx, Unavailable
+from anyrt.store.db import PAUSE_S, Database, Tx, Unavailable
 from anyrt.store.records import Session
 
 EVERY_S = 1
 PRUNE_EVERY_S = 60
 REPLIES_KEPT_S = 7 * 86400
 SEARCH_WAIT_S = 2
-# Between two steps, so that the writers of other processes get the lock.
-_PAUSE_S = 0.002
+PRUNE_ROWS = 1000
+
+_OLD_REPLIES = (
+    f"DELETE FROM replies WHERE once IN (SELECT once FROM replies WHERE at < ? LIMIT {PRUNE_ROWS})"
+)
+# The last event stays, for the next takes its number from it.
+_OLD_EVENTS = (
+    "DELETE FROM events WHERE seq IN (SELECT seq FROM events"
+    f" WHERE at < ? AND seq < (SELECT max(seq) FROM events) ORDER BY seq LIMIT {PRUNE_ROWS})"
+)
 
 log = structlog.get_logger()
 
@@ -60,7 +68,7 @@ class Upkeep:
                     await self._write(indexes.step)
                 elif not await self._follow_text(None):
                     return
-                await asyncio.sleep(_PAUSE_S)
+                await asyncio.sleep(PAUSE_S)
 
     async def before_search(self, space: str) -> None:
         """Let a search see what was written before it, unless that would take long."""
@@ -70,15 +78,16 @@ class Upkeep:
                 pass
 
     async def prune(self) -> None:
-        def delete_old(tx: Tx) -> None:
+        def delete_some(tx: Tx) -> bool:
             now = self._session(tx).now
-            tx.execute("DELETE FROM replies WHERE at < ?", (now - REPLIES_KEPT_S,))
-            # The last event stays, for the next takes its number from it.
-            sql = "DELETE FROM events WHERE at < ? AND seq < (SELECT max(seq) FROM events)"
-            tx.execute(sql, (now - bus.KEPT_S,))
+            ends = {_OLD_REPLIES: now - REPLIES_KEPT_S, _OLD_EVENTS: now - bus.KEPT_S}
+            return PRUNE_ROWS in [tx.execute(sql, (end,)).rowcount for sql, end in ends.items()]
 
         self._pruned = time.monotonic()
-        await self._write(delete_old)
+        more = True
+        while more:
+            more = await self._db.write(delete_some, durable=False)
+            await asyncio.sleep(PAUSE_S)
 
     async def _write(self, fn: Callable[[Tx], None]) -> None:
         await self._db.write(fn, durable=False)  # what a power cut undoes is done again

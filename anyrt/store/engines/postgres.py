@@ -97,12 +97,12 @@ class _Tx(Tx):
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(self._bound(sql, params))
 
-    def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Iterator[list[Row]]:
         name = f"batches{next(self._cursors)}"
         self.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
-        while rows := self.execute(f"FETCH {BATCH_ROWS} FROM {name}").fetchall():
+        while rows := self.execute(f"FETCH {size} FROM {name}").fetchall():
             yield rows
-            if len(rows) < BATCH_ROWS:
+            if len(rows) < size:
                 break
 
     def now(self) -> float:

@@ -71,9 +71,9 @@ class _Tx(Tx):
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(sql, cast(Any, params))
 
-    def batches(self, sql: str, params: Params = ()) -> Iterator[list[Row]]:
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Iterator[list[Row]]:
         cursor = self._connection.execute(sql, cast(Any, params))
-        while rows := cursor.fetchmany(BATCH_ROWS):
+        while rows := cursor.fetchmany(size):
             yield rows
 
     def now(self) -> float:
