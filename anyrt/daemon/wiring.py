@@ -46,6 +46,7 @@ async def open_runner(
     `runtime` overrides what `runtime.get` answers, and `stand_ins` what effects do.
     """
     facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
+    facts["agent.timezone"] = settings.agent.timezone
     if home:
         facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
         facts |= {"bao.space": home.space, "overlays.aliases": home.overlays}
@@ -69,6 +70,7 @@ async def open_runner(
             traces=traces,
             limits=settings.limits,
             device=device,
+            timezone=facts["agent.timezone"],
             summaries=runs if device else None,
         )
         try:

@@ -1,24 +1,36 @@
 """The clock, the run's own state, and what the host knows about itself."""
 
 import asyncio
-import os
+import base64
 import time
 import uuid
+import zlib
 from collections.abc import Callable
+from datetime import datetime
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from msgspec import Meta, Struct
 
 from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError, parse
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
+from anyrt.settings.zones import no_such_zone, zone_file, zone_name, zone_names
 from anyrt.spaces.config import AgentConfig
 
-MAX_SLEEP_S = 300
-
-_ZONE = os.environ.get("TZ")
-
 StatusLine = Callable[[str], Object]
+
+
+class _Nothing(Struct):
+    pass
+
+
+class _Named(Struct):
+    name: str
+
+
+class _Status(Struct):
+    line: Json = None
 
 
 class _Sleep(Struct):
@@ -33,42 +45,78 @@ class _Setting(_Keyed):
     value: Json
 
 
-async def _now(call: Call) -> Object:
-    epoch = time.time()
-    return {"epoch": epoch, "offset_s": time.localtime(epoch).tm_gmtoff, "tz": _ZONE}
+def clock_effect(timezone: str) -> Effect:
+    zone = ZoneInfo(timezone)
+
+    async def now(call: Call) -> Object:
+        _take_nothing(call)
+        epoch = time.time()
+        offset = datetime.fromtimestamp(epoch, zone).utcoffset()
+        return {
+            "epoch": epoch,
+            "offset_s": int(offset.total_seconds()) if offset else 0,
+            "tz": timezone,
+        }
+
+    return Effect(now)
+
+
+def _take_nothing(call: Call) -> None:
+    if call.payload:
+        parse(call.payload, _Nothing)
+
+
+async def _zone(call: Call) -> Object:
+    name = parse(call.payload, _Named).name
+    if zone_name(name) != name:
+        raise EffectError("KeyError", no_such_zone(name))
+    return {"tzif": base64.b64encode(zlib.compress(zone_file(name))).decode()}
+
+
+async def _zones(call: Call) -> Object:
+    _take_nothing(call)
+    return {"names": zone_names()}
 
 
 async def _sleep(call: Call) -> Object:
-    await asyncio.sleep(min(parse(call.payload, _Sleep).seconds, MAX_SLEEP_S))
+    passed_s = max(0, time.time() - call.begun_at) if call.begun_at else 0
+    await asyncio.sleep(parse(call.payload, _Sleep).seconds - passed_s)
     return {"slept": call.payload["seconds"]}
 
 
 async def _uuid4(call: Call) -> Object:
+    _take_nothing(call)
     return {"hex": str(uuid.uuid4())}
 
 
 async def _env(call: Call) -> Object:
     """A program's environment is empty: the daemon's own is where keys are often kept."""
+    parse(call.payload, _Named)
     return {"present": False, "value": None}
 
 
 async def _fuel(call: Call) -> Object:
+    _take_nothing(call)
     budget = call.scope.fuel_budget
     return {"remaining": budget - call.scope.fuel_used, "budget": budget}
 
 
 async def _cost(call: Call) -> Object:
+    _take_nothing(call)
     return {"costUsd": call.scope.cost_usd, "limitUsd": call.scope.cost_limit_usd}
 
 
 async def _drain(call: Call) -> Object:
+    _take_nothing(call)
     items = call.scope.mailbox.copy()
     call.scope.mailbox.clear()
     return {"items": items}
 
 
 STANDALONE = {
-    "time.now": Effect(_now),
+    "time.now": clock_effect("UTC"),
+    "time.zone": Effect(_zone),
+    "time.zones": Effect(_zones),
     "sleep": Effect(_sleep),
     "uuid4": Effect(_uuid4),
     "env.get": Effect(_env),
@@ -89,11 +137,15 @@ def host_effects(runtime: Object, status_line: StatusLine | None) -> dict[str, E
     async def status(call: Call) -> Object:
         if status_line is None:
             raise EffectError("not_configured", "only `anyrt serve` has a status line")
-        if not isinstance(line := call.payload.get("line"), str):
+        if not isinstance(line := parse(call.payload, _Status).line, str):
             raise EffectError("ValueError", "`line` must be text")
         return status_line(line)
 
-    return {"runtime.get": Effect(runtime_get), "bao.status": Effect(status, IDEMPOTENT_WRITE)}
+    return {
+        "time.now": clock_effect(runtime["agent.timezone"]),
+        "runtime.get": Effect(runtime_get),
+        "bao.status": Effect(status, IDEMPOTENT_WRITE),
+    }
 
 
 def config_effects(config: AgentConfig) -> dict[str, Effect]:

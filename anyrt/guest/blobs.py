@@ -116,9 +116,21 @@ class BytesWriter(_Writer, io.BytesIO):
 
 class TextWriter(_Writer, io.StringIO):
     encoding = "utf-8"
+    errors = "strict"
+
+    def __init__(
+        self,
+        mime: str,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+    ) -> None:
+        super().__init__(newline=newline or "\n")
+        self.mime = mime
+        self.encoding, self.errors = encoding or self.encoding, errors or self.errors
 
     def _contents(self) -> bytes:
-        return utf8(self.getvalue()).decode().encode(self.encoding)
+        return utf8(self.getvalue()).decode().encode(self.encoding, self.errors)
 
 
 class Blobs:
@@ -146,7 +158,7 @@ class Blobs:
 
     def open(self, mime: str = DEFAULT_MIME, text: bool = False) -> Any:
         """A file to write to. Once it is closed, its `.blob` holds what was written."""
-        writer = TextWriter() if text else BytesWriter()
+        writer = TextWriter(mime) if text else BytesWriter()
         writer.mime = mime
         return writer
 

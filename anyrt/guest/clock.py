@@ -1,57 +1,57 @@
 """Time as a program sees it: read through the `time.now` effect, or frozen at the run's start.
 
-Local time is the host's UTC offset in the latest `time.now`, as a fixed offset.
+The C library cannot open a zone's file here, so what it would convert is converted with `zones`.
 """
 
-import os
+import math
+import re
 import time
 from collections.abc import Callable
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
+from anyrt.guest import legacy, zones
 from anyrt.guest.link import effect
 from anyrt.guest.patching import named, override
+from anyrt.protocol.values import Object
+
+_ZONE_DIRECTIVE = re.compile(r"%[-_^#]?[Zzs]")
 
 _started_at = 0.0
-_offset_s: int | None = None
+_was_read = False
 
 
-def begin(started_at: float) -> None:
+def begin(started_at: float, zone: str) -> None:
     global _started_at
     _started_at = started_at
+    zones.begin(zone)
 
 
-def offset_text(offset_s: int) -> str:
-    """Such as `+05:30`."""
-    hours, minutes = divmod(abs(offset_s) // 60, 60)
-    return f"{'-' if offset_s < 0 else '+'}{hours:02}:{minutes:02}"
-
-
-def _read() -> tuple[float, int]:
-    global _offset_s
-    reading = effect("time.now")
-    offset_s = int(reading.get("offset_s") or 0)
-    if offset_s != _offset_s:
-        _offset_s = offset_s
-        name = f"<{offset_text(offset_s).replace(':', '')}>" if offset_s else "UTC"
-        os.environ["TZ"] = name + offset_text(-offset_s)  # POSIX counts westwards
-        time.tzset()
-    return float(reading["epoch"]), offset_s
+def _read() -> Object:
+    global _was_read
+    reading: Object = effect("time.now")
+    _was_read = True
+    zones.follow(reading, named=not legacy.active)
+    return reading
 
 
 def now() -> float:
     """Seconds since the epoch."""
-    return _read()[0]
+    return float(_read()["epoch"])
 
 
 def tz_offset() -> int:
-    """The host's offset from UTC, in seconds."""
-    return _read()[1]
+    """The user's offset from UTC at this moment, in seconds."""
+    reading = _read()
+    offset_s = reading.get("offset_s")
+    return int(time.localtime(reading["epoch"]).tm_gmtoff if offset_s is None else offset_s)
 
 
-def _learn_zone() -> None:
-    if _offset_s is None:
+def local_rules() -> tzinfo | None:
+    """As `zones.local_rules`, once the clock has had its say: a mocked one may be elsewhere."""
+    if not _was_read:
         _read()
+    return zones.local_rules()
 
 
 def _sleep(seconds: float, /) -> None:
@@ -63,7 +63,7 @@ def _sleep(seconds: float, /) -> None:
 def _zone_constant(name: str) -> Any:
     if name not in ("timezone", "altzone", "daylight", "tzname"):
         raise AttributeError(f"module 'time' has no attribute '{name}'")
-    _learn_zone()
+    local_rules()
     return getattr(time, name)
 
 
@@ -82,17 +82,42 @@ RECORDED = {
 }
 
 
+def _broken_down(seconds: float, zone: tzinfo) -> time.struct_time:
+    moment = datetime.fromtimestamp(math.floor(seconds), zone)
+    offset_s = int((moment.utcoffset() or timedelta()).total_seconds())
+    return time.struct_time((*moment.timetuple(), moment.tzname(), offset_s))
+
+
+def _assembled(fields: time.struct_time, zone: tzinfo) -> float:
+    """As `mktime`: a field may overflow into the next, and `tm_isdst` picks the offset."""
+    year, month, day, hours, minutes, seconds, _, _, is_dst = fields
+    years, month = divmod(month - 1, 12)
+    moment = datetime(year + years, month + 1, 1, tzinfo=zone)
+    moment += timedelta(day - 1, hours=hours, minutes=minutes, seconds=seconds)
+    if is_dst >= 0 and bool(moment.dst()) != bool(is_dst):
+        for weeks in sorted(range(-52, 53), key=abs):
+            near = (moment + timedelta(weeks=weeks)).replace(fold=1)
+            if bool(near.dst()) == bool(is_dst):
+                return moment.replace(tzinfo=timezone(near.utcoffset() or timedelta())).timestamp()
+    return moment.timestamp()
+
+
 def _freeze_time_module() -> None:
     gmtime, localtime, mktime = time.gmtime, time.localtime, time.mktime
     asctime, strftime = time.asctime, time.strftime
 
     def local(seconds: float | None = None, /) -> time.struct_time:
-        _learn_zone()
-        return localtime(_started_at if seconds is None else seconds)
+        seconds, zone = _started_at if seconds is None else seconds, local_rules()
+        return _broken_down(seconds, zone) if zone else localtime(seconds)
 
     def from_local(moment: time.struct_time, /) -> float:
-        _learn_zone()
-        return mktime(moment)
+        zone = local_rules()
+        return _assembled(moment, zone) if zone else mktime(moment)
+
+    def formatted(pattern: str, moment: time.struct_time | None = None, /) -> str:
+        if _ZONE_DIRECTIVE.search(pattern):
+            zones.local_rules()
+        return strftime(pattern, moment or local())
 
     frozen = dict(
         _clocks(lambda: _started_at, "time", "monotonic", "perf_counter", "clock_gettime"),
@@ -102,7 +127,7 @@ def _freeze_time_module() -> None:
         mktime=from_local,
         ctime=lambda seconds=None: asctime(local(seconds)),
         asctime=lambda moment=None: asctime(moment or local()),
-        strftime=lambda pattern, moment=None: strftime(pattern, moment or local()),
+        strftime=formatted,
     )
     vars(time).update(named(frozen))
 
@@ -111,22 +136,26 @@ def _record_datetime() -> None:
     real, real_date = dict(vars(datetime)), dict(vars(date))
 
     def date_from(cls: type[date], timestamp: float, /) -> Any:
-        _learn_zone()
+        if local_rules():
+            return cls(*time.localtime(timestamp)[:3])
         return real_date["fromtimestamp"](cls, timestamp)
 
     def fromtimestamp(cls: type[datetime], timestamp: float, tz: tzinfo | None = None) -> Any:
-        if tz is None:
-            _learn_zone()
+        if tz is None and (zone := local_rules()):
+            return real["fromtimestamp"](cls, timestamp, zone).replace(tzinfo=None)
         return real["fromtimestamp"](cls, timestamp, tz)
 
     def timestamp(self: datetime) -> Any:
-        if self.tzinfo is None:
-            _learn_zone()
+        if self.tzinfo is None and (zone := local_rules()):
+            self = self.replace(tzinfo=zone)
         return real["timestamp"](self)
 
     def astimezone(self: datetime, tz: tzinfo | None = None) -> Any:
-        if tz is None or self.tzinfo is None:
-            _learn_zone()
+        if (tz is None or self.tzinfo is None) and (zone := local_rules()):
+            self = real["astimezone"](self if self.tzinfo else self.replace(tzinfo=zone), UTC)
+            if tz is None:
+                there = real["astimezone"](self, zone)
+                tz = timezone(there.utcoffset(), there.tzname())
         return real["astimezone"](self, tz)
 
     override(

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from anyrt.guest import legacy
 from anyrt.guest.advice import NO_FILES
 from anyrt.guest.library import ALLOWED
 from anyrt.guest.patching import named
@@ -18,7 +19,7 @@ _ALTERNATIVES = {
     "a program is one synchronous thread; `http.get_many` sends several requests": (
         "subprocess threading multiprocessing asyncio signal concurrent"
     ),
-    "use datetime.timezone with a fixed offset; tz_offset() gives the host's": "zoneinfo pytz",
+    "use zoneinfo": "pytz",
     "use print(), which is kept with the trace": "logging warnings",
     "use json": "pickle",
     "it is not built in": "bz2 lzma ssl ctypes",
@@ -26,6 +27,9 @@ _ALTERNATIVES = {
     "write `import urllib.parse` or `from urllib.parse import …`": "urllib",
 }
 _HINTS = {name: hint for hint, names in _ALTERNATIVES.items() for name in names.split()}
+_LEGACY_HINTS = _HINTS | dict.fromkeys(
+    ("zoneinfo", "pytz"), "use datetime.timezone with a fixed offset; tz_offset() gives the host's"
+)
 
 _views: dict[str, ModuleType] = {}
 
@@ -36,12 +40,15 @@ def _lineage(name: str) -> list[str]:
 
 
 def _admits(name: str) -> bool:
+    if name == "zoneinfo":
+        return not legacy.active
     return name in PROXIED or ("._" not in name and not ALLOWED.isdisjoint(_lineage(name)))
 
 
 def _refusal(name: str) -> ImportError:
-    hint = next((f": {_HINTS[known]}" for known in _lineage(name) if known in _HINTS), "")
-    available = ", ".join(sorted(ALLOWED | PROXIED))
+    hints = _LEGACY_HINTS if legacy.active else _HINTS
+    hint = next((f": {hints[known]}" for known in _lineage(name) if known in hints), "")
+    available = ", ".join(sorted(filter(_admits, ALLOWED | PROXIED)))
     return ImportError(f"module '{name}' cannot be imported{hint}. Available: {available}")
 
 

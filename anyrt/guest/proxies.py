@@ -5,18 +5,23 @@ import mimetypes
 import operator
 import os
 import sqlite3
+import zoneinfo
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from anyrt.guest import blobs, clock, entropy
+from anyrt.guest import blobs, clock, entropy, legacy, zones
 from anyrt.guest.attributes import check_attribute
 from anyrt.guest.link import EffectError, effect
 from anyrt.guest.policy import REFUSED_ATTRIBUTES
 
 # Allowed without their submodules.
-PROXIED = frozenset({"datetime", "io", "mimetypes", "os", "sqlite3", "tempfile", "time"})
+PROXIED = frozenset(
+    {"datetime", "io", "mimetypes", "os", "sqlite3", "tempfile", "time", "zoneinfo"}
+)
 # Of these a program sees only what `REPLACED` lists.
-EMPTIED = frozenset({"os", "tempfile"})
+EMPTIED = frozenset({"os", "tempfile", "zoneinfo"})
+# Where a temporary file lies, and for how long: a Blob meets any such wish.
+_FILE_SYSTEM_OPTIONS = {"buffering", "delete", "delete_on_close", "dir", "max_size", "prefix"}
 
 
 def env(name: str, default: Any = None) -> Any:
@@ -44,6 +49,7 @@ class _Environ:
 def _connect(database: str, *args: Any, **options: Any) -> sqlite3.Connection:
     if database != ":memory:":
         raise EffectError("not_supported: sqlite3.connect takes only ':memory:'")
+    zones.local_rules()  # for the modifiers 'localtime' and 'utc'
     connection: sqlite3.Connection = sqlite3.connect(database, *args, **options)
     connection.execute("PRAGMA temp_store = MEMORY")
     connection.create_function("random", 0, lambda: int.from_bytes(entropy.draw(8), signed=True))
@@ -52,13 +58,25 @@ def _connect(database: str, *args: Any, **options: Any) -> sqlite3.Connection:
 
 
 def _temporary_file(
-    mode: str = "w+b", mime: str | None = None, *, encoding: str | None = None, **_: object
+    mode: str = "w+b",
+    mime: str | None = None,
+    *,
+    encoding: str | None = None,
+    errors: str | None = None,
+    newline: str | None = None,
+    suffix: str | None = None,
+    **options: object,
 ) -> Any:
-    text = "b" not in mode
-    writer = blobs.blob.open(mime or ("text/plain" if text else blobs.DEFAULT_MIME), text)
-    if encoding:
-        writer.encoding = encoding
-    return writer
+    if legacy.active:
+        errors = newline = suffix = None
+    elif unknown := options.keys() - _FILE_SYSTEM_OPTIONS:
+        raise TypeError(f"TemporaryFile() got an unexpected keyword argument {min(unknown)!r}")
+    mime = mime or (mimetypes.types_map.get(suffix.lower()) if suffix else None)
+    if "b" not in mode:
+        return blobs.TextWriter(mime or "text/plain", encoding, errors, newline)
+    if (encoding or errors or newline) and not legacy.active:
+        raise ValueError("binary mode takes no encoding, errors or newline")
+    return blobs.blob.open(mime or blobs.DEFAULT_MIME)
 
 
 def _no_directories(*args: object, **options: object) -> NoReturn:
@@ -107,6 +125,12 @@ REPLACED: dict[str, dict[str, object]] = {
         ),
     },
     "time": clock.RECORDED,
+    "zoneinfo": {
+        "ZoneInfo": zones.ZoneInfo,
+        "ZoneInfoNotFoundError": zoneinfo.ZoneInfoNotFoundError,
+        "available_timezones": zones.available_timezones,
+        "TZPATH": (),
+    },
 }
 
 

@@ -4,7 +4,7 @@ import io
 import linecache
 import traceback
 from collections.abc import Callable, Iterable
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 from anyrt.guest.advice import advice
@@ -65,13 +65,35 @@ def report(error: BaseException) -> Object:
     return {"type": type(error).__name__, "message": message_of(error), "traceback": text}
 
 
+def _of_guest(entry: TracebackType | None) -> TracebackType | None:
+    """The traceback without the frames of libraries and of the runtime."""
+    entries, kept = [], None
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    for entry in reversed(entries):
+        if entry.tb_frame.f_code.co_filename in _sources:
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept
+
+
 def install() -> None:
     """Make `traceback` and `inspect` find guest source, and show no other frames."""
-    stacks: Any = traceback.StackSummary
-    extract = stacks._extract_from_extended_frame_gen  # every stack is made by it
+    summarise, extract = traceback.TracebackException.__init__, traceback.StackSummary.extract
+    extract_all = traceback.extract_tb
 
-    def extract_guest_frames(frames: Iterable[tuple[FrameType, object]], **options: Any) -> Any:
-        return extract((at for at in frames if at[0].f_code.co_filename in _sources), **options)
+    def summarise_guest(
+        self: Any, exc_type: Any, exc_value: Any, exc_traceback: Any, **options: Any
+    ) -> None:
+        summarise(self, exc_type, exc_value, _of_guest(exc_traceback), **options)
 
-    stacks._extract_from_extended_frame_gen = staticmethod(extract_guest_frames)
+    def extract_guest(frame_gen: Iterable[tuple[FrameType, int]], **options: Any) -> Any:
+        return extract((at for at in frame_gen if at[0].f_code.co_filename in _sources), **options)
+
+    def extract_tb(tb: TracebackType | None, limit: int | None = None) -> Any:
+        return extract_all(_of_guest(tb), limit)
+
+    traceback.TracebackException.__init__ = summarise_guest  # type: ignore[method-assign]
+    traceback.StackSummary.extract = staticmethod(extract_guest)  # type: ignore[method-assign]
+    vars(traceback).update(extract_tb=extract_tb)
     vars(linecache).update(getlines=_getlines, lazycache=lambda *_: False)

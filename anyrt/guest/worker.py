@@ -2,7 +2,18 @@
 
 import msgspec
 
-from anyrt.guest import clock, compiler, ending, entropy, fuel, link, modules, output, tracebacks
+from anyrt.guest import (
+    clock,
+    compiler,
+    ending,
+    entropy,
+    fuel,
+    legacy,
+    link,
+    modules,
+    output,
+    tracebacks,
+)
 from anyrt.guest.check import check
 from anyrt.guest.encoding import to_json
 from anyrt.protocol import frames
@@ -15,7 +26,8 @@ _decode_job = msgspec.json.Decoder(Job).decode
 def _run(job: Job) -> bytes:
     modules.BUILTINS.update(fuel.fill(job.fuel, ending.out_of_fuel))
     ending.begin(job)
-    clock.begin(job.started_at)
+    legacy.active = not job.timezone
+    clock.begin(job.started_at, job.timezone)
     entropy.begin(job.seed)
     modules.begin()
     output.begin()

@@ -17,7 +17,7 @@ from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.model import Hosts, Overlay, Settings, Span, Table
-from anyrt.settings.zones import machine_zone, no_such_zone, zone_name
+from anyrt.settings.zones import no_such_zone, zone_name
 
 FILE_NAME = "anybao.toml"
 
@@ -78,13 +78,11 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
     for origin in settings.api.origins:
         if not _ORIGIN.fullmatch(origin.strip()):
             raise ValueError(f'api.origins: expected such as "https://ui.example", got {origin!r}')
-    agent = replace(settings.agent, timezone=_timezone(raw.get("agent", {}).get("timezone")))
+    agent = replace(settings.agent, timezone=_timezone(settings.agent.timezone))
     return _located(replace(settings, addr=_addr(settings), agent=agent, file=file), file.parent)
 
 
-def _timezone(given: str | None) -> str:
-    if given is None:
-        return machine_zone()
+def _timezone(given: str) -> str:
     if name := zone_name(given):
         return name
     raise ValueError(f"agent.timezone: {no_such_zone(given)}")

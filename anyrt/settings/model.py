@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from anyrt.settings.zones import machine_zone
+
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 Count = Annotated[int, Meta(ge=1)]
@@ -24,7 +26,7 @@ class Agent(Table, frozen=True):
     space: Name = "bao"
     name: Name = "bao"
     control_port: Port = 7010
-    timezone: str = "UTC"  # the user's, as an IANA name; a file that has none gets the machine's
+    timezone: str = field(default_factory=machine_zone)  # the user's, as an IANA name
 
 
 class Overlay(Table, frozen=True):
@@ -41,6 +43,7 @@ class Traces(Table, frozen=True):
     backend: Literal["any", "file"] = "file"  # accepted; traces are always files
     retain_conversations: Span = Span(60 * 86400)
     retain_jobs: Span = Span(30 * 86400)
+    retain_summaries: Span = Span(90 * 86400)
     max_total_mb: Count = 10240
 
 

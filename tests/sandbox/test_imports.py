@@ -84,6 +84,7 @@ CALLS = {
     "zipfile": "(z := zipfile.ZipFile(b := __import__('io').BytesIO(), 'w', zipfile.ZIP_DEFLATED))"
     ".writestr('é', 'x'), z.close(), zipfile.ZipFile(b).read('é')",
     "zlib": "zlib.decompress(zlib.compress(b'abc'))",
+    "zoneinfo": "zoneinfo.ZoneInfoNotFoundError.__mro__",
 }
 
 
@@ -146,7 +147,7 @@ async def test_a_module_shows_no_module_but_its_own_children(host):
         ("import urllib.request", "`http` global"),
         ("from urllib import parse", "import urllib.parse"),
         ("import subprocess", "one synchronous thread"),
-        ("import zoneinfo", "datetime.timezone"),
+        ("import pytz", "use zoneinfo"),
         ("import logging", "print()"),
         ("import ctypes", "not built in"),
         ("from pypdf import PdfReader", "not_supported"),
