@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.guest_rules import Fence, check, find_route
+from anyrt.triggers.builtin import STANDING
 
 FENCE = Fence(
     agent_name="bao",
@@ -45,6 +46,12 @@ REFUSED = [
     (f"POST {S}/upsert", TRIGGERS | {"records": [{"id": "a"}, {"id": "chat-watch"}]}),
     (f"POST {S}/modify", TRIGGERS | {"records": [{"ID": "chat-watch"}]}),
     (f"POST {S}/delete-records", TRIGGERS | {"recordIds": ["chat-watch-g2"]}),
+    *(
+        (f"POST {S}/delete-records", TRIGGERS | {"recordIds": ["mine", name]})
+        for name in (*STANDING, ":2:extraction")
+    ),
+    (f"PATCH {S}/objects/chat/editor/editor_blocks/markdown", {}),
+    (f"POST {S}/objects/root/editor/editor_blocks/markdown/append", {}),
     (f"POST {S}/delete-records", CONFIG | {"recordIds": ["llm.tier.codegen"]}),
     (f"POST {S}/modify", {"objectId": "chat", "dataset": "chat_messages"}),
     *((f"DELETE {S}/objects/{name}", None) for name in ("chat", "root", "trig", "tS")),

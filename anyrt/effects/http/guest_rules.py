@@ -15,7 +15,9 @@ from anyrt.protocol.values import Json, Object
 
 SECRETS = "agent_secrets"
 HOST_ONLY = ("_agent_runs", "_agent_cursors")
-RESPONDER = re.compile(r"chat-watch(-g\d+)?")
+# A trigger that is added again under a deleted id has the record `:<n>:<id>`.
+RESPONDER = re.compile(r"(:\d+:)?chat-watch(-g\d+)?")
+STANDING_JOB = re.compile(r"(:\d+:)?(rollup|extraction|linkgen|evolution|decay|reflection)")
 HOST_ATTACHMENTS = ("credential_request", "credential_set")
 HOST_EVENTS = ("bao.", "anyrt.")
 MAX_PATH_CHARS = 2048
@@ -152,6 +154,9 @@ def _write_records(fence: Fence, ids: Ids, body: Object) -> Object:
 def _delete_records(fence: Fence, ids: Ids, body: Object) -> Object:
     if _text(body, "dataset") == fence.config[1]:
         raise _forbidden("delete config, whose keys could never be set again; store null")
+    ids_given = map(_word, _items(body, "recordIds"))
+    if _text(body, "dataset") == fence.triggers[1] and any(map(STANDING_JOB.fullmatch, ids_given)):
+        raise _forbidden("delete a built-in trigger; switch it off with `enabled: false`")
     return _write_records(fence, ids, body)
 
 
@@ -262,6 +267,8 @@ _WRITES: dict[str, Rule | None] = {
     f"POST {_S}/objects": None,
     f"DELETE {_O}": _change_object,
     f"PUT {_O}/editor/editor_blocks/markdown": _change_object,
+    f"PATCH {_O}/editor/editor_blocks/markdown": _change_object,
+    f"POST {_O}/editor/editor_blocks/markdown/append": _change_object,
     f"POST {_S}/properties/:object/set/:owner": _change_object,
     f"POST {_S}/types": _declare,
     f"PATCH {_T}": _change_type,
