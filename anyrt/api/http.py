@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.frames import check_shape, may_be_misshapen
+from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, decode, encode
 from anyrt.protocol.wire import Frame, WireError
 
@@ -68,13 +69,27 @@ async def read_json(request: Request, shape: type[T]) -> T:
     """The body as `shape` (a msgspec type), whatever its content type. No body reads as `{}`."""
     body = await read_body(request, MAX_BODY_BYTES)
     try:
+        value = decode(body or b"{}")
         if may_be_misshapen(body):
-            check_shape(decode(body))
-        return msgspec.json.decode(body or b"{}", type=shape)
+            check_shape(value)
+        return convert(value, shape)
     except (msgspec.DecodeError, ValueError) as error:
         raise ApiError(400, f"bad request body: {error}") from None
     except RecursionError:
         raise ApiError(400, "bad request body: it is nested too deeply") from None
+
+
+def read_query(request: Request, shape: type[T]) -> T:
+    """The query string as `shape`, a struct."""
+    query = request.query_params
+    try:
+        parsed = convert(dict(query), shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise ApiError(400, f"bad query: {error}") from None
+    for key in query:
+        if len(query.getlist(key)) > 1:
+            raise ApiError(400, f"bad query: `{key}` is given more than once")
+    return parsed
 
 
 class EventStream(Response):
@@ -95,6 +110,8 @@ class EventStream(Response):
             async with aclosing(self._frames) as frames:
                 async for frame in frames:
                     await write(frame.sse())
+                    del frame
+                    await write(b"")  # waits for a slow reader, holding no frame
             await write(b"", more=False)  # `receive` now reports a disconnect
 
         async def keep_alive() -> None:

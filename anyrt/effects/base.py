@@ -1,11 +1,12 @@
 """The one shape of an effect."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
 
+from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.records import Origin
@@ -42,6 +43,8 @@ class Scope:
     run_id: str
     blobs: Blobs
     origin: Origin = "api"
+    program: str = ""
+    device: str = ""
     mailbox: list[Object] = field(default_factory=list)
     fuel_budget: int = 0
     fuel_used: int = 0
@@ -51,6 +54,8 @@ class Scope:
     modules: dict[str, Object] = field(default_factory=dict)  # as last resolved, by object id
     # Secret refs that this run found missing or rejected, for the chat to ask for.
     wanted_secrets: set[str] = field(default_factory=set)
+    # Told of each write that the store took: the route's ids, the request's body, the reply's.
+    on_write: Callable[[Mapping[str, str], Object | None, bytes], None] | None = None
 
 
 @dataclass(slots=True)
@@ -75,6 +80,6 @@ class Effect:
 def parse(payload: Object, shape: type[T]) -> T:
     """A payload as a typed value, or the `TypeError` effect failure that says what is wrong."""
     try:
-        return msgspec.convert(payload, shape)
+        return convert(payload, shape)
     except msgspec.ValidationError as error:
         raise EffectError("TypeError", str(error)) from None

@@ -36,6 +36,7 @@ BYTECODE: Final = 7  # opaque bytes; accepted only from a worker that has run no
 RESULT: Final = 8  # JSON
 FAILURE: Final = 9  # Failure
 NOTE: Final = 16  # as EFFECT, but not answered
+PRINT_PART: Final = 17  # text that the next PRINT continues
 
 # From the host:
 RUN: Final = 10  # Job, followed at once by the answer to a USE of its program
@@ -72,6 +73,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
 class Checked(msgspec.Struct, frozen=True):
     problems: list[tuple[int, str]]  # line, message
     credentials: Json = None  # the value of `__any_credentials__`
+    uses: list[tuple[int, str]] = []  # line, spec of each `use("…")` that must succeed
 
 
 def frame(kind: int, body: bytes, fuel_used: int = 0) -> bytes:

@@ -22,6 +22,7 @@ from anyrt.runs.playback import Playback
 from anyrt.runs.request import Stop, Suspended, interruption
 from anyrt.sandbox import Job, Outcome, Sandbox
 from anyrt.settings import Limits
+from anyrt.spaces.client import waiting_out_outages
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     RESUMABLE,
@@ -179,7 +180,8 @@ class Attempt:
             try:
                 if run.stopping is None:
                     async with asyncio.timeout(None) as run.stoppable, lane:
-                        return await self._execute()
+                        with waiting_out_outages(self._limits.timeout_s):
+                            return await self._execute()
             finally:
                 run.stoppable = None
         raise run.stopping or TimeoutError

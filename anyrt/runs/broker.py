@@ -298,6 +298,7 @@ class Broker:
                 phase="begin",
                 span=span,
                 name=begin.name,
+                label=begin.label,
                 parent=self._ledger.span,
                 input=Raw(given),
                 key=key_of(begin.name, given),

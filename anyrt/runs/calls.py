@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import asdict
 
 from anyrt.effects.base import EffectError, parse
 from anyrt.effects.modules import INLINE
@@ -32,11 +33,13 @@ class SpanBegin(Struct):
     name: Name
     input: Json = None
     kind: Name | None = None
+    label: Name | None = None
 
 
 class SpanError(Struct):
     type: str = "Error"
     message: str = ""
+    traceback: str | None = None
 
 
 class SpanEnd(Struct):
@@ -46,7 +49,7 @@ class SpanEnd(Struct):
 
     def failure(self) -> Failure | None:
         error = SpanError(message=self.error) if isinstance(self.error, str) else self.error
-        return Failure(type=error.type, message=error.message) if error else None
+        return Failure(**asdict(error)) if error else None
 
 
 def parse_batch(payload: Object) -> Batch:

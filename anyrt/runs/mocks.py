@@ -10,6 +10,7 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object, canonical, encode
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import NULL, EffectRecord, Failure, key_of
@@ -31,7 +32,7 @@ class MockError(AnyrtError):
         super().__init__(f"bad mock spec: {problem}")
 
 
-class _Inline(Struct, forbid_unknown_fields=True):
+class _Inline(Struct):
     effect: str
     input: Object | None = None
     output: Json | UnsetType = UNSET
@@ -41,9 +42,13 @@ class _Inline(Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if (self.output is UNSET) == (self.error is None):
             raise ValueError("a record has exactly one of `output` and `error`")
+        if self.effect == "batch":
+            raise ValueError("a batch is mocked by a record for each of its items")
+        if self.effect.startswith(_NEVER_MOCKED):
+            raise ValueError(f"{self.effect[:100]} is never mocked")
 
 
-class _Spec(Struct, forbid_unknown_fields=True):
+class _Spec(Struct):
     from_: str | Annotated[list[str], Meta(max_length=16)] = field(
         default_factory=list, name="from"
     )
@@ -65,7 +70,7 @@ class Mocks:
 
     def __init__(self, spec: Json, traces: Path) -> None:
         try:
-            self._spec = msgspec.convert({"from": spec} if isinstance(spec, str) else spec, _Spec)
+            self._spec = convert({"from": spec} if isinstance(spec, str) else spec, _Spec)
         except msgspec.ValidationError as error:
             raise MockError(error) from None
         self.fails_unmatched = self._spec.unmatched == "fail"
@@ -75,6 +80,8 @@ class Mocks:
         for number, given in enumerate(self._spec.records):
             exact = given.input is not None
             key = key_of(given.effect, canonical(given.input)) if exact else given.effect
+            if self._queues[key] and self._queues[key][-1].repeat:
+                raise MockError(f"record {number} is never reached: an earlier one has `repeat`")
             output = NULL if given.error else Raw(canonical(given.output))
             self._queues[key].append(Mocked(output, given.error, {"inline": number}, given.repeat))
         self._bytes, runs = 0, self._spec.from_

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
 from anyrt.settings import Limits
 from anyrt.traces.files import new_run_id
@@ -122,11 +123,11 @@ class Unfinished:
 
 def lowered(limits: Limits, asked: Object) -> Limits:
     """`limits` with those of `asked` that are lower. Raises `AnyrtError` for a bad one."""
-    asked = {key: value for key, value in asked.items() if value is not None}
     if not asked:
         return limits
     if unknown := asked.keys() - LOWERABLE.keys():
-        raise AnyrtError(f"limits: unknown key {min(unknown)}; there are {', '.join(LOWERABLE)}")
+        raise AnyrtError(f"limits: {unknown_key(min(unknown), LOWERABLE)}")
+    asked = {key: value for key, value in asked.items() if value is not None}
     # JSON does not tell 1e9 from 1000000000.
     whole = {k: int(v) for k, v in asked.items() if isinstance(v, float) and v.is_integer()}
     try:

@@ -175,6 +175,8 @@ class Runner:
             run_id=request.run_id,
             blobs=self._blobs,
             origin=request.origin,
+            program=request.program,
+            device=self._device,
             fuel_budget=limits.fuel_per_run,
             cost_limit_usd=limits.max_cost_per_run,
             inline=None if request.source is None else (request.program, request.source),

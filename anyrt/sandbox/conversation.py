@@ -69,6 +69,7 @@ class Conversation:
         self._begun = False
         self._pieces: bytearray | None = None
         self._printed_bytes = 0
+        self._line = bytearray()  # printed, and not yet ended
         self.fuel_used = 0
 
     async def opening(self) -> bytes:
@@ -106,13 +107,17 @@ class Conversation:
                 await worker.send(await self._use(*parsed(_decode_use, body)))
             elif kind == frames.SOURCE:
                 await worker.send(_reply(Answer(self._source(parsed(int, body)))))
-            elif kind == frames.PRINT:
-                self._print(body)
+            elif kind in (frames.PRINT, frames.PRINT_PART):
+                self._print(body, ends_line=kind == frames.PRINT)
             elif kind == frames.PIECE:
                 self._add_piece(body)
             else:
                 raise WorkerLost(f"the worker sent an unexpected frame of kind {kind}")
             kind, fuel_used, body = await worker.receive()
+
+    def close(self) -> None:
+        if self._line:
+            self._pass_on_line()
 
     async def _use(self, spec: str, caller: str | None) -> bytes:
         payload = {"spec": spec, "frm": caller}
@@ -145,12 +150,18 @@ class Conversation:
             raise WorkerLost("the worker asked for a source that it was never given")
         return self._sources[number]
 
-    def _print(self, body: bytes) -> None:
+    def _print(self, body: bytes, *, ends_line: bool) -> None:
         self._printed_bytes += HEADER.size + len(body)
         if self._printed_bytes > frames.MAX_PRINTED_BYTES:
             raise WorkerLost("the worker printed past the limit")
+        self._line += body
+        if ends_line:
+            self._pass_on_line()
+
+    def _pass_on_line(self) -> None:
         if self._on_print is not None:
-            self._on_print(body.decode(errors="replace"))
+            self._on_print(self._line.decode(errors="replace"))
+        self._line.clear()
 
     def _add_piece(self, body: bytes) -> None:
         if self._pieces is None:

@@ -75,6 +75,7 @@ class Sandbox:
         except Unavailable as unavailable:
             error = "SandboxUnavailable", str(unavailable)
         finally:
+            conversation.close()
             if worker is not None and outcome is not None:
                 self._pool.release(worker)
             elif worker is not None:

@@ -136,6 +136,7 @@ class SpanRecord(Step, kw_only=True, tag="span"):
     phase: Literal["begin", "end"]
     span: str
     name: str
+    label: str | None = None  # for people; not part of the key
     parent: str | msgspec.UnsetType | None = msgspec.UNSET
     input: Raw = Raw()
     key: str = ""

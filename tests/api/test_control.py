@@ -35,7 +35,7 @@ def test_args_default_to_an_empty_object(daemon):
 
 
 def test_a_body_is_json_whatever_its_type_or_editor(daemon):
-    body = json.dumps({"source": "\ufeff" + ECHO.replace("\n", "\r\n"), "args": 1, "other": 2})
+    body = json.dumps({"source": "\ufeff" + ECHO.replace("\n", "\r\n"), "args": 1})
     reply = daemon.control.post(
         "/run", content=b"\xef\xbb\xbf" + body.encode(), headers={"content-type": "text/plain"}
     )
@@ -64,6 +64,8 @@ def test_an_unknown_program_fails_the_run_and_suggests_another(daemon):
         (b"[]", "Expected `object`"),
         (b"{", "truncated"),
         (b'{"program": 1}', "$.program"),
+        (b'{"program": "a@v1", "arguments": {}}', "unknown key `arguments`; did you mean `args`?"),
+        (b'{"program": "a@v1", "limits": {"timeout": null}}', "did you mean `timeoutS`?"),
         (b'{"program": "a@v1", "args": NaN}', "malformed"),
         (b'{"program": "a@v1", "args": "\\ud800"}', "bad request body"),
         (b'{"program": "\xff"}', "bad request body"),
