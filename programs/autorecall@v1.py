@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import fmt_ts, span, subcell, tz_offset, use
+    from anyrt.guest.api import fmt_ts, span, subcell, use
 
 Record = dict[str, Any]
 Found = tuple[Record, Record]
@@ -37,6 +37,8 @@ def plan(
     Turns from `boot_min_seq` on are left out, since the model has them. Recall is an extra:
     whatever goes wrong, nothing is injected and the conversation goes on.
     """
+    if unknown := (policy or {}).keys() - _POLICY.keys():
+        raise ValueError(f"unknown policy key {min(unknown)!r}; there are {', '.join(_POLICY)}")
     try:
         lines, injected = _recall(c, space, user_text, boot_min_seq, _POLICY | (policy or {}))
     except Exception as error:
@@ -74,11 +76,10 @@ def _recall(
     # One search for each scope: in a shared ranking, a long history crowds memory out.
     r = use("recall@v1").recall(c, space)
     chosen = _memories(r, text, policy) + _history(r, text, first_raw, policy)
-    offset_s = tz_offset() if chosen else 0
     room = 4 * policy["token_budget"] - len(_HEADING)
     lines, injected = [], []
     for hit, record in chosen:
-        line = _line(hit, record, offset_s)
+        line = _line(hit, record)
         if len(line) < room:
             room -= len(line) + 1
             lines.append(line)
@@ -127,9 +128,9 @@ def _first_turn(record: Record) -> int:
     return int(record["fromSeq"]) if record["level"] == 1 else 0
 
 
-def _line(hit: Record, record: Record, offset_s: int) -> str:
+def _line(hit: Record, record: Record) -> str:
     when = record.get("validFrom") or record.get("periodStart") or record.get("createdAt")
-    day = fmt_ts(when, "%Y-%m-%d", offset_s).split()[0]
+    day = fmt_ts(when, "%Y-%m-%d").split()[0]
     if hit["scope"] == "agent":
         label = f"memory {record['id']}, {record['category']}, {day}"
         label += f", confidence {record.get('confidence', 5):g}/10"

@@ -17,6 +17,7 @@ _FLOOR = 0.1
 
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
+    jobs.check_args(args, "halfLifeDays", "batch")
     half_life_s = jobs.count(args, "halfLifeDays", 30) * 86400
     brain, moment = jobs.Brain(c), now()
     idle = {"modifiedAt": {"$lte": instant(moment - half_life_s)}, "salience": {"$gt": _FLOOR}}

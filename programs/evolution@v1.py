@@ -22,6 +22,7 @@ Answer {"context": "<the line, changed or not>", "tags": ["..."]}."""
 
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
+    jobs.check_args(args, "batch", "tier")
     brain = jobs.Brain(c)
     tally = {"evolved": 0}
 

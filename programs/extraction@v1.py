@@ -24,6 +24,7 @@ Answer {"items": [{"category": "preference|decision|lesson|fact", \
 
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
+    jobs.check_args(args, "batch", "tier")
     space, chat_id, tier = args["space"], args["chatId"], args.get("tier", "classify")
     batch = jobs.count(args, "batch", 20)
     log = c.chat_log(space, chat_id)["objectId"]

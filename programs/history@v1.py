@@ -124,6 +124,8 @@ def log_turn(c: Any, space: Any, chat_id: str, turn: Record) -> Record:
 
 def main(args: Record) -> Record:
     """Log the turn of a run that could not log its own: {space, chatId, turn}."""
+    if unknown := args.keys() - {"space", "chatId", "turn"}:
+        raise ValueError(f"unknown argument {min(unknown)!r}; there are space, chatId, turn")
     return log_turn(use("any@v1"), args["space"], args["chatId"], args["turn"])
 
 

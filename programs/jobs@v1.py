@@ -86,6 +86,12 @@ def exchange(turn: Record) -> Record:
     }
 
 
+def check_args(args: Record, *own: str) -> None:
+    """Refuse an argument that is neither the job's own nor one that a trigger gives any job."""
+    if unknown := args.keys() - {"space", "chatId", "event", *own}:
+        raise ValueError(f"unknown argument {min(unknown)!r}; there are {', '.join(own)}")
+
+
 def count(args: Record, name: str, default: int, least: int = 1) -> int:
     """A whole-number argument of a job."""
     value = args.get(name, default)
@@ -117,7 +123,7 @@ class Brain:
 
     def items(self, matching: Record, limit: int, order: str = "_ver.id") -> list[Record]:
         """Memories, by default in the order in which they were made."""
-        options = {"filter": matching, "sort": [order], "limit": limit}
+        options = {"filter": matching, "sort": [order, "id"], "limit": limit}
         return list(self._c.query(*self._place, MEMORY, **options))
 
     def state(self, job: str) -> Record:
@@ -197,18 +203,28 @@ class Brain:
         """`sweep` over the current memories that match `only`.
 
         The cursor is `_ver.id`: stamps have one-second resolution, so they cannot order records.
+        On an `any` server the records of one write share it, so their ids order those.
         """
         wanted = {"tags": {"$ne": use("recall@v1").SUPERSEDED}, **(only or {})}
         return self.sweep(
             job,
             fetch=lambda matching: self.items({"$and": [matching, wanted]}, batch),
-            unseen=lambda state: {"_ver.id": {"$gt": state.get("lastVersion", "")}},
+            unseen=_unswept,
             cursor_at=lambda item: {
                 "lastVersion": item["_ver"]["id"],
+                "lastId": item["id"],
                 "lastCreatedAt": item["createdAt"],
             },
             work=work,
         )
+
+
+def _unswept(state: Record) -> Record:
+    version = state.get("lastVersion", "")
+    if "lastId" not in state:
+        return {"_ver.id": {"$gt": version}}
+    swept = {"_ver.id": version, "id": {"$lte": state["lastId"]}}
+    return {"_ver.id": {"$gte": version}, "$nor": [swept]}
 
 
 def _lies_with_item(error: Exception) -> bool:

@@ -28,6 +28,7 @@ Answer {{"edges": [{{"to": "<a candidate's id>", "type": "{"|".join(_EDGE_TYPES)
 
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
+    jobs.check_args(args, "batch", "maxLinks", "tier")
     space, tier = args["space"], args.get("tier", "classify")
     max_links = jobs.count(args, "maxLinks", 3)
     brain = jobs.Brain(c)

@@ -23,6 +23,19 @@ _PART_FIELDS: dict[Any, dict[str, type]] = {
     "thinking": {},
     "file": {"media_type": str, "data": object},
 }
+_PART_KEYS = {
+    kind: {"type", "provider_state", *_PART_FIELDS[kind], *optional.split()}
+    for kind, optional in [
+        ("text", ""),
+        ("tool_call", "error"),
+        ("tool_result", "is_error"),
+        ("thinking", "text"),
+        ("file", "name"),
+    ]
+}
+_TOOL_KEYS = {"name", "description", "input_schema"}
+# A reply may be sent back whole, with a role added.
+_MESSAGE_KEYS = {"role", "parts", "stop", "usage", "model", "backend"}
 _LONGEST_WAIT_S = 60
 _WITHHELD = "[The model's provider stopped this answer.]"
 _OVERFLOW_SIGNS = (
@@ -87,6 +100,9 @@ def chat(
     wire = use(settings["wire"])
     messages = _checked(messages, wire.MEDIA)
     tools = [{"input_schema": {"type": "object", "properties": {}}, **t} for t in tools or ()]
+    for tool in tools:
+        if not _TOOL_KEYS.issuperset(tool):
+            raise _unknown_key("a tool", tool, _TOOL_KEYS)
 
     # Providers refuse tool traffic in a request that offers no tools, so it goes as text too.
     mode = traits["tool_mode"]
@@ -184,6 +200,8 @@ def _checked(messages: list[Object], media: tuple[str, ...]) -> list[Object]:
             raise ValueError(
                 f'message {index} must be {{role: "user" | "assistant", parts: [...]}}'
             )
+        if not _MESSAGE_KEYS.issuperset(message):
+            raise _unknown_key(f"message {index}", message, _MESSAGE_KEYS)
         parts = [_part(part, media) for part in message["parts"]]
         parts = [part for part in parts if part["type"] != "text" or part["text"].strip()]
         if all(part["type"] == "thinking" for part in parts):
@@ -204,6 +222,8 @@ def _part(part: Object, media: tuple[str, ...]) -> Object:
     for field, expected in _PART_FIELDS[kind].items():
         if field not in part or not isinstance(part[field], expected):
             raise ValueError(f"a {kind} part needs {field} ({expected.__name__})")
+    if not _PART_KEYS[kind].issuperset(part):
+        raise _unknown_key(f"a {kind} part", part, _PART_KEYS[kind])
     if kind != "file":
         return part
     media_type = part["media_type"].partition(";")[0].strip().lower()
@@ -216,6 +236,11 @@ def _part(part: Object, media: tuple[str, ...]) -> Object:
     if isinstance(data, Blob) and data.mime != media_type:
         data = Blob.from_ref({**data.ref(), "mime": media_type})
     return {**part, "media_type": media_type, "data": data}
+
+
+def _unknown_key(what: str, given: Object, known: set[str]) -> ValueError:
+    key = min(given.keys() - known)
+    return ValueError(f"{what} has the unknown key {key!r}; there are {', '.join(sorted(known))}")
 
 
 def _has_calls(messages: list[Object]) -> bool:

@@ -5,6 +5,10 @@ from urllib.parse import urlsplit
 
 Object = dict[str, Any]
 
+_FIELDS = (
+    *("provider", "model", "base_url", "api_key_ref", "backend", "profile", "traits"),
+    *("stream", "timeout", "backoff", "options"),
+)
 # provider: (its program, key header, key prefix)
 _PROVIDERS = {
     "anthropic": ("llm_anthropic@v1", "x-api-key", ""),
@@ -54,6 +58,11 @@ def resolve(row: Any) -> Object:
     """Check a tier and fill in its defaults. Raises ValueError naming the field at fault."""
     if not isinstance(row, dict):
         raise ValueError("a tier is {provider, model, base_url, api_key_ref}")
+    if unknown := row.keys() - _FIELDS:
+        raise ValueError(
+            f"unknown field {min(unknown)[:40]!r}; there are {', '.join(_FIELDS)}. "
+            "What the provider is to be sent, such as a temperature, goes in options"
+        )
     provider = _one_of("provider", row.get("provider"), tuple(_PROVIDERS))
     model = _field(row, "model", str, "").strip()
     if not model:

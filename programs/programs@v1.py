@@ -4,8 +4,9 @@ A program is Python with a module docstring and the same globals as a cell. Load
 use("name@v1"); a schedule calls its main(args), in a run of its own, where baoSpaceConfig is not
 bound: pass it in args. To list it as a tool, set `__any_tool__ = True` and give each public
 function a docstring and @span(kind="getter") or @span(kind="mutator"). Save programs in the
-agent's space. A time `at` is unix seconds or ISO text. Text without an offset, and `cron`, are
-in UTC unless you give `tz`, such as "Europe/Berlin". A mistake raises ValueError and saves nothing.
+agent's space. A time `at` is unix seconds, ISO text or a datetime. One without an offset, and
+`cron`, are in the user's zone unless `tz` names another. A mistake raises ValueError and saves
+nothing.
 """
 
 import ast
@@ -24,7 +25,8 @@ Record = dict[str, Any]
 _TRIGGERS = "agent_triggers"
 _RESPONDER = "internal:chat-watch"
 _BUILT_IN = r"rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g[0-9]+)?"
-_SHOWN = ("id", "name", "kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
+_GENERATION = "^:[0-9]+:"  # begins the record of a schedule whose id was used before
+_SHOWN = ("kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
 _DOCSTRING_RULE = (
     "it must open with a docstring: at most 12 lines and 800 characters, 80 in the first line"
 )
@@ -209,15 +211,20 @@ def _timing(choices: Record, tz: str | None) -> Record:
     if len(given) != 1:
         raise ValueError(f"give exactly one of {', '.join(choices)}")
     [(key, value)] = given.items()
+    if hasattr(value, "isoformat"):
+        value = value.isoformat()
+    on_the_clock = key == "cron" or (key == "at" and isinstance(value, str))
+    if tz and not on_the_clock:
+        raise ValueError("tz goes only with cron, or with an `at` that is a date and time")
     if key == "event":
         return {"kind": "event", "spec": value}
     if key == "in_s":
         if type(value) not in (int, float) or not value >= 0:
             raise ValueError(f"in_s is a number of seconds, 0 or more, not {value!r}")
         key, value = "at", now() + value
-    elif hasattr(value, "isoformat"):
-        value = value.isoformat()
-    spec = {key: value, **({"tz": tz} if tz else {})}
+    spec = {key: value}
+    if on_the_clock:
+        spec["tz"] = tz or effect("runtime.get", {"key": "agent.timezone"})["value"]
     return {"kind": "once" if key == "at" else "cron", "spec": spec}
 
 
@@ -228,7 +235,7 @@ def _add(record: Record) -> Record:
     program = record["program"]
     if not _has_main(_ask("module.resolve", {"spec": program, "frm": None})["source"]):
         raise ValueError(f"{program} has no main(args) to run")
-    # A deleted id is burned, so a name alone could be scheduled only once.
+    # Several schedules may have one name.
     slug = "-".join(re.findall(r"[a-z0-9]+", record["name"].lower()))[:40] or "job"
     trigger_id = f"{slug}-{uuid4()[:8]}"
     c = use("any@v1")
@@ -279,8 +286,13 @@ def schedule(
     `limits` is {timeoutS?, fuelPerRun?, maxCostPerRun?}. Three failures in a row disable it.
     """
     timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron, "event": event}, tz)
-    record = {"name": str(name or program), **timing, "program": program, "args": args or {}}
-    return _add({**record, "limits": limits} if limits else record)
+    record = {
+        "name": str(name or program),
+        **timing,
+        "program": program,
+        "args": {} if args is None else args,
+    }
+    return _add(record if limits is None else {**record, "limits": limits})
 
 
 @span(kind="getter")
@@ -293,26 +305,38 @@ def list_schedules(include_spent: bool = False) -> list[Record]:
     wanted: Record = {"program": {"$ne": _RESPONDER}}
     if not include_spent:
         wanted["$nor"] = [{"kind": "once", "enabled": False, "lastRunAt": {"$gt": 0}}]
-    return [
-        {key: row[key] for key in _SHOWN if row.get(key) is not None}
-        | {"enabled": row.get("enabled") is not False}
-        for row in c.query(*_triggers(c), filter=wanted, sort=["_ver.id"])
-    ]
+    return [_listed(row) for row in c.query(*_triggers(c), filter=wanted, sort=["_ver.id"])]
 
 
-def _holding(c: Any, schedule_id: str) -> tuple[str, str, str]:
-    """Where the schedule is. It must exist: a write would create it, and a delete burn its id."""
-    where = _triggers(c)
-    if not (isinstance(schedule_id, str) and c.query(*where, filter={"id": schedule_id})):
-        raise ValueError(f"no schedule has the id {schedule_id!r}; see list_schedules()")
-    return where
+def _listed(row: Record) -> Record:
+    schedule_id = re.sub(_GENERATION, "", row["id"])
+    return {
+        "id": schedule_id,
+        "name": row.get("name") or schedule_id,
+        **{key: row[key] for key in _SHOWN if row.get(key) is not None},
+        "enabled": row.get("enabled") is not False,
+    }
+
+
+def _record_of(c: Any, schedule_id: str) -> Record:
+    """It must exist, or a write would create it."""
+    if isinstance(schedule_id, str) and re.fullmatch(r"[!-~]+", schedule_id):
+        again = {"$regex": f"{_GENERATION}{re.escape(schedule_id)}$"}
+        for row in c.query(*_triggers(c), filter={"$or": [{"id": schedule_id}, {"id": again}]}):
+            return dict(row)
+    raise ValueError(f"no schedule has the id {schedule_id!r}; see list_schedules()")
 
 
 @span(kind="mutator")
 def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
     """Resume a schedule, or pause it with enabled=False, which also switches off a memory job."""
+    if enabled not in (True, False):
+        raise ValueError(f"enabled is True or False, not {enabled!r}")
     c = use("any@v1")
-    c.upsert_record(*_holding(c, schedule_id), schedule_id, {"enabled": bool(enabled)})
+    record = _record_of(c, schedule_id)
+    if enabled and record.get("kind") == "once" and record.get("spentAt"):
+        raise ValueError(f"{schedule_id} was for one time and has run: schedule it anew")
+    c.upsert_record(*_triggers(c), record["id"], {"enabled": bool(enabled)})
     return {"id": schedule_id, "enabled": bool(enabled)}
 
 
@@ -320,8 +344,8 @@ def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
 def unschedule(schedule_id: str) -> Record:
     """Delete a reminder or schedule. To change one, delete it and make another."""
     c = use("any@v1")
-    where = _holding(c, schedule_id)
-    if re.fullmatch(_BUILT_IN, schedule_id):
-        raise ValueError(f"{schedule_id} is built in and would never return: pause it instead")
-    c.delete_records(*where, [schedule_id])
+    record = _record_of(c, schedule_id)
+    if re.fullmatch(_BUILT_IN, _listed(record)["id"]):
+        raise ValueError(f"{schedule_id} is built in and cannot be deleted: pause it instead")
+    c.delete_records(*_triggers(c), [record["id"]])
     return {"ok": True, "id": schedule_id}

@@ -39,6 +39,7 @@ class _Bar:
     def __init__(self, space: str, job: str) -> None:
         self.space, self.job, self.id = space, job, f"{job}.{space}"
         self.title = job
+        self.program: str | None = None
         self.state: Record = {}
 
     def post(self, action: str, body: Record) -> bool:
@@ -110,10 +111,11 @@ def start(
 ) -> str:
     """Show the bar, or restart it; total=0 means unknown. Returns the process id.
 
-    `program` is accepted and ignored.
+    `program` names the job's program in the notice of a failure, so that it can be mended.
     """
     bar = _bar(space, job)
     bar.retitle(label)
+    bar.program = program
     bar.state = _changes(current, total, detail)
     bar.register()
     return bar.id
@@ -163,7 +165,7 @@ def fail(space: Any, job: str, error: Any, detail: str | None = None, notify: An
     bar.advance(_changes(None, None, detail))
     bar.post("finish", {"status": "failed", "error": {"message": reason}})
     if notify:
-        _notify(notify, bar, f"FAILED: {reason}")
+        _notify(notify, bar, f"FAILED: {reason}" + (f" (in {bar.program})" if bar.program else ""))
     return bar.id
 
 

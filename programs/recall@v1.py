@@ -11,6 +11,7 @@ Search matches words, not meanings: try the words that the note would use."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time
 from functools import cached_property
 from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
@@ -93,8 +94,8 @@ class Recall:
 
     @span("recall.by_period", kind="getter")
     def by_period(self, from_ts: Any, to_ts: Any) -> list[Record]:
-        """Records between two times (seconds or ISO, inclusive), each with its `source`."""
-        start, end = instant(from_ts), instant(to_ts)
+        """Records between two times or local days, both included, each with its `source`."""
+        start, end = instant(from_ts), instant(_last_moment(to_ts))
         within = {"$gte": start, "$lte": end}
         sources: list[tuple[str, Any, str, str, str, Record]] = []
         if brain := self._brain():
@@ -193,6 +194,13 @@ def recall(
     if chat_object_id is None and isinstance(space, Mapping):
         chat_object_id = space.get("chatId")
     return Recall(c, space, brain_object_id, chat_object_id)
+
+
+def _last_moment(when: Any) -> Any:
+    """A day, as a date or as text such as 2027-03-02, lasts until its end."""
+    if isinstance(when, str) and re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", when.strip()):
+        when = date.fromisoformat(when.strip())
+    return datetime.combine(when, time(23, 59, 59, 999_000)) if type(when) is date else when
 
 
 def _record_id(hit: Record) -> str:

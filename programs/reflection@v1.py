@@ -22,6 +22,7 @@ Answer {"insight": "<the line, or null>", "contradictions": ["<id>"]}."""
 
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
+    jobs.check_args(args, "batch", "minAgeDays", "tier")
     tally = {"insights": 0, "flagged": 0}
 
     def reflect(seed: Record) -> None:

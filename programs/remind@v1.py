@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 def main(args: dict[str, Any]) -> Any:
+    if unknown := args.keys() - {"text", "space", "chatId", "event"}:
+        raise ValueError(f"unknown argument {min(unknown)!r}; there are text, space, chatId")
     text = str(args.get("text") or "").strip()
     if not text:
         raise ValueError("a reminder needs args.text")

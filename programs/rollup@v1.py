@@ -21,6 +21,7 @@ that someone might search for later. Answer with the summary alone."""
 
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
+    jobs.check_args(args, "batch", "maxLevel", "tier")
     space, chat_id, tier = args["space"], args["chatId"], args.get("tier", "classify")
     batch = jobs.count(args, "batch", 10, least=2)
     result: Record = {"created": 0, "byLevel": {}}

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Object = dict[str, Any]
 
+_REQUIRED = ("space", "chatId", "userText")
 _DEFAULTS: Object = {
     "agentName": "bao",
     "traceRef": "",
@@ -77,9 +78,12 @@ def enclosing() -> list[Object]:
 
 
 def _options(args: Object) -> Object:
+    if unknown := args.keys() - _DEFAULTS.keys() - set(_REQUIRED) - {"codeSpace", "event"}:
+        known = ", ".join([*_REQUIRED, "codeSpace", *_DEFAULTS])
+        raise ValueError(f"unknown argument {min(unknown)!r}; there are {known}")
     options = {**_DEFAULTS, "codeSpace": args.get("space")}
     options.update({name: value for name, value in args.items() if value is not None})
-    for name in ("space", "chatId", "userText", "codeSpace", "agentName", "userName", "traceRef"):
+    for name in (*_REQUIRED, "codeSpace", "agentName", "userName", "traceRef"):
         if not isinstance(options.get(name), str):
             raise ValueError(f"{name} must be a string")
     for name in ("overlays", "uiContext"):

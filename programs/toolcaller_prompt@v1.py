@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, now, ts_s, use
+    from anyrt.guest.api import EffectError, effect, now, ts_s, use
 
 Object = dict[str, Any]
 
@@ -123,11 +123,13 @@ def _categories(c: Any, kept: _Kept) -> str:
 
 
 def _runtime(options: Object) -> str:
+    zone = effect("runtime.get", {"key": "agent.timezone"})["value"]
     return (
         "# Runtime\n\n"
         f"Your name is {options['agentName']}. Your space is {options['space']}, and this chat is "
         f"{options['chatId']}.\nCells have baoSpaceConfig, which is {{spaceId, chatId}} of these, "
-        "and currentUserSpace, which is the user's view {spaceId, objectId?, view?} or None."
+        "and currentUserSpace, which is the user's view {spaceId, objectId?, view?} or None.\n"
+        f"The user's time zone is {zone}."
     )
 
 

@@ -71,5 +71,11 @@ def main(args: Any) -> Record:
     method = args.get("method") if isinstance(args, dict) else None
     if method != "emailSummary":
         return {"ok": False, "error": f"unknown method {method!r}; there is emailSummary"}
-    space, mailbox_id, record_id = map(args.get, ("space", "mailbox_id", "record_id"))
-    return email_summary(space, mailbox_id, record_id, force=args.get("force") is True)
+    known = ("space", "mailbox_id", "record_id", "force")
+    if unknown := args.keys() - {"method", *known}:
+        error = f"unknown argument {min(unknown)!r}; there are {', '.join(known)}"
+        return {"ok": False, "error": error}
+    space, mailbox_id, record_id, force = map(args.get, known)
+    if force not in (None, True, False):
+        return {"ok": False, "error": "force must be true or false"}
+    return email_summary(space, mailbox_id, record_id, force=bool(force))

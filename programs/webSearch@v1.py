@@ -15,6 +15,7 @@ __any_tool__ = True
 Object = dict[str, Any]
 
 _CONFIG_KEY = "search.provider.websearch"
+_FIELDS = ("provider", "model", "base_url", "api_key_ref")
 _MOST_QUERIES = 20
 _INSTRUCTION = "Search the web and answer in a few sentences, with names, numbers and dates."
 
@@ -40,6 +41,9 @@ def _request(row: Any) -> Object:
         raise ValueError(f'{_CONFIG_KEY}: provider must be "gemini"')
     if not all(isinstance(row.get(field), str) for field in ("model", "base_url")):
         raise ValueError(f"{_CONFIG_KEY} needs a model and a base_url")
+    if unknown := row.keys() - _FIELDS:
+        name = min(unknown)[:40]
+        raise ValueError(f"{_CONFIG_KEY}: unknown field {name!r}; there are {', '.join(_FIELDS)}")
     url = f"{row['base_url'].rstrip('/')}/v1beta/models/{quote(row['model'])}:generateContent"
     request: Object = {"url": url, "response": "text", "timeout": 120}
     if ref := row.get("api_key_ref"):

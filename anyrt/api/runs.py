@@ -24,6 +24,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import Frame
 from anyrt.runs import LiveRun, Runner
+from anyrt.settings.zones import no_such_zone, zone_name
 from anyrt.spaces.dataset import Dataset
 from anyrt.traces.reader import Trace, UnknownRun
 from anyrt.traces.records import CellRecord
@@ -61,7 +62,7 @@ class TraceQuery(Struct):
 
 class DailyQuery(Struct):
     days: Annotated[int, Meta(ge=1, le=MAX_DAYS)] = 30
-    tz: Annotated[Text, Meta(description="the time zone in which days begin")] = "UTC"
+    tz: Annotated[Text, Meta(description="the zone in which days begin; default: the user's")] = ""
 
 
 def read_query(request: Request, shape: type[T]) -> T:
@@ -197,7 +198,7 @@ def _read(trace: Trace, summary: Object | None, query: TraceQuery) -> Object:
     }
 
 
-def routes(runs: Runs, daily: Daily) -> list[Route]:
+def routes(runs: Runs, daily: Daily, timezone: str = "UTC") -> list[Route]:
     async def listing(request: Request) -> Response:
         return json_reply(await runs.listing(read_query(request, ListQuery)))
 
@@ -206,11 +207,9 @@ def routes(runs: Runs, daily: Daily) -> list[Route]:
 
     async def figures(request: Request) -> Response:
         query = read_query(request, DailyQuery)
-        try:
-            zone = ZoneInfo(query.tz)
-        except (KeyError, ValueError, OSError, TypeError):
-            raise ApiError(400, "tz is not a time zone, such as Europe/Berlin") from None
-        return json_reply(await daily.figures(query.days, zone))
+        if not (name := zone_name(query.tz or timezone)):
+            raise ApiError(400, f"tz: {no_such_zone(query.tz)}")
+        return json_reply(await daily.figures(query.days, ZoneInfo(name)))
 
     async def detail(request: Request) -> Response:
         query = read_query(request, TraceQuery)

@@ -13,7 +13,8 @@ from anyrt.settings import Settings
 @settings_options
 def command(settings: Settings, as_json: bool) -> None:
     """Show this device's role, the devices and the live runs."""
-    status = control(settings).call("GET", "/status")
+    daemon = control(settings)
+    status = daemon.call("GET", "/status")
     if as_json:
         print_json(status)
         return
@@ -25,7 +26,9 @@ def command(settings: Settings, as_json: bool) -> None:
         print_columns([("DEVICE", "NAME", "ROLE", "VERSION"), *map(_device, status["devices"])])
     click.echo()
     if status["runs"]:
-        print_columns([("RUN", "STARTED", "FROM", "TITLE"), *map(_run, status["runs"])])
+        zone = daemon.call("GET", "/home")["timezone"]
+        rows = [_run(run, zone) for run in status["runs"]]
+        print_columns([("RUN", "STARTED", "FROM", "TITLE"), *rows])
     else:
         click.echo("no runs are under way here")
 
@@ -40,5 +43,6 @@ def _device(device: Object) -> tuple[object, ...]:
     )
 
 
-def _run(run: Object) -> tuple[object, ...]:
-    return run["id"], local_time(run["startedAt"]), run["triggerId"] or run["origin"], run["title"]
+def _run(run: Object, zone: str) -> tuple[object, ...]:
+    started = local_time(run["startedAt"], zone)
+    return run["id"], started, run["triggerId"] or run["origin"], run["title"]

@@ -53,12 +53,13 @@ class Timeline:
     system: bool = False  # show the first model call's system prompt
     boot: bool = False  # and its messages
     unmocked: bool = False  # leave out the effects that were mocked
+    zone: str = "UTC"
     width: int = field(default_factory=_width)  # values are clipped to fit it
     _depth: int = 0
 
     def head(self) -> Iterator[str]:
         run = self.trace.run
-        facts = [run.program, run.origin, run.trigger_id, local_time(run.started_at)]
+        facts = [run.program, run.origin, run.trigger_id, local_time(run.started_at, self.zone)]
         facts.append(run.replay_of and f"replay of {run.replay_of}")
         yield f"{style(shown(run.id), bold=True)}  {shown('  '.join(filter(None, facts)))}"
         if run.args:
@@ -77,7 +78,7 @@ class Timeline:
         elif isinstance(record, Intent) and self.full:
             yield self._line(None, " ", style(f"about to {shown(record.effect)}", dim=True))
         elif isinstance(record, Resume):
-            yield style(f"resumed {local_time(record.at)}", fg="yellow")
+            yield style(f"resumed {local_time(record.at, self.zone)}", fg="yellow")
         elif isinstance(record, Damaged):
             yield style(f"unreadable line at byte {record.offset}", fg="red")
 

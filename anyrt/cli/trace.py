@@ -57,6 +57,11 @@ def folder_options(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def _zone() -> str:
+    """The user's, by the settings that `folder_options` was given."""
+    return load_settings(click.get_current_context().params["config_file"]).agent.timezone
+
+
 def _first(folders: list[Path], having: Callable[[Path], bool]) -> Path:
     return next(filter(having, folders), folders[0])
 
@@ -121,14 +126,15 @@ def ls(folders: list[Path], program: str, limit: int, as_json: bool) -> None:
         click.echo(f"no runs in {index.traces}", err=True)
     else:
         head = ("RUN", "STARTED", "STATUS", "TOOK", "TURNS", "PROGRAM", "TITLE")
-        print_columns([head, *map(_listed, runs)])
+        zone = _zone()
+        print_columns([head, *(_listed(run, zone) for run in runs)])
 
 
-def _listed(run: Summary) -> tuple[object, ...]:
+def _listed(run: Summary, zone: str) -> tuple[object, ...]:
     took = "" if run.duration_ms is None else duration(run.duration_ms)
     status = f"FAILED {run.error_type}" if run.status == "FAILED" else run.status
-    title = (run.title or "")[:60]
-    return run.run_id, local_time(run.started_at), status, took, run.turns, run.program, title
+    started, title = local_time(run.started_at, zone), (run.title or "")[:60]
+    return run.run_id, started, status, took, run.turns, run.program, title
 
 
 @command.command()
@@ -151,7 +157,9 @@ def show(
     elif stats:
         _show_usage(trace, as_json)
     else:
-        timeline = Timeline(trace, view["full"], view["system"], view["boot"], view["unmocked"])
+        timeline = Timeline(
+            trace, view["full"], view["system"], view["boot"], view["unmocked"], _zone()
+        )
         _print_head(timeline, as_json)
         if not _print_records(timeline, trace.records(), as_json) and not as_json:
             click.secho(trace.state(), fg="yellow")
@@ -183,7 +191,7 @@ def follow(run: str | None, program: str, folders: list[Path], as_json: bool) ->
         if not (newest := index.newest(1, lambda row: program in row.program)):
             raise AnyrtError(f"no runs in {index.traces}")
         run, folders = newest[0].run_id, [index.traces]
-    timeline = Timeline(find_trace(run, folders))
+    timeline = Timeline(find_trace(run, folders), zone=_zone())
     _print_head(timeline, as_json)
 
     async def watch() -> None:

@@ -4,7 +4,7 @@
 
 import { call, every, isOutage, pause } from "./lib/api.js";
 import { empty, fill, h, icon, toast } from "./lib/dom.js";
-import { refreshTimes } from "./lib/format.js";
+import { refreshTimes, setTimezone } from "./lib/format.js";
 
 const PAGES = [
   { name: "chat", title: "Chat", key: "c", icon: "M4 5h16v11H9l-5 4z" },
@@ -42,6 +42,7 @@ async function navigate() {
     try {
       const loading = import(`./pages/${file}.js`).catch(reloadWhenBack);
       home ??= await call("GET", "/home");
+      setTimezone(home.timezone);
       await (await loading).default(root, {
         home,
         args: args.map(decodeURIComponent),

@@ -16,13 +16,28 @@ const TONES = {
   incomplete: "warn",
 };
 
+const DAY_MS = 864e5;
+
+let zone;
+
+/** The user's time zone, in which every time is shown and read, wherever the browser is. */
+export const timezone = () => zone;
+
+export function setTimezone(name) {
+  zone = name;
+}
+
 // A formatter costs milliseconds to make, so each is made once, when first needed.
 function once(make) {
   let made;
   return () => (made ??= make());
 }
 const relative = once(() => new Intl.RelativeTimeFormat("en", { numeric: "auto", style: "short" }));
-const absolute = once(() => new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }));
+const zoned = (options, locale) => once(() => new Intl.DateTimeFormat(locale, { ...options, timeZone: zone }));
+const absolute = zoned({ dateStyle: "medium", timeStyle: "medium" });
+const day = zoned({});
+const clock = zoned({ timeStyle: "short" });
+const offsetName = zoned({ timeZoneName: "longOffset" }, "en");
 const compact = once(() => new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }));
 
 /** Seconds, or an instant of the wire, as a Date; else null. */
@@ -32,6 +47,33 @@ export function toDate(when) {
 }
 
 export const exactly = (when) => (toDate(when) ? absolute().format(toDate(when)) : "–");
+
+/** The time of day, with the date unless that is today. */
+export function briefly(when) {
+  const date = toDate(when);
+  if (!date) return null;
+  const isToday = day().format(date) === day().format(Date.now());
+  return isToday ? clock().format(date) : `${day().format(date)}, ${clock().format(date)}`;
+}
+
+function offsetMs(ms) {
+  const [, sign, hours = 0, minutes = 0] = /GMT(?:([+-])(\d+):(\d+))?/.exec(offsetName().format(ms));
+  return (sign === "-" ? -6e4 : 6e4) * (60 * hours + Number(minutes));
+}
+
+/** The value of a datetime-local input. */
+export function toLocalInput(when) {
+  const date = toDate(when);
+  return date && new Date(date.getTime() + offsetMs(date)).toISOString().slice(0, 16);
+}
+
+/** Seconds. As in the daemon, a time that a change of clocks skips or repeats has the offset from before. */
+export function fromLocalInput(text) {
+  const wall = Date.parse(`${text}Z`);
+  if (Number.isNaN(wall)) return NaN;
+  const offsets = [offsetMs(wall - DAY_MS), offsetMs(wall + DAY_MS)];
+  return (wall - (offsets.find((offset) => offsetMs(wall - offset) === offset) ?? offsets[0])) / 1000;
+}
 
 function fromNow(date) {
   const seconds = (date - Date.now()) / 1000;

@@ -2,7 +2,7 @@
 
 import { call, every, path, stream } from "../lib/api.js";
 import { badge, button, empty, field, fill, form, h, header, toast } from "../lib/dom.js";
-import { amount, exactly, toDate } from "../lib/format.js";
+import { amount, briefly, exactly } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
 import { records, RESPONDER } from "../lib/store.js";
 
@@ -12,9 +12,6 @@ const OPENERS = ["What can you do?", "Remind me in ten minutes to stretch", "Rem
 
 const linkQuery = (link) => new URLSearchParams(link.split("?")[1]);
 const secretRef = (link) => linkQuery(link).get("key") ?? "";
-const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
-const isToday = (date) => date.toDateString() === new Date().toDateString();
-const sentAt = (date) => date && (isToday(date) ? clock.format(date) : `${date.toLocaleDateString()}, ${clock.format(date)}`);
 
 export default async function show(root, { home, signal }) {
   const post = (message) => call("POST", path`/v1/spaces/${home.space}/objects/${home.chat}/chat/messages`, message);
@@ -168,7 +165,7 @@ function bubble(message, body, post) {
     h(
       "footer",
       h("span", agent?.name ?? "You"),
-      h("time", { title: exactly(createdAt) }, sentAt(toDate(createdAt))),
+      h("time", { title: exactly(createdAt) }, briefly(createdAt)),
       run && h("a", { href: `#/runs/${run}` }, "View run"),
     ),
   );

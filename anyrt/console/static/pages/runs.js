@@ -41,8 +41,7 @@ export default async function show(root, { query, signal }) {
   }
 
   async function drawCharts() {
-    const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
-    const days = await call("GET", `/runs/daily?${new URLSearchParams({ tz: timeZone })}`, undefined, signal);
+    const days = await call("GET", "/runs/daily", undefined, signal);
     if (isNew(days)) fill(charts, CHARTS.map((kind) => chart(kind, days)));
   }
 
