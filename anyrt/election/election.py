@@ -9,6 +9,7 @@ from contextlib import suppress
 import structlog
 
 from anyrt.election.coordinator import Coordinator, RecordCursors
+from anyrt.election.feeds import Feeds
 from anyrt.election.liveness import Leases, Liveness, Silences
 from anyrt.election.presence import BEAT_S, Presence, describe_run
 from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
@@ -44,6 +45,8 @@ class Election:
         self._watchers: list[Callable[[], None]] = []
         self._news = asyncio.Event()
         self._looking = asyncio.Lock()
+        self._feeds = Feeds(settings.paths.data)
+        self.feed = self._feeds.of
         self._liveness: Liveness
         if (store := home.client.store) is not None:
             from anyrt.store.coordination import Coordination
@@ -97,6 +100,7 @@ class Election:
             async with asyncio.timeout(FAREWELL_S):
                 await self._liveness.leave()
                 await self._presence.beat(gone=True)
+        self._feeds.close()
 
     def watch(self, callback: Callable[[], None]) -> None:
         """Call back whenever `active` or `pruned` has changed."""

@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from anyrt.election import Coordinator, feed
+from anyrt.election import Coordinator
 from anyrt.election.coordinator import RecordCursors
+from anyrt.election.feed import Feed, version
 from anyrt.settings import Settings
 from anyrt.spaces.client import Client, InProcess
 from anyrt.spaces.home import set_up_home
@@ -70,9 +71,10 @@ async def test_a_leader_that_wakes_after_a_takeover_is_fenced_out(stores):
 async def test_a_feed_gives_a_backlog_and_then_another_devices_writes_in_order(stores):
     reader, writer = [await set_up_home(Client(InProcess(each)), Settings()) for each in stores]
     await writer.runs.upsert({"old": {"n": -3}})
-    after = feed.version(await feed.newest(reader.runs))
+    feed = Feed(reader.runs)
+    after = version(await feed.newest())
     await writer.runs.upsert({f"r{n}": {"n": n, "keep": n % 3 > 0} for n in range(330)})
-    async with aclosing(feed.follow(reader.runs, after, {"keep": True})) as records:
+    async with aclosing(feed.follow(after, {"keep": True})) as records:
         assert [(await anext(records))["n"] for _ in range(220)] == [n for n in range(330) if n % 3]
         await writer.runs.upsert({"r1": {"edited": True}})
         await writer.runs.delete("r329")
