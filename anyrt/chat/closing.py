@@ -66,13 +66,12 @@ class Closer:
         """
         claim, name = held.claim, self.home.agent_name
         assert claim
-        since = {"_ver.id": {"$gte": await self.cursor.version_of(claim.message)}}
-        later = await self.home.messages.query(filter=since, sort=["_ver.id"])
-        asked = [m for m in later if m["id"] in drained or m["id"] == claim.message.id]
+        first = await self.home.messages.query(filter={"id": claim.message.id})
+        later = await self.cursor.later_than(claim.message)
+        asked = first + [message for message in later if message["id"] in drained]
 
         closed = rules.is_closed(claim.run, ending, later, name)
-        if not await self._ask_for_keys(claim.run, ending, wanted, closed=closed) and not closed:
-            await self._post(claim.run, ending, rules.closing_text(ending), "end")
+        await self._post_ending(claim.run, ending, wanted, closed=closed)
         if ending.status != "ok":
             posted = rules.posted_by(claim.run, later, name)
             bubbles = [message for message in posted if "outcome" not in message["agent"]]
@@ -83,33 +82,27 @@ class Closer:
         after = Mark.at(last) if last else claim.message
         await self.cursor.move(held, Cursor(after, None, 0 if by_person else held.agent_turns + 1))
 
-    async def _ask_for_keys(
+    async def _post_ending(
         self, run_id: str, ending: Ending, wanted: Collection[str], *, closed: bool
-    ) -> bool:
-        """Whether a message about a key now closes the run."""
-        posted = False
-        for secret in await self.secrets.all():
-            asked = secret.ref in wanted or secret.row.get("requestedBy") == run_id
-            if secret.status == "set" or not asked:
-                continue
-            first_model = await self._is_first_model_key(secret.ref)
-            once = f"{run_id}:{secret.ref}"
-            if await self.secrets.request(
-                self.home, secret.ref, setup_model=first_model, once=once
-            ):
-                posted = True
-            elif ending.status == "error" and not closed:
-                command = (await self.secrets.get(secret.ref)).set_command()
+    ) -> None:
+        """Say how the run ended, and ask for keys. Without the model's, that says it all."""
+        lacking = [
+            secret.ref
+            for secret in await self.secrets.all()
+            if secret.status != "set"
+            and (secret.ref in wanted or secret.row.get("requestedBy") == run_id)
+        ]
+        config = await self.config.all() if lacking else {}
+        cause = rules.model_key(config) if ending.status == "error" else None
+        if not closed and cause not in lacking:
+            await self._post(run_id, ending, rules.closing_text(ending), "end")
+        for ref in lacking:
+            first_model, once = _is_first_model_key(ref, config), f"{run_id}:{ref}"
+            asked = await self.secrets.request(self.home, ref, setup_model=first_model, once=once)
+            if ref == cause and not (asked or closed):
+                command = (await self.secrets.get(ref)).set_command()
                 text = f"I still need a working key. In a terminal, run:\n\n    {command}"
-                await self._post(run_id, ending, text, secret.ref)
-                posted = True
-        return posted
-
-    async def _is_first_model_key(self, ref: str) -> bool:
-        if ref != DEFAULTS["llm.tier.codegen"]["api_key_ref"]:
-            return False
-        values = await self.config.all()
-        return all(values.get(k) == v for k, v in DEFAULTS.items() if k.startswith("llm.tier."))
+                await self._post(run_id, ending, text, ref)
 
     async def _post(self, run_id: str, ending: Ending, text: str, step: str) -> None:
         group = rules.agent_group(self.home.agent_name, self.home.space, run_id, ending)
@@ -121,3 +114,9 @@ class Closer:
         result = await self.runner.start(request).result()
         if result.error:
             log.warning("chat.turn_not_logged", run=turn["traceRef"], error=result.error["message"])
+
+
+def _is_first_model_key(ref: str, config: Object) -> bool:
+    """Whether no model has been set up yet."""
+    tiers = {key: tier for key, tier in DEFAULTS.items() if key.startswith("llm.tier.")}
+    return ref == rules.model_key(tiers) and all(config.get(k) == v for k, v in tiers.items())

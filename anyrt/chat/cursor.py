@@ -1,11 +1,17 @@
 """How far the chat has been answered. Devices share it, and move it by compare-and-swap."""
 
+import asyncio
+
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from anyrt.election.coordinator import Coordinator
-from anyrt.election.feed import local_version, version
+from anyrt.election.feed import Feed, version
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.client import backoff_s, is_outage
 from anyrt.spaces.home import Home
 
 
@@ -28,6 +34,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     message: Mark
     inherited: bool = False  # from a device that died; its trace is not here
     boots: int = 0  # moves on a resume, so that a takeover decided just before it fails
+    acted: int | UnsetType = UNSET  # bytes of its trace that were on disk at its last change
 
 
 class Cursor(Struct, frozen=True):
@@ -37,7 +44,8 @@ class Cursor(Struct, frozen=True):
 
 
 class ChatCursor:
-    def __init__(self, home: Home, coordinator: Coordinator) -> None:
+    def __init__(self, home: Home, coordinator: Coordinator, messages: Feed) -> None:
+        self.messages = messages
         self._home = home
         self._coordinator = coordinator
         self._name = f"chat/{home.chat}"
@@ -55,4 +63,23 @@ class ChatCursor:
         return await self._coordinator.advance(self._name, plain(old), plain(new))
 
     async def version_of(self, mark: Mark) -> str:
-        return await local_version(self._home.messages, mark.version, mark.id)
+        return await self.messages.locate(mark.version, mark.id)
+
+    async def later_than(self, mark: Mark, conditions: Object | None = None) -> list[Object]:
+        return await self.messages.since(await self.version_of(mark), conditions)
+
+    async def note_change(self, run_id: str, device: str, acted: int) -> None:
+        """Put it on the run's claim that the run is about to change something."""
+        delays = backoff_s()
+        while True:
+            try:
+                held = await self.read()
+                claim = held.claim
+                if claim is None or (claim.run, claim.device) != (run_id, device):
+                    raise AnyrtError("another device has closed this conversation")
+                if await self.move(held, replace(held, claim=replace(claim, acted=acted))):
+                    return
+            except WireError as error:
+                if not is_outage(error):
+                    raise
+                await asyncio.sleep(next(delays))

@@ -14,6 +14,7 @@ after the run's `done: true`. So whoever reads the cursor next, after any crash,
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,10 +26,11 @@ from anyrt.chat.closing import Closer, read_traced
 from anyrt.chat.cursor import ChatCursor, Claim, Cursor, Mark
 from anyrt.chat.rules import Ending
 from anyrt.election.election import Election
-from anyrt.election.feed import follow, version
+from anyrt.election.feed import version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, new_run_id
+from anyrt.runs.request import BeforeChange
 from anyrt.spaces.client import backoff_s
 from anyrt.spaces.config import AgentConfig
 from anyrt.spaces.home import Home
@@ -39,7 +41,6 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 PROGRAM = "agent:toolcaller@v1"
-MAX_MAILBOX_CHARS = 64_000  # input past this waits for the next run
 _OTHER_DEVICE_POLL_S = 0.25
 _FLUSH_S = 3
 
@@ -63,7 +64,7 @@ class Responder:
         self._election = election
         self._traces = traces
         self._record = record
-        self._cursor = ChatCursor(home, election.coordinator)
+        self._cursor = ChatCursor(home, election.coordinator, election.feed(home.messages))
         self._closer = Closer(
             home=home, cursor=self._cursor, runner=runner, secrets=secrets, config=config
         )
@@ -128,17 +129,15 @@ class Responder:
             await self._runner.abandon(self._unfinished.pop(run_id), reason)
 
     async def _next_input(self, cursor: Cursor) -> Object | None:
-        async with aclosing(
-            follow(self._home.messages, await self._cursor.version_of(cursor.after))
-        ) as messages:
+        after = await self._cursor.version_of(cursor.after)
+        async with aclosing(self._cursor.messages.follow(after)) as messages:
             async for message in messages:
                 if rules.is_input(message, self._name):
                     return message
         return None
 
     async def _answer(self, cursor: Cursor, message: Object) -> None:
-        breaks = {"_ver.id": {"$gt": version(message)}, "control.kind": "break"}
-        later = await self._home.messages.query(filter=breaks, sort=["_ver.id"])
+        later = await self._cursor.messages.since(version(message), {"control.kind": "break"})
         if stop := rules.last_handled(later, (), self._name):
             await self._cursor.move(cursor, replace(cursor, after=Mark.at(stop)))
             return
@@ -153,7 +152,7 @@ class Responder:
             return
         self._offered = set()
         self._run = self._runner.start(self._request(claim.run, message, record))
-        await self._attend(claimed, claim, self._run)
+        await self._attend(claim, self._run)
 
     async def _skip(self, cursor: Cursor, message: Object) -> None:
         if cursor.agent_turns == rules.MAX_AGENT_TURNS:
@@ -177,8 +176,17 @@ class Responder:
             },
         }
         return RunRequest(
-            program=PROGRAM, args=args, origin="chat", trigger_id=record, title=text, run_id=run_id
+            program=PROGRAM,
+            args=args,
+            origin="chat",
+            trigger_id=record,
+            title=text,
+            run_id=run_id,
+            before_change=self._before_change(run_id),
         )
+
+    def _before_change(self, run_id: str) -> BeforeChange:
+        return partial(self._cursor.note_change, run_id, self._election.peer_id)
 
     async def _recover(self, cursor: Cursor, claim: Claim) -> None:
         if self._run is None and claim.run in self._unfinished:
@@ -186,26 +194,32 @@ class Responder:
             traced = await read_traced(self._traces, claim.run)
             if await self._cursor.move(cursor, resumed):
                 self._offered = set(traced.drained if traced else ())
-                self._run = self._runner.resume(self._unfinished.pop(claim.run))
+                self._run = self._runner.resume(
+                    self._unfinished.pop(claim.run),
+                    acted=claim.acted or 0,
+                    before_change=self._before_change(claim.run),
+                )
         elif self._run:
-            await self._attend(cursor, claim, self._run)
+            await self._attend(claim, self._run)
         elif traced := await read_traced(self._traces, claim.run):
             await self._closer.close(cursor, traced.ending, traced.drained)
-        elif claim.inherited or await self._has_posted(claim):
+        elif claim.inherited or claim.acted or await self._has_posted(claim):
             await self._closer.close(cursor, rules.LOST, frozenset())
         else:  # claimed, and never started
             await self._cursor.move(cursor, replace(cursor, claim=None))
 
     async def _has_posted(self, claim: Claim) -> bool:
-        since = {"_ver.id": {"$gt": await self._cursor.version_of(claim.message)}}
-        later = await self._home.messages.query(filter=since)
+        later = await self._cursor.later_than(claim.message)
         return bool(rules.posted_by(claim.run, later, self._name))
 
-    async def _attend(self, cursor: Cursor, claim: Claim, run: LiveRun) -> None:
+    async def _attend(self, claim: Claim, run: LiveRun) -> None:
         """Feed the run until it ends, and close it; or return when the claim needs a new look."""
         async with self._attending:
             result = await _first(run.result(), self._feed(claim, run), self._woken.wait())
-            if result and await self._cursor.read() == cursor:
+            if not result:
+                return
+            cursor = await self._cursor.read()
+            if cursor.claim and (cursor.claim.run, cursor.claim.device) == (run.id, claim.device):
                 traced = await read_traced(self._traces, run.id)
                 drained = traced.drained if traced else frozenset()
                 ending = Ending.of(result.status, result.error)
@@ -214,17 +228,18 @@ class Responder:
 
     async def _feed(self, claim: Claim, run: LiveRun) -> None:
         start, mailbox = await self._cursor.version_of(claim.message), run.scope.mailbox
-        full = False  # then nothing more is injected, so that order is kept
-        async with aclosing(follow(self._home.messages, start)) as messages:
+        holding = False  # once a message waits for the next run, so do all after it
+        async with aclosing(self._cursor.messages.follow(start)) as messages:
             async for message in messages:
-                if message["id"] in self._offered:
-                    continue
+                is_new = message["id"] not in self._offered
                 if rules.is_break(message, self._name):
-                    self._offered.add(message["id"])
-                    run.interrupt(hard=bool(message["control"].get("hard")))
-                elif rules.is_input(message, self._name):
-                    waiting = sum(len(item.get("text", "")) for item in mailbox)
-                    if not (full := full or waiting > MAX_MAILBOX_CHARS):
+                    holding = True
+                    if is_new:
+                        self._offered.add(message["id"])
+                        run.interrupt(hard=bool(message["control"].get("hard")))
+                elif is_new and rules.is_input(message, self._name):
+                    holding = holding or not rules.takes_more(mailbox)
+                    if not holding:
                         self._offered.add(message["id"])
                         run.inject(rules.injection(message))
 

@@ -3,7 +3,7 @@
 - A message is the agent's own if its `agent` group has the agent's name or none.
 - Any other message is a break, or input if it has text or attachments.
 - A run takes the message that started it and those that it drained from its mailbox.
-- A break discards the input before it that no run has taken.
+- A break discards the input before it that no run has taken. Input after it gets a new run.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,6 +17,7 @@ PAUSED = (
     f"I have answered other agents {MAX_AGENT_TURNS} times in a row, "
     "and will answer them again once a person has written."
 )
+MAX_MAILBOX_CHARS = 64_000  # input past this waits for the next run
 _ERROR_CHARS = 1500
 
 
@@ -74,6 +75,12 @@ def injection(message: Object) -> Object:
     }
 
 
+def takes_more(mailbox: Sequence[Object]) -> bool:
+    """Whether a run with these items still unread would act on another message."""
+    stopping = any(item["kind"] == "break" for item in mailbox)
+    return not stopping and sum(len(item.get("text", "")) for item in mailbox) <= MAX_MAILBOX_CHARS
+
+
 def last_handled(later: Sequence[Object], drained: Collection[str], name: str) -> Object | None:
     """Of the messages that came during a run, the last that needs no run of its own."""
     return next((m for m in reversed(later) if m["id"] in drained or is_break(m, name)), None)
@@ -89,6 +96,12 @@ def is_closed(run_id: str, ending: Ending, later: Sequence[Object], name: str) -
     # A loop of the user's may set no `debugLink`; one that returned is taken at its word.
     closers = posted_by(run_id, own, name) or (own if ending.status == "ok" else [])
     return any(m["agent"].get("done") for m in closers) and bool(own[-1]["agent"].get("done"))
+
+
+def model_key(config: Object) -> str | None:
+    """The ref of the key without which the loop cannot take a step."""
+    tier = config.get("llm.tier.codegen")
+    return tier.get("api_key_ref") if isinstance(tier, dict) else None
 
 
 def closing_text(ending: Ending) -> str:

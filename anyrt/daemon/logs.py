@@ -8,6 +8,10 @@ from typing import Any
 
 import structlog
 
+from anyrt.protocol.errors import AnyrtError
+
+LEVELS = ("debug", "info", "warning", "error")
+
 
 class _Forward(logging.Handler):
     """Give the warnings of libraries the same form as ours."""
@@ -20,8 +24,9 @@ class _Forward(logging.Handler):
 
 def configure_logs(default_level: str) -> None:
     """`ANYRT_LOG` overrides the level."""
-    levels = logging.getLevelNamesMapping()
-    level = levels.get(os.environ.get("ANYRT_LOG", "").upper()) or levels[default_level.upper()]
+    level = os.environ.get("ANYRT_LOG", "").strip().lower() or default_level
+    if level not in LEVELS:
+        raise AnyrtError(f"ANYRT_LOG is {level[:40]!r}; use one of {', '.join(LEVELS)}")
     renderers: list[Any] = [
         structlog.processors.TimeStamper("iso"),
         structlog.processors.format_exc_info,

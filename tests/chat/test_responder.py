@@ -241,3 +241,58 @@ def test_a_standby_closes_the_conversation_of_a_dead_device(start_daemon, provid
     assert until(lambda: returned.records("agent_runs", filter=interrupted))
     assert len(finals(returned)) == 2
     assert len(provider.requests) == 3
+
+
+@pytest.mark.parametrize("by_route", [False, True], ids=["in the chat", "by the route"])
+def test_a_message_after_a_stop_gets_its_own_run(daemon, provider, by_route):
+    provider.script(working := held(cell("1")), say("Wrapped up."), say("B is done."))
+    asked = daemon.say("do A")
+    provider.wait(1)
+    if by_route:
+        ok(daemon.control.post(f"/break/{runs(daemon)[0]['id']}"))
+    else:
+        daemon.say(control={"kind": "break"})
+    daemon.say("do B instead")
+    daemon.run("def main(args): pass")  # a round trip, in which the daemon hears of both
+    working.release()
+    until(lambda: finals(daemon, asked) == ["Wrapped up.", "B is done."], timeout_s=20)
+    assert "do B instead" not in provider.requests[1].texts[-1]
+    assert "do B instead" in provider.requests[2].texts[-1]
+
+
+def test_a_key_request_hides_no_other_failure(start_daemon, provider):
+    daemon = start_daemon("limits.fuelPerRun = 2_000_000_000\n" + provider.toml())
+    credential = {"header": "X-Key", "about": {"hosts": ["api.example.com"]}}
+
+    def lacking(ref):
+        return f"http.get('https://api.example.com/', credential={credential | {'ref': ref}})"
+
+    provider.script(cell(lacking("local.key.a")), cell("while True: pass"))
+    provider.script(cell(lacking("local.key.b")), status(400, "the model says no"))
+    for ref, cause in [("local.key.a", "FuelExhausted"), ("local.key.b", "the model says no")]:
+        asked = daemon.say(f"use {ref}")
+        last_turn(daemon, f"use {ref}")
+        until(lambda: not runs(daemon) and f"secret set {ref}" in finals(daemon)[-1])  # noqa: B023
+        error, _ = finals(daemon, asked)
+        assert cause in error
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, None], ids=["emptied", "cut in half", "deleted"])
+def test_a_conversation_that_acted_and_lost_its_trace_is_not_run_again(
+    start_daemon, provider, kept
+):
+    first = start_daemon(provider.toml())
+    provider.script(cell("use('agent:any@v1').create_space('made once')"), hang())
+    first.say("make a space")
+    provider.wait(2)
+    trace = first.traces / f"{runs(first)[0]['id']}.jsonl"
+    first.kill()
+    if kept is None:
+        trace.unlink()
+    else:
+        before_the_cell = trace.read_bytes().partition(b"made once")[0]
+        trace.write_bytes(before_the_cell[: int(len(before_the_cell) * kept)])
+
+    daemon = start_daemon(provider.toml(), first.folder)
+    assert "cut off" in until(lambda: finals(daemon))[0]
+    assert len(provider.requests) == 2
