@@ -50,7 +50,7 @@ def routes(
     return [
         Route("/home", describe_home),
         Route("/openapi.json", describe_api),
-        *runs.routes(reader, daily),
+        *runs.routes(reader, daily, settings.agent.timezone),
         *secrets.routes(keys),
         *markdown.routes(),
         *metrics.routes(runner, election, home),
