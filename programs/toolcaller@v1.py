@@ -125,7 +125,8 @@ class _Loop:
 
     def run(self) -> str:
         self._open()
-        while not (reason := self._drain() or self._ceiling()):
+        # In this order: a message that is left in the mailbox gets a run of its own.
+        while not (reason := self._ceiling() or self._drain()):
             reply = self._ask([_RUN_CELL])
             if reply["stop"] == "done":
                 self._say(self.llm.text_of(reply) or "(No reply.)", done=True)
@@ -208,14 +209,16 @@ class _Loop:
 
     def _drain(self) -> str | None:
         """Take in what arrived meanwhile; give a reason to stop if a break did."""
-        reason = None
-        for item in () if self.quiet else effect("mailbox.drain")["items"]:
-            if item["kind"] == "break":
-                reason = "the user asked to stop"
-            else:
-                self.asked.append(item["text"])
-                self._hear(item["text"], item.get("context"))
-        return reason
+        outermost = _scopes[0]
+        if not (outermost["options"]["quiet"] or outermost.get("stopped")):
+            # A helper heeds a break, and leaves the messages to the conversation.
+            for item in effect("mailbox.drain", {"kind": "break"} if self.quiet else {})["items"]:
+                if item["kind"] == "break":
+                    outermost["stopped"] = True
+                else:
+                    self.asked.append(item["text"])
+                    self._hear(item["text"], item.get("context"))
+        return "the user asked to stop" if outermost.get("stopped") else None
 
     def _ceiling(self) -> str | None:
         if self.turns >= self.options["maxTurns"]:

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import effect, effects, subcell
+    from anyrt.guest.api import EffectError, effect, effects, subcell
 
 Object = dict[str, Any]
 
@@ -14,7 +15,10 @@ _PREVIEW_CHARS = 400
 _OUTPUT_CHARS = 32_000
 _EFFECT_LINES = 12
 _BATCH_FROM = 4
-_UNREMARKABLE = ("module.resolve", "runtime.get", "time.now", "uuid4", "fuel.state")
+_UNREMARKABLE = (
+    *("module.resolve", "runtime.get", "uuid4", "fuel.state"),
+    *("time.now", "time.zone", "time.zones"),
+)
 
 
 def run(cell_id: str, code: str) -> Object:
@@ -23,7 +27,8 @@ def run(cell_id: str, code: str) -> Object:
     result = subcell(code, cell_id)
     error = result["error"]
     brief = error and {"type": error["type"], "message": error["message"][:_VALUE_CHARS]}
-    effect("span.end", {"ok": result["ok"], "error": brief})
+    with suppress(EffectError):  # the cell may have ended the span itself
+        effect("span.end", {"ok": result["ok"], "error": brief})
     rows = [row for row in effects.of(span=opened["span"]) if _name(row) not in _UNREMARKABLE]
     return {
         "ok": result["ok"],

@@ -8,17 +8,16 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
-import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt.api.daily import MAX_DAYS, Daily
-from anyrt.api.http import ApiError, EventStream, json_reply
+from anyrt.api.http import ApiError, EventStream, json_reply, read_query
 from anyrt.election.presence import describe_run
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
@@ -29,7 +28,6 @@ from anyrt.spaces.dataset import Dataset
 from anyrt.traces.reader import Trace, UnknownRun
 from anyrt.traces.records import CellRecord
 
-T = TypeVar("T")
 Text = Annotated[str, Meta(max_length=200)]
 
 SEARCHED_RUNS = 10_000
@@ -52,24 +50,22 @@ class ListQuery(Struct, rename="camel"):
     def __post_init__(self) -> None:
         if self.status.lower() not in _STATUSES:
             raise ValueError("status is ok, FAILED, interrupted or running")
+        if self.before and "~" not in self.before:
+            raise ValueError("before is the `next` of an earlier page")
         self.status = _STATUSES[self.status.lower()]
 
 
-class TraceQuery(Struct):
+class StreamQuery(Struct):
     offset: Annotated[int, Meta(ge=0, le=2**40, description="`next` of the page before")] = 0
+
+
+class TraceQuery(StreamQuery):
     limit: Annotated[int, Meta(ge=1, le=5000)] = 500
 
 
 class DailyQuery(Struct):
     days: Annotated[int, Meta(ge=1, le=MAX_DAYS)] = 30
     tz: Annotated[Text, Meta(description="the zone in which days begin; default: the user's")] = ""
-
-
-def read_query(request: Request, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(dict(request.query_params), shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise ApiError(400, f"bad query: {error}") from None
 
 
 class Runs:
@@ -129,18 +125,18 @@ class Runs:
             raise ApiError(404, str(error)) from None
 
     async def _page(self, query: ListQuery) -> tuple[list[Object], str | None]:
-        newest_first = partial(self._summaries.query, sort=["-_ver.id"])
+        newest_first = partial(self._summaries.query, sort=["-_ver.id", "-id"])
         conditions, searched_to = _conditions(query), None
         if query.q:  # no index serves it, so a page looks only so far back
             for oldest in await newest_first(filter=conditions, offset=SEARCHED_RUNS - 1, limit=1):
-                searched_to = oldest["_ver"]["id"]
-                conditions.setdefault("_ver.id", {})["$gte"] = searched_to
+                searched_to = _place(oldest)
+                conditions.setdefault("_ver.id", {})["$gte"] = oldest["_ver"]["id"]
             # RE2 takes an escape only before ASCII punctuation, which `re.escape` goes beyond.
             contains = {"$regex": re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", query.q), "$options": "i"}
             conditions["$or"] = [{"title": contains}, {"program": contains}]
         rows = await newest_first(filter=conditions, limit=query.limit + 1)
         page = rows[: query.limit]
-        return page, page[-1]["_ver"]["id"] if len(rows) > query.limit else searched_to
+        return page, _place(page[-1]) if len(rows) > query.limit else searched_to
 
     async def _summary(self, run_id: str) -> Object | None:
         if live := self._runner.live.get(run_id):
@@ -176,8 +172,15 @@ def _conditions(query: ListQuery) -> Object:
     equal = {"status": query.status, "program": query.program, "triggerId": query.trigger_id}
     conditions: Object = {field: value for field, value in equal.items() if value}
     if query.before:
-        conditions["_ver.id"] = {"$lt": query.before}
+        run_id, _, version = query.before.partition("~")
+        conditions["_ver.id"] = {"$lte": version}
+        conditions["$nor"] = [{"_ver.id": version, "id": {"$gte": run_id}}]
     return conditions
+
+
+def _place(row: Object) -> str:
+    """On an `any` server the rows of one write share a version, so it takes the id too."""
+    return f"{row['id']}~{row['_ver']['id']}"
 
 
 def _public(row: Object) -> Object:
@@ -216,7 +219,7 @@ def routes(runs: Runs, daily: Daily, timezone: str = "UTC") -> list[Route]:
         return json_reply(await runs.detail(request.path_params["run_id"], query))
 
     async def records(request: Request) -> Response:
-        offset = read_query(request, TraceQuery).offset
+        offset = read_query(request, StreamQuery).offset
         return EventStream(runs.records(runs.trace(request.path_params["run_id"]), offset))
 
     async def record(request: Request) -> Response:

@@ -99,6 +99,8 @@ class Timeline:
         given = value_of(self.trace.whole(record).input) if told else None
         given = given if isinstance(given, dict) else {}
         detail = "" if "code" in given else f" {self._value(record.input, self._room(record.name))}"
+        if record.label:
+            detail += style(f"  {self._value(record.label.encode(), _MESSAGE_CHARS)}", dim=True)
         yield self._line(record.seq, "~", style(shown(record.name), bold=True) + detail)
         self._depth += 1
         if record.name == CELL_SPAN:

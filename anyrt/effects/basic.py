@@ -7,7 +7,7 @@ import uuid
 import zlib
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta, Struct
@@ -31,6 +31,10 @@ class _Named(Struct):
 
 class _Status(Struct):
     line: Json = None
+
+
+class _Drain(Struct):
+    kind: Literal["break"] | None = None  # take only these
 
 
 class _Sleep(Struct):
@@ -107,9 +111,9 @@ async def _cost(call: Call) -> Object:
 
 
 async def _drain(call: Call) -> Object:
-    _take_nothing(call)
-    items = call.scope.mailbox.copy()
-    call.scope.mailbox.clear()
+    kind, mailbox = parse(call.payload, _Drain).kind, call.scope.mailbox
+    items = [item for item in mailbox if kind in (None, item.get("kind"))]
+    mailbox[:] = [item for item in mailbox if kind not in (None, item.get("kind"))]
     return {"items": items}
 
 

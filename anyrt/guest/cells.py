@@ -89,6 +89,7 @@ def subcell(code: str, cell_id: str) -> Object:
     except BaseException as raised:
         error = tracebacks.report(raised)
     finally:
+        output.end_line()
         output.active.pop()
     prints = [_summary(value, text) for value, text in cell.prints]
     return {"ok": error is None, "prints": prints, "last": last, "error": error}

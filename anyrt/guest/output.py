@@ -6,9 +6,9 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyrt.guest import link
+from anyrt.guest import legacy, link
 from anyrt.guest.encoding import stable_repr, utf8
-from anyrt.protocol.frames import HEADER, MAX_PRINTED_BYTES, PRINT
+from anyrt.protocol.frames import HEADER, MAX_PRINTED_BYTES, PRINT, PRINT_PART
 
 MAX_PRINTS_PER_CELL = 10_000
 _CUT = f"[output past {MAX_PRINTED_BYTES >> 20} MiB is dropped]".encode()
@@ -18,6 +18,7 @@ _CUT = f"[output past {MAX_PRINTED_BYTES >> 20} MiB is dropped]".encode()
 class Cell:
     prints: list[tuple[object, str]] = field(default_factory=list)  # with its text at the time
     last: object = None
+    line: list[tuple[object, str]] = field(default_factory=list)  # prints that did not end theirs
 
 
 cells: dict[str, Cell] = {}
@@ -32,41 +33,77 @@ def begin() -> None:
     active[:] = [cells.setdefault("main", Cell())]
 
 
-def _send(text: str) -> None:
+def _send(text: str, kind: int) -> None:
     global _room
+    if _room < 0:
+        return
     data = utf8(text[:_room])
     if len(data) < _room:
-        link.send(PRINT, data)
+        link.send(kind, data)
         _room = max(0, _room - len(data) - HEADER.size)
     else:
         link.send(PRINT, data[:_room].decode(errors="ignore").encode() + _CUT)
         _room = -1
 
 
-def print(*objects: object, file: Any = None, **options: Any) -> None:  # noqa: A001
-    """Show values. One is kept as the object, for `values.get`; several are joined by spaces."""
-    if file is None and sys.stdout is STREAM:  # it is not under `contextlib.redirect_stdout`
-        _show(*objects)
+def print(  # noqa: A001
+    *objects: object,
+    sep: str | None = " ",
+    end: str | None = "\n",
+    file: Any = None,
+    flush: bool = False,
+) -> None:
+    """Show values. One is kept as the object, for `values.get`; several are joined by `sep`."""
+    # Standard output is another under `contextlib.redirect_stdout`.
+    if file is not None or sys.stdout is not STREAM:
+        builtins.print(*objects, sep=sep, end=end, file=file, flush=flush)
+    elif legacy.active:
+        _show(objects)
+    elif isinstance(sep, str | None) and isinstance(end, str | None):
+        _show(objects, " " if sep is None else sep, "\n" if end is None else end)
     else:
-        builtins.print(*objects, file=file, **options)
+        raise TypeError("sep and end must each be None or a string")
 
 
-def _show(*objects: object) -> None:
+def _show(objects: tuple[object, ...], sep: str = " ", end: str = "\n") -> None:
     if _room < 0 and len(active) == 1:
         return  # nobody would see it
     if len(objects) == 1:
         (value,) = objects
         text = stable_repr(value) if type(value).__str__ is object.__str__ else str(value)
     else:
-        value = text = " ".join(o if isinstance(o, str) else stable_repr(o) for o in objects)
+        value = text = sep.join(o if isinstance(o, str) else stable_repr(o) for o in objects)
+    if end == "\n" and not active[-1].line:
+        _keep(value, text)
+        _send(text, PRINT)
+    elif text := text + end:
+        active[-1].line.append((value, text))
+        _send(text.removesuffix("\n"), PRINT if text.endswith("\n") else PRINT_PART)
+        if text.endswith("\n"):
+            _keep_line()
+
+
+def end_line() -> None:
+    """A cell's last line ends with the cell."""
+    if active[-1].line:
+        _keep_line()
+        _send("", PRINT)
+
+
+def _keep_line() -> None:
+    line = active[-1].line
+    text = "".join(text for _, text in line).removesuffix("\n")
+    _keep(line[0][0] if len(line) == 1 else text, text)
+    line.clear()
+
+
+def _keep(value: object, text: str) -> None:
     prints = active[-1].prints
     if len(prints) < MAX_PRINTS_PER_CELL:
         prints.append((value, text))
     elif len(prints) == MAX_PRINTS_PER_CELL:
         notice = f"[prints past {MAX_PRINTS_PER_CELL:,} are dropped]"
         prints.append((notice, notice))
-    if _room >= 0:
-        _send(text)
 
 
 class Stream(io.TextIOBase):
@@ -77,7 +114,7 @@ class Stream(io.TextIOBase):
     def write(self, text: str, /) -> int:
         lines, newline, rest = text.rpartition("\n")
         if newline:
-            _show(self._unfinished + lines)
+            _show((self._unfinished + lines,))
             self._unfinished = ""
         self._unfinished += rest
         return len(text)

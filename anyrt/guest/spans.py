@@ -73,11 +73,16 @@ def _arguments(function: Any, args: tuple[object, ...], keywords: Object) -> Obj
 
 
 def span(
-    name: str | None = None, kind: str | None = None
+    name: str | None = None, kind: str | None = None, label: str | None = None
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Record each call of the decorated function, by default as `<module>.<function>`."""
     if not (name is None or isinstance(name, str)):
         raise TypeError("span must be called: write @span() or @span(kind='getter')")
+    if not (kind is None or isinstance(kind, str)) or not (label is None or isinstance(label, str)):
+        raise TypeError("a span's kind and label are text")
+    marks = {"kind": kind} if kind else {}
+    if label:
+        marks["label"] = label
 
     # The annotations are quoted because evaluating them would triple the cost of decorating.
     def decorate(function: "Callable[_P, _R]") -> "Callable[_P, _R]":
@@ -86,7 +91,7 @@ def span(
                 "name": name or f"{spanned.__module__}.{spanned.__name__}",
                 "input": _arguments(function, args, keywords),
             }
-            _record("span.begin", begin | {"kind": kind} if kind else begin, "input")
+            _record("span.begin", begin | marks, "input")
             try:
                 result = function(*args, **keywords)
             except BaseException as error:

@@ -353,3 +353,31 @@ def test_a_soft_break_ends_in_a_wrap_up(daemon, provider):
     daemon.say(control={"kind": "break"})
     (turn,) = until(lambda: daemon.records("agent_turns", filter={"replies": "Paused."}))
     assert turn["llm"]["stopReason"] == "wrapup"
+
+
+def test_a_soft_break_reaches_a_helper(daemon, provider):
+    provider.script(cell('use("agent:subagent@v1").delegate(baoSpaceConfig, "go on")'))
+    busy = cell("import time; time.sleep(0.05)")
+    provider.default = lambda request: say("Halted.") if "asked to stop" in request.text else busy
+    daemon.say("have a helper work for ever")
+    provider.wait(2)
+    daemon.say(control={"kind": "break"})
+    (turn,) = until(lambda: daemon.records("agent_turns", filter={"replies": "Halted."}))
+    assert turn["llm"]["stopReason"] == "wrapup"
+
+
+def test_a_message_is_not_folded_into_the_wrap_up_of_a_ceiling(daemon, provider):
+    provider.script(
+        costly := held(cell("import time; time.sleep(0.05)", tokens_out=2_000_000))
+    )
+    daemon.say("something costly")
+    provider.wait(1)
+    daemon.say("and then the plums")
+    costly.release()
+    until(lambda: daemon.records("agent_turns", filter={"userText": "and then the plums"}))
+
+
+def test_a_cell_may_print_in_parts_and_end_its_own_span(room, provider):
+    provider.script(cell('print(1, 2, sep="-", end="!")\neffect("span.end", {"ok": True})'))
+    assert room.ask("go")["stop"] == "done"
+    assert "#0 1-2!\n" in provider.requests[-1].results[0]

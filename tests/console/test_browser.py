@@ -2,6 +2,8 @@ import os
 import re
 import subprocess
 import sys
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -360,6 +362,32 @@ def test_a_tier_is_changed_and_keeps_its_other_fields(page, daemon, provider):
     expect(page.get_by_role("button", name="Edit vision")).to_be_focused()
     (row,) = daemon.records("agent_config", filter={"id": "llm.tier.vision"})
     assert row["value"] == provider.tier("vision", model="sharper", api_key_ref=None)
+
+
+def test_a_key_pasted_as_its_name_is_not_stored(page, daemon):
+    visit(page, daemon, "settings")
+    press(page, "Edit classify")
+    page.get_by_label("Name of its key").fill("sk-abc123")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog")).to_contain_text("The key itself goes under Secrets")
+    assert "sk-abc123" not in str(daemon.records("agent_config"))
+
+
+def test_times_are_in_the_users_zone_and_not_the_browsers(page, start_daemon):
+    daemon = start_daemon(env={"TZ": "America/New_York"})
+    visit(page, daemon, "chat")
+    walls = ["2027-07-01T09:00", "2027-03-14T02:30", "2027-11-07T01:30", "2027-11-07T02:30"]
+    zone = ZoneInfo("America/New_York")
+    script = """async (walls) => {
+        const url = new URL("lib/format.js", document.querySelector("script[type=module]").src);
+        const { exactly, fromLocalInput, toLocalInput } = await import(url);
+        return [exactly(1814446800), toLocalInput(1814446800), walls.map(fromLocalInput)];
+    }"""
+    assert page.evaluate(script, walls) == [
+        "1 Jul 2027, 09:00:00",
+        walls[0],
+        [datetime.fromisoformat(wall).replace(tzinfo=zone).timestamp() for wall in walls],
+    ]
 
 
 def test_the_page_reconnects_and_a_standby_is_made_active(page, start_daemon, provider):

@@ -161,6 +161,57 @@ async def test_cells_share_a_namespace_and_keep_their_values(host):
     assert host.printed == ["[1]", "a b [1]", "é"]
 
 
+async def test_print_heeds_sep_and_end(host):
+    code = """
+print(1, 2, sep="-", end="!\\n")
+for n in range(3): print(n, end=" ", flush=True)
+print("go")
+print([1], end="\\n\\n")
+print("whole\\n", end="")
+print(end="")
+print("a", "b", sep=None, end=None)
+print(1, 2, sep="-", end="!")
+"""
+    source = main("return subcell(args['c'], 'c')['prints'], values.get('c', 2), print(3, end='?')")
+    prints, kept, _ = await host.value(source, {"c": code})
+    lines = ["1-2!", "0 1 2 go", "[1]\n", "whole", "a b", "1-2!"]
+    assert [each["repr"] for each in prints] == lines
+    assert (host.printed, kept) == ([*lines, "3?"], [1])
+
+
+async def test_an_unfinished_line_outlives_its_run(host):
+    await host.error(main("print('so far', end='')\nwhile True: pass"), fuel=10_000)
+    assert host.printed == ["so far"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "print(1, colour='red')",
+        "print(1, 2, sep=0)",
+        "tempfile.TemporaryFile(mine='text/csv')",
+        "span(kind=5)",
+    ],
+)
+async def test_an_argument_that_cannot_be_used_is_refused(host, call):
+    assert (await host.error(main(call)))["type"] == "TypeError"
+
+
+async def test_a_span_has_its_label(host):
+    await host.value("@span(kind='getter', label='Reading {a}')\ndef main(args): pass")
+    assert host.payloads("span.begin")[0]["label"] == "Reading {a}"
+
+
+async def test_a_temporary_file_heeds_its_options(host, blobs):
+    source = main("""
+        options = dict(suffix=".csv", delete=False, newline="\\r\\n", errors="replace")
+        with tempfile.NamedTemporaryFile("w", encoding="ascii", **options) as file:
+            file.write("é\\n")
+        return file.blob.mime, file.blob.text()
+    """)
+    assert await host.value(source) == ["text/csv", "?\r\n"]
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -6,6 +6,7 @@ import { text } from "../lib/format.js";
 import { records } from "../lib/store.js";
 
 const TIER = "llm.tier.";
+const KEY_NAME = /^(llm|google|local|connector)\.key\.[\w.:-]+$/;
 const PURPOSES = { codegen: "Conversation and code", classify: "Summaries and memory", vision: "Reading images" };
 const PROVIDERS = { anthropic: "Anthropic", "openai-compat": "OpenAI-compatible" };
 const THEMES = { system: "Follow the system", light: "Light", dark: "Dark" };
@@ -27,7 +28,7 @@ export default async function show(root, { home }) {
           : empty("No secrets yet", "Add your model's key here. Programs can use a secret, but nobody can read it back."),
       ),
       h("section", h("h2", "Appearance"), h("div.filters", themePicker())),
-      h("p.muted", `anyrt ${home.version} · `, h("a", { href: "/openapi.json" }, "API description"), " · ", h("a", { href: "/metrics" }, "Metrics")),
+      h("p.muted", `anyrt ${home.version} · Times are in ${home.timezone} · `, h("a", { href: "/openapi.json" }, "API description"), " · ", h("a", { href: "/metrics" }, "Metrics")),
     );
   }
 
@@ -42,11 +43,11 @@ export default async function show(root, { home }) {
       text(value?.model),
       h("span.muted", text(value?.base_url)),
       key,
-      button("Edit", () => editTier(id, value ?? {}), { kind: "quiet", key: id, name: `Edit ${name}` }),
+      button("Edit", () => editTier(id, value ?? {}, secrets), { kind: "quiet", key: id, name: `Edit ${name}` }),
     ];
   }
 
-  function editTier(id, tier) {
+  function editTier(id, tier, secrets) {
     const input = (name, attributes) => h("input", { name, value: tier[name], spellcheck: "false", ...attributes });
     return dialog({
       title: `The ${id.slice(TIER.length)} tier`,
@@ -58,7 +59,11 @@ export default async function show(root, { home }) {
       ],
       action: "Save",
       async submit({ provider, model, base_url, api_key_ref }) {
-        const value = { ...tier, provider, model: model.trim(), base_url, api_key_ref: api_key_ref.trim() || null };
+        const ref = api_key_ref.trim() || null;
+        if (ref && !KEY_NAME.test(ref) && !secrets.some((secret) => secret.ref === ref)) {
+          throw new Error("Give the key's name here, such as llm.key.openai. The key itself goes under Secrets.");
+        }
+        const value = { ...tier, provider, model: model.trim(), base_url, api_key_ref: ref };
         await config.set(id, { value });
         await load();
       },
