@@ -23,7 +23,7 @@ _PART_FIELDS: dict[Any, dict[str, type]] = {
     "thinking": {},
     "file": {"media_type": str, "data": object},
 }
-_PART_KEYS = {
+_PART_KEYS: dict[Any, set[str]] = {
     kind: {"type", "provider_state", *_PART_FIELDS[kind], *optional.split()}
     for kind, optional in [
         ("text", ""),

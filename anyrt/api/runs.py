@@ -201,7 +201,7 @@ def _read(trace: Trace, summary: Object | None, query: TraceQuery) -> Object:
     }
 
 
-def routes(runs: Runs, daily: Daily, timezone: str = "UTC") -> list[Route]:
+def routes(runs: Runs, daily: Daily, timezone: str) -> list[Route]:
     async def listing(request: Request) -> Response:
         return json_reply(await runs.listing(read_query(request, ListQuery)))
 

@@ -40,7 +40,7 @@ def zone_file(name: str) -> bytes:
     """The TZif data that `ZoneInfo(name)` reads, for a name that `zone_name` gave."""
     from zoneinfo import TZPATH
 
-    paths = (Path(folder, name) for folder in (*TZPATH, _TZDATA / "zoneinfo"))
+    paths = (Path(folder, name) for folder in (*TZPATH, f"{_TZDATA}/zoneinfo"))
     return next(path for path in paths if path.is_file()).read_bytes()
 
 

@@ -367,9 +367,7 @@ def test_a_soft_break_reaches_a_helper(daemon, provider):
 
 
 def test_a_message_is_not_folded_into_the_wrap_up_of_a_ceiling(daemon, provider):
-    provider.script(
-        costly := held(cell("import time; time.sleep(0.05)", tokens_out=2_000_000))
-    )
+    provider.script(costly := held(cell("import time; time.sleep(0.05)", tokens_out=2_000_000)))
     daemon.say("something costly")
     provider.wait(1)
     daemon.say("and then the plums")
