@@ -16,7 +16,8 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import encode
 from anyrt.store import records, schema
 from anyrt.store.db import Row, Tx
-from anyrt.store.sealing import Key, load_key
+from anyrt.store.rekeying import reseal
+from anyrt.store.sealing import load_key
 from anyrt.store.store import Store
 
 # Leases, events and process rows mean nothing outside the moment.
@@ -61,15 +62,19 @@ async def export_store(store: Store, out: BinaryIO) -> int:
     return await store.db.read(write)
 
 
-async def import_store(store: Store, source: BinaryIO, *, source_key: Path | None = None) -> int:
+async def import_store(
+    store: Store, source: BinaryIO, *, source_key: Path | None = None, keyless: bool = False
+) -> int:
     """Fill an empty store, wholly or not at all, from a file that has passed `check_export`.
 
     Returns the number of records.
 
     Sealed values are encrypted anew if they were made with `source_key` and not the store's key.
+    With neither key they are refused, or if `keyless` set aside as by `rekeying`.
     The store takes the export's account, so it must be opened again before it is used.
     """
     start, own = source.tell(), store.identity.key
+    older = [load_key(source_key)] if source_key else []
 
     def load(tx: Tx) -> int:
         tx.take_time()
@@ -77,12 +82,17 @@ async def import_store(store: Store, source: BinaryIO, *, source_key: Path | Non
             raise AnyrtError(f"the store at {store.db.name} is not empty; import needs a new one")
         source.seek(start)
         header = _header(source.readline(4096))
-        old = load_key(source_key) if source_key else own
         for table, pairs in itertools.groupby(_rows(source), key=lambda pair: pair[0]):
-            rows: Iterator[Row] = (row for _, row in pairs)
-            if table == "records":
-                rows = (_resealed(row, header, old, own) for row in rows)
-            tx.insert(f"{table} ({_TABLES[table][0]})", rows)
+            tx.insert(f"{table} ({_TABLES[table][0]})", (row for _, row in pairs))
+        has_key = header.fingerprint in [key.fingerprint for key in (own, *older)]
+        if not (has_key or keyless) and tx.value("SELECT 1 FROM records WHERE sealed IS NOT NULL"):
+            raise AnyrtError(
+                "the export holds secrets under another key; pass the key file of the store that "
+                "it came from as --source-key. If that is lost, `anyrt import --without-secrets` "
+                "gets back everything else"
+            )
+        if header.fingerprint != own.fingerprint:
+            reseal(tx, header.fingerprint, own, older)
         tx.execute("UPDATE anyrt SET account = ?, seq = ?", (header.account, header.seq))
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))
@@ -122,16 +132,3 @@ def _rows(source: BinaryIO) -> Iterator[tuple[str, Row]]:
         if line.startswith(b"["):
             table, row = msgspec.json.decode(line, type=tuple[str, msgspec.Raw])
             yield table, msgspec.json.decode(row, type=_TABLES[table][1])
-
-
-def _resealed(row: Row, header: _Header, old: Key, new: Key) -> Row:
-    ver, slot, record_id, seq, deleted, sealed, doc = row
-    if sealed is None or header.fingerprint == new.fingerprint:
-        return row
-    if header.fingerprint != old.fingerprint:
-        raise AnyrtError(
-            "the export holds secrets under another key; pass the key file of the store that "
-            "it came from as --source-key"
-        )
-    sealed = new.seal(old.unseal(sealed, slot, record_id), slot, record_id)
-    return ver, slot, record_id, seq, deleted, sealed, doc

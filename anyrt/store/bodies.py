@@ -29,6 +29,11 @@ def invalid(message: str) -> WireError:
     return refusal("request.invalid_field", message)
 
 
+def not_supported(feature: str) -> WireError:
+    message = f"not_supported: the embedded store has no {feature}; an `any` server does"
+    return WireError(501, "sdk.not_implemented", message)
+
+
 def require(**fields: object) -> None:
     for name, value in fields.items():
         if not value:
@@ -61,10 +66,22 @@ def parse(body: bytes, shape: type[B], *, closed: bool = True, bad_date: str | N
         raise refusal("request.bad_json", "the body must be a JSON object")
     if needs_cleaning:
         _clean(value, bad_date)
-    if closed and (stray := value.keys() - _accepted(shape)):
-        details = {"fields": sorted(stray), "accepted": list(_accepted(shape))}
-        raise refusal("request.unknown_field", f"unknown field {min(stray)[:80]!r}", details)
+    if closed:
+        check_keys(value, shape, "request.unknown_field")
     return convert(value, shape)
+
+
+def check_keys(value: Json, shape: type[Body], code: str, *ignored: str) -> None:
+    """Refuse a key that neither the body nor a body within it has a use for."""
+    for each in value if type(value) is list else [value]:
+        if type(each) is not dict:
+            continue
+        accepted = _accepted(shape)
+        if stray := each.keys() - {*accepted, *ignored}:
+            message = f"unknown field {min(stray)[:80]!r}; there are {', '.join(accepted)}"
+            raise refusal(code, message, {"fields": sorted(stray), "accepted": list(accepted)})
+        for key, inner in _inner_bodies(shape).items():
+            check_keys(each.get(key), inner, code)
 
 
 def convert(value: Json, shape: type[B], code: str = "request.bad_json") -> B:

@@ -1,11 +1,11 @@
 """Finding spaces, types, objects and datasets, or the wire's error for their absence."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import refusal
+from anyrt.store.caching import cached
 from anyrt.store.declarations import EDITOR, Rules
 from anyrt.store.records import Session, Slot, is_live, slot_of
 
@@ -118,7 +118,7 @@ def rules_of(session: Session, space: str, collection: str) -> Rules | None:
     return _rules(text).get(collection) if text else None
 
 
-@lru_cache(maxsize=128)
+@cached(128)
 def _rules(type_text: str) -> dict[str, Rules]:
     found = definitions(decode(type_text))
     return {each["collection"]: Rules(each) for each in found if each["module"] == "records"}

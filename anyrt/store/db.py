@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
@@ -52,6 +52,10 @@ class Tx(ABC):
         """Read a result of any length, `size` rows at a time."""
 
     @abstractmethod
+    def stream(self, sql: str, params: Params) -> AbstractContextManager[Iterable[Row]]:
+        """Read rows of any size, one at a time. To stop early is to give up the transaction."""
+
+    @abstractmethod
     def now(self) -> float:
         """The database's clock, in seconds since the epoch."""
 
@@ -83,6 +87,7 @@ class Database(ABC):
     """
 
     name: str  # for messages; holds no password
+    error: type[Exception]  # the root of the driver's own errors
     default_key_file: Path | None = None
 
     def __init__(self) -> None:

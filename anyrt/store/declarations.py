@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import Body, convert, given, refusal
+from anyrt.store.bodies import Body, check_keys, convert, given, not_supported, refusal
 from anyrt.store.values import kind_of, new_id, regex
 
 EDITOR = "editor_blocks"
@@ -64,6 +64,8 @@ def bad_declaration(message: str) -> WireError:
 
 def define(source: Json, type_id: str, part_id: str) -> Object:
     """The def for a draft."""
+    # A def that was read back will do as a draft.
+    check_keys(source, Draft, "dataset.decl_invalid", "id", "partId", "collection")
     draft = convert(source, Draft, "dataset.decl_invalid")
     ids = {"id": new_id(), "partId": part_id}
     match draft.module:
@@ -73,6 +75,8 @@ def define(source: Json, type_id: str, part_id: str) -> Object:
             raise WireError(
                 409, "dataset.module_owned", "the editor module declares its own fields"
             )
+        case "editor" if not draft.shared and draft.key not in ("", EDITOR):
+            raise not_supported("editor beside an object's body")
         case "editor":
             return given(draft) | ids | {"key": EDITOR, "collection": EDITOR, "shared": True}
         case "" | "records" if draft.shared:
@@ -101,6 +105,7 @@ def define(source: Json, type_id: str, part_id: str) -> Object:
 
 
 def define_field(source: Json) -> Object:
+    check_keys(source, FieldDraft, "dataset.decl_invalid", "id")
     field = convert(source, FieldDraft, "dataset.decl_invalid")
     kind = field.kind or _STAMP_KINDS.get(field.stamp)
     fault = None

@@ -5,12 +5,12 @@ ordinary rows rather than an index of the engine's, so that it can hold an array
 can be built a little at a time: no writer waits long for it.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
 from anyrt.protocol.values import encode
+from anyrt.store.caching import cached
 from anyrt.store.db import Tx
 from anyrt.store.dialect import Dialect, Path
 from anyrt.store.sql import Sql, in_slot
@@ -131,7 +131,7 @@ def _add_entries(tx: Tx, slot: int, index: Index, spec: str, after: int, upto: i
         tx.execute("UPDATE indexes SET arrays = 1 WHERE id = ?", (index.id,))
 
 
-@lru_cache(maxsize=256)
+@cached(256)
 def _statements(dialect: Dialect, text: str) -> tuple[str, str, dict[str, object]]:
     spec = msgspec.json.decode(text, type=Spec)
     sql = Sql(dialect)

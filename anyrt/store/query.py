@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from anyrt.protocol.values import Json, Object, encode
+from anyrt.protocol.wire import WireError
 from anyrt.store import indexes
 from anyrt.store.bodies import Body, invalid, refusal
 from anyrt.store.db import BATCH_ROWS, Row
@@ -33,6 +34,15 @@ class QueryBody(Body, frozen=True):
     offset: Count = 0
     include_total: bool = False
     projection: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+
+
+class TooLarge(WireError):
+    def __init__(self, most: int, fitting: int) -> None:
+        message = (
+            f"the records come to over {most >> 20} MiB, and the first {fitting} would fit; "
+            "read them in pages with `limit`, or use a `projection`"
+        )
+        super().__init__(400, "query.too_large", message, {"max_bytes": most, "fitting": fitting})
 
 
 class Sort(NamedTuple):
@@ -97,36 +107,47 @@ class Selection:
         self._where += [sql.condition(condition, session.tx, slot.id) for condition in rest]
 
     def rows(self, columns: str) -> Iterator[list[Row]]:
-        query, sql, tx = self._query, self._sql, self._session.tx
-        statement = (
+        """Columns that are small; `documents` gives the records themselves."""
+        statement, tx = self._statement(columns), self._session.tx
+        if 0 < self._query.limit <= BATCH_ROWS:
+            return iter([tx.execute(statement, self._sql.params).fetchall()])
+        return tx.batches(statement, self._sql.params)
+
+    def documents(self) -> dict[str, bytes]:
+        """The records as the reader sees them, by id. Raises TooLarge."""
+        session, slot, query = self._session, self._slot, self._query
+        docs, room = {}, session.reply_bytes
+        with session.tx.stream(self._statement("r.id, r.doc, r.sealed"), self._sql.params) as rows:
+            for record_id, stored, sealed in rows:
+                doc = docs[record_id] = show(session, slot, query, stored, sealed)
+                if (room := room - len(doc)) < 0:
+                    raise TooLarge(session.reply_bytes, len(docs) - 1)
+        return docs
+
+    def reply(self) -> bytes:
+        return self.wrap(self.documents())
+
+    def wrap(self, docs: dict[str, bytes]) -> bytes:
+        """The reply around the records."""
+        tail = b"]}"
+        if self._query.total:
+            statement = f"SELECT count(*) FROM {self._source} WHERE {' AND '.join(self._where)}"
+            total = self._session.tx.value(statement, self._sql.params)
+            more = self._query.offset + len(docs) < total
+            tail = b'],"total":%d,"hasNext":%b}' % (total, encode(more))
+        pieces = list(docs.values()) or [b""]
+        pieces[0] = b'{"records":[' + pieces[0]
+        pieces[-1] += tail
+        return b",".join(pieces)
+
+    def _statement(self, columns: str) -> str:
+        query, sql = self._query, self._sql
+        return (
             f"SELECT {columns} FROM {self._source} WHERE {' AND '.join(self._where)}"
             f" ORDER BY {self._order()}"
             f" LIMIT {sql.bind(query.limit) if query.limit else sql.dialect.unlimited}"
             f" OFFSET {sql.bind(query.offset)}"
         )
-        if 0 < query.limit <= BATCH_ROWS:
-            return iter([tx.execute(statement, sql.params).fetchall()])
-        return tx.batches(statement, sql.params)
-
-    def reply(self) -> bytes:
-        chunks, count = [], 0
-        for rows in self.rows("r.doc, r.sealed"):
-            count += len(rows)
-            chunks.append(",".join([self.shown(*row) for row in rows]).encode())
-        return self.wrap(chunks, count)
-
-    def wrap(self, records: list[bytes], count: int) -> bytes:
-        """The reply around `count` encoded records."""
-        tail = b"]}"
-        if self._query.total:
-            statement = f"SELECT count(*) FROM {self._source} WHERE {' AND '.join(self._where)}"
-            total = self._session.tx.value(statement, self._sql.params)
-            more = self._query.offset + count < total
-            tail = b'],"total":%d,"hasNext":%b}' % (total, encode(more))
-        return b"".join((b'{"records":[', b",".join(records), tail))
-
-    def shown(self, doc: str, sealed: bytes | None) -> str:
-        return show(self._session, self._slot, self._query, doc, sealed)
 
     def _order(self) -> str:
         """Ties go by creation, in the direction of the first key."""
@@ -181,12 +202,12 @@ class Selection:
         return True
 
 
-def show(session: Session, slot: Slot, query: Query, doc: str, sealed: bytes | None) -> str:
+def show(session: Session, slot: Slot, query: Query, doc: str, sealed: bytes | None) -> bytes:
     """A stored record as the query's reader sees it."""
     if sealed is None and query.projection is None:
-        return doc
+        return doc.encode()
     record: Object = session.load(slot, doc, sealed)
-    return encode(query.projection.apply(record) if query.projection else record).decode()
+    return encode(query.projection.apply(record) if query.projection else record)
 
 
 def _names_ids(query: Query) -> bool:

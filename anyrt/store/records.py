@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.store import indexes
 from anyrt.store.bodies import refusal
+from anyrt.store.caching import cached
 from anyrt.store.db import Tx
 from anyrt.store.schema import Identity
 from anyrt.store.sql import Sql, in_slot
@@ -15,6 +15,7 @@ from anyrt.store.values import stamp
 
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
+MAX_REPLY_BYTES = 64 * 2**20
 _OVERWRITE = (
     "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
     " sealed = excluded.sealed, doc = excluded.doc"
@@ -30,7 +31,7 @@ class Slot(NamedTuple):
     dataset: str
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def slot_of(space: str, host: str, dataset: str) -> Slot:
     digest = hashlib.blake2b(encode((space, host, dataset)), digest_size=8).digest()
     return Slot(int.from_bytes(digest) >> 1, space, host, dataset)
@@ -59,6 +60,7 @@ class Session:
         self.key = identity.key
         self.peer = peer
         self.wishes: set[indexes.Wish] = set()
+        self.reply_bytes = MAX_REPLY_BYTES
         self._clock = clock or tx.now
         self._now: float | None = None
         self._seq: int | None = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import parse_qs, unquote
 
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import refusal
+from anyrt.store.bodies import not_supported, refusal
 from anyrt.store.records import Session
 
 if TYPE_CHECKING:
@@ -107,8 +107,3 @@ def resolve(method: str, target: str) -> Match:
     if others:
         raise WireError(405, "request.method_not_allowed", f"use {' or '.join(others)} on {path}")
     raise WireError(404, "request.not_found", f"the store has no route {method} {path[:200]}")
-
-
-def not_supported(feature: str) -> WireError:
-    message = f"not_supported: the embedded store has no {feature}; an `any` server does"
-    return WireError(501, "sdk.not_implemented", message)

@@ -11,6 +11,11 @@ from anyrt.store.values import new_id
 
 VERSION = 1
 
+_IF_LOST = (
+    "Put the store's key file there, or name it in store.key_file. "
+    "If it is lost, `anyrt rekey` gets back everything but the secrets"
+)
+
 _TABLES = """
 -- One row. `seq` counts the changes to records, in commit order.
 CREATE TABLE anyrt (version BIGINT NOT NULL, account TEXT NOT NULL, fingerprint TEXT NOT NULL,
@@ -73,31 +78,59 @@ def check_version(version: int, of: str) -> None:
         )
 
 
-async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Identity:
-    """Check the store's version and key, first making both if `create` allows."""
-    path = key_file or db.default_key_file
-    if path is None:
+def key_path(db: Database, key_file: Path | None) -> Path:
+    if (path := key_file or db.default_key_file) is None:
         raise AnyrtError("a PostgreSQL store needs store.key_file, the same on every machine")
+    return path
+
+
+def stored_identity(tx: Tx, name: str) -> tuple[str, str] | None:
+    """The account and the key's fingerprint; None if the database holds no store."""
+    tables = {table for (table,) in tx.execute(tx.dialect.tables).fetchall()}
+    if "anyrt" not in tables:
+        if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES)}:
+            raise AnyrtError(f"{name} has a table {min(taken)} that is not anyrt's")
+        return None
+    check_version(tx.value("SELECT version FROM anyrt"), f"the store at {name}")
+    account, fingerprint = tx.execute("SELECT account, fingerprint FROM anyrt").fetchone()
+    return account, fingerprint
+
+
+async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Identity:
+    """Check the store's version and key. With `create`, make both or check that it is writable."""
+    path = key_path(db, key_file)
 
     def existing(tx: Tx) -> Identity | None:
-        tables = {name for (name,) in tx.execute(tx.dialect.tables).fetchall()}
-        if "anyrt" not in tables:
-            if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES)}:
-                raise AnyrtError(f"{db.name} has a table {min(taken)} that is not anyrt's")
+        if (stored := stored_identity(tx, db.name)) is None:
             return None
-        check_version(tx.value("SELECT version FROM anyrt"), f"the store at {db.name}")
-        account, fingerprint = tx.execute("SELECT account, fingerprint FROM anyrt").fetchone()
-        key = load_key(path)
-        if key.fingerprint != fingerprint:
-            raise AnyrtError(f"{path} is not the key of the store at {db.name}; see store.key_file")
-        return Identity(account, key)
+        try:
+            key = load_key(path)
+        except AnyrtError as error:
+            raise AnyrtError(f"{error}. {_IF_LOST}") from None
+        if key.fingerprint != stored[1]:
+            raise AnyrtError(f"{path} is not the key of the store at {db.name}. {_IF_LOST}")
+        return Identity(stored[0], key)
 
-    if identity := await db.read(existing):
-        return identity
-    if not create:
-        raise AnyrtError(f"there is no store at {db.name}; `anyrt init` or `anyrt serve` makes one")
-    fresh = Identity(new_id(), load_key(path, create=True))
-    return await db.write(lambda tx: existing(tx) or _create(tx, fresh))
+    try:
+        if identity := await db.read(existing):
+            if create:
+                await db.write(try_write, durable=False)
+            return identity
+        if not create:
+            raise AnyrtError(
+                f"there is no store at {db.name}; `anyrt init` or `anyrt serve` makes one"
+            )
+        fresh = Identity(new_id(), load_key(path, create=True))
+        return await db.write(lambda tx: existing(tx) or _create(tx, fresh))
+    except db.error as error:
+        reason = str(error).partition("\n")[0]
+        raise AnyrtError(f"cannot open the store at {db.name}: {reason}") from None
+
+
+def try_write(tx: Tx) -> None:
+    """Change a page and change it back. SQLite would not write a value that is the same."""
+    for step in (1, -1):
+        tx.execute("UPDATE anyrt SET seq = seq + ?", (step,))
 
 
 def _create(tx: Tx, identity: Identity) -> Identity:

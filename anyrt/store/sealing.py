@@ -41,14 +41,19 @@ class Key:
 
 
 def load_key(path: Path, *, create: bool = False) -> Key:
+    verb = "make" if create and not path.exists() else "read"
     try:
-        if create and not path.exists():
+        if verb == "make":
             _create(path)
         text = path.read_text("utf-8-sig").strip()
     except (OSError, UnicodeDecodeError) as error:
-        raise AnyrtError(f"cannot read the store's key file {path}: {error}") from None
+        reason = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise AnyrtError(f"cannot {verb} the store's key file {path}: {reason}") from None
     if len(text) < MIN_KEY_CHARS:
-        raise AnyrtError(f"the key file {path} must hold {MIN_KEY_CHARS} or more random characters")
+        raise AnyrtError(
+            f"the key file {path} must hold {MIN_KEY_CHARS} or more random characters; "
+            "move it away if it is damaged"
+        )
     return Key(text)
 
 

@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Hashable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,14 @@ import structlog
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
-from anyrt.store import bus, catalog, purging, routes
+from anyrt.store import bus, catalog, purging, rekeying, routes
 from anyrt.store.coordination import as_wire
 from anyrt.store.db import Database, T, Tx, Unavailable
 from anyrt.store.engines.sqlite import Sqlite
-from anyrt.store.records import Session, slot_of
+from anyrt.store.query import TooLarge
+from anyrt.store.records import MAX_REPLY_BYTES, Session, slot_of
 from anyrt.store.router import Call, Match, resolve
-from anyrt.store.schema import Identity, prepare
+from anyrt.store.schema import Identity, key_path, prepare, try_write
 from anyrt.store.streams import Streams
 from anyrt.store.upkeep import Upkeep
 from anyrt.store.windows import Watch, Windows
@@ -30,6 +31,7 @@ from anyrt.store.windows import Watch, Windows
 # the database, where nothing could cut it off.
 QUICK_BODY_BYTES = 16384
 _SLOW = re.compile(rb"\$(?:regex|addToSet|pull)")
+SMALL_REPLY_BYTES = 4 * 2**20  # larger replies are made one at a time
 
 log = structlog.get_logger()
 
@@ -57,6 +59,7 @@ class Store:
         self._session = partial(Session, identity=identity, peer=peer_id, clock=clock)
         self._started_at = time.time()
         self._streams = Streams()
+        self._large_read = asyncio.Lock()
         self._bus = bus.Bus(db, peer_id)
         self._windows = Windows(db, self._read)
         self.upkeep = Upkeep(db, self._session)
@@ -93,6 +96,15 @@ class Store:
                 for task in tasks:
                     if not task.cancelled():
                         task.result()
+
+    @staticmethod
+    async def rekey(
+        url: str, *, key_file: Path | None, old_key: Path | None, peer_id: str
+    ) -> rekeying.Rekeyed:
+        """Give a store that no process has open the key in `key_file`. Raises AnyrtError."""
+        async with aclosing(_database(url, create=False)) as db:
+            path = key_path(db, key_file)
+            return await rekeying.rekey(db, path, old_key=old_key, peer_id=peer_id)
 
     async def handle(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None
@@ -158,16 +170,27 @@ class Store:
 
         await as_wire(self.db.read(read))
 
+    async def check_writable(self) -> None:
+        """Raise WireError unless the store takes a write now."""
+        await as_wire(self.db.write(try_write, quick=True, durable=False))
+
     def end_streams(self) -> None:
         """Close every stream with `server_shutdown`, and open no more."""
         self._streams.end()
 
     async def _read(self, fn: Callable[[Session], T], *, quick: bool = True) -> T:
-        def run(tx: Tx) -> tuple[T, Session]:
+        def run(reply_bytes: int, tx: Tx) -> tuple[T, Session]:
             session = self._session(tx)
+            session.reply_bytes = reply_bytes
             return fn(session), session
 
-        result, session = await self.db.read(run, quick=quick)
+        found = None
+        with suppress(TooLarge):
+            found = await self.db.read(partial(run, SMALL_REPLY_BYTES), quick=quick)
+        if found is None:
+            async with self._large_read:
+                found = await self.db.read(partial(run, MAX_REPLY_BYTES))
+        result, session = found
         self.upkeep.wish(session.wishes)
         return result
 

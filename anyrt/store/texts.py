@@ -60,7 +60,7 @@ def _object_reader(session: Session, space: str) -> Reader:
     @cache
     def scopes(type_id: str) -> dict[str, str]:
         properties = catalog.find_type(session, space, type_id)["properties"]
-        return {prop["id"]: prop.get("meta", {}).get("index", "props") for prop in properties}
+        return {prop["id"]: prop.get("meta", {}).get("index") or "props" for prop in properties}
 
     def read(row: Object) -> dict[str, str]:
         own = row.get("any", {})

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from anyrt.protocol.values import Json, Object, encode
+from anyrt.store.caching import cached
 from anyrt.store.dialect import Path
 
 MAX_PATH_SEGMENTS = 32
@@ -87,11 +88,12 @@ def reach(value: Json, path: Path) -> Iterator[Json]:
             yield from reach(value[index], path[1:])
 
 
-@lru_cache(maxsize=128)
+@cached(32)
 def regex(pattern: str) -> Any:
     """Compile with RE2, whose matching takes linear time. Raises ValueError."""
     import re2
 
+    re2.purge()  # it has a cache of its own, of up to 128 times `max_mem`
     options = re2.Options()
     options.log_errors = False
     options.max_mem = 2**20  # which also bounds the time to compile

@@ -1,28 +1,35 @@
 """Live queries.
 
 A window remembers the records that its query showed. When its slot moves on, in this process or
-in another, it asks the database what changed and sends the difference. Writes that come close
-together therefore arrive as one change. Subscribers with the same request share a window.
+in another, it asks the database what changed and sends the difference, a step at a time. Writes
+that come close together therefore arrive as one change. Subscribers with the same request share
+a window. While all of them are backed up it stands still, so what they have yet to read waits in
+the database and not in memory.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import structlog
-from msgspec import Raw
 
-from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import Frame, WireError
 from anyrt.store import catalog
+from anyrt.store.changes import difference, outline
 from anyrt.store.db import Database, Tx, Unavailable
 from anyrt.store.query import Query, Selection, show
-from anyrt.store.records import TOPIC, Session, Slot, version_id
+from anyrt.store.records import REMOVALS, TOPIC, Session, Slot
 from anyrt.store.sql import Sql, in_slot
 from anyrt.store.streams import Mailbox
-from anyrt.store.values import same
+
+MAX_HELD_BYTES = 48 * 2**20  # by all windows together
+STEP_BYTES = 256 * 2**10
+STEP_RECORDS = 2000
+_ENTRY_BYTES = 150  # what Python adds to a record's id and outline
+_REQUEST_COPIES = 16  # a request is also held parsed, and as SQL
+_FETCHED_AT_ONCE = 16
 
 log = structlog.get_logger()
 Reader = Callable[[Callable[[Session], Any]], Awaitable[Any]]
@@ -36,88 +43,154 @@ class Watch(NamedTuple):
 
 
 class Update(NamedTuple):
-    """What a window has to apply. In `docs`, None is a record that left."""
+    """What a window has to apply."""
 
     seq: int
-    docs: dict[str, str | None]
-    frame: Frame | None
-    snapshot: bytes = b""
+    outlines: Mapping[str, bytes] = {}
+    left: Iterable[str] = ()
+    frame: Frame | None = None
+    unfinished: bool = False
 
 
-def _ops(old: Object, new: Object) -> list[Object]:
-    names = [name for name in new | old if name != "id" and name[:1] != "_"]
-    return [
-        {"type": "$set", "path": [name], "payload": new[name]}
-        if name in new
-        else {"type": "$unset", "path": [name]}
-        for name in names
-        if name not in old or name not in new or not same(old[name], new[name])
-    ]
+class _State(NamedTuple):
+    """A record as it is now, without its fields."""
+
+    seq: int
+    ver: int
+    deleted: bool = False
+    matches: bool = True
 
 
 class Window:
-    def __init__(self, watch: Watch, read: Reader) -> None:
+    def __init__(self, watch: Watch, read: Reader, resized: Callable[[int], None]) -> None:
         self.slot, self._query, self._read = watch.slot, watch.query, read
-        self.seq = 0
+        self.seq = self.noticed = 0  # the last change that was sent, and that was held back
         # Until its own slot is written to, only the others show that its host was deleted.
         self.slots = (self.slot.id, catalog.objects_of(self.slot.space).id, catalog.SPACES.id)
         self.users = 0  # subscribers, and those about to be
         self.mailboxes: set[Mailbox] = set()
         self.refreshing = False
-        self._docs: dict[str, str] = {}
+        self.bytes = 0
+        self._request_bytes, self._resized = len(watch.request) * _REQUEST_COPIES, resized
+        self._held: dict[str, bytes] = {}  # outlines, by id
+        self._unfinished = False
         self._lock = asyncio.Lock()
         self._prepared: Sql | None = None
 
+    @property
+    def backed_up(self) -> bool:
+        return all(mailbox.backed_up for mailbox in self.mailboxes)
+
     async def join(self, mailbox: Mailbox) -> Frame:
         async with self._lock:
-            update = await self._read(partial(self._look, joining=True))
-            self._apply(update)
-            self.mailboxes.add(mailbox)
-            return Frame("snapshot", update.snapshot)
+            while self.mailboxes:  # the others first catch up to the snapshot
+                update, snapshot = await self._read(self._advance_to_snapshot)
+                self._apply(update)
+                if snapshot and self.mailboxes:
+                    self._add(mailbox)
+                    return Frame("snapshot", snapshot)
+            update, snapshot = await self._read(self._start)
+            self._add(mailbox)
+            self._apply(update, self._request_bytes)
+            return Frame("snapshot", snapshot)
+
+    def leave(self, mailbox: Mailbox) -> None:
+        self.mailboxes.discard(mailbox)
+        if not self.mailboxes:
+            self._held = {}  # not cleared, for a thread may be reading it
+            self._grow(-self.bytes)
+
+    def close(self, reason: str) -> None:
+        for mailbox in tuple(self.mailboxes):
+            mailbox.close(reason)
 
     async def refresh(self) -> None:
         async with self._lock:
-            self._apply(await self._read(partial(self._look, joining=False)))
+            self._apply(await self._read(self._advance))
 
     def latest(self, seqs: dict[int, int]) -> int:
         """The last change that concerns it, given the `seq` of those of `slots` that exist."""
         return seqs.get(self.slot.id) or max(seqs.get(slot, 0) for slot in self.slots)
 
-    def _apply(self, update: Update) -> None:
-        self.seq = update.seq
-        for record_id, doc in update.docs.items():
-            if doc is None:
-                del self._docs[record_id]
-            else:
-                self._docs[record_id] = doc
+    def _add(self, mailbox: Mailbox) -> None:
+        if not mailbox.reason:
+            self.mailboxes.add(mailbox)
+            mailbox.on_close = partial(self.leave, mailbox)
+
+    def _grow(self, by: int) -> None:
+        self.bytes += by
+        self._resized(by)
+
+    def _apply(self, update: Update, growth: int = 0) -> None:
+        if not self.mailboxes:
+            return
+        self.seq, self._unfinished, held = update.seq, update.unfinished, self._held
+        for key in (*update.left, *(update.outlines.keys() & held.keys())):
+            growth -= _ENTRY_BYTES + len(key) + len(held.pop(key))
+        for key, text in update.outlines.items():
+            held[key] = text
+            growth += _ENTRY_BYTES + len(key) + len(text)
+        self._grow(growth)
         if update.frame:
-            for mailbox in self.mailboxes:
+            for mailbox in tuple(self.mailboxes):
                 mailbox.put(update.frame)
 
-    def _look(self, session: Session, *, joining: bool) -> Update:
-        slot, query, held = self.slot, self._query, self._docs
-        row = session.tx.execute("SELECT seq, size FROM slots WHERE id = ?", (slot.id,)).fetchone()
-        seq, size = row or (session.seq, 0)
+    # The rest runs in a transaction, perhaps in a thread.
+
+    def _start(self, session: Session) -> tuple[Update, bytes]:
+        seq, _ = self._position(session)
+        selection = Selection(session, self.slot, self._query, self._sql(session))
+        docs = selection.documents()
+        return Update(seq, {key: outline(doc) for key, doc in docs.items()}), selection.wrap(docs)
+
+    def _advance_to_snapshot(self, session: Session) -> tuple[Update, bytes | None]:
+        if (update := self._advance(session)).unfinished:
+            return update, None
+        return update, Selection(session, self.slot, self._query, self._sql(session)).reply()
+
+    def _advance(self, session: Session) -> Update:
+        query, held = self._query, self._held
+        latest, removed_at = self._position(session)
+        if latest == self.seq:
+            return Update(latest)
+        states = self._states(session)
+        more = len(states) == STEP_RECORDS
+        due = {key: state for key, state in states.items() if state.matches}
+        left = [key for key in states if key in held and key not in due]
+        reached, removals = latest, removed_at > self.seq
+        if not (query.limit or query.offset):
+            if more:
+                reached = max(state.seq for state in states.values())
+            if removals:
+                left += held.keys() - self._states(session, list(held)).keys()
+        elif due or left or more or removals or query.offset or self._unfinished:
+            selection = Selection(session, self.slot, query, self._sql(session))
+            shown = {row[0]: row for rows in selection.rows("r.id, r.seq, r.ver") for row in rows}
+            news = [row for key, row in shown.items() if row[1] > self.seq or key not in held]
+            due = {key: _State(seq, ver) for key, seq, ver in sorted(news, key=lambda row: row[1])}
+            left = [key for key in held if key not in shown]
+            if more or removals:
+                states = self._states(session, left)
+        docs = self._some_of(session, due)
+        if unfinished := len(docs) < len(due):
+            reached = max(self.seq, *(due[key].seq for key in docs))
+        unwritten = "deleted" if removals else "displaced"
+        reasons = {key: _reason(states[key]) if key in states else unwritten for key in left}
+        written = {key for key in docs if due[key].seq > self.seq}
+        outlines, frame = difference(reached, held, docs, written, reasons)
+        return Update(reached, outlines, left, frame, unfinished or reached < latest)
+
+    def _position(self, session: Session) -> tuple[int, int]:
+        """The `seq` of the slot's last change, and of the store's last removal."""
+        slot = self.slot
+        sql = "SELECT seq, size, (SELECT seq FROM slots WHERE id = ?) FROM slots WHERE id = ?"
+        row = session.tx.execute(sql, (REMOVALS.id, slot.id)).fetchone()
+        seq, size, removed_at = row or (session.seq, 0, 0)
         if not size and slot.space:  # perhaps erased, along with its host
             catalog.active_space(session, slot.space)
             if slot.host != slot.space:
                 catalog.find_object(session, slot.space, slot.host)
-        changed = self._changed(session) if self.mailboxes and seq != self.seq else {}
-        snapshot = b""
-        docs = {key: doc for key, (_, doc) in changed.items() if doc is not None or key in held}
-        if joining or (query.offset and changed) or (query.limit and docs):
-            selection = Selection(session, slot, query, self._sql(session))
-            shown = {
-                record_id: selection.shown(doc, sealed) if sealed or query.projection else doc
-                for rows in selection.rows("r.id, r.doc, r.sealed")
-                for record_id, doc, sealed in rows
-            }
-            if joining:
-                snapshot = selection.wrap([doc.encode() for doc in shown.values()], len(shown))
-            docs = {key: None for key in held if key not in shown}
-            docs |= {key: doc for key, doc in shown.items() if held.get(key) != doc}
-        frame = self._frame(seq, docs, changed) if self.mailboxes else None
-        return Update(seq, docs, frame, snapshot)
+        return seq, removed_at or 0
 
     def _sql(self, session: Session) -> Sql:
         """Writing a filter's SQL costs about as much as running it on a window."""
@@ -127,63 +200,63 @@ class Window:
             self._prepared = sql
         return self._prepared.copy()
 
-    def _changed(self, session: Session) -> dict[str, tuple[bool, str | None]]:
-        """For each record written since: whether it is gone, and its doc if it matches."""
-        tx, slot = session.tx, self.slot
-        sql = self._sql(session)
-        tests = [sql.condition(each, tx, slot.id, self.seq) for each in self._query.conditions]
+    def _states(self, session: Session, ids: list[str] | None = None) -> dict[str, _State]:
+        """Of the records with these ids, or else of the next ones written, in that order."""
+        tx, slot, sql = session.tx, self.slot.id, self._sql(session)
+        tests = [sql.condition(each, tx, slot, self.seq) for each in self._query.conditions]
+        seen = sql.bind(self.seq)
+        if ids is None:
+            which = f"{in_slot('seq', sql.bind(slot))} AND r.seq > {seen}"
+            which += f" ORDER BY r.seq LIMIT {STEP_RECORDS}"
+        else:
+            which = f"r.slot = {sql.bind(slot)} AND {sql.dialect.among('r.id', ids, sql.bind)}"
         rows = tx.execute(
-            f"SELECT r.id, r.deleted, CASE WHEN {' AND '.join(['r.deleted = 0', *tests])}"
-            f" THEN r.doc END, r.sealed FROM records r WHERE {in_slot('seq', sql.bind(slot.id))}"
-            f" AND r.seq > {sql.bind(self.seq)} ORDER BY r.seq",
+            f"SELECT r.id, r.seq, r.ver, r.deleted, CASE WHEN r.seq <= {seen} THEN TRUE"
+            f" WHEN {' AND '.join(['r.deleted = 0', *tests])} THEN TRUE ELSE FALSE END"
+            f" FROM records r WHERE {which}",
             sql.params,
-        ).fetchall()
-        return {
-            record_id: (bool(deleted), doc and show(session, slot, self._query, doc, sealed))
-            for record_id, deleted, doc, sealed in rows
-        }
+        )
+        return {row[0]: _State._make(row[1:]) for row in rows.fetchall()}
 
-    def _frame(
-        self, seq: int, docs: dict[str, str | None], changed: dict[str, tuple[bool, str | None]]
-    ) -> Frame | None:
-        change: dict[str, list[Object]] = {"added": [], "updated": [], "removed": []}
-        # Written records come in the order of their writes.
-        for key in [*(k for k in changed if k in docs), *(k for k in docs if k not in changed)]:
-            old, doc = self._docs.get(key), docs[key]
-            if doc is None:
-                deleted, matching = changed.get(key, (False, old))
-                reason = "deleted" if deleted else "displaced" if matching else "filtered-out"
-                change["removed"].append({"id": key, "reason": reason})
-            elif old is None:
-                entry: Object = {"id": key, "doc": Raw(doc)}
-                if key in changed:
-                    fields = catalog.public(decode(doc), "id")
-                    entry["ops"] = [{"type": "$set", "path": [], "payload": fields}]
-                change["added"].append(entry)
-            elif old != doc:
-                ops = _ops(decode(old), decode(doc))
-                change["updated"].append({"id": key, "doc": Raw(doc), "ops": ops})
-        if not (lists := {name: entries for name, entries in change.items() if entries}):
-            return None
-        return Frame("changes", encode([{"versionId": version_id(seq), **lists}]))
+    def _some_of(self, session: Session, due: dict[str, _State]) -> dict[str, bytes]:
+        """The first records of `due`, as the subscribers see them: about STEP_BYTES in all."""
+        keys, docs, room = list(due), dict[str, bytes](), STEP_BYTES
+        # Their sizes are not known beforehand, so it starts with one.
+        while room > 0 and (some := keys[len(docs) :][: min(len(docs) or 1, _FETCHED_AT_ONCE)]):
+            sql = Sql(session.tx.dialect)
+            which = sql.dialect.among("ver", [due[key].ver for key in some], sql.bind)
+            rows = session.tx.execute(
+                f"SELECT id, doc, sealed FROM records WHERE {which}", sql.params
+            )
+            stored = {row[0]: row[1:] for row in rows.fetchall()}
+            for key in some:
+                docs[key] = show(session, self.slot, self._query, *stored[key])
+                room -= len(docs[key])
+        return docs
+
+
+def _reason(state: _State) -> str:
+    return "deleted" if state.deleted else "displaced" if state.matches else "filtered-out"
 
 
 class Windows:
     def __init__(self, db: Database, read: Reader) -> None:
         self._db, self._read = db, read
         self._windows: dict[tuple[Slot, bytes], Window] = {}
+        self._bytes = 0
 
     @asynccontextmanager
     async def deliver(self, watch: Watch, mailbox: Mailbox) -> AsyncIterator[list[Frame]]:
         key = (watch.slot, watch.request)
-        window = self._windows.setdefault(key, Window(watch, self._read))
+        window = self._windows.setdefault(key, Window(watch, self._read, self._resized))
         window.users += 1
+        mailbox.on_caught_up = partial(self._db.wake, [TOPIC])
         try:
             opening = [await window.join(mailbox)]
             self._db.wake([TOPIC])  # for what was written while it joined
             yield opening
         finally:
-            window.mailboxes.discard(mailbox)
+            window.leave(mailbox)
             window.users -= 1
             if not window.users:
                 del self._windows[key]
@@ -201,6 +274,13 @@ class Windows:
                             tasks.create_task(self._refresh(window))
                             await asyncio.sleep(0)  # however many there are, others get a turn
 
+    def _resized(self, by: int) -> None:
+        """Past the bound, windows that nobody reads are closed first, and then the largest."""
+        self._bytes += by
+        while by > 0 and self._bytes > MAX_HELD_BYTES:
+            holding = (window for window in self._windows.values() if window.mailboxes)
+            max(holding, key=lambda window: (window.backed_up, window.bytes)).close("overflow")
+
     async def _behind(self) -> list[Window]:
         idle = [w for w in self._windows.values() if w.mailboxes and not w.refreshing]
 
@@ -214,7 +294,17 @@ class Windows:
             )
 
         seqs = await self._db.read(latest, quick=True) if idle else {}
-        return [window for window in idle if window.latest(seqs) > window.seq]
+        behind = []
+        for window in idle:
+            if (seq := window.latest(seqs)) <= window.seq:
+                continue
+            if not window.backed_up:
+                behind.append(window)
+            elif seq > window.noticed:
+                window.noticed = seq
+                for mailbox in tuple(window.mailboxes):
+                    mailbox.hold_back()
+        return behind
 
     async def _refresh(self, window: Window) -> None:
         try:
@@ -225,8 +315,6 @@ class Windows:
         except Exception as error:
             if not isinstance(error, WireError):
                 log.exception("store.subscription_failed", dataset=window.slot.dataset)
-            for mailbox in window.mailboxes:
-                mailbox.close("sdk_closed")
-            window.mailboxes.clear()
+            window.close("sdk_closed")
         finally:
             window.refreshing = False

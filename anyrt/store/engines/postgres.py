@@ -10,10 +10,9 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import lru_cache
+from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, NoReturn, cast
 
 import psycopg
@@ -21,6 +20,7 @@ from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.store.caching import cached
 from anyrt.store.db import (
     BATCH_ROWS,
     LOCK_TIMEOUT_S,
@@ -35,6 +35,7 @@ from anyrt.store.db import (
 )
 from anyrt.store.engines.postgres_dialect import PostgresDialect
 
+LEAST_VERSION = 14
 SILENT_WRITER_S = 2
 STATEMENT_S = 120
 STALL_S = 5
@@ -70,7 +71,7 @@ _OUTAGES = (
 Connection = psycopg.Connection[Row]
 
 
-@lru_cache(maxsize=128)
+@cached(128)
 def _translated(sql: str, named: bool) -> bytes:
     sql = sql.replace("%", "%%")
     return (re.sub(r"(?<!:):(\w+)", r"%(\1)b", sql) if named else sql.replace("?", "%b")).encode()
@@ -105,6 +106,10 @@ class _Tx(Tx):
             if len(rows) < size:
                 break
 
+    def stream(self, sql: str, params: Params) -> AbstractContextManager[Iterable[Row]]:
+        rows = self._connection.cursor().stream(self._bound(sql, params))
+        return closing(cast(Generator[Row, None, None], rows))
+
     def now(self) -> float:
         return self._now
 
@@ -131,6 +136,8 @@ class _Tx(Tx):
 
 
 class Postgres(Database):
+    error = psycopg.Error
+
     def __init__(self, url: str) -> None:
         super().__init__()
         try:
@@ -181,13 +188,24 @@ class Postgres(Database):
             self._connections.discard(held)
             held.close()
         fresh = psycopg.connect(self._conninfo, autocommit=True, prepare_threshold=None)
-        if fresh.info.parameter_status("server_encoding") != "UTF8":
-            fresh.close()
-            raise AnyrtError(f"{self.name} must be a database with the encoding UTF8")
         self._connections.add(fresh)
+        try:
+            self._check_server(fresh.info)
+            fresh.execute(_SETTINGS.encode())
+        except (psycopg.Error, AnyrtError):
+            self._connections.discard(fresh)
+            fresh.close()
+            raise
         self._local.connection = fresh
-        fresh.execute(_SETTINGS.encode())
         return fresh
+
+    def _check_server(self, info: psycopg.ConnectionInfo) -> None:
+        if (version := info.server_version // 10_000) < LEAST_VERSION:
+            raise Unavailable(
+                f"the store needs PostgreSQL {LEAST_VERSION} or later, and {self.name} is {version}"
+            )
+        if (encoding := info.parameter_status("server_encoding")) != "UTF8":
+            raise Unavailable(f"{self.name} must have the encoding UTF8, and has {encoding}")
 
     def _run(self, fn: Callable[[Tx], T], begin: str) -> T:
         try:

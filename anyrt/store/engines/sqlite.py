@@ -11,9 +11,10 @@ import math
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -32,10 +33,12 @@ from anyrt.store.db import (
 )
 from anyrt.store.engines.doorbell import Doorbell
 from anyrt.store.engines.sqlite_dialect import FUNCTIONS, SqliteDialect
-from anyrt.store.engines.wal import Wal
+from anyrt.store.engines.wal import Wal, WalLock
 
+LEAST_VERSION = (3, 34)
 INLINE_S = 0.002
 INLINE_BYTES = 2**18
+INLINE_SQL_BYTES = 2**15
 CHECKPOINT_S = 1
 WAL_BYTES = 16 * 2**20
 RESTART_WAIT_MS = 50  # for readers of the old log, while writers wait in turn
@@ -76,14 +79,24 @@ class _Tx(Tx):
         while rows := cursor.fetchmany(size):
             yield rows
 
+    def stream(self, sql: str, params: Params) -> AbstractContextManager[Iterable[Row]]:
+        return closing(self._connection.execute(sql, cast(Any, params)))
+
     def now(self) -> float:
         return time.time()
 
 
 class Sqlite(Database):
+    error = sqlite3.Error
+
     def __init__(self, path: Path, *, create: bool) -> None:
         super().__init__()
         self.name = str(path)
+        if sqlite3.sqlite_version_info < LEAST_VERSION:
+            raise AnyrtError(
+                f"the store needs SQLite {'.'.join(map(str, LEAST_VERSION))} or later, "
+                f"and this Python has {sqlite3.sqlite_version}"
+            )
         self.default_key_file = path.with_suffix(path.suffix + ".key")
         if not create and not path.exists():
             raise AnyrtError(
@@ -94,7 +107,8 @@ class Sqlite(Database):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 path.touch(mode=0o600)  # SQLite gives its other files the same mode
             self._path = path.resolve()
-            self._doorbell = Doorbell(Path(f"{self._path}-wake"), self.wake)
+            self._doorbell = Doorbell(folder := Path(f"{self._path}-wake"), self.wake)
+            self._loop_lock, self._writer_lock = WalLock(folder), WalLock(folder)
         except OSError as error:
             raise AnyrtError(f"cannot open the store at {path}: {error}") from None
         self._connections: list[sqlite3.Connection] = []
@@ -110,14 +124,16 @@ class Sqlite(Database):
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
         if quick and (done := self._try_inline(fn, "BEGIN")):
             return done[0]
-        return await self._in_thread(self._readers, fn, "BEGIN")
+        work = partial(self._in_thread, fn, time.monotonic(), writes=False)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
-        if quick and not self._queued_writes and (done := self._try_inline(fn, "BEGIN IMMEDIATE")):
+        if quick and not self._queued_writes and (done := self._try_inline_write(fn)):
             result = done[0]
         else:
-            with self._queued():
-                result = await self._in_thread(self._writer, fn, "BEGIN IMMEDIATE")
+            result = await self._as_writer(
+                partial(self._in_thread, fn, time.monotonic(), writes=True)
+            )
         self._written.set()
         if durable:
             try:
@@ -142,12 +158,21 @@ class Sqlite(Database):
         self._doorbell.stop_listening()
         await asyncio.to_thread(self._close)
 
-    @contextmanager
-    def _queued(self) -> Iterator[None]:
-        """Meanwhile, writes take their turn in the writer's thread."""
+    async def _as_writer(self, work: Callable[[], T]) -> T:
+        """Run `work` in the writer's thread, where other writes queue behind it meanwhile."""
+        deadline = time.monotonic() + LOCK_TIMEOUT_S
+
+        def locked() -> T:
+            if not self._writer_lock.acquire(deadline):
+                raise self._unavailable("database is locked")
+            try:
+                return work()
+            finally:
+                self._writer_lock.release()
+
         self._queued_writes += 1
         try:
-            yield
+            return await asyncio.get_running_loop().run_in_executor(self._writer, locked)
         finally:
             self._queued_writes -= 1
 
@@ -163,10 +188,16 @@ class Sqlite(Database):
                 connection.execute("SELECT 1").fetchall()
             connection.close()
         self._doorbell.close()
+        self._loop_lock.close()
+        self._writer_lock.close()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, statements: int) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, timeout=0, isolation_level=None, check_same_thread=False
+            self._path,
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=statements,
         )
         try:
             for pragma in (
@@ -188,15 +219,17 @@ class Sqlite(Database):
 
     def _own(self) -> sqlite3.Connection:
         if self._inline is None:
-            self._inline = self._connect()
+            self._inline = self._connect(128)
             self._inline.execute("PRAGMA wal_autocheckpoint = 0")
             self._inline.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, INLINE_BYTES)
+            self._inline.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, INLINE_SQL_BYTES)
             self._inline.set_progress_handler(lambda: time.monotonic() > self._deadline, 500)
         return self._inline
 
-    def _of_thread(self) -> sqlite3.Connection:
+    def _of_thread(self, *, writes: bool) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
-            self._local.connection = self._connect()
+            # Few, for a cached statement keeps its last parameters, which may be megabytes.
+            self._local.connection = self._connect(24 if writes else 6)
         return cast(sqlite3.Connection, self._local.connection)
 
     def _try_inline(self, fn: Callable[[Tx], T], begin: str) -> tuple[T] | None:
@@ -217,26 +250,29 @@ class Sqlite(Database):
                 return None
             raise self._unavailable(error) from None
 
-    async def _in_thread(self, pool: ThreadPoolExecutor, fn: Callable[[Tx], T], begin: str) -> T:
-        asked = time.monotonic()
+    def _try_inline_write(self, fn: Callable[[Tx], T]) -> tuple[T] | None:
+        if not self._loop_lock.acquire():
+            return None
+        try:
+            return self._try_inline(fn, "BEGIN IMMEDIATE")
+        finally:
+            self._loop_lock.release()
 
-        def run() -> T:
-            try:
-                connection = self._of_thread()
-                _when_unlocked(connection, begin, asked)
-                if pool is self._readers:  # a snapshot, which may wait, starts at the first read
-                    try:
-                        _when_unlocked(connection, "PRAGMA schema_version", asked)
-                    except sqlite3.Error:
-                        connection.rollback()
-                        raise
-                return self._finish(connection, fn)
-            except sqlite3.Error as error:
-                if _code(error) in _OUR_FAULT:
+    def _in_thread(self, fn: Callable[[Tx], T], asked: float, *, writes: bool) -> T:
+        try:
+            connection = self._of_thread(writes=writes)
+            _when_unlocked(connection, "BEGIN IMMEDIATE" if writes else "BEGIN", asked)
+            if not writes:  # a snapshot, which may wait, starts at the first read
+                try:
+                    _when_unlocked(connection, "PRAGMA schema_version", asked)
+                except sqlite3.Error:
+                    connection.rollback()
                     raise
-                raise self._unavailable(error) from None
-
-        return await asyncio.get_running_loop().run_in_executor(pool, run)
+            return self._finish(connection, fn)
+        except sqlite3.Error as error:
+            if _code(error) in _OUR_FAULT:
+                raise
+            raise self._unavailable(error) from None
 
     def _finish(self, connection: sqlite3.Connection, fn: Callable[[Tx], T]) -> T:
         tx = _Tx(connection)
@@ -250,18 +286,14 @@ class Sqlite(Database):
             self._doorbell.ring(topic)
         return result
 
-    def _unavailable(self, error: Exception) -> Unavailable:
+    def _unavailable(self, error: Exception | str) -> Unavailable:
         return Unavailable(f"the store at {self.name} is unavailable: {error}")
-
-    def _checkpoint(self) -> None:
-        self._of_thread().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _restart_wal(self) -> None:
         """The first write after a whole checkpoint restarts the log, and syncs to do so."""
-        connection = self._of_thread()
+        connection = self._of_thread(writes=True)
         connection.execute(f"PRAGMA busy_timeout = {RESTART_WAIT_MS}")
         try:
-            # Holds off the writers of other processes too, or the log would never be caught up.
             (busy, _, _) = connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()
         finally:
             connection.execute("PRAGMA busy_timeout = 0")
@@ -269,15 +301,11 @@ class Sqlite(Database):
             connection.execute("PRAGMA user_version = 0")
 
     async def _checkpoint_after_writes(self) -> NoReturn:
-        loop = asyncio.get_running_loop()
         while True:
             await self._written.wait()
             await asyncio.sleep(CHECKPOINT_S)
             self._written.clear()
             # A failure here loses nothing, and the next write reports the same cause.
-            with suppress(sqlite3.Error, OSError):
+            with suppress(sqlite3.Error, OSError, Unavailable):
                 if self._wal.size() > WAL_BYTES:
-                    # Most is copied beside the writers, who then wait only for the rest.
-                    await loop.run_in_executor(self._readers, self._checkpoint)
-                    with self._queued():
-                        await loop.run_in_executor(self._writer, self._restart_wal)
+                    await self._as_writer(self._restart_wal)

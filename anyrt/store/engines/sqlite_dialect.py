@@ -7,11 +7,11 @@ infinity, and all that sorts after strings is a blob led by a digit.
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
 from anyrt.protocol.values import Json, decode, encode
+from anyrt.store.caching import cached
 from anyrt.store.db import Tx
 from anyrt.store.dialect import SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
 from anyrt.store.values import identity, kind_of, reach, regex
@@ -27,7 +27,7 @@ def _reach(doc: str, path: str, spread: int) -> str:
     return encode(found).decode()
 
 
-@lru_cache(maxsize=8)
+@cached(8)
 def _identities(values: str) -> frozenset[object]:
     return frozenset(identity(decode(values)))
 

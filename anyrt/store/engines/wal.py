@@ -1,9 +1,41 @@
-"""Getting SQLite's write-ahead log onto the disk, with one sync for all who wait."""
+"""SQLite's write-ahead log: one sync for all who wait, and one writer or checkpoint at a time."""
 
 import asyncio
+import fcntl
 import os
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+
+
+class WalLock:
+    """Held over each write and each checkpoint, by every process; one instance for each thread.
+
+    SQLite 3.7.0 to 3.51.2 can corrupt a database when one connection starts a checkpoint as
+    another commits (https://sqlite.org/wal.html, "The WAL-Reset Bug"). Its own write lock does
+    not prevent that: an automatic checkpoint comes after that lock is released, and any other
+    goes on without it if it is busy.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._fd = os.open(folder, os.O_RDONLY)
+
+    def acquire(self, deadline: float = 0) -> bool:
+        """Try until the monotonic clock reaches `deadline`."""
+        while True:
+            try:
+                fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    return False
+            time.sleep(0.001)
+
+    def release(self) -> None:
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        os.close(self._fd)
 
 
 class Wal:

@@ -4,12 +4,14 @@ import re
 from typing import Any
 
 from anyrt.protocol.values import Object, encode
+from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, given, invalid, parse, refusal, require
 from anyrt.store.bus import Interest
 from anyrt.store.catalog import active_space
 from anyrt.store.router import Call, route
 
 MAX_DATA_BYTES = 65536
+MAX_PATTERNS = 100
 SCOPES = ("device", "account", "space")
 
 _TYPE = re.compile(r"(?=.{1,128}$)[a-z0-9_]+(\.[a-z0-9_]+)*")
@@ -74,6 +76,9 @@ def subscribe(call: Call) -> Interest:
     scopes, spaces, types, targets = (
         tuple(call.query.get(name, ())) for name in ("scope", "spaceId", "type", "target")
     )
+    if sum(map(len, (scopes, spaces, types, targets))) > MAX_PATTERNS:
+        message = f"a stream names at most {MAX_PATTERNS} scopes, spaces, types and targets"
+        raise WireError(409, "events.too_many_patterns", message)
     for scope in scopes:
         _check_scope(scope, bool(spaces))
     for pattern in types:

@@ -3,10 +3,10 @@
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.store import catalog
-from anyrt.store.bodies import Body, parse, refusal, require
+from anyrt.store.bodies import Body, not_supported, parse, refusal, require
 from anyrt.store.declarations import CHAT
 from anyrt.store.records import Session, is_live
-from anyrt.store.router import SPACE, Call, not_supported, route
+from anyrt.store.router import SPACE, Call, route
 from anyrt.store.values import kind_of, new_id
 
 OBJECT = f"{SPACE}/objects/:object"

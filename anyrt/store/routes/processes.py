@@ -10,6 +10,7 @@ from anyrt.store.routes.events import Addressed, check_address, check_name
 
 RUNNING_S = 45
 FINISHED_S = 60
+MAX_PROCESSES = 4096
 ENDINGS = ("done", "failed", "cancelled")
 
 
@@ -93,6 +94,10 @@ def register(call: Call) -> Object:
     check_name("kind", body.kind)
     check_size("title", body.title, 256)
     check_address(call, body)
+    others = "SELECT count(*) FROM processes WHERE expires > ? AND id <> ?"
+    if call.session.tx.value(others, (call.session.now, body.id)) >= MAX_PROCESSES:
+        message = f"{MAX_PROCESSES} processes are running or ended within {FINISHED_S} s"
+        raise WireError(429, "process.too_many", message)
     row = {"identity": call.session.account, "self": True, **given(body)}
     started = {"state": "running", "done": 0, "startedAt": int(call.session.now)}
     return _save(call, row | started, "started")

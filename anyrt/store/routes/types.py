@@ -5,11 +5,21 @@ from typing import Any
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.store import catalog, declarations, texts
-from anyrt.store.bodies import Body, check_size, convert, given, invalid, parse, refusal, require
+from anyrt.store.bodies import (
+    Body,
+    check_size,
+    convert,
+    given,
+    invalid,
+    not_supported,
+    parse,
+    refusal,
+    require,
+)
 from anyrt.store.catalog import all_types, definitions, find_type, public
 from anyrt.store.declarations import FIELD_KINDS, SCOPE, Draft, FieldDraft, bad_declaration
 from anyrt.store.records import Session
-from anyrt.store.router import SPACE, Call, not_supported, route
+from anyrt.store.router import SPACE, Call, route
 from anyrt.store.values import new_id
 
 TYPE = f"{SPACE}/types/:type"
@@ -29,10 +39,6 @@ class NewType(TypeChange, frozen=True):
     x_key: str = ""
 
 
-class PropertyMeta(Body, frozen=True):
-    index: str = ""
-
-
 class NewProperty(Body, frozen=True):
     kind: str = ""
     x_key: str = ""
@@ -40,7 +46,7 @@ class NewProperty(Body, frozen=True):
     description: str = ""
     scope: str = ""
     x_format: Any = None
-    meta: PropertyMeta | None = None
+    meta: Object | None = None
 
 
 class NewPart(Body, frozen=True):
@@ -137,7 +143,8 @@ def add_property(call: Call, space: str, type_id: str) -> Object:
     require(kind=body.kind)
     if body.kind not in FIELD_KINDS:
         raise invalid(f"kind must be one of {', '.join(FIELD_KINDS)}")
-    if body.meta and body.meta.index and not SCOPE.fullmatch(body.meta.index):
+    index = (body.meta or {}).get("index") or "props"
+    if type(index) is not str or not SCOPE.fullmatch(index):
         raise invalid(f'meta.index must be "none" or a scope that matches {SCOPE.pattern}')
     if body.x_key and any(other["xKey"] == body.x_key for other in kind["properties"]):
         raise WireError(409, "property.xkey_conflict", f"xKey {body.x_key[:80]} is taken")

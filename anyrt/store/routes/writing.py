@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from anyrt.protocol.values import Object
 from anyrt.store import catalog, edits
-from anyrt.store.bodies import Body, check_size, parse, refusal, require
+from anyrt.store.bodies import Body, check_size, not_supported, parse, refusal, require
 from anyrt.store.catalog import Target
 from anyrt.store.declarations import MAX_ID_BYTES, Rules
 from anyrt.store.records import Session, is_live
@@ -103,6 +103,8 @@ def modify(call: Call, space: str) -> Object:
     if sum(map(used.count, edits.ARRAY_OPERATIONS)) > edits.MAX_ARRAY_OPERATIONS:
         message = f"one modify takes at most {edits.MAX_ARRAY_OPERATIONS} $addToSet and $pull ops"
         raise refusal("request.bad", message)
+    if body.scope == "local":
+        raise not_supported("fields that stay on one device")
     require(records=body.records)
     target, rules = _open(session, space, body)
     held = session.find(target.slot, [change.id for change in body.records])
