@@ -51,10 +51,11 @@ async def boot(
     waiting: Callable[[str], None],
 ) -> Booted:
     """Waits, and tells `waiting` why, while an `any` server is down or an overlay is joining."""
+    asked: set[str] = set()
 
     async def attempt() -> Booted:
         try:
-            return await _boot(client, settings, config, secrets)
+            return await _boot(client, settings, config, secrets, asked)
         except WireError as error:
             if settings.addr is None or not is_outage(error):
                 raise
@@ -78,15 +79,20 @@ async def _patiently(attempt: Callable[[], Awaitable[T]], waiting: Callable[[str
 
 
 async def _boot(
-    client: Client, settings: Settings, values: Mapping[str, Json], keys: Mapping[str, str]
+    client: Client,
+    settings: Settings,
+    values: Mapping[str, Json],
+    keys: Mapping[str, str],
+    asked: set[str],
 ) -> Booted:
     home = await set_up_home(client, settings)
     secrets = Secrets(home.secrets, settings.secret_hosts)
     await secrets.seed(keys)
     config = AgentConfig(home.config, secret_refs={*keys, *settings.secret_hosts})
     await config.seed({**settings.config, **values})
-    if joining := await join_overlays(client, settings.overlays):
-        raise _NotYet(f"waiting to be let into the space of overlay {', '.join(joining)}")
+    if joining := await join_overlays(client, settings.overlays, asked):
+        names = ", ".join(f"{alias} ({status})" for alias, status in joining.items())
+        raise _NotYet(f"waiting to be let into the space of overlay {names}")
 
     resolver = SpaceResolver(client, home.space, home.overlays)
     if settings.addr is None and "agent" not in settings.overlays:

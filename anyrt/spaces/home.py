@@ -4,17 +4,22 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import structlog
+
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.settings import Overlay, Settings
-from anyrt.spaces.client import Client, route
+from anyrt.spaces.client import Client, is_outage, route
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.schema import TypeDraft, ensure_type
+
+log = structlog.get_logger()
 
 BUNDLE = "bao/v1"
 SHIPPED_SPACE = "shipped"  # the embedded store's derived space for the `agent` overlay
 
+_REFUSED = ("deleted", "invite_declined", "one_to_one_declined")  # statuses of a space
 _SECRET_FIELDS = {
     "string": "key value status label help note requestedBy requestedIn",
     "boolean": "secret",
@@ -99,28 +104,56 @@ async def find_space(client: Client, name_or_id: str) -> str | None:
     return str(min(matches, key=lambda row: row["createdAt"])["id"]) if matches else None
 
 
-async def join_overlays(client: Client, overlays: Mapping[str, Overlay]) -> list[str]:
-    """Ask to join those not joined yet; return the aliases that are not usable yet."""
+async def join_overlays(
+    client: Client, overlays: Mapping[str, Overlay], asked: set[str]
+) -> dict[str, str]:
+    """Ask to join those not joined yet; return the status of each that is not usable yet.
+
+    `asked` gathers the spaces with a request under way, so that a refusal of it is not met by
+    asking again and again.
+    """
     listed = (await client.get(route("spaces") + "?status=all")).get("spaces") or ()
     statuses = {row["id"]: row["status"] for row in listed}
+    waiting = {}
     for alias, overlay in overlays.items():
-        if overlay.space in statuses:
-            continue
-        if overlay.invite is None:
+        status = statuses.get(overlay.space)
+        if status in _REFUSED and overlay.space in asked:
             raise AnyrtError(
-                f"overlays.{alias}: this account is not in space {overlay.space}; "
-                f'give its invite as {alias} = {{space = "{overlay.space}", invite = "…"}}'
+                f"overlays.{alias}: the request to join space {overlay.space} was declined; "
+                "start again to ask once more, or remove the overlay"
             )
-        try:
-            joined = await client.post(route("spaces", "join"), {"inviteToken": overlay.invite})
-        except WireError as error:
-            if error.status >= 500:
-                raise
-            if error.code != "space.already_member":
-                raise AnyrtError(f"overlays.{alias}: the invite was refused: {error}") from None
-        else:
-            statuses[joined["id"]] = joined["status"]
-    return [alias for alias, overlay in overlays.items() if statuses.get(overlay.space) != "active"]
+        if status is None or status in _REFUSED:
+            status = statuses[overlay.space] = await _join(client, alias, overlay, status)
+        if status == "guest_revoked":
+            log.warning(
+                "boot.overlay_revoked", overlay=alias, effect="it stays readable, without updates"
+            )
+        elif status != "active":
+            asked.add(overlay.space)
+            waiting[alias] = status
+    return waiting
+
+
+async def _join(client: Client, alias: str, overlay: Overlay, status: str | None) -> str:
+    """Returns the space's new status."""
+    if overlay.invite is None:
+        why = " (its join was declined, or it left or was removed)" if status else ""
+        raise AnyrtError(
+            f"overlays.{alias}: this account is not in space {overlay.space}{why}; "
+            f'give its invite as {alias} = {{space = "{overlay.space}", invite = "…"}}'
+        )
+    try:
+        joined = await client.post(route("spaces", "join"), {"inviteToken": overlay.invite})
+    except WireError as error:
+        if is_outage(error):
+            raise
+        if error.code != "space.already_member":
+            raise AnyrtError(f"overlays.{alias}: the invite was refused: {error}") from None
+        listed = (await client.get(route("spaces") + "?status=all")).get("spaces") or ()
+        joined = next((row for row in listed if row["id"] == overlay.space), {"id": None})
+    if joined["id"] != overlay.space:
+        raise AnyrtError(f"overlays.{alias}: the invite is not for space {overlay.space}")
+    return str(joined["status"])
 
 
 async def _derive(client: Client, name: str) -> str:
