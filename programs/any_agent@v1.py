@@ -106,7 +106,6 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "array": (list, tuple),
     "object": (dict,),
     "number": (int, float),
-    "datetime": (dict, str, int, float),
 }
 _STORES: dict[str, Record] = {  # by the seed of the child that holds the records
     _LOG_SEED: {"xKey": "agent_log", "name": "Agent log", "datasets": [_TURNS, _CHUNKS]},
@@ -188,7 +187,7 @@ def bundle_child(
         # The first call fixes a child's type for good, so a store's seed always brings its own.
         if seed in _STORES:
             declared = {**_STORES[seed], "hidden": True, "body": False}
-            type_id = _any._part("any_types").create_type(space, declared)["typeId"]
+            type_id = _any._part("any_types").ensure_type(space, declared)
         else:
             type_id = _type_id(space, type_key)
         body = {
@@ -270,7 +269,10 @@ def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
         # Unlike /modify, /upsert tells a taken id from a malformed record.
         request = {"objectId": log, "dataset": dataset, "records": [record]}
         result = _any._part("any_records").send(space, "upsert", request)
-        if result.get("created"):
+        # The seq was free a moment ago, so an equal record that names this run is this very one:
+        # the request was sent again after its reply was lost.
+        resent = result.get("skipped") and fields.get("traceRef") and "seq" not in fields
+        if result.get("created") or resent:
             return {"recordIds": [record["id"]], "seq": seq}
         for rejection in result.get("rejections") or []:
             if rejection["code"] == "upsert.rejected":
@@ -305,7 +307,7 @@ def _memory_fields(given: Record, declared: list[Record]) -> Record:
 
 
 def _problem(field: Record, value: Any) -> str | None:
-    if type(value) not in _KINDS[field["kind"]]:
+    if field["kind"] != "datetime" and type(value) not in _KINDS[field["kind"]]:
         return f"of kind {field['kind']}"
     if field.get("required") and not value.strip():
         return "more than white space"

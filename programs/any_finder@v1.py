@@ -107,10 +107,15 @@ def create_skill(sc: Any, name: str, markdown: str, description: str = "") -> Re
     """Save a skill; its description says when to read it. Change one with edit_markdown."""
     if not name.strip() or any(skill["name"] == name for skill in list_skills(sc)):
         raise ValueError(f"the skill name {name!r} is blank or taken")
-    _types.create_type(sc, _SKILL_TYPE)
+    _types.ensure_type(_any._space_id(sc), _SKILL_TYPE)
     body = {"type": "agent_skill", "name": name, "description": description, "markdown": markdown}
     body_with_name = {**body, "initialProperties": {"agent_skill": {"name": name}}}
-    return dict(_any._part("any_objects").create_object(sc, body_with_name))
+    objects = _any._part("any_objects")
+    made = dict(objects.create_object(sc, body_with_name))
+    if made["objectId"] not in [skill["objectId"] for skill in list_skills(sc)]:
+        objects.delete_object(sc, made["objectId"])
+        raise ValueError(f"the skill name {name!r} was taken by another run just now")
+    return made
 
 
 def get_ui_context(sc: Any) -> Record | None:

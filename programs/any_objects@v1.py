@@ -73,7 +73,12 @@ def create_object(
     object_id = _any._call("post", "spaces", space, "objects", body=request)["objectId"]
     _any._object_types[space, object_id] = type_id
     if body.get("markdown"):
-        put_markdown(space, object_id, body["markdown"])
+        try:
+            put_markdown(space, object_id, body["markdown"])
+        except _any.AnyError as error:
+            if error.status < 500:  # as for a block over an `any` server's 64 KiB
+                delete_object(space, object_id)
+            raise
     return {"objectId": object_id}
 
 
@@ -200,9 +205,14 @@ def _by_key(space: str, row: Record) -> Record:
     return shaped
 
 
-def _markdown(verb: str, sc: Any, object_id: str, body: Record | None = None) -> Record:
+def _markdown(verb: str, sc: Any, object_id: str, *rest: str, body: Record | None = None) -> Record:
     route = ("spaces", _any._space_id(sc), "objects", object_id, "editor", "editor_blocks")
-    return dict(_any._call(verb, *route, "markdown", body=body))
+    return dict(_any._call(verb, *route, "markdown", *rest, body=body))
+
+
+def _blocks(result: Record) -> Record:
+    changed = {key: result.get(key) or [] for key in ("inserted", "updated", "deleted")}
+    return {**changed, "unchanged": result.get("unchanged", 0)}
 
 
 def get_markdown(sc: Any, object_id: str) -> str:
@@ -212,29 +222,35 @@ def get_markdown(sc: Any, object_id: str) -> str:
 
 def put_markdown(sc: Any, object_id: str, content: str) -> Record:
     """Replace an object's whole body. Returns the blocks {inserted, updated, deleted}."""
-    result = _markdown("put", sc, object_id, {"content": content})
-    changed = {key: result.get(key) or [] for key in ("inserted", "updated", "deleted")}
-    return {**changed, "unchanged": result.get("unchanged", 0)}
+    return _blocks(_markdown("put", sc, object_id, body={"content": content}))
 
 
 def append_markdown(sc: Any, object_id: str, content: str) -> Record:
-    """Add to the end of an object's body."""
-    before = get_markdown(sc, object_id)
-    return put_markdown(sc, object_id, f"{before}\n\n{content}" if before else content)
+    """Add to the end of an object's body. What others write meanwhile is kept."""
+    return _blocks(_markdown("post", sc, object_id, "append", body={"content": content}))
 
 
 def edit_markdown(sc: Any, object_id: str, edits: list[Record]) -> Record:
     """Apply [{oldText, newText, replaceAll?}] to a body, all or none; oldText must match once."""
-    return put_markdown(sc, object_id, apply_edits(get_markdown(sc, object_id), edits))
+    checked = [_checked_edit(edit) for edit in edits]
+    return _blocks(_markdown("patch", sc, object_id, body={"edits": checked}) if checked else {})
+
+
+def _checked_edit(edit: Record) -> Record:
+    given = edit if isinstance(edit, dict) else {}
+    old, new = given.get("oldText"), given.get("newText")
+    if not (old and isinstance(old, str) and isinstance(new, str)):
+        raise ValueError("an edit is {oldText, newText}: both text, and oldText not empty")
+    if unknown := edit.keys() - {"oldText", "newText", "replaceAll"}:
+        raise ValueError(f"unknown key {min(unknown)!r} in an edit; did you mean replaceAll?")
+    return {"oldText": old, "newText": new, "replaceAll": bool(edit.get("replaceAll"))}
 
 
 def apply_edits(text: str, edits: list[Record]) -> str:
     """Make every replacement against the original `text`, or raise AnyError."""
     spans = []
-    for edit in edits:
-        old, new = edit.get("oldText"), edit.get("newText")
-        if not (old and isinstance(old, str) and isinstance(new, str)):
-            raise ValueError("an edit is {oldText, newText}: both text, and oldText not empty")
+    for edit in map(_checked_edit, edits):
+        old, new = edit["oldText"], edit["newText"]
         at = text.find(old)
         if at < 0:
             raise _any.AnyError(400, "markdown.no_match", f"{old[:80]!r} does not occur")

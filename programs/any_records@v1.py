@@ -38,11 +38,23 @@ def accepted(result: Record) -> Record:
     return result
 
 
-def _own_fields(value: Any) -> Record:
+def _own_fields(value: Any, record_id: str) -> Record:
     """Drop what the store adds to a record, so that one just read can be written back."""
     if not isinstance(value, dict):
         raise TypeError(f"a record's fields are a dict, not {type(value).__name__}")
+    if "id" in value and "_ver" not in value and str(value["id"]) not in str(record_id):
+        raise ValueError(
+            f"no field can be named `id`, so {value['id']!r} would be lost from record "
+            f"{record_id!r}; make it the record's id, or store it under another name"
+        )
     return {key: item for key, item in value.items() if key not in _STORE_FIELDS}
+
+
+def _check_keys(value: Any, noun: str, *known: str) -> None:
+    if not isinstance(value, dict):
+        raise TypeError(f"{noun} is a dict, not {type(value).__name__}")
+    if unknown := value.keys() - set(known):
+        raise ValueError(f"unknown key {min(unknown)!r} in {noun}; use {', '.join(known)}")
 
 
 def _fitting(page: list[Any]) -> Iterator[list[Any]]:
@@ -58,7 +70,7 @@ def upsert_record(sc: Any, object_id: str, dataset: str, record_id: str, value: 
 
     Where the dataset picks ids, pass "" to create. A rejection raises AnyError.
     """
-    change = {"type": "$set", "path": "", "value": _own_fields(value)}
+    change = {"type": "$set", "path": "", "value": _own_fields(value, record_id)}
     record = {"id": record_id, "upsert": True, "ops": [change]}
     return modify(sc, {"objectId": object_id, "dataset": dataset, "records": [record]})
 
@@ -71,39 +83,62 @@ def modify(sc: Any, body: Record) -> Record:
     """
     if missing := {"objectId", "dataset", "records"} - body.keys():
         raise ValueError(f"the body lacks {sorted(missing)}")
+    # The wire ignores stray keys on this one route.
+    _check_keys(body, "a change", "objectId", "dataset", "records", "traceIds", "scope")
+    for record in body["records"]:
+        _check_keys(record, "a record of a change", "id", "upsert", "ops")
+        for op in record.get("ops") or []:
+            _check_keys(op, "an op", "type", "path", "value")
     return accepted(send(sc, "modify", body))
 
 
 def upsert_records(
     sc: Any, object_id: str, dataset: str, records: Iterable[Record], page_size: int | None = None
 ) -> Record:
-    """Write any number of [{id, fields}]. Returns {created, updated, skipped, rejections}.
+    """Write any number of [{id, fields}], skipping the unchanged. Returns {created, updated}.
 
-    Unchanged records are skipped. Rejections, [{index, id, code, reason}], do not raise:
-    check them. The dataset must have `idRule: "user"`.
+    An id is letters, digits and ._:- and the dataset must have `idRule: "user"`. Rejections
+    raise AnyError "record.rejected" once the others are written. Its `details` are the result,
+    with `stored`, a list of ids, and `rejections`, [{index, id, code, reason}].
     """
     size = _PAGE if page_size is None else page_size
     if size < 1:
         raise ValueError("page_size must be at least 1")
-    try:
-        rows = [{"id": each["id"], "fields": _own_fields(each["fields"])} for each in records]
-    except KeyError as missing:
-        raise ValueError(f"each record is {{id, fields}}, and one lacks {missing}") from None
+    rows = [_row(each) for each in records]
     total: Record = {"created": 0, "updated": 0, "skipped": 0, "rejections": [], "pages": []}
     sent = 0
+
+    def failure(status: int, code: str, message: str) -> Any:
+        rejected = {each["index"] for each in total["rejections"]}
+        stored = [row["id"] for index, row in enumerate(rows[:sent]) if index not in rejected]
+        message = f"{message} ({len(stored)} of {len(rows)} records are stored)"
+        return _any.AnyError(status, code, message, {**total, "stored": stored})
+
     for start in range(0, len(rows), size):
         for page in _fitting(rows[start : start + size]):
             body = {"objectId": object_id, "dataset": dataset, "records": page, "pageSize": size}
-            result = send(sc, "upsert", body)
+            try:
+                result = send(sc, "upsert", body)
+            except _any.AnyError as error:
+                if not sent:
+                    raise
+                raise failure(error.status, error.code, error.message) from None
             for count in ("created", "updated", "skipped"):
                 total[count] += result.get(count, 0)
             total["pages"] += result.get("pages") or []
             total["rejections"] += _rejections(result, page, sent)
             sent += len(page)
     if rejected := total["rejections"]:
-        # Printed too, so that a cell which ignores the result still shows the loss.
-        print(f"upsert_records: {len(rejected)} of {sent} rejected, first {rejected[0]}")
+        reasons = "; ".join(f"{each.get('id')}: {each.get('reason')}" for each in rejected[:5])
+        raise failure(200, "record.rejected", f"{len(rejected)} rejected; {reasons}")
     return total
+
+
+def _row(record: Record) -> Record:
+    if not isinstance(record, dict) or record.keys() != {"id", "fields"}:
+        given = sorted(record) if isinstance(record, dict) else type(record).__name__
+        raise ValueError(f"each record is {{id, fields}}, and one is {given}")
+    return {"id": record["id"], "fields": _own_fields(record["fields"], record["id"])}
 
 
 def _rejections(result: Record, page: list[Record], offset: int) -> list[Record]:
@@ -123,8 +158,11 @@ def delete_records(sc: Any, object_id: str, dataset: str, record_ids: Iterable[s
     """Delete records for good: their ids can never be used again. Returns {recordIds}."""
     ids = [record_ids] if isinstance(record_ids, str) else list(record_ids)
     result: Record = {"recordIds": []}
+    rejections: list[Record] = []
     for page in _fitting(ids) if ids else ():
         body = {"objectId": object_id, "dataset": dataset, "recordIds": page}
-        deleted = accepted(send(sc, "delete-records", body))
-        result = {**deleted, "recordIds": result["recordIds"] + deleted["recordIds"]}
-    return result
+        deleted, before = send(sc, "delete-records", body), result["recordIds"]
+        for each in deleted.get("rejections") or []:
+            rejections.append({**each, "recordIndex": len(before) + each.get("recordIndex", 0)})
+        result = {**deleted, "recordIds": before + deleted["recordIds"]}
+    return accepted({**result, "rejections": rejections} if rejections else result)

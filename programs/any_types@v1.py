@@ -52,9 +52,7 @@ def _key(row: Record) -> str:
 
 def _ensure(space: str, what: str, draft: Record, type_id: str = "") -> Record:
     """Find a type, property or dataset, or create it, even while another run does the same."""
-    key = draft.get("key" if what == "datasets" else "xKey")
-    if not key:
-        raise ValueError(f"{'key' if what == 'datasets' else 'xKey'} is missing from {draft}")
+    key = draft["key" if what == "datasets" else "xKey"]
     if row := find(space, what, key, type_id):
         return row
     try:
@@ -162,37 +160,92 @@ def collection(sc: Any, type_key: str, dataset: str) -> str:
     return str(require(space, "datasets", dataset, _type_id(space, type_key))["collection"])
 
 
+def ensure_type(space: str, body: Record) -> str:
+    """The id of a type that has all of `body`'s parts. Those that exist are not compared.
+
+    This suits the agent's own types, which another runtime may have declared in its own words.
+    """
+    draft = {"name": body["xKey"], **{key: body[key] for key in _TYPE_KEYS if key in body}}
+    type_id = str(_ensure(space, "types", draft)["id"])
+    for declared in body.get("properties") or []:
+        _ensure(space, "properties", {"name": declared["xKey"], **declared}, type_id)
+    editor = [{"key": "editor_blocks"}] if body.get("body", True) else []
+    for declared in [*editor, *(body.get("datasets") or [])]:
+        _ensure(space, "datasets", declared, type_id)
+    return type_id
+
+
 def create_type(sc: Any, body: Record) -> Record:
     """Ensure a type: {xKey, name?, properties?: [{xKey, kind}], datasets?}. Returns {typeId}.
 
-    Safe to repeat: it adds what is missing and changes nothing that exists. Also takes
+    Safe to repeat: it adds what is missing, and changes or refuses what differs. Also takes
     `description`, `hidden`, and `body: False` for objects with no markdown. See add_property
     and create_dataset for the entries.
     """
     if unknown := body.keys() - {*_TYPE_KEYS, "properties", "datasets", "body"}:
         raise ValueError(f"unknown key {min(unknown)!r} in a type")
-    space = _any._space_id(sc)
-    draft = {"name": body.get("xKey"), **{key: body[key] for key in _TYPE_KEYS if key in body}}
-    type_id = _ensure(space, "types", draft)["id"]
+    if not body.get("xKey"):
+        raise ValueError(f"xKey is missing from {body}")
+    space, rules = _any._space_id(sc), _any._part("any_declarations")
     for declared in body.get("properties") or []:
-        add_property(space, type_id, declared)
-    editor = [{"key": "editor_blocks"}] if body.get("body", True) else []
-    for declared in [*editor, *(body.get("datasets") or [])]:
-        _ensure(space, "datasets", declared, type_id)
+        rules.check_property(declared)
+    for declared in body.get("datasets") or []:
+        rules.check_dataset(declared)
+    if row := find(space, "types", body["xKey"]):
+        _compare(space, row["id"], body)  # before anything is changed
+    type_id = ensure_type(space, body)
+    _compare(space, type_id, body)  # another run may have been first
+    if changes := rules.type_changes(require(space, "types", type_id), body):
+        _any._call("patch", "spaces", space, "types", type_id, body=changes)
+        del _listings[space, "types", ""]
+    for declared in body.get("datasets") or []:
+        _change_dataset(space, type_id, declared)
     return {"typeId": type_id}
+
+
+def _compare(space: str, type_id: str, body: Record) -> None:
+    """Raise ValueError if the type's parts differ from `body`'s in what cannot change."""
+    rules = _any._part("any_declarations")
+    for declared in body.get("properties") or []:
+        if row := find(space, "properties", declared["xKey"], type_id):
+            rules.compare_property(row, declared)
+    for declared in body.get("datasets") or []:
+        if row := find(space, "datasets", declared["key"], type_id):
+            rules.dataset_changes(row, declared)
+    if not body.get("body", True) and find(space, "datasets", "editor_blocks", type_id):
+        raise ValueError(f"type {body['xKey']!r} exists with a body, which cannot be taken away")
+
+
+def _change_dataset(space: str, type_id: str, draft: Record) -> None:
+    def changes() -> Any:
+        row = require(space, "datasets", draft["key"], type_id)
+        return row["id"], *_any._part("any_declarations").dataset_changes(row, draft)
+
+    dataset_id, patch, fields = changes()
+    route = ("spaces", space, "types", type_id, "datasets", dataset_id)
+    if patch or fields:
+        del _listings[space, "datasets", type_id]
+    for field in fields:
+        try:
+            _any._call("post", *route, "fields", body=field)
+        except _any.AnyError:
+            listing(space, "datasets", type_id, fresh=True)
+            if field in changes()[2]:  # and not added by another run meanwhile
+                raise
+            del _listings[space, "datasets", type_id]
+    if patch:
+        _any._call("patch", *route, body=patch)
 
 
 def add_property(sc: Any, type_key: str, body: Record) -> Record:
     """Ensure a property {xKey, kind, name?}: string, number, boolean, array, object or datetime.
 
-    Returns {propId}. ValueError if it exists with another kind.
+    Returns {propId}. ValueError if it exists and differs, since a property cannot change.
     """
-    space = _any._space_id(sc)
-    row = _ensure(
-        space, "properties", {"name": body.get("xKey"), **body}, _type_id(space, type_key)
-    )
-    if row["kind"] != body.get("kind"):
-        raise ValueError(f"property {body['xKey']!r} exists already, of kind {row['kind']}")
+    space, rules = _any._space_id(sc), _any._part("any_declarations")
+    rules.check_property(body)
+    row = _ensure(space, "properties", {"name": body["xKey"], **body}, _type_id(space, type_key))
+    rules.compare_property(row, body)
     return {"propId": row["id"]}
 
 
@@ -201,10 +254,12 @@ def create_dataset(sc: Any, type_key: str, draft: Record) -> Record:
 
     `idRule` "auto" (the default) has the store pick ids. `dynamic` admits undeclared fields.
     `fields` are [{key, kind, required?, mutableBy?}], write-once without `mutableBy: "any"`.
-    `search` is {title?, text?, scope?}, naming fields. One that exists is left as it is.
-    Returns {collection}.
+    `search` is {title?, text?, scope?}, naming fields. One that exists takes new fields and a
+    new `search`; any other difference is a ValueError. Returns {collection}.
     """
     space = _any._space_id(sc)
-    return {
-        "collection": _ensure(space, "datasets", draft, _type_id(space, type_key))["collection"]
-    }
+    _any._part("any_declarations").check_dataset(draft)
+    type_id = _type_id(space, type_key)
+    name = _ensure(space, "datasets", draft, type_id)["collection"]
+    _change_dataset(space, type_id, draft)
+    return {"collection": name}

@@ -141,20 +141,22 @@ def test_a_rejection_inside_a_200_raises(jots):
 
 
 def test_a_bulk_write_outgrows_the_body_limit_and_reports_rejections_by_position(jots):
-    result, stored, printed = jots("""
+    result, stored, message = jots("""
         at = args["at"]
         c.upsert_record(*at, "r650", {"origin": "fixed"})
         fields = {"origin": "bulk", "pad": "é" * 1500}
         rows = [{"id": f"r{n}", "fields": fields} for n in range(700)]
-        result = c.upsert_records(*at, rows)
-        code = f"use('agent:any@v1').upsert_records(*{at}, {rows[650:651]}); None"
-        return result, len(c.query(*at, projection={"id": 1})), subcell(code, "again")["prints"]
+        try:
+            c.upsert_records(*at, rows)
+        except c.AnyError as error:
+            return error.details, len(c.query(*at, projection={"id": 1})), error.message
     """)
     assert (result["created"], result["updated"], stored) == (699, 0, 700)
     assert [(r["index"], r["id"], r["code"]) for r in result["rejections"]] == [
         (650, "r650", "upsert.immutable_field")
     ]
-    assert "1 of 1 rejected" in printed[0]["repr"]
+    assert result["stored"] == [f"r{n}" for n in range(700) if n != 650]
+    assert "r650: origin is write-once (699 of 700 records are stored)" in message
 
 
 def test_mistakes_that_the_store_would_answer_with_nothing_are_refused(jots):

@@ -64,9 +64,14 @@ async def test_rejections_inside_an_upserts_pages_are_reported_too(server):
         answered(record={"any": {"type": "t1"}}), answered(pages=[{"rejections": [inner]}])
     )
     rows = [{"id": "a", "fields": {}}, {"id": "b", "fields": {}}]
-    result = await terse.value(
-        main(f"return use('any@v1').upsert_records({SPACE}, 'o1', 'rows', {rows})")
-    )
+    source = main(f"""
+        c = use("any@v1")
+        try:
+            c.upsert_records({SPACE}, "o1", "rows", {rows})
+        except c.AnyError as error:
+            return error.details
+    """)
+    result = await terse.value(source)
     assert (result["created"], result["updated"], result["skipped"]) == (0, 0, 0)
     assert result["rejections"] == [
         {"index": 1, "id": "b", "code": "upsert.rejected", "reason": "deleted"}
@@ -81,3 +86,14 @@ async def test_omitted_lists_read_as_empty_and_a_proxys_page_as_an_error(server)
     assert await server(*[answered()] * 3).value(source) == [[], [], []]
     error = await server({"status": 502, "body": "<h1>Bad Gateway</h1>"}).error(source)
     assert (error["type"], error["message"]) == ("AnyError", "502 bad_reply: <h1>Bad Gateway</h1>")
+
+
+async def test_a_turn_that_was_sent_twice_is_logged_once(server):
+    log = [answered(record={"any": {"type": "t1"}}), answered(), answered(skipped=1)]
+    source = main(f"""
+        agent = use("any@v1")._part("any_agent")
+        agent._chat_bundles["s1", "chat"] = "b"
+        agent._children["s1", "b", "bao/log/v1"] = "log"
+        return agent.append_turn({SPACE}, "chat", {{"userText": "hi", "traceRef": "run_1"}})
+    """)
+    assert (await server(*log).value(source))["seq"] == 1
