@@ -1,7 +1,8 @@
 """Runs, failures and spend by day.
 
 The wire cannot aggregate, so each run summary is read once and added to its quarter of an hour,
-which belongs to one day in every time zone. The sums are a cache: the file may be deleted.
+which belongs to one day in every time zone. If the file of sums is deleted, the summaries that
+are left are counted again.
 """
 
 import asyncio
@@ -14,9 +15,9 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from anyrt.election.feed import Feed, version
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.dataset import Dataset
 
 log = structlog.get_logger()
 
@@ -43,7 +44,9 @@ class Figures(msgspec.Struct, rename="camel"):
 
 class Sums(msgspec.Struct):
     last: str = ""  # the id of the last run counted
-    cursor: str = ""  # its `_ver.id`
+    cursor: str = ""  # its version in the feed
+    counted_at: float = 0
+    host: str = ""  # the object that holds the summaries
     quarters: dict[int, Figures] = {}
 
 
@@ -72,8 +75,8 @@ def _amount(value: Json) -> float:
 
 
 class Daily:
-    def __init__(self, runs: Dataset, file: Path) -> None:
-        self._runs = runs
+    def __init__(self, feed: Feed, file: Path) -> None:
+        self._feed, self._runs = feed, feed.dataset
         self._file = file
         self._counting = asyncio.Lock()
         self._sums = Sums()
@@ -92,25 +95,46 @@ class Daily:
             try:
                 await self._catch_up()
                 if self._sums.cursor != saved:
-                    self._file.write_bytes(encode(self._sums))
+                    draft = self._file.with_suffix(".new")
+                    draft.write_bytes(encode(self._sums))
+                    draft.replace(self._file)
                     saved = self._sums.cursor
             except (WireError, OSError) as error:
                 log.debug("daily.behind", error=str(error))
 
     async def _catch_up(self) -> None:
         async with self._counting:
-            last = await self._runs.get(self._sums.last) if self._sums.last else None
-            if not last or last["_ver"]["id"] != self._sums.cursor:
-                self._sums = Sums()  # this is another store, or one restored from a backup
+            if not await self._is_same_store():
+                self._sums = Sums()
             sums, now = self._sums, time.time()
-            while runs := await self._runs.query(
-                filter={"_ver.id": {"$gt": sums.cursor}},
-                sort=["_ver.id"],
-                limit=_BATCH,
-                projection=_FIELDS,
-            ):
+            sums.host = self._runs.object_id
+            while runs := await self._page(sums):
                 count(sums.quarters, runs, now=now)
-                sums.last, sums.cursor = runs[-1]["id"], runs[-1]["_ver"]["id"]
+                sums.last, sums.cursor = runs[-1]["id"], version(runs[-1])
+                sums.counted_at = time.time()
                 await asyncio.sleep(0)  # a long backlog must not hold up other requests
             oldest = (now - _KEPT_S) // _QUARTER_S
             sums.quarters = {key: each for key, each in sums.quarters.items() if key >= oldest}
+
+    async def _is_same_store(self) -> bool:
+        """False for another store, or for one restored from a backup, which repeats versions."""
+        sums = self._sums
+        if sums.host not in ("", self._runs.object_id):
+            return False
+        if not (sums.last and self._runs.client.store):
+            return True
+        if last := await self._runs.get(sums.last):
+            return version(last) == sums.cursor
+        # Retention may have removed it, on any device.
+        reused = {"_ver.id": {"$lte": sums.cursor}, "startedAt": {"$gt": sums.counted_at}}
+        return not await self._runs.query(filter=reused, limit=1)
+
+    async def _page(self, sums: Sums) -> list[Object]:
+        if self._runs.client.store:  # the feed's order, in far larger pages
+            later = {"_ver.id": {"$gt": sums.cursor}}
+            return await self._runs.query(
+                filter=later, sort=["_ver.id"], limit=_BATCH, projection=_FIELDS
+            )
+        after = await self._feed.locate(sums.cursor, sums.last) if sums.last else ""
+        newest = await self._feed.newest()
+        return await self._feed.page(after, version(newest)) if newest else []

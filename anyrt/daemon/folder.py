@@ -31,6 +31,7 @@ class Addresses(msgspec.Struct, frozen=True, kw_only=True):
     pid: int
     control: str | None = None  # None for `anyrt store`
     store: str
+    space: tuple[str, ...] = ()  # the agent space, as it was named and by its id
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from anyrt.daemon.boot import boot
 from anyrt.daemon.connect import open_client
 from anyrt.daemon.folder import Addresses, DataFolder
 from anyrt.daemon.ports import listening
+from anyrt.daemon.pruning import Pruner
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.election import Election
 from anyrt.protocol.values import Json
@@ -28,7 +29,6 @@ from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.spaces.home import Home
-from anyrt.traces import retention
 from anyrt.triggers.service import Triggers
 
 log = structlog.get_logger()
@@ -101,7 +101,7 @@ async def open_daemon(
             record=lambda: triggers.responder,
         )
         triggers.watch_responder(responder.wake)
-        daily = Daily(home.runs, settings.paths.data / "daily.json")
+        daily = Daily(election.feed(home.runs), settings.paths.data / "daily.json")
         await election.start()
         stack.push_async_callback(election.stop)
         await triggers.start()
@@ -111,7 +111,7 @@ async def open_daemon(
             "triggers": triggers.serve,
             "chat": responder.serve,
             "daily": daily.serve,
-            "retention": lambda: retention.serve(settings.paths.traces, settings.traces),
+            "retention": Pruner(home, election, settings).serve,
         }
         group = await enter(asyncio.TaskGroup())
         for name, serve in services.items():
@@ -143,7 +143,8 @@ async def open_daemon(
         control.app = control_app(routes, client.transport)
         for face in faces:
             face.app = WireFace(client.transport, gives_secrets=True)
-        addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url)
+        space = settings.agent.space, home.space
+        addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url, space=space)
         stack.enter_context(DataFolder(settings.paths.data).announcing(addresses))
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.peer_id)
         try:

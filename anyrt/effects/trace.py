@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from anyrt.effects.base import Call, Effect, EffectError, parse
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Json, Object, encode
 from anyrt.traces import pipeline, report
 from anyrt.traces.files import RUN_ID
-from anyrt.traces.index import Index
+from anyrt.traces.index import Index, Needles
 from anyrt.traces.reader import Trace, UnknownRun, as_object
 from anyrt.traces.records import TraceError
 from anyrt.traces.tally import Summary
@@ -24,7 +24,9 @@ T = TypeVar("T")
 
 MAX_RUNS = 1000
 MAX_QUERIED_RUNS = 100  # whose records a `trace.query` reads when it names no run
-MAX_SEARCHED_RUNS = 100_000  # whose summaries are sorted or queried
+MAX_SEARCHED_RUNS = 100_000  # whose summaries one call decodes
+_MAX_NEEDLES = 8  # each is a pass over the index
+_OUT_OF_ORDER_RUNS = 1000  # that a clock which was set back may have dated too early
 
 # Not the loop's own threads, which every write of a resumable run waits for.
 _READERS = ThreadPoolExecutor(4, thread_name_prefix="traces")
@@ -80,12 +82,12 @@ class _Reading:
         )
 
         def wanted(row: Summary) -> bool:
-            self._stop_if_unwanted()
             return (asked.program or "") in row.program and matches(msgspec.to_builtins(row))
 
+        ended = self._candidates(asked.filter or {}, asked.program or "")
         if not asked.sort:
-            return {"runs": self._index.newest(limit, wanted)}
-        rows = self._summaries(wanted)
+            return {"runs": self._index.newest(limit, wanted, ended)}
+        rows = map(msgspec.to_builtins, self._index.rows(wanted, ended))
         best: list[Object] = []
         while more := list(itertools.islice(rows, MAX_RUNS)):
             best = pipeline.ordered(best + more, asked.sort)[:limit]
@@ -95,17 +97,27 @@ class _Reading:
         if asked.coll == "blobs":
             raise EffectError("not_supported", "blobs cannot be queried; use effects.get(seq)")
         stages = asked.pipeline
-        rows = self._summaries(bool) if asked.coll == "runs" else self._records(stages)
+        rows = self._summaries(stages) if asked.coll == "runs" else self._records(stages)
         return {"records": pipeline.run(stages, self._while_wanted(rows))}
 
-    def _summaries(self, wanted: Callable[[Summary], bool]) -> Iterator[Object]:
-        rows = itertools.islice(self._index.rows(wanted), MAX_SEARCHED_RUNS)
-        return map(msgspec.to_builtins, rows)
+    def _summaries(self, stages: list[Object]) -> Iterator[Object]:
+        ended = self._candidates(_first_match(stages), "")
+        return map(msgspec.to_builtins, self._index.rows(bool, ended))
+
+    def _candidates(self, conditions: Object, program: str) -> Iterator[Summary]:
+        """The finished runs that may match, last ended first."""
+        rows = self._index.finished(_needles(conditions, program))
+        since, too_old = _ended_after(conditions), 0
+        for row in itertools.islice(rows, MAX_SEARCHED_RUNS):
+            self._stop_if_unwanted()
+            too_old = too_old + 1 if since and (row.ended_at or since) < since else 0
+            if too_old > _OUT_OF_ORDER_RUNS:
+                return
+            yield row
 
     def _records(self, stages: list[Object]) -> Iterator[Object]:
-        first = stages[0].get("$match") if stages else None
-        if isinstance(first, dict) and isinstance(first.get("runId"), str):
-            traces = iter([self._trace(first["runId"])])
+        if isinstance(run_id := _first_match(stages).get("runId"), str):
+            traces = iter([self._trace(run_id)])
         else:
             newest = self._index.newest(MAX_QUERIED_RUNS, bool)
             traces = self._index.kept(row.run_id for row in reversed(newest))
@@ -126,6 +138,31 @@ class _Reading:
     def _stop_if_unwanted(self) -> None:
         if self.unwanted.is_set():
             raise EffectError("cancelled", "the run has ended")
+
+
+def _first_match(stages: list[Object]) -> Object:
+    first = stages[0].get("$match") if stages else None
+    return first if isinstance(first, dict) else {}
+
+
+def _needles(conditions: Object, program: str) -> Needles:
+    """Texts that the line of every matching summary holds."""
+    choices = [[encode(program)[1:-1]]] if program else []
+    for _, operator, operand in pipeline.required(conditions):
+        options = {"$eq": [operand], "$in": operand}.get(operator)
+        if isinstance(options, list) and all(isinstance(option, str) for option in options):
+            choices.append(list(map(encode, options)))
+    return [choice for choice in choices if len(choice) <= _MAX_NEEDLES][:_MAX_NEEDLES]
+
+
+def _ended_after(conditions: Object) -> float | None:
+    """A time before which no matching run has ended."""
+    bounds = (
+        operand
+        for key, operator, operand in pipeline.required(conditions)
+        if key in ("startedAt", "endedAt") and operator in ("$gt", "$gte", "$eq")
+    )
+    return max((bound for bound in bounds if type(bound) in (int, float)), default=None)
 
 
 def trace_effects(traces: Path) -> dict[str, Effect]:

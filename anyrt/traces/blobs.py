@@ -4,12 +4,14 @@ import hashlib
 import os
 import re
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from anyrt.protocol.values import Object
 from anyrt.traces.files import open_private
 
 HASH = re.compile(r"sha256:([0-9a-f]{64})")
+SET_ASIDE = ".unused"  # ends the name of a blob that retention is about to delete
 
 
 class Blobs:
@@ -22,10 +24,12 @@ class Blobs:
         """Store `data` and return its ref. Raises `OSError` when the disk refuses."""
         digest = hashlib.sha256(data).hexdigest()
         path = self.folder / digest
-        # A power cut can leave a blob shorter than its name promises.
-        if path.is_file() and path.stat().st_size == len(data):
+        try:
             os.utime(path)  # retention spares what was used lately
-        else:
+            whole = path.stat().st_size == len(data)  # a power cut can leave it short
+        except FileNotFoundError:
+            whole = False
+        if not whole:
             draft = self.folder / f"{digest}.{secrets.token_hex(4)}"
             try:
                 with open(draft, "wb", opener=open_private) as file:
@@ -37,9 +41,29 @@ class Blobs:
 
     def path(self, hash_: str) -> Path:
         match = HASH.fullmatch(hash_)
-        if not match or not (path := self.folder / match[1]).is_file():
+        if not match:
             raise KeyError(hash_)
+        if not (path := self.folder / match[1]).is_file():
+            self.restore(match[1])
+            if not path.is_file():
+                raise KeyError(hash_)
         return path
+
+    def set_aside(self, digest: str) -> None:
+        """The first half of a delete, which any use of the blob undoes."""
+        with suppress(FileNotFoundError):
+            (self.folder / digest).rename(self.folder / f"{digest}{SET_ASIDE}")
+
+    def restore(self, digest: str) -> None:
+        with suppress(OSError):
+            (self.folder / f"{digest}{SET_ASIDE}").rename(self.folder / digest)
+
+    def discard(self, digest: str, *, unless_used_after: float) -> None:
+        """Delete a blob if it is still set aside."""
+        path = self.folder / f"{digest}{SET_ASIDE}"
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime <= unless_used_after:
+                path.unlink()
 
     def read(self, hash_: str, offset: int = 0, length: int | None = None) -> bytes:
         with self.path(hash_).open("rb") as file:

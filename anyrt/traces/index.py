@@ -1,32 +1,119 @@
 """List runs without opening their traces: a log of summaries, read from its end."""
 
 import contextlib
+import fcntl
 import itertools
-import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from anyrt.protocol.values import encode
-from anyrt.traces.files import FINISHED, LIVE, RUN_ID, RunFiles, append, names_in
+from anyrt.traces.files import (
+    FINISHED,
+    LIVE,
+    RUN_ID,
+    RunFiles,
+    append,
+    creating,
+    names_in,
+    open_private,
+)
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import UNREADABLE, TraceError
 from anyrt.traces.tally import Summary
 
+_BLOCK_BYTES = 2**16
+
+# For each of its items, a row's line must hold one of the item's texts.
+Needles = Sequence[Sequence[bytes]]
+
+
+class _Dated(msgspec.Struct, rename="camel", gc=False):
+    started_at: float
+    ended_at: float | None = None
+    origin: str | None = None
+
+
 _decode = msgspec.json.Decoder(Summary).decode
+_decode_dated = msgspec.json.Decoder(_Dated).decode
+
+
+@contextlib.contextmanager
+def locked(folder: Path, how: int) -> Iterator[None]:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, how)
+        yield
+    finally:
+        os.close(fd)
 
 
 class Index:
-    """Any number of processes may share one."""
+    """Any number of processes may share one: they append under a shared lock on its folder."""
 
     def __init__(self, traces: Path) -> None:
         self.traces = traces
         self._finished = traces / FINISHED
+        self._folder = self._finished.parent
 
     def add(self, summary: Summary) -> None:
-        append(self._finished, encode(summary))
+        self._append(encode(summary))
+
+    def size(self) -> int:
+        return self._finished.stat().st_size if self._finished.exists() else 0
+
+    def prune(
+        self, *, chats_before: float = 0, jobs_before: float = 0, most_bytes: int | None = None
+    ) -> None:
+        """Drop the rows that ended before these times, or all but the last `most_bytes`.
+
+        One process at a time may call it. It copies the log, so it waits until a row is a day
+        overdue, unless the log is short.
+        """
+        draft = self._finished.with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        if not (size := self.size()):
+            return
+
+        def stays(line: bytes, slack_s: float = 0) -> bool:
+            try:
+                row = _decode_dated(line)
+            except UNREADABLE:
+                return bool(slack_s)
+            before = chats_before if row.origin == "chat" else jobs_before
+            at = row.ended_at or row.started_at
+            return not at or at >= before - slack_s
+
+        slack_s = 86400 if size > 2**22 else 0
+        with self._finished.open("rb") as old:
+            if most_bytes is not None:
+                if size <= most_bytes:
+                    return
+                old.seek(size - most_bytes)
+                old.readline()
+            elif all(stays(line, slack_s) for line in old):
+                return
+            else:
+                old.seek(0)
+            try:
+                with open(draft, "wb", opener=open_private) as new:
+                    for line in old:
+                        if not line.endswith(b"\n"):  # it is being written
+                            old.seek(-len(line), os.SEEK_CUR)
+                            break
+                        if stays(line):
+                            new.write(line)
+                    new.flush()
+                    os.fsync(new)
+                    with locked(self._folder, fcntl.LOCK_EX):
+                        shutil.copyfileobj(old, new)
+                        new.flush()
+                        draft.replace(self._finished)
+            finally:
+                draft.unlink(missing_ok=True)
 
     def retire(self, run_id: str) -> None:
         """Nothing more is owed to this run, so it leaves `unfinished`."""
@@ -38,20 +125,31 @@ class Index:
         found = self.kept(names_in(self.traces / LIVE))
         return sorted(found, key=lambda trace: trace.run.started_at)
 
-    def rows(self, wanted: Callable[[Summary], bool]) -> Iterator[Summary]:
-        """The runs that are `wanted`: the unfinished ones, then the others, last ended first."""
+    def rows(
+        self, wanted: Callable[[Summary], bool], ended: Iterable[Summary] | None = None
+    ) -> Iterator[Summary]:
+        """The runs that are `wanted`: the unfinished ones, then the others, last ended first.
+
+        `ended` is a part of `finished()` to take the others from.
+        """
+        ended = self.finished() if ended is None else ended
         # A run is logged twice if a crash came between its summary and its retirement.
         seen = set()
-        for row in itertools.chain(_summarize(reversed(self.unfinished())), self._read_back()):
+        for row in itertools.chain(_summarize(reversed(self.unfinished())), ended):
             if row.run_id not in seen and wanted(row):
                 seen.add(row.run_id)
                 yield row
 
-    def newest(self, limit: int | None, wanted: Callable[[Summary], bool]) -> list[Summary]:
+    def newest(
+        self,
+        limit: int | None,
+        wanted: Callable[[Summary], bool],
+        ended: Iterable[Summary] | None = None,
+    ) -> list[Summary]:
         """The last `limit` runs that are `wanted`, newest first; None for all of them."""
         # Unfinished runs come first however old they are, so they must not use up the limit.
         most = limit and limit + len(names_in(self.traces / LIVE))
-        found = itertools.islice(self.rows(wanted), most)
+        found = itertools.islice(self.rows(wanted, ended), most)
         return sorted(found, key=lambda row: row.started_at, reverse=True)[:limit]
 
     def rebuild(self) -> list[Summary]:
@@ -67,22 +165,40 @@ class Index:
             traces = self.kept(names.difference(names_in(self.traces / LIVE)))
             rows = sorted(_summarize(traces), key=lambda row: row.started_at)
             if rows:
-                append(self._finished, b"\n".join(map(encode, rows)))
+                self._append(b"\n".join(map(encode, rows)))
         return rows
 
-    def _read_back(self) -> Iterator[Summary]:
+    def finished(self, needles: Needles = ()) -> Iterator[Summary]:
+        """Last ended first. Rows without the `needles` are passed over at the speed of the disk."""
         if not self._finished.exists():
             yield from reversed(self.rebuild())
             return
-        with self._finished.open("rb") as file:
-            if not (end := os.fstat(file.fileno()).st_size):
-                return
-            with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as text:
-                while end > 0:
-                    start = text.rfind(b"\n", 0, end - 1) + 1
-                    with contextlib.suppress(*UNREADABLE):
-                        yield _decode(text[start:end])
-                    end = start
+
+        def holds_needles(text: bytes) -> bool:
+            return all(any(needle in text for needle in choice) for choice in needles)
+
+        for block in filter(holds_needles, self._blocks_back()):
+            for line in filter(holds_needles, reversed(block.split(b"\n"))):
+                with contextlib.suppress(*UNREADABLE):
+                    yield _decode(line)
+
+    def _blocks_back(self) -> Iterator[bytes]:
+        """Whole lines, a block at a time, from the end."""
+        with self._finished.open("rb", buffering=0) as file:
+            end, rest = file.seek(0, os.SEEK_END), b""
+            while end:
+                start = file.seek(max(end - _BLOCK_BYTES, 0))
+                block, end = file.read(end - start) + rest, start
+                if start:
+                    rest, _, block = block.partition(b"\n")
+                yield block
+
+    def _append(self, lines: bytes) -> None:
+        def write() -> None:
+            with locked(self._folder, fcntl.LOCK_SH):
+                append(self._finished, lines)
+
+        creating(self._finished, write)
 
     def kept(self, run_ids: Iterable[str]) -> Iterator[Trace]:
         """The traces of those of these runs that still have a readable one."""

@@ -2,26 +2,51 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
-from anyrt.protocol.values import Json, Object, canonical, encode
+from anyrt.protocol.values import Json, Object, canonical, decode, encode
 
-MAX_HELD_BYTES = 32 * 2**20  # of rows being sorted, grouped or returned
+MAX_HELD_BYTES = 64 * 2**20  # of memory, for the rows being sorted, grouped or returned
+MAX_ROW_BYTES = 4 * 2**20  # of a row that a stage makes
+_VALUE_BYTES = 64  # about what a decoded value takes beside its text
 MAX_STAGES = 32
 
 Test = Callable[[Json], bool]
 Rows = Iterable[Object]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_ACCUMULATORS: dict[str, Callable[[list[float]], Json]] = {
-    "$sum": sum,
-    "$avg": lambda values: sum(values) / len(values) if values else None,
-    "$min": lambda values: min(values, default=None),
-    "$max": lambda values: max(values, default=None),
-}
+_ACCUMULATORS = ("$sum", "$avg", "$min", "$max")
+
+
+class _Budget:
+    def __init__(self, most_bytes: int = MAX_HELD_BYTES) -> None:
+        self._left = most_bytes
+
+    def spend(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise ValueError("too many records; narrow them with $match, $project or $limit")
+
+
+class _Totals:
+    __slots__ = ("count", "greatest", "least", "sum")
+
+    def __init__(self) -> None:
+        self.count, self.sum = 0, 0
+        self.least: Any = None
+        self.greatest: Any = None
+
+    def add(self, number: Any) -> None:
+        self.least = min(self.least, number) if self.count else number
+        self.greatest = max(self.greatest, number) if self.count else number
+        self.count, self.sum = self.count + 1, self.sum + number
+
+    def result(self, how: str) -> Json:
+        mean = self.sum / self.count if self.count else None
+        return {"$sum": self.sum, "$avg": mean, "$min": self.least, "$max": self.greatest}[how]
 
 
 def run(stages: list[Object], rows: Rows) -> list[Object]:
@@ -39,6 +64,16 @@ def run(stages: list[Object], rows: Rows) -> list[Object]:
 def matcher(conditions: Object) -> Test:
     tests = [_condition(key, wanted) for key, wanted in conditions.items()]
     return lambda row: all(test(row) for test in tests)
+
+
+def required(conditions: Object) -> Iterator[tuple[str, str, Json]]:
+    """The path, operator and operand of each test that a matching row has passed."""
+    for key, wanted in conditions.items():
+        if key == "$and":
+            for part in _typed(wanted, list[Object], key):
+                yield from required(part)
+        elif key != "$or":
+            yield from ((key, *test) for test in _tests(wanted).items())
 
 
 def ordered(rows: list[Object], keys: list[str] | dict[str, int]) -> list[Object]:
@@ -62,12 +97,33 @@ def _typed(value: Json, shape: Any, where: str) -> Any:
 
 
 def _held(rows: Rows) -> list[Object]:
-    held, size = [], 0
+    """The rows as a list, unless they would take more than `MAX_HELD_BYTES`."""
+    found, budget = [], _Budget()
     for row in rows:
-        held.append(row)
-        if (size := size + len(encode(row))) > MAX_HELD_BYTES:
-            raise ValueError("too many records; narrow them with $match, $project or $limit")
-    return held
+        budget.spend(_weight(row))
+        found.append(row)
+    return found
+
+
+def _weight(value: Json) -> int:
+    """About the memory that it takes."""
+    text = encode(value)
+    return len(text) + _VALUE_BYTES * (1 + sum(map(text.count, (b",", b"[", b"{"))))
+
+
+def _sort(rows: Rows, keys: dict[str, int]) -> Rows:
+    """Rows wait as text, which takes a fraction of the memory."""
+    waiting: list[tuple[Any, ...]] = []
+    budget = _Budget()
+    for row in rows:
+        values, text = _made(row, dict(enumerate(f"${key}" for key in keys))), encode(row)
+        budget.spend(len(text) + _weight(values) + _VALUE_BYTES * len(keys))
+        waiting.append((*map(_rank, values.values()), text))
+    for place, direction in reversed(list(enumerate(keys.values()))):
+        waiting.sort(key=operator.itemgetter(place), reverse=direction < 0)
+    waiting.reverse()
+    while waiting:
+        yield decode(waiting.pop()[-1])
 
 
 def _at(row: Json, path: str) -> Json:
@@ -92,9 +148,13 @@ def _condition(key: str, wanted: Json) -> Test:
         return lambda row: combine(part(row) for part in parts)
     if key.startswith("$"):
         raise ValueError(f"{key} is not supported in a filter")
-    has_operators = isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
-    tests = [_operator(*pair) for pair in (wanted if has_operators else {"$eq": wanted}).items()]
+    tests = [_operator(*pair) for pair in _tests(wanted).items()]
     return lambda row: all(test(_at(row, key)) for test in tests)
+
+
+def _tests(wanted: Json) -> Object:
+    has_operators = isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
+    return wanted if has_operators else {"$eq": wanted}
 
 
 def _operator(name: str, operand: Json) -> Test:
@@ -110,41 +170,52 @@ def _operator(name: str, operand: Json) -> Test:
     raise ValueError(f"{name} is not supported in a filter")
 
 
-def _evaluate(row: Object, expression: Json) -> Json:
-    if isinstance(expression, dict):
-        return {name: _evaluate(row, inner) for name, inner in expression.items()}
-    is_path = isinstance(expression, str) and expression.startswith("$")
-    return _at(row, expression[1:]) if is_path else expression
+def _made(row: Object, fields: dict[Any, Json]) -> Object:
+    """A new row. Its size is counted as it grows, since it may repeat a value many times."""
+    budget = _Budget(MAX_ROW_BYTES)
+
+    def evaluate(expression: Json) -> Json:
+        if isinstance(expression, dict):
+            return {name: evaluate(inner) for name, inner in expression.items()}
+        if not (isinstance(expression, str) and expression.startswith("$")):
+            return expression
+        budget.spend(len(encode(value := _at(row, expression[1:]))))
+        return value
+
+    return {name: evaluate(expression) for name, expression in fields.items()}
 
 
 def _project(rows: Rows, fields: dict[str, str | int | bool]) -> Rows:
     if not any(fields.values()):
         return ({k: v for k, v in row.items() if k not in fields} for row in rows)
     wanted = {k: v if isinstance(v, str) else f"${k}" for k, v in fields.items() if v}
-    return (_evaluate(row, wanted) for row in rows)
+    return (_made(row, wanted) for row in rows)
 
 
 def _group(rows: Rows, fields: Object) -> Rows:
     totals: dict[str, tuple[str, Json]] = {}
     for name in fields.keys() - {"_id"}:
         asked = _typed(fields[name], Object, f"$group.{name}")
-        if len(asked) != 1 or not asked.keys() <= _ACCUMULATORS.keys():
+        if len(asked) != 1 or next(iter(asked)) not in _ACCUMULATORS:
             raise ValueError(f"$group.{name} must be one of {', '.join(_ACCUMULATORS)}")
         [totals[name]] = asked.items()
     inputs = {"_id": fields.get("_id")} | {name: of for name, (_, of) in totals.items()}
-    groups: dict[tuple[int, Any], list[Object]] = {}
-    for row in _held(_evaluate(row, inputs) for row in rows):
-        groups.setdefault(_rank(row["_id"]), []).append(row)
-    for members in groups.values():
-        yield {"_id": members[0]["_id"]} | {
-            name: _ACCUMULATORS[how]([row[name] for row in members if _rank(row[name])[0] == 1])
-            for name, (how, _) in totals.items()
-        }
+    groups: dict[tuple[int, Any], tuple[Json, dict[str, _Totals]]] = {}
+    budget = _Budget()
+    for row in (_made(row, inputs) for row in rows):
+        if (key := _rank(row["_id"])) not in groups:
+            budget.spend(2 * _weight(row["_id"]) + 4 * _VALUE_BYTES * (1 + len(totals)))
+            groups[key] = row["_id"], {name: _Totals() for name in totals}
+        for name, total in groups[key][1].items():
+            if type(row[name]) in (int, float):
+                total.add(row[name])
+    for group_id, sums in groups.values():
+        yield {"_id": group_id} | {name: sums[name].result(totals[name][0]) for name in sums}
 
 
 _STAGES: dict[str, tuple[Any, Callable[[Rows, Any], Rows]]] = {
     "$match": (Object, lambda rows, conditions: filter(matcher(conditions), rows)),
-    "$sort": (dict[str, int], lambda rows, keys: ordered(_held(rows), keys)),
+    "$sort": (dict[str, int], _sort),
     "$skip": (int, lambda rows, count: itertools.islice(rows, count, None)),
     "$limit": (int, itertools.islice),
     "$project": (dict[str, str | int | bool], _project),

@@ -12,6 +12,8 @@ from anyrt.traces.reader import Trace, UnknownRun, value_of
 from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, EffectRecord, SpanRecord
 from anyrt.traces.tally import Summary
 
+MAX_CHILDREN = 100_000
+
 
 def children(
     trace: Trace, cell: str | int | None, span: str | None, *, reads: bool
@@ -39,6 +41,8 @@ def children(
             found = found or step.span in inside
         elif isinstance(step, SpanRecord) and step.span in begun:
             begun.pop(step.span).update(_span_row(step))
+        if len(rows) > MAX_CHILDREN:
+            raise ValueError(f"over {MAX_CHILDREN:,} records; name a span, or use effects.query")
     if not found and span is not None:
         raise UnknownRun(f"{trace.run.id} has no span {span[:80]}")
     return rows

@@ -1,141 +1,256 @@
-"""Remove traces by age and by total size, with the blobs that only they needed.
+"""Remove traces by age and by total size, with their summaries and the blobs that nothing needs.
 
-Summaries stay, and so does every trace that is being written or waits for a resume.
+A trace stays while it is being written or waits for a resume. A blob stays while a trace or a
+record names it. What the folder holds is listed in a temporary database, since there may be
+millions of files.
 """
 
 import asyncio
+import fcntl
+import math
 import os
-import shutil
-import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+import re
+import sqlite3
+import threading
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
-
-import structlog
 
 from anyrt.settings.model import Traces
-from anyrt.traces.blobs import HASH, Blobs
-from anyrt.traces.files import LIVE, RUN_ID, RunFiles, names_in
-from anyrt.traces.index import Index
+from anyrt.traces.blobs import HASH, SET_ASIDE, Blobs
+from anyrt.traces.files import LIVE, RUN_ID, RunFiles
+from anyrt.traces.index import Index, locked
 from anyrt.traces.records import RESUMABLE
 
-log = structlog.get_logger()
+BLOB_GRACE_S = 600  # a blob is stored a moment before a trace names it
+INDEX_SHARE = 0.1  # of `max_total_mb`, once the folder is over that
+_BLOBS_AT_ONCE = 100_000
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 
-LOOK_EVERY_S = 60
-SWEEP_EVERY_S = 3600
-BLOB_GRACE_S = 600  # a blob is stored a moment before a record names it
+# Those of some blobs that records name. If it raises, no blob is deleted.
+Named = Callable[[Collection[str]], Collection[str]]
+
+_TABLES = """
+    CREATE TABLE parts (run, at, size);  -- `at` is infinite for a run that must stay
+    CREATE TABLE beside (run, size);
+    CREATE TABLE holds (blob, run, at);
+    CREATE TABLE blobs (blob PRIMARY KEY, at, size) WITHOUT ROWID;
+"""
+# Runs go oldest first, so a blob is freed with the newest one that holds it.
+_SIZES = """
+    SELECT run, at, size FROM parts UNION ALL
+    SELECT run, max(holds.at), size FROM holds JOIN blobs USING (blob) GROUP BY blob
+"""
 
 
-class Kept(NamedTuple):
-    """A run's files."""
-
-    written_at: float
-    run_id: str
-    size: int
-    blobs: tuple[str, ...]
+class Stopped(Exception):
+    pass
 
 
-async def serve(traces: Path, policy: Traces) -> None:
-    """Sweep hourly, and sooner if the disk has grown by more than there was room for."""
-    due = full_at = 0.0
-    while True:
-        await asyncio.sleep(LOOK_EVERY_S)
+def summary_life_s(policy: Traces, *, chat: bool) -> float:
+    """A trace is found by its summary, so that is never the first to go."""
+    return max(policy.retain_summaries, policy.retain_conversations if chat else policy.retain_jobs)
+
+
+def sweep(
+    traces: Path,
+    policy: Traces,
+    *,
+    now: float,
+    named: Named = lambda _: (),
+    stop: threading.Event | None = None,
+) -> int:
+    """Return the bytes that count towards `max_total_mb`. Raises `Stopped` once `stop` is set."""
+    with locked(traces, fcntl.LOCK_EX), closing(sqlite3.connect("")) as db:
+        db.executescript(_TABLES)
+        return _Sweep(traces, policy, now, named, stop or threading.Event(), db).run()
+
+
+async def sweep_in_thread(
+    traces: Path,
+    policy: Traces,
+    named: Callable[[Collection[str]], Awaitable[Collection[str]]],
+    now: float,
+) -> int:
+    """Raises `OSError`, or what `named` raises. Cancelling it stops the thread too."""
+    loop, stop = asyncio.get_running_loop(), threading.Event()
+
+    async def ask(digests: Collection[str]) -> Collection[str]:
+        if stop.is_set():
+            raise Stopped
+        return await named(digests)
+
+    def wait(digests: Collection[str]) -> Collection[str]:
+        return asyncio.run_coroutine_threadsafe(ask(digests), loop).result()
+
+    try:
+        return await asyncio.to_thread(sweep, traces, policy, now=now, named=wait, stop=stop)
+    except sqlite3.OperationalError as error:
+        raise OSError(f"cannot list the files in a temporary database: {error}") from error
+    finally:
+        stop.set()
+
+
+class _Sweep:
+    def __init__(
+        self,
+        traces: Path,
+        policy: Traces,
+        now: float,
+        named: Named,
+        stop: threading.Event,
+        db: sqlite3.Connection,
+    ) -> None:
+        self._traces, self._policy, self._now = traces, policy, now
+        self._named, self._stop, self._db = named, stop, db
+        self._index, self._blobs = Index(traces), Blobs(traces)
+        self._needed = {
+            trace.run.id
+            for trace in self._index.unfinished()
+            if trace.run.origin in RESUMABLE or trace.state() == "in-flight"
+        }
+
+    def run(self) -> int:
+        db, policy = self._db, self._policy
+        db.executemany("INSERT INTO parts VALUES (?, ?, ?)", self._unexpired())
+        for run_id, size in db.execute("SELECT run, sum(size) FROM beside GROUP BY run"):
+            self._note_beside(run_id, size)
+        for run_id, _ in self._stats(self._traces / LIVE):
+            self._written_at(run_id)
+        db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", self._stored_blobs())
+
+        chats, jobs = (self._now - summary_life_s(policy, chat=chat) for chat in (True, False))
+        with suppress(OSError):  # it takes a copy, for which the steps below may make room
+            self._index.prune(chats_before=chats, jobs_before=jobs)
+        size, cap = self._size(), policy.max_total_mb << 20
+        if size > cap:
+            size = self._make_room(cap)
+        for batch in self._blobs_where(
+            "at < ? AND blob NOT IN (SELECT blob FROM holds)", self._now - BLOB_GRACE_S
+        ):
+            self._remove_unnamed(batch)
+        return size
+
+    def _unexpired(self) -> Iterator[tuple[str, float, int]]:
+        """Each trace that stays. The others are removed on the way."""
+        chats, jobs = self._policy.retain_conversations, self._policy.retain_jobs
+        shorter, longer = sorted((chats, jobs))
+        for name, stat in self._stats(self._traces):
+            run_id, _, suffix = name.partition(".")
+            if not RUN_ID.fullmatch(run_id):
+                continue
+            age = self._now - stat.st_mtime
+            if suffix in ("jsonl.blobs", "jsonl.refs"):
+                self._db.execute("INSERT INTO beside VALUES (?, ?)", (run_id, _size(stat)))
+            elif suffix != "jsonl":
+                continue
+            elif run_id in self._needed:
+                yield run_id, math.inf, _size(stat)
+            elif age <= shorter or (age <= longer and self._is_chat(run_id) == (chats > jobs)):
+                yield run_id, stat.st_mtime, _size(stat)
+            else:
+                self._remove(run_id)
+
+    def _is_chat(self, run_id: str) -> bool:
+        return any(trace.run.origin == "chat" for trace in self._index.kept([run_id]))
+
+    def _written_at(self, run_id: str) -> float | None:
+        """None if the trace is gone; then what is left of its run is removed too."""
         try:
-            if time.monotonic() >= due or shutil.disk_usage(traces).used > full_at:
-                size = await asyncio.to_thread(sweep, traces, policy, now=time.time())
-                due = time.monotonic() + SWEEP_EVERY_S
-                full_at = shutil.disk_usage(traces).used + (policy.max_total_mb << 20) - size
+            at = Path(RunFiles(self._traces, run_id).trace).stat().st_mtime
         except FileNotFoundError:
-            pass  # nothing has run yet
-        except OSError as error:
-            log.warning("traces.not_swept", error=str(error))
+            if RUN_ID.fullmatch(run_id):
+                self._remove(run_id)
+            return None
+        return math.inf if run_id in self._needed else at
 
+    def _note_beside(self, run_id: str, size: int) -> None:
+        if (at := self._written_at(run_id)) is None:
+            return
+        self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", (run_id, at, size))
+        with suppress(FileNotFoundError):
+            text = Path(RunFiles(self._traces, run_id).refs).read_text(errors="replace")
+            rows = ((digest, run_id, at) for digest in HASH.findall(text))
+            self._db.executemany("INSERT INTO holds VALUES (?, ?, ?)", rows)
 
-def sweep(traces: Path, policy: Traces, *, now: float) -> int:
-    """Return the bytes that are left."""
-    index, folder = Index(traces), Blobs(traces).folder
-    blobs = {name: _size(stat) for name, stat in _stats(folder)}
-    runs = sorted(_runs(traces))
-    needed = {
-        trace.run.id
-        for trace in index.unfinished()
-        if trace.run.origin in RESUMABLE or trace.state() == "in-flight"
-    }
-    holders = Counter(name for run in runs for name in run.blobs)
-    size = sum(run.size for run in runs) + sum(blobs[n] for n in holders.keys() & blobs)
-    expired = _expired(index, runs, policy, now)
-    # Once over the cap, go a tenth below it, so that the next sweep is not due at once.
-    cap = policy.max_total_mb << 20
-    target = cap * 0.9 if size > cap else cap
-    for run in sorted(runs, key=lambda run: run.run_id not in expired):
-        if run.run_id in needed or not (run.run_id in expired or size > target):
-            continue
-        _remove(RunFiles(traces, run.run_id))
-        holders.subtract(run.blobs)
-        size -= run.size + sum(blobs[n] for n in run.blobs if n in blobs and not holders[n])
-    _remove_unused((folder / name for name in blobs if not holders[name]), now)
-    return size
+    def _stored_blobs(self) -> Iterator[tuple[str, float, int]]:
+        """What a crash left of a write or of a sweep is put right on the way."""
+        for name, stat in self._stats(self._blobs.folder):
+            if _DIGEST.fullmatch(digest := name.removesuffix(SET_ASIDE)):
+                if digest != name:
+                    self._blobs.restore(digest)
+                yield digest, stat.st_mtime, _size(stat)
+            elif _DIGEST.match(name) and self._now - stat.st_mtime > BLOB_GRACE_S:
+                (self._blobs.folder / name).unlink(missing_ok=True)
 
+    def _size(self) -> int:
+        (size,) = self._db.execute(f"SELECT total(size) FROM ({_SIZES})").fetchone()
+        return int(size) + self._index.size()
 
-def _expired(index: Index, runs: Collection[Kept], policy: Traces, now: float) -> set[str]:
-    shorter, longer = sorted((policy.retain_conversations, policy.retain_jobs))
-    between = {run.run_id for run in runs if shorter < now - run.written_at <= longer}
-    chats = {trace.run.id for trace in index.kept(between) if trace.run.origin == "chat"}
-    sooner = chats if policy.retain_conversations < policy.retain_jobs else between - chats
-    return sooner | {run.run_id for run in runs if now - run.written_at > longer}
+    def _make_room(self, cap: int) -> int:
+        """Go a tenth below the cap, so that the next sweep is not due at once."""
+        db = self._db
+        for batch in self._blobs_where("blob IN (SELECT blob FROM holds)"):
+            # They are the user's data, and removing a trace would not free them.
+            db.executemany("DELETE FROM blobs WHERE blob = ?", zip(self._named(batch)))
+        with suppress(OSError):
+            self._index.prune(most_bytes=int(cap * INDEX_SHARE))
+        if (size := self._size()) <= cap:
+            return size
+        db.execute("CREATE TABLE removed (run)")
+        oldest = f"SELECT run, max(at), sum(size) FROM ({_SIZES}) GROUP BY run ORDER BY 2, 1"
+        for run_id, at, freed in db.execute(oldest):
+            if size <= cap * 0.9 or at == math.inf:
+                break
+            self._remove(run_id)
+            db.execute("INSERT INTO removed VALUES (?)", (run_id,))
+            size -= freed
+        db.execute("DELETE FROM holds WHERE run IN removed")
+        return size
 
+    def _blobs_where(self, condition: str, *values: float) -> Iterator[list[str]]:
+        sql = f"SELECT blob FROM blobs WHERE {condition} AND blob > ? ORDER BY blob LIMIT ?"
+        after = ""
+        while batch := [row[0] for row in self._db.execute(sql, (*values, after, _BLOBS_AT_ONCE))]:
+            yield batch
+            after = batch[-1]
 
-def _stats(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """One at a time, since there may be millions."""
-    if folder.is_dir():
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    yield entry.name, entry.stat()
+    def _remove_unnamed(self, digests: list[str]) -> None:
+        """The store is asked again once the blobs are set aside, where any use brings one back.
+
+        So a ref that is written during the first look, or moved between records, is seen.
+        """
+        if not (unnamed := set(digests).difference(self._named(digests))):
+            return
+        try:
+            for digest in unnamed:
+                self._blobs.set_aside(digest)
+            for digest in unnamed.difference(self._named(unnamed)):
+                self._blobs.discard(digest, unless_used_after=self._now - BLOB_GRACE_S)
+        finally:
+            for digest in unnamed:
+                self._blobs.restore(digest)
+
+    def _stats(self, folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+        if folder.is_dir():
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if self._stop.is_set():
+                        raise Stopped
+                    try:
+                        stat = entry.stat()
+                    except FileNotFoundError:
+                        continue
+                    yield entry.name, stat
+
+    def _remove(self, run_id: str) -> None:
+        if self._stop.is_set():
+            raise Stopped
+        files = RunFiles(self._traces, run_id)
+        for path in (files.trace, files.spills, files.refs, files.live):
+            Path(path).unlink(missing_ok=True)
 
 
 def _size(stat: os.stat_result) -> int:
     """Most traces are smaller than the block that they take."""
     return max(stat.st_size, stat.st_blocks * 512)
-
-
-def _runs(traces: Path) -> Iterator[Kept]:
-    """What is left of a trace that was deleted by hand is removed on the way."""
-    beside: Counter[str] = Counter(dict.fromkeys(names_in(traces / LIVE), 0))
-    plain = []
-    for name, stat in _stats(traces):
-        run_id, _, suffix = name.partition(".")
-        if suffix == "jsonl":
-            plain.append(Kept(stat.st_mtime, run_id, _size(stat), ()))
-        elif suffix in ("jsonl.blobs", "jsonl.refs"):
-            beside[run_id] += _size(stat)
-    for run_id in filter(RUN_ID.fullmatch, beside):
-        if not Path((files := RunFiles(traces, run_id)).trace).exists():
-            _remove(files)
-    for run in plain:
-        if RUN_ID.fullmatch(run.run_id):
-            size = beside[run.run_id]
-            yield run._replace(size=run.size + size, blobs=_held(traces, run)) if size else run
-
-
-def _held(traces: Path, run: Kept) -> tuple[str, ...]:
-    refs = Path(RunFiles(traces, run.run_id).refs)
-    try:
-        return tuple(set(HASH.findall(refs.read_text(errors="replace"))))
-    except FileNotFoundError:
-        return ()
-
-
-def _remove(files: RunFiles) -> None:
-    for path in (files.trace, files.spills, files.refs, files.live):
-        Path(path).unlink(missing_ok=True)
-
-
-def _remove_unused(paths: Iterable[Path], now: float) -> None:
-    for path in paths:
-        with suppress(FileNotFoundError):
-            # Asked again, because a run may have taken the blob up since the sweep began.
-            if now - path.stat().st_mtime > BLOB_GRACE_S:
-                path.unlink()

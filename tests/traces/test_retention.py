@@ -1,7 +1,18 @@
+import itertools
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from anyrt.effects.base import Call, Scope
+from anyrt.effects.trace import trace_effects
 from anyrt.settings.model import Span, Traces
+from anyrt.traces import index as index_module
+from anyrt.traces import pipeline
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.records import SCHEMA, Header, Run
@@ -72,3 +83,107 @@ def test_a_trace_deleted_by_hand_leaves_nothing_behind(tmp_path):
     (tmp_path / "run_job.jsonl").unlink()
     left(tmp_path)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def summary(name, days, origin="trigger", **fields):
+    run = Run(id=f"run_{name}", program="p", host="", started_at=0, seed="", origin=origin)
+    at = NOW - days * DAY
+    return replace(Tally().summary(run, ended_at=None), started_at=at, ended_at=at, **fields)
+
+
+def listed(traces):
+    return [row.run_id[4:] for row in Index(traces).newest(None, bool)]
+
+
+def test_summaries_go_after_90_days_but_never_before_their_traces(tmp_path):
+    for row in (summary("chat", 92, "chat"), summary("old", 91), summary("job", 89)):
+        Index(tmp_path).add(row)
+    left(tmp_path, retain_conversations=Span("inf"))
+    assert listed(tmp_path) == ["job", "chat"]
+    left(tmp_path, retain_summaries=Span("inf"))
+    assert listed(tmp_path) == ["job", "chat"]
+    left(tmp_path)
+    assert listed(tmp_path) == ["job"]
+
+
+def test_the_index_counts_towards_the_cap_and_loses_no_row_that_is_added_meanwhile(tmp_path):
+    index, row = Index(tmp_path), summary("old", 2)
+    for _ in range(4000):
+        index.add(row)
+    assert sweep(tmp_path, Traces(max_total_mb=1), now=NOW) <= 2**20 / 10
+
+    def add():
+        for number in range(1000):
+            index.add(summary(number, 1))
+            index.add(summary("expired", 99))
+
+    with ThreadPoolExecutor() as threads:
+        adding = threads.submit(add)
+        while not adding.done():
+            left(tmp_path)
+    assert set(listed(tmp_path)) - {"expired"} == {"old", *map(str, range(1000))}
+
+
+@pytest.mark.parametrize(
+    ("asked", "found", "most_decoded"),
+    [
+        ({"filter": {"status": "lost"}}, [], 0),
+        ({"filter": {"status": {"$in": ["FAILED", "lost"]}}}, ["first"], 1),
+        ({"program": "Zoë", "sort": ["-turns"]}, ["first"], 1),
+        ({"filter": {"startedAt": {"$gt": NOW}}}, [], 1001),
+        ({"filter": {"$or": [{"status": "lost"}, {"turns": 7}]}}, ["first"], 3001),
+    ],
+)
+async def test_a_query_passes_over_runs_that_cannot_match(
+    tmp_path, monkeypatch, asked, found, most_decoded
+):
+    rows = [summary("first", 9, status="FAILED", program="Zoë@v1", turns=7)]
+    rows += [summary(number, 1, status="ok") for number in range(3000)]
+    (tmp_path / ".index").mkdir()
+    (tmp_path / ".index/finished").write_bytes(msgspec.json.Encoder().encode_lines(rows))
+    monkeypatch.setattr("anyrt.traces.index._decode", decode := Mock(wraps=index_module._decode))
+    call = Call(asked, Scope(run_id="run_a", blobs=None), "")
+    reply = await trace_effects(tmp_path)["trace.runs"].perform(call)
+    assert [row["runId"][4:] for row in msgspec.to_builtins(reply["runs"])] == found
+    assert decode.call_count <= most_decoded + 1
+
+
+def test_a_pipeline_holds_bounded_memory_however_small_or_wide_its_rows():
+    tiny = itertools.repeat({"a": [[]] * 1000}, 2000)  # 6 MB as text
+    with pytest.raises(ValueError, match="narrow them"):
+        pipeline.run([], tiny)
+    with pytest.raises(ValueError, match="narrow them"):
+        wide = {"$project": {f"f{n}": "$a" for n in range(300)}}
+        pipeline.run([wide, {"$count": "n"}], [{"a": "x" * 60_000}])
+
+
+@pytest.mark.parametrize("written", ["during the first look", "by a run, during the second"])
+def test_a_blob_survives_a_ref_that_is_written_while_the_sweep_looks(tmp_path, written):
+    record(tmp_path, "old", "api", 40, data=b"bytes")
+    looks = []
+
+    def named(digests):
+        looks.append(digests)
+        if len(looks) == 2 and "by a run" in written:
+            assert Blobs(tmp_path).read(f"sha256:{min(digests)}") == b"bytes"
+        return digests if len(looks) == 2 and "first" in written else ()
+
+    sweep(tmp_path, Traces(), now=NOW, named=named)
+    assert [len(path.name) for path in tmp_path.glob("blobs/*")] == [64]
+
+
+@pytest.mark.parametrize("answers", [0, 1])
+def test_no_blob_goes_when_the_store_cannot_be_asked(tmp_path, answers):
+    record(tmp_path, "old", "api", 40, data=b"bytes")
+    with pytest.raises(ConnectionError):
+        sweep(
+            tmp_path, Traces(), now=NOW, named=Mock(side_effect=[()] * answers + [ConnectionError])
+        )
+    assert [len(path.name) for path in tmp_path.glob("blobs/*")] == [64]
+
+
+def test_blobs_that_records_name_outlast_the_cap_and_push_out_no_trace(tmp_path):
+    record(tmp_path, "big", "api", 2, data=b"b" * 2**21)
+    record(tmp_path, "small", "api", 3)
+    sweep(tmp_path, Traces(max_total_mb=1), now=NOW, named=lambda digests: digests)
+    assert (len([*tmp_path.glob("*.jsonl")]), len([*tmp_path.glob("blobs/*")])) == (2, 1)
