@@ -4,7 +4,17 @@ import sys
 
 import click
 
-from anyrt.cli.common import control, open_home, open_store, print_json, run_async, settings_options
+from anyrt.cli import piped
+from anyrt.cli.common import (
+    control,
+    given,
+    open_home,
+    open_store,
+    print_json,
+    run_async,
+    settings_options,
+)
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
@@ -29,26 +39,50 @@ class _Talk(click.Command):
 @click.argument("text", nargs=-1)
 @settings_options
 def talk(settings: Settings, text: tuple[str, ...]) -> None:
-    """Talk to the agent. With TEXT, or with piped input, send that and print the answer.
+    """Talk to the agent. With TEXT, piped input or both, send that and print the answer.
+
+    A `-` before or after TEXT waits for standard input, however late it comes.
 
     Ctrl-C asks the agent to wrap up, and a second one stops it at once. Ctrl-D leaves.
     To post without waiting, see `anyrt chat send --help`.
     """
+    from anyrt.cli.answerer import Answerer, has_own_store
     from anyrt.cli.conversation import Conversation
 
-    message = " ".join(text) if text or sys.stdin.isatty() else sys.stdin.read()
-    if not message.strip() and (text or not sys.stdin.isatty()):
-        raise click.UsageError("the message is empty")
+    if has_own_store(settings):
+        control(settings)  # before any input is taken
+    message = _message(text) if text or not piped.is_terminal() else None
 
     async def converse() -> bool:
-        async with open_home(settings) as home:
-            conversation = Conversation(home)
+        async with open_home(settings, existing=True) as home:
+            answerer = Answerer(home, settings)
+            await answerer.check()
+            conversation = Conversation(home, answerer)
             return await (conversation.ask(message) if message else conversation.interact())
 
-    # With a store that only this folder's daemon uses, nobody else would answer.
-    if str(settings.paths.data) in (settings.store.url or ""):
-        control(settings)
-    sys.exit(0 if run_async(converse()) else 1)
+    answered = run_async(converse())
+    if piped.has_bytes():
+        raise AnyrtError(
+            "input came after the message was sent, and the agent has not seen it; "
+            "add `-` to wait for it"
+        )
+    sys.exit(0 if answered else 1)
+
+
+def _message(words: tuple[str, ...]) -> str:
+    """The words, and then standard input."""
+    from anyrt.store.routes.chat import MAX_TEXT_BYTES
+
+    # Between other words, a dash is punctuation.
+    waits = not words or "-" in (words[0], words[-1])
+    message = " ".join(words[words[:1] == ("-",) : -1 if words[-1:] == ("-",) else None])
+    if waits or piped.is_coming():
+        head = f"{message}\n\n" if message else ""
+        if (data := piped.read(max(MAX_TEXT_BYTES - len(head.encode()), 0))).strip():
+            message = head + data
+    if not message.strip():
+        raise click.UsageError("the message is empty")
+    return message
 
 
 @command.command()
@@ -68,9 +102,13 @@ def send(
     done: bool,
     link: str | None,
 ) -> None:
-    """Post TEXT to a chat and print the store's reply."""
+    """Post TEXT to a chat and print the store's reply. `-` posts standard input."""
     from anyrt.spaces.client import route
 
+    if given("agent__space"):
+        raise click.UsageError("SPACE_ID names the space; leave --space out")
+    if text == "-":
+        text = _message(())
     body: Object = {"text": text}
     if name is not None:
         body["agent"] = {"name": name, "done": done} | ({"debugLink": link} if link else {})

@@ -1,23 +1,115 @@
 """`anyrt check`."""
 
 import os
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import click
 
-from anyrt.cli.common import run_async
+from anyrt.cli.common import given, has_store, open_store, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.repo import Repo, read_programs, read_repo, skipped_files
+from anyrt.settings import Settings
+from anyrt.spaces.home import Home, find_space, set_up_home
+from anyrt.spaces.repo import (
+    SHIPPED,
+    SPEC,
+    Repo,
+    program_files,
+    read_programs,
+    read_repo,
+    skipped_files,
+)
+from anyrt.spaces.resolve import SpaceResolver, UnknownProgram
+
+# Why a spec names no program, or None if it does.
+Lookup = Callable[[str], Awaitable[str | None]]
+_ELSEWHERE = "not checked, since there is no store here in which to look for that overlay"
 
 
 @click.command("check")
 @click.argument("folder", default=".", type=click.Path(True, file_okay=False, path_type=Path))
-def command(folder: Path) -> None:
-    """Apply a deploy's checks to FOLDER: syntax, refused code, imports and tool docstrings."""
-    from anyrt.daemon.lint import checked
+@click.option("--target", metavar="ALIAS|SPACE", help="Where it will go. Default: the agent space.")
+@settings_options
+def command(settings: Settings, folder: Path, target: str | None) -> None:
+    """Apply a deploy's checks to FOLDER: syntax, refused code, names, use() and docstrings."""
+    from anyrt.daemon.lint import linted, refuse
 
-    count = len(run_async(checked(read_source(folder))).programs)
+    async def check() -> Repo:
+        repo, problems = await linted(read_source(folder))
+        unknown = await unknown_programs(repo, partial(_look_on_disk, repo, target))
+        if (unknown or target or given("agent__space")) and has_store(settings):
+            async with open_store(settings) as client:
+                if await find_space(client, settings.agent.space):
+                    home = await set_up_home(client, settings)
+                    space = await target_space(home, target)
+                    unknown = await unknown_programs(repo, in_store(repo, home, space))
+        for line in unknown:
+            if line.endswith(_ELSEWHERE):
+                click.echo(line, err=True)
+            else:
+                problems.append(line)
+        refuse(problems)
+        return repo
+
+    count = len(run_async(check()).programs)
     click.echo(f"{count} program{'s' * (count != 1)}, no problems")
+
+
+async def target_space(home: Home, target: str | None) -> str:
+    if target is None:
+        return home.space
+    if found := home.overlays.get(target) or await find_space(home.client, target):
+        return found
+    raise AnyrtError(f"no overlay or space {target!r}; overlays: {', '.join(home.overlays)}")
+
+
+async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
+    """A line for each `use` that neither the folder nor `look_up` can answer."""
+    specs = {spec for program in repo.programs.values() for _, spec in program.uses}
+    reasons = {spec: await look_up(spec) for spec in specs - repo.programs.keys()}
+    return [
+        f"{program.path}:{line}: {reason}"
+        for program in repo.programs.values()
+        for line, spec in program.uses
+        if (reason := reasons.get(spec))
+    ]
+
+
+def in_store(repo: Repo, home: Home, space: str) -> Lookup:
+    """Looks as a run will, once `repo` is in `space`."""
+    resolver = SpaceResolver(home.client, home.space, home.overlays)
+    shipped = program_files(SHIPPED / "programs") if home.client.store else {}
+
+    async def look_up(spec: str) -> str | None:
+        prefix, _, name = spec.rpartition(":")
+        where = home.overlays.get(prefix, prefix) or space
+        if where == space and name in repo.programs:
+            return None
+        if where == home.overlays["agent"] and name in shipped:
+            return None  # the next start deploys it
+        try:
+            await resolver.resolve(spec, space)
+        except UnknownProgram as error:
+            return str(error)
+        return None
+
+    return look_up
+
+
+async def _look_on_disk(repo: Repo, target: str | None, spec: str) -> str | None:
+    prefix, _, name = spec.rpartition(":")
+    if not SPEC.fullmatch(name):
+        return str(UnknownProgram(spec, "a spec is name@v1 or alias:name@v1"))
+    shipped = program_files(SHIPPED / "programs")
+    known = {*(shipped if (prefix or target) == "agent" else ())}
+    known.update(repo.programs if prefix in ("", target) else ())
+    if name in known:
+        return None
+    if prefix not in ("", "agent", target):
+        return _ELSEWHERE
+    meant = f"agent:{name}" if name in shipped else ""
+    return str(UnknownProgram(spec, "not in this folder", known, meant))
 
 
 def read_source(folder: Path) -> Repo:
@@ -26,12 +118,9 @@ def read_source(folder: Path) -> Repo:
     for part in parts:
         if not os.access(part, os.R_OK | os.X_OK):  # it would pass for empty
             raise AnyrtError(f"this Unix user may not read {part}")
-    if parts:
-        repo, programs = read_repo(folder), folder / "programs"
-    else:
-        repo, programs = Repo(read_programs(folder), {}, None), folder
-    for path in skipped_files(programs, folder / "skills"):
-        click.echo(f"Skipped {path}: name it like programs/greet@v1.py or skills/tea.md", err=True)
+    repo = read_repo(folder) if parts else Repo(read_programs(folder), {}, None)
+    for path, reason in skipped_files(folder, repo, flat=not parts):
+        click.echo(f"Skipped {path}: {reason}", err=True)
     if not (repo.programs or repo.skills or repo.readme):
         raise AnyrtError(f"{folder.absolute()} has no programs/<name>@v1.py or skills/<name>.md")
     return repo

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+READ_TIMEOUT_S = 30  # a daemon that is frozen still accepts connections
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -39,15 +41,21 @@ def settings_options(command: Callable[..., T]) -> Callable[..., T]:
     @click.option("--space", "agent__space", metavar="NAME", help="The agent space.")
     @functools.wraps(command)
     def wrapper(*args: Any, config_file: Path | None, **options: Any) -> T:
-        given = {key: options.pop(key) for key in list(options) if key == "addr" or "__" in key}
+        chosen = {key: options.pop(key) for key in list(options) if key == "addr" or "__" in key}
         flags = {
             key.replace("__", "."): str(value.absolute()) if isinstance(value, Path) else value
-            for key, value in given.items()
+            for key, value in chosen.items()
             if value is not None
         }
         return command(*args, settings=load_settings(config_file, flags), **options)
 
     return wrapper
+
+
+def given(option: str) -> Any:
+    """What the running command was given for this option, if it has it."""
+    context = click.get_current_context(silent=True)
+    return context.params.get(option) if context else None
 
 
 def run_async(work: Coroutine[Any, Any, T], *, log_level: str = "warning") -> T:
@@ -61,7 +69,7 @@ def run_async(work: Coroutine[Any, Any, T], *, log_level: str = "warning") -> T:
 
 def parse_json(text: str, what: str) -> Json:
     try:
-        return decode(text)
+        return decode(text.removeprefix("\ufeff"))
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise AnyrtError(f"{what} is not valid JSON: {error}") from None
 
@@ -98,9 +106,9 @@ def open_store(
     from anyrt.daemon.connect import open_client, open_remote
 
     if token():
-        if (context := click.get_current_context(silent=True)) and context.params.get("addr"):
+        if given("addr"):
             raise click.UsageError("--addr and ANYRT_TOKEN each name a store; give one")
-        return open_remote(control(settings).url, token=token())
+        return open_remote(daemon_url(settings), token=token())
     return open_client(settings, create=create)
 
 
@@ -131,7 +139,8 @@ class Control:
         # http.client loads several times faster than httpx2, and this is one request.
         from http.client import HTTPConnection, HTTPException
 
-        connection = HTTPConnection(self.url.removeprefix("http://"))
+        timeout = READ_TIMEOUT_S if method == "GET" else None
+        connection = HTTPConnection(self.url.removeprefix("http://"), timeout=timeout)
         headers = {"authorization": f"Bearer {token()}"} if token() else {}
         try:
             connection.request(method, path, None if body is None else encode(body), headers)
@@ -148,12 +157,22 @@ class Control:
 
 
 def control(settings: Settings) -> Control:
+    """The daemon at `daemon_url`, unless --space or --addr names what it does not serve."""
+    if (running := DataFolder(settings.paths.data).addresses()) and running.space:
+        if (space := given("agent__space")) and space not in running.space:
+            raise AnyrtError(f"nobody answers in {space}: the daemon serves {running.space[0]}")
+        if given("addr") and settings.addr not in (running.store, running.control):
+            raise AnyrtError(f"--addr names another store than the daemon's, {running.store}")
+    return Control(daemon_url(settings))
+
+
+def daemon_url(settings: Settings) -> str:
     """The daemon that serves from `paths.data`; with a token, the one on the configured port."""
     running = DataFolder(settings.paths.data).addresses()
     if running and running.control:
-        return Control(running.control)
+        return running.control
     if token():
-        return Control(f"http://127.0.0.1:{settings.agent.control_port}")
+        return f"http://127.0.0.1:{settings.agent.control_port}"
     data = settings.paths.data
     if data.exists() and not os.access(data, os.X_OK):
         raise AnyrtError(f"this Unix user may not read {data}; {OTHER_USER}")

@@ -9,6 +9,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, encode
 from anyrt.settings import Settings
 from anyrt.spaces.config import AgentConfig
+from anyrt.spaces.keys import check_config_entry
 
 
 @click.group("config")
@@ -43,12 +44,17 @@ def set_(settings: Settings, key: str, text: str) -> None:
     try:
         value = parse_json(text, "the value")
     except AnyrtError:
-        if text.lstrip().startswith(("{", "[", '"')):
+        if text.lstrip("\ufeff \t\r\n").startswith(("{", "[", '"')):
             raise
         value = text
-    _with_config(settings, lambda config: config.set(key, value), existing=False)
+    in_file = settings.config.get(key, value)
+
+    def write(config: AgentConfig) -> Awaitable[None]:
+        return config.set(key, value) if in_file == value else config.override(key, value, in_file)
+
+    _with_config(settings, write, existing=False)
     click.echo(f"{key} = {encode(value).decode()}")
-    if settings.config.get(key, value) != value:
+    if in_file != value:
         click.echo(f"note: [config] in {settings.file} will win at the next start", err=True)
 
 
@@ -58,6 +64,12 @@ def set_(settings: Settings, key: str, text: str) -> None:
 def list_(settings: Settings, as_json: bool) -> None:
     """Print every key and its value."""
     values = _with_config(settings, AgentConfig.all)
+    for key, value in list(values.items()):
+        try:
+            check_config_entry(key, value)
+        except AnyrtError as error:
+            del values[key]
+            click.echo(f"note: one entry is not shown: {error}", err=True)
     if as_json:
         print_json(values)
     else:

@@ -18,7 +18,9 @@ from rich.table import Table
 from rich.text import Text
 
 from anyrt.chat.rules import is_own, sender
-from anyrt.election.feed import follow, newest, version
+from anyrt.cli.answerer import Answerer
+from anyrt.election.feed import Feed, version
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import route
@@ -34,8 +36,10 @@ def _shown(text: str) -> str:
 
 
 class Conversation:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, answerer: Answerer) -> None:
         self._home = home
+        self._answerer = answerer
+        self._unlinked: Object | None = None  # the agent's last final message that named no run
         self._out = Console()
         self._side = Console(stderr=True)  # all but answers, so that a pipe gets only those
         self._jobs: list[Object] = []
@@ -71,10 +75,12 @@ class Conversation:
                     return True
                 except WireError as error:
                     self._side.print(Text(f"Not sent: {error.message}", "red"))
+                except AnyrtError as error:
+                    self._side.print(Text(str(error), "red"))
 
     @asynccontextmanager
     async def _following(self) -> AsyncIterator[None]:
-        last = await newest(self._home.messages)
+        last = await Feed(self._home.messages).newest()
         tasks = [
             asyncio.create_task(self._follow_messages(version(last) if last else "")),
             asyncio.create_task(self._follow_jobs()),
@@ -91,7 +97,9 @@ class Conversation:
         async with self._posting:
             self._typed.add(message_id := await self._home.post({"text": text}))
         sent = version(await self._home.messages.get(message_id) or {"_ver": {"id": ""}})
-        self._breaks = 0
+        self._breaks, self._unlinked = 0, None
+        silence = asyncio.create_task(self._answerer.silence())
+        silence.add_done_callback(self._wake)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._answers.put_nowait, {})
         try:
@@ -106,6 +114,8 @@ class Conversation:
                     if answer := await self._answers.get():
                         if version(answer) > sent:
                             return answer
+                    elif silence.done():
+                        return self._last_word(silence.result())
                     elif (breaks := self._breaks + 1) > 2:
                         return None
                     else:
@@ -113,9 +123,24 @@ class Conversation:
                         await self._home.post({"control": {"kind": "break", "hard": breaks > 1}})
         finally:
             loop.remove_signal_handler(signal.SIGINT)
+            silence.cancel()
+            await asyncio.gather(silence, return_exceptions=True)
+
+    def _wake(self, silence: asyncio.Task[str | None]) -> None:
+        if not silence.cancelled():
+            self._answers.put_nowait({})
+
+    def _last_word(self, cause: str | None) -> Object:
+        """A loop of the user's may end with a message that does not name its run."""
+        if cause or self._unlinked is None:
+            cause = cause or "no daemon is working on it; see `anyrt status` and the daemon's log"
+            raise AnyrtError(f"the message is in the chat, but no answer came: {cause}")
+        if not self._interactive:
+            print(_shown(self._unlinked.get("text", "")), flush=True)
+        return self._unlinked
 
     async def _follow_messages(self, after: str) -> None:
-        async with aclosing(follow(self._home.messages, after)) as messages:
+        async with aclosing(Feed(self._home.messages).follow(after)) as messages:
             async for message in messages:
                 async with self._posting:  # it may be the one being posted
                     if message["id"] in self._typed:
@@ -123,6 +148,8 @@ class Conversation:
                 self._show(message)
                 if self._is_answer(message):
                     self._answers.put_nowait(message)
+                elif self._is_final(message):
+                    self._unlinked = message
 
     async def _follow_jobs(self) -> None:
         client = self._home.client
@@ -132,9 +159,12 @@ class Conversation:
                 rows = (await client.get(route("processes"))).get("processes") or ()
                 self._jobs = [row for row in rows if row["state"] == "running"]
 
+    def _is_final(self, message: Object) -> bool:
+        return is_own(message, self._answerer.name) and bool(message["agent"].get("done"))
+
     def _is_answer(self, message: Object) -> bool:
         """A reminder is the agent's and final too, but belongs to no run."""
-        if not is_own(message, self._home.agent_name) or not message["agent"].get("done"):
+        if not self._is_final(message):
             return False
         return "debugLink" in message["agent"] or _asks_for_key(message)
 
@@ -166,7 +196,7 @@ class Conversation:
                 Text(_shown(job.get("message", "")), "dim"),
             )
         states = ("is typing", "is wrapping up; Ctrl-C again to stop now", "is stopping")
-        state = Text(f"{self._home.agent_name} {states[self._breaks]}", "dim")
+        state = Text(f"{self._answerer.name} {states[self._breaks]}", "dim")
         return Group(bars, Spinner("dots", state))
 
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import click
 
-from anyrt.cli.check import read_source
+from anyrt.cli.check import in_store, read_source, target_space, unknown_programs
 from anyrt.cli.common import open_home, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.spaces.deploy import Deployer, Origin, Report
-from anyrt.spaces.home import Home, find_space
 from anyrt.spaces.repo import Repo, read_shipped
 
 
@@ -45,13 +44,19 @@ def command(
         raise click.UsageError("give only one of --source, --remove and --reset")
 
     async def deploy() -> Report:
-        from anyrt.daemon.lint import checked
+        from anyrt.daemon.lint import linted, refuse
 
         repo = None
-        if not remove:
-            repo = _shipped(reset) if reset else await checked(read_source(source or Path()))
+        if reset:
+            repo = _shipped(reset)
+        elif not remove:
+            repo, problems = await linted(read_source(source or Path()))
+            refuse(problems)
         async with open_home(settings, existing=dry_run or bool(remove)) as home:
-            space = await _space(home, target or ("agent" if reset else None))
+            space = await target_space(home, "agent" if reset and target is None else target)
+            # What is missing may be the next thing deployed, and two folders may use each other.
+            for line in await unknown_programs(repo, in_store(repo, home, space)) if repo else ():
+                click.echo(f"warning: {line}", err=True)
             deployer = Deployer(home.client, space, Origin.RESET if reset else Origin.USER, dry_run)
             return await (deployer.deploy(repo) if repo else deployer.remove(remove))
 
@@ -64,21 +69,13 @@ def command(
         click.echo("Dry run: nothing was written.", err=True)
 
 
-async def _space(home: Home, target: str | None) -> str:
-    if target is None:
-        return home.space
-    if found := home.overlays.get(target) or await find_space(home.client, target):
-        return found
-    raise AnyrtError(f"no overlay or space {target}; overlays: {', '.join(home.overlays)}")
-
-
 def _shipped(names: tuple[str, ...]) -> Repo:
     repo = read_shipped()
-    if "" in names:
-        return repo
-    wanted = {name.removeprefix("agent:") for name in names}
+    wanted = {name.removeprefix("agent:") for name in names if name}
     if unknown := wanted - {*repo.programs, *repo.skills}:
         raise AnyrtError(f"anyrt ships no {', '.join(sorted(unknown))}")
+    if "" in names:
+        return repo
     return Repo(
         {spec: program for spec, program in repo.programs.items() if spec in wanted},
         {name: text for name, text in repo.skills.items() if name in wanted},

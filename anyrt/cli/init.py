@@ -1,7 +1,6 @@
 """`anyrt init`: choose a provider, write it down, store its key and try it."""
 
 import socket
-import sys
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -12,6 +11,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Table
 
+from anyrt.cli import piped
 from anyrt.cli.common import FILE, is_served, open_home, run_async
 from anyrt.cli.model_check import check_model
 from anyrt.cli.secret import read_value, warn_if_seeded
@@ -24,7 +24,8 @@ from anyrt.settings import Settings
 from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
 from anyrt.spaces.config import DEFAULTS, AgentConfig
 from anyrt.spaces.hosts import Host, authority, is_loopback
-from anyrt.spaces.secrets import WELL_KNOWN, Secrets, check_value
+from anyrt.spaces.keys import check_value, looks_like_key
+from anyrt.spaces.secrets import WELL_KNOWN, Secrets
 
 TIERS = ("llm.tier.codegen", "llm.tier.classify", "llm.tier.vision")
 ANTHROPIC = DEFAULTS[TIERS[0]]
@@ -95,6 +96,8 @@ def command(
     key = ""
     if choice.ref and (key := read_value(f"API key for {choice.url.host} (or Enter to keep it)")):
         check_value(key)
+    if not choice.ref and provider and piped.has_bytes():
+        raise click.UsageError("--provider local sends no key; with one, use openai-compat")
 
     reach = Reach.parse(before.http.allow if before else ())
     allow = authority(choice.url.host, choice.url.port) if _is_barred(choice.url, reach) else None
@@ -120,7 +123,7 @@ def command(
 
 def _ask(provider: str | None, base_url: str | None, model: str | None) -> Choice:
     # With --provider and no terminal, standard input holds the key alone.
-    scripted = provider is not None and not sys.stdin.isatty()
+    scripted = provider is not None and not piped.is_terminal()
 
     def ask(question: str, option: str, default: str | None, **how: Any) -> str:
         if not scripted:
@@ -136,12 +139,19 @@ def _ask(provider: str | None, base_url: str | None, model: str | None) -> Choic
     if base_url is None and provider != "anthropic":
         base_url = ask("Base URL", "--base-url", BASE_URLS[provider])
     endpoint = (base_url or BASE_URLS[provider]).strip().rstrip("/")
+    if "://" not in endpoint and looks_like_key(endpoint):
+        raise AnyrtError("the base URL looks like a key; the key is asked for last")
     try:
         url = parse_url(endpoint.removesuffix("/chat/completions").removesuffix("/v1/messages"))
     except EffectError as error:
         raise AnyrtError(error.message) from None
+    if url.query:
+        raise AnyrtError("the base URL cannot have a query, since a path is added to its end")
     default_model = ANTHROPIC["model"] if provider == "anthropic" else None
-    return Choice(provider, url, model or ask("Model", "--model", default_model))
+    model = model or ask("Model", "--model", default_model)
+    if looks_like_key(model) and not {*"/:."} & {*model}:  # a path or a tag may hold a digest
+        raise AnyrtError("the model's name looks like a key; the key is asked for after it")
+    return Choice(provider, url, model)
 
 
 def _is_barred(url: Url, reach: Reach) -> bool:

@@ -1,5 +1,6 @@
 """`anyrt run`: one program, in this process."""
 
+import fnmatch
 import math
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -11,12 +12,15 @@ from msgspec.structs import replace
 from anyrt.cli.common import (
     FILE,
     FOLDER,
+    given,
     open_store,
     parse_json,
     print_json,
     run_async,
     settings_options,
 )
+from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
+from anyrt.cli.sweeping import sweep_daily
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -30,6 +34,8 @@ from anyrt.spaces.repo import SHIPPED, read_object, read_text
 from anyrt.spaces.resolve import FolderResolver, Resolver, SpaceResolver
 from anyrt.spaces.secrets import Secrets
 from anyrt.traces.files import RUN_ID
+from anyrt.traces.reader import Trace
+from anyrt.traces.records import EffectRecord, SpanRecord
 
 _RUNTIME_KEYS = ("any.base_url", "bao.space")
 
@@ -49,7 +55,7 @@ SECONDS = _Seconds(0.001, 366 * 86400)
 @click.option("--args", default="{}", metavar="JSON", help="Passed to main.")
 @click.option("--programs", type=FOLDER, help="Default: ./programs, then the shipped programs.")
 @click.option("--from-space", metavar="NAME|ID", help="Use this space's programs and store.")
-@click.option("--traces-dir", type=FOLDER, default="traces", show_default=True)
+@click.option("--traces-dir", type=FOLDER, help="Default: ./traces.")
 @click.option("--timeout-s", type=SECONDS, default=120.0, show_default=True)
 @click.option("--config", type=FILE, help="A JSON object of agent config.")
 @click.option("--secrets-file", type=FILE, help="ref=value lines, held in memory.")
@@ -63,7 +69,7 @@ def command(
     args: str,
     programs: Path | None,
     from_space: str | None,
-    traces_dir: Path,
+    traces_dir: Path | None,
     timeout_s: float,
     config: Path | None,
     secrets_file: Path | None,
@@ -73,7 +79,15 @@ def command(
     mock_unmatched: str | None,
     settings: Settings,
 ) -> None:
-    """Run SPEC, such as greet@v1 or a path to a .py file, and print its result as JSON."""
+    """Run SPEC, such as greet@v1 or a path to a .py file, and print its result as JSON.
+
+    It has the config and the keys that the daemon would give it.
+    """
+    if from_space is not None and programs:
+        raise click.UsageError("--programs and --from-space each name the programs; give one")
+    if from_space is not None and given("agent__space") not in (None, from_space):
+        raise click.UsageError("--space and --from-space each name the space; give one")
+    traces_dir = traces_dir or Path("traces")
     settings = replace(
         settings,
         paths=replace(settings.paths, traces=traces_dir.absolute()),
@@ -99,7 +113,13 @@ def command(
     resolver = FolderResolver(programs or beside, SHIPPED / "programs")
     values = read_object(config) if config else {}
     keys = {ref: value for ref, value in file_secrets(settings, secrets_file).items() if value}
-    finish(run_async(_run(request, settings, resolver, from_space, values, keys)))
+    result = run_async(_run(request, settings, resolver, from_space, values, keys))
+    if mocks is not None and result.has_trace:
+        for glob in _idle_globs(mocks, Trace.of(traces_dir, result.run_id)):
+            click.echo(f"note: the mock pattern {glob} matched no effect or span", err=True)
+    if result.has_trace and given("traces_dir") is None:
+        sweep_daily(traces_dir, settings)
+    finish(result)
 
 
 def finish(result: RunResult) -> NoReturn:
@@ -116,9 +136,17 @@ def mock_spec(
         return None
     spec = {"from": [mock]} if RUN_ID.fullmatch(mock) else read_object(Path(mock))
     for key, globs in {"only": only, "except": except_}.items():
-        if globs and isinstance(given := spec.get(key, []), list):
-            spec[key] = [*given, *map(click.format_filename, globs)]
+        if globs and isinstance(listed := spec.get(key, []), list):
+            spec[key] = [*listed, *map(click.format_filename, globs)]
     return spec | ({"unmatched": unmatched} if unmatched else {})
+
+
+def _idle_globs(mocks: Object, trace: Trace) -> list[str]:
+    """A span's name is known only once the program has run."""
+    names = {step.effect for step in trace.steps() if isinstance(step, EffectRecord)}
+    names |= {step.name for step in trace.steps() if isinstance(step, SpanRecord)}
+    globs = [*mocks.get("only", ()), *mocks.get("except", ())]
+    return [glob for glob in globs if not fnmatch.filter(names, glob)]
 
 
 async def _run(
@@ -131,22 +159,24 @@ async def _run(
 ) -> RunResult:
     runtime = {"any.base_url": settings.addr} if settings.addr else {}
     runtime |= {key: values.pop(key) for key in _RUNTIME_KEYS if key in values}
+    refs = {*keys, *settings.secret_hosts}
+    AgentConfig(None, secret_refs=refs).check(settings.config | values)
     async with AsyncExitStack() as stack:
-        home = await _enter_space(stack, settings, from_space) if from_space else None
+        home = None if from_space is None else await _enter_space(stack, settings, from_space)
+        saved = reader(settings, home)
+        config: AgentConfig = SavedConfig(saved, values, refs)
+        # Keys given to one run are held in memory, and never written to the store.
+        secrets: Secrets = SavedSecrets(saved, keys, settings)
         if home:
             resolver = SpaceResolver(home.client, home.space, home.overlays)
-        # Keys given to one run are held in memory, and never written to the store.
-        secrets = Secrets(home.secrets if home and not keys else None, settings.secret_hosts)
-        if home and keys:
-            await _copy_secrets(Secrets(home.secrets, settings.secret_hosts), secrets)
-        await secrets.seed(keys)
-        refs = {*keys, *settings.secret_hosts}
+            config = AgentConfig(home.config, shadows=values, secret_refs=refs)
+            secrets = secrets if keys else Secrets(home.secrets, settings.secret_hosts)
         runner = await stack.enter_async_context(
             open_runner(
                 settings,
                 await stack.enter_async_context(Sandbox()),
                 home=home,
-                config=AgentConfig(home.config if home else None, shadows=values, secret_refs=refs),
+                config=config,
                 secrets=secrets,
                 resolver=resolver,
                 runtime=runtime,
@@ -160,11 +190,3 @@ async def _enter_space(stack: AsyncExitStack, settings: Settings, name: str) -> 
     if await find_space(client, name) is None:
         raise AnyrtError(f"--from-space: there is no space {name!r}")
     return await set_up_home(client, replace(settings, agent=replace(settings.agent, space=name)))
-
-
-async def _copy_secrets(stored: Secrets, held: Secrets) -> None:
-    for secret in await stored.all():
-        if secret.hosts and not secret.unconfirmed:
-            await held.bind(secret.ref, list(map(str, secret.hosts)))
-        if secret.value:
-            await held.set(secret.ref, secret.value)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from anyrt.cli.common import FILE, FOLDER, settings_options
+from anyrt.cli.common import FILE, FOLDER, given, settings_options
 from anyrt.cli.service import run_service
 from anyrt.daemon.folder import writable_base
 from anyrt.settings import Settings
@@ -22,6 +22,8 @@ from anyrt.settings import Settings
 @click.option("--secrets-file", type=FILE, help="ref=value lines; wins over .connectors.env.")
 def command(settings: Settings, config: Path | None, secrets_file: Path | None) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. Runs get 20 s to end; a second signal ends them."""
+    if settings.addr and given("store__port") is not None:
+        raise click.UsageError("--store-port is for the embedded store, and `addr` names another")
     writable_base(settings.paths.traces, "paths.traces")  # or every run would be refused
 
     @asynccontextmanager

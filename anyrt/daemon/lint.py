@@ -10,29 +10,34 @@ from anyrt.protocol.wire import MAX_BODY_BYTES
 from anyrt.sandbox import Checked, Sandbox
 from anyrt.spaces.client import wire_body
 from anyrt.spaces.hosts import Host
+from anyrt.spaces.keys import check_ref
 from anyrt.spaces.repo import Program, Repo
-from anyrt.spaces.secrets import check_ref
 
 _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 
 
-async def checked(repo: Repo) -> Repo:
-    """`repo` with each program's declared credentials; raises with every problem found."""
+async def linted(repo: Repo) -> tuple[Repo, list[str]]:
+    """`repo` with each program's declared credentials and its uses, and every problem found."""
     programs, problems = {}, []
     for program, found in zip(repo.programs.values(), await _check_each(repo), strict=True):
         problems += [f"{program.path}:{line}: {message}" for line, message in found.problems]
         whole = program.tool_problems() + _credential_problems(found.credentials or [])
         problems += [f"{program.path}: {problem}" for problem in whole]
-        programs[program.spec] = replace(program, credentials=found.credentials or [])
+        programs[program.spec] = replace(
+            program, credentials=found.credentials or [], uses=found.uses
+        )
     problems += [
         f"{name}: over the store's limit of {_MAX_STORED_BYTES:,} bytes as JSON"
         for name, value in _stored(repo).items()
         if len(wire_body(value)) > _MAX_STORED_BYTES
     ]
+    return replace(repo, programs=programs), problems
+
+
+def refuse(problems: list[str]) -> None:
     if problems:
         count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
         raise AnyrtError("\n".join([count, *problems]))
-    return replace(repo, programs=programs)
 
 
 async def _check_each(repo: Repo) -> list[Checked]:

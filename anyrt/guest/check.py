@@ -2,39 +2,62 @@
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 from anyrt.guest import imports
 from anyrt.guest.compiler import parse, room_to_recurse
 from anyrt.guest.encoding import to_json
+from anyrt.guest.names import catches, needed_programs, never_runs, undefined_names
 from anyrt.guest.policy import Policy
 from anyrt.protocol.frames import Checked
 from anyrt.protocol.values import Json, decode
 
 _CREDENTIALS = "__any_credentials__"
-_CATCHES_IMPORT_ERROR = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "Exception", "BaseException")
+
+
+class _Noting(Policy):
+    """Notes each name and each `use("…")` on its way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+        self.uses: list[tuple[int, str]] = []
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        self.names.add(node.id)
+        return super().visit_Name(node)
+
+    def visit_Call(self, node: Any) -> Any:
+        match node:
+            case ast.Call(ast.Name("use"), [ast.Constant(str(spec))]):
+                self.uses.append((node.lineno, spec))
+        return super().visit_Call(node)
 
 
 def check(source: str, filename: str) -> Checked:
-    policy = Policy()
+    policy, source = _Noting(), source.removeprefix("\ufeff")
     problems: list[tuple[int, str]] = []
-    credentials = None
+    credentials, uses = None, []
     try:
         tree = parse(source, filename)
         with room_to_recurse():
             problems += _refused_imports(tree)
             policy.visit(tree)
-            if not policy.problems:
-                compile(tree, filename, "exec", dont_inherit=True)
+            code = None if policy.problems else compile(tree, filename, "exec", dont_inherit=True)
             credentials = _credentials(tree)
+            if code:
+                problems += undefined_names(source, code, policy.names)
+                uses = needed_programs(source, policy.uses)
     except SyntaxError as error:
         problems.append((error.lineno or 1, error.msg))
     except RecursionError:
         problems.append((1, "the source is too complex"))
-    return Checked(sorted(problems + policy.problems), credentials)
+    return Checked(sorted(problems + policy.problems), credentials, uses)
 
 
 def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
-    """Passes over imports for type checkers, and those whose failure the program expects."""
+    """Passes over imports that never run, and those whose failure the program expects."""
     children = list(ast.iter_child_nodes(node))
     try:
         match node:
@@ -44,22 +67,15 @@ def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
             case ast.ImportFrom(module, names, level) if module != "__future__":
                 wanted = tuple(alias.name for alias in names)
                 imports.guest_import(module or "", fromlist=wanted, level=level)
-            case ast.If(ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+            case ast.If(test) if never_runs(test):
                 children = list(node.orelse)
-            case ast.Try(handlers=handlers) if any(map(_catches_import_error, handlers)):
+            case ast.Try() if catches(node, *_IMPORT_ERRORS):
                 children = children[len(node.body) :]
     except ImportError as error:
         yield getattr(node, "lineno", 1), str(error)
     for child in children:
         if not isinstance(child, ast.expr):
             yield from _refused_imports(child)
-
-
-def _catches_import_error(handler: ast.ExceptHandler) -> bool:
-    return handler.type is None or any(
-        isinstance(node, ast.Name) and node.id in _CATCHES_IMPORT_ERROR
-        for node in ast.walk(handler.type)
-    )
 
 
 class _Constants(ast.NodeTransformer):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.spaces.dataset import Dataset
+from anyrt.spaces.keys import NAMESPACES, check_config_entry
 
 _ANTHROPIC = {
     "provider": "anthropic",
@@ -27,7 +28,6 @@ DEFAULTS: Mapping[str, Json] = {
 }
 
 _KEY = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_SECRET_PREFIXES = ("llm.key.", "connector.key.", "connector.oauth.", "google.key.", "local.key.")
 
 
 class ConfigError(AnyrtError):
@@ -36,6 +36,9 @@ class ConfigError(AnyrtError):
 
 def _misplaced(key: str, value: Json) -> str | None:
     """The built-in key that this entry holds, or is a field of."""
+    tier, _, field = key.rpartition(".")
+    if tier.startswith("llm.tier.") and field in _GEMINI:
+        return tier
     for known in DEFAULTS:
         if key.startswith(f"{known}.") or _holds(key, value, known):
             return known
@@ -48,6 +51,15 @@ def _holds(key: str, value: Json, known: str) -> bool:
         and isinstance(value, dict)
         and any(f"{key}.{k}" == known or _holds(f"{key}.{k}", v, known) for k, v in value.items())
     )
+
+
+def _keyless(key: str, value: Json) -> Json:
+    """`value`, unless the entry holds a secret itself."""
+    try:
+        check_config_entry(key, value)
+    except AnyrtError as error:
+        raise ConfigError(str(error)) from None
+    return value
 
 
 class AgentConfig:
@@ -70,15 +82,28 @@ class AgentConfig:
     async def get(self, key: str) -> Json:
         self._check(key)
         if key in self._shadows:
-            return self._shadows[key]
+            return _keyless(key, self._shadows[key])
         row = await self._dataset.get(key) if self._dataset else None
         if row is None:
             raise ConfigError(f'no config value for "{key}"')
-        return row.get("value")
+        return _keyless(key, row.get("value"))
 
     async def all(self) -> Object:
         rows = await self._dataset.query(sort=["id"]) if self._dataset else []
         return {row["id"]: row.get("value") for row in rows} | self._shadows
+
+    async def merged_with(self, file: Mapping[str, Json]) -> Object:
+        """The rows under `[config]`, but for those set by `override` since it last changed."""
+        values = dict(file)
+        for row in await self._dataset.query() if self._dataset else []:
+            key, value = row["id"], row.get("value")
+            if key not in file or row.get("overrides") == [file[key], value]:
+                values[key] = value
+        return values
+
+    async def override(self, key: str, value: Json, in_file: Json) -> None:
+        """`set` a key that `[config]` names too."""
+        await self._write({key: value}, overrides=[in_file, value])
 
     async def set(self, key: str, value: Json) -> None:
         await self._write({key: value})
@@ -92,19 +117,21 @@ class AgentConfig:
         """Refuse what cannot be stored, or would be stored where its reader never looks."""
         for key, value in values.items():
             self._check(key)
+            _keyless(key, value)
             if meant := _misplaced(key, value):
                 raise ConfigError(
                     f'"{key}" would have no effect: set the key "{meant}", to one whole object'
                 )
 
-    async def _write(self, values: Mapping[str, Json]) -> None:
+    async def _write(self, values: Mapping[str, Json], **more: Json) -> None:
         self.check(values)
         if self._dataset is None:
             raise ConfigError("config cannot be changed in a run that has no store")
-        await self._dataset.upsert({k: {"key": k, "value": v} for k, v in values.items()})
+        await self._dataset.upsert({k: {"key": k, "value": v, **more} for k, v in values.items()})
 
     def _check(self, key: str) -> None:
-        if key.startswith(_SECRET_PREFIXES) or key in self._secret_refs:
+        _keyless(key, None)  # first, since the errors below quote it
+        if key.startswith(NAMESPACES) or key in self._secret_refs:
             raise ConfigError(f'"{key}" is a secret, not config; use `anyrt secret set {key}`')
         if not _KEY.fullmatch(key):
             raise ConfigError(f"config key {key[:140]!r} must be 1-128 letters, digits or ._:-")

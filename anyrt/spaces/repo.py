@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +31,9 @@ class Program:
     path: Path
     code: str
     manifest: Object | None = None
-    credentials: list[Object] = field(default_factory=list)  # known only after a check
+    # Known only after a check:
+    credentials: list[Object] = field(default_factory=list)
+    uses: list[tuple[int, str]] = field(default_factory=list)  # line, spec
 
     @property
     def is_tool(self) -> bool:
@@ -71,16 +74,22 @@ class Repo:
     readme: str | None
 
 
+def decode_text(data: bytes, name: object) -> str:
+    """Lines end in "\\n". `name` is what an error calls the data."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise AnyrtError(f"{name} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+    if "\0" in text:
+        raise AnyrtError(f"{name} holds a NUL character, as UTF-16 does; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise AnyrtError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+        return decode_text(path.read_bytes(), path)
     except OSError as error:
         raise AnyrtError(f"cannot read {path}: {error.strerror}") from None
-    if "\0" in text:
-        raise AnyrtError(f"{path} holds a NUL character, as UTF-16 does; save it as UTF-8")
-    return text
 
 
 def read_object(path: Path) -> Object:
@@ -105,21 +114,42 @@ def skill_files(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!.]*.md"))}
 
 
-def skipped_files(programs: Path, skills: Path) -> list[Path]:
-    """Files that look meant as programs or skills, but are not read as such."""
-    found = {
-        *programs.glob("[!._]*.[pP][yY]"),
-        *programs.glob("[!._]*/program.py"),
-        *skills.glob("[!.]*.[mM][dD]"),
-        *skills.glob("[!.]*/*.md"),
-    }
-    return sorted(found - {*program_files(programs).values(), *skill_files(skills).values()})
+def _manifest_file(spec: str, source: Path) -> Path:
+    return source.with_name("manifest.json" if source.stem != spec else f"{spec}.manifest.json")
+
+
+def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Path, str]]:
+    """The files that `repo` does not hold though they may be meant for it, each with a hint.
+
+    A `flat` folder has its programs at the top, perhaps among much else.
+    """
+    found = {*folder.glob("*@[vV]*"), *folder.glob("*@[vV]*/**/*")}
+    if flat:
+        found |= {*folder.glob("*.[pP][yY]"), *folder.glob("*/program.py")}
+    else:
+        found |= {*folder.glob("programs/**/*"), *folder.glob("skills/**/*")}
+        found |= set(folder.glob("[rR][eE][aA][dD][mM][eE].[mM][dD]"))
+    found -= {folder / "README.md", *(folder / f"skills/{name}.md" for name in repo.skills)}
+    for spec, program in repo.programs.items():
+        found -= {program.path, _manifest_file(spec, program.path)}
+    for path in sorted(found):
+        parts = path.relative_to(folder).parts
+        if path.is_dir() or any(part.startswith((".", "__")) for part in parts):
+            continue
+        if path.name.lower().endswith("manifest.json"):
+            yield path, "a manifest is greet@v1.manifest.json beside greet@v1.py"
+        elif path.with_name("program.py") != path and path.with_name("program.py").exists():
+            yield path, "a program's folder holds only program.py and manifest.json"
+        elif (spec := path.parent.name) in repo.programs:
+            yield path, f"{repo.programs[spec].path} is deployed in its place"
+        else:
+            yield path, "name it like programs/greet@v1.py, skills/tea.md or README.md"
 
 
 def read_programs(folder: Path) -> dict[str, Program]:
     programs = {}
     for spec, path in program_files(folder).items():
-        manifest = path.with_name("manifest.json" if path.stem != spec else f"{spec}.manifest.json")
+        manifest = _manifest_file(spec, path)
         held = read_object(manifest) if manifest.exists() else None
         programs[spec] = Program(spec, path, read_text(path), held)
     return programs

@@ -107,6 +107,9 @@ class Harness:
 
         Such a function may raise `EffectError`; anything else that it raises fails the test.
         """
+        AgentConfig(None).check(config or {})
+        if "module.resolve" in (effects or {}):
+            raise ValueError("module.resolve cannot be replaced; set `anyrt.programs`")
         raised: list[BaseException] = []
         stand_ins = {name: _unanswered(name) for name in (f"http.{m.lower()}" for m in METHODS)}
         stand_ins |= {name: _answering(given, raised) for name, given in (effects or {}).items()}

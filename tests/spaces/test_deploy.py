@@ -150,3 +150,40 @@ def test_tools_are_checked_as_text(code, summary, problem):
     program = Program("a@v1", SHIPPED, code)
     assert program.summary == summary
     assert [problem in found for found in program.tool_problems()] == [True] * bool(problem)
+
+
+def test_check_names_a_missing_program_and_every_file_that_it_skips(tmp_path):
+    specs = "nolib@v1", "llm@v1", "agent:llm@v1", "b@v1", "b", "team:x@v1"
+    skipped = [
+        "c@v1.py",
+        "programs/b@v1/helper.py",
+        "programs/gone@v1.manifest.json",
+        "programs/more/d@v1.py",
+        "readme.md",
+        "skills/tea.txt",
+    ]
+    files = dict.fromkeys([*skipped, "programs/b@v1/program.py"], "")
+    files["programs/a@v1.py"] = "".join(f"use({spec!r})\n" for spec in specs) + "nothing\n"
+    done = cli("check", folder=write(tmp_path, files))
+    lines = done.stderr.splitlines()
+    assert [line.split()[1][:-1] for line in lines if line.startswith("Skipped")] == skipped
+    assert (done.returncode, lines[6].partition(", ")[0]) == (1, "programs/a@v1.py:6: not checked")
+    assert lines[7:] == [
+        "Error: 4 problems",
+        "programs/a@v1.py:7: name 'nothing' is not defined",
+        "programs/a@v1.py:1: program not found: nolib@v1 (not in this folder); did you mean b@v1?",
+        "programs/a@v1.py:2: program not found: llm@v1 (not in this folder); "
+        "did you mean agent:llm@v1?",
+        "programs/a@v1.py:5: program not found: b (a spec is name@v1 or alias:name@v1)",
+    ]
+
+
+def test_a_program_may_be_deployed_before_or_after_one_that_it_uses(daemon, tmp_path):
+    early = write(tmp_path / "a", {"programs/early@v1.py": 'use("late@v1")\n'})
+    done = daemon.cli("deploy", "--source", early)
+    assert (done.returncode, "early@v1.py:1: program not found: late@v1" in done.stderr) == (
+        0,
+        True,
+    )
+    late = write(tmp_path / "b", {"programs/late@v1.py": 'use("early@v1")\n'})
+    assert daemon.cli("check", late).stdout == "1 program, no problems\n"

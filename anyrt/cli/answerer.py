@@ -1,0 +1,88 @@
+"""Whether anybody answers a chat, so that `anyrt chat` never waits for nobody."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+
+from anyrt.cli.common import Control, daemon_url, is_served
+from anyrt.election.presence import BEAT_S, EVENT
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
+from anyrt.settings import Settings
+from anyrt.spaces.client import route
+from anyrt.spaces.home import Home
+from anyrt.triggers.builtin import RESPONDER, is_responder
+
+RESTART_S = 10  # a daemon that is back within this time goes on with the conversation
+_LOOK_EVERY_S = 1
+
+
+def has_own_store(settings: Settings) -> bool:
+    """Whether only the daemon of this folder can answer."""
+    return str(settings.paths.data) in (settings.store.url or "")
+
+
+class Answerer:
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self.name = home.agent_name
+        self._home = home
+        self._settings = settings
+        self._alone = has_own_store(settings)
+        self._busy_at = 0.0
+        self._local: str | None = None  # the peer id of this folder's daemon
+
+    async def check(self) -> None:
+        """Raise `AnyrtError` if it is plain that a message would get no answer."""
+        space = self._settings.agent.space
+        if self._alone or is_served(self._settings):
+            served = await self._ask("/home")
+            if served["space"] == self._home.space:
+                self.name = served["agentName"]  # it may have been given --agent-name
+            elif self._alone:
+                raise AnyrtError(f"nobody answers in {space}: the daemon serves another space")
+        near = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}."}}
+        rows = await self._home.triggers.query(filter=near, sort=["id"])
+        record = next((row for row in rows if is_responder(row["id"])), None)
+        if record is None and not self._alone:
+            raise AnyrtError(f"nobody answers in {space}: no daemon has served that space")
+        if record and record.get("enabled") is False:
+            raise AnyrtError(
+                f"nobody answers while {record['id']} is disabled; "
+                f"run `anyrt trigger enable {record['id']}`"
+            )
+
+    async def silence(self) -> str | None:
+        """Return, with any plain cause, once no conversation has been under way for a while."""
+        # Other devices are heard of only by their beats.
+        patience_s = RESTART_S if self._alone else 2.5 * BEAT_S
+        self._busy_at = time.monotonic()
+        listening = asyncio.create_task(self._hear_beats())
+        try:
+            while time.monotonic() - self._busy_at < patience_s:
+                await asyncio.sleep(_LOOK_EVERY_S)
+                with suppress(AnyrtError):
+                    status = await self._ask("/status")
+                    self._local = status["envelope"]["target"]
+                    if any(run["origin"] == "chat" for run in status["runs"]):
+                        self._busy_at = time.monotonic()
+        finally:
+            listening.cancel()
+            await asyncio.gather(listening, return_exceptions=True)
+        try:
+            await self.check()
+        except AnyrtError as error:
+            return str(error)
+        return None
+
+    async def _hear_beats(self) -> None:
+        target = route("events", "subscribe") + f"?scope=account&type={EVENT}"
+        async with aclosing(self._home.client.subscribe(target)) as frames:
+            async for _, event in frames:
+                match event:
+                    case {"target": peer, "data": {"run": _}} if peer != self._local:
+                        self._busy_at = time.monotonic()
+
+    async def _ask(self, path: str) -> Object:
+        daemon = Control(daemon_url(self._settings))
+        reply: Object = await asyncio.to_thread(daemon.call, "GET", path)
+        return reply

@@ -1,0 +1,59 @@
+"""Standard input, for a command that works without it too.
+
+Under ssh or a test runner it is often a pipe that nobody will ever write to or close.
+"""
+
+import os
+import select
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.spaces.repo import decode_text
+
+PATIENCE_S = 2
+
+
+def is_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def is_ready(within_s: float = 0) -> bool:
+    """Whether there are bytes to read, or the input has ended."""
+    return sys.stdin is not None and bool(select.select([sys.stdin], [], [], within_s)[0])
+
+
+def has_bytes() -> bool:
+    """Whether something waits to be read right now. This takes a byte of it."""
+    return not is_terminal() and is_ready() and bool(sys.stdin.buffer.read(1))
+
+
+def is_coming() -> bool:
+    """Whether input is there, or another command's output is piped in, however slowly."""
+    if sys.stdin is None or is_terminal():
+        return False
+    if is_ready():
+        return True
+    ours = os.fstat(sys.stdin.fileno())
+    # A socket may be the output of this very command too.
+    for process in Path("/proc").glob("[0-9]*") if stat.S_ISFIFO(ours.st_mode) else ():
+        with suppress(OSError):  # it has ended, or is another user's
+            if os.path.samestat((process / "fd/1").stat(), ours):
+                click.echo("Waiting for the piped input to end.", err=True)
+                return True
+    return is_ready(PATIENCE_S)
+
+
+def read(most_bytes: int) -> str:
+    """All of the input; past `most_bytes`, an `AnyrtError`, with the rest left unread."""
+    data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
+    if len(data) > most_bytes:
+        raise AnyrtError(
+            f"the input is over the {most_bytes:,} bytes that fit in the message, so nothing "
+            "was sent; send a part of it, with `head` or `grep`"
+        )
+    return decode_text(data, "the input")

@@ -1,0 +1,37 @@
+"""Retention for a traces folder that no daemon looks after."""
+
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+import click
+
+from anyrt.cli.common import has_store, is_served, open_store, run_async
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
+from anyrt.traces.index import Index
+
+SWEPT = ".index/swept"
+EVERY_S = 86400
+
+
+def sweep_daily(traces: Path, settings: Settings) -> None:
+    """A folder with any run of a daemon's is that daemon's, whose settings may be others."""
+    mark, now = traces / SWEPT, time.time()
+    if is_served(settings) or (mark.exists() and abs(now - mark.stat().st_mtime) < EVERY_S):
+        return
+    from anyrt.spaces.blobs import named_blobs
+    from anyrt.traces.retention import sweep_in_thread
+
+    async def named(digests: Collection[str]) -> Collection[str]:
+        if not has_store(settings):
+            return ()
+        async with open_store(settings) as client:
+            return await named_blobs(client, digests)
+
+    try:
+        mark.touch(0o600)
+        if not any(Index(traces).rows(lambda row: row.origin != "cli")):
+            run_async(sweep_in_thread(traces, settings.traces, named, now))
+    except (AnyrtError, OSError) as error:
+        click.echo(f"note: old traces in {traces} were not removed: {error}", err=True)

@@ -1,0 +1,87 @@
+"""`anyrt chat` uses what it is given, and never waits for nobody."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.daemon import ANYRT, Daemon, ok
+from tests.support.provider import hang, held, say
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, module_provider):
+    """Under a name that only its flag gives."""
+    folder, toml = tmp_path_factory.mktemp("daemon"), module_provider.toml()
+    with Daemon(folder, toml, args=("--agent-name", "Ada")) as daemon:
+        yield daemon
+
+
+def shell(daemon, line, **options):
+    command = ["sh", "-c", line.replace("anyrt", ANYRT)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, cwd=daemon.folder, text=True, **pipes, **options)
+
+
+def test_the_model_gets_the_text_and_the_input_however_slow(daemon, provider):
+    provider.script(say("42"))
+    (daemon.folder / "bank.csv").write_bytes("\ufeffwho;sum\r\nZoë;42\r\n".encode())
+    with shell(daemon, '(read go; head bank.csv) | timeout 20 anyrt chat "Total?"') as chat:
+        assert "Waiting for the piped input" in chat.stderr.readline()
+        assert chat.communicate("go\n")[0] == "42\n"
+    assert "Total?\\n\\nwho;sum\\nZoë;42" in str(provider.requests[0].body)
+
+
+def test_input_that_is_open_but_silent_is_no_trap_and_late_input_no_secret(daemon, provider):
+    provider.script(answer := held(say("Hello.")))
+    with shell(daemon, "timeout 20 anyrt chat hi") as chat:
+        provider.wait(1)
+        chat.stdin.write("late")
+        chat.stdin.flush()
+        answer.release()
+        assert (chat.wait(), chat.stdout.read()) == (1, "Hello.\n")
+        assert "has not seen it" in chat.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ("yes | timeout 20 anyrt chat Total", "nothing was sent"),
+        ("printf 'Zo\\353' | timeout 20 anyrt chat Total -", "not UTF-8"),
+        ("timeout 20 anyrt chat --space Work hi <&-", "nobody answers in Work"),
+        ("anyrt status --space Work", "the daemon serves bao"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_before_anything_is_posted(daemon, line, says):
+    before = daemon.messages(), ok(daemon.store.get("/v1/spaces"))
+    with shell(daemon, line) as chat:
+        assert says in chat.communicate()[1]
+    assert chat.returncode == 1
+    assert (daemon.messages(), ok(daemon.store.get("/v1/spaces"))) == before
+
+
+def test_on_a_shared_store_a_space_that_no_daemon_served_is_refused(daemon, tmp_path):
+    ok(daemon.store.post("/v1/spaces", json={"name": "Idle"}))
+    line = f"cd {tmp_path}; timeout 20 anyrt chat --addr {daemon.store_url} --space Idle hi"
+    with shell(daemon, line) as chat:
+        assert "no daemon has served" in chat.communicate()[1]
+
+
+def test_a_disabled_responder_is_named(daemon):
+    ok(daemon.control.post("/triggers/chat-watch/disable"))
+    with shell(daemon, "timeout 20 anyrt chat hi") as chat:
+        assert "anyrt trigger enable chat-watch" in chat.communicate()[1]
+    ok(daemon.control.post("/triggers/chat-watch/enable"))
+
+
+def test_the_wait_ends_when_the_daemon_does(daemon, provider):
+    provider.script(hang())
+    impatient = "from anyrt.cli import answerer, main; answerer.RESTART_S = 1.5; main()"
+    env = os.environ | {"CODE": impatient, "PYTHON": sys.executable}
+    with shell(daemon, 'timeout 20 "$PYTHON" -c "$CODE" chat hi', env=env) as chat:
+        chat.stdin.close()
+        provider.wait(1)
+        daemon.process.kill()
+        assert "no answer came: no daemon is serving" in chat.stderr.read()
+    assert chat.returncode == 1
