@@ -82,6 +82,12 @@ RECORDED = {
 }
 
 
+def _learn_names(pattern: object) -> None:
+    """`strptime` knows the names of the local zone, such as CEST, once it is loaded."""
+    if isinstance(pattern, str) and "%Z" in pattern:
+        zones.local_rules()
+
+
 def _broken_down(seconds: float, zone: tzinfo) -> time.struct_time:
     moment = datetime.fromtimestamp(math.floor(seconds), zone)
     offset_s = int((moment.utcoffset() or timedelta()).total_seconds())
@@ -104,7 +110,7 @@ def _assembled(fields: time.struct_time, zone: tzinfo) -> float:
 
 def _freeze_time_module() -> None:
     gmtime, localtime, mktime = time.gmtime, time.localtime, time.mktime
-    asctime, strftime = time.asctime, time.strftime
+    asctime, strftime, strptime = time.asctime, time.strftime, time.strptime
 
     def local(seconds: float | None = None, /) -> time.struct_time:
         seconds, zone = _started_at if seconds is None else seconds, local_rules()
@@ -119,6 +125,10 @@ def _freeze_time_module() -> None:
             zones.local_rules()
         return strftime(pattern, moment or local())
 
+    def parsed(text: str, pattern: str = "%a %b %d %H:%M:%S %Y", /) -> time.struct_time:
+        _learn_names(pattern)
+        return strptime(text, pattern)
+
     frozen = dict(
         _clocks(lambda: _started_at, "time", "monotonic", "perf_counter", "clock_gettime"),
         **_clocks(lambda: 0.0, "process_time", "thread_time"),
@@ -128,6 +138,7 @@ def _freeze_time_module() -> None:
         ctime=lambda seconds=None: asctime(local(seconds)),
         asctime=lambda moment=None: asctime(moment or local()),
         strftime=formatted,
+        strptime=parsed,
     )
     vars(time).update(named(frozen))
 
@@ -158,6 +169,10 @@ def _record_datetime() -> None:
                 tz = timezone(there.utcoffset(), there.tzname())
         return real["astimezone"](self, tz)
 
+    def strptime(cls: type[datetime], text: str, pattern: str, /) -> Any:
+        _learn_names(pattern)
+        return real["strptime"](cls, text, pattern)
+
     override(
         date,
         today=classmethod(lambda cls: cls.fromtimestamp(now())),
@@ -168,6 +183,7 @@ def _record_datetime() -> None:
         now=classmethod(lambda cls, tz=None: cls.fromtimestamp(now(), tz)),
         utcnow=classmethod(lambda cls: cls.now(UTC).replace(tzinfo=None)),
         fromtimestamp=classmethod(fromtimestamp),
+        strptime=classmethod(strptime),
         timestamp=timestamp,
         astimezone=astimezone,
     )

@@ -57,7 +57,7 @@ def print(  # noqa: A001
     # Standard output is another under `contextlib.redirect_stdout`.
     if file is not None or sys.stdout is not STREAM:
         builtins.print(*objects, sep=sep, end=end, file=file, flush=flush)
-    elif legacy.active:
+    elif (sep == " " and end == "\n") or legacy.active:
         _show(objects)
     elif isinstance(sep, str | None) and isinstance(end, str | None):
         _show(objects, " " if sep is None else sep, "\n" if end is None else end)

@@ -6,6 +6,7 @@ import re
 import time
 from datetime import datetime, timedelta, tzinfo
 from functools import cache
+from math import inf
 from pathlib import Path
 
 import tzdata
@@ -13,6 +14,7 @@ import tzdata
 _TZDATA = Path(tzdata.__file__).parent
 _SYSTEM_FILE = "/etc/localtime"
 _POSIX_RULE = re.compile(r"(<[^>]+>|[A-Za-z]{3,})[+-]?\d")
+_PLACELESS = ("UTC", "WET", "CET", "EET", "EST5EDT", "CST6CDT", "MST7MDT", "PST8PDT")
 _HOUR_S, _YEAR_S = 3600, 366 * 86400
 
 
@@ -62,7 +64,7 @@ def machine_zone() -> str:
 
 def _zone_like_local_time() -> str | None:
     """For a rule such as `JST-9`, or a copied file: of the zones that agree with the C library
-    for the year to come, the one that has agreed most often in the past."""
+    for the year to come, the one that has agreed for longest."""
     from zoneinfo import ZoneInfo
 
     def agrees(zone: tzinfo, at: int) -> bool:
@@ -73,9 +75,11 @@ def _zone_like_local_time() -> str | None:
     cities = [line.split("\t")[2] for line in table.splitlines() if not line.startswith("#")]
     fixed = [f"Etc/GMT{hours:+}" for hours in range(-14, 13) if hours]
     now = int(time.time())
-    past = range(now - 120 * _YEAR_S, now, _YEAR_S // 4)
-    zones = [zone for zone in map(ZoneInfo, ["UTC", *fixed, *cities]) if agrees(zone, now)]
-    for zone in sorted(zones, key=lambda zone: -sum(agrees(zone, at) for at in past)):
+    past = range(now, now - 120 * _YEAR_S, -_YEAR_S // 12)
+    zones = [zone for zone in map(ZoneInfo, [*_PLACELESS, *fixed, *cities]) if agrees(zone, now)]
+    for zone in sorted(
+        zones, key=lambda zone: next((at for at in past if not agrees(zone, at)), -inf)
+    ):
         if all(agrees(zone, at) for at in range(now, now + _YEAR_S, _HOUR_S)):
             return zone.key
     return None

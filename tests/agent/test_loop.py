@@ -362,8 +362,9 @@ def test_a_soft_break_reaches_a_helper(daemon, provider):
     daemon.say("have a helper work for ever")
     provider.wait(2)
     daemon.say(control={"kind": "break"})
-    (turn,) = until(lambda: daemon.records("agent_turns", filter={"replies": "Halted."}))
-    assert turn["llm"]["stopReason"] == "wrapup"
+    until(lambda: daemon.records("agent_turns", filter={"replies": "Halted."}))
+    told = [each for each in provider.requests if "asked to stop" in each.text]
+    assert [each.system.startswith("You are a helper") for each in told] == [True, False]
 
 
 def test_a_message_is_not_folded_into_the_wrap_up_of_a_ceiling(daemon, provider):

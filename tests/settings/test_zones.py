@@ -52,6 +52,7 @@ def test_a_bad_name_is_refused_with_the_nearest(zone, named, advice):
         ("", "UTC"),
         ("UTC0", "UTC"),
         ("JST-9", "Etc/GMT-9"),
+        ("EST5EDT,M3.2.0,M11.1.0", "EST5EDT"),
         ("IST-5:30", "Asia/Kolkata"),
     ],
 )

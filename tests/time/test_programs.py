@@ -84,6 +84,8 @@ def test_local_time_is_what_python_gives_in_that_zone(anyrt, zone):
         ("ts_s(instant(date(2027, 7, 1))), ts_s({'$date': '2027-07-01'})", [JULY - 9 * 3600] * 2),
         ("datetime(2027, 7, 1, 9).strftime('%s')", str(JULY)),
         ("tz_offset() == datetime.now().astimezone().utcoffset().seconds", True),
+        ("datetime.strptime('9 CEST', '%H %Z').hour", 9),
+        ("time.strptime('CEST', '%Z').tm_isdst", 1),
         ("effect('time.now')['tz']", "Europe/Berlin"),
     ],
 )
