@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
 import click
 
 
 def local_time(seconds: float, zone: str = "UTC") -> str:
+    from zoneinfo import ZoneInfo  # most commands show no time
+
     return datetime.fromtimestamp(seconds, ZoneInfo(zone)).strftime("%a %Y-%m-%d %H:%M:%S %Z")
 
 
