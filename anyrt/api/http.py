@@ -18,6 +18,8 @@ from anyrt.protocol.values import Json, decode, encode
 from anyrt.protocol.wire import Frame, WireError
 
 MAX_BODY_BYTES = 16 * 2**20
+MAX_HELD_BYTES = 64 * 2**20  # of the bodies of all unanswered requests, on both ports
+_UNCOUNTED_BYTES = 64 * 2**10  # a connection's own buffer holds as much
 BODY_IDLE_S = 30
 KEEPALIVE_S = 25
 
@@ -45,6 +47,38 @@ def error_reply(path: str, error: WireError, headers: Mapping[str, str] | None =
     return json_reply({"error": error.message}, error.status, headers)
 
 
+class _HeldBodies:
+    """Each request has a task of its own, and its body counts until that ends."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[object, int] = {}
+        self._total = 0
+
+    def count(self, size: int) -> None:
+        """The current request holds this much by now. Raises `ApiError` if there is no room."""
+        task = asyncio.current_task()
+        assert task
+        if task not in self._sizes:
+            task.add_done_callback(self.release)
+        self.release(task)
+        if self._total + size > MAX_HELD_BYTES:
+            most = MAX_HELD_BYTES >> 20
+            raise ApiError(429, f"requests under way may hold {most} MiB; try again shortly")
+        self._sizes[task] = size
+        self._total += size
+
+    def release(self, task: object) -> None:
+        self._total -= self._sizes.pop(task, 0)
+
+
+_held = _HeldBodies()
+
+
+def release_body() -> None:
+    """Stop counting the current request's body, when what was made of it is bounded elsewhere."""
+    _held.release(asyncio.current_task())
+
+
 async def read_body(request: Request, limit: int) -> bytes:
     too_large = f"the body is over the limit of {limit:,} bytes"
     if int(request.headers.get("content-length", 0)) > limit:
@@ -61,6 +95,8 @@ async def read_body(request: Request, limit: int) -> bytes:
         body += message.get("body", b"")
         if len(body) > limit:
             raise ApiError(413, too_large)
+        if len(body) > _UNCOUNTED_BYTES:
+            _held.count(len(body))
         if not message.get("more_body"):
             return bytes(body).removeprefix(codecs.BOM_UTF8)
 

@@ -1,6 +1,7 @@
 """Markdown as HTML that a page may insert as it is: no raw HTML, no images, no odd links."""
 
 import asyncio
+import html
 import re
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Annotated
@@ -14,15 +15,21 @@ from anyrt.api.http import ApiError, json_reply, read_json
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
     from markdown_it.token import Token
 
 MAX_CHARS = 200_000
 _CACHED_CHARS = 8192
+_TARGET_CHARS_PER_CHAR = 12  # of the text; percent-encoding makes at most so many of one
 _FOLLOWABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
 class MarkdownBody(Struct):
     texts: Annotated[list[str], Meta(max_length=1000)]
+
+
+class _Overgrown(Exception):
+    """Short rows of a wide table are filled up with cells, by the ten thousand."""
 
 
 def routes() -> list[Route]:
@@ -41,34 +48,56 @@ def render(text: str) -> str:
 
 def _render(text: str) -> str:
     parser = _parser()
-    blocks = parser.parse(text)
+    try:
+        blocks = parser.parse(text)
+        _check_growth(text, blocks)
+    except _Overgrown:
+        return f"<pre>{html.escape(text)}</pre>\n"
+    room = _TARGET_CHARS_PER_CHAR * len(text)
     for block in blocks:
         # The console's policy forbids style attributes, which is how a table's cells are aligned.
         if style := block.attrs.pop("style", None):
             block.attrs["class"] = str(style).removeprefix("text-align:")
         if block.children:
-            _disarm(block.children)
-    html: str = parser.renderer.render(blocks, parser.options, {})
-    return html
+            room = _disarm(block.children, room)
+    rendered: str = parser.renderer.render(blocks, parser.options, {})
+    return rendered
 
 
 _remembered = lru_cache(maxsize=256)(_render)
 
 
-def _disarm(inline: "list[Token]") -> None:
-    """An image becomes a label, and a link that no browser should follow a span."""
+def _check_growth(text: str, blocks: "list[Token]") -> None:
+    if len(blocks) > 4 * len(text) + 1000:
+        raise _Overgrown
+
+
+def _before_block(state: "StateBlock", start: int, end: int, silent: bool) -> bool:
+    _check_growth(state.src, state.tokens)
+    return False
+
+
+def _disarm(inline: "list[Token]", room: int) -> int:
+    """An image becomes a label, and a link that no browser should follow a span.
+
+    One long reference can be used thousands of times, so targets are shown only while they fit
+    in `room` characters. Returns what is left of those.
+    """
     link_tag = "a"
     for token in inline:
+        target = str(token.attrs.get("src", token.attrs.get("href", "")))
+        if (room := room - len(target)) < 0:
+            target = ""
         if token.type == "image":
             token.type = "text"
-            token.content = f"[image: {token.content or token.attrs['src']}]"
+            token.content = f"[image: {token.content or target}]"
         elif token.type == "link_open":
-            target = str(token.attrs["href"])
             link_tag = token.tag = "a" if _FOLLOWABLE.match(target) else "span"
             followed = {"href": target, "target": "_blank", "rel": "noopener noreferrer"}
             token.attrs = {"title": target, **(followed if link_tag == "a" else {})}
         elif token.type == "link_close":
             token.tag = link_tag
+    return room
 
 
 @cache
@@ -77,6 +106,7 @@ def _parser() -> "MarkdownIt":
 
     options = {"html": False, "breaks": True, "linkify": True, "maxNesting": 20}
     parser = MarkdownIt("js-default", options)
+    parser.block.ruler.before("table", "growth", _before_block)
     assert parser.linkify
     parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # main.py is not a host
     return parser

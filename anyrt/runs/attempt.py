@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,14 +14,16 @@ from msgspec import Raw
 
 from anyrt.effects.base import Effect
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, canonical
+from anyrt.protocol.values import Json, canonical, decode, encode
+from anyrt.runs.admission import Admission, out_of_memory
 from anyrt.runs.broker import Broker
+from anyrt.runs.disk import Disk
 from anyrt.runs.ledger import PYTHON, Ledger, unpersisted
 from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
 from anyrt.runs.playback import Playback
 from anyrt.runs.request import Stop, Suspended, interruption
-from anyrt.sandbox import Job, Outcome, Sandbox
+from anyrt.sandbox import Job, OnEffect, Outcome, Sandbox
 from anyrt.settings import Limits
 from anyrt.spaces.client import waiting_out_outages
 from anyrt.traces.reader import Trace, value_of
@@ -52,6 +55,8 @@ class Workplace:
     sandbox: Sandbox
     effects: Mapping[str, Effect]
     traces: Path
+    disk: Disk
+    admission: Admission
 
 
 def obstacle(run: Run, tally: Tally) -> str | None:
@@ -101,6 +106,11 @@ class Attempt:
         return self._ledger.tally
 
     @property
+    def moved_bytes(self) -> int:
+        """What it has recorded, and what it held of a batch that was cut short."""
+        return self._writer.size + (self._broker.held_bytes if self._broker else 0)
+
+    @property
     def began(self) -> bool:
         return self._had_begun or self._begun
 
@@ -116,18 +126,20 @@ class Attempt:
             self._run.stop(stop)
         self._writer.close()
 
-    async def make(self, lane: asyncio.Semaphore) -> Outcome:
+    async def make(self) -> Outcome:
         """Afterwards `tally.ending` is set. Raises `Suspended`."""
         run, stop = self._run, None
         try:
             try:
                 if self._earlier and (ended := await self._take_over(self._earlier)):
                     return ended
-                outcome = await self._stoppable(lane)
+                outcome = await self._stoppable()
             except Suspension:
                 raise Suspended(f"{run.id} resumes at the next boot") from None
             except Exception as error:
                 stop = self._as_stop(error)
+                # Its frames refer back to it, and would keep all that the run had in hand.
+                stop.__traceback__ = stop.__context__ = stop.__cause__ = None
                 outcome = Outcome(None, msgspec.to_builtins(stop.failure), run.scope.fuel_used)
             return self._end(outcome, stop)
         finally:
@@ -146,7 +158,8 @@ class Attempt:
     def _open(self) -> None:
         try:
             if not self.has_trace:
-                self._writer.create(Header(schema=SCHEMA, run=self.header))
+                header = _with_args(self.header, self._run.request.args)
+                self._writer.create(Header(schema=SCHEMA, run=header))
                 self.has_trace = True
             elif not self._writer.is_open:
                 self._writer.reopen()
@@ -174,12 +187,15 @@ class Attempt:
             self._run.stop(interruption(f"cannot be resumed: {reason}"))
         return None
 
-    async def _stoppable(self, lane: asyncio.Semaphore) -> Outcome:
+    async def _stoppable(self) -> Outcome:
         run = self._run
         with contextlib.suppress(TimeoutError):
             try:
                 if run.stopping is None:
-                    async with asyncio.timeout(None) as run.stoppable, lane:
+                    async with asyncio.timeout(None) as run.stoppable:
+                        await run.slot.granted.wait()
+                        if self._earlier:  # or a full disk would end a run that could go on
+                            await self._place.disk.writable()
                         with waiting_out_outages(self._limits.timeout_s):
                             return await self._execute()
             finally:
@@ -205,7 +221,7 @@ class Attempt:
             traces=place.traces,
             resumable=request.origin in RESUMABLE,
             mocks=mocks,
-            on_cell=self._note_cell,
+            on_cell=partial(_note_cell, run, ledger, self._on_cell),
             before_change=request.before_change,
         )
         job = Job(
@@ -221,20 +237,30 @@ class Attempt:
         trace = self._earlier or request.replay
         self._begun = True
         if trace is None:
-            outcome = await place.sandbox.execute(job, broker.answer, ledger.print)
+            outcome = await self._in_sandbox(job, broker.answer, ledger.print)
             self._begun = outcome.began
             return outcome
         live = None if request.replay else broker
         playback = Playback(trace, ledger, run.scope, place.effects, live)
-        outcome = await place.sandbox.execute(job, playback.answer, playback.print)
+        outcome = await self._in_sandbox(job, playback.answer, playback.print)
         if not _imposed(outcome):
             playback.check(outcome)
         return outcome
 
-    def _note_cell(self, given: Json) -> None:
-        code = given.get("code") if isinstance(given, dict) else None
-        self._run.cells, self._run.cell = self.tally.cells, code if isinstance(code, str) else None
-        self._on_cell()
+    async def _in_sandbox(
+        self, job: Job, on_effect: OnEffect, on_print: Callable[[str], None]
+    ) -> Outcome:
+        place, slot, broker = self._place, self._run.slot, self._broker
+        assert broker
+
+        def on_start(worker_bytes: Callable[[], int]) -> None:
+            slot.measure = lambda: worker_bytes() + broker.held_bytes
+
+        outcome = await place.sandbox.execute(job, on_effect, on_print, on_start)
+        died = outcome.error and outcome.error["type"] == "SandboxViolation"
+        if died and place.admission.was_killed_for_memory(slot):
+            raise out_of_memory("the kernel killed this run")
+        return outcome
 
     def _end(self, outcome: Outcome, stop: Stop | None) -> Outcome:
         try:
@@ -261,6 +287,20 @@ class Attempt:
             stopped=stop is not None or _imposed(outcome),
             machine_fault=stop.machine_fault if stop else outcome.machine_fault,
         )
+
+
+def _note_cell(run: LiveRun, ledger: Ledger, tell: Callable[[], None], given: Json) -> None:
+    """Not a method, or the broker would keep its attempt alive until a collection."""
+    code = given.get("code") if isinstance(given, dict) else None
+    run.cells, run.cell = ledger.tally.cells, code if isinstance(code, str) else None
+    tell()
+
+
+def _with_args(header: Run, args: Json) -> Run:
+    given = encode(args)
+    ordered = canonical(decode(given))
+    text = None if given == ordered else given.decode()
+    return msgspec.structs.replace(header, args=Raw(ordered), args_text=text)
 
 
 def _imposed(outcome: Outcome) -> bool:

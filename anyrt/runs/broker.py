@@ -78,6 +78,7 @@ class Broker:
         self._current: EffectRecord | None = None
         self._items: dict[int, EffectRecord] = {}  # of a batch: begun, and not yet recorded
         self._began = 0.0
+        self.held_bytes = 0  # the results of the batch under way
         # A resumed program still holds the store's address from before the restart.
         self.moved: dict[str, str] = {}
 
@@ -245,14 +246,13 @@ class Broker:
         queue = enumerate(payloads, self._tally.seq + 1)
         waiting: dict[int, Answer] = {}
         results: list[Json] = []
-        size = 0
 
         async def work() -> None:
-            nonlocal size
             for seq, payload in queue:
                 record = self._items[seq] = self._draft(name, payload, seq)
                 answer = waiting[seq] = await self._settle(record, payload)
-                if (size := size + len(canonical(answer.output))) > MAX_TRACE_BYTES // 2:
+                self.held_bytes += _size(answer.output)
+                if self.held_bytes > MAX_TRACE_BYTES // 2:
                     raise too_much()
                 if self._resumable and seq > self._tally.seq + 1 and name not in calls.RESHAPED:
                     self._ledger.write(Early(**msgspec.structs.asdict(record)))
@@ -268,6 +268,7 @@ class Broker:
                     group.create_task(work())
         except* Stop as stops:
             raise stops.exceptions[0] from None
+        self.held_bytes = 0
         return results
 
     async def _span(self, name: str, payload: Object) -> Answer:
@@ -333,6 +334,10 @@ class Broker:
         self._ledger.add(self._ledger.span_end(meta, end.ok, output, end.failure()))
         self._scope.cost_usd = self._tally.cost_usd
         return Answer(Raw(canonical(meta)))
+
+
+def _size(output: Json) -> int:
+    return len(output if isinstance(output, Raw) else canonical(output))
 
 
 def _ms_since(began: float) -> int:

@@ -17,6 +17,7 @@ from anyrt.sandbox import Answer
 from anyrt.traces.records import Failure, Performed
 
 MAX_BATCH_ITEMS = 1000
+_CACHED_SOURCE_CHARS = 2**16
 
 RESHAPED = frozenset({"module.resolve", "blob.put", "blob.read"})
 _NOT_IN_A_BATCH = ("batch", "span.begin", "span.end", "module.resolve")
@@ -88,7 +89,7 @@ def reshape(record: Performed, payload: Object, output: Object) -> None:
         record.blobs = (payload["hash"],)
     elif output["cache"] == "hit":
         record.output = Raw(canonical({k: v for k, v in output.items() if k != "source"}))
-    elif output["objectId"] == INLINE:
+    elif output["objectId"] == INLINE or len(output["source"]) > _CACHED_SOURCE_CHARS:
         record.output = Raw(canonical(output))
     else:
         record.output = _encoded_module(tuple(output.items()))

@@ -4,6 +4,7 @@ import asyncio
 
 from anyrt.effects.base import Scope
 from anyrt.protocol.values import Object
+from anyrt.runs.admission import Slot
 from anyrt.runs.request import RunRequest, RunResult, Stop, interruption
 
 SOFT_BREAK_S = 20
@@ -11,6 +12,7 @@ SOFT_BREAK_S = 20
 
 class LiveRun:
     task: asyncio.Task[RunResult]
+    slot: Slot
 
     def __init__(self, request: RunRequest, scope: Scope, started_at: float) -> None:
         self.id = request.run_id
@@ -22,6 +24,11 @@ class LiveRun:
         self.stopping: Stop | None = None
         self.stoppable: asyncio.Timeout | None = None  # set while there is something to cut short
 
+    def withdraw(self, reason: str) -> None:
+        """End the run if it is still waiting for its turn."""
+        if self.slot.waiting:
+            self.stop(interruption(reason))
+
     def inject(self, item: Object) -> None:
         self.scope.mailbox.append(item)
 
@@ -31,7 +38,8 @@ class LiveRun:
             self.stop(interruption("the run was stopped"))
         elif (item := {"kind": "break"}) not in self.scope.mailbox:
             self.inject(item)
-            asyncio.get_running_loop().call_later(SOFT_BREAK_S, self._harden, item)
+            timer = asyncio.get_running_loop().call_later(SOFT_BREAK_S, self._harden, item)
+            self.task.add_done_callback(lambda _: timer.cancel())
 
     def stop(self, why: Stop) -> None:
         if self.stopping is None:

@@ -63,7 +63,7 @@ class RunRequest:
     program: str
     origin: Origin
     source: str | None = None
-    args: Json = field(default_factory=dict)
+    args: Json = field(default_factory=dict)  # may be a msgspec.Raw
     limits: Object = field(default_factory=dict)
     trigger_id: str | None = None
     title: str | None = None

@@ -1,24 +1,29 @@
-"""Start, resume and end runs. Each origin has a lane of its own, so none starves another."""
+"""Start, resume and end runs."""
 
 import asyncio
 import dataclasses
 import secrets
+import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import structlog
+from msgspec import Raw
 
 from anyrt.effects.base import Effect, Scope
 from anyrt.effects.modules import module_effect
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import canonical, encode
+from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.runs import heap
+from anyrt.runs.admission import Admission, Slot
 from anyrt.runs.attempt import SHUTDOWN, Attempt, Suspension, Workplace
+from anyrt.runs.disk import Disk
 from anyrt.runs.ledger import PYTHON
 from anyrt.runs.live import LiveRun
+from anyrt.runs.machine import Machine
 from anyrt.runs.request import (
     LOWERABLE,
     BeforeChange,
@@ -30,7 +35,7 @@ from anyrt.runs.request import (
     interruption,
     lowered,
 )
-from anyrt.runs.summaries import Summaries
+from anyrt.runs.summaries import Summaries, row_of
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
 from anyrt.spaces.dataset import Dataset
@@ -38,11 +43,14 @@ from anyrt.spaces.resolve import Resolver
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
-from anyrt.traces.records import RESUMABLE, Origin, Run
+from anyrt.traces.records import RESUMABLE, Run
+from anyrt.traces.tally import Summary
 
 log = structlog.get_logger()
 
-MIN_TRIGGER_SLOTS = 64  # jobs mostly wait, and a slow one must not delay another
+MAX_QUEUED_BYTES = 64 * 2**20  # of the `POST /run` calls that wait
+_STORE_PATIENCE_S = 3
+_HEAVY_BYTES = 2**20  # a run that moves less leaves little behind
 
 Watcher = Callable[[LiveRun, RunResult | None], None]
 
@@ -59,21 +67,23 @@ class Runner:
         device: str,
         summaries: Dataset | None,
         timezone: str = "UTC",
+        machine: Machine | None = None,
     ) -> None:
         effects = {**effects, "module.resolve": module_effect(resolver)}
-        self._place = Workplace(sandbox=sandbox, effects=effects, traces=traces)
+        self._disk = Disk(traces)
+        self._store = summaries.client.store if summaries else None
+        self._admission = Admission(limits.concurrent_runs, machine or Machine())
+        self._place = Workplace(
+            sandbox=sandbox,
+            effects=effects,
+            traces=traces,
+            disk=self._disk,
+            admission=self._admission,
+        )
         self._limits, self._device, self._timezone = limits, device, timezone
         self._blobs, self._index = Blobs(traces), Index(traces)
         self._index.rebuild()  # or the first summary would pass for all that there are
-        self._summaries = Summaries(summaries, self._index) if summaries else None
-        slots = limits.concurrent_runs
-        self._lanes: dict[Origin, asyncio.Semaphore] = {
-            "api": asyncio.Semaphore(slots),
-            "cli": asyncio.Semaphore(slots),
-            "chat": asyncio.Semaphore(slots),
-            "trigger": asyncio.Semaphore(max(slots, MIN_TRIGGER_SLOTS)),
-        }
-        self._counts: Counter[Origin] = Counter()
+        self._summaries = Summaries(summaries, self._index, device) if summaries else None
         self._watchers: list[Watcher] = []
         self.draining = False  # once set, no run starts
         self.live: dict[str, LiveRun] = {}
@@ -87,10 +97,22 @@ class Runner:
         limits = lowered(self._limits, request.limits)
         if self.draining:
             raise Draining(SHUTDOWN)
-        room = limits.concurrent_runs + limits.queued_runs
-        if request.origin == "api" and self._counts["api"] >= room:
-            raise Busy(f"{room} runs are under way or waiting (see [limits]); try again shortly")
+        if request.origin == "api":
+            self._check_queue(request)
         return self._launch(request, self._header(request, limits), limits, None, 0)
+
+    async def write_problem(self) -> str | None:
+        """Why the traces folder or the embedded store takes no writes, if either does not."""
+        if (problem := self._disk.problem()) or self._store is None:
+            return problem
+        try:
+            async with asyncio.timeout(_STORE_PATIENCE_S):
+                await self._store.check_writable()
+        except TimeoutError:
+            return f"the store has taken no write for {_STORE_PATIENCE_S} s"
+        except WireError as error:
+            return error.message
+        return None
 
     def unfinished(self) -> list[Unfinished]:
         """What an earlier daemon on this device left open, oldest first. Never a command's runs."""
@@ -136,17 +158,24 @@ class Runner:
             if self._summaries:
                 await self._summaries.close()
 
+    def _check_queue(self, request: RunRequest) -> None:
+        room = self._limits.concurrent_runs + self._limits.queued_runs
+        if self._admission.count("api") >= room:
+            raise Busy(f"{room} runs are under way or waiting (see [limits]); try again shortly")
+        waiting = self._admission.waiting_bytes("api")
+        if waiting and waiting + _size(request) > MAX_QUEUED_BYTES:
+            most = MAX_QUEUED_BYTES >> 20
+            raise Busy(f"the runs that wait may hold {most} MiB together; try again shortly")
+
     def _header(self, request: RunRequest, limits: Limits) -> Run:
+        """All but the args, which are added as it is written."""
         replayed = request.replay and request.replay.run
-        args_text = encode(request.args)
         return Run(
             id=request.run_id,
             program=request.program,
             host="python",
             started_at=replayed.started_at if replayed else time.time(),
             seed=replayed.seed if replayed else secrets.token_hex(32),
-            args=request.args,
-            args_text=None if args_text == canonical(request.args) else args_text.decode(),
             source=request.source,
             origin=request.origin,
             device=self._device,
@@ -187,7 +216,14 @@ class Runner:
         )
         if earlier is None and request.origin in RESUMABLE:
             attempt.register()
-        self._counts[request.origin] += 1
+        run.slot = Slot(
+            origin=request.origin,
+            program=hash((request.program, request.source)),
+            limit_bytes=limits.memory_mb * 2**20,
+            request_bytes=_size(request),
+            stop=run.stop,
+        )
+        self._admission.enter(run.slot)
         run.task = asyncio.create_task(self._see_through(run, attempt), name=run.id)
         self._tell(run, None)
         return run
@@ -195,22 +231,17 @@ class Runner:
     async def _see_through(self, run: LiveRun, attempt: Attempt) -> RunResult:
         origin = run.request.origin
         try:
-            outcome = await attempt.make(self._lanes[origin])
+            try:
+                outcome = await attempt.make()
+            finally:
+                self._admission.leave(run.slot)
             summary = attempt.tally.summary(
                 attempt.header, ended_at=attempt.ended_at or time.time()
             )
-            with suppress(OSError):  # the run's own error already tells of a full disk
-                self._index.add(summary)
-            row = msgspec.to_builtins(summary)
-            del row["origin"], row["fuelUsed"]
-            if self._summaries is None:
-                self._index.retire(run.id)
-            else:
-                self._summaries.add(run.id, row)
-                if not (origin == "api" and self._summaries.readers_wait):
-                    await self._summaries.settled()
+            row = row_of(summary)
+            if attempt.has_trace:
+                await self._file(summary, row)
         finally:
-            self._counts[origin] -= 1
             del self.live[run.id]
         assert attempt.tally.ending
         result = RunResult(
@@ -226,13 +257,31 @@ class Runner:
             began=attempt.began,
             changed=attempt.changed,
         )
+        if attempt.moved_bytes > _HEAVY_BYTES:
+            heap.shrink()
+        self._disk.note_run(suspect=result.machine_fault)
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.
-        if origin in RESUMABLE or result.status != "ok":
+        if result.has_trace and (origin in RESUMABLE or result.status != "ok"):
             fields = {name: row[name] for name in ("program", "errorType", "durationMs")}
             log.info("run.finished", run=run.id, status=result.status, **fields)
         self._tell(run, result)
         return result
 
+    async def _file(self, summary: Summary, row: Object) -> None:
+        if self._summaries is None:
+            with suppress(OSError):  # the run's own error already tells of a full disk
+                self._index.add(summary)
+            self._index.retire(summary.run_id)
+        else:
+            self._summaries.add(summary, row)
+            if not (summary.origin == "api" and self._summaries.readers_wait):
+                await self._summaries.settled()
+
     def _tell(self, run: LiveRun, result: RunResult | None) -> None:
         for callback in self._watchers:
             callback(run, result)
+
+
+def _size(request: RunRequest) -> int:
+    args = len(request.args) if isinstance(request.args, Raw) else 0
+    return args + sys.getsizeof(request.source) + sys.getsizeof(request.program)

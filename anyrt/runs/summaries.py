@@ -1,30 +1,48 @@
-"""Write `agent_runs` rows behind the runs, many at a time when runs end faster than writes."""
+"""Put each run's summary in the local index and in `agent_runs`.
+
+Rows are written behind the runs, many at a time when runs end faster than writes.
+"""
 
 import asyncio
 import itertools
+from collections.abc import Iterator
+from contextlib import suppress
 
+import msgspec
 import structlog
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import InProcess, is_outage
 from anyrt.spaces.dataset import Dataset
+from anyrt.traces.files import LIVE, names_in
 from anyrt.traces.index import Index
+from anyrt.traces.records import TraceError
+from anyrt.traces.tally import Summary
 
 log = structlog.get_logger()
 
-MAX_BACKLOG = 10_000  # rows kept through a store outage
+MAX_BACKLOG = 10_000  # rows kept in memory through an outage; the rest are read from their traces
 _ROWS_PER_WRITE = 200
 _PATIENCE_S = 5
+_RETRY_S = 1
 _GATHER_S = 0.003  # lets the reply to the run's caller go first, and rows share a write
 
 
-class Summaries:
-    """A run is retired from the index once its row is written, so a crash loses no row."""
+def row_of(summary: Summary) -> Object:
+    row: Object = msgspec.to_builtins(summary)
+    del row["origin"], row["fuelUsed"]
+    return row
 
-    def __init__(self, dataset: Dataset, index: Index) -> None:
-        self._dataset, self._index = dataset, index
+
+class Summaries:
+    """A run is retired from the index once its summary is in both places, so none is lost."""
+
+    def __init__(self, dataset: Dataset, index: Index, device: str) -> None:
+        self._dataset, self._index, self._device = dataset, index, device
         self._backlog: dict[str, Object] = {}
+        self._unindexed: dict[str, Summary] = {}
+        self._overflowed = False
         self._untried: set[str] = set()
         self._tried = asyncio.Condition()
         self._task: asyncio.Task[None] | None = None
@@ -34,15 +52,19 @@ class Summaries:
         if isinstance(transport, InProcess):
             transport.pending[dataset.collection.encode()] = self.settled
 
-    def add(self, run_id: str, row: Object) -> None:
-        if len(self._backlog) >= MAX_BACKLOG:
-            self._index.retire(run_id)
+    def add(self, summary: Summary, row: Object) -> None:
+        if max(len(self._backlog), len(self._unindexed)) >= MAX_BACKLOG:
+            self._overflowed = True
             return
-        self._backlog[run_id] = row
+        self._backlog[summary.run_id] = row
+        try:
+            self._index.add(summary)
+        except OSError:
+            self._unindexed[summary.run_id] = summary
         if not self._failing:  # nobody is kept waiting for a store that is down
-            self._untried.add(run_id)
+            self._untried.add(summary.run_id)
         if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._write_backlog(), name="summaries")
+            self._task = asyncio.create_task(self._catch_up(), name="summaries")
 
     async def settled(self) -> None:
         """Return once the rows added so far are in the store, or it has failed to take them."""
@@ -56,19 +78,47 @@ class Summaries:
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    async def _write_backlog(self) -> None:
-        while self._backlog:
+    async def _catch_up(self) -> None:
+        while self._backlog or self._unindexed or self._overflowed:
             await asyncio.sleep(_GATHER_S)
-            rows = dict(itertools.islice(self._backlog.items(), _ROWS_PER_WRITE))
-            self._failing = not await self._write(rows)
-            for run_id in () if self._failing else rows:
-                del self._backlog[run_id]
+            self._index_the_rest()
+            if self._backlog:
+                await self._write_some()
+            elif self._unindexed:
+                await asyncio.sleep(_RETRY_S)
+            elif self._overflowed:
+                self._overflowed = False
+                left = itertools.islice(self._left_in_traces(), MAX_BACKLOG + 1)
+                for summary in await asyncio.to_thread(list, left):
+                    self.add(summary, row_of(summary))
+
+    def _index_the_rest(self) -> None:
+        with suppress(OSError):
+            for run_id, summary in list(self._unindexed.items()):
+                self._index.add(summary)
+                del self._unindexed[run_id]
+                if run_id not in self._backlog:
+                    self._index.retire(run_id)
+
+    def _left_in_traces(self) -> Iterator[Summary]:
+        """Of this device's runs that have ended and are not retired."""
+        for trace in self._index.kept(names_in(self._index.traces / LIVE)):
+            with suppress(TraceError):
+                if trace.run.device == self._device and (summary := trace.summary()).ended_at:
+                    yield summary
+
+    async def _write_some(self) -> None:
+        rows = dict(itertools.islice(self._backlog.items(), _ROWS_PER_WRITE))
+        self._failing = not await self._write(rows)
+        for run_id in () if self._failing else rows:
+            del self._backlog[run_id]
+            if run_id not in self._unindexed:
                 self._index.retire(run_id)
-            self._untried = set() if self._failing else self._untried - rows.keys()
-            async with self._tried:
-                self._tried.notify_all()
-            if self._failing:
-                await asyncio.sleep(1)
+        self._untried = set() if self._failing else self._untried - rows.keys()
+        async with self._tried:
+            self._tried.notify_all()
+        if self._failing:
+            await asyncio.sleep(_RETRY_S)
 
     async def _write(self, rows: dict[str, Object]) -> bool:
         """False if it is worth trying again."""

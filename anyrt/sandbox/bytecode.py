@@ -1,5 +1,6 @@
 """Compiled modules, as bytes that only workers look into."""
 
+import sys
 from collections import OrderedDict
 
 MAX_CACHE_BYTES = 16 * 2**20
@@ -9,7 +10,7 @@ Key = tuple[str, str]  # source, file name
 
 
 def _weight(key: Key, bytecode: bytes) -> int:
-    return len(key[0]) + len(key[1]) + len(bytecode) + _ENTRY_OVERHEAD_BYTES
+    return sum(map(sys.getsizeof, key)) + len(bytecode) + _ENTRY_OVERHEAD_BYTES
 
 
 class BytecodeCache:

@@ -95,6 +95,7 @@ class Conversation:
                     await worker.send(_reply(answer))
                 finally:
                     _conclude(answer)
+                del payload, answer  # they may be large, and the program may now wait for long
                 worker.expect_soon()
             elif kind == frames.NOTE:
                 _conclude(await self._on_effect(*parsed(_decode_effect, body), fuel_used))

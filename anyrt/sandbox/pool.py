@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -22,6 +24,8 @@ _RETRY_S = 0.05
 _MAX_RESTART_DELAY_S = 5
 _PATIENCE_S = 60
 
+OnStart = Callable[[Callable[[], int]], None]  # is given a way to measure the worker, in bytes
+
 
 class Unavailable(AnyrtError):
     def __init__(self, reason: object) -> None:
@@ -37,6 +41,7 @@ class Pool:
         self._keeper: asyncio.Task[None] | None = None
         self._last_used_at = 0.0
         self._busy = False
+        self._shared_bytes = 0  # of the template's, which every worker has from birth
 
     @property
     def ready(self) -> bool:
@@ -76,6 +81,7 @@ class Pool:
                 try:
                     await worker.greet()
                     worker.limit_memory(1)
+                    self._shared_bytes = worker.anonymous_bytes()
                 finally:
                     worker.kill()
         except (WorkerLost, ConnectionError):
@@ -123,7 +129,9 @@ class Pool:
         while self._finished:
             self._finished.pop().kill()
 
-    async def assign(self, task: bytes, memory_mb: int) -> tuple[Worker, Frame]:
+    async def assign(
+        self, task: bytes, memory_mb: int, on_start: OnStart | None = None
+    ) -> tuple[Worker, Frame]:
         """Give a worker its task, and return it, to `release` or `kill`, with its first frame.
 
         A spare that has died is passed over. Raises Unavailable if no worker comes for long.
@@ -139,6 +147,8 @@ class Pool:
                 try:
                     await worker.greet()
                     worker.limit_memory(memory_mb)
+                    if on_start:
+                        on_start(partial(self._own_bytes, worker))
                     await worker.send(task)
                     return worker, await worker.receive()
                 except (TaskUnread, JailRefused):
@@ -148,6 +158,9 @@ class Pool:
                     raise
             await asyncio.sleep(_RETRY_S)
         raise Unavailable("no worker could be started")
+
+    def _own_bytes(self, worker: Worker) -> int:
+        return max(worker.anonymous_bytes() - self._shared_bytes, 0)
 
     def kill(self, worker: Worker) -> None:
         """Stop a worker now."""

@@ -11,7 +11,7 @@ from anyrt.protocol.frames import Checked, Job, frame
 from anyrt.protocol.values import encode
 from anyrt.sandbox.bytecode import BytecodeCache, Key
 from anyrt.sandbox.conversation import Conversation, OnEffect, Outcome, parsed
-from anyrt.sandbox.pool import Pool, Unavailable
+from anyrt.sandbox.pool import OnStart, Pool, Unavailable
 from anyrt.sandbox.worker import Worker, WorkerLost, decode_failure
 
 # For a worker that only reads a source.
@@ -41,7 +41,11 @@ class Sandbox:
         return self._pool.ready
 
     async def execute(
-        self, job: Job, on_effect: OnEffect, on_print: Callable[[str], None] | None = None
+        self,
+        job: Job,
+        on_effect: OnEffect,
+        on_print: Callable[[str], None] | None = None,
+        on_start: OnStart | None = None,
     ) -> Outcome:
         """Run a job in a worker of its own. However the program fails, that is an Outcome.
 
@@ -59,7 +63,9 @@ class Sandbox:
 
         try:
             async with deadline:
-                worker, first = await self._pool.assign(await conversation.opening(), job.memory_mb)
+                worker, first = await self._pool.assign(
+                    await conversation.opening(), job.memory_mb, on_start
+                )
                 worker.on_lost = stop_waiting
                 outcome = await conversation.follow(worker, first)
                 return outcome
@@ -82,7 +88,8 @@ class Sandbox:
                 self._pool.kill(worker)
         failure = {"type": error[0], "message": error[1]}
         machine_fault = error[0] == "SandboxUnavailable"
-        return Outcome(None, failure, conversation.fuel_used, machine_fault, worker is not None)
+        began = worker is not None or not machine_fault
+        return Outcome(None, failure, conversation.fuel_used, machine_fault, began)
 
     async def check(self, source: str, filename: str) -> Checked:
         """Parse a source and hold it against the policy and the import list. Nothing is run."""

@@ -46,6 +46,12 @@ def _environment() -> dict[str, str]:
     }
 
 
+def _offer_to_oom_killer(pid: int) -> None:
+    """Workers inherit this, so a kernel that runs out of memory kills one of them first."""
+    with suppress(OSError):
+        Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
+
+
 class Template:
     """It is never a fork of the daemon, so it has never held a secret."""
 
@@ -68,6 +74,7 @@ class Template:
                     cwd="/",
                     start_new_session=True,
                 )
+            _offer_to_oom_killer(process.pid)
             with suppress(ConnectionError):  # it has exited already, and `ended` will say why
                 control.send(await asyncio.to_thread(build_filter))
         except BaseException:

@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -86,6 +87,14 @@ class Worker:
             resource.prlimit(self._live_pid(), resource.RLIMIT_AS, (limit, limit))
         except ProcessLookupError:
             raise TaskUnread(_DIED) from None
+
+    def anonymous_bytes(self) -> int:
+        """What it has in memory apart from files, with the pages that it shares; 0 once gone."""
+        with suppress(OSError):
+            if self._listening:
+                _, resident, of_files, *_ = Path(f"/proc/{self._pid}/statm").read_bytes().split()
+                return (int(resident) - int(of_files)) * resource.getpagesize()
+        return 0
 
     def _on_readable(self) -> None:
         try:

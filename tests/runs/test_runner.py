@@ -12,7 +12,7 @@ from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect
 from anyrt.effects.basic import STANDALONE
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import Reply, WireError
-from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended, live
+from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended, live, summaries
 from anyrt.runs.broker import BATCH_WIDTH
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
@@ -22,6 +22,7 @@ from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.resolve import FolderResolver
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
+from tests.support.wait import eventually
 
 STEPS = """
 def main(args):
@@ -171,8 +172,8 @@ def files_limited_to(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        with capture_logs():  # pytest's own capture is a file too
-            yield
+        with capture_logs() as logged:  # pytest's own capture is a file too
+            yield logged
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -201,18 +202,43 @@ async def test_a_run_does_nothing_if_its_trace_cannot_begin(world, origin):
     assert (world.calls, list(world.traces.glob("*.jsonl"))) == ([], [])
 
 
+class Flaky:
+    def __init__(self):
+        self.bodies, self.is_up, self.written = [], False, asyncio.Event()
+
+    async def request(self, method, target, body=b"", *, once=None):
+        if not self.is_up:
+            return WireError(503, "server.unavailable", "down").reply()
+        self.bodies.append(body)
+        self.written.set()
+        return Reply(200, b"{}")
+
+
+@pytest.mark.parametrize("store_is_up", [False, True])
+async def test_more_summaries_than_the_backlog_outlast_a_full_disk(world, monkeypatch, store_is_up):
+    monkeypatch.setattr(summaries, "MAX_BACKLOG", 2)
+    store, log = Flaky(), world.traces / ".index/finished"
+    store.is_up = store_is_up
+    runner = world.boot(summaries=Dataset(Client(store), "space", "object", "agent_runs"))
+    log.mkdir(parents=True)
+    run_ids = {(await runner.start(request()).result()).run_id for _ in range(7)}
+    log.rmdir()
+    store.is_up = True
+    await eventually(lambda: not runner.unfinished(), timeout_s=10)
+    await runner.drain(0)
+    assert {each for each in run_ids if each.encode() in b"".join(store.bodies)} == run_ids
+    assert {row.run_id for row in Index(world.traces).newest(None, bool)} == run_ids
+
+
+async def test_a_resume_waits_for_room_on_the_disk(world):
+    await world.cut_short(("send", 1), ("read", 2), at=[2])
+    with files_limited_to(10) as logged:
+        _, run = world.resume()
+        await eventually(lambda: logged)
+    assert ((await run.result()).value, world.calls) == ([1, 2], [1, 2, 2])
+
+
 async def test_a_summary_outlasts_a_store_outage(world):
-    class Flaky:
-        def __init__(self):
-            self.bodies, self.is_up, self.written = [], False, asyncio.Event()
-
-        async def request(self, method, target, body=b"", *, once=None):
-            if not self.is_up:
-                return WireError(503, "server.unavailable", "down").reply()
-            self.bodies.append(body)
-            self.written.set()
-            return Reply(200, b"{}")
-
     store = Flaky()
     runner = world.boot(summaries=Dataset(Client(store), "space", "object", "agent_runs"))
     result = await runner.start(request(("send", 1))).result()

@@ -1,0 +1,203 @@
+"""When a run may start, and which one is stopped when memory runs short.
+
+- Each origin has a lane with so many slots, and the first run of a lane always starts.
+- Any other starts once there is memory for what its program took the last time.
+- Runs grow after they start, so memory is watched while any is under way. When the machine's
+  reserve is touched, large runs are stopped, before the kernel would have to choose.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from anyrt.runs.machine import Machine
+from anyrt.runs.request import Stop
+from anyrt.traces.records import Origin
+
+MIN_TRIGGER_SLOTS = 64  # jobs mostly wait, and a slow one must not delay another
+SMALL_BYTES = 16 * 2**20  # what a run is taken to need; stopping a smaller one would not help
+
+_FASTEST_GROWTH = 4 * 2**30 * (os.cpu_count() or 1)  # bytes a second
+_SHORTEST_WATCH_S = 0.02
+_LONGEST_WATCH_S = 0.5
+_FREEING_S = 1.0  # within which a stopped run's memory is back
+_REMEMBERED_PROGRAMS = 1024
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Slot:
+    """One run's place in its lane."""
+
+    origin: Origin
+    program: int  # the same for runs of the same code
+    limit_bytes: int
+    request_bytes: int  # that it holds while it waits
+    stop: Callable[[Stop], None] | None  # None once it has left
+    waiting: bool = True
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+    measure: Callable[[], int] | None = None  # the bytes that it holds, once it has a worker
+    size: int = 0
+    peak: int = 0
+    growing: bool = False
+    promised: int = 0  # bytes that it is expected to take yet
+    oom_kills: int = 0  # the machine's count when it started
+
+
+def out_of_memory(what_happened: str) -> Stop:
+    message = f"the machine ran short of memory, and {what_happened}"
+    return Stop("OutOfMemory", message, machine_fault=True)
+
+
+def to_stop(slots: Iterable[Slot], missing_bytes: int) -> list[Slot]:
+    """Enough large runs to free that much: growing ones first, and conversations last."""
+    large = [slot for slot in slots if slot.size >= SMALL_BYTES]
+    large.sort(key=lambda slot: (slot.origin != "chat", slot.growing, slot.size))
+    chosen = []
+    while large and missing_bytes > 0:
+        chosen.append(large.pop())
+        missing_bytes -= chosen[-1].size
+    return chosen
+
+
+@dataclass(slots=True)
+class _Lane:
+    width: int
+    running: int = 0
+    waiting: dict[Slot, None] = field(default_factory=dict)  # oldest first
+    waiting_bytes: int = 0
+
+
+class Admission:
+    def __init__(self, slots: int, machine: Machine) -> None:
+        self._machine = machine
+        self._lanes: dict[Origin, _Lane] = {  # in the order in which free memory is offered
+            "chat": _Lane(slots),
+            "cli": _Lane(slots),
+            "api": _Lane(slots),
+            "trigger": _Lane(max(slots, MIN_TRIGGER_SLOTS)),
+        }
+        self._running: set[Slot] = set()
+        self._needs: dict[int, int] = {}  # bytes, by program; only of those that are not small
+        self._room = 0  # spare bytes, less those promised
+        self._has_large = False
+        self._read_at = -_LONGEST_WATCH_S
+        self._oom_kills = machine.oom_kills()
+        self._last_stop = -_FREEING_S, 0  # when, and the spare bytes then
+        self._watch: asyncio.TimerHandle | None = None
+
+    def count(self, origin: Origin) -> int:
+        """The runs that are under way or waiting."""
+        return self._lanes[origin].running + len(self._lanes[origin].waiting)
+
+    def waiting_bytes(self, origin: Origin) -> int:
+        return self._lanes[origin].waiting_bytes
+
+    def enter(self, slot: Slot) -> None:
+        """Grant the slot now or later. The caller must `leave` in either case."""
+        lane = self._lanes[slot.origin]
+        lane.waiting[slot] = None
+        lane.waiting_bytes += slot.request_bytes
+        if lane.running and time.monotonic() > self._read_at + _LONGEST_WATCH_S:
+            self._read()
+        if self._may_start(slot, lane):
+            self._grant(slot, lane)
+
+    def leave(self, slot: Slot) -> None:
+        lane = self._lanes[slot.origin]
+        slot.stop = slot.measure = None  # they refer to the run, which refers to the slot
+        if slot.waiting:
+            self._end_wait(slot, lane)
+            return
+        self._running.remove(slot)
+        lane.running -= 1
+        self._room += slot.promised
+        self._remember(slot.program, slot.peak)
+        self._admit()
+
+    def was_killed_for_memory(self, slot: Slot) -> bool:
+        """Ask when a run's worker has died: the kernel may have been quicker than the watch."""
+        killed = self._machine.oom_kills() > slot.oom_kills
+        if killed:
+            slot.peak = slot.limit_bytes
+        return killed
+
+    def _need(self, slot: Slot) -> int:
+        return min(self._needs.get(slot.program, SMALL_BYTES), slot.limit_bytes)
+
+    def _remember(self, program: int, size: int) -> None:
+        self._needs.pop(program, None)
+        if size > SMALL_BYTES:
+            self._needs[program] = size
+            if len(self._needs) > _REMEMBERED_PROGRAMS:
+                del self._needs[next(iter(self._needs))]
+
+    def _may_start(self, slot: Slot, lane: _Lane) -> bool:
+        if not lane.running:
+            return True
+        # With no large run under way, waiting would bring no more room.
+        need = self._need(slot) if self._has_large else SMALL_BYTES
+        return lane.running < lane.width and need <= self._room
+
+    def _admit(self) -> None:
+        for lane in self._lanes.values():
+            while lane.waiting and lane.running < lane.width:
+                if lane.running and self._room < SMALL_BYTES:
+                    break
+                slot = next((each for each in lane.waiting if self._may_start(each, lane)), None)
+                if slot is None:
+                    break
+                self._grant(slot, lane)
+
+    def _end_wait(self, slot: Slot, lane: _Lane) -> None:
+        del lane.waiting[slot]
+        lane.waiting_bytes -= slot.request_bytes
+        slot.waiting = False
+
+    def _grant(self, slot: Slot, lane: _Lane) -> None:
+        self._end_wait(slot, lane)
+        self._running.add(slot)
+        lane.running += 1
+        slot.promised, slot.oom_kills = self._need(slot), self._oom_kills
+        self._room -= slot.promised
+        self._has_large |= slot.promised > SMALL_BYTES
+        slot.granted.set()
+        self._watch_in(_SHORTEST_WATCH_S)
+
+    def _watch_in(self, delay_s: float) -> None:
+        self._watch = self._watch or asyncio.get_running_loop().call_later(delay_s, self._look)
+
+    def _look(self) -> None:
+        self._watch = None
+        if self._running:
+            spare = self._read()
+            self._watch_in(min(max(spare / _FASTEST_GROWTH, _SHORTEST_WATCH_S), _LONGEST_WATCH_S))
+            if spare < 0:
+                self._relieve(spare)
+            self._admit()
+
+    def _read(self) -> int:
+        """Measure the runs and the machine, and return the spare bytes."""
+        for slot in self._running:
+            if slot.measure:
+                size, need = slot.measure(), self._need(slot)
+                slot.growing, slot.size, slot.peak = size > slot.size, size, max(size, slot.peak)
+                slot.promised = max(need - slot.peak, 0) if need > SMALL_BYTES else 0
+                if size > need:
+                    self._remember(slot.program, size)
+        spare = self._machine.spare_bytes()
+        self._room = spare - sum(slot.promised for slot in self._running)
+        self._has_large = any(slot.size + slot.promised > SMALL_BYTES for slot in self._running)
+        self._read_at, self._oom_kills = time.monotonic(), self._machine.oom_kills()
+        return spare
+
+    def _relieve(self, spare: int) -> None:
+        stopped_at, spare_then = self._last_stop
+        if spare >= spare_then and self._read_at < stopped_at + _FREEING_S:
+            return
+        for slot in to_stop(self._running, -spare):
+            self._last_stop = self._read_at, spare
+            slot.peak = slot.limit_bytes  # for all that is known of what it would have taken
+            assert slot.stop
+            slot.stop(out_of_memory(f"this run was stopped when it held {slot.size >> 20} MiB"))
