@@ -27,6 +27,7 @@ COMMANDS = {
     "store": ("store", "Serve the embedded store alone."),
     "export": ("export", "Write the whole store to a file."),
     "import": ("import_", "Fill an empty store from an export."),
+    "rekey": ("rekey", "Open a store whose key file is lost."),
     "completion": ("completion", "Print a shell completion script."),
 }
 

@@ -28,6 +28,17 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
+def _only(context: click.Context, option: click.Parameter, values: tuple[T, ...]) -> T | None:
+    if len(values) > 1:
+        raise click.BadParameter("give it once")
+    return values[0] if values else None
+
+
+def single_option(*names: str, **details: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """For an option that looks as if it could be repeated, where click would keep the last."""
+    return click.option(*names, multiple=True, callback=_only, **details)
+
+
 def settings_options(command: Callable[..., T]) -> Callable[..., T]:
     """Add --config-file, --addr and --space, and pass the loaded `settings` in their place.
 

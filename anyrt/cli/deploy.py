@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from anyrt.cli.check import in_store, read_source, target_space, unknown_programs
-from anyrt.cli.common import open_home, run_async, settings_options
+from anyrt.cli.common import open_home, run_async, settings_options, single_option
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.spaces.deploy import Deployer, Origin, Report
@@ -15,12 +15,12 @@ from anyrt.spaces.repo import Repo, read_shipped
 
 @click.command("deploy")
 @settings_options
-@click.option(
+@single_option(
     "--source",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Holds programs/, skills/ and README.md. Default: this folder.",
 )
-@click.option("--target", metavar="ALIAS|SPACE", help="Default: the agent space.")
+@single_option("--target", metavar="ALIAS|SPACE", help="Default: the agent space.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--remove", multiple=True, metavar="NAME", help="Delete a program or skill.")
 @click.option(

@@ -18,6 +18,7 @@ from anyrt.cli.common import (
     print_json,
     run_async,
     settings_options,
+    single_option,
 )
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.cli.sweeping import sweep_daily
@@ -53,13 +54,13 @@ SECONDS = _Seconds(0.001, 366 * 86400)
 @click.command()
 @click.argument("spec")
 @click.option("--args", default="{}", metavar="JSON", help="Passed to main.")
-@click.option("--programs", type=FOLDER, help="Default: ./programs, then the shipped programs.")
+@single_option("--programs", type=FOLDER, help="Default: ./programs, then the shipped programs.")
 @click.option("--from-space", metavar="NAME|ID", help="Use this space's programs and store.")
 @click.option("--traces-dir", type=FOLDER, help="Default: ./traces.")
 @click.option("--timeout-s", type=SECONDS, default=120.0, show_default=True)
-@click.option("--config", type=FILE, help="A JSON object of agent config.")
-@click.option("--secrets-file", type=FILE, help="ref=value lines, held in memory.")
-@click.option("--mock", metavar="RUN_ID|FILE", help="Answer effects from a run or a mock spec.")
+@single_option("--config", type=FILE, help="A JSON object of agent config.")
+@single_option("--secrets-file", type=FILE, help="ref=value lines, held in memory.")
+@single_option("--mock", metavar="RUN_ID|FILE", help="Answer effects from a run or a mock spec.")
 @click.option("--mock-only", multiple=True, metavar="GLOB", help="Mock only these effects.")
 @click.option("--mock-except", multiple=True, metavar="GLOB", help="Perform these effects.")
 @click.option("--mock-unmatched", type=click.Choice(["fail", "live"]), help="Default: fail.")
@@ -96,7 +97,7 @@ def command(
     mocks = mock_spec(mock, mock_only, mock_except, mock_unmatched)
     if mocks is not None:
         Mocks(mocks, traces_dir)  # a bad spec is a set-up failure, not a failed run
-    file = Path(spec) if spec.endswith(".py") else None
+    file = Path(spec) if spec.lower().endswith(".py") else None
     if file and file.name == "program.py":
         name, beside = file.absolute().parent.name, file.absolute().parent.parent
     else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from anyrt.cli.common import FILE, FOLDER, given, settings_options
+from anyrt.cli.common import FILE, FOLDER, given, settings_options, single_option
 from anyrt.cli.service import run_service
 from anyrt.daemon.folder import writable_base
 from anyrt.settings import Settings
@@ -18,8 +18,8 @@ from anyrt.settings import Settings
 @click.option("--control-port", "agent__control_port", type=int, help="0 picks a free port.")
 @click.option("--store-port", "store__port", type=int, help="0 picks a free port.")
 @click.option("--traces-dir", "paths__traces", type=FOLDER)
-@click.option("--config", type=FILE, help="A JSON object of agent config to store.")
-@click.option("--secrets-file", type=FILE, help="ref=value lines; wins over .connectors.env.")
+@single_option("--config", type=FILE, help="A JSON object of agent config to store.")
+@single_option("--secrets-file", type=FILE, help="ref=value lines; wins over .connectors.env.")
 def command(settings: Settings, config: Path | None, secrets_file: Path | None) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. Runs get 20 s to end; a second signal ends them."""
     if settings.addr and given("store__port") is not None:

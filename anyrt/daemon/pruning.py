@@ -63,7 +63,7 @@ class Pruner:
             size = await sweep_in_thread(self._traces, self._policy, self._still_named, now)
             room = (self._policy.max_total_mb << 20) - size
             self._full_at = shutil.disk_usage(self._traces).used + room
-        except (OSError, WireError) as error:
+        except OSError as error:
             self._full_at = 0  # again at the next look
             if self._traces.exists():
                 log.warning("traces.not_swept", error=str(error))
@@ -71,7 +71,11 @@ class Pruner:
     async def _still_named(self, digests: Collection[str]) -> set[str]:
         if time.monotonic() >= self._named_until:
             self._named, self._named_until = set(), time.monotonic() + ASK_AGAIN_S
-        self._named |= await named_blobs(self._home.client, set(digests) - self._named)
+        try:
+            self._named |= await named_blobs(self._home.client, set(digests) - self._named)
+        except WireError as error:
+            log.warning("blobs.not_swept", error=str(error))
+            return set(digests)  # any of them may be
         return self._named.intersection(digests)
 
     async def _prune_summaries(self, now: float) -> None:

@@ -1,7 +1,9 @@
 """A folder of programs and skills, read from disk. Source is scanned as text, never parsed."""
 
 import itertools
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,8 +95,15 @@ def read_text(path: Path) -> str:
 
 
 def read_object(path: Path) -> Object:
+    def each_once(pairs: list[tuple[str, object]]) -> None:
+        for key, count in Counter(key for key, _ in pairs).most_common(1):
+            if count > 1:
+                raise AnyrtError(f'{path} has the key "{key}" twice; keep one')
+
     try:
-        return msgspec.json.decode(read_text(path), type=Object)
+        found = msgspec.json.decode(text := read_text(path), type=Object)
+        json.loads(text, object_pairs_hook=each_once)  # msgspec keeps the last
+        return found
     except (msgspec.DecodeError, RecursionError) as error:
         raise AnyrtError(f"{path} must hold a JSON object: {error}") from None
 

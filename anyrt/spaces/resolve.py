@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import sys
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from anyrt.spaces.repo import SPEC, program_files, read_text
 from anyrt.spaces.schema import find_type
 
 _CACHED_PROGRAMS = 256
+_CACHED_BYTES = 16 * 2**20
 
 
 class UnknownProgram(AnyrtError):
@@ -111,9 +113,13 @@ class SpaceResolver:
             return None
         found = known if known == found else found
         self._cache[key] = revision, found
-        if len(self._cache) > _CACHED_PROGRAMS:
+        while found is not known and self._is_full():
             del self._cache[next(iter(self._cache))]
         return found
+
+    def _is_full(self) -> bool:
+        size = sum(sys.getsizeof(program.source) for _, program in self._cache.values())
+        return len(self._cache) > _CACHED_PROGRAMS or size > _CACHED_BYTES
 
 
 async def _load(shelf: Shelf, spec: str) -> Resolved | None:

@@ -31,6 +31,7 @@ _DIGEST = re.compile(r"[0-9a-f]{64}")
 Named = Callable[[Collection[str]], Collection[str]]
 
 _TABLES = """
+    PRAGMA cache_size = -16384;  -- KiB; most folders then need no room on a disk that may be full
     CREATE TABLE parts (run, at, size);  -- `at` is infinite for a run that must stay
     CREATE TABLE beside (run, size);
     CREATE TABLE holds (blob, run, at);

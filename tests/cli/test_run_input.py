@@ -47,11 +47,14 @@ def test_run_uses_the_model_and_key_of_init_and_then_the_newest_config(tmp_path,
         ("run a@v1 --from-space bao --space Work", "--space and --from-space"),
         ("run a@v1 --config c.json", 'set the key "llm.tier.judge"'),
         ("serve --addr http://127.0.0.1:1 --store-port 5 --config absent", "--store-port is for"),
+        ("run a@v1 --config twice.json", 'the key "a" twice'),
+        ("deploy --source . --source ..", "give it once"),
         ("chat send s c hi --space Work", "leave --space out"),
     ],
 )
 def test_an_option_that_would_do_nothing_is_refused(tmp_path, args, says):
     (tmp_path / "c.json").write_text('{"llm.tier.judge.model": "m"}')
+    (tmp_path / "twice.json").write_text('{"a": 1, "a": 2}')
     assert says in cli(*args.split(), folder=tmp_path).stderr
 
 
