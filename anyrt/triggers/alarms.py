@@ -36,42 +36,24 @@ class SlotTrigger(BaseTrigger):  # type: ignore[misc]
         return None if slot is None else datetime.fromtimestamp(slot, UTC)
 
 
-class _Scheduler(AsyncIOScheduler):  # type: ignore[misc]
-    """Looks at its jobs once per turn of the loop, however many were added in it."""
-
-    _woken = False
-
-    def wakeup(self) -> None:
-        if not self._woken and self._eventloop:
-            self._woken = True
-            self._eventloop.call_soon(self._wake)
-
-    def _wake(self) -> None:
-        self._woken = False
-        if self._eventloop:
-            super().wakeup()
-
-
 class Alarms:
     def __init__(self, ring: Callable[[str], None]) -> None:
         self._ring = ring
-        self._scheduler = _Scheduler(
+        self._scheduler = AsyncIOScheduler(
             timezone=UTC,
             executors={"default": DebugExecutor()},  # calls in place, with no thread
             job_defaults={"misfire_grace_time": None},
         )
+        self._wanted: dict[str, tuple[float, Schedule | None]] = {}  # not yet with the scheduler
 
     def set(self, name: str, first: float, schedule: Schedule | None) -> None:
         """Ring at `first`, at once if that has passed, and then at each slot of `schedule`."""
-        due = datetime.fromtimestamp(first, UTC)
-        job = self._scheduler.get_job(name)
-        if job is None:
-            trigger = SlotTrigger(schedule)
-            self._scheduler.add_job(self._ring, trigger, (name,), id=name, next_run_time=due)
-        elif job.next_run_time != due or job.trigger.schedule != schedule:
-            job.modify(trigger=SlotTrigger(schedule), next_run_time=due)
+        if not self._wanted:
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._wanted[name] = first, schedule
 
     def clear(self, name: str) -> None:
+        self._wanted.pop(name, None)
         with suppress(JobLookupError):
             self._scheduler.remove_job(name)
 
@@ -79,6 +61,7 @@ class Alarms:
         """Timers count neither a suspend nor a change of the clock, so watch for both."""
         self._scheduler.start()
         try:
+            self._hand_over()
             offset = time.time() - time.monotonic()
             while True:
                 await asyncio.sleep(CLOCK_CHECK_S)
@@ -90,3 +73,21 @@ class Alarms:
                         on_setback()
         finally:
             self._scheduler.shutdown(wait=False)
+
+    def _hand_over(self) -> None:
+        """With the scheduler paused, or it would look through its jobs after each one."""
+        scheduler = self._scheduler
+        if not (self._wanted and scheduler.running):
+            return
+        wanted, self._wanted = self._wanted, {}
+        scheduler.pause()
+        try:
+            for name, (first, schedule) in wanted.items():
+                due, job = datetime.fromtimestamp(first, UTC), scheduler.get_job(name)
+                if job is None:
+                    trigger = SlotTrigger(schedule)
+                    scheduler.add_job(self._ring, trigger, (name,), id=name, next_run_time=due)
+                elif job.next_run_time != due or job.trigger.schedule != schedule:
+                    job.modify(trigger=SlotTrigger(schedule), next_run_time=due)
+        finally:
+            scheduler.resume()
