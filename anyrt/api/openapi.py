@@ -10,9 +10,9 @@ import msgspec
 from anyrt import __version__
 from anyrt.api.control import BreakBody, RunBody
 from anyrt.api.markdown import MarkdownBody
-from anyrt.api.runs import DailyQuery, ListQuery, TraceQuery
+from anyrt.api.runs import DailyQuery, ListQuery, StreamQuery, TraceQuery
 from anyrt.api.secrets import SecretBody
-from anyrt.api.triggers import Preview, RunNow
+from anyrt.api.triggers import Chosen, Preview, RunNow
 from anyrt.client import replies as r
 from anyrt.protocol.values import Json, Object
 
@@ -73,6 +73,7 @@ class Operation:
 
 
 _HOURLY = {"kind": "cron", "spec": {"cron": "0 * * * *"}}
+_FAILED = list[r.FailedEvent]
 OPERATIONS = {
     "POST /run": Operation(
         "run",
@@ -101,7 +102,7 @@ OPERATIONS = {
     "GET /runs/{run_id}/stream": Operation(
         "streamRun",
         "`records` events with {records, next} as the trace grows, then `end`.",
-        query=TraceQuery,
+        query=StreamQuery,
         media=_EVENTS,
     ),
     "GET /runs/{run_id}/records/{seq}": Operation(
@@ -129,7 +130,7 @@ OPERATIONS = {
         "editTrigger", "Change a trigger.", (r.Trigger,), body=TriggerEdit, refusals=(409,)
     ),
     "DELETE /triggers/{id}": Operation(
-        "deleteTrigger", "Delete a trigger. Its id is spent.", (r.Deleted,), refusals=(409,)
+        "deleteTrigger", "Delete a trigger.", (r.Deleted,), refusals=(409,)
     ),
     "GET /triggers/{id}/runs": Operation("triggerRuns", "Its last 20 runs.", (list[r.Run],)),
     "POST /triggers/{id}/enable": Operation(
@@ -144,6 +145,15 @@ OPERATIONS = {
         (r.Envelope, r.Started),
         body=RunNow,
         refusals=(409,),
+    ),
+    "GET /triggers/{id}/failed": Operation(
+        "failedEvents", "Its events whose run did not end ok, oldest first.", (_FAILED,)
+    ),
+    "POST /triggers/{id}/retry": Operation(
+        "retryEvents", "Run failed events again.", (_FAILED,), body=Chosen, refusals=(409,)
+    ),
+    "POST /triggers/{id}/dismiss": Operation(
+        "dismissEvents", "Take failed events off the list.", (_FAILED,), body=Chosen
     ),
     "GET /secrets": Operation("listSecrets", "Secrets, without values.", (list[r.Secret],)),
     "PUT /secrets/{ref}": Operation(

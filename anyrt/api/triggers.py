@@ -17,7 +17,7 @@ from anyrt.triggers.catalog import Catalog, Conflict, UnknownTrigger
 Handler = Callable[[Request], Awaitable[Json]]
 
 
-class Preview(Struct):
+class Preview(Struct, forbid_unknown_fields=True):
     kind: Any
     spec: Any
     count: Annotated[int, Meta(ge=1, le=100)] = 3
@@ -29,8 +29,14 @@ class RunNow(Struct, forbid_unknown_fields=True):
     wait: bool = True
 
 
+class Chosen(Struct, forbid_unknown_fields=True, rename="camel"):
+    """Failed events, by the ids of their records; all of them if that is left out."""
+
+    record_ids: list[str] | None = None
+
+
 def routes(triggers: Triggers, home: Home) -> list[Route]:
-    catalog = Catalog(home, triggers.election)
+    catalog = Catalog(home, triggers.election, triggers.switches, triggers.timezone)
 
     async def create(request: Request) -> Json:
         return await catalog.create(await read_json(request, Object))
@@ -50,8 +56,19 @@ def routes(triggers: Triggers, home: Home) -> list[Route]:
 
     async def run(request: Request) -> Json:
         body = await read_json(request, RunNow)
-        live = await triggers.run_now(await catalog.record(_id(request)), body.event)
-        return (await live.result()).envelope() if body.wait else {"traceRef": live.id}
+        record = await catalog.record(_id(request))
+        live = await triggers.run_now(record, body.event)
+        if not body.wait:
+            return {"traceRef": live.id}
+        result = await live.result()
+        await triggers.released(record["id"])
+        return result.envelope()
+
+    async def retry(request: Request) -> Json:
+        return await catalog.retry(_id(request), (await read_json(request, Chosen)).record_ids)
+
+    async def dismiss(request: Request) -> Json:
+        return await catalog.dismiss(_id(request), (await read_json(request, Chosen)).record_ids)
 
     table: dict[str, dict[str, Handler]] = {
         "/triggers": {"GET": lambda _: catalog.all(), "POST": create},
@@ -61,6 +78,9 @@ def routes(triggers: Triggers, home: Home) -> list[Route]:
         "/triggers/{id}/enable": {"POST": lambda r: catalog.enable(_id(r))},
         "/triggers/{id}/disable": {"POST": lambda r: catalog.edit(_id(r), {"enabled": False})},
         "/triggers/{id}/run": {"POST": run},
+        "/triggers/{id}/failed": {"GET": lambda r: catalog.failed(_id(r))},
+        "/triggers/{id}/retry": {"POST": retry},
+        "/triggers/{id}/dismiss": {"POST": dismiss},
     }
     return [_route(path, handlers) for path, handlers in table.items()]
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -9,13 +10,28 @@ import click
 
 from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import control, parse_json, print_json, settings_options
-from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 _UNIT_S = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _TERM = rf"({_NUMBER}) *((?:week|day|hour|hr|minute|min|second|sec)s?|[wdhms]) *"
+
+# For each option that says when: the kind, the spec's key, and the options that go with it.
+_WHEN = {
+    "cron": ("cron", "cron", ("tz", "catch_up")),
+    "every": ("cron", "every_s", ("catch_up",)),
+    "at": ("once", "at", ("tz",)),
+    "in": ("once", "at", ()),
+    "on": ("event", "dataset", ("object", "in_space", "filter")),
+}
+_SPEC_KEYS = {
+    "tz": "tz",
+    "catch_up": "catchUpS",
+    "object": "objectId",
+    "in_space": "spaceId",
+    "filter": "filter",
+}
 
 
 class Duration(click.ParamType[float]):
@@ -34,6 +50,11 @@ def _path(trigger_id: str, action: str = "") -> str:
     return f"/triggers/{quote(trigger_id, safe='')}{action}"
 
 
+def _zone(settings: Settings) -> str:
+    """The daemon's, which may have been started in another environment."""
+    return str(control(settings).call("GET", "/home")["timezone"])
+
+
 @click.group()
 def command() -> None:
     """Schedule programs."""
@@ -48,18 +69,19 @@ def list_(settings: Settings, as_json: bool) -> None:
     if as_json:
         print_json(triggers)
         return
-    header = ("ID", "WHEN", "PROGRAM", "NEXT", "MISSED", "LAST")
-    print_columns([header, *map(_row, triggers)])
+    header, zone = ("ID", "WHEN", "PROGRAM", "NEXT", "MISSED", "FAILED", "LAST"), _zone(settings)
+    print_columns([header, *(_row(trigger, zone) for trigger in triggers)])
 
 
-def _row(trigger: Object) -> tuple[object, ...]:
+def _row(trigger: Object, zone: str) -> tuple[object, ...]:
     last = [trigger["lastStatus"], trigger["lastError"]]
     return (
         trigger["id"],
         _when(trigger["kind"], trigger["spec"]),
         trigger["program"],
-        _next(trigger),
+        _next(trigger, zone),
         trigger["missedSlots"] or "-",
+        trigger["failedEvents"] or "-",
         ": ".join(str(part) for part in last if part) or "-",
     )
 
@@ -76,50 +98,87 @@ def _when(kind: object, spec: object) -> str:
     return str(kind)
 
 
-def _next(trigger: Object) -> str:
+def _next(trigger: Object, zone: str) -> str:
     if trigger["running"]:
         return "running"
     if not trigger["enabled"]:
         return "off"
-    return "-" if trigger["nextRunAt"] is None else local_time(trigger["nextRunAt"])
+    return "-" if trigger["nextRunAt"] is None else local_time(trigger["nextRunAt"], zone)
+
+
+def _definition_options(function: Callable[..., None]) -> Callable[..., None]:
+    option = click.option
+    for decorate in reversed(
+        [
+            option("--cron", metavar="EXPR", help='A crontab expression, such as "15 6 * * mon".'),
+            option("--every", type=Duration(), help="A period, such as 10m."),
+            option("--at", metavar="TIME", help="Once, at an ISO 8601 time or unix seconds."),
+            option("--in", type=Duration(), help="Once, after this long."),
+            option("--on", metavar="DATASET", help="On each new record: chat_messages, …"),
+            option("--tz", metavar="ZONE", help="For --cron and --at. Default: agent.timezone."),
+            option("--catch-up", type=Duration(), help="Run a missed slot up to this late."),
+            option("--object", metavar="ID", help="The object that holds the dataset."),
+            option("--in-space", metavar="ID", help="That object's space. Default: the agent's."),
+            option("--filter", metavar="JSON", help="Only records that match."),
+            option("--args", metavar="JSON", help="What main(args) gets."),
+            option("--limits", metavar="JSON", help="Such as '{\"timeoutS\": 60}'."),
+            option("--max-failures", type=int, help="Switch it off after this many in a row."),
+            option("--name", help="A label."),
+            option("--pin", metavar="PEER", help="Run on this device, active or not."),
+        ]
+    ):
+        function = decorate(function)
+    return function
 
 
 @command.command()
 @click.argument("program")
-@click.option("--cron", metavar="EXPR", help='A crontab expression, such as "15 6 * * mon-fri".')
-@click.option("--every", type=Duration(), help="A period, such as 10m.")
-@click.option("--at", metavar="TIME", help="Once, at an ISO 8601 time or unix seconds.")
-@click.option("--in", "delay", type=Duration(), help="Once, after this long.")
-@click.option("--on", metavar="DATASET", help="On each new record: chat_messages, agent_runs, …")
-@click.option("--tz", metavar="ZONE", help="For --cron, and --at with no offset. Default: UTC.")
-@click.option("--catch-up", type=Duration(), help="Run a missed slot up to this late.")
-@click.option("--object", "object_id", metavar="ID", help="The object that holds the dataset.")
-@click.option("--in-space", metavar="ID", help="That object's space. Default: the agent's.")
-@click.option("--filter", "conditions", metavar="JSON", help="Only records that match.")
-@click.option("--args", metavar="JSON", help="What main(args) gets.")
-@click.option("--limits", metavar="JSON", help="Such as '{\"timeoutS\": 60}'.")
-@click.option("--id", "trigger_id", help="Default: a random one.")
-@click.option("--name", help="A label.")
-@click.option("--pin", metavar="PEER", help="Run on this device, active or not.")
+@click.option("--id", help="Default: a random one.")
+@_definition_options
 @settings_options
-def add(settings: Settings, program: str, **options: Any) -> None:
+def add(settings: Settings, **options: Any) -> None:
     """Schedule PROGRAM, and print the next times at which it will fire."""
-    timing = _timing(options) | {"program": program}
-    fields = {"id": options["trigger_id"], "name": options["name"], "owner": options["pin"]}
-    fields |= {key: _json(options, key, f"--{key}") for key in ("args", "limits")}
-    daemon = control(settings)
-    preview = daemon.call("POST", "/triggers/preview", timing)
-    created = daemon.call("POST", "/triggers", timing | _given(fields))
+    timing, daemon = _timing(options, None), control(settings)
+    preview = daemon.call("POST", "/triggers/preview", timing | {"program": options["program"]})
+    created = daemon.call("POST", "/triggers", timing | _fields(options))
     click.echo(f"added {created['id']}")
+    _report(settings, created, preview, options)
+
+
+@command.command()
+@click.argument("trigger_id", metavar="ID")
+@click.option("--program", help="Run this one instead.")
+@_definition_options
+@settings_options
+def edit(settings: Settings, trigger_id: str, **options: Any) -> None:
+    """Change what the options name, and keep the rest. --pin "" removes a pin."""
+    daemon, changes = control(settings), _fields(options)
+    if any(options[name] is not None for name in (*_WHEN, *_SPEC_KEYS)):
+        changes |= _timing(options, daemon.call("GET", _path(trigger_id)))
+    if not changes:
+        raise click.UsageError("give what to change, such as --cron or --args")
+    edited = daemon.call("PATCH", _path(trigger_id), changes)
+    click.echo(f"edited {trigger_id}" + ("" if edited["enabled"] else "; it is switched off"))
+    preview: Object = {}
+    if changes.keys() & {"spec", "program"}:
+        timing = {key: edited[key] for key in ("kind", "spec", "program")}
+        preview = daemon.call("POST", "/triggers/preview", timing)
+    # An interval counts from when it was armed, which the preview does not know.
+    due = [] if edited["nextRunAt"] is None else [edited["nextRunAt"]]
+    _report(settings, edited, preview | {"next": due}, options)
+
+
+def _report(settings: Settings, trigger: Object, preview: Object, options: Object) -> None:
+    zone = _zone(settings)
     for moment in preview["next"]:
-        click.echo(f"  {local_time(moment)}")
+        click.echo(f"  {local_time(moment, zone)}")
     if "warning" in preview:
         _warn(preview["warning"])
-    if options["at"] is not None and preview["next"][0] < time.time():
+    if options["at"] is not None and any(moment < time.time() for moment in preview["next"]):
         _warn("that time has passed, so it fires now")
-    if created["pinned"]:
-        devices = daemon.call("GET", "/status")["devices"]
-        if created["owner"].strip() not in (device["peerId"] for device in devices):
+    if trigger["pinned"]:
+        devices = control(settings).call("GET", "/status")["devices"]
+        if trigger["owner"].strip() not in (device["peerId"] for device in devices):
             _warn("no device has that peer id, so nothing fires it; `anyrt status` lists them")
 
 
@@ -127,40 +186,47 @@ def _warn(text: str) -> None:
     click.echo(f"warning: {shown(text)}", err=True)
 
 
-def _timing(options: Object) -> Object:
-    delay = options["delay"]
-    choices = {
-        ("cron", "cron"): options["cron"],
-        ("cron", "every_s"): options["every"],
-        ("once", "at"): options["at"] if delay is None else time.time() + delay,
-        ("event", "dataset"): options["on"],
+def _fields(options: Object) -> Object:
+    fields = {key: options.get(key) for key in ("id", "name", "program")}
+    fields |= {"owner": options["pin"], "maxConsecutiveFailures": options["max_failures"]}
+    given = {key: value for key, value in fields.items() if value is not None}
+    return given | {
+        key: _json(options, key) for key in ("args", "limits") if options[key] is not None
     }
-    if sum(options[key] is not None for key in ("cron", "every", "at", "delay", "on")) != 1:
+
+
+def _timing(options: Object, current: Object | None) -> Object:
+    """The `kind` and `spec`. What `current` has of the same kind stays, unless it is given anew."""
+    old = current["spec"] if current and isinstance(current["spec"], dict) else {}
+    chosen = [name for name in _WHEN if options[name] is not None]
+    held = [name for name, (_, key, _) in _WHEN.items() if old.get(key) is not None]
+    if len(chosen) > 1 or not (chosen or held):
         raise click.UsageError("give one of --cron, --every, --at, --in and --on")
-    (kind, key), value = next(item for item in choices.items() if item[1] is not None)
-    extras = {
-        "tz": options["tz"],
-        "catchUpS": options["catch_up"],
-        "objectId": options["object_id"],
-        "spaceId": options["in_space"],
-        "filter": _json(options, "conditions", "--filter"),
-    }
-    return {"kind": kind, "spec": {key: value, **_given(extras)}}
+    way = chosen[0] if chosen else "every" if "every" in held else held[0]
+    kind, key, companions = _WHEN[way]
+    value = options[way] if chosen else old[key]
+    if way == "on" and value != old.get(key):
+        old = {}  # another dataset has another object, and other fields
+    spec = {key: time.time() + value if way == "in" else value}
+    for name, spec_key in _SPEC_KEYS.items():
+        if options[name] is not None and name not in companions:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not go with --{way}")
+        if options[name] is not None:
+            spec[spec_key] = _json(options, name) if name == "filter" else options[name]
+        elif name in companions and name != "tz" and spec_key in old:  # the daemon keeps a zone
+            spec[spec_key] = old[spec_key]
+    return {"kind": kind, "spec": spec}
 
 
-def _json(options: Object, key: str, flag: str) -> object:
-    return None if options[key] is None else parse_json(options[key], flag)
-
-
-def _given(fields: Object) -> Object:
-    return {key: value for key, value in fields.items() if value is not None}
+def _json(options: Object, name: str) -> object:
+    return parse_json(options[name], f"--{name}")
 
 
 @command.command("rm")
 @click.argument("trigger_id", metavar="ID")
 @settings_options
 def remove(settings: Settings, trigger_id: str) -> None:
-    """Delete a trigger. Its id cannot be used again."""
+    """Delete a trigger."""
     control(settings).call("DELETE", _path(trigger_id))
     click.echo(f"deleted {trigger_id}")
 
@@ -169,12 +235,13 @@ def remove(settings: Settings, trigger_id: str) -> None:
 @click.argument("trigger_id", metavar="ID")
 @settings_options
 def enable(settings: Settings, trigger_id: str) -> None:
-    """Switch a trigger on, and forget its failures."""
+    """Switch a trigger on. The events that its breaker held back then run."""
     trigger = control(settings).call("POST", _path(trigger_id, "/enable"))
-    if not trigger["enabled"]:
-        raise AnyrtError(f"{trigger_id} has fired and stays off; add another, or use `trigger run`")
     due = trigger["nextRunAt"]
-    click.echo(f"enabled {trigger_id}" + (f"; next at {local_time(due)}" if due else ""))
+    when = f"; next at {local_time(due, _zone(settings))}" if due else ""
+    click.echo(f"enabled {trigger_id}{when}")
+    if count := trigger["failedEvents"]:
+        click.echo(f"{count} failed; to run them again: anyrt trigger retry {trigger_id}")
 
 
 @command.command()
@@ -197,3 +264,51 @@ def run(settings: Settings, trigger_id: str, event: str | None) -> None:
     print_json(envelope)
     if envelope["status"] != "ok":
         raise SystemExit(1)
+
+
+@command.command()
+@click.argument("trigger_id", metavar="ID")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@settings_options
+def failed(settings: Settings, trigger_id: str, as_json: bool) -> None:
+    """List the events whose run did not end ok."""
+    events = control(settings).call("GET", _path(trigger_id, "/failed"))
+    if as_json:
+        print_json(events)
+        return
+    zone = _zone(settings)
+    rows = [
+        (
+            event["recordId"],
+            local_time(event["at"], zone),
+            event["runId"],
+            "queued" if event["queued"] else event["status"],
+            event["error"] or "-",
+        )
+        for event in events
+    ]
+    print_columns([("RECORD", "WHEN", "RUN", "STATUS", "ERROR"), *rows])
+
+
+@command.command()
+@click.argument("trigger_id", metavar="ID")
+@click.argument("records", metavar="[RECORD]...", nargs=-1)
+@settings_options
+def retry(settings: Settings, trigger_id: str, records: tuple[str, ...]) -> None:
+    """Run failed events again: those of these records, or all."""
+    events = control(settings).call("POST", _path(trigger_id, "/retry"), _chosen(records))
+    click.echo(f"{sum(event['queued'] for event in events)} queued")
+
+
+@command.command()
+@click.argument("trigger_id", metavar="ID")
+@click.argument("records", metavar="[RECORD]...", nargs=-1)
+@settings_options
+def dismiss(settings: Settings, trigger_id: str, records: tuple[str, ...]) -> None:
+    """Take failed events off the list, without running them: these, or all."""
+    events = control(settings).call("POST", _path(trigger_id, "/dismiss"), _chosen(records))
+    click.echo(f"{len(events)} left")
+
+
+def _chosen(records: tuple[str, ...]) -> Object:
+    return {"recordIds": records} if records else {}

@@ -119,6 +119,23 @@ class Client:
     def delete_trigger(self, trigger_id: str) -> None:
         self._call(replies.Deleted, "DELETE", "triggers", trigger_id)
 
+    def failed_events(self, trigger_id: str) -> list[replies.FailedEvent]:
+        return self._call(list[replies.FailedEvent], "GET", "triggers", trigger_id, "failed")
+
+    def retry_events(
+        self, trigger_id: str, record_ids: Sequence[str] | None = None
+    ) -> list[replies.FailedEvent]:
+        """Queue these failed events, or all of them, to be run again. Returns the whole list."""
+        path, body = ("triggers", trigger_id, "retry"), _given(recordIds=record_ids)
+        return self._call(list[replies.FailedEvent], "POST", *path, body=body)
+
+    def dismiss_events(
+        self, trigger_id: str, record_ids: Sequence[str] | None = None
+    ) -> list[replies.FailedEvent]:
+        """Take these failed events, or all of them, off the list. Returns what is left."""
+        path, body = ("triggers", trigger_id, "dismiss"), _given(recordIds=record_ids)
+        return self._call(list[replies.FailedEvent], "POST", *path, body=body)
+
     def set_secret(self, ref: str, value: str, hosts: Sequence[str] = ()) -> None:
         self._call(type(None), "PUT", "secrets", ref, body={"value": value, "hosts": hosts})
 

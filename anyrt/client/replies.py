@@ -120,12 +120,25 @@ class Trigger(Reply, frozen=True):
     pinned: bool
     running: str | None
     next_run_at: float | None
+    spent_at: float | None
     last_run_at: float | None
     last_run_id: str | None
     last_status: str | None
     last_error: str | None
     consecutive_failures: int
     missed_slots: int
+    failed_events: int
+
+
+class FailedEvent(Reply, frozen=True):
+    """An event whose last run did not end `ok`. `queued` if it is to be run again."""
+
+    record_id: str
+    run_id: str
+    status: str
+    error: str | None
+    at: float
+    queued: bool
 
 
 class Deleted(Reply, frozen=True):

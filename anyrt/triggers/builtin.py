@@ -4,6 +4,7 @@ import re
 
 from anyrt.protocol.values import Object
 from anyrt.spaces.home import Home
+from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import DEFAULTS, pin_of
 
 RESPONDER = "chat-watch"
@@ -24,19 +25,19 @@ def is_responder(trigger_id: str) -> bool:
     return _RESPONDER_ID.fullmatch(trigger_id) is not None
 
 
-def is_builtin(trigger_id: str) -> bool:
-    return trigger_id in STANDING or is_responder(trigger_id)
+def is_builtin(record_id: str) -> bool:
+    return trigger_id_of(record_id) in STANDING or is_responder(record_id)
 
 
 async def ensure_builtins(home: Home, claimant: str, *, take_over: bool) -> None:
-    """Create those that never existed; what a user changed stays, except a pin at a takeover."""
+    """Create those that are missing; what a user changed stays, except a pin at a takeover."""
     responders = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}
-    found = await home.triggers.query(
-        filter={"$or": [{"id": {"$in": list(STANDING)}}, responders]}, includeDeleted=True
-    )
+    wanted = [{"id": {"$in": list(STANDING)}}, later_generations(*STANDING), responders]
+    found = await home.triggers.query(filter={"$or": wanted}, includeDeleted=True)
     used = {record["id"] for record in found}
     live = [row for row in found if "_deletedAt" not in row and is_builtin(row["id"])]
-    missing = {name: _standing_job(name, home) for name in STANDING if name not in used}
+    absent = [name for name in STANDING if all(trigger_id_of(row["id"]) != name for row in live)]
+    missing = {free_record_id(name, used): _standing_job(name, home) for name in absent}
     if not any(is_responder(record["id"]) for record in live):
         names = (RESPONDER, *(f"{RESPONDER}-g{n}" for n in range(2, len(used) + 2)))
         missing[next(name for name in names if name not in used)] = _responder(home)

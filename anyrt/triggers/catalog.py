@@ -7,16 +7,20 @@ import asyncio
 import re
 import secrets
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from anyrt.election import Election
+from anyrt.election.feed import Feed
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
-from anyrt.protocol.wire import WireError
 from anyrt.spaces.home import Home
 from anyrt.spaces.resolve import SpaceResolver
 from anyrt.triggers.builtin import is_builtin, is_responder
+from anyrt.triggers.failures import FAILURES, FailedEvent, change_failures, queued, read_failures
+from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import (
     DEFAULTS,
     NO_TIME_LEFT,
@@ -29,14 +33,17 @@ from anyrt.triggers.model import (
     parse_trigger,
     parse_when,
     pin_of,
+    wall_time_of,
 )
-from anyrt.triggers.progress import CURSORS, Progress, armed, from_cursor, to_cursor, upcoming
+from anyrt.triggers.progress import CURSORS, Progress, armed, from_cursor, upcoming
 from anyrt.triggers.sources import CHAT, find_dataset, read_events
+from anyrt.triggers.switches import Switches
 
 DEFINITION = (
     *("name", "kind", "spec", "program", "args", "limits"),
     *("owner", "enabled", "maxConsecutiveFailures"),
 )
+_RESPONDER_FIELDS = ("name", "owner", "enabled")  # it runs no program, so no other has a meaning
 RECENT_RUNS = 20
 PAGE = 200
 
@@ -46,7 +53,7 @@ _SPEC_KEYS = {
     Event: ("dataset", "objectId", "spaceId", "filter"),
 }
 _STAMP_KINDS = {  # any program can write these too
-    "lastRunAt": (int, float),
+    **dict.fromkeys(("lastRunAt", "spentAt"), (int, float)),
     **dict.fromkeys(("lastStatus", "lastError", "lastRunId"), (str,)),
     **dict.fromkeys(("consecutiveFailures", "missedSlots"), (int,)),
 }
@@ -61,17 +68,20 @@ class Conflict(AnyrtError):
     """The request is sound, but not with the trigger as it is."""
 
 
-def describe(record: Object, progress: Progress, now: float) -> Object:
+def describe(record: Object, progress: Progress, now: float, failed_events: int = 0) -> Object:
+    trigger_id, claim = trigger_id_of(record["id"]), progress.claim
     described = {
-        "id": record["id"],
-        "name": record.get("name") or record["id"],
+        "id": trigger_id,
+        "name": record.get("name") or trigger_id,
         "kind": record.get("kind"),
         "program": record.get("program"),
         **{name: field(record, name) for name in DEFAULTS},
         "lastRunId": record.get("lastRunId"),
+        "spentAt": record.get("spentAt"),
         "pinned": pin_of(record) is not None,
-        "running": progress.claim and progress.claim.run,
+        "running": claim.run if claim and not claim.waiting else None,
         "nextRunAt": None,
+        "failedEvents": failed_events,
     }
     for name, kinds in _STAMP_KINDS.items():
         if type(described[name]) not in kinds:
@@ -82,7 +92,9 @@ def describe(record: Object, progress: Progress, now: float) -> Object:
         trigger = parse_trigger(record)
     except BadTrigger as flaw:
         return described | {"lastError": str(flaw)}
-    if trigger.enabled and not isinstance(trigger.when, Event):
+    if trigger.enabled and claim and claim.waiting:
+        described |= {"lastError": f"waiting to start: {claim.waiting}", "nextRunAt": claim.slot}
+    elif trigger.enabled and not isinstance(trigger.when, Event):
         if progress.key != trigger.key:
             progress = armed(progress, trigger, record, now)
         described["nextRunAt"] = next(iter(upcoming(trigger.when, progress, now, 1)), None)
@@ -90,34 +102,47 @@ def describe(record: Object, progress: Progress, now: float) -> Object:
 
 
 class Catalog:
-    def __init__(self, home: Home, election: Election) -> None:
+    """A time with no offset is in `timezone`, unless its spec names another."""
+
+    def __init__(self, home: Home, election: Election, switches: Switches, timezone: str) -> None:
         self._home = home
         self._coordinator = election.coordinator
         self._alive = election.alive
+        self._switches = switches
+        self._timezone = timezone
         self._resolver = SpaceResolver(home.client, home.space, home.overlays)
 
     async def all(self) -> list[Object]:
         """A page at a time, so that a long list holds up no trigger that is due."""
         cursors, now = await self._coordinator.cursors(CURSORS), time.time()
+        failures = await self._coordinator.cursors(FAILURES)
         described: list[Object] = []
+        last = ""
         while True:
-            after = {"id": {"$gt": described[-1]["id"] if described else ""}}
-            page = await self._home.triggers.query(filter=after, sort=["id"], limit=PAGE)
-            described += (self._describe(row, cursors.get(row["id"]), now) for row in page)
+            page = await self._home.triggers.query(
+                filter={"id": {"$gt": last}}, sort=["id"], limit=PAGE
+            )
+            for row in page:
+                last = row["id"]
+                described.append(self._describe(row, cursors.get(last), failures.get(last), now))
             if len(page) < PAGE:
-                return described
+                return sorted(described, key=lambda trigger: trigger["id"])
             await asyncio.sleep(0)
 
     async def record(self, trigger_id: str) -> Object:
-        record = await self._home.triggers.get(trigger_id)
+        triggers = self._home.triggers
+        record = await triggers.get(trigger_id)
+        if record is None and _ID.fullmatch(trigger_id):
+            record = next(iter(await triggers.query(filter=later_generations(trigger_id))), None)
         if record is None:
             raise UnknownTrigger(f"no trigger has the id {trigger_id[:200]!r}")
         return record
 
     async def one(self, trigger_id: str) -> Object:
         record = await self.record(trigger_id)
-        cursor = await self._coordinator.cursor(CURSORS + trigger_id)
-        return self._describe(record, cursor, time.time())
+        cursor = await self._coordinator.cursor(CURSORS + record["id"])
+        failures = await self._coordinator.cursor(FAILURES + record["id"])
+        return self._describe(record, cursor, failures, time.time())
 
     async def runs(self, trigger_id: str) -> list[Object]:
         rows = await self._home.runs.query(
@@ -127,7 +152,7 @@ class Catalog:
 
     async def preview(self, kind: Json, spec: Json, count: int) -> list[float]:
         """The next due times of a trigger made now; none for an event. Raises BadTrigger."""
-        spec = self._completed(spec)
+        spec = self._completed(kind, spec, {})
         when, now = parse_when(kind, spec), time.time()
         await self._check(when, spec)
         fresh = Progress(origin=now, through=now)
@@ -142,96 +167,164 @@ class Catalog:
         return None
 
     async def create(self, body: Object) -> Object:
-        if stray := sorted(body.keys() - {"id", *DEFINITION}):
-            raise BadTrigger(f"a trigger has no field {stray[0][:100]!r}")
-        trigger_id = body.get("id") or f"trigger-{secrets.token_hex(4)}"
+        _refuse_strays(body, ("id", *DEFINITION))
+        trigger_id = f"trigger-{secrets.token_hex(4)}" if body.get("id") is None else body["id"]
         if not isinstance(trigger_id, str) or not _ID.fullmatch(trigger_id):
             raise BadTrigger("id must be a letter or digit, then up to 127 more or any of . _ : -")
-        fields = await self._checked(trigger_id, DEFAULTS | _definition(body))
-        if is_builtin(trigger_id) or await self._home.triggers.get(trigger_id):
+        fields = await self._checked({"id": trigger_id}, DEFAULTS | _definition(body))
+        triggers = self._home.triggers
+        earlier = await triggers.query(filter={"id": trigger_id}, includeDeleted=True)
+        earlier += await triggers.query(filter=later_generations(trigger_id), includeDeleted=True)
+        if is_builtin(trigger_id) or any("_deletedAt" not in row for row in earlier):
             raise Conflict(f"there is a trigger {trigger_id} already")
-        await self._write(trigger_id, fields)
+        await triggers.upsert({free_record_id(trigger_id, {row["id"] for row in earlier}): fields})
         return await self.one(trigger_id)
 
     async def edit(self, trigger_id: str, body: Object) -> Object:
-        """Keys that are not part of a definition are ignored, so what was read can be sent back."""
+        """A trigger that was read, with its `id`, can be sent back whole."""
         record, changes = await self.record(trigger_id), _definition(body)
+        _refuse_unusable(body, describe(record, Progress(), time.time()))
         if not isinstance(changes.get("enabled", True), bool):
             raise BadTrigger("enabled must be true or false")
         if changes.keys() - {"enabled"}:  # a broken trigger can still be switched off
-            checked = await self._checked(trigger_id, record | changes)
-            changes = {key: checked[key] for key in changes}
+            changes = await self._checked(record, changes)
         if "owner" in changes and (changes["owner"] != record.get("owner") or len(body) == 1):
             changes["claimedBy"] = None
-        if record.get("spentAt") is not None and "spec" in changes:
-            when = parse_trigger(record | changes).when
-            if when != Once(record["spentAt"]):
+        if (spent_at := record.get("spentAt")) is not None:
+            if "spec" in changes and parse_trigger(record | changes).when != Once(spent_at):
                 changes = {"enabled": True, "spentAt": None} | changes
-        await self._write(trigger_id, changes)
-        if changes.get("enabled") is False:
-            await self._disarm(trigger_id)
+            elif changes.get("enabled"):
+                raise _has_fired(trigger_id)
+        await self._write(record, changes)
         return await self.one(trigger_id)
 
     async def enable(self, trigger_id: str) -> Object:
-        """Does nothing to a once that has fired: only a new time arms that."""
-        if (await self.record(trigger_id)).get("spentAt") is None:
-            await self._write(trigger_id, {"enabled": True, "consecutiveFailures": 0})
+        record = await self.record(trigger_id)
+        if record.get("spentAt") is not None:
+            raise _has_fired(trigger_id)
+        await self._write(record, {"enabled": True, "consecutiveFailures": 0})
         return await self.one(trigger_id)
 
     async def delete(self, trigger_id: str) -> None:
-        await self.record(trigger_id)
-        if is_builtin(trigger_id):
-            raise Conflict(f"{trigger_id} is built in and could not come back; disable it instead")
-        await self._home.triggers.delete(trigger_id)
+        record = await self.record(trigger_id)
+        if is_builtin(record["id"]):
+            raise Conflict(f"{trigger_id} is built in; disable it instead")
+        await self._home.triggers.delete(record["id"])
 
-    def _describe(self, record: Object, cursor: Json, now: float) -> Object:
+    async def failed(self, trigger_id: str) -> list[FailedEvent]:
+        return await read_failures(self._coordinator, (await self.record(trigger_id))["id"])
+
+    async def retry(self, trigger_id: str, record_ids: list[str] | None) -> list[FailedEvent]:
+        """Queue these failed events, or all. They run before any others that wait."""
+        record = await self.record(trigger_id)
+        if await read_failures(self._coordinator, record["id"]):
+            trigger = parse_trigger(record)
+            if not isinstance(trigger.when, Event):
+                raise Conflict(f"{trigger_id} is not an event trigger any more; dismiss its events")
+            if not trigger.enabled:
+                raise Conflict(f"{trigger_id} is switched off; enable it first")
+        failures = await change_failures(
+            self._coordinator, record["id"], lambda old: queued(old, _chosen(old, record_ids))
+        )
+        await self._write(record, {"retriedAt": time.time()})  # which its owner hears of
+        return failures
+
+    async def dismiss(self, trigger_id: str, record_ids: list[str] | None) -> list[FailedEvent]:
+        def without(failures: list[FailedEvent]) -> list[FailedEvent]:
+            chosen = _chosen(failures, record_ids)
+            return [each for each in failures if each.record_id not in chosen]
+
+        record = await self.record(trigger_id)
+        return await change_failures(self._coordinator, record["id"], without)
+
+    def _describe(self, record: Object, cursor: Json, failures: Json, now: float) -> Object:
         progress = from_cursor(cursor)
-        if progress.claim and not self._alive(progress.claim.device):
+        claim = progress.claim
+        if claim and not claim.waiting and not self._alive(claim.device):
             progress = replace(progress, claim=None)  # it waits for its device, but is not running
-        return describe(record, progress, now)
+        return describe(record, progress, now, len(failures or ()))
 
-    async def _disarm(self, trigger_id: str) -> None:
-        """Make the owner's next claim fail, even if it has not yet seen the edit."""
-        name = CURSORS + trigger_id
-        while (progress := from_cursor(old := await self._coordinator.cursor(name))).key:
-            await self._coordinator.advance(name, old, to_cursor(replace(progress, key=None)))
-
-    async def _checked(self, trigger_id: str, fields: Object) -> Object:
-        fields = fields | {"spec": self._completed(field(fields, "spec"))}
-        if not isinstance(fields.get("name"), str | None):
+    async def _checked(self, record: Object, changes: Object) -> Object:
+        """`changes` as they are to be written on `record`."""
+        kind, stored = (record | changes).get("kind"), record.get("spec")
+        retimed = kind != record.get("kind") or changes.get("spec", stored) != stored
+        if retimed:
+            spec = field(record | changes, "spec")
+            spec = self._completed(kind, spec, stored if isinstance(stored, dict) else {})
+            changes = changes | {"spec": spec}
+        if not isinstance(changes.get("name"), str | None):
             raise BadTrigger("name must be text")
-        when = parse_trigger(fields | {"id": trigger_id}).when
-        if not is_responder(trigger_id):
-            await self._check(when, fields["spec"])
-        return fields
+        trigger = parse_trigger(record | changes)
+        if isinstance(trigger.when, Event) and "event" in (changes.get("args") or ()):
+            raise BadTrigger("args.event is where the program gets each event; use another key")
+        if retimed:
+            await self._check(trigger.when, changes["spec"])
+        return changes
 
     async def _check(self, when: When, spec: Object) -> None:
         """What a record is forgiven, but a person who is there to hear it is told."""
-        known = _SPEC_KEYS.get(type(when), _CRON_KEYS)
-        if stray := sorted(spec.keys() - set(known)):
-            raise BadTrigger(f"spec has no key {stray[0][:100]!r}; it takes {', '.join(known)}")
+        if spec.get("cron") is not None and spec.get("every_s") is not None:
+            raise BadTrigger("spec takes cron or every_s, not both")
+        if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
+            raise BadTrigger("spec.tz goes only with a cron expression or a time given as text")
         if isinstance(when, Event):
-            await read_events(await find_dataset(self._home, when), when, "", "")
+            await read_events(Feed(await find_dataset(self._home, when)), when, "", "")
         elif not upcoming(when, Progress(), time.time(), 1):
             raise BadTrigger(NO_TIME_LEFT)
 
-    def _completed(self, spec: Json) -> Json:
-        """The chat and the runs are found without an `objectId`."""
-        if not isinstance(spec, dict) or spec.get("objectId") or spec.get("spaceId"):
+    def _completed(self, kind: Json, spec: Json, stored: Object) -> Json:
+        """With what a person may leave out. `stored` is the spec that this one replaces."""
+        if not isinstance(spec, dict):
+            raise BadTrigger("spec must be an object")
+        if not (spec.get("objectId") or spec.get("spaceId")):
+            for key, dataset in (CHAT, self._home.messages), ("agent_runs", self._home.runs):
+                if spec.get("dataset") == key:
+                    spec = spec | {"objectId": dataset.object_id}
+        when = parse_when(kind, spec)
+        _refuse_strays(spec, _SPEC_KEYS.get(type(when), _CRON_KEYS), "spec.")
+        if spec.get("tz") or not wall_time_of(spec):
             return spec
-        for key, dataset in (CHAT, self._home.messages), ("agent_runs", self._home.runs):
-            if spec.get("dataset") == key:
-                return spec | {"objectId": dataset.object_id}
-        return spec
+        # A stored time with no zone is in UTC, and stays there until it is changed.
+        same_time = all(spec.get(key) == stored.get(key) for key in ("cron", "at"))
+        return spec | {"tz": stored.get("tz") or ("UTC" if same_time else self._timezone)}
 
-    async def _write(self, trigger_id: str, fields: Object) -> None:
-        try:
-            await self._home.triggers.upsert({trigger_id: fields} if fields else {})
-        except WireError as error:
-            if error.code != "upsert.record_deleted":
-                raise
-            raise Conflict(f"{trigger_id} was deleted, and an id is never used again") from None
+    async def _write(self, record: Object, fields: Object) -> None:
+        triggers = self._home.triggers
+        await triggers.upsert({record["id"]: fields} if fields else {})
+        was_on = field(record, "enabled")
+        # At once, so that the owner's next claim fails even if it has not yet seen the edit.
+        if fields.get("enabled", was_on) != was_on and (now := await triggers.get(record["id"])):
+            await self._switches.note(now)
+
+
+def _has_fired(trigger_id: str) -> Conflict:
+    return Conflict(f"{trigger_id} has fired and stays off; give it a new time, or run it by hand")
 
 
 def _definition(body: Object) -> Object:
     return {key: body[key] for key in DEFINITION if key in body}
+
+
+def _refuse_strays(given: Object, known: Sequence[str], within: str = "") -> None:
+    if stray := given.keys() - set(known):
+        raise BadTrigger(unknown_key(min(stray), known, within))
+
+
+def _refuse_unusable(body: Object, shown: Object) -> None:
+    """Raise for any part of an edit that would have no effect."""
+    _refuse_strays({key: body[key] for key in body if key not in shown}, DEFINITION)
+    differing = [key for key in body if body[key] != shown[key]]
+    if "id" in differing:
+        raise BadTrigger("a trigger's id cannot be changed; add another and delete this one")
+    for key in differing:
+        if key not in DEFINITION and "id" not in body:
+            raise BadTrigger(f"{key} is written by the daemon, and cannot be set")
+        if key in DEFINITION and is_responder(shown["id"]) and key not in _RESPONDER_FIELDS:
+            raise BadTrigger(f"{shown['id']} runs no program, so its {key} cannot be changed")
+
+
+def _chosen(failures: list[FailedEvent], record_ids: list[str] | None) -> set[str]:
+    listed = {each.record_id for each in failures}
+    if unknown := set(record_ids or ()) - listed:
+        raise UnknownTrigger(f"no failed event has the record id {min(unknown)[:200]!r}")
+    return listed if record_ids is None else set(record_ids)

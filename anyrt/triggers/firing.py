@@ -2,22 +2,34 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from anyrt.election import Election
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
+from anyrt.runs.request import BeforeChange
+from anyrt.spaces.client import backoff_s, is_outage
 from anyrt.spaces.home import Home
 from anyrt.traces.files import RunFiles
+from anyrt.triggers.ids import trigger_id_of
+from anyrt.triggers.loops import Lineage, loop_key
 from anyrt.triggers.model import BadTrigger, Event, Trigger
-from anyrt.triggers.outcomes import ending_of, recorded_ending, traced_ending
-from anyrt.triggers.progress import CURSORS, Claim, from_cursor
+from anyrt.triggers.outcomes import (
+    TRACE_LOST,
+    live_ending,
+    lost_ending,
+    recorded_ending,
+    traced_ending,
+)
+from anyrt.triggers.progress import CURSORS, Claim, Progress, change_progress, from_cursor
 from anyrt.triggers.sources import event_of, find_dataset
 from anyrt.triggers.stamps import Ending
 
@@ -46,19 +58,59 @@ def _remove_stub(traces: Path, run_id: str) -> None:
             Path(files.live).unlink()
 
 
-class Firings:
-    """Methods give a run's ending; None if it did not start or was suspended for a shutdown."""
+async def note_change(
+    election: Election, record_id: str, run_id: str, trace_bytes: int
+) -> Progress:
+    """Tell the claim that its run is about to change something. An outage is waited out."""
 
-    def __init__(self, home: Home, runner: Runner, election: Election, traces: Path) -> None:
-        self.asked: dict[str, Asked] = {}  # by trigger id
-        self.unfinished: dict[str, list[Unfinished]] = {}  # by trigger id
+    def noted(progress: Progress) -> Progress:
+        if progress.claim and progress.claim.run == run_id:
+            return replace(progress, claim=replace(progress.claim, acted=trace_bytes))
+        if progress != Progress():  # which is what a deleted trigger leaves
+            raise AnyrtError("another device has taken its trigger over")
+        return progress
+
+    delays = backoff_s()
+    while True:
+        try:
+            return await change_progress(election.coordinator, record_id, noted)
+        except WireError as error:
+            if not is_outage(error):
+                raise
+            election.outage_at = time.monotonic()
+            await asyncio.sleep(next(delays))
+
+
+class Firings:
+    """Methods give a run's ending; None if it did not start or was suspended for a shutdown.
+
+    `follow` is told of each run as it starts, with its loop key and its parent.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        runner: Runner,
+        election: Election,
+        traces: Path,
+        follow: Callable[[LiveRun, str, Lineage | None], None],
+    ) -> None:
+        self.asked: dict[str, Asked] = {}  # by the id of the trigger's record
+        self.unfinished: dict[str, list[Unfinished]] = {}  # the same
         self._home = home
         self._runner = runner
         self._election = election
         self._traces = traces
+        self._follow = follow
         for run in runner.unfinished():
             if run.request.origin == "trigger":
-                self.unfinished.setdefault(run.request.trigger_id or "", []).append(run)
+                record_id = run.request.context.get("record") or run.request.trigger_id
+                self.unfinished.setdefault(record_id or "", []).append(run)
+
+    def will_resume(self, run_id: str) -> bool:
+        return any(
+            run.request.run_id == run_id for runs in self.unfinished.values() for run in runs
+        )
 
     async def abandon_all_but(self, trigger_id: str, claim: Claim | None) -> None:
         for run in self.unfinished.pop(trigger_id, ()):
@@ -69,10 +121,15 @@ class Firings:
                 await self._runner.abandon(run, reason)
 
     async def start(
-        self, trigger: Trigger, claim: Claim, event: Object | None = None
+        self,
+        trigger: Trigger,
+        claim: Claim,
+        before_change: BeforeChange,
+        event: Object | None = None,
+        parent: Lineage | None = None,
     ) -> Ending | None:
         try:
-            run = self._start(trigger, claim, event)
+            run = self._start(trigger, claim, before_change, event, parent)
         except Draining:
             return None
         except AnyrtError as error:
@@ -80,47 +137,75 @@ class Firings:
         return await self._see_out(trigger.id, run)
 
     async def take_up(
-        self, trigger_id: str, trigger: Trigger | None, claim: Claim
+        self, trigger_id: str, trigger: Trigger | None, claim: Claim, before_change: BeforeChange
     ) -> Ending | None:
         """Resume the claim's run, or find how it ended, or start it if it never began."""
         if (asked := self.asked.get(trigger_id)) and asked.run_id == claim.run:
             del self.asked[trigger_id]
             try:
-                run = self._start(asked.trigger, claim, asked.event)
+                run = self._start(asked.trigger, claim, before_change, asked.event, None)
             except AnyrtError as error:
                 asked.started.set_exception(error)
                 return None
             asked.started.set_result(run)
             return await self._see_out(trigger_id, run)
         if unfinished := self.unfinished.pop(trigger_id, None):
-            return await self._see_out(trigger_id, self._runner.resume(unfinished[0]))
-        _remove_stub(self._traces, claim.run)
-        ending = traced_ending(self._traces, claim) or await recorded_ending(self._home, claim)
-        if ending:
+            run = self._runner.resume(unfinished[0], acted=claim.acted, before_change=before_change)
+            return await self._see_out(trigger_id, run)
+        if ending := await self._earlier_ending(trigger_id, trigger, claim):
             return ending
-        if trigger is None or claim.manual:
+        if claim.manual:
             return None
+        if trigger is None:
+            why = "its trigger's record was not valid"
+            return Ending(status="error", error=why, at=time.time(), void=True, unstartable=True)
         if claim.record is None:
-            return await self.start(trigger, claim)
+            return await self.start(trigger, claim, before_change)
         with suppress(BadTrigger):
             if isinstance(trigger.when, Event):
                 dataset = await find_dataset(self._home, trigger.when)
                 if record := await dataset.get(claim.record):
-                    return await self.start(trigger, claim, event_of(record, dataset))
-        return None
+                    return await self.start(
+                        trigger, claim, before_change, event_of(record, dataset)
+                    )
+        why = f"the record {claim.record} is not in the trigger's dataset any more"
+        return Ending(status="error", error=why, at=time.time(), blameless=True)
 
-    def _start(self, trigger: Trigger, claim: Claim, event: Object | None) -> LiveRun:
+    async def _earlier_ending(
+        self, trigger_id: str, trigger: Trigger | None, claim: Claim
+    ) -> Ending | None:
+        """For a run that cannot be resumed; None if it may be started."""
+        _remove_stub(self._traces, claim.run)
+        ending = traced_ending(self._traces, claim) or await recorded_ending(self._home, claim)
+        if ending or not claim.acted:
+            return ending
+        program = trigger.program if trigger else ""
+        return await lost_ending(self._home, claim, trigger_id, program, TRACE_LOST, "interrupted")
+
+    def _start(
+        self,
+        trigger: Trigger,
+        claim: Claim,
+        before_change: BeforeChange,
+        event: Object | None,
+        parent: Lineage | None,
+    ) -> LiveRun:
+        known_as = trigger_id_of(trigger.id)
+        context: Object = {} if claim.slot is None else {"slot": claim.slot}
         request = RunRequest(
             program=trigger.program,
             args=trigger.args if event is None else {**trigger.args, "event": event},
             limits=trigger.limits,
             origin="trigger",
-            trigger_id=trigger.id,
+            trigger_id=known_as,
             title=trigger.name,
             run_id=claim.run,
-            context={} if claim.slot is None else {"slot": claim.slot},
+            context=context if known_as == trigger.id else context | {"record": trigger.id},
+            before_change=before_change,
         )
-        return self._runner.start(request)
+        run = self._runner.start(request)
+        self._follow(run, loop_key(trigger), parent)
+        return run
 
     async def _see_out(self, trigger_id: str, run: LiveRun) -> Ending | None:
         began, taken = time.monotonic(), False
@@ -136,7 +221,7 @@ class Firings:
                     run.interrupt(hard=True)
             else:
                 blameless = taken or self._election.outage_at >= began
-                return ending_of(result.summary, result.error, blameless=blameless)
+                return live_ending(result, blameless=blameless)
 
     async def _was_taken(self, trigger_id: str, run_id: str) -> bool:
         """After a freeze, another device may have given this run up and begun the next."""

@@ -6,14 +6,17 @@ progress, so a restart, a takeover and a lost reply all recover by the same path
 """
 
 import asyncio
+import math
 import time
 from collections import deque
+from functools import partial
 from typing import Protocol
 
 import structlog
 from msgspec.structs import replace
 
 from anyrt.election import Election, feed
+from anyrt.election.feed import Feed
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import backoff_s, is_outage
@@ -21,7 +24,11 @@ from anyrt.spaces.home import Home
 from anyrt.traces.files import new_run_id
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.builtin import is_responder
-from anyrt.triggers.firing import Firings
+from anyrt.triggers.chains import Chains
+from anyrt.triggers.failures import change_failures, read_failures
+from anyrt.triggers.firing import Firings, note_change
+from anyrt.triggers.ids import trigger_id_of
+from anyrt.triggers.loops import Lineage
 from anyrt.triggers.model import (
     NO_TIME_LEFT,
     BadTrigger,
@@ -32,26 +39,34 @@ from anyrt.triggers.model import (
     parse_trigger,
     pin_of,
     runs_here,
+    source_key,
 )
-from anyrt.triggers.outcomes import lost_ending, recorded_ending, stamp_ending
+from anyrt.triggers.outcomes import lost_ending, note_ending, recorded_ending
 from anyrt.triggers.progress import (
     CURSORS,
     Claim,
     Progress,
     armed,
+    backoff_after,
+    came_while_off,
     from_cursor,
+    is_still_wanted,
     may_try_again,
     next_slot,
+    past,
     schedule_of,
+    switched,
     take_slot,
     to_cursor,
 )
 from anyrt.triggers.sources import CHAT, Source, Sources, event_of, is_own_message, read_events
-from anyrt.triggers.stamps import Ending
+from anyrt.triggers.stamps import TRIPPED, Ending
+from anyrt.triggers.switches import Switches
 
 log = structlog.get_logger()
 
 ELSEWHERE_S = 0.25  # between looks at a run that another device is making
+WAITING_CHARS = 300
 
 
 class Outrun(Exception):
@@ -66,15 +81,14 @@ class Host(Protocol):
     firings: Firings
     alarms: Alarms
     sources: Sources
+    switches: Switches
+    chains: Chains
     tasks: asyncio.TaskGroup
     started_at: float
     closed: bool
 
     def rested(self, keeper: "Keeper") -> None:
         """The keeper has nothing more to do for now."""
-
-    async def created_version(self, record: Object) -> str | None:
-        """Where the record's definition falls among other datasets' versions, if that is known."""
 
     def watches_runs(self, trigger_id: Json) -> bool: ...
 
@@ -96,6 +110,12 @@ class Keeper:
         self._watched: tuple[Event, Source] | None = None
         self._events: deque[Object] | None = None  # read ahead of the cursor
         self._ended: tuple[str, Ending] | None = None  # kept until it is on the record
+        self._flips: tuple[Object, ...] = ()  # the record at each switch not yet in the progress
+        self._failures = 0  # runs in a row that did not end `ok`, whoever's fault that was
+        self._pause: asyncio.TimerHandle | None = None  # no run starts until it goes off
+        self._blocked_at = math.inf  # since when the store has refused every step
+        self._retries_seen: Json = NotImplemented  # the `retriedAt` for which none is queued
+        self._armer: Lineage | None = None  # the run that made a repeating trigger
 
     @property
     def problem(self) -> BadTrigger | None:
@@ -112,6 +132,8 @@ class Keeper:
         # Off and on again may reach us as no change, though the cursor was disarmed in between.
         if self.record and record and _switched_at(self.record) != _switched_at(record):
             self.doubt()
+            if self.mine and self.trigger and not isinstance(self.trigger.when, Once):
+                self._flips += (record,)
         before, self.record, self.trigger, self._flaw = self.trigger, record, None, None
         if record is not None:
             try:
@@ -120,6 +142,7 @@ class Keeper:
                 self._flaw = flaw
         if before != self.trigger:
             self._fault = None
+            self._end_pause()
         self.poke()
 
     def poke(self) -> None:
@@ -132,16 +155,31 @@ class Keeper:
         self.stale = self._in_doubt = True
         self.poke()
 
+    def _pause_for(self, delay_s: float) -> None:
+        self._end_pause()
+        self._pause = asyncio.get_running_loop().call_later(delay_s, self._wake)
+
+    def _end_pause(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
+
+    def _wake(self, *_: object) -> None:
+        if self._pause and not self._host.closed:
+            self._end_pause()
+            self.poke()
+
     async def _work(self) -> None:
         delays = backoff_s()
         while self._poked:
             self._poked = False
             try:
                 await self._step()
-                delays = backoff_s()
+                delays, self._blocked_at = backoff_s(), math.inf
             except Exception as error:  # one trigger's trouble must not end the others
                 if isinstance(error, WireError) and is_outage(error):
                     self._host.election.outage_at = time.monotonic()
+                    self._blocked_at = min(self._blocked_at, time.time())
                 elif not isinstance(error, Outrun):
                     log.exception("trigger.step_failed", trigger=self.id)
                 self.doubt()
@@ -159,31 +197,54 @@ class Keeper:
                 return
         claim = None if self.stale else self.progress.claim
         await host.firings.abandon_all_but(self.id, claim if self.record else None)
-        if claim and claim.device == host.election.peer_id:
+        while self._flips:
+            await host.switches.note(self._flips[0])
+            self._flips = self._flips[1:]
+            self.doubt()
+        if self._in_doubt:
+            return
+        if claim and not claim.waiting and claim.device == host.election.peer_id:
             if not host.closed:
                 await self._take_up(claim)
         elif self.record is None:
-            self._rest()
-            leftover = host.election.active and self.progress != Progress()
-            if leftover and await host.home.triggers.get(self.id) is None:
-                await self._save(Progress(), fenced=False)
+            await self._forget()
         elif not self.mine:
             self._rest()
             self.stale = True  # its owner moves it on
-        elif claim:
+        elif claim and not claim.waiting:
             await self._await_other(claim)
         elif self.trigger is None or not self.trigger.enabled or is_responder(self.id):
             self._rest()
-            await self._save(replace(self.progress, key=None))
+            if self.progress.key is not None:
+                await self._save(await host.switches.switched_off(self.progress, self.record))
         elif self.progress.key != self.trigger.key:
             await self._arm(self.trigger, self.record)
-        elif isinstance(self.trigger.when, Event):
-            await self._next_event(self.trigger, self.trigger.when)
-        else:
-            await self._next_slot(self.trigger, self.trigger.when)
+        elif not self._pause:
+            await self._next_run(self.trigger, self.record, claim)
+
+    async def _next_run(self, trigger: Trigger, record: Object, waiting: Claim | None) -> None:
+        if waiting and is_still_wanted(waiting, trigger.when):
+            await self._take_up(waiting)
+        elif waiting:
+            await self._save(replace(self.progress, claim=None))
+            self._poked = True
+        elif not isinstance(trigger.when, Event):
+            await self._next_slot(trigger, trigger.when, record)
+        elif not await self._claim_retry(record):
+            await self._next_event(trigger, trigger.when)
+
+    async def _forget(self) -> None:
+        """Remove what is kept for a record that was deleted."""
+        host = self._host
+        self._rest()
+        leftover = host.election.active and self.progress != Progress()
+        if leftover and await host.home.triggers.get(self.id) is None:
+            await change_failures(host.election.coordinator, self.id, lambda _: [])
+            await self._save(Progress(), fenced=False)
 
     def _rest(self) -> None:
         self._host.alarms.clear(self.id)
+        self._end_pause()
         self._unwatch()
 
     def _unwatch(self) -> None:
@@ -202,7 +263,7 @@ class Keeper:
             self.progress = progress
 
     async def _arm(self, trigger: Trigger, record: Object) -> None:
-        triggers = self._host.home.triggers
+        triggers, loops = self._host.home.triggers, self._host.chains.loops
         if self.progress.key is None and (self.progress.origin or record.get("lastStatus")):
             # Switched on again, unless our copy predates the breaker's own stamp.
             current = await triggers.get(self.id)
@@ -210,28 +271,52 @@ class Keeper:
                 return
             if current.get("consecutiveFailures"):
                 await triggers.upsert({self.id: {"consecutiveFailures": 0}})
-            record = current
+            if current.get("lastStatus") == TRIPPED:
+                loops.forgive(trigger)
+            record, self._failures = current, 0
+        self._armer = None if self.progress.origin else loops.armer(self.id)
         progress = armed(self.progress, trigger, record, time.time())
         if isinstance(trigger.when, Event):
-            if (dataset := self._source(trigger.when).dataset) is None:
+            if (records := self._source(trigger.when).feed) is None:
                 return
-            if (version := await self._host.created_version(record)) is not None:
-                # A record that was broken and is mended goes on from where it had got to.
-                progress = replace(progress, version=max(version, self.progress.version))
-            elif newest := await feed.newest(dataset):
-                progress = replace(progress, version=feed.version(newest), record=newest["id"])
+            progress = await self._placed(progress, records, record)
         await self._save(progress)
         self._poked = True
 
-    async def _next_slot(self, trigger: Trigger, when: Repeat | Once) -> None:
+    async def _placed(self, fresh: Progress, records: Feed, record: Object) -> Progress:
+        """Where an event trigger that is being armed starts: before any events that still wait."""
+        old, newest = self.progress, await records.newest()
+        version = await self._host.switches.created_version(record)
+        if version is None and newest:
+            fresh = past(fresh, feed.version(newest), newest["id"])
+        elif version is not None:
+            fresh = replace(fresh, version=max(version, old.version))
+        # A cursor that was stored with no source was disarmed by the breaker if the record says so.
+        tripped = old.source is None and old.version and record.get("lastStatus") == TRIPPED
+        if old.source != fresh.source and not tripped:
+            return fresh
+        off = switched(old, enabled=True, version=fresh.version).off
+        if len(off) == 1 and not await records.page(old.version, off[0][0]):
+            return fresh
+        return replace(fresh, version=old.version, record=old.record, off=off)
+
+    async def _next_slot(self, trigger: Trigger, when: Repeat | Once, record: Object) -> None:
         self._unwatch()
         self._fault = None
-        now, missed = time.time(), self.progress.missed
-        progress, slot = take_slot(when, self.progress, now=now, ready_at=self._ready_at)
+        now, missed, chains = time.time(), self.progress.missed, self._host.chains
+        progress, slot = take_slot(
+            when, self.progress, now=now, ready_at=self._ready_at, blocked_at=self._blocked_at
+        )
         if progress.missed != missed:
             log.info("trigger.missed", trigger=self.id, slots=progress.missed - missed)
         if slot is not None:
-            await self._fire(trigger, progress, self._claim(slot=slot))
+            if isinstance(when, Repeat):
+                await self._fire(trigger, progress, self._claim(slot=slot), self._armer)
+            elif wait_s := await chains.wait_s(trigger, record, self._wake):
+                self._pause_for(wait_s)
+            else:
+                parent = chains.loops.armer(self.id)
+                await self._fire(trigger, progress, self._claim(slot=slot), parent)
             return
         await self._save(progress)
         if (first := next_slot(when, progress, now)) is not None:
@@ -253,17 +338,21 @@ class Keeper:
 
     async def _next_event(self, trigger: Trigger, when: Event) -> None:
         source = self._source(when)
-        if (dataset := source.dataset) is None:
+        if (records := source.feed) is None:
             return
         if self._events is None:
-            version = await feed.local_version(dataset, self.progress.version, self.progress.record)
-            await self._save(replace(self.progress, version=version))
+            version = await records.locate(self.progress.version, self.progress.record)
+            # Another device's versions say nothing of when it was off by this one's.
+            off = self.progress.off if version == self.progress.version else ()
+            await self._save(
+                replace(self.progress, version=version, off=off, source=source_key(when))
+            )
             self._events = deque()
         head, after = source.head, self.progress.version
         if not self._events:
             try:
                 # Also with nothing new, so that a filter the store refuses is reported.
-                found = await read_events(dataset, when, after, feed.version(head) if head else "")
+                found = await read_events(records, when, after, feed.version(head) if head else "")
             except BadTrigger as fault:
                 self._fault = fault
                 return
@@ -274,63 +363,106 @@ class Keeper:
             self._events = deque(found)
             self._poked = True  # the trigger may have been edited while we read
             return
-        record = self._events.popleft()
+        record, dataset = self._events.popleft(), records.dataset
         self._poked = True
-        if not self._is_echo(record, dataset.collection):
-            claim = self._claim(record=record["id"])
-            await self._fire(trigger, self._past(record), claim, event_of(record, dataset))
+        unheard = came_while_off(self.progress, feed.version(record))
+        if not (unheard or self._is_echo(record, dataset.collection)):
+            claim, event = self._claim(record=record["id"]), event_of(record, dataset)
+            parent = self._host.chains.loops.creator(dataset, record)
+            await self._fire(trigger, self._past(record), claim, parent, event)
         elif not self._events:
             await self._save(self._past(record))
 
+    async def _claim_retry(self, record: Object) -> bool:
+        """Claim the next failed event that a person has queued, if there is one."""
+        if (asked_at := record.get("retriedAt")) != self._retries_seen:
+            failures = await read_failures(self._host.election.coordinator, self.id)
+            if first := next((each for each in failures if each.queued), None):
+                claim = replace(self._claim(record=first.record_id), retry=True)
+                await self._save(replace(self.progress, claim=claim))
+                self._poked = True
+                return True
+            self._retries_seen = asked_at
+        return False
+
     async def _fire(
-        self, trigger: Trigger, progress: Progress, claim: Claim, event: Object | None = None
+        self,
+        trigger: Trigger,
+        progress: Progress,
+        claim: Claim,
+        parent: Lineage | None,
+        event: Object | None = None,
     ) -> None:
+        if parent and await self._host.chains.stop_if_looping(trigger, claim, parent):
+            self._events = None
+            await self._save(replace(self.progress, key=None))
+            return
         before = self.progress
         await self._save(replace(progress, claim=claim))
         if self._host.closed:  # give it back, or a standby would take it for a run that was lost
             await self._save(before, fenced=False)
         else:
-            await self._settle(claim, await self._host.firings.start(trigger, claim, event))
+            note = partial(self._note_change, claim.run)
+            await self._settle(await self._host.firings.start(trigger, claim, note, event, parent))
+
+    async def _note_change(self, run_id: str, trace_bytes: int) -> None:
+        self.progress = await note_change(self._host.election, self.id, run_id, trace_bytes)
 
     def _is_echo(self, record: Object, collection: str) -> bool:
         """Whether firing on the record could make the trigger feed itself."""
         home = self._host.home
         if collection == CHAT:
-            return is_own_message(record, home.agent_name, self.id)
+            return is_own_message(record, home.agent_name, trigger_id_of(self.id))
         from_watcher = self._host.watches_runs(record.get("triggerId"))
         return collection == home.runs.collection and from_watcher
 
     def _past(self, record: Object) -> Progress:
-        return replace(self.progress, version=feed.version(record), record=record["id"])
+        return past(self.progress, feed.version(record), record["id"])
 
     def _claim(self, *, slot: float | None = None, record: str | None = None) -> Claim:
         me = self._host.election.peer_id
         return Claim(run=new_run_id(), device=me, at=time.time(), slot=slot, record=record)
 
     async def _take_up(self, claim: Claim) -> None:
-        """Our own claim, with no run under way: after a restart, an outage, or by hand."""
+        """A claim with no run under way: after a restart or a fault, by hand, or for a retry."""
         if self._ended and self._ended[0] == claim.run:
-            await self._settle(claim, self._ended[1])
+            await self._settle(self._ended[1])
             return
         # Fails if another device has just given the run up for lost; if not, stops it doing so.
-        claim = replace(claim, attempt=claim.attempt + 1)
-        await self._save(replace(self.progress, claim=claim), fenced=False)
-        await self._settle(claim, await self._host.firings.take_up(self.id, self.trigger, claim))
+        ours = replace(claim, device=self._host.election.peer_id, attempt=claim.attempt + 1)
+        ours = replace(ours, waiting=None)
+        await self._save(replace(self.progress, claim=ours), fenced=claim.waiting is not None)
+        note = partial(self._note_change, claim.run)
+        await self._settle(await self._host.firings.take_up(self.id, self.trigger, ours, note))
 
-    async def _settle(self, claim: Claim, ending: Ending | None) -> None:
+    async def _settle(self, ending: Ending | None) -> None:
         """Stamp the record, then release the claim. With no ending there was no run."""
+        host, claim = self._host, self.progress.claim
         self._ready_at, self._poked = time.time(), True
-        if ending is None and self._host.closed:
+        if claim is None or (ending is None and host.closed):
             return  # suspended: the claim stays for the next boot
         released = replace(self.progress, claim=None)
         if ending is not None:
             self._ended = claim.run, ending
-            if ending.void and may_try_again(claim, self.progress):
-                released = replace(released, claim=replace(claim, run=new_run_id()))
-            elif await stamp_ending(self._host.home, self.id, claim, ending):
+            if self._is_owed_again(claim, ending):
+                cause = (ending.error or ending.status)[:WAITING_CHARS]
+                again = replace(claim, run=new_run_id(), acted=0, waiting=cause)
+                released = replace(released, claim=again)
+            elif await note_ending(host.home, host.election.coordinator, self.id, claim, ending):
                 released = replace(released, key=None)
         await self._save(released, fenced=False)
         self._ended = None
+        if ending is not None and not claim.manual:
+            self._failures = 0 if ending.status == "ok" else self._failures + 1
+            if self._failures:
+                self._pause_for(backoff_after(self._failures, waiting=released.claim is not None))
+
+    def _is_owed_again(self, claim: Claim, ending: Ending) -> bool:
+        if not ending.void or claim.manual:
+            return False
+        if ending.unstartable or self.trigger is None:
+            return True
+        return may_try_again(claim, self.trigger.when, self.progress, time.time())
 
     async def _await_other(self, claim: Claim) -> None:
         """Another device holds the claim: wait for its run, or close it if that device is dead."""
@@ -344,8 +476,9 @@ class Keeper:
         # Only that device knows how far a once got, so it keeps the claim to finish it later.
         kept = ending is None and trigger is not None and trigger.when == Once(claim.slot or -1)
         program = trigger.program if trigger else ""
-        ending = ending or await lost_ending(home, claim, self.id, program)
-        await stamp_ending(home, self.id, claim, ending)
+        cause = f"device {claim.device} stopped during this run"
+        ending = ending or await lost_ending(home, claim, self.id, program, cause)
+        await note_ending(home, self._host.election.coordinator, self.id, claim, ending)
         if kept:
             self._rest()
             self.stale = True

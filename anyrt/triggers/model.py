@@ -4,14 +4,15 @@ import hashlib
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from functools import cache
 from typing import TypeAlias, TypeGuard
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.request import lowered
 from anyrt.settings import Limits
+from anyrt.settings.zones import no_such_zone, zone_name
+from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.schedules import Every, Schedule, parse_cron
 
 MIN_PERIOD_S = 0.1
@@ -35,6 +36,7 @@ DEFAULTS: Object = {
 NO_TIME_LEFT = "spec.cron names no time in the future"
 _ANY_LIMITS = Limits()
 _STORE_ID = re.compile(r"(?!\.+$)\S{1,256}")  # it goes into a URL's path, where ".." has a meaning
+_QUOTED_SECONDS = re.compile(r"[0-9]{9,20}(\.[0-9]+)?")  # eight digits are an ISO date
 _NO_DEVICE = re.compile(r"(anyrt-[0-9]+)?")
 
 
@@ -70,7 +72,7 @@ When: TypeAlias = Repeat | Once | Event
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trigger:
-    id: str
+    id: str  # its record's; see `ids`
     name: str
     when: When
     key: str  # differs when `when` names other slots or events
@@ -130,7 +132,7 @@ def parse_trigger(record: Object) -> Trigger:
     name = record.get("name")
     return Trigger(
         id=record["id"],
-        name=name if isinstance(name, str) and name else record["id"],
+        name=name if isinstance(name, str) and name else trigger_id_of(record["id"]),
         when=when,
         key=_key(when),
         program=program.strip(),
@@ -149,6 +151,15 @@ def parse_when(kind: Json, spec: Json) -> When:
     if not isinstance(spec, dict):
         raise BadTrigger("spec must be an object")
     return parse(spec)
+
+
+def wall_time_of(spec: Object) -> str | None:
+    """The text of a valid spec that is read in its `tz`, if it has any."""
+    at = spec.get("at")
+    at = at.get("$date") if isinstance(at, dict) else at
+    if isinstance(at, str) and not _QUOTED_SECONDS.fullmatch(text := at.strip().upper()):
+        return None if datetime.fromisoformat(text).tzinfo else text
+    return spec.get("cron")
 
 
 def _check_limits(limits: Json) -> None:
@@ -197,8 +208,7 @@ def _once(spec: Object) -> When:
 
 
 def _read_time(text: str, zone: tzinfo) -> float:
-    # Eight digits are an ISO date; more are unix seconds that were quoted.
-    if re.fullmatch(r"[0-9]{9,20}(\.[0-9]+)?", text):
+    if _QUOTED_SECONDS.fullmatch(text):
         return float(text)
     try:
         moment = datetime.fromisoformat(text)
@@ -230,16 +240,15 @@ def _zone(spec: Object) -> tzinfo:
     name = spec.get("tz") or "UTC"
     if name == "UTC":
         return UTC
-    known = _zone_names().get(name.strip().lower()) if isinstance(name, str) else None
+    known = zone_name(name) if isinstance(name, str) else None
     if known is None:
-        raise BadTrigger(f"spec.tz {str(name)[:100]!r} is not a time zone, such as Europe/Berlin")
+        raise BadTrigger(f"spec.tz is not a time zone: {no_such_zone(str(name))}")
     return ZoneInfo(known)
 
 
-@cache
-def _zone_names() -> dict[str, str]:
-    # "localtime" would mean another zone on each device.
-    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+def source_key(event: Event) -> str:
+    """Differs when the event names another dataset."""
+    return _key(Event(event.space, event.object_id, event.dataset, None))
 
 
 def _key(when: When) -> str:

@@ -5,16 +5,19 @@ A trigger's `Progress` lives in one coordinator cursor and changes only by compa
 - Every slot up to `through` has been claimed or counted in `missed`, so none is claimed twice.
 - A claim moves `through` and sets `claim` in one step, before the run starts.
 - While `claim` is set nothing else is claimed, so a trigger never overlaps itself.
+- A claim is `waiting` while the machine cannot start its run. No device is making that run.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace as with_changes
 
 from msgspec import Struct, convert, to_builtins
 from msgspec.structs import replace
 
+from anyrt.election import Coordinator
 from anyrt.protocol.values import Json, Object
-from anyrt.triggers.model import Event, Once, Repeat, Trigger, is_number
+from anyrt.triggers.model import Event, Once, Repeat, Trigger, When, is_number, source_key
 from anyrt.triggers.schedules import Cron, Every, Schedule
 
 CURSORS = "trigger/"  # and the id
@@ -23,6 +26,9 @@ STALL_S = 60  # a slot is still on time this late, if the daemon was up and the 
 CRON_SETBACK_S = 3 * 3600
 EVERY_SETBACK_S = 60
 MAX_ATTEMPTS = 5
+FIRST_BACKOFF_S = 1
+LAST_BACKOFF_S = 32
+LAST_WAIT_S = 8  # between two tries to start a run that is waiting
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):
@@ -35,6 +41,9 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     record: str | None = None  # the record's id, for an event
     manual: bool = False
     attempt: int = 0  # moves each time that the device takes the claim up again
+    acted: int = 0  # how many bytes its trace had at the run's latest change; 0 before the first
+    waiting: str | None = None  # why the run could not start
+    retry: bool = False  # of an event that had failed
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -46,6 +55,9 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     spent: float | None = None  # the `at` that a once has fired for
     missed: int = 0
     claim: Claim | None = None
+    source: str | None = None  # the `source_key` of the dataset that `version` belongs to
+    # Spans of versions, (after, through], in which it was switched off. The last may be open.
+    off: tuple[tuple[str, str | None], ...] = ()
 
 
 def from_cursor(value: Json) -> Progress:
@@ -56,13 +68,48 @@ def to_cursor(progress: Progress) -> Json:
     return to_builtins(progress) or None
 
 
+async def change_progress(
+    coordinator: Coordinator, record_id: str, change: Callable[[Progress], Progress]
+) -> Progress:
+    """`change` is called again if the cursor moved meanwhile. Returns the new progress."""
+    while True:
+        progress = from_cursor(old := await coordinator.cursor(CURSORS + record_id))
+        changed = change(progress)
+        if changed == progress or await coordinator.advance(
+            CURSORS + record_id, old, to_cursor(changed)
+        ):
+            return changed
+
+
 def armed(progress: Progress, trigger: Trigger, record: Object, now: float) -> Progress:
     """Start counting slots from `now`."""
     when, ran_at = trigger.when, record.get("lastRunAt", 0)
     # A once that another runtime fired has only its record to say so.
     if not progress.origin and isinstance(when, Once) and is_number(ran_at) and ran_at > when.at:
         progress = replace(progress, spent=when.at)
-    return replace(progress, key=trigger.key, origin=now, through=now, version="", record=None)
+    source = source_key(when) if isinstance(when, Event) else None
+    afresh = replace(progress, version="", record=None, source=source, off=())
+    return replace(afresh, key=trigger.key, origin=now, through=now)
+
+
+def switched(progress: Progress, *, enabled: bool, version: str | None) -> Progress:
+    """After a person's switch. `version` is where its source had got to. Safe to apply twice."""
+    off, (start, end) = progress.off, progress.off[-1] if progress.off else ("", "")
+    if enabled and version is not None and end is None and version >= start:
+        off = (*off[:-1], (start, version))
+    elif not enabled and version is not None and end is not None and version >= end:
+        off = (*off, (version, None))
+    return replace(progress, off=off, key=progress.key if enabled else None)
+
+
+def came_while_off(progress: Progress, version: str) -> bool:
+    return any(start < version <= (end or "") for start, end in progress.off)
+
+
+def past(progress: Progress, version: str, record_id: str) -> Progress:
+    """With every event up to this one done."""
+    off = tuple(span for span in progress.off if span[1] is None or span[1] > version)
+    return replace(progress, version=version, record=record_id, off=off)
 
 
 def schedule_of(when: Repeat, origin: float) -> Schedule:
@@ -71,11 +118,17 @@ def schedule_of(when: Repeat, origin: float) -> Schedule:
 
 
 def take_slot(
-    when: Repeat | Once, progress: Progress, *, now: float, ready_at: float
+    when: Repeat | Once,
+    progress: Progress,
+    *,
+    now: float,
+    ready_at: float,
+    blocked_at: float = math.inf,
 ) -> tuple[Progress, float | None]:
     """Account for every slot up to `now`, and give the one to run, if any.
 
     `ready_at` is when this daemon started or the trigger's last run ended, whichever is later.
+    Since `blocked_at` the store has refused claims, which makes no slot late.
     """
     if isinstance(when, Once):
         due = progress.spent != when.at and now >= when.at
@@ -90,15 +143,31 @@ def take_slot(
         return progress, None
     late_s = now - last
     was_ready = not last <= ready_at <= now  # one in the future predates a setback of the clock
-    runs = (was_ready and late_s <= STALL_S) or 0 < when.catch_up_s >= late_s
+    runs = (was_ready and min(now, blocked_at) - last <= STALL_S) or 0 < when.catch_up_s >= late_s
     missed = progress.missed + slots - runs
     return replace(progress, through=last, missed=missed), last if runs else None
 
 
-def may_try_again(claim: Claim, progress: Progress) -> bool:
-    """After a void run. A repeating trigger has its next slot, but a once or an event has none."""
-    once = claim.slot is not None and claim.slot == progress.spent
-    return (once or claim.record is not None) and claim.attempt < MAX_ATTEMPTS
+def may_try_again(claim: Claim, when: When, progress: Progress, now: float) -> bool:
+    """After an outage made a run void. A repeating trigger's next slot takes the place of this."""
+    if isinstance(when, Repeat):
+        following = schedule_of(when, progress.origin).after(progress.through)
+        if following is not None and following <= now:
+            return False
+    return claim.attempt < MAX_ATTEMPTS
+
+
+def is_still_wanted(claim: Claim, when: When) -> bool:
+    """Whether a run that never started is one that the trigger, as it is now, would make."""
+    if isinstance(when, Once):
+        return claim.slot == when.at
+    return isinstance(when, Event) == (claim.record is not None)
+
+
+def backoff_after(failures: int, *, waiting: bool) -> float:
+    """Seconds until the next run, after this many in a row that did not end `ok`."""
+    longest = LAST_WAIT_S if waiting else LAST_BACKOFF_S
+    return min(FIRST_BACKOFF_S << min(failures - 1, 16), longest)
 
 
 def next_slot(when: Repeat | Once, progress: Progress, now: float) -> float | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from itertools import islice
@@ -16,19 +16,25 @@ from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, Runner, RunResult
 from anyrt.settings import Settings
-from anyrt.spaces.client import backoff_s, route
+from anyrt.spaces.client import backoff_s
 from anyrt.spaces.home import Home
 from anyrt.traces.files import new_run_id
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.amend import amend
-from anyrt.triggers.builtin import ensure_builtins, is_responder
+from anyrt.triggers.builtin import ensure_builtins, is_builtin, is_responder
 from anyrt.triggers.catalog import Conflict
+from anyrt.triggers.chains import Chains
 from anyrt.triggers.firing import Asked, Firings
+from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.keeper import Keeper
+from anyrt.triggers.loops import Lineage
 from anyrt.triggers.model import BadTrigger, Event, fields_of, parse_trigger, pin_of, runs_here
-from anyrt.triggers.progress import CURSORS, Claim, Progress, from_cursor, to_cursor, urgency
+from anyrt.triggers.outcomes import live_ending
+from anyrt.triggers.progress import CURSORS, Claim, Progress, change_progress, from_cursor, urgency
+from anyrt.triggers.pruning import PRUNE_EVERY, is_over, prune
 from anyrt.triggers.sources import Sources
-from anyrt.triggers.stamps import owner_stamp, upkeep_stamp
+from anyrt.triggers.stamps import ERROR_CHARS, owner_stamp, upkeep_stamp
+from anyrt.triggers.switches import Switches
 
 log = structlog.get_logger()
 
@@ -38,6 +44,7 @@ CHUNK = 50  # keepers woken per turn of the event loop, and records stamped per 
 STAMP_GAP_S = 0.02
 MAILBOX = 4096
 FLUSH_S = 3
+RELEASE_POLL_S = 0.002
 
 
 class Triggers:
@@ -49,12 +56,16 @@ class Triggers:
     def __init__(self, home: Home, runner: Runner, election: Election, settings: Settings) -> None:
         self.home = home
         self.election = election
-        self.firings = Firings(home, runner, election, settings.paths.traces)
+        self.timezone = settings.agent.timezone
+        self.firings = Firings(home, runner, election, settings.paths.traces, self._follow_run)
+        self.chains = Chains(home, runner, election, settings.paths.traces, self.firings)
+        self.switches = Switches(home, election)
         self.alarms = Alarms(self._ring)
         self.started_at = time.time()
         self.closed = False
         self.responder: str | None = None  # the chat-watch record, while it is ours and enabled
         self._me = election.peer_id
+        self._runner = runner
         self._keepers: dict[str, Keeper] = {}
         self._responders: set[str] = set()
         self._responder_watchers: list[Callable[[], None]] = []
@@ -63,7 +74,9 @@ class Triggers:
         self._reloading = asyncio.Lock()
         self._dirty: dict[str, Object] = {}  # records to stamp, with any fields already known
         self._stamps_due = asyncio.Event()
-        self._one_sequence: bool | None = None
+        self._run_watchers: set[str] = set()  # the records that watch `agent_runs`
+        self._ended = 0  # records that were spent or deleted since the last pruning
+        self._pruning_due = asyncio.Event()
         election.watch(self._on_role)
         runner.watch(self._on_run)
 
@@ -74,10 +87,11 @@ class Triggers:
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as self.tasks:
-            self.sources = Sources(self.home, self.tasks)
+            self.sources = Sources(self.home, self.election.feed, self.tasks)
             self.tasks.create_task(self.alarms.serve(self._role_changed.set), name="alarms")
             self.tasks.create_task(self._stamp_records(), name="stamps")
             self.tasks.create_task(self._follow_role(), name="roles")
+            self.tasks.create_task(self._prune_records(), name="pruning")
             await _persist(self._follow_records)
 
     def close(self) -> None:
@@ -97,29 +111,34 @@ class Triggers:
     async def run_now(self, record: Object, event: Object | None) -> LiveRun:
         """Start a run on this device, outside the schedule, unless one is under way anywhere."""
         trigger = parse_trigger(record)
+        name = trigger_id_of(trigger.id)
         if is_responder(trigger.id):
-            raise Conflict(f"{trigger.id} runs no program; post a message in the chat")
+            raise Conflict(f"{name} runs no program; post a message in the chat")
         if (pin := pin_of(record)) not in (None, self._me):
-            raise Conflict(f"{trigger.id} is pinned to device {pin}; run it there")
+            raise Conflict(f"{name} is pinned to device {pin}; run it there")
         if event is not None and not isinstance(trigger.when, Event):
             raise BadTrigger("only an event trigger takes an event")
         await self._loaded.wait()
-        coordinator, name = self.election.coordinator, CURSORS + trigger.id
-        running = Conflict(f"trigger {trigger.id} is running already")
+        await self.released(trigger.id)
+        running = Conflict(f"trigger {name} is running already")
         if self.closed:
             raise Conflict("the daemon is shutting down")
         if trigger.id in self.firings.asked:
             raise running
         asked = Asked(new_run_id(), trigger, event, asyncio.get_running_loop().create_future())
-        claim = Claim(run=asked.run_id, device=self._me, at=time.time(), manual=True)
+
+        def claimed(progress: Progress) -> Progress:
+            if (held := progress.claim) and held.waiting:
+                raise Conflict(f"trigger {name} has a run that waits to start: {held.waiting}")
+            # A dead device's event must first be listed as failed.
+            if held and (held.record or self.election.alive(held.device)):
+                raise running
+            claim = Claim(run=asked.run_id, device=self._me, at=time.time(), manual=True)
+            return replace(progress, claim=claim)
+
         self.firings.asked[trigger.id] = asked
         try:
-            while True:
-                progress = from_cursor(old := await coordinator.cursor(name))
-                if progress.claim and self.election.alive(progress.claim.device):
-                    raise running
-                if await coordinator.advance(name, old, to_cursor(replace(progress, claim=claim))):
-                    break
+            await change_progress(self.election.coordinator, trigger.id, claimed)
         except BaseException:
             self.firings.asked.pop(trigger.id, None)
             raise
@@ -127,24 +146,29 @@ class Triggers:
             self._keeper(trigger.id).doubt()
         return await asyncio.shield(asked.started)
 
+    async def released(self, record_id: str) -> None:
+        """If the trigger's run on this device has just ended, wait a little for its record."""
+        keeper, deadline = self._keepers.get(record_id), time.monotonic() + FLUSH_S
+        claim = keeper and keeper.progress.claim
+        while keeper and claim and keeper.task and time.monotonic() < deadline:
+            held = keeper.progress.claim
+            if not held or (held.run, held.device) != (claim.run, self._me):
+                return
+            if claim.run in self._runner.live:
+                return
+            await asyncio.sleep(RELEASE_POLL_S)
+
     def rested(self, keeper: Keeper) -> None:
         if keeper.record is None:
             del self._keepers[keeper.id]
         else:
             self._review(keeper)
 
-    async def created_version(self, record: Object) -> str | None:
-        if self._one_sequence is None:
-            # anyrt's store numbers all its changes in one sequence; an `any` server does not.
-            health = await self.home.client.get(route("health"))
-            self._one_sequence = str(health.get("version")).startswith("anyrt")
-        versions = (record["_ver"].get(key) for key in ("id", "kind", "spec", "enabled"))
-        return max(_leaves(versions)) if self._one_sequence else None
-
     def watches_runs(self, trigger_id: Json) -> bool:
-        keeper = self._keepers.get(trigger_id) if isinstance(trigger_id, str) else None
-        when = keeper and keeper.trigger and keeper.trigger.when
-        return isinstance(when, Event) and when.dataset.endswith("agent_runs")
+        return any(trigger_id_of(name) == trigger_id for name in self._run_watchers)
+
+    def _follow_run(self, run: LiveRun, key: str, parent: Lineage | None) -> None:
+        self.chains.follow(run, key, parent, self.sources.heads())
 
     def _ring(self, trigger_id: str) -> None:
         if keeper := self._keepers.get(trigger_id):
@@ -189,8 +213,20 @@ class Triggers:
 
     def _on_record(self, trigger_id: str, record: Object | None) -> None:
         keeper = self._keeper(trigger_id)
+        before = keeper.record
         keeper.update(record)
         self._review(keeper)
+        when = keeper.trigger and keeper.trigger.when
+        if isinstance(when, Event) and when.dataset.endswith("agent_runs"):
+            self._run_watchers.add(trigger_id)
+        else:
+            self._run_watchers.discard(trigger_id)
+        if record is None and before and is_builtin(trigger_id):
+            self._role_changed.set()  # which restores it
+        if record is None or (is_over(record) and not (before and is_over(before))):
+            self._ended += 1
+            if self._ended >= PRUNE_EVERY:
+                self._pruning_due.set()
         if is_responder(trigger_id):
             self._responders.add(trigger_id)
             self._elect_responder()
@@ -207,6 +243,19 @@ class Triggers:
             self._role_changed.clear()
             await _persist(self._ensure_builtins)
             await _persist(self._wake_all)
+
+    async def _prune_records(self) -> None:
+        await self._loaded.wait()
+        while True:
+            await self._pruning_due.wait()
+            self._pruning_due.clear()
+            self._ended = 0
+            if self.election.active:
+                records = [keeper.record for keeper in self._keepers.values() if keeper.record]
+                try:
+                    await prune(self.home.triggers, records)
+                except WireError as error:  # the next round does it
+                    log.warning("triggers.not_pruned", error=str(error))
 
     async def _wake_all(self) -> None:
         async with self._reloading:
@@ -239,9 +288,12 @@ class Triggers:
 
     def _on_run(self, run: LiveRun, result: RunResult | None) -> None:
         responder = run.request.trigger_id
-        if run.request.origin == "chat" and responder and result is None and not run.cells:
-            ran = {"lastRunAt": run.started_at, "lastRunId": run.id, "lastStatus": "ok"}
-            self._stamp_soon(responder, consecutiveFailures=0, **ran)
+        if run.request.origin == "chat" and responder and result:
+            # Never counted as a failure: the breaker would leave the chat unanswered.
+            ending = live_ending(result, blameless=True)
+            error = ending.error and ending.error[:ERROR_CHARS]
+            ran = {"lastRunAt": ending.at, "lastRunId": run.id, "lastStatus": ending.status}
+            self._stamp_soon(responder, lastError=error, consecutiveFailures=0, **ran)
 
     def _review(self, keeper: Keeper) -> None:
         record = keeper.record
@@ -284,14 +336,6 @@ def _upkeep(keeper: Keeper) -> Object:
         return {}
     progress = Progress() if keeper.stale else keeper.progress
     return upkeep_stamp(keeper.record, keeper.trigger, keeper.problem, progress)
-
-
-def _leaves(versions: Iterable[Json]) -> Iterable[str]:
-    for version in versions:
-        if isinstance(version, dict):
-            yield from _leaves(version.values())
-        elif isinstance(version, str):
-            yield version
 
 
 async def _persist(work: Callable[[], Awaitable[T]]) -> T:

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 import structlog
 
 from anyrt.election import feed
+from anyrt.election.feed import Feed
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import is_outage, route
@@ -44,10 +45,10 @@ async def find_dataset(home: Home, event: Event) -> Dataset:
     return Dataset(home.client, space, event.object_id, collection)
 
 
-async def read_events(dataset: Dataset, event: Event, after: str, through: str) -> list[Object]:
+async def read_events(records: Feed, event: Event, after: str, through: str) -> list[Object]:
     """Raises BadTrigger if the store refuses the query, and WireError in an outage."""
     try:
-        return await feed.page(dataset, after, through, event.filter)
+        return await records.page(after, through, event.filter)
     except WireError as error:
         if is_outage(error) or error.status == 429:
             raise
@@ -72,23 +73,23 @@ def is_own_message(message: Object, agent_name: str, trigger_id: str) -> bool:
 
 
 class Source:
-    """`dataset` is set while it is being watched, `problem` while it cannot be."""
+    """`feed` is set while it is being watched, `problem` while it cannot be."""
 
     def __init__(self) -> None:
-        self.dataset: Dataset | None = None
+        self.feed: Feed | None = None
         self.problem: BadTrigger | None = None
         self.head: Object | None = None  # the newest record
         self.listeners: set[Callable[[], None]] = set()
         self.joined = asyncio.Event()  # a new listener may know that the dataset is there now
 
-    async def serve(self, home: Home, event: Event) -> None:
+    async def serve(self, home: Home, feed_of: Callable[[Dataset], Feed], event: Event) -> None:
         delay_s = FIRST_RETRY_S
         while True:
             self.joined.clear()
             try:
-                self.dataset, self.problem = await find_dataset(home, event), None
+                self.feed, self.problem = feed_of(await find_dataset(home, event)), None
                 self._tell()
-                async with aclosing(feed.heads(self.dataset)) as heads:
+                async with aclosing(self.feed.heads()) as heads:
                     async for self.head in heads:
                         delay_s = FIRST_RETRY_S
                         self._tell()
@@ -106,7 +107,7 @@ class Source:
             delay_s = min(2 * delay_s, LAST_RETRY_S)
 
     def _fail(self, problem: BadTrigger) -> None:
-        self.dataset, self.problem = None, problem
+        self.feed, self.problem = None, problem
         self._tell()
 
     def _tell(self) -> None:
@@ -115,8 +116,11 @@ class Source:
 
 
 class Sources:
-    def __init__(self, home: Home, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, home: Home, feed_of: Callable[[Dataset], Feed], tasks: asyncio.TaskGroup
+    ) -> None:
         self._home = home
+        self._feed_of = feed_of
         self._tasks = tasks
         self._open: dict[Event, tuple[Source, asyncio.Task[None]]] = {}
 
@@ -124,7 +128,8 @@ class Sources:
         address = self._address(event)
         if address not in self._open:
             source = Source()
-            task = self._tasks.create_task(source.serve(self._home, address), name="source")
+            serving = source.serve(self._home, self._feed_of, address)
+            task = self._tasks.create_task(serving, name="source")
             self._open[address] = source, task
         source, _ = self._open[address]
         source.listeners.add(listener)
@@ -138,6 +143,16 @@ class Sources:
         if not source.listeners:
             task.cancel()
             del self._open[address]
+
+    def heads(self) -> dict[tuple[str, str], str]:
+        """The newest version of each watched dataset, by its object's id and its collection."""
+        return {
+            (source.feed.dataset.object_id, source.feed.dataset.collection): (
+                feed.version(source.head) if source.head else ""
+            )
+            for source, _ in self._open.values()
+            if source.feed
+        }
 
     def _address(self, event: Event) -> Event:
         return Event(event.space or self._home.space, event.object_id, event.dataset, None)

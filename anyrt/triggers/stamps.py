@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from anyrt.protocol.values import Object
+from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import BadTrigger, Once, Trigger, field, is_number, parse_trigger, pin_of
 from anyrt.triggers.progress import Claim, Progress
 
@@ -22,8 +23,9 @@ class Ending:
     status: str  # ok, error or interrupted
     error: str | None
     at: float
-    blameless: bool = False  # the store or the device failed, not the program
-    void: bool = False  # an outage ended it before it had changed anything
+    blameless: bool = False  # the machine, the store or the device failed, not the program
+    void: bool = False  # and it had changed nothing, so it can be run again
+    unstartable: bool = False  # void for certain by the machine's fault, and it cost nothing
 
 
 def ending_stamp(record: Object, claim: Claim, ending: Ending) -> Object:
@@ -85,17 +87,47 @@ def upkeep_stamp(
     return _differing(stamp, record)
 
 
-def breaker_notice(record: Object) -> str:
-    def code(text: object) -> str:
-        return "`" + " ".join(str(text).replace("`", "'").split())[:300] + "`"
+def loop_stamp(record: Object, reason: str) -> Object:
+    return _differing({"enabled": False, "lastStatus": TRIPPED, "lastError": reason}, record)
 
+
+def breaker_notice(record: Object) -> str:
     failures = record.get("consecutiveFailures")
     runs = "a failed run" if failures == 1 else f"{failures} failed runs in a row"
     return (
-        f"I switched off the trigger {code(record.get('name') or record['id'])} after {runs}. "
-        f"The last error was {code(record.get('lastError'))}.\n\n"
-        f"To switch it on again: {code('anyrt trigger enable ' + record['id'])}"
+        f"I switched off the trigger {_label(record)} after {runs}. "
+        f"The last error was {_code(record.get('lastError'))}.\n\n{_way_back(record)}"
     )
+
+
+def loop_notice(record: Object, reason: str, *, alone: bool) -> str:
+    others = "" if alone else " The others that it schedules are switched off as they come due."
+    said = f"I switched off the trigger {_label(record)}: {_code(reason)}.{others}"
+    return f"{said}\n\n{_way_back(record)}"
+
+
+def hops_notice(program: str, hops: int) -> str:
+    return (
+        f"{_code(program)} has started itself over {hops} times in a row, so I slowed it to one "
+        "run a second. To stop it, deploy a version that does not schedule itself."
+    )
+
+
+def _way_back(record: Object) -> str:
+    trigger_id = trigger_id_of(record["id"])
+    text = f"To switch it on again: {_code('anyrt trigger enable ' + trigger_id)}"
+    if record.get("kind") != "event":
+        return text
+    failed = _code("anyrt trigger failed " + trigger_id)
+    return f"{text}. Its events wait until then, and {failed} lists any that failed."
+
+
+def _label(record: Object) -> str:
+    return _code(record.get("name") or trigger_id_of(record["id"]))
+
+
+def _code(text: object) -> str:
+    return "`" + " ".join(str(text).replace("`", "'").split())[:300] + "`"
 
 
 def _differing(stamp: Object, record: Object) -> Object:

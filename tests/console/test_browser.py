@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.daemon import Daemon, Process, ok, overlay_settings
+from tests.support.notes import make_notes
 from tests.support.provider import cell, hang, held, say
 from tests.support.runs import store_summaries, summary
 from tests.support.wait import until
@@ -184,8 +185,8 @@ def test_a_trigger_is_previewed_created_run_edited_paused_and_deleted(page, daem
 
 def test_an_edit_keeps_what_the_form_does_not_show_and_ends_with_its_page(page, daemon):
     spec = {"cron": "0 0 29 2 *", "catchUpS": 60}
-    trigger = {"id": "leap", "kind": "cron", "spec": spec, "program": "a@v1", "args": {"n": 1}}
-    ok(daemon.control.post("/triggers", json=trigger))
+    trigger = {"kind": "cron", "spec": spec, "program": "a@v1", "args": {"n": 1}}
+    daemon.put("agent_triggers", "leap", trigger)
     visit(page, daemon, "triggers")
     press(page, "Edit: leap")
     page.get_by_label("Cron expression").fill("0 1 29 2 *")
@@ -198,6 +199,20 @@ def test_an_edit_keeps_what_the_form_does_not_show_and_ends_with_its_page(page, 
     press(page, "New trigger")
     visit(page, daemon, "runs")
     expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_a_failed_event_is_listed_and_run_again(page, daemon):
+    source, add_notes = make_notes(daemon)
+    trigger = {"id": "notes", "kind": "event", "spec": source, "program": "agent:remind@v1"}
+    ok(daemon.control.post("/triggers", json=trigger))
+    add_notes([1])
+    visit(page, daemon, "triggers")
+    press(page, "1 failed: notes")
+    expect(page.get_by_role("dialog")).to_contain_text("a reminder needs args.text")
+    ok(daemon.control.patch("/triggers/notes", json={"args": {"text": "a new note"}}))
+    press(page, "Retry all")
+    expect(page.get_by_role("button", name="1 failed: notes")).to_have_count(0)
+    assert "⏰ Reminder: a new note" in [each.get("text") for each in daemon.messages()]
 
 
 def test_awkward_values_widen_no_page_and_set_no_attribute(page, daemon):

@@ -48,7 +48,6 @@ def heard(daemon):
     return [turn["userText"] for turn in daemon.records("agent_turns", sort=["id"])]
 
 
-@pytest.mark.skip
 def test_each_record_of_one_upsert_fires_and_so_does_a_late_one(server, daemon):
     daemon.deploy({"note@v1": "def main(args): pass"})
     inbox = daemon.value(SET_UP)

@@ -11,6 +11,7 @@ import time_machine
 from anyrt.daemon.serve import open_daemon
 from anyrt.election import Coordinator
 from anyrt.protocol.values import encode
+from anyrt.protocol.wire import WireError
 from anyrt.settings.load import load_settings
 from anyrt.store.db import Unavailable
 from anyrt.triggers import sources
@@ -160,25 +161,47 @@ def outage(db):
 
 @pytest.mark.parametrize("first", ["hourly", "once"])
 async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots, first):
-    """The store goes down just as the `first` trigger's run starts, so that run fails."""
+    """The store goes down just as the `first` trigger's run starts, so that run waits."""
     await add(daemon, "hourly", "cron", {"cron": "@hourly"}, maxConsecutiveFailures=1)
     at = NOON + (0.5 if first == "once" else 1.5) * HOUR
     await add(daemon, "once", "once", {"at": at})
     down = outage(daemon.home.client.store.db)
 
-    def fail_as_the_first_run_starts(run, result):
-        if result is None and not slots:
-            down.__enter__()
+    started = []
+
+    def fail_as_the_first_run_starts(run, _):
+        if not started:
+            started.append(down.__enter__())
 
     daemon.runner.watch(fail_as_the_first_run_starts)
     clock.move_to(min(at, NOON + HOUR))
-    await eventually(lambda: slots)
+    await eventually(lambda: started)
     clock.move_to(NOON + 2.5 * HOUR)
     await eventually(lambda: time.time() > NOON + 2.5 * HOUR + 1.2)  # the alarms have rung
     down.__exit__(None, None, None)
 
     await shows(daemon, "once", lastStatus="ok")
-    assert ["once" in row["text"] for row in await daemon.home.messages.query()] == [True]
     await shows(daemon, "hourly", missedSlots=2 if first == "once" else 1)
+    said = [row["text"].split()[-1] for row in await daemon.home.messages.query()]
+    assert sorted(said) == sorted({first, "once"})
     clock.move_to(NOON + 3 * HOUR)
     await shows(daemon, "hourly", lastStatus="ok", consecutiveFailures=0)
+
+
+async def test_a_slot_that_the_store_cannot_claim_runs_when_it_can(
+    daemon, clock, slots, monkeypatch
+):
+    await add(daemon, "hourly", "cron", {"cron": "@hourly"})
+    refused = []
+
+    async def refuse(*_, **__):
+        refused.append(time.time())
+        raise WireError(503, "server.unavailable", "the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Coordinator, "advance", refuse)
+        clock.move_to(NOON + HOUR)
+        await eventually(lambda: refused)
+        clock.move_to(NOON + 1.5 * HOUR)
+    await shows(daemon, "hourly", lastStatus="ok")
+    assert slots == [("hourly", NOON + HOUR)]

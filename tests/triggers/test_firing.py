@@ -10,13 +10,13 @@ import pytest
 
 from anyrt.protocol.values import canonical
 from tests.support.daemon import Process, ok
+from tests.support.notes import make_notes
 from tests.support.sink import REPORT, Sink
 from tests.support.triggers import election, headers_of, runs_of, settled, trigger
 from tests.support.wait import until
 
 SPIN = '"""Spin."""\ndef main(args):\n    while True:\n        pass\n'
 CUT_SHORT = "traceless", "torn", "unlisted"
-NOTES = {"key": "notes", "idRule": "user", "dynamic": True, "fields": []}
 
 
 @pytest.fixture(scope="module")
@@ -34,23 +34,6 @@ def daemon_toml(sink):
 def daemon(daemon):
     daemon.deploy({"report@v1": REPORT, "spin@v1": SPIN})
     return daemon
-
-
-def make_notes(daemon):
-    """Return the source of a new dataset, and a function that adds numbered records to it."""
-
-    def post(path, **body):
-        return ok(daemon.store.post(daemon.base + path, json=body))
-
-    type_id = post("/types", xKey="notebook")["typeId"]
-    post(f"/types/{type_id}/parts", key="notes", datasets=[NOTES])
-    source = {"objectId": post("/objects", type=type_id)["objectId"], "dataset": "notes"}
-
-    def add(numbers):
-        records = [{"id": f"n{n}", "fields": {"n": n, "even": n % 2 == 0}} for n in numbers]
-        post("/upsert", records=records, **source | {"dataset": f"{type_id}_notes"})
-
-    return source, add
 
 
 def test_a_slow_trigger_neither_overlaps_itself_nor_delays_another(daemon, sink):

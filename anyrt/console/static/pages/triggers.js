@@ -2,7 +2,7 @@
 
 import { call, every, path } from "../lib/api.js";
 import { badge, button, changes, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, released, select, table, toast } from "../lib/dom.js";
-import { ago, exactly, outcome, period, text, toDate, tone } from "../lib/format.js";
+import { ago, exactly, fromLocalInput, outcome, period, text, timezone, toLocalInput, tone } from "../lib/format.js";
 import { programsIn, RESPONDER, shelves } from "../lib/store.js";
 
 const PAGE = 50;
@@ -56,7 +56,7 @@ export default async function show(root, { home, signal }) {
       toast(`Started ${name}`);
     }
     const remove = () => confirmDelete("Delete this trigger?", `${name} will not fire again.`, () => call("DELETE", target));
-    const spent = trigger.kind === "once" && !enabled && trigger.lastRunAt;
+    const spent = trigger.spentAt !== null;
     const device = devices.find(({ peerId }) => peerId === owner);
     const where = device?.self ? "this device" : text(device?.name || owner) || "the active device";
     let next = trigger.kind === "event" && !BROKEN.includes(lastStatus) ? "listening" : ago(trigger.nextRunAt);
@@ -75,6 +75,7 @@ export default async function show(root, { home, signal }) {
         trigger.lastRunAt && [" ", h("span.muted.when", ago(trigger.lastRunAt)), strip(trigger)],
       ],
       [
+        trigger.failedEvents > 0 && action(`${trigger.failedEvents} failed`, () => showFailed(trigger), "Failed"),
         trigger.program !== RESPONDER && action("Run now", runNow),
         !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`), "Switch"),
         !BUILT_IN.test(id) && [action("Edit", () => editTrigger(home, trigger)), action("Delete", remove)],
@@ -104,8 +105,12 @@ export default async function show(root, { home, signal }) {
   every(2000, load, signal);
 }
 
-function schedule({ kind, spec }) {
-  if (kind === "once") return typeof spec.at === "string" ? spec.at : exactly(spec.at);
+function schedule({ kind, spec, nextRunAt, spentAt }) {
+  if (kind === "once") {
+    // Text is in the spec's own zone, so the daemon's reading of it is shown if there is one.
+    const at = nextRunAt ?? spentAt ?? spec.at;
+    return typeof at === "string" ? [at, h("small.muted", text(spec.tz ?? ""))] : exactly(at);
+  }
   if (kind === "event") return ["on each new", h("small.muted.mono", text(spec.dataset))];
   if (spec.every_s) return `every ${period(spec.every_s)}`;
   if (!spec.cron) return "–";
@@ -116,7 +121,7 @@ function schedule({ kind, spec }) {
 const WHEN = {
   cron: {
     label: "On a schedule",
-    controls: ({ cron, tz = cron ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone }) => [
+    controls: ({ cron, tz = cron ? "UTC" : timezone() }) => [
       field("Cron expression", h("input.mono", { name: "cron", required: true, value: cron ?? "0 9 * * 1-5" }), "Minute, hour, day, month, weekday."),
       field("Time zone", h("input", { name: "tz", required: true, value: tz })),
     ],
@@ -131,12 +136,12 @@ const WHEN = {
         field("Unit", select({ name: "unit" }, UNITS, unit)),
       ];
     },
-    define: ({ count, unit }) => ({ kind: "cron", spec: { every_s: count * unit } }),
+    define: ({ count, unit }) => ({ kind: "cron", spec: { every_s: count * unit, cron: undefined, tz: undefined } }),
   },
   once: {
     label: "Once",
-    controls: ({ at }) => field("At", h("input", { name: "at", type: "datetime-local", required: true, value: localMinute(toDate(at)) })),
-    define: ({ at }) => ({ kind: "once", spec: { at: new Date(at) / 1000 } }),
+    controls: ({ at }) => field("At", h("input", { name: "at", type: "datetime-local", required: true, value: toLocalInput(at) }), timezone()),
+    define: ({ at }) => ({ kind: "once", spec: { at: fromLocalInput(at) } }),
   },
   event: {
     label: "When a record is added",
@@ -149,12 +154,33 @@ const WHEN = {
   },
 };
 
-const localMinute = (date) => date && new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+/** The events whose run did not end ok, to run again or to dismiss. */
+async function showFailed({ id, name, enabled }) {
+  const target = path`/triggers/${id}`;
+  const list = h("div");
+  function draw(events) {
+    const act = (label, route, recordId) =>
+      button(label, () => call("POST", `${target}/${route}`, { recordIds: [recordId] }).then(draw), { kind: "quiet", name: `${label}: ${recordId}` });
+    const row = ({ recordId, runId, error, at, queued }) => [
+      [h("a.mono.clip", { href: path`#/runs/${runId}` }, recordId), h("small.problem.clip", { title: error }, error)],
+      h("span.when", exactly(at)),
+      [queued ? badge("queued") : act("Retry", "retry", recordId), act("Dismiss", "dismiss", recordId)],
+    ];
+    fill(list, events.length ? table(["Record", "Failed", ""], events.map(row)) : empty("None is left", ""));
+  }
+  draw(await call("GET", `${target}/failed`));
+  return dialog({
+    title: `Failed events of ${text(name)}`,
+    body: [!enabled && h("p.muted", "Resume the trigger to run them again."), list],
+    action: "Retry all",
+    submit: () => call("POST", `${target}/retry`),
+  });
+}
 
 /** The form for `trigger`, or for a new one. */
 function editTrigger(home, trigger) {
   const reminder = { program: "agent:remind@v1", args: { space: home.space, chatId: home.chat, text: "Time to stretch" } };
-  const { id, name = "", kind = "cron", spec = {}, nextRunAt, lastStatus, args, program: specOfProgram } = trigger ?? reminder;
+  const { id, name = "", kind = "cron", spec = {}, nextRunAt, spentAt, lastStatus, args, program: specOfProgram } = trigger ?? reminder;
   const sound = id && !BROKEN.includes(lastStatus);
   const way = spec.every_s ? "every" : kind;
   const controls = h("div.pair", { oninput: debounced(preview) });
@@ -166,7 +192,7 @@ function editTrigger(home, trigger) {
   let asked = 0;
 
   function choose() {
-    fill(controls, WHEN[when.value].controls(when.value === way ? { ...spec, at: nextRunAt ?? spec.at } : {}));
+    fill(controls, WHEN[when.value].controls(when.value === way ? { ...spec, at: nextRunAt ?? spentAt ?? spec.at } : {}));
     preview();
   }
 

@@ -1,0 +1,100 @@
+"""Runs that other runs cause: when the next one must wait, and when it must not start at all."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from anyrt.election import Election
+from anyrt.protocol.values import Object
+from anyrt.runs import LiveRun, Runner
+from anyrt.spaces.home import Home
+from anyrt.traces.files import RUN_ID, RunFiles, is_being_written
+from anyrt.triggers.amend import amend
+from anyrt.triggers.firing import Firings
+from anyrt.triggers.loops import (
+    FREE_HOPS,
+    Address,
+    Lineage,
+    Loops,
+    hop_delay_s,
+    lineage_of,
+    loop_key,
+)
+from anyrt.triggers.model import Event, Trigger, fields_of
+from anyrt.triggers.outcomes import post_notice
+from anyrt.triggers.progress import Claim
+from anyrt.triggers.stamps import hops_notice, loop_notice, loop_stamp
+
+log = structlog.get_logger()
+
+LOOK_AGAIN_S = 0.25  # at a run that another process is making
+UNTIL_WOKEN_S = 60
+
+
+def bare_name(program: str) -> str:
+    """`job@v1` for `agent:job@v1` and for `programs/job@v1.py`."""
+    return program.strip().rpartition(":")[2].rpartition("/")[2].removesuffix(".py")
+
+
+class Chains:
+    def __init__(
+        self, home: Home, runner: Runner, election: Election, traces: Path, firings: Firings
+    ) -> None:
+        self.loops = Loops(home.triggers)
+        self._home = home
+        self._runner = runner
+        self._election = election
+        self._traces = traces
+        self._firings = firings
+
+    def follow(
+        self, run: LiveRun, key: str, parent: Lineage | None, heads: Mapping[Address, str]
+    ) -> None:
+        """Note what the run writes, its own summary included."""
+        lineage, runs = lineage_of(key, parent, heads), self._home.runs
+        run.scope.on_write = partial(self.loops.note_write, lineage)
+        if (address := (runs.object_id, runs.collection)) in heads:
+            self.loops.note(lineage, address, [run.id])
+
+    async def wait_s(self, trigger: Trigger, record: Object, wake: Callable[..., None]) -> float:
+        """How long a once that is due must still wait, at most; `wake` may be called sooner."""
+        match record.get("armedBy"):
+            case {"run": str(run_id), "program": str(program), "device": str(device)} if bare_name(
+                program
+            ) == bare_name(trigger.program) and RUN_ID.fullmatch(run_id):
+                if run := self._runner.live.get(run_id):
+                    run.task.add_done_callback(wake)
+                    return UNTIL_WOKEN_S
+                if await self._goes_on_elsewhere(run_id, device):
+                    return LOOK_AGAIN_S
+                # That run's last write to the record may still be on its way to us.
+                if fields_of(await self._home.triggers.get(trigger.id) or {}) != fields_of(record):
+                    return LOOK_AGAIN_S / 10
+        parent = self.loops.armer(trigger.id)
+        delay_s = max(0, hop_delay_s(parent, time.monotonic())) if parent else 0
+        if delay_s and self.loops.is_news(f"hops {trigger.program}"):
+            await post_notice(self._home, hops_notice(trigger.program, FREE_HOPS))
+        return delay_s
+
+    async def stop_if_looping(self, trigger: Trigger, claim: Claim, parent: Lineage) -> bool:
+        """Switch the trigger off instead of making the claim's run, if that is one too many."""
+        reason = self.loops.refusal(trigger, parent, f"{trigger.id} {claim.record or claim.slot}")
+        if reason is None:
+            return False
+        stamp_of = partial(loop_stamp, reason=reason)
+        for record, _ in await amend(self._home.triggers, [trigger.id], stamp_of):
+            if self.loops.is_news(loop_key(trigger)):
+                log.warning("trigger.loop_stopped", trigger=trigger.id, reason=reason)
+                alone = isinstance(trigger.when, Event)
+                await post_notice(self._home, loop_notice(record, reason, alone=alone))
+        return True
+
+    async def _goes_on_elsewhere(self, run_id: str, device: str) -> bool:
+        """In `anyrt run`, on another device, or here once it is resumed."""
+        if device != self._election.peer_id and self._election.alive(device):
+            return await self._home.runs.get(run_id) is None
+        trace = RunFiles(self._traces, run_id).trace
+        return self._firings.will_resume(run_id) or is_being_written(trace)

@@ -1,0 +1,69 @@
+"""Putting it in a trigger's progress that a person has switched it off or on.
+
+Events that arrive in between are skipped. Those that were waiting before are not, and neither are
+those that arrive after the runtime itself has switched it off.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from anyrt.election import Election, feed
+from anyrt.protocol.values import Json, Object
+from anyrt.spaces.client import route
+from anyrt.spaces.home import Home
+from anyrt.triggers.builtin import is_responder
+from anyrt.triggers.model import BadTrigger, Event, field, parse_when
+from anyrt.triggers.progress import Progress, change_progress, switched
+from anyrt.triggers.sources import find_dataset
+from anyrt.triggers.stamps import TRIPPED
+
+
+class Switches:
+    def __init__(self, home: Home, election: Election) -> None:
+        self._home = home
+        self._election = election
+        self._one_sequence: bool | None = None
+
+    async def note(self, record: Object) -> None:
+        """`record` is as the switch left it."""
+        enabled, version = record.get("enabled") is not False, await self._version_at(record)
+
+        def change(progress: Progress) -> Progress:
+            was_armed = bool(progress.origin)
+            return switched(progress, enabled=enabled, version=version) if was_armed else progress
+
+        await change_progress(self._election.coordinator, record["id"], change)
+
+    async def switched_off(self, progress: Progress, record: Object) -> Progress:
+        """For a record that is off, or that cannot fire, in which case its events wait."""
+        version = await self._version_at(record) if record.get("enabled") is False else None
+        return switched(progress, enabled=False, version=version)
+
+    async def created_version(self, record: Object) -> str | None:
+        """Where the record's definition falls among other datasets' versions, if that is known."""
+        if self._one_sequence is None:
+            # anyrt's store numbers all its changes in one sequence; an `any` server does not.
+            health = await self._home.client.get(route("health"))
+            self._one_sequence = str(health.get("version")).startswith("anyrt")
+        versions = (record["_ver"].get(key) for key in ("id", "kind", "spec", "enabled"))
+        return max(_leaves(versions)) if self._one_sequence else None
+
+    async def _version_at(self, record: Object) -> str | None:
+        """How far the trigger's source had got at the switch; None if no event is to be skipped."""
+        tripped = record.get("enabled") is False and record.get("lastStatus") == TRIPPED
+        with suppress(BadTrigger):
+            when = parse_when(record.get("kind"), field(record, "spec"))
+            if isinstance(when, Event) and not (tripped or is_responder(record["id"])):
+                if (version := await self.created_version(record)) is not None:
+                    return version
+                newest = await self._election.feed(await find_dataset(self._home, when)).newest()
+                return feed.version(newest) if newest else ""
+        return None
+
+
+def _leaves(versions: Iterable[Json]) -> Iterable[str]:
+    for version in versions:
+        if isinstance(version, dict):
+            yield from _leaves(version.values())
+        elif isinstance(version, str):
+            yield version
