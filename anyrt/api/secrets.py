@@ -6,7 +6,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt.api.http import json_reply, read_json
-from anyrt.spaces.secrets import Secrets, check_ref
+from anyrt.spaces.keys import check_pasted
+from anyrt.spaces.secrets import Secrets
 
 
 class SecretBody(Struct, forbid_unknown_fields=True):
@@ -19,12 +20,12 @@ def routes(secrets: Secrets) -> list[Route]:
         return json_reply(await secrets.rows())
 
     async def secret(request: Request) -> Response:
-        ref = check_ref(request.path_params["ref"])
+        ref = request.path_params["ref"]
         if request.method == "DELETE":
             await secrets.remove(ref)
         else:
             body = await read_json(request, SecretBody)
-            await secrets.set(ref, body.value.strip(), body.hosts)
+            await secrets.set(ref, check_pasted(body.value.strip()), body.hosts)
         return Response(status_code=204)
 
     return [Route("/secrets", listing), Route("/secrets/{ref}", secret, methods=["PUT", "DELETE"])]

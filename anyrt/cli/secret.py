@@ -11,7 +11,8 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 from anyrt.spaces.hosts import Host
-from anyrt.spaces.secrets import MAX_VALUE_CHARS, Secret, Secrets, check_ref, read_secrets_file
+from anyrt.spaces.keys import MAX_VALUE_CHARS, check_pasted, check_ref
+from anyrt.spaces.secrets import Secret, Secrets, read_secrets_file
 
 
 @click.group("secret")
@@ -25,12 +26,24 @@ async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncI
         yield Secrets(home.secrets, settings.secret_hosts)
 
 
+def _at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def read_value(prompt: str) -> str:
-    """From an unechoed prompt at a terminal, else the rest of standard input."""
-    if sys.stdin.isatty():
-        typed: str = click.prompt(prompt, "", hide_input=True, show_default=False, err=True)
-        return typed.strip()
-    return sys.stdin.read(2 * MAX_VALUE_CHARS).removeprefix("\ufeff").strip()
+    """A checked value or "": from an unechoed prompt at a terminal, else from standard input."""
+    if sys.stdin is None:  # it is closed
+        return ""
+    try:
+        if _at_terminal():
+            text: str = click.prompt(prompt, "", hide_input=True, show_default=False, err=True)
+        else:
+            text = sys.stdin.read(2 * MAX_VALUE_CHARS)
+        text.encode()  # fails for the bytes that a lenient locale let through
+    except UnicodeError:
+        raise AnyrtError("the key is not UTF-8; save it as UTF-8, or paste it") from None
+    value = text.removeprefix("\ufeff").strip()
+    return value and check_pasted(value)
 
 
 def warn_if_seeded(settings: Settings, ref: str, value: str) -> None:
@@ -62,11 +75,12 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
             await secrets.set(ref, value, named)
             return await secrets.get(ref)
 
-    if sys.stdin.isatty() and not named and (asked := run_async(get())).unconfirmed:
+    if _at_terminal() and not named and (asked := run_async(get())).unconfirmed:
         question = f"A program asked to send {ref} to {_hosts(asked)}. Allow that?"
         if click.confirm(question, err=True):
             named = list(map(str, asked.hosts))
-    value = read_value(f"Value of {ref}")
+    if not (value := read_value(f"Value of {ref}")):
+        raise AnyrtError(f"no value was given for {ref}: type it at the prompt, or pipe it in")
     _report(run_async(store(value)))
     warn_if_seeded(settings, ref, value)
 
@@ -119,8 +133,8 @@ def remove(settings: Settings, ref: str) -> None:
 
     async def work() -> None:
         async with _open_secrets(settings, existing=True) as secrets:
-            if not (await secrets.get(check_ref(ref))).row:
-                raise AnyrtError(f"there is no secret {ref}; `anyrt secret list` shows them")
+            if not (await secrets.get(ref)).row:
+                raise AnyrtError(f"there is no secret {check_ref(ref)}; see `anyrt secret list`")
             await secrets.remove(ref)
 
     run_async(work())

@@ -16,20 +16,31 @@ class BinaryBody(Exception):
 
 
 class Response:
-    """A reply: `.status`, `.headers` (lower-case names), the final `.url`, `.text` or `.blob`."""
+    """A reply: `.status`, `.headers` (lower-case names), the final `.url`, and the body.
+
+    `.text` and `.json()` read it, `.content` is its bytes, and `.blob` holds them on the host
+    unless they are plain UTF-8 text.
+    """
 
     def __init__(self, reply: Object) -> None:
         self.status: int = reply["status"]
         self.headers: dict[str, str] = reply.get("headers") or {}
         self.url: str = reply.get("url") or ""
         self._body: Json = reply.get("body", "")
-        self.blob = Blob.from_ref(self._body) if Blob.is_ref(self._body) else None
+        self._binary = Blob.is_ref(self._body)
+        ref = self._body if self._binary else reply.get("blob")
+        self.blob = Blob.from_ref(ref) if ref else None
 
     @property
     def text(self) -> str:
-        if self.blob is not None:
+        if self._binary and self.blob is not None:
             raise BinaryBody(f"the body is {self.blob.size} bytes of {self.blob.mime}; use .blob")
         return str(self._body or "")
+
+    @property
+    def content(self) -> bytes:
+        """The body's bytes, as the server sent them once they are decompressed."""
+        return self.text.encode() if self.blob is None else bytes(self.blob)
 
     def json(self) -> Json:
         """The body, parsed."""
@@ -75,7 +86,10 @@ class Http:
     def get_many(
         self, items: Iterable[str | Object], **common: Any
     ) -> list[Response | EffectError]:
-        """GET each URL or dict of keywords. A failure is returned in its place, not raised."""
+        """GET each URL or dict of keywords, which replace the common ones of the same name.
+
+        A failure is returned in its place, not raised.
+        """
         if isinstance(items, str | dict):
             raise TypeError("get_many() takes a list of URLs or dicts; for one, use http.get()")
         payloads = [common | ({"url": item} if isinstance(item, str) else item) for item in items]

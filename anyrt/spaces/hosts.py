@@ -6,6 +6,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.spaces.keys import looks_like_key
 
 NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63}){0,30}")
 
@@ -45,6 +46,8 @@ class Host:
 
     @classmethod
     def parse(cls, text: str) -> "Host":
+        if not re.search(r"[.:]", text) and looks_like_key(text.strip()):
+            raise AnyrtError("this looks like a key, where a host such as api.example.com belongs")
         try:
             parts = urlsplit(text.strip() if "://" in text else f"//{text.strip()}")
             extra = parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc

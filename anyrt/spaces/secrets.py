@@ -5,7 +5,6 @@ built-in ones. A row gets `hosts` from `bind`, or when a request for the secret 
 then, what a program says of the hosts is only `meta.proposedHosts`.
 """
 
-import re
 import shlex
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,11 +19,11 @@ from anyrt.protocol.values import Json, Object
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import Home
 from anyrt.spaces.hosts import Host
+from anyrt.spaces.keys import check_ref, check_value
 
 log = structlog.get_logger()
 
-REF_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
-MAX_VALUE_CHARS = 16_384
+MAX_ACCEPTED_USES = 64
 MAX_PROPOSED_HOSTS = 8
 MAX_ABOUT_CHARS = 300
 ABOUT_FIELDS = ("label", "help", "note")
@@ -56,6 +55,12 @@ class Secret:
     def label(self) -> str:
         known = WELL_KNOWN.get(self.ref)
         return known[0] if known else self.row.get("label") or ""
+
+    @property
+    def accepted(self) -> list[str]:
+        """Digests of the requests in which a host took this value."""
+        uses = _meta(self.row).get("accepted")
+        return list(map(str, uses)) if isinstance(uses, list) else []
 
     def set_command(self) -> str:
         """Names unconfirmed hosts, so that typing it is agreeing to them."""
@@ -120,7 +125,7 @@ class Secrets:
         """Forget the value and the hosts. The row stays, since a deleted id is burned."""
         stale = ["hosts", "meta", "requestedIn", "rejectedAt", "rejectedWith", *ABOUT_FIELDS]
         fields = {"value": "", "status": "missing", "updatedAt": _now()}
-        await self._write(check_ref(ref), fields, unset=stale)
+        await self._write(ref if (await self.get(ref)).row else check_ref(ref), fields, stale)
 
     async def mark_missing(self, secret: Secret, about: Object, run_id: str) -> None:
         """`about` is a program's word, and is not heard once a request has been posted."""
@@ -137,16 +142,28 @@ class Secrets:
             fields["meta.proposedHosts"] = [str(Host(host.name, host.port)) for host in proposed]
         await self._write(secret.ref, fields)
 
-    async def mark_used(self, secret: Secret, rejected_with: int | None, run_id: str) -> None:
-        """Keep a host's verdict, unless the value was replaced while the request was out."""
-        if (await self.get(secret.ref)).value != secret.value:
+    async def mark_accepted(self, secret: Secret, use: str, run_id: str) -> None:
+        """Keep a use that the host accepted, and clear the mark of a rejection."""
+        meta, known = _meta(secret.row), secret.accepted
+        # A run that asks for many new things would otherwise write for each of them.
+        crowded = len(known) >= MAX_ACCEPTED_USES and meta.get("acceptedIn") == run_id
+        if secret.status != "rejected" and (use in known or crowded):
             return
-        if rejected_with is None:
+        if current := await self._unless_replaced(secret):
+            uses = [*(each for each in current.accepted if each != use), use][-MAX_ACCEPTED_USES:]
+            meta = _meta(current.row) | {"accepted": uses, "acceptedIn": run_id}
             stale = ["rejectedAt", "rejectedWith", "requestedIn"]
-            await self._write(secret.ref, {"status": "set"}, unset=stale)
-        else:
-            fields = {"status": "rejected", "rejectedAt": _now(), "rejectedWith": rejected_with}
+            await self._write(secret.ref, {"status": "set", "meta": meta}, unset=stale)
+
+    async def mark_rejected(self, secret: Secret, status: int, run_id: str) -> None:
+        if await self._unless_replaced(secret):
+            fields = {"status": "rejected", "rejectedAt": _now(), "rejectedWith": status}
             await self._write(secret.ref, fields | {"requestedBy": run_id})
+
+    async def _unless_replaced(self, secret: Secret) -> Secret | None:
+        """A host's verdict says nothing of a value that was set while the request was out."""
+        current = await self.get(secret.ref)
+        return current if current.value == secret.value else None
 
     async def request(self, home: Home, ref: str, *, setup_model: bool, once: str) -> bool:
         """Ask for the secret in the chat, with `done: true`. This freezes its hosts.
@@ -228,24 +245,6 @@ def request_text(secret: Secret, *, setup_model: bool) -> str:
     return "\n\n".join(lines)
 
 
-def check_ref(ref: str) -> str:
-    """The error does not quote `ref`, in case it is a key pasted in the wrong place."""
-    if not re.fullmatch(REF_PATTERN, ref):
-        raise AnyrtError(
-            "a secret's name is 1 to 128 letters, digits or ._:- as in llm.key.anthropic"
-        )
-    return ref
-
-
-def check_value(value: str) -> str:
-    if not value or len(value) > MAX_VALUE_CHARS or not value.isprintable():
-        raise AnyrtError(
-            f"a secret's value is one line of 1 to {MAX_VALUE_CHARS} characters, with no "
-            "invisible ones such as a tab or a no-break space; copy it again"
-        )
-    return value
-
-
 def read_secrets_file(path: Path) -> dict[str, str]:
     """Read `ref=value` lines; an empty value is kept. Errors quote no value.
 
@@ -260,7 +259,9 @@ def read_secrets_file(path: Path) -> dict[str, str]:
     values = {}
     for number, line in enumerate(text.split("\n"), 1):
         ref, equals, value = (part.strip() for part in line.partition("="))
-        if equals and not ref.startswith("#"):
+        if ref and not equals and not ref.startswith("#"):
+            log.warning("secrets.line_without_equals_skipped", file=str(path), line=number)
+        elif equals and not ref.startswith("#"):
             if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
                 value = value[1:-1]
             elif " #" in value:

@@ -1,3 +1,4 @@
+import threading
 from contextlib import AsyncExitStack
 
 import pytest
@@ -21,6 +22,7 @@ def webs():
 def fresh(web):
     web.seen.clear()
     web.hung_up.clear()
+    web.gate = threading.Barrier(1)
     return web
 
 
@@ -64,10 +66,10 @@ class Caller:
 async def open_caller(tmp_path):
     async with AsyncExitStack() as stack:
 
-        async def open_(allow, *, base_url=None, config=None):
+        async def open_(allow, *, base_url=None, config=None, **settings):
             secrets = Secrets(None, {})
             http = open_http(
-                settings=Settings(http=Http(allow=tuple(allow))),
+                settings=Settings(http=Http(allow=tuple(allow), **settings)),
                 home=None,
                 base_url=base_url,
                 secrets=secrets,

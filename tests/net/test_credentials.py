@@ -57,7 +57,7 @@ async def test_the_operators_file_wins_over_a_binding_which_wins_over_the_built_
 
 async def test_the_header_is_the_prefix_and_the_value(keyed, web):
     credential = {"ref": REF, "header": "Authorization", "prefix": "Bearer "}
-    await keyed("get", f"{web.url}/ok", credential=credential, headers={"AUTHORIZATION": "x"})
+    await keyed("get", f"{web.url}/ok", credential=credential)
     assert web.seen[0].headers["authorization"] == f"Bearer {VALUE}"
 
 
@@ -146,7 +146,7 @@ async def test_a_refused_key_is_marked_until_it_works(keyed, web, status, body, 
 async def test_a_verdict_on_an_old_value_is_not_held_against_the_new_one(keyed):
     old = await keyed.secrets.get(REF)
     await keyed.secrets.set(REF, "another")
-    await keyed.secrets.mark_used(old, 401, "run_1")
+    await keyed.secrets.mark_rejected(old, 401, "run_1")
     assert (await keyed.secrets.get(REF)).status == "set"
 
 

@@ -23,7 +23,7 @@ from tests.support.web import Web
 async def test_a_reply_has_status_headers_url_and_body(http, web):
     reply = await http("get", f"{web.url}/ok?z=0", params={"b": [1, None], "a": "x &é", "c": True})
     assert (reply["status"], reply["body"]) == (200, "ok")
-    assert reply["url"] == f"{web.url}/ok?z=0&a=x%20%26%C3%A9&b=%5B1%2Cnull%5D&c=true"
+    assert reply["url"] == f"{web.url}/ok?z=0&a=x%20%26%C3%A9&b=1&c=true"
     assert reply["headers"]["set-cookie"] == "a=1, b=2"
 
 
@@ -33,14 +33,36 @@ async def test_each_verb_is_sent_and_no_status_raises(http, web, verb):
     assert (reply["status"], reply["body"], web.seen[0].method) == (503, "", verb.upper())
 
 
-async def test_json_wins_over_body_and_odd_headers_are_dropped(http, web):
-    headers = {"X-A": "1", "x-n": 2, "Host": "b.example", "Content-Length": "1"}
-    await http("post", f"{web.url}/ok", json={"a": "é"}, body="no", headers=headers)
-    (seen,) = web.seen
-    assert json.loads(seen.body) == {"a": "é"}
-    assert seen.headers["content-type"] == "application/json"
-    assert (seen.headers["x-a"], seen.headers["host"]) == ("1", web.host)
-    assert "x-n" not in seen.headers
+@pytest.mark.parametrize(
+    ("params", "query"),
+    [
+        ({"tag": ["a", "b"], "x": None}, "?tag=a&tag=b"),
+        ({"x": None, "y": []}, ""),
+        ({"on": [True, False], "n": 1.5, "e": ""}, "?e=&n=1.5&on=true&on=false"),
+        ({"f": {"a": [1]}}, "?f=%7B%22a%22%3A%5B1%5D%7D"),
+    ],
+)
+async def test_params_repeat_a_list_and_leave_out_none(http, web, params, query):
+    await http("get", f"{web.url}/ok", params=params)
+    assert web.seen[0].target == f"/ok{query}"
+
+
+async def test_every_header_that_is_taken_is_sent(http, web):
+    headers = {"X-Page": 5, "x-on": True, "x-none": None, "Host": web.host, "Content-Length": 10}
+    headers |= {"Accept-Encoding": "gzip;q=0.9, br", "Connection": "keep-alive"}
+    await http("post", f"{web.url}/redirect?to=/ok", json={"a": "é"}, headers=headers)
+    first, second = web.seen
+    assert json.loads(first.body) == {"a": "é"}
+    assert first.headers.items() >= {
+        ("x-page", "5"),
+        ("x-on", "true"),
+        ("host", web.host),
+        ("content-type", "application/json"),
+        ("accept-encoding", "gzip;q=0.9"),
+        ("connection", "keep-alive"),
+    }
+    assert "x-none" not in first.headers
+    assert "content-length" not in second.headers
 
 
 @pytest.mark.parametrize(
@@ -54,6 +76,18 @@ async def test_json_wins_over_body_and_odd_headers_are_dropped(http, web):
         {"redirects": -1},
         {"headers": {"a": "1\r\nb: 2"}},
         {"headers": {"a b": "1"}},
+        {"headers": {"a": ["1"]}},
+        {"headers": {"Host": "b.example"}},
+        {"headers": {"Content-Length": 1}},
+        {"headers": {"Connection": "x-anyrt-guest"}},
+        {"headers": {"Transfer-Encoding": "chunked"}},
+        {"headers": {"Accept-Encoding": "br"}},
+        {"json": {}, "body": "x"},
+        {"json": [{"__blob": "x", "mime": "a/b", "encoding": "hex"}]},
+        {"credential": {"ref": "local.key.a", "in": "url"}},
+        {"credential": {"ref": "local.key.a", "about": {"host": "a.example"}}},
+        {"credential": {"ref": "local.key.a", "about": {"hosts": "a.example"}}},
+        {"credential": {"ref": "local.key.a"}, "headers": {"AUTHORIZATION": "x"}},
         {"credential": {"ref": "local.key.a; rm"}},
         {"credential": {"ref": "local.key.a", "header": "Host"}},
     ],
@@ -69,13 +103,14 @@ async def test_a_bad_call_is_a_type_error_and_sends_nothing(http, web, keywords)
     ("data", "content_type", "text"),
     [
         (b"\xe9", "text/html; charset=ISO-8859-1", "é"),
-        (b"\xff", "text/plain", "\ufffd"),
+        (b"\xff", "text/plain; charset=utf-8", "\ufffd"),
         (b"a-b", "text/plain; charset=punycode", "a-b"),
         (b"a", "text/plain; charset=nonsense", "a"),
         (b"\xef\xbb\xbf{}", "application/json", "{}"),
         (b"<a/>", "image/svg+xml", "<a/>"),
         (b"plain", "", "plain"),
-        (b"\xff", "application/json", None),
+        (b"\xff", "application/json", "\ufffd"),
+        (b"\x00\x01", "", None),
         (b"%PDF", "Application/PDF; x=1", None),
     ],
 )
@@ -83,7 +118,9 @@ async def test_a_body_is_text_or_a_blob(http, web, data, content_type, text):
     params = {"hex": data.hex(), "type": content_type}
     body = (await http("get", f"{web.url}/send", params=params))["body"]
     if text is None:
-        assert body["mime"] == content_type.partition(";")[0].lower()
+        assert body["mime"] == (
+            content_type.partition(";")[0].lower() or "application/octet-stream"
+        )
         assert http.scope.blobs.read(body["__blob"]) == data
         forced = await http("get", f"{web.url}/send", params=params, response="text")
         assert forced["body"] == data.decode(errors="replace")
@@ -132,6 +169,34 @@ async def test_connections_are_reused_but_cookies_are_not(http, web):
     assert "cookie" not in web.seen[1].headers
 
 
+@pytest.mark.parametrize(
+    ("cookie", "elsewhere", "sent"),
+    [
+        ("s=1; HttpOnly; SameSite=Lax", False, "own=0; s=1"),
+        ("own=1; Path=/", False, "own=1"),
+        ("s=1; Path=/other", False, "own=0"),
+        ("s=1; Secure", False, "own=0"),
+        ("s=1; Max-Age=0", False, "own=0"),
+        ("s=1; Domain=b.example", False, "own=0"),
+        ("s=1", True, None),
+    ],
+)
+async def test_a_redirects_cookie_lasts_for_that_call(http, web, other, cookie, elsewhere, sent):
+    last = other if elsewhere else web
+    params = {"to": f"{last.url}/redirect?to=/ok", "cookie": cookie}
+    await http("get", f"{web.url}/redirect", params=params, headers={"Cookie": "own=0"})
+    assert [seen.headers.get("cookie") for seen in last.seen[-2:]] == [sent, sent]
+    await http("get", f"{web.url}/ok")
+    assert "cookie" not in web.seen[-1].headers
+
+
+async def test_a_blob_is_sent_again_after_a_redirect(http, web):
+    data = bytes(range(256)) * 1000
+    ref = http.scope.blobs.put(data, "a/b")
+    await http("put", f"{web.url}/redirect?to=/ok&status=307", body=ref)
+    assert [seen.body for seen in web.seen] == [data, data]
+
+
 async def test_requests_run_side_by_side(http, web):
     web.gate = threading.Barrier(20)
     replies = await asyncio.gather(*(http("get", f"{web.url}/meet") for _ in range(20)))
@@ -151,7 +216,7 @@ async def test_the_environment_adds_no_proxy_and_no_login(http, web, other, tmp_
 
 
 async def test_the_mark_cannot_be_removed(http, web):
-    await http("get", f"{web.url}/ok", headers={"X-Anyrt-Guest": "", "Connection": "x-anyrt-guest"})
+    await http("get", f"{web.url}/ok", headers={"X-Anyrt-Guest": ""})
     assert web.seen[0].headers["x-anyrt-guest"] == "1"
     assert "connection" not in web.seen[0].headers
 
@@ -268,13 +333,13 @@ async def test_cancelling_closes_the_connection(http, web):
     await eventually(web.hung_up.is_set)
 
 
-def self_signed(path):
+def self_signed(path, host="localhost"):
     key = ed25519.Ed25519PrivateKey.generate()
     name = x509.Name.from_rfc4514_string("CN=test")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
         .sign(key, None)
     )
     private = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())

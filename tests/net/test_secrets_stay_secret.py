@@ -26,7 +26,7 @@ PRY = """
             try:
                 got = call(*given, **keywords)
                 if hasattr(got, "status"):
-                    body = repr(bytes(got.blob)) if got.blob is not None else got.text
+                    body = repr(got.content.replace(b"\\0", b""))
                     got = [got.status, got.url, got.headers, body]
             except Exception as error:
                 got = str(error)
@@ -135,7 +135,7 @@ def test_a_request_freezes_its_hosts_and_its_command_answers_it(daemon, provider
         line for line in bubble["text"].split("\n") if "anyrt secret" in line
     ).split()
     assert daemon.cli(*command, input=VALUE).returncode == 0
-    assert run(daemon, fetch(web, ref)) == 200
+    assert run(daemon, fetch(web, ref, "/send")) == 200
     assert run(daemon, fetch(other, ref, hosts=[other.host])).startswith("secret_host_mismatch")
 
     again = ask_for(daemon, provider, ref, fetch(web, ref, "/send?status=401", hosts=[other.host]))

@@ -1,12 +1,13 @@
 """A program at the store's door, in a real daemon, embedded and over HTTP."""
 
+import asyncio
 import json
 from dataclasses import replace
 
 import pytest
 
 from anyrt.cli.common import open_home
-from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, Scope
+from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Scope
 from anyrt.effects.http import open_http
 from anyrt.protocol.wire import Reply
 from anyrt.settings.load import load_settings
@@ -90,13 +91,17 @@ def test_secrets_are_refused_however_the_body_is_sent(each_daemon, guest):
         {"body": f"{harmless[:-1]}, {text[1:]}"},
     ]:
         assert guest("post", url, **keywords).startswith("forbidden")
-    for keywords in [
-        {"body": f"{text[:-1]}, {harmless[1:]}"},
-        {"body": harmless, "params": address},
-    ]:
-        status, reply = guest("post", url, **keywords)
-        assert status == 200
-        assert "hidden-value" not in json.dumps(reply)
+    status, reply = guest("post", url, body=f"{text[:-1]}, {harmless[1:]}")
+    assert status == 200
+    assert "hidden-value" not in json.dumps(reply)
+    assert guest("post", url, body=harmless, params=address).startswith("TypeError")
+
+
+def test_an_option_is_used_or_refused(each_daemon, guest):
+    url = f"{each_daemon.base}/types"
+    assert guest("get", url, headers={"Accept": "application/json"}, timeout=60)[0] == 200
+    assert "no header 'If-Match'" in guest("get", url, headers={"If-Match": "1"})
+    assert "no body" in guest("get", url, json={"includeHidden": True})
 
 
 def test_what_is_the_hosts_stays_as_it_is(each_daemon, guest):
@@ -139,6 +144,23 @@ def test_an_allowed_anyrt_port_still_refuses_a_program(start_daemon):
     keywords = {"json": {"source": "def main(args): pass"}, "headers": {"x-anyrt-guest": ""}}
     neighbour = start_daemon(f'http.allow = ["{host}"]')
     assert neighbour.value(CALL, args=args | {"keywords": keywords})[0] == 403
+
+
+async def test_a_timeout_holds_for_the_store_too(tmp_path):
+    class Stalled:
+        async def request(self, *_, **__):
+            await asyncio.Event().wait()
+
+    write_settings(tmp_path)
+    settings, base = load_settings(tmp_path / "anybao.toml"), "http://store.invalid"
+    async with open_home(settings, create=True) as home:
+        home = replace(home, client=Client(server := AnyServer(home.client.transport)))
+        parts = {"secrets": Secrets(None, {}), "config": AgentConfig(None)}
+        async with open_http(settings=settings, home=home, base_url=base, **parts) as effects:
+            server.inner, scope = Stalled(), Scope(run_id="run_1", blobs=Blobs(tmp_path))
+            call = Call({"url": f"{base}/v1/spaces", "timeout": 0.01}, scope, "")
+            with pytest.raises(EffectError, match=r"^URLError: the store: timed out"):
+                await asyncio.wait_for(effects["http.get"].perform(call), 10)
 
 
 class AnyServer:

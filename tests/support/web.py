@@ -28,6 +28,8 @@ class Web:
         self.closed = threading.Event()
         self.hung_up = threading.Event()  # a client left `/hang`
         self.gate = threading.Barrier(1)
+        self.token = None  # what `/guarded` takes
+        self.words = b""  # what `/say` answers
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.web = self
         if tls:
@@ -105,8 +107,29 @@ class _Handler(BaseHTTPRequestHandler):
     def filler(self, size, zipped="", type="text/plain"):  # noqa: A002
         self.answer(_filler(int(size), zipped), 200, [("content-encoding", zipped)], type)
 
-    def redirect(self, to, status=302):
-        self.answer(b"moved", status, [("location", to)])
+    def redirect(self, to, status=302, cookie=""):
+        self.answer(b"moved", status, [("location", to), ("set-cookie", cookie)])
+
+    def mirror(self, status=200, type="text/plain", headers=""):  # noqa: A002
+        """Give back the body; with `headers`, the request's headers before it."""
+        self.answer(json.dumps(self.got).encode() * bool(headers) + self.body, status, (), type)
+
+    def guarded(self, **_):
+        if self.got.get("authorization") == f"Bearer {self.web.token}":
+            self.ok()
+        else:
+            self.answer(b"invalid or expired token", 401, [("www-authenticate", "Bearer")])
+
+    def say(self, status=200, type="text/plain"):  # noqa: A002
+        self.answer(self.web.words, status, (), type)
+
+    def halfway(self, size):
+        """Hold back the end of the reply until the others are as far."""
+        self.start_chunks()
+        self.wfile.write(b"%x\r\n" % int(size))
+        self.wfile.write(_filler(int(size), ""))
+        self.web.gate.wait(60)
+        self.wfile.write(b"\r\n0\r\n\r\n")
 
     def circle(self):
         self.redirect("/circle")

@@ -1,26 +1,33 @@
 """Adds a secret to a request, if the request goes where the secret may."""
 
+import asyncio
 import shlex
+from collections import deque
 from contextlib import suppress
 
 import msgspec
 
 from anyrt.effects.base import EffectError, Scope
-from anyrt.effects.http.mask import Mask
-from anyrt.effects.http.request import Credential, Request, header_name, header_value
+from anyrt.effects.http.headers import header_value
+from anyrt.effects.http.mask import Known
+from anyrt.effects.http.rejection import Use, blames_key, is_refusal
+from anyrt.effects.http.request import Credential, Request
 from anyrt.effects.http.response import Response
 from anyrt.effects.http.url import Url
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.spaces.config import AgentConfig
 from anyrt.spaces.home import Home
-from anyrt.spaces.hosts import is_loopback
+from anyrt.spaces.hosts import Host, is_loopback
+from anyrt.spaces.keys import check_value
 from anyrt.spaces.programs import PROGRAM, Shelf
 from anyrt.spaces.schema import find_type
 from anyrt.spaces.secrets import Secret, Secrets
 
 OPEN_REFS = ("local.key.", "llm.key.")  # any program may ask for these without declaring them
 MAX_WANTED_SECRETS = 8  # each becomes a chat message
-BAD_KEY_SIGNS = (b"API_KEY_INVALID", b"anthropic-workspace-id is required")
+REFUSAL_BYTES = 2**16  # how much of a refusal is read for its reason
 
 
 def check_destination(secret: Secret, url: Url) -> None:
@@ -39,59 +46,80 @@ def check_destination(secret: Secret, url: Url) -> None:
     raise EffectError("secret_host_mismatch", f'"{secret.ref}" goes only to {only}; {mend}')
 
 
-def is_rejection(response: Response) -> bool:
-    return response.status == 401 or (
-        response.status == 400 and any(sign in response.body for sign in BAD_KEY_SIGNS)
-    )
-
-
 class Credentials:
-    def __init__(self, secrets: Secrets, home: Home | None) -> None:
+    def __init__(self, secrets: Secrets, home: Home | None, config: AgentConfig) -> None:
         self._secrets = secrets
         self._home = home
-        self._values: set[str] = set()
-        self._loaded = False
-        self._mask = Mask(())
+        self._config = config
+        self._bound: list[tuple[Host, Known]] = []
+        # A host still knows a value that has since been replaced, or bound elsewhere.
+        self._sent: dict[tuple[Host, str], Known] = {}
+        self._loaded_for: deque[str] = deque(maxlen=256)
+        self._loading = asyncio.Lock()
 
-    async def mask(self) -> Mask:
-        """Covers every secret that can have been sent: a host may echo it to a later request."""
-        if not self._loaded:
-            with suppress(WireError):
-                self._learn({secret.value for secret in await self._secrets.all()})
-                self._loaded = True
-        return self._mask
+    async def load(self, scope: Scope) -> None:
+        """Read the bindings once a run: a host may echo a key that this process never sent."""
+        if scope.run_id in self._loaded_for:
+            return
+        async with self._loading:
+            if scope.run_id not in self._loaded_for:
+                with suppress(WireError):
+                    self._bound = [
+                        (host, Known(secret.value.strip()))
+                        for secret in await self._secrets.all()
+                        for host in secret.hosts
+                        if secret.value.strip()
+                    ]
+                self._loaded_for.appendleft(scope.run_id)
+
+    def known_at(self, url: Url) -> set[Known]:
+        """What the host of `url` can echo."""
+        pairs = [*self._bound, *((host, known) for (host, _), known in self._sent.items())]
+        return {known for host, known in pairs if host.matches(url.host, url.port)}
 
     async def attach(
         self, request: Request, credential: Credential, scope: Scope
-    ) -> tuple[Request, Secret]:
-        header = header_name(credential.header)
+    ) -> tuple[Request, Secret, Known]:
         if credential.ref.startswith("connector.oauth."):
             raise EffectError("not_supported", "OAuth credentials are not supported yet")
         try:
             secret = await self._secrets.get(credential.ref)
-            if not secret.value:
-                await self._ask_for(secret, credential.about or {}, request.url, scope)
+            # A header's value is sent trimmed, so that is the form an echo has.
+            if not (value := secret.value.strip()):
+                about = msgspec.to_builtins(credential.about) or {}
+                await self._ask_for(secret, about, request.url, scope)
                 raise EffectError("SecretMissing", f'no secret for credential ref "{secret.ref}"')
         except WireError as error:
             raise EffectError("unavailable", f'cannot read "{credential.ref}": {error}') from None
+        try:
+            check_value(value)  # any client of the store may have written the row
+        except AnyrtError as error:
+            mend = f"store it with `{secret.set_command()}`"
+            raise EffectError("secret_invalid", f'"{secret.ref}": {error}, and {mend}') from None
         check_destination(secret, request.url)
-        self._learn({secret.value})
-        value = header_value(header, (credential.prefix or "") + secret.value)
-        return request.with_header(header, value), secret
+        known = Known(value, credential.header.lower(), credential.prefix or "")
+        sent = request.with_header(known.header, header_value(known.header, known.prefix + value))
+        for host in secret.hosts:
+            if host.matches(request.url.host, request.url.port):
+                self._sent[host, value] = known
+        return sent, secret, known
 
-    async def observe(self, secret: Secret, response: Response, scope: Scope) -> None:
-        """Mark a key that its host refused, and clear the mark once the host accepts it."""
+    async def observe(self, secret: Secret, use: Use, response: Response, scope: Scope) -> None:
+        """Note a use that the host accepted, and mark a key that it no longer takes."""
         with suppress(WireError):  # the reply matters more than the mark
-            if is_rejection(response) and _want(scope, secret):
-                await self._secrets.mark_used(secret, response.status, scope.run_id)
-            elif secret.status == "rejected" and response.status < 300:
-                await self._secrets.mark_used(secret, None, scope.run_id)
+            if response.status < 300:
+                await self._secrets.mark_accepted(secret, use.digest(), scope.run_id)
+            elif await self._is_rejected(secret, use, response) and _want(scope, secret):
+                await self._secrets.mark_rejected(secret, response.status, scope.run_id)
 
-    def _learn(self, values: set[str]) -> None:
-        # A header's value is sent trimmed, so that is the form an echo has.
-        if not self._values.issuperset(trimmed := {value.strip() for value in values}):
-            self._values |= trimmed
-            self._mask = Mask(self._values)
+    async def _is_rejected(self, secret: Secret, use: Use, response: Response) -> bool:
+        body = response.body.read(REFUSAL_BYTES)
+        if not is_refusal(response.status, body):
+            return False
+        challenge = response.headers.get("www-authenticate", "")
+        return secret.status == "rejected" or blames_key(
+            use, secret.accepted, await self._config.all(), challenge, body
+        )
 
     async def _ask_for(self, secret: Secret, about: Object, url: Url, scope: Scope) -> None:
         if self._home and not secret.hosts:

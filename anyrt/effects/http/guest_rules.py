@@ -63,6 +63,24 @@ def check(fence: Fence, route: Route, body: Object | None) -> Object | None:
     return route.rule(fence, ids, body or {}) if route.rule else body
 
 
+def name_writer(fence: Fence, route: Route, body: Object, writer: Object) -> Object:
+    """Put `writer` as `armedBy` into each trigger that `body` writes."""
+    if route.rule is not _write_records or (
+        (_text(body, "objectId"), _text(body, "dataset")) != fence.triggers
+    ):
+        return body
+
+    def named(record: Json) -> Json:
+        if isinstance(fields := _field(record, "fields"), dict):
+            return record | {"fields": fields | {"armedBy": writer}}
+        if ops := _items(record, "ops"):
+            return record | {"ops": [*ops, {"type": "$set", "path": "armedBy", "value": writer}]}
+        return record  # for the store to refuse
+
+    records = _items(body, "records")
+    return body | {"records": list(map(named, records))} if records else body
+
+
 @lru_cache(maxsize=512)
 def find_route(method: str, path: str) -> Route:
     """Raises `not_supported` or `forbidden` for what is not on the list."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from urllib.parse import urljoin
 
 from anyrt.effects.base import EffectError
+from anyrt.effects.http.bodies import Body
 from anyrt.effects.http.request import Request
 from anyrt.effects.http.url import parse_url
 
@@ -12,7 +13,7 @@ ORIGIN_HEADERS = frozenset({"authorization", "cookie", "proxy-authorization"})
 
 
 def next_hop(
-    request: Request, status: int, location: str | None, *, has_credential: bool
+    request: Request, status: int, location: str | None, has_credential: bool
 ) -> Request | None:
     """None means that the program gets this reply. A credential never leaves its origin."""
     if status not in REDIRECTS or not location or not request.redirects:
@@ -21,6 +22,8 @@ def next_hop(
         url = parse_url(urljoin(str(request.url), location))
     except (EffectError, ValueError):
         return None  # such as an app's own scheme: the program can read the header
+    # The program's own `Host` and `Content-Length` were those of the first hop.
+    request = _without(request, frozenset({"host", "content-length"}))
     hop = replace(request, url=url, redirects=request.redirects - 1)
     if url.origin != request.url.origin:
         if has_credential:
@@ -29,7 +32,7 @@ def next_hop(
     # RFC 9110 §15.4
     see_other = status == 303 and hop.method != "HEAD"
     if see_other or (status in (301, 302) and hop.method == "POST"):
-        hop = replace(_without(hop, frozenset({"content-type"})), method="GET", body=b"")
+        hop = replace(_without(hop, frozenset({"content-type"})), method="GET", body=Body.of(b""))
     return hop
 
 

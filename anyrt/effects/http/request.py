@@ -2,64 +2,53 @@
 
 import asyncio
 import base64
-import re
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, urlencode
 
-import msgspec
 from msgspec import Meta, Struct
 
-from anyrt.effects.base import EffectError
+from anyrt.effects.base import EffectError, parse
 from anyrt.effects.blobs import read_blob
+from anyrt.effects.http.bodies import Body, Room, Spool
+from anyrt.effects.http.headers import HOST_HEADERS, header_name, parse_headers
 from anyrt.effects.http.url import Url, parse_url
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
-from anyrt.spaces.secrets import REF_PATTERN
+from anyrt.spaces.keys import check_ref
 from anyrt.traces.blobs import Blobs
 
 MAX_REQUEST_BYTES = 64 * 2**20
-MAX_HEADER_BYTES = 64 * 2**10
 MAX_REDIRECTS = 20
 TIMEOUT_S = 180.0
 STREAM_IDLE_S = 60.0
 STREAM_TOTAL_S = 900.0
 
-GUEST_MARK = "x-anyrt-guest"
-# Framing and routing are ours: another `Host` would take a secret to another site on the same
-# address, and another encoding would hide its echo from the mask.
-HOST_HEADERS = frozenset(
-    {
-        GUEST_MARK,
-        "accept-encoding",
-        "connection",
-        "content-length",
-        "expect",
-        "host",
-        "te",
-        "transfer-encoding",
-        "upgrade",
-    }
-)
-HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")  # RFC 9110 §5.1
-CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-
 Seconds = Annotated[float, Meta(gt=0, le=366 * 86400)]
 
 
+class About(Struct, frozen=True):
+    label: str | None = None
+    hosts: list[str] | None = None
+    help: str | None = None
+    note: str | None = None
+
+
 class Credential(Struct, frozen=True):
-    ref: Annotated[str, Meta(pattern=rf"\A{REF_PATTERN}\Z")]
+    ref: str
     header: str = "authorization"
     prefix: str | None = None
-    about: Object | None = None
+    about: About | None = None
 
 
-class Timeouts(Struct, frozen=True, forbid_unknown_fields=True):
+class Timeouts(Struct, frozen=True):
     idle: Seconds | None = None
     total: Seconds | None = None
 
 
-class Options(Struct, frozen=True, forbid_unknown_fields=True):
+class Options(Struct, frozen=True):
     """The payload, with its shape checked."""
 
     url: str
@@ -79,9 +68,15 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
             return url
         pairs = [
             (name, value if isinstance(value, str) else encode(value))
-            for name, value in sorted(self.params.items())
+            for name, given in sorted(self.params.items())
+            for value in (given if isinstance(given, list) else [given])
+            if value is not None
         ]
-        return parse_url(f"{url}{'&' if url.query else '?'}{urlencode(pairs, quote_via=quote)}")
+        query = urlencode(pairs, quote_via=quote)
+        return parse_url(f"{url}{'&' if url.query else '?'}{query}") if query else url
+
+    def timeouts(self) -> Timeouts:
+        return self.timeout if isinstance(self.timeout, Timeouts) else Timeouts(total=self.timeout)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -91,7 +86,7 @@ class Request:
     method: str
     url: Url
     headers: dict[str, str]  # by lower-case name
-    body: bytes
+    body: Body
     idle_s: float | None
     total_s: float
     redirects: int
@@ -101,32 +96,37 @@ class Request:
 
 
 def parse_options(payload: Object) -> Options:
+    options = parse(payload, Options)
+    if options.json is not None and options.body:
+        raise EffectError("TypeError", "a request takes json or body, not both")
+    if options.credential:
+        _check_credential(options.credential, options.headers or {})
+    return options
+
+
+def _check_credential(credential: Credential, headers: Object) -> None:
     try:
-        return msgspec.convert(payload, Options)
-    except msgspec.ValidationError as error:
-        keywords = ", ".join(Options.__struct_fields__)
-        raise EffectError("TypeError", f"{error}; a request takes {keywords}") from None
+        check_ref(credential.ref)
+    except AnyrtError as error:
+        raise EffectError("TypeError", f"the credential's ref: {error}") from None
+    header = header_name(credential.header)
+    if header in HOST_HEADERS:
+        raise EffectError("TypeError", f"a credential cannot go in the header {header!r}")
+    if any(name.lower() == header and value is not None for name, value in headers.items()):
+        raise EffectError("TypeError", f"both headers and credential set the header {header!r}")
 
 
-async def build_request(method: str, url: Url, options: Options, blobs: Blobs) -> Request:
-    body, content_type = await encode_body(options, blobs)
-    given = {"content-type": content_type, **(options.headers or {})}
-    headers = {
-        header_name(name): header_value(name, value)
-        for name, value in given.items()
-        if isinstance(value, str) and name.lower() not in HOST_HEADERS
-    }
-    if sum(len(name) + len(value) for name, value in headers.items()) > MAX_HEADER_BYTES:
-        raise EffectError("too_large", f"the request's headers exceed {MAX_HEADER_BYTES} bytes")
-    timeouts = options.timeout
-    if not isinstance(timeouts, Timeouts):
-        timeouts = Timeouts(total=timeouts)
+def build_request(
+    method: str, url: Url, options: Options, body: Body, content_type: str | None
+) -> Request:
+    timeouts = options.timeouts()
     default_redirects = 0 if options.credential else 5
     redirects = default_redirects if options.redirects is None else options.redirects
+    given = {"content-type": content_type, **(options.headers or {})}
     return Request(
         method=method,
         url=url,
-        headers=headers,
+        headers=parse_headers(given, url, body.size),
         body=body,
         idle_s=timeouts.idle or (STREAM_IDLE_S if options.stream else None),
         total_s=timeouts.total or (STREAM_TOTAL_S if options.stream else TIMEOUT_S),
@@ -134,41 +134,39 @@ async def build_request(method: str, url: Url, options: Options, blobs: Blobs) -
     )
 
 
-def header_name(name: str) -> str:
-    if not HEADER_NAME.fullmatch(name.lower()) or name.lower() in HOST_HEADERS:
-        raise EffectError("TypeError", f"{name[:80]!r} cannot be used as a header's name")
-    return name.lower()
+async def encode_body(
+    options: Options, blobs: Blobs, thread: Executor | None = None, most: int = MAX_REQUEST_BYTES
+) -> tuple[Body, str | None]:
+    """What to send and its default content type. Blobs, `most` bytes in all, go from the disk."""
+    room = most
 
-
-def header_value(name: str, value: str) -> str:
-    """The error never quotes the value, which may hold a secret."""
-    if CONTROL.search(value):
-        raise EffectError("TypeError", f"header {name!r} holds a line break or control character")
-    return value.strip()
-
-
-async def encode_body(options: Options, blobs: Blobs) -> tuple[bytes, str | None]:
-    """The bytes to send and their default content type."""
-    room = MAX_REQUEST_BYTES
-
-    def content(ref: Object) -> bytes:
+    def size_of(ref: Object) -> int:
         nonlocal room
-        data = read_blob(blobs, ref["__blob"], length=room + 1)
-        room -= len(data)
-        if room < 0:
-            raise EffectError("too_large", f"the request's blobs exceed {MAX_REQUEST_BYTES} bytes")
-        return data
+        if ref.get("encoding") not in (None, *["data-uri"] * (options.json is not None)):
+            raise EffectError("TypeError", 'a blob takes the encoding "data-uri", and only in json')
+        read_blob(blobs, ref["__blob"], length=0)  # for its errors
+        size = blobs.path(ref["__blob"]).stat().st_size
+        if (room := room - size) < 0:
+            raise EffectError("too_large", f"the request's blobs exceed {most} bytes")
+        return size
+
+    def expand() -> Body:
+        whole = _with_blobs(options.json, lambda r: read_blob(blobs, r["__blob"], 0, size_of(r)))
+        spool = Spool(blobs.folder, Room(0))
+        spool.write(encode(whole))
+        return spool
 
     if options.json is not None:
         text = encode(options.json)
-        if holds_blobs(text):
-            text = encode(await asyncio.to_thread(_with_blobs, options.json, content))
-        return text, "application/json"
+        if not holds_blobs(text):
+            return Body.of(text), "application/json"
+        return await asyncio.get_running_loop().run_in_executor(thread, expand), "application/json"
     if options.body is None or isinstance(options.body, str):
-        return (options.body or "").encode(), None
+        return Body.of((options.body or "").encode()), None
     if not _is_ref(options.body):
         raise EffectError("TypeError", "body must be text or a Blob; send a dict as json=")
-    return await asyncio.to_thread(content, options.body), options.body["mime"]
+    size_of(options.body)
+    return Body(blobs.path(options.body["__blob"]).open("rb")), options.body["mime"]
 
 
 def holds_blobs(json_text: bytes) -> bool:

@@ -1,28 +1,25 @@
-"""A server's reply, and the form in which a program gets it."""
+"""A server's reply, and the form in which a program gets it. Imported on first use."""
 
-import codecs
 import re
 from dataclasses import dataclass
 
+from frostwork.encoding import autodetect_encoding
+from w3lib.encoding import html_encoding, html_to_unicode, read_bom
+
 from anyrt.effects.blobs import put_blob
+from anyrt.effects.http.bodies import Body
 from anyrt.effects.http.mask import Mask
 from anyrt.effects.http.url import Url
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Object
 from anyrt.traces.blobs import Blobs
 
-TEXT_IF_UTF8 = frozenset(
-    {
-        "",
-        "application/javascript",
-        "application/json",
-        "application/x-ndjson",
-        "application/x-www-form-urlencoded",
-        "application/xml",
-    }
+ALWAYS_UTF8 = ("json", "event-stream", "x-www-form-urlencoded")
+TEXT_TYPES = re.compile(
+    r"text/.*|.*\+(json|xml)|application/(javascript|json|x-ndjson|x-www-form-urlencoded|xml)"
 )
-CHARSET = re.compile(r'charset="?([\w.-]{1,40})', re.ASCII | re.IGNORECASE)
-# Python's codecs include some that are no character set, and take quadratic time (punycode).
-CHARSETS = ("big5", "cp", "euc", "gb", "iso", "koi8", "mac", "shift_jis", "tis", "utf-16", "utf-32")
+# https://mimesniff.spec.whatwg.org/#binary-data-byte
+BINARY_BYTE = re.compile(rb"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
+SNIFFED_BYTES = 1445
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,40 +27,49 @@ class Response:
     status: int
     headers: dict[str, str]  # by lower-case name, already masked
     url: Url
-    body: bytes  # decompressed
+    body: Body  # decompressed, and still to be masked
+    mask: Mask
 
 
-def to_output(response: Response, mask: Mask, blobs: Blobs, *, force_text: bool) -> Object:
-    """`{status, headers, url, body}`; a body that is not text is written to disk as a blob."""
-    return {
+def to_output(response: Response, blobs: Blobs, *, force_text: bool) -> Object:
+    """`{status, headers, url, body}`, where a body that is not text is a blob's ref.
+
+    A text whose bytes are not simply its UTF-8 has those bytes in `blob` as well.
+    """
+    output: Object = {
         "status": response.status,
         "headers": response.headers,
-        "url": mask.text(str(response.url)),
-        "body": _body(response, mask, blobs, force_text),
+        "url": str(response.url),
     }
-
-
-def _body(response: Response, mask: Mask, blobs: Blobs, force_text: bool) -> Json:
+    data = response.mask.data(response.body.read(), about_request=response.status >= 400)
     content_type = response.headers.get("content-type", "")
     mime = content_type.partition(";")[0].strip().lower()
-    # Masked as bytes and again as text, so that no choice of charset can disguise an echo.
-    data = mask.data(response.body)
-    if force_text or mime.startswith("text/") or not data:
-        codec = _codec(content_type)
-        text = data.decode(codec, "replace")
-        return text if codec == "utf-8-sig" else mask.text(text)
-    if mime in TEXT_IF_UTF8 or mime.endswith(("+json", "+xml")):
-        try:
-            return data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            pass
-    return put_blob(blobs, data, mime or "application/octet-stream")
+    if data and not force_text and not _is_text(mime, data):
+        return output | {"body": put_blob(blobs, data, mime or "application/octet-stream")}
+    if "charset=" not in content_type.lower() and (label := _unlabelled(mime, data, output["url"])):
+        content_type = f"{mime}; charset={label}"
+    _, text = html_to_unicode(content_type, data, url=output["url"])
+    if not _is_utf8_of(text, data):
+        output["blob"] = put_blob(blobs, data, mime or "text/plain")
+    return output | {"body": text}
 
 
-def _codec(content_type: str) -> str:
-    named = CHARSET.search(content_type)
-    try:
-        name = codecs.lookup(named[1] if named else "utf-8").name
-    except LookupError:
-        return "utf-8-sig"
-    return name if name.startswith(CHARSETS) else "utf-8-sig"
+def _is_utf8_of(text: str, data: bytes) -> bool:
+    if text.isascii() and data.isascii():
+        return len(text) == len(data)  # which spares a copy
+    return text.encode() == data
+
+
+def _is_text(mime: str, data: bytes) -> bool:
+    if mime:
+        return bool(TEXT_TYPES.fullmatch(mime))
+    return bool(read_bom(data)[0]) or not BINARY_BYTE.search(data, 0, SNIFFED_BYTES)
+
+
+def _unlabelled(mime: str, data: bytes, url: str) -> str | None:
+    """The charset of what is not HTML, in which a `<meta>` is only text that it quotes."""
+    if mime == "text/html" or (not mime and data[:SNIFFED_BYTES].lstrip().startswith(b"<")):
+        return None
+    if mime.endswith("xml"):
+        return html_encoding(None, data[: data.find(b">") + 1])  # the declaration alone
+    return "utf-8" if mime.endswith(ALWAYS_UTF8) else autodetect_encoding(data, url=url)

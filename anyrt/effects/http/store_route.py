@@ -1,10 +1,21 @@
 """Requests to `any.base_url`: judged as a guest's, then handed to the host's own transport."""
 
+import asyncio
+from collections.abc import Awaitable
+from contextlib import closing
+
 import msgspec
 
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Nature
 from anyrt.effects.http.addresses import LOCALHOST
-from anyrt.effects.http.guest_rules import Fence, Route, check, find_route, may_change_message
+from anyrt.effects.http.guest_rules import (
+    Fence,
+    Route,
+    check,
+    find_route,
+    may_change_message,
+    name_writer,
+)
 from anyrt.effects.http.request import Options, encode_body, holds_blobs
 from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object, decode, encode
@@ -14,7 +25,10 @@ from anyrt.spaces.cursors import cursor_records
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import BUNDLE, Home
 
+GETS = ("GET", "HEAD")
 HEADERS = {"content-type": "application/json"}
+# The store speaks JSON to one client, so these are met whatever they say.
+MET_HEADERS = frozenset({"accept", "content-type", "user-agent"})
 
 
 async def fence_of(home: Home) -> Fence:
@@ -53,10 +67,10 @@ class StoreRoute:
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
         route = self._route(method, url)
-        if options.credential:
-            raise EffectError("forbidden", "the store takes no credential")
+        _check_options(method, url, options)
+        forward = self._forward(method, route, url.query, options, call)
         try:
-            reply = await self._forward(method, route, url.query, options, call)
+            reply = await (forward if options.timeout is None else _within(options, forward))
         except WireError as error:
             reply = error.reply()
         body = reply.body.decode(errors="replace")
@@ -68,18 +82,22 @@ class StoreRoute:
     async def _forward(
         self, method: str, route: Route, query: str, options: Options, call: Call
     ) -> Reply:
-        gets = method in ("GET", "HEAD")
+        gets, scope = method in GETS, call.scope
         try:
             body = check(self._fence, route, None if gets else await _body(options, call))
+            if body and not route.reads:
+                writer = {"run": scope.run_id, "program": scope.program, "device": scope.device}
+                body = name_writer(self._fence, route, body, writer)
             sent = b"" if body is None else client.wire_body(body)
         except RecursionError:
             raise WireError(400, "request.bad_json", "the body is nested too deeply") from None
         if "edited" in route.ids:
             await self._check_message(route)
-        # Only a GET has a use for a query; elsewhere a server might let it override the body.
-        target = f"{route.path}?{query}" if gets and query else route.path
+        target = f"{route.path}?{query}" if query else route.path
         once = None if route.reads else call.once
         reply = await self._client.transport.request(method, target, sent, once=once)
+        if scope.on_write and not route.reads and reply.status < 300:
+            scope.on_write(route.ids, body, reply.body)
         return _without_push_keys(reply) if _lists_spaces(route) else reply
 
     async def _check_message(self, route: Route) -> None:
@@ -91,11 +109,38 @@ class StoreRoute:
             )
 
 
+def _check_options(method: str, url: Url, options: Options) -> None:
+    """Refuse what would have no effect."""
+    if options.credential:
+        raise EffectError("forbidden", "the store takes no credential")
+    for name in options.headers or ():
+        if name.lower() not in MET_HEADERS:
+            raise EffectError("TypeError", f"the store takes no header {name[:80]!r}")
+    if method in GETS and (options.json or options.body):
+        raise EffectError("TypeError", f"the store takes no body with a {method}; use params")
+    # A server might let a query override the body that was judged.
+    if method not in GETS and url.query:
+        raise EffectError("TypeError", f"the store takes no query with a {method}; use json")
+
+
+async def _within(options: Options, reply: Awaitable[Reply]) -> Reply:
+    """The store answers in one piece, so it is idle until it is done."""
+    timeouts = options.timeouts()
+    seconds = min(filter(None, (timeouts.idle, timeouts.total)), default=None)
+    try:
+        return await asyncio.wait_for(reply, seconds)
+    except TimeoutError:
+        cause = f"timed out: exceeded the total timeout of {seconds:g} s"
+        raise EffectError("URLError", f"the store: {cause}") from None
+
+
 async def _body(options: Options, call: Call) -> Object | None:
     """However it was given, the body is judged as the one JSON object that will be sent."""
     body = options.json
     if body is None or holds_blobs(encode(body)):
-        text, _ = await encode_body(options, call.scope.blobs)
+        encoded, _ = await encode_body(options, call.scope.blobs, most=2 * MAX_BODY_BYTES)
+        with closing(encoded):
+            text = encoded.read(MAX_BODY_BYTES + 1)
         if len(text) > MAX_BODY_BYTES:
             raise WireError(413, "request.too_large", f"the body exceeds {MAX_BODY_BYTES} bytes")
         try:

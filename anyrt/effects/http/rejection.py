@@ -1,0 +1,68 @@
+"""Whether a host's refusal is the key's fault or the program's. No I/O.
+
+A host answers 401 to a dead key, but also to a good one in the wrong header or at an endpoint
+that it does not open. So the uses that a key's host has accepted are kept, as short digests.
+"""
+
+import hashlib
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from anyrt.effects.http.models import is_model_call, names_key
+from anyrt.effects.http.request import Credential, Request
+from anyrt.protocol.values import Json
+
+BAD_KEY_SIGNS = (b"API_KEY_INVALID", b"anthropic-workspace-id is required")
+# "Invalid or expired" is what a host says when it does not tell.
+DEAD_KEY = re.compile(rb"(?<!or )\b(?:revoked|expired)\b(?!,? or)|API_KEY_INVALID", re.IGNORECASE)
+ID_SEGMENT = re.compile(r"/(?!v\d)[^/]*\d[^/]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One request with a key."""
+
+    credential: Credential
+    request: Request  # with the key in it
+
+    @property
+    def header(self) -> str:
+        return self.credential.header.lower()
+
+    def digest(self) -> str:
+        """`<how the key is put>/<what is asked with it>`; ids and the query make no difference."""
+        url, prefix = self.request.url, self.credential.prefix or ""
+        path = ID_SEGMENT.sub("/*", url.path[:200]).split("/")[:5]
+        asked = " ".join([self.request.method, *path, *sorted(self.request.headers)])
+        return f"{_digest(f'{url.authority} {self.header} {prefix[:100]}')}/{_digest(asked[:999])}"
+
+
+@lru_cache(maxsize=64)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def is_refusal(status: int, body: bytes) -> bool:
+    return status == 401 or (status == 400 and any(sign in body for sign in BAD_KEY_SIGNS))
+
+
+def blames_key(
+    use: Use, accepted: Collection[str], config: Mapping[str, Json], challenge: str, body: bytes
+) -> bool:
+    """`challenge` and `body` are the refusal's `WWW-Authenticate` and the start of its text."""
+    digest = use.digest()
+    if digest in accepted or is_model_call(use.request.url, use.credential, config):
+        return True
+    if accepted:
+        put_right = any(each.startswith(digest.partition("/")[0]) for each in accepted)
+        return put_right and bool(DEAD_KEY.search(challenge.encode() + b" " + body))
+    # A key that has never worked is the likelier culprit, unless the request is plainly amiss.
+    if names_key(config, use.credential.ref):
+        return False
+    scheme, space, _ = use.request.headers[use.header].lower().partition(" ")
+    wanted = re.findall(r"\b(?:basic|bearer)\b", challenge.lower())
+    if use.header != "authorization":
+        return not wanted
+    return bool(space) and (not wanted or scheme in wanted)
