@@ -25,7 +25,7 @@ from anyrt.daemon.pruning import Pruner
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.election import Election
 from anyrt.protocol.values import Json
-from anyrt.runs import Runner
+from anyrt.runs import Runner, heap
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.spaces.home import Home
@@ -34,7 +34,7 @@ from anyrt.triggers.service import Triggers
 log = structlog.get_logger()
 
 GRACE_S = 20
-_CHORES = ("daily", "retention")  # services that hold no state a run depends on
+_CHORES = ("daily", "heap", "retention")  # services that hold no state a run depends on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +57,7 @@ async def open_daemon(
     Leaving gives runs `GRACE_S` to end, while they can still be watched and stopped; being
     cancelled meanwhile cuts that short. A service that crashes ends the block in the same way.
     """
+    heap.use_one_arena()
     keys = file_secrets(settings, secrets_file)
     ports = {"agent.control_port": settings.agent.control_port}
     if settings.addr is None:
@@ -111,6 +112,7 @@ async def open_daemon(
             "triggers": triggers.serve,
             "chat": responder.serve,
             "daily": daily.serve,
+            "heap": heap.keep_small,
             "retention": Pruner(home, election, settings).serve,
         }
         group = await enter(asyncio.TaskGroup())
