@@ -110,7 +110,7 @@ def test_the_index_counts_towards_the_cap_and_loses_no_row_that_is_added_meanwhi
     index, row = Index(tmp_path), summary("old", 2)
     for _ in range(4000):
         index.add(row)
-    assert sweep(tmp_path, Traces(max_total_mb=1), now=NOW) <= 2**20 / 10
+    assert 0 < sweep(tmp_path, Traces(max_total_mb=1), now=NOW) <= 2**20 / 10
 
     def add():
         for number in range(1000):
