@@ -22,6 +22,7 @@ from anyrt.cli.model_check import check_model
 from anyrt.daemon.folder import DataFolder, writable_base
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
+from anyrt.effects.http.proxy import parse_proxy
 from anyrt.protocol.errors import AnyrtError, os_problem
 from anyrt.protocol.wire import WireError
 from anyrt.sandbox import Sandbox
@@ -80,6 +81,7 @@ async def _examine(config_file: Path | None) -> bool:
 
 async def _config(settings: Settings) -> str:
     Reach.parse(settings.http.allow)
+    parse_proxy(settings.http.proxy)
     Secrets(None, settings.secret_hosts)
     refs = {*file_secrets(settings, None), *settings.secret_hosts}
     AgentConfig(None, secret_refs=refs).check(settings.config)

@@ -24,7 +24,7 @@ from anyrt.settings import Settings
 from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
 from anyrt.spaces.config import DEFAULTS, AgentConfig
 from anyrt.spaces.hosts import Host, authority, is_loopback
-from anyrt.spaces.keys import check_value, looks_like_key
+from anyrt.spaces.keys import looks_like_key
 from anyrt.spaces.secrets import WELL_KNOWN, Secrets
 
 TIERS = ("llm.tier.codegen", "llm.tier.classify", "llm.tier.vision")
@@ -93,9 +93,7 @@ def command(
     """
     before = load_settings(config_file) if config_file.exists() else None
     choice = _ask(provider, base_url, model)
-    key = ""
-    if choice.ref and (key := read_value(f"API key for {choice.url.host} (or Enter to keep it)")):
-        check_value(key)
+    key = read_value(f"API key for {choice.url.host} (or Enter to keep it)") if choice.ref else ""
     if not choice.ref and provider and piped.has_bytes():
         raise click.UsageError("--provider local sends no key; with one, use openai-compat")
 
