@@ -1,23 +1,23 @@
-"""When a run may start, and which one is stopped when memory runs short.
+"""When a run may start, and the watch on what the runs take.
 
 - Each origin has a lane with so many slots, and the first run of a lane always starts.
 - Any other starts once there is memory for what its program took the last time.
-- Runs grow after they start, so memory is watched while any is under way. When the machine's
-  reserve is touched, large runs are stopped, before the kernel would have to choose.
+- Runs grow after they start, so memory is watched while any is under way. Large ones are
+  paused or stopped as `pressure` says, before the kernel would have to choose.
 """
 
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from anyrt.runs.machine import Machine
+from anyrt.runs.pressure import SMALL_BYTES, Usage, to_pause, to_stop
 from anyrt.runs.request import Stop
 from anyrt.traces.records import Origin
 
 MIN_TRIGGER_SLOTS = 64  # jobs mostly wait, and a slow one must not delay another
-SMALL_BYTES = 16 * 2**20  # what a run is taken to need; stopping a smaller one would not help
 
 _FASTEST_GROWTH = 4 * 2**30 * (os.cpu_count() or 1)  # bytes a second
 _SHORTEST_WATCH_S = 0.02
@@ -26,21 +26,23 @@ _FREEING_S = 1.0  # within which a stopped run's memory is back
 _REMEMBERED_PROGRAMS = 1024
 
 
+class Running(Protocol):
+    """A run that has a worker."""
+
+    def held_bytes(self) -> int: ...
+    def set_paused(self, paused: bool) -> None: ...
+    def stop(self, why: Stop) -> None: ...
+
+
 @dataclass(eq=False, kw_only=True, slots=True)
-class Slot:
+class Slot(Usage):
     """One run's place in its lane."""
 
-    origin: Origin
     program: int  # the same for runs of the same code
-    limit_bytes: int
     request_bytes: int  # that it holds while it waits
-    stop: Callable[[Stop], None] | None  # None once it has left
     waiting: bool = True
     granted: asyncio.Event = field(default_factory=asyncio.Event)
-    measure: Callable[[], int] | None = None  # the bytes that it holds, once it has a worker
-    size: int = 0
-    peak: int = 0
-    growing: bool = False
+    run: Running | None = None
     promised: int = 0  # bytes that it is expected to take yet
     oom_kills: int = 0  # the machine's count when it started
 
@@ -48,17 +50,6 @@ class Slot:
 def out_of_memory(what_happened: str) -> Stop:
     message = f"the machine ran short of memory, and {what_happened}"
     return Stop("OutOfMemory", message, machine_fault=True)
-
-
-def to_stop(slots: Iterable[Slot], missing_bytes: int) -> list[Slot]:
-    """Enough large runs to free that much: growing ones first, and conversations last."""
-    large = [slot for slot in slots if slot.size >= SMALL_BYTES]
-    large.sort(key=lambda slot: (slot.origin != "chat", slot.growing, slot.size))
-    chosen = []
-    while large and missing_bytes > 0:
-        chosen.append(large.pop())
-        missing_bytes -= chosen[-1].size
-    return chosen
 
 
 @dataclass(slots=True)
@@ -81,7 +72,7 @@ class Admission:
         self._running: set[Slot] = set()
         self._needs: dict[int, int] = {}  # bytes, by program; only of those that are not small
         self._room = 0  # spare bytes, less those promised
-        self._has_large = False
+        self._any_large = self._any_paused = False
         self._read_at = -_LONGEST_WATCH_S
         self._oom_kills = machine.oom_kills()
         self._last_stop = -_FREEING_S, 0  # when, and the spare bytes then
@@ -106,7 +97,7 @@ class Admission:
 
     def leave(self, slot: Slot) -> None:
         lane = self._lanes[slot.origin]
-        slot.stop = slot.measure = None  # they refer to the run, which refers to the slot
+        slot.run = None  # it refers back to the slot
         if slot.waiting:
             self._end_wait(slot, lane)
             return
@@ -120,11 +111,11 @@ class Admission:
         """Ask when a run's worker has died: the kernel may have been quicker than the watch."""
         killed = self._machine.oom_kills() > slot.oom_kills
         if killed:
-            slot.peak = slot.limit_bytes
+            slot.peak = slot.limit
         return killed
 
     def _need(self, slot: Slot) -> int:
-        return min(self._needs.get(slot.program, SMALL_BYTES), slot.limit_bytes)
+        return min(self._needs.get(slot.program, SMALL_BYTES), slot.limit)
 
     def _remember(self, program: int, size: int) -> None:
         self._needs.pop(program, None)
@@ -137,7 +128,9 @@ class Admission:
         if not lane.running:
             return True
         # With no large run under way, waiting would bring no more room.
-        need = self._need(slot) if self._has_large else SMALL_BYTES
+        need = self._need(slot) if self._any_large else SMALL_BYTES
+        if self._any_paused and need > SMALL_BYTES:
+            return False
         return lane.running < lane.width and need <= self._room
 
     def _admit(self) -> None:
@@ -161,7 +154,7 @@ class Admission:
         lane.running += 1
         slot.promised, slot.oom_kills = self._need(slot), self._oom_kills
         self._room -= slot.promised
-        self._has_large |= slot.promised > SMALL_BYTES
+        self._any_large |= slot.promised > SMALL_BYTES
         slot.granted.set()
         self._watch_in(_SHORTEST_WATCH_S)
 
@@ -170,34 +163,39 @@ class Admission:
 
     def _look(self) -> None:
         self._watch = None
-        if self._running:
-            spare = self._read()
-            self._watch_in(min(max(spare / _FASTEST_GROWTH, _SHORTEST_WATCH_S), _LONGEST_WATCH_S))
-            if spare < 0:
-                self._relieve(spare)
-            self._admit()
+        if not self._running:
+            return
+        spare = self._read()
+        self._watch_in(min(max(spare / _FASTEST_GROWTH, _SHORTEST_WATCH_S), _LONGEST_WATCH_S))
+        slots = list(self._running)
+        paused = set(to_pause(slots, spare))
+        for slot in slots:
+            if slot.run and slot.paused != (slot in paused):
+                slot.paused, slot.was_paused = not slot.paused, True
+                slot.run.set_paused(slot.paused)
+        self._any_paused = bool(paused)
+        stopped_at, spare_then = self._last_stop
+        if spare < 0 and (spare < spare_then or self._read_at > stopped_at + _FREEING_S):
+            for slot in to_stop(slots, -spare):
+                assert slot.run
+                self._last_stop = self._read_at, spare
+                slot.peak = slot.limit  # for all that is known of what it would have taken
+                slot.run.stop(out_of_memory(f"this run was stopped at {slot.size >> 20} MiB"))
+        self._admit()
 
     def _read(self) -> int:
         """Measure the runs and the machine, and return the spare bytes."""
+        self._read_at = time.monotonic()
         for slot in self._running:
-            if slot.measure:
-                size, need = slot.measure(), self._need(slot)
-                slot.growing, slot.size, slot.peak = size > slot.size, size, max(size, slot.peak)
-                slot.promised = max(need - slot.peak, 0) if need > SMALL_BYTES else 0
-                if size > need:
-                    self._remember(slot.program, size)
+            if slot.run:
+                slot.observe(slot.run.held_bytes(), self._read_at)
+                need = self._need(slot)
+                expected = need > SMALL_BYTES and not slot.paused
+                slot.promised = max(need - slot.peak, 0) if expected else 0
+                if slot.size > need:
+                    self._remember(slot.program, slot.size)
         spare = self._machine.spare_bytes()
         self._room = spare - sum(slot.promised for slot in self._running)
-        self._has_large = any(slot.size + slot.promised > SMALL_BYTES for slot in self._running)
-        self._read_at, self._oom_kills = time.monotonic(), self._machine.oom_kills()
+        self._any_large = any(slot.size + slot.promised > SMALL_BYTES for slot in self._running)
+        self._oom_kills = self._machine.oom_kills()
         return spare
-
-    def _relieve(self, spare: int) -> None:
-        stopped_at, spare_then = self._last_stop
-        if spare >= spare_then and self._read_at < stopped_at + _FREEING_S:
-            return
-        for slot in to_stop(self._running, -spare):
-            self._last_stop = self._read_at, spare
-            slot.peak = slot.limit_bytes  # for all that is known of what it would have taken
-            assert slot.stop
-            slot.stop(out_of_memory(f"this run was stopped when it held {slot.size >> 20} MiB"))

@@ -23,7 +23,7 @@ from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
 from anyrt.runs.playback import Playback
 from anyrt.runs.request import Stop, Suspended, interruption
-from anyrt.sandbox import Job, OnEffect, Outcome, Sandbox
+from anyrt.sandbox import Job, OnEffect, Outcome, Sandbox, Worker
 from anyrt.settings import Limits
 from anyrt.spaces.client import waiting_out_outages
 from anyrt.traces.reader import Trace, value_of
@@ -57,6 +57,22 @@ class Workplace:
     traces: Path
     disk: Disk
     admission: Admission
+
+
+@dataclass(frozen=True, slots=True)
+class _Running:
+    run: LiveRun
+    worker: Worker
+    broker: Broker
+
+    def held_bytes(self) -> int:
+        return self.worker.own_bytes() + self.broker.held_bytes
+
+    def set_paused(self, paused: bool) -> None:
+        self.worker.set_paused(paused)
+
+    def stop(self, why: Stop) -> None:
+        self.run.stop(why)
 
 
 def obstacle(run: Run, tally: Tally) -> str | None:
@@ -253,12 +269,14 @@ class Attempt:
         place, slot, broker = self._place, self._run.slot, self._broker
         assert broker
 
-        def on_start(worker_bytes: Callable[[], int]) -> None:
-            slot.measure = lambda: worker_bytes() + broker.held_bytes
+        def on_start(worker: Worker) -> None:
+            slot.run = _Running(self._run, worker, broker)
 
         outcome = await place.sandbox.execute(job, on_effect, on_print, on_start)
-        died = outcome.error and outcome.error["type"] == "SandboxViolation"
-        if died and place.admission.was_killed_for_memory(slot):
+        imposed = outcome.error["type"] if outcome.error and _imposed(outcome) else None
+        if imposed == "Timeout" and slot.was_paused:
+            raise out_of_memory("this run's time ran out after it had waited for some")
+        if imposed == "SandboxViolation" and place.admission.was_killed_for_memory(slot):
             raise out_of_memory("the kernel killed this run")
         return outcome
 

@@ -219,9 +219,8 @@ class Runner:
         run.slot = Slot(
             origin=request.origin,
             program=hash((request.program, request.source)),
-            limit_bytes=limits.memory_mb * 2**20,
+            limit=limits.memory_mb * 2**20,
             request_bytes=_size(request),
-            stop=run.stop,
         )
         self._admission.enter(run.slot)
         run.task = asyncio.create_task(self._see_through(run, attempt), name=run.id)

@@ -3,5 +3,6 @@
 from anyrt.protocol.frames import Checked, Job
 from anyrt.sandbox.conversation import Answer, OnEffect, Outcome
 from anyrt.sandbox.service import Sandbox
+from anyrt.sandbox.worker import Worker
 
-__all__ = ["Answer", "Checked", "Job", "OnEffect", "Outcome", "Sandbox"]
+__all__ = ["Answer", "Checked", "Job", "OnEffect", "Outcome", "Sandbox", "Worker"]

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import structlog
 
@@ -24,7 +23,7 @@ _RETRY_S = 0.05
 _MAX_RESTART_DELAY_S = 5
 _PATIENCE_S = 60
 
-OnStart = Callable[[Callable[[], int]], None]  # is given a way to measure the worker, in bytes
+OnStart = Callable[[Worker], None]
 
 
 class Unavailable(AnyrtError):
@@ -41,7 +40,7 @@ class Pool:
         self._keeper: asyncio.Task[None] | None = None
         self._last_used_at = 0.0
         self._busy = False
-        self._shared_bytes = 0  # of the template's, which every worker has from birth
+        self._shared_bytes = 0
 
     @property
     def ready(self) -> bool:
@@ -81,7 +80,7 @@ class Pool:
                 try:
                     await worker.greet()
                     worker.limit_memory(1)
-                    self._shared_bytes = worker.anonymous_bytes()
+                    self._shared_bytes = worker.own_bytes()
                 finally:
                     worker.kill()
         except (WorkerLost, ConnectionError):
@@ -147,8 +146,9 @@ class Pool:
                 try:
                     await worker.greet()
                     worker.limit_memory(memory_mb)
+                    worker.shared_bytes = self._shared_bytes
                     if on_start:
-                        on_start(partial(self._own_bytes, worker))
+                        on_start(worker)
                     await worker.send(task)
                     return worker, await worker.receive()
                 except (TaskUnread, JailRefused):
@@ -158,9 +158,6 @@ class Pool:
                     raise
             await asyncio.sleep(_RETRY_S)
         raise Unavailable("no worker could be started")
-
-    def _own_bytes(self, worker: Worker) -> int:
-        return max(worker.anonymous_bytes() - self._shared_bytes, 0)
 
     def kill(self, worker: Worker) -> None:
         """Stop a worker now."""

@@ -55,6 +55,7 @@ class Worker:
         self._listening = True
         self._spinner = Spinner(connection.fileno())
         self._spins = 0
+        self.shared_bytes = 0  # the template's, which it has from birth
         self.lost: WorkerLost | None = None
         self.on_lost: Callable[[], None] | None = None  # called unless `receive` is waiting
         self._loop.add_reader(connection.fileno(), self._on_readable)
@@ -88,13 +89,19 @@ class Worker:
         except ProcessLookupError:
             raise TaskUnread(_DIED) from None
 
-    def anonymous_bytes(self) -> int:
-        """What it has in memory apart from files, with the pages that it shares; 0 once gone."""
+    def own_bytes(self) -> int:
+        """What it has in memory apart from files and `shared_bytes`; 0 once gone."""
         with suppress(OSError):
             if self._listening:
                 _, resident, of_files, *_ = Path(f"/proc/{self._pid}/statm").read_bytes().split()
-                return (int(resident) - int(of_files)) * resource.getpagesize()
+                anonymous = (int(resident) - int(of_files)) * resource.getpagesize()
+                return max(anonymous - self.shared_bytes, 0)
         return 0
+
+    def set_paused(self, paused: bool) -> None:
+        with suppress(ProcessLookupError):
+            if self._listening:
+                os.kill(self._live_pid(), signal.SIGSTOP if paused else signal.SIGCONT)
 
     def _on_readable(self) -> None:
         try:

@@ -10,6 +10,7 @@ import pytest
 from anyrt.effects.base import Effect
 from anyrt.runs import Runner, RunRequest
 from anyrt.runs.machine import Machine
+from anyrt.runs.pressure import Usage, to_pause
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
 from anyrt.spaces.resolve import FolderResolver
@@ -26,22 +27,26 @@ async def sandbox():
         yield sandbox
 
 
+def runner_on(machine, sandbox, traces, effects):
+    return Runner(
+        sandbox=sandbox,
+        effects=effects,
+        resolver=FolderResolver(),
+        traces=traces,
+        limits=Limits(),
+        device="here",
+        summaries=None,
+        machine=machine,
+    )
+
+
 class Small(Machine):
     """A machine whose memory the test sets, with runs that wait once they have taken theirs."""
 
     def __init__(self, sandbox, traces):
         self.spare_mb, self.kills, self.readings, self.waiting = 200, 0, 0, set()
         self.released = asyncio.Event()
-        self.runner = Runner(
-            sandbox=sandbox,
-            effects={"wait": Effect(self.wait)},
-            resolver=FolderResolver(),
-            traces=traces,
-            limits=Limits(),
-            device="here",
-            summaries=None,
-            machine=self,
-        )
+        self.runner = runner_on(self, sandbox, traces, {"wait": Effect(self.wait)})
 
     def spare_bytes(self):
         self.readings += 1
@@ -109,6 +114,78 @@ async def test_a_program_that_took_much_waits_for_that_much_and_holds_up_no_othe
     assert again.slot.waiting
     machine.spare_mb = 100
     await machine.started(again)
+
+
+class Limited(Machine):
+    """So much memory for the workers of these runs, whose real use counts against it."""
+
+    def __init__(self, mb):
+        super().__init__()
+        self.mb, self.slots = mb, []
+
+    def spare_bytes(self):
+        return self.mb * MIB - sum(slot.run.held_bytes() for slot in self.slots if slot.run)
+
+
+GROW = """
+def main(args):
+    held = []
+    for _ in range(args // 4):
+        held.append(b"x" * (4 << 20))
+        effect("step")
+"""
+
+
+async def test_runs_that_would_not_fit_together_take_turns(sandbox, tmp_path):
+    machine, seen = Limited(400), asyncio.Event()
+    spare_bytes, least = machine.spare_bytes, []
+
+    def look():
+        seen.set()
+        least.append(spare_bytes())
+        return least[-1]
+
+    async def step(call):
+        """Grow no faster than the watch looks, however busy the test's machine is."""
+        seen.clear()
+        await seen.wait()
+
+    machine.spare_bytes = look
+    runner = runner_on(machine, sandbox, tmp_path, {"step": Effect(step)})
+    sources = (GROW + "#" * n for n in range(5))
+    runs = [
+        runner.start(RunRequest(program="g@v1", source=s, args=100, origin="api")) for s in sources
+    ]
+    machine.slots = [run.slot for run in runs]
+    assert [(await run.result()).error for run in runs] == [None] * 5
+    assert min(least) > 0
+
+
+@pytest.mark.parametrize(
+    ("spare_mb", "runs", "paused"),
+    [
+        (2000, ["growing 900", "growing 900", "paused 900"], []),
+        (300, ["growing 100", "growing 100"], []),
+        (200, ["growing 200", "growing 100", "growing 5", "still 300"], [1]),
+        (200, ["growing 100", "paused 200"], [1]),
+        (200, ["still 300", "paused 100", "paused 200"], [1]),
+        (10, ["still 300", "growing 200", "paused 100"], [1, 2]),
+        (10, ["paused 200", "paused 100"], [1]),
+        (10, ["chat 100", "growing 200"], [1]),
+    ],
+)
+def test_who_is_paused(spare_mb, runs, paused):
+    usages = [
+        Usage(
+            origin="chat" if state == "chat" else "api",
+            limit=1024 * MIB,
+            size=int(mb) * MIB,
+            growing=state in ("growing", "chat"),
+            paused=state == "paused",
+        )
+        for state, mb in map(str.split, runs)
+    ]
+    assert [usages.index(each) for each in to_pause(usages, spare_mb * MIB)] == paused
 
 
 @pytest.mark.parametrize(("kills", "error"), [(1, "OutOfMemory"), (0, "SandboxViolation")])
