@@ -23,7 +23,7 @@ MAX_HEAD_BYTES = 64 * 2**10
 # For all connections together.
 MAX_UNFINISHED_HEAD_BYTES = 16 * 2**20
 MAX_UNSENT_BYTES = 32 * 2**20
-STALL_S = 1  # past MAX_UNSENT_BYTES, how long a reader may take nothing
+STALL_S = 1  # past MAX_UNSENT_BYTES, how long a reader may take nothing; far past it, a tenth
 _HALF_CLOSED_POLL_S = 0.5
 
 _HEAD_TOO_LARGE = (
@@ -158,12 +158,16 @@ class Connection(asyncio.Protocol):
     def _watch_stall(self, unsent_before: float) -> None:
         """One reader alone may take its time over a reply of any size."""
         unsent = self._transport.get_write_buffer_size()
-        others = (each._transport.get_write_buffer_size() for each in self._stalled if each != self)
-        if unsent >= unsent_before and any(size > MAX_UNSENT_BYTES for size in accumulate(others)):
+        if unsent >= unsent_before and self._others_hold_over(MAX_UNSENT_BYTES):
             self._end_stall()
             # With a reset, so that the kernel drops its copy and the reader learns of it at once.
             sock = self._transport.get_extra_info("socket")
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self._transport.abort()
         else:
-            self._stalled[self] = self._loop.call_later(STALL_S, self._watch_stall, unsent)
+            wait_s = STALL_S / 10 if self._others_hold_over(3 * MAX_UNSENT_BYTES) else STALL_S
+            self._stalled[self] = self._loop.call_later(wait_s, self._watch_stall, unsent)
+
+    def _others_hold_over(self, limit: int) -> bool:
+        sizes = (each._transport.get_write_buffer_size() for each in self._stalled if each != self)
+        return any(total > limit for total in accumulate(sizes))
