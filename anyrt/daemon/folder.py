@@ -6,7 +6,7 @@ import secrets
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,15 +74,18 @@ class DataFolder:
     @contextmanager
     def announcing(self, addresses: Addresses) -> Iterator[None]:
         """Publish the addresses under a lock, which the kernel drops however the process ends."""
-        with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(msgspec.json.encode(addresses))
-            file.flush()
-            Path(file.name).replace(self.path / "daemon.json")
+        draft, final = self.path / "daemon.new", self.path / "daemon.json"
+        with ExitStack() as stack:
+            stack.callback(draft.unlink, missing_ok=True)
             try:
-                yield
-            finally:
-                (self.path / "daemon.json").unlink(missing_ok=True)
+                draft.touch(0o600)
+                draft.write_bytes(msgspec.json.encode(addresses))
+                fcntl.flock(stack.enter_context(draft.open("rb")), fcntl.LOCK_EX)
+                draft.replace(final)
+            except OSError as error:
+                raise AnyrtError(f"cannot write in {self.path}: {error.strerror}") from None
+            stack.callback(final.unlink, missing_ok=True)
+            yield
 
     def addresses(self) -> Addresses | None:
         """Where the process that serves from this folder listens, if one does."""

@@ -115,6 +115,9 @@ async def open_daemon(
             "heap": heap.keep_small,
             "retention": Pruner(home, election, settings).serve,
         }
+        space = settings.agent.space, home.space
+        addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url, space=space)
+        stack.enter_context(DataFolder(settings.paths.data).announcing(addresses))
         group = await enter(asyncio.TaskGroup())
         for name, serve in services.items():
             stack.callback(group.create_task(_keep(name, serve), name=name).cancel)
@@ -145,9 +148,6 @@ async def open_daemon(
         control.app = control_app(routes, client.transport)
         for face in faces:
             face.app = WireFace(client.transport, gives_secrets=True)
-        space = settings.agent.space, home.space
-        addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url, space=space)
-        stack.enter_context(DataFolder(settings.paths.data).announcing(addresses))
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.peer_id)
         try:
             yield Daemon(home=home, runner=runner, control_url=control.url, store_url=store_url)
