@@ -17,11 +17,11 @@ from anyrt.api.control import control_app, run_routes
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireFace
 from anyrt.chat.responder import Responder
+from anyrt.daemon import retention
 from anyrt.daemon.boot import boot
 from anyrt.daemon.connect import open_client
 from anyrt.daemon.folder import Addresses, DataFolder
 from anyrt.daemon.ports import listening
-from anyrt.daemon.pruning import Pruner
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.election import Election
 from anyrt.protocol.values import Json
@@ -113,7 +113,7 @@ async def open_daemon(
             "chat": responder.serve,
             "daily": daily.serve,
             "heap": heap.keep_small,
-            "retention": Pruner(home, election, settings).serve,
+            "retention": lambda: retention.serve(home, election, settings),
         }
         space = settings.agent.space, home.space
         addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url, space=space)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from anyrt.api.daily import Daily
 from anyrt.daemon.connect import open_client
-from anyrt.daemon.pruning import Pruner
+from anyrt.daemon.retention import Pruner
 from anyrt.election.feeds import Feeds
 from anyrt.settings.load import parse_settings
 from anyrt.spaces.home import set_up_home

@@ -27,6 +27,18 @@ SWEEP_EVERY_S = 3600
 ASK_AGAIN_S = 86400  # whether a blob that a record named still is: that reads the whole store
 
 
+async def serve(home: Home, election: Election, settings: Settings) -> None:
+    """Prune hourly, and sweep sooner if the disk has grown by more than there was room for."""
+    pruner, due = Pruner(home, election, settings), 0.0
+    while True:
+        await asyncio.sleep(LOOK_EVERY_S)
+        if time.monotonic() >= due:
+            due = time.monotonic() + SWEEP_EVERY_S
+            await pruner.prune(time.time())
+        else:
+            await pruner.sweep_if_full(time.time())
+
+
 class Pruner:
     def __init__(self, home: Home, election: Election, settings: Settings) -> None:
         self._home, self._election = home, election
@@ -35,18 +47,10 @@ class Pruner:
         self._named_until = 0.0
         self._full_at = math.inf  # the disk's use at which the folder may be over its cap
 
-    async def serve(self) -> None:
-        """Prune hourly, and sweep sooner if the disk has grown by more than there was room for."""
-        due = 0.0
-        while True:
-            await asyncio.sleep(LOOK_EVERY_S)
-            if time.monotonic() >= due:
-                due = time.monotonic() + SWEEP_EVERY_S
-                await self.prune(time.time())
-            else:
-                with suppress(OSError):
-                    if shutil.disk_usage(self._traces).used > self._full_at:
-                        await self._sweep(time.time())
+    async def sweep_if_full(self, now: float) -> None:
+        with suppress(OSError):
+            if shutil.disk_usage(self._traces).used > self._full_at:
+                await self._sweep(now)
 
     async def prune(self, now: float) -> None:
         await self._sweep(now)
