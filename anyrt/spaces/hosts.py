@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from anyrt.spaces.keys import looks_like_key
 NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63}){0,30}")
 
 
+@lru_cache(maxsize=256)
 def normal_host(name: str) -> str:
     """The one spelling of a host name or address. Raises `ValueError` if it is neither."""
     if "%" not in name:
@@ -23,6 +25,7 @@ def normal_host(name: str) -> str:
     raise ValueError(f"{name[:80]!r} is not a host name")
 
 
+@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     """Whether a normal host is this machine by its spelling alone."""
     try:

@@ -19,7 +19,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import Home
 from anyrt.spaces.hosts import Host
-from anyrt.spaces.keys import check_ref, check_value
+from anyrt.spaces.keys import NAMESPACES, check_ref, check_value, looks_like_key
 
 log = structlog.get_logger()
 
@@ -259,9 +259,13 @@ def read_secrets_file(path: Path) -> dict[str, str]:
     values = {}
     for number, line in enumerate(text.split("\n"), 1):
         ref, equals, value = (part.strip() for part in line.partition("="))
-        if ref and not equals and not ref.startswith("#"):
+        if not ref + equals or ref.startswith("#"):
+            continue
+        if not equals:
+            if any(word.startswith(NAMESPACES) or looks_like_key(word) for word in ref.split()):
+                raise AnyrtError(f"{path}, line {number}: there is no =; write it as name=value")
             log.warning("secrets.line_without_equals_skipped", file=str(path), line=number)
-        elif equals and not ref.startswith("#"):
+        else:
             if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
                 value = value[1:-1]
             elif " #" in value:

@@ -188,6 +188,10 @@ def test_the_secrets_file_is_taken_as_typed(tmp_path, start, end):
     [
         (b"a=1\nexport b=hidden", "line 2: a secret's name"),
         (b"a=hid\xe2\x80\x8bden", "line 1: a secret's value"),
+        ("a=“hidden”".encode(), "line 1: .* a curly quote"),
+        (b"llm.key.a: hidden", "line 1: there is no ="),
+        (b"sk-ant-hidden01", "line 1: there is no ="),
+        (b"sk-ant-hidden01==", "line 1: this looks like a key"),
         ("a=hidden".encode("utf-16"), "not UTF-8"),
     ],
 )

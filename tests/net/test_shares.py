@@ -37,7 +37,7 @@ async def test_replies_that_arrive_together_wait_on_disk(http, web):
     async def size_of_one():
         return len((await http("get", f"{web.url}/halfway?size={size}"))["body"])
 
-    size, count = 4 * 2**20, 32
+    size, count = 4 * 2**20, 40
     await size_of_one()
     web.gate = threading.Barrier(count)
     tracemalloc.start()

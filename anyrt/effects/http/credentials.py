@@ -9,7 +9,7 @@ import msgspec
 
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.headers import header_value
-from anyrt.effects.http.mask import Known
+from anyrt.effects.http.mask import LEAD_CHARS, Known
 from anyrt.effects.http.rejection import Use, blames_key, is_refusal
 from anyrt.effects.http.request import Credential, Request
 from anyrt.effects.http.response import Response
@@ -97,8 +97,9 @@ class Credentials:
             mend = f"store it with `{secret.set_command()}`"
             raise EffectError("secret_invalid", f'"{secret.ref}": {error}, and {mend}') from None
         check_destination(secret, request.url)
-        known = Known(value, credential.header.lower(), credential.prefix or "")
-        sent = request.with_header(known.header, header_value(known.header, known.prefix + value))
+        header, prefix = credential.header.lower(), credential.prefix or ""
+        sent = request.with_header(header, header_value(header, prefix + value))
+        known = Known(value, header[-LEAD_CHARS:], prefix.lstrip()[-LEAD_CHARS:])
         for host in secret.hosts:
             if host.matches(request.url.host, request.url.port):
                 self._sent[host, value] = known

@@ -17,6 +17,7 @@ DISTINCT_CHARS = 12  # from here on, other text does not hold a value by chance
 # What the manuals of local model servers give as a key, and models repeat.
 PLACEHOLDERS = frozenset({"no-key-required", "not-required", "sk-no-key-required", "token-abc123"})
 MAX_GUESSES = 16
+LEAD_CHARS = 24  # of the header's name or the prefix, just before a value
 HEAD_CHARS = 256  # of a value; more would make too large a pattern
 
 Span = tuple[int, int]
@@ -95,7 +96,7 @@ def _header_echoes(known: Known, data: bytes) -> Iterator[Span]:
         if len(seen) > MAX_GUESSES:
             return candidates()
     echoes = set(filter(_value_pattern(known.value).fullmatch, seen))
-    return ((start, end) for start, end in candidates() if data[start:end] in echoes)
+    return (span for span in (candidates() if echoes else ()) if data[slice(*span)] in echoes)
 
 
 def _masked(data: bytes, spans: Iterable[Span]) -> bytes:
@@ -127,10 +128,10 @@ def _header_pattern(known: Known) -> Any:
     def one_of(chars: str) -> str:
         return f"(?:{'|'.join(map(spelled, chars))})"
 
-    if prefix := known.prefix.lstrip():
-        before = spelled(prefix[-16:])
+    if known.prefix:
+        before = spelled(known.prefix)
     else:
-        name = one_of("-_").join(map(spelled, known.header[-32:].split("-")))
+        name = one_of("-_").join(map(spelled, known.header.split("-")))
         filler = one_of("\"' [") + "*"
         before = name + filler + one_of(":=,") + filler
     return _compile(rf"(?i:{before})({shaped_like(known.value)})(?:[^0-9A-Za-z\x00]|$)")

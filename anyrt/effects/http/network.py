@@ -6,7 +6,7 @@ or netrc from the environment, and no redirect that we did not check. Slow to im
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, aclosing
 
 import httpcore2
@@ -151,11 +151,18 @@ class _Stream(httpx2.AsyncByteStream):
         return self._reply.aiter_stream()
 
 
-async def _read(reply: httpcore2.Response, url: Url, spool: Spool, share: Share) -> None:
+def _chunks(reply: httpcore2.Response) -> AsyncGenerator[bytes, None]:
     """httpx2 decompresses a megabyte at a time, so a bomb is stopped at the cap."""
-    decoded = httpx2.Response(reply.status, headers=reply.headers, stream=_Stream(reply))
+    if any(name.lower() == b"content-encoding" for name, _ in reply.headers):
+        return httpx2.Response(
+            reply.status, headers=reply.headers, stream=_Stream(reply)
+        ).aiter_bytes()
+    return reply.aiter_stream()
+
+
+async def _read(reply: httpcore2.Response, url: Url, spool: Spool, share: Share) -> None:
     with ExitStack() as large:
-        async with aclosing(decoded.aiter_bytes()) as chunks:
+        async with aclosing(_chunks(reply)) as chunks:
             async for chunk in chunks:
                 size = spool.size + len(chunk)
                 if size > MAX_RESPONSE_BYTES:
