@@ -115,6 +115,7 @@ def test_what_is_the_hosts_stays_as_it_is(each_daemon, guest):
         ("post", f"{base}/types/{runs['dataset'].partition('_')[0]}/parts", {"key": "more"}),
         ("post", f"{base}/upsert", runs | {"records": [{"id": "run_1", "fields": {}}]}),
         ("post", f"{base}/delete-records", triggers | {"recordIds": ["chat-watch"]}),
+        ("post", f"{base}/delete-records", triggers | {"recordIds": ["extraction"]}),
         ("post", f"/v1/spaces/{each_daemon.value(aliases)['agent']}/objects", {"type": "page"}),
     ]:
         assert guest(verb, url, json=body).startswith("forbidden"), url
