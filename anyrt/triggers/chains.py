@@ -25,7 +25,6 @@ from anyrt.triggers.loops import (
 )
 from anyrt.triggers.model import Event, Trigger, fields_of
 from anyrt.triggers.outcomes import post_notice
-from anyrt.triggers.progress import Claim
 from anyrt.triggers.stamps import hops_notice, loop_notice, loop_stamp
 
 log = structlog.get_logger()
@@ -79,18 +78,14 @@ class Chains:
             await post_notice(self._home, hops_notice(trigger.program, FREE_HOPS))
         return delay_s
 
-    async def stop_if_looping(self, trigger: Trigger, claim: Claim, parent: Lineage) -> bool:
-        """Switch the trigger off instead of making the claim's run, if that is one too many."""
-        reason = self.loops.refusal(trigger, parent, f"{trigger.id} {claim.record or claim.slot}")
-        if reason is None:
-            return False
+    async def stop(self, trigger: Trigger, reason: str) -> None:
+        """Switch off a trigger that is in a loop."""
         stamp_of = partial(loop_stamp, reason=reason)
         for record, _ in await amend(self._home.triggers, [trigger.id], stamp_of):
             if self.loops.is_news(loop_key(trigger)):
                 log.warning("trigger.loop_stopped", trigger=trigger.id, reason=reason)
                 alone = isinstance(trigger.when, Event)
                 await post_notice(self._home, loop_notice(record, reason, alone=alone))
-        return True
 
     async def _goes_on_elsewhere(self, run_id: str, device: str) -> bool:
         """In `anyrt run`, on another device, or here once it is resumed."""

@@ -9,6 +9,7 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -274,14 +275,14 @@ class Keeper:
             if current.get("lastStatus") == TRIPPED:
                 loops.forgive(trigger)
             record, self._failures = current, 0
-        self._armer = None if self.progress.origin else loops.armer(self.id)
+        is_new = not self.progress.origin
         progress = armed(self.progress, trigger, record, time.time())
         if isinstance(trigger.when, Event):
             if (records := self._source(trigger.when).feed) is None:
                 return
             progress = await self._placed(progress, records, record)
         await self._save(progress)
-        self._poked = True
+        self._armer, self._poked = loops.armer(self.id) if is_new else None, True
 
     async def _placed(self, fresh: Progress, records: Feed, record: Object) -> Progress:
         """Where an event trigger that is being armed starts: before any events that still wait."""
@@ -311,11 +312,11 @@ class Keeper:
             log.info("trigger.missed", trigger=self.id, slots=progress.missed - missed)
         if slot is not None:
             if isinstance(when, Repeat):
-                await self._fire(trigger, progress, self._claim(slot=slot), self._armer)
+                await self._fire(trigger, progress, self._claim(slot=slot), lambda: self._armer)
             elif wait_s := await chains.wait_s(trigger, record, self._wake):
                 self._pause_for(wait_s)
             else:
-                parent = chains.loops.armer(self.id)
+                parent = partial(chains.loops.armer, self.id)
                 await self._fire(trigger, progress, self._claim(slot=slot), parent)
             return
         await self._save(progress)
@@ -368,7 +369,7 @@ class Keeper:
         unheard = came_while_off(self.progress, feed.version(record))
         if not (unheard or self._is_echo(record, dataset.collection)):
             claim, event = self._claim(record=record["id"]), event_of(record, dataset)
-            parent = self._host.chains.loops.creator(dataset, record)
+            parent = partial(self._host.chains.loops.creator, dataset, record)
             await self._fire(trigger, self._past(record), claim, parent, event)
         elif not self._events:
             await self._save(self._past(record))
@@ -390,17 +391,20 @@ class Keeper:
         trigger: Trigger,
         progress: Progress,
         claim: Claim,
-        parent: Lineage | None,
+        find_parent: Callable[[], Lineage | None],
         event: Object | None = None,
     ) -> None:
-        if parent and await self._host.chains.stop_if_looping(trigger, claim, parent):
-            self._events = None
-            await self._save(replace(self.progress, key=None))
-            return
-        before = self.progress
+        before, chains = self.progress, self._host.chains
         await self._save(replace(progress, claim=claim))
+        # Only after our own write: a record can be read before its writer has had the reply.
+        parent = find_parent()
         if self._host.closed:  # give it back, or a standby would take it for a run that was lost
             await self._save(before, fenced=False)
+        elif parent and (reason := chains.loops.refusal(trigger, parent, claim)):
+            self._events = None
+            await self._save(before, fenced=False)
+            await chains.stop(trigger, reason)
+            await self._save(replace(before, key=None), fenced=False)
         else:
             note = partial(self._note_change, claim.run)
             await self._settle(await self._host.firings.start(trigger, claim, note, event, parent))

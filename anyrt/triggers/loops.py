@@ -14,6 +14,7 @@ from anyrt.election import feed
 from anyrt.protocol.values import Json, Object, decode
 from anyrt.spaces.dataset import Dataset
 from anyrt.triggers.model import Event, Trigger
+from anyrt.triggers.progress import Claim
 from anyrt.triggers.sources import CHAT
 
 LOOP_ROUNDS = 3
@@ -96,8 +97,9 @@ class Loops:
         # A record that was there before the run began was only edited by it.
         return writer if writer and feed.version(record) > writer.heads[address] else None
 
-    def refusal(self, trigger: Trigger, parent: Lineage, child: str) -> str | None:
-        """Count a run, and say why it must not start if so. `child` names it among its siblings."""
+    def refusal(self, trigger: Trigger, parent: Lineage, claim: Claim) -> str | None:
+        """Count the claim's run, and say why it must not start if so."""
+        child = f"{trigger.id} {claim.record or claim.slot}"
         key, now = loop_key(trigger), time.monotonic()
         is_event = isinstance(trigger.when, Event)
         rounds, count = parent.keys.count(key), self._recent(key, now)
