@@ -18,7 +18,8 @@ from anyrt.protocol.values import Json, decode, encode
 from anyrt.protocol.wire import Frame, WireError
 
 MAX_BODY_BYTES = 16 * 2**20
-MAX_HELD_BYTES = 64 * 2**20  # of the bodies of all unanswered requests, on both ports
+MAX_HELD_BYTES = 64 * 2**20  # of all request bodies, on both ports; and as much of replies
+_LARGE_REPLY_BYTES = 2**20
 _UNCOUNTED_BYTES = 64 * 2**10  # a connection's own buffer holds as much
 BODY_IDLE_S = 30
 KEEPALIVE_S = 25
@@ -34,23 +35,11 @@ class ApiError(AnyrtError):
         self.status = status
 
 
-def json_reply(
-    value: Json, status: int = 200, headers: Mapping[str, str] | None = None
-) -> Response:
-    return Response(encode(value), status, headers, media_type="application/json")
+class _Held:
+    """Bytes that requests hold. Each has a task of its own, and counts until that ends."""
 
-
-def error_reply(path: str, error: WireError, headers: Mapping[str, str] | None = None) -> Response:
-    """A refusal in the shape that callers of `path` expect: the wire's, or the control API's."""
-    if path.startswith("/v1/"):
-        return Response(error.reply().body, error.status, headers, media_type="application/json")
-    return json_reply({"error": error.message}, error.status, headers)
-
-
-class _HeldBodies:
-    """Each request has a task of its own, and its body counts until that ends."""
-
-    def __init__(self) -> None:
+    def __init__(self, what: str) -> None:
+        self._what = what
         self._sizes: dict[object, int] = {}
         self._total = 0
 
@@ -61,9 +50,9 @@ class _HeldBodies:
         if task not in self._sizes:
             task.add_done_callback(self.release)
         self.release(task)
-        if self._total + size > MAX_HELD_BYTES:
+        if self._total and self._total + size > MAX_HELD_BYTES:
             most = MAX_HELD_BYTES >> 20
-            raise ApiError(429, f"requests under way may hold {most} MiB; try again shortly")
+            raise ApiError(429, f"{self._what} may hold {most} MiB together; try again shortly")
         self._sizes[task] = size
         self._total += size
 
@@ -71,12 +60,40 @@ class _HeldBodies:
         self._total -= self._sizes.pop(task, 0)
 
 
-_held = _HeldBodies()
+_bodies = _Held("the bodies of unanswered requests")
+_replies = _Held("the replies that are being read")
+
+
+class _LargeReply(Response):
+    """Counts until it has been read. Only a GET is refused for want of room: it did nothing."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "GET":
+            _replies.count(len(self.body))
+        start = {"type": "http.response.start", "status": self.status_code}
+        await send(start | {"headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        await send({"type": "http.response.body"})  # waits until the reader has taken the rest
+
+
+def json_reply(
+    value: Json, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    body = encode(value)
+    kind = _LargeReply if len(body) > _LARGE_REPLY_BYTES else Response
+    return kind(body, status, headers, media_type="application/json")
+
+
+def error_reply(path: str, error: WireError, headers: Mapping[str, str] | None = None) -> Response:
+    """A refusal in the shape that callers of `path` expect: the wire's, or the control API's."""
+    if path.startswith("/v1/"):
+        return Response(error.reply().body, error.status, headers, media_type="application/json")
+    return json_reply({"error": error.message}, error.status, headers)
 
 
 def release_body() -> None:
     """Stop counting the current request's body, when what was made of it is bounded elsewhere."""
-    _held.release(asyncio.current_task())
+    _bodies.release(asyncio.current_task())
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -96,7 +113,7 @@ async def read_body(request: Request, limit: int) -> bytes:
         if len(body) > limit:
             raise ApiError(413, too_large)
         if len(body) > _UNCOUNTED_BYTES:
-            _held.count(len(body))
+            _bodies.count(len(body))
         if not message.get("more_body"):
             return bytes(body).removeprefix(codecs.BOM_UTF8)
 

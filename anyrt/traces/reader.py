@@ -105,7 +105,11 @@ class Trace:
         return Page(records, end)
 
     async def follow(self, offset: int = 0) -> AsyncIterator[Page]:
-        """Pages as they are written, until the run ends or nothing is running it any more."""
+        """Pages as they are written, until the run ends or nothing is running it any more.
+
+        Followers are many and stay long, so `run` loses its args and source, which may be large.
+        """
+        self.run = replace(self.run, args=msgspec.UNSET, args_text=None, source=None)
         while True:
             # Asked first, so that what was written just before the end is still read.
             going = self.state() != "incomplete"

@@ -36,9 +36,9 @@ def live_runs(daemon):
     return [run["id"] for run in ok(daemon.control.get("/status"))["runs"]]
 
 
-def call(client, body, path="/run", length=None):
+def call(client, body, path="/run", length=None, method="POST"):
     caller = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=10)
-    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}"
+    head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}"
     caller.sendall(head.encode() + b"\r\n\r\n" + body)
     return caller
 
@@ -94,6 +94,18 @@ def test_unfinished_bodies_are_bounded_together_and_small_ones_go_on(daemon):
         until(lambda: daemon.control.post("/run", json=large).status_code == 429, timeout_s=5)
         assert daemon.value(ECHO, args=1) == 1
     until(lambda: daemon.control.post("/run", json=large).status_code == 200)
+
+
+def test_large_replies_that_are_not_read_are_bounded_together(daemon):
+    run_id = daemon.run("def main(args):\n    return 'x' * (15 << 20)")["traceRef"]
+    record = f"/runs/{run_id}/records/4"
+    with ExitStack() as callers:
+        asked = [
+            callers.enter_context(call(daemon.control, b"", record, method="GET"))
+            for _ in range(12)
+        ]
+        assert {caller.recv(12) for caller in asked} == {b"HTTP/1.1 200", b"HTTP/1.1 429"}
+    until(lambda: daemon.control.get(record).status_code == 200)
 
 
 def test_health_follows_the_traces_folder_and_the_log_says_it_once(daemon):
