@@ -19,7 +19,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.spaces.home import Home
 from anyrt.spaces.resolve import SpaceResolver
 from anyrt.triggers.builtin import is_builtin, is_responder
-from anyrt.triggers.failures import FAILURES, FailedEvent, change_failures, queued, read_failures
+from anyrt.triggers.failures import FailedEvent, change_failures, queued, read_failures
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import (
     DEFAULTS,
@@ -115,7 +115,6 @@ class Catalog:
     async def all(self) -> list[Object]:
         """A page at a time, so that a long list holds up no trigger that is due."""
         cursors, now = await self._coordinator.cursors(CURSORS), time.time()
-        failures = await self._coordinator.cursors(FAILURES)
         described: list[Object] = []
         last = ""
         while True:
@@ -124,7 +123,7 @@ class Catalog:
             )
             for row in page:
                 last = row["id"]
-                described.append(self._describe(row, cursors.get(last), failures.get(last), now))
+                described.append(await self._describe(row, cursors.get(last), now))
             if len(page) < PAGE:
                 return sorted(described, key=lambda trigger: trigger["id"])
             await asyncio.sleep(0)
@@ -141,8 +140,7 @@ class Catalog:
     async def one(self, trigger_id: str) -> Object:
         record = await self.record(trigger_id)
         cursor = await self._coordinator.cursor(CURSORS + record["id"])
-        failures = await self._coordinator.cursor(FAILURES + record["id"])
-        return self._describe(record, cursor, failures, time.time())
+        return await self._describe(record, cursor, time.time())
 
     async def runs(self, trigger_id: str) -> list[Object]:
         rows = await self._home.runs.query(
@@ -237,12 +235,13 @@ class Catalog:
         record = await self.record(trigger_id)
         return await change_failures(self._coordinator, record["id"], without)
 
-    def _describe(self, record: Object, cursor: Json, failures: Json, now: float) -> Object:
+    async def _describe(self, record: Object, cursor: Json, now: float) -> Object:
         progress = from_cursor(cursor)
         claim = progress.claim
         if claim and not claim.waiting and not self._alive(claim.device):
             progress = replace(progress, claim=None)  # it waits for its device, but is not running
-        return describe(record, progress, now, len(failures or ()))
+        failures = await read_failures(self._coordinator, record["id"]) if progress.source else ()
+        return describe(record, progress, now, len(failures))
 
     async def _checked(self, record: Object, changes: Object) -> Object:
         """`changes` as they are to be written on `record`."""

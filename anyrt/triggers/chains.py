@@ -31,6 +31,7 @@ log = structlog.get_logger()
 
 LOOK_AGAIN_S = 0.25  # at a run that another process is making
 UNTIL_WOKEN_S = 60
+FAR_RUN_S = 86400  # after that, another device's run that has no summary is one that was pruned
 
 
 def bare_name(program: str) -> str:
@@ -58,7 +59,9 @@ class Chains:
         if (address := (runs.object_id, runs.collection)) in heads:
             self.loops.note(lineage, address, [run.id])
 
-    async def wait_s(self, trigger: Trigger, record: Object, wake: Callable[..., None]) -> float:
+    async def wait_s(
+        self, trigger: Trigger, record: Object, armed_at: float, wake: Callable[..., None]
+    ) -> float:
         """How long a once that is due must still wait, at most; `wake` may be called sooner."""
         match record.get("armedBy"):
             case {"run": str(run_id), "program": str(program), "device": str(device)} if bare_name(
@@ -67,7 +70,7 @@ class Chains:
                 if run := self._runner.live.get(run_id):
                     run.task.add_done_callback(wake)
                     return UNTIL_WOKEN_S
-                if await self._goes_on_elsewhere(run_id, device):
+                if await self._goes_on_elsewhere(run_id, device, armed_at):
                     return LOOK_AGAIN_S
                 # That run's last write to the record may still be on its way to us.
                 if fields_of(await self._home.triggers.get(trigger.id) or {}) != fields_of(record):
@@ -87,9 +90,10 @@ class Chains:
                 alone = isinstance(trigger.when, Event)
                 await post_notice(self._home, loop_notice(record, reason, alone=alone))
 
-    async def _goes_on_elsewhere(self, run_id: str, device: str) -> bool:
-        """In `anyrt run`, on another device, or here once it is resumed."""
-        if device != self._election.peer_id and self._election.alive(device):
-            return await self._home.runs.get(run_id) is None
+    async def _goes_on_elsewhere(self, run_id: str, device: str, armed_at: float) -> bool:
+        """In `anyrt run`, which is no device, on another device, or here once it is resumed."""
+        if device not in ("", self._election.peer_id):
+            recent = time.time() - armed_at < FAR_RUN_S and self._election.alive(device)
+            return recent and await self._home.runs.get(run_id) is None
         trace = RunFiles(self._traces, run_id).trace
         return self._firings.will_resume(run_id) or is_being_written(trace)

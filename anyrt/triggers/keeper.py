@@ -17,7 +17,6 @@ import structlog
 from msgspec.structs import replace
 
 from anyrt.election import Election, feed
-from anyrt.election.feed import Feed
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import backoff_s, is_outage
@@ -56,7 +55,6 @@ from anyrt.triggers.progress import (
     next_slot,
     past,
     schedule_of,
-    switched,
     take_slot,
     to_cursor,
 )
@@ -280,26 +278,9 @@ class Keeper:
         if isinstance(trigger.when, Event):
             if (records := self._source(trigger.when).feed) is None:
                 return
-            progress = await self._placed(progress, records, record)
+            progress = await self._host.switches.placed(progress, self.progress, records, record)
         await self._save(progress)
         self._armer, self._poked = loops.armer(self.id) if is_new else None, True
-
-    async def _placed(self, fresh: Progress, records: Feed, record: Object) -> Progress:
-        """Where an event trigger that is being armed starts: before any events that still wait."""
-        old, newest = self.progress, await records.newest()
-        version = await self._host.switches.created_version(record)
-        if version is None and newest:
-            fresh = past(fresh, feed.version(newest), newest["id"])
-        elif version is not None:
-            fresh = replace(fresh, version=max(version, old.version))
-        # A cursor that was stored with no source was disarmed by the breaker if the record says so.
-        tripped = old.source is None and old.version and record.get("lastStatus") == TRIPPED
-        if old.source != fresh.source and not tripped:
-            return fresh
-        off = switched(old, enabled=True, version=fresh.version).off
-        if len(off) == 1 and not await records.page(old.version, off[0][0]):
-            return fresh
-        return replace(fresh, version=old.version, record=old.record, off=off)
 
     async def _next_slot(self, trigger: Trigger, when: Repeat | Once, record: Object) -> None:
         self._unwatch()
@@ -313,7 +294,7 @@ class Keeper:
         if slot is not None:
             if isinstance(when, Repeat):
                 await self._fire(trigger, progress, self._claim(slot=slot), lambda: self._armer)
-            elif wait_s := await chains.wait_s(trigger, record, self._wake):
+            elif wait_s := await chains.wait_s(trigger, record, progress.origin, self._wake):
                 self._pause_for(wait_s)
             else:
                 parent = partial(chains.loops.armer, self.id)

@@ -7,13 +7,16 @@ those that arrive after the runtime itself has switched it off.
 from collections.abc import Iterable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from anyrt.election import Election, feed
+from anyrt.election.feed import Feed
 from anyrt.protocol.values import Json, Object
 from anyrt.spaces.client import route
 from anyrt.spaces.home import Home
 from anyrt.triggers.builtin import is_responder
 from anyrt.triggers.model import BadTrigger, Event, field, parse_when
-from anyrt.triggers.progress import Progress, change_progress, switched
+from anyrt.triggers.progress import Progress, change_progress, past, switched
 from anyrt.triggers.sources import find_dataset
 from anyrt.triggers.stamps import TRIPPED
 
@@ -39,7 +42,24 @@ class Switches:
         version = await self._version_at(record) if record.get("enabled") is False else None
         return switched(progress, enabled=False, version=version)
 
-    async def created_version(self, record: Object) -> str | None:
+    async def placed(
+        self, fresh: Progress, old: Progress, records: Feed, record: Object
+    ) -> Progress:
+        """Where an event trigger that is being armed starts: before any events that still wait."""
+        if (version := await self._created_version(record)) is not None:
+            fresh = replace(fresh, version=max(version, old.version))
+        elif newest := await records.newest():
+            fresh = past(fresh, feed.version(newest), newest["id"])
+        # A cursor that was stored with no source was disarmed by the breaker if the record says so.
+        tripped = old.source is None and old.version and record.get("lastStatus") == TRIPPED
+        if old.source != fresh.source and not tripped:
+            return fresh
+        off = switched(old, enabled=True, version=fresh.version).off
+        if len(off) == 1 and not await records.page(old.version, off[0][0]):
+            return fresh
+        return replace(fresh, version=old.version, record=old.record, off=off)
+
+    async def _created_version(self, record: Object) -> str | None:
         """Where the record's definition falls among other datasets' versions, if that is known."""
         if self._one_sequence is None:
             # anyrt's store numbers all its changes in one sequence; an `any` server does not.
@@ -54,7 +74,7 @@ class Switches:
         with suppress(BadTrigger):
             when = parse_when(record.get("kind"), field(record, "spec"))
             if isinstance(when, Event) and not (tripped or is_responder(record["id"])):
-                if (version := await self.created_version(record)) is not None:
+                if (version := await self._created_version(record)) is not None:
                     return version
                 newest = await self._election.feed(await find_dataset(self._home, when)).newest()
                 return feed.version(newest) if newest else ""
