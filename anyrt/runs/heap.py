@@ -16,7 +16,7 @@ LARGE_BYTES = 150 * 2**20
 _CHECK_S = 1
 _LONGEST_PAUSE_S = 30
 _REST_PER_WORK = 50  # a daemon that is large for good reason spends little on this
-_M_ARENA_MAX = -8  # malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # malloc.h
 
 
 def shrink() -> None:
@@ -28,6 +28,9 @@ def shrink() -> None:
 def use_one_arena() -> None:
     """Call before any thread starts: `malloc_trim` leaves up to 64 MiB in each further arena."""
     _glibc("mallopt", _M_ARENA_MAX, 1)
+    # Or that arena would give back and fault in again the buffers of each large reply.
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 32 * 2**20)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, 64 * 2**20)
 
 
 async def keep_small() -> None:
