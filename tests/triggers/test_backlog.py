@@ -7,7 +7,6 @@ import pytest
 from anyrt.client import Client
 from tests.support.daemon import ok
 from tests.support.notes import make_notes
-from tests.support.sink import Sink
 from tests.support.triggers import runs_of, settled, trigger
 from tests.support.wait import until
 
@@ -20,17 +19,6 @@ def main(args):
     if args["hold"]:
         http.get(args["url"] + args["hold"])
 '''
-
-
-@pytest.fixture(scope="module")
-def sink():
-    with Sink() as sink:
-        yield sink
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(sink):
-    return sink.toml
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ from anyrt.triggers.loops import FREE_HOPS, hop_delay_s, lineage_of
 from anyrt.triggers.pruning import KEPT
 from tests.support.daemon import ok
 from tests.support.notes import make_notes
-from tests.support.sink import Sink
 from tests.support.triggers import runs_of, settled, trigger
 from tests.support.wait import until
 
@@ -42,17 +41,6 @@ def main(args):
     if n < args["below"]:
         write(args, args["into"], uuid4(), {"n": n + args["step"]})
 """
-
-
-@pytest.fixture(scope="module")
-def sink():
-    with Sink() as sink:
-        yield sink
-
-
-@pytest.fixture(scope="module")
-def daemon_toml(sink):
-    return sink.toml
 
 
 @pytest.fixture(scope="module")

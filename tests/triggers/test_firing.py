@@ -11,18 +11,12 @@ import pytest
 from anyrt.protocol.values import canonical
 from tests.support.daemon import Process, ok
 from tests.support.notes import make_notes
-from tests.support.sink import REPORT, Sink
+from tests.support.sink import REPORT
 from tests.support.triggers import election, headers_of, runs_of, settled, trigger
 from tests.support.wait import until
 
 SPIN = '"""Spin."""\ndef main(args):\n    while True:\n        pass\n'
 CUT_SHORT = "traceless", "torn", "unlisted"
-
-
-@pytest.fixture(scope="module")
-def sink():
-    with Sink() as sink:
-        yield sink
 
 
 @pytest.fixture(scope="module")
