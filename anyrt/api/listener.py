@@ -27,6 +27,8 @@ def bind(port: int, key: str) -> socket.socket:
             f"cannot listen on 127.0.0.1:{port}: {cause}; free the port or change {key}"
         ) from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, IDLE_S * 1000)
+    # Or the kernel takes megabytes for each reader that has stalled.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**17)
     return listening
 
 

@@ -77,7 +77,10 @@ class ChatCursor:
                 claim = held.claim
                 if claim is None or (claim.run, claim.device) != (run_id, device):
                     raise AnyrtError("another device has closed this conversation")
-                if await self.move(held, replace(held, claim=replace(claim, acted=acted))):
+                noted = replace(held, claim=replace(claim, acted=acted))
+                old, new = msgspec.to_builtins(held), msgspec.to_builtins(noted)
+                # The trace is on disk, so after a power cut this matters only if that is lost too.
+                if await self._coordinator.advance_unsynced(self._name, old, new):
                     return
             except WireError as error:
                 if not is_outage(error):

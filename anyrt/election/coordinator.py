@@ -27,7 +27,7 @@ class Cursors(Protocol):
 
     async def read_all(self, prefix: str) -> dict[str, str]: ...
 
-    async def swap(self, swaps: Sequence[Swap]) -> list[bool]: ...
+    async def swap(self, swaps: Sequence[Swap], *, durable: bool = True) -> list[bool]: ...
 
 
 class Coordinator:
@@ -64,6 +64,12 @@ class Coordinator:
         finally:
             outcome.cancel()
         return outcome.result()
+
+    async def advance_unsynced(self, name: str, old: Json, new: Json) -> bool:
+        """Like `advance`, without waiting for the disk: only a power cut can undo it."""
+        swap = (self._scope + name, _text(old), _text(new), False)
+        async with self._turn:
+            return (await self._cursors.swap([swap], durable=False))[0]
 
     async def _commit(self) -> None:
         batch = [item for item in self._waiting[:MAX_BATCH] if not item[1].done()]
@@ -102,7 +108,7 @@ class RecordCursors:
         records = await (await self._dataset()).query(filter={"value": {"$gt": ""}})
         return {row["name"]: row["value"] for row in records if row["name"].startswith(prefix)}
 
-    async def swap(self, swaps: Sequence[Swap]) -> list[bool]:
+    async def swap(self, swaps: Sequence[Swap], *, durable: bool = True) -> list[bool]:
         dataset = await self._dataset()
         found = await dataset.query(filter={"id": {"$in": [_record_id(s[0]) for s in swaps]}})
         values = {row["name"]: row["value"] or None for row in found}

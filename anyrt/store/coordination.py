@@ -77,8 +77,10 @@ class Coordination:
 
         return await as_wire(self._db.read(read))
 
-    async def swap(self, swaps: Sequence[tuple[str, str | None, str | None, bool]]) -> list[bool]:
-        """Apply each (name, old, new, fenced) that holds, and wait for the disk."""
+    async def swap(
+        self, swaps: Sequence[tuple[str, str | None, str | None, bool]], *, durable: bool = True
+    ) -> list[bool]:
+        """Apply each (name, old, new, fenced) that holds, and if `durable` wait for the disk."""
         fence = (self.peer_id, self._epoch)
 
         def write(tx: Tx) -> list[bool]:
@@ -86,7 +88,7 @@ class Coordination:
             leading = tuple(top.fetchone() or ()) == fence
             return [(leading or not swap[3]) and _swap(tx, *swap[:3]) for swap in swaps]
 
-        return await as_wire(self._db.write(write, quick=len(swaps) <= 16))
+        return await as_wire(self._db.write(write, quick=len(swaps) <= 16, durable=durable))
 
     def _renew(self, tx: Tx) -> None:
         tx.execute(

@@ -29,7 +29,14 @@ from anyrt.triggers.outcomes import (
     recorded_ending,
     traced_ending,
 )
-from anyrt.triggers.progress import CURSORS, Claim, Progress, change_progress, from_cursor
+from anyrt.triggers.progress import (
+    CURSORS,
+    Claim,
+    Progress,
+    change_progress,
+    from_cursor,
+    to_cursor,
+)
 from anyrt.triggers.sources import event_of, find_dataset
 from anyrt.triggers.stamps import Ending
 
@@ -59,7 +66,7 @@ def _remove_stub(traces: Path, run_id: str) -> None:
 
 
 async def note_change(
-    election: Election, record_id: str, run_id: str, trace_bytes: int
+    election: Election, record_id: str, known: Progress, run_id: str, trace_bytes: int
 ) -> Progress:
     """Tell the claim that its run is about to change something. An outage is waited out."""
 
@@ -73,6 +80,10 @@ async def note_change(
     delays = backoff_s()
     while True:
         try:
+            # The trace is on disk, so this is needed after a power cut only if that is lost too.
+            old, new = to_cursor(known), to_cursor(progress := noted(known))
+            if await election.coordinator.advance_unsynced(CURSORS + record_id, old, new):
+                return progress
             return await change_progress(election.coordinator, record_id, noted)
         except WireError as error:
             if not is_outage(error):

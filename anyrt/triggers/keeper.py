@@ -391,7 +391,8 @@ class Keeper:
             await self._settle(await self._host.firings.start(trigger, claim, note, event, parent))
 
     async def _note_change(self, run_id: str, trace_bytes: int) -> None:
-        self.progress = await note_change(self._host.election, self.id, run_id, trace_bytes)
+        election = self._host.election
+        self.progress = await note_change(election, self.id, self.progress, run_id, trace_bytes)
 
     def _is_echo(self, record: Object, collection: str) -> bool:
         """Whether firing on the record could make the trigger feed itself."""

@@ -33,7 +33,11 @@ QUOTING = '<meta charset="koi8-r">Größe'
         ("Größe", "utf-8", "text/plain"),
         (f"data: {QUOTING}", "utf-8", "text/event-stream"),
         (f"[{QUOTING!r}]", "utf-8", "application/json"),
-        (f'<?xml version="1.0" encoding="UTF-8"?><t><![CDATA[{QUOTING}]]></t>', "utf-8", "application/rss+xml"),
+        (
+            f'<?xml version="1.0" encoding="UTF-8"?><t><![CDATA[{QUOTING}]]></t>',
+            "utf-8",
+            "application/rss+xml",
+        ),
     ],
 )
 async def test_the_text_and_its_bytes(http, web, text, charset, content_type):
