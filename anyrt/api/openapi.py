@@ -32,7 +32,7 @@ _REFUSALS = {
     404: "There is no such thing.",
     409: "It cannot be done to the thing as it is now.",
     413: "The body is too large.",
-    429: "The queue of runs is full.",
+    429: "The queue of runs is full, or too many large bodies or replies are under way.",
     503: "The store is out of reach, or the daemon is stopping.",
 }
 

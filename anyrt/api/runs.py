@@ -74,6 +74,7 @@ class Runs:
         self._summaries = summaries
         self._traces = traces
         self._device = device
+        self.reading = asyncio.Semaphore(2)  # an open trace holds its run's args, decoded
 
     async def listing(self, query: ListQuery) -> Object:
         """Finished runs come in the order in which they ended, so a page never shifts."""
@@ -216,18 +217,20 @@ def routes(runs: Runs, daily: Daily, timezone: str) -> list[Route]:
 
     async def detail(request: Request) -> Response:
         query = read_query(request, TraceQuery)
-        return json_reply(await runs.detail(request.path_params["run_id"], query))
+        async with runs.reading:
+            return json_reply(await runs.detail(request.path_params["run_id"], query))
 
     async def records(request: Request) -> Response:
         offset = read_query(request, StreamQuery).offset
         return EventStream(runs.records(runs.trace(request.path_params["run_id"]), offset))
 
     async def record(request: Request) -> Response:
-        trace = runs.trace(request.path_params["run_id"])
         if not re.fullmatch(r"[0-9]{1,18}", seq := request.path_params["seq"]):
             raise ApiError(404, "a record is named by its seq, a whole number")
         try:
-            return json_reply(await asyncio.to_thread(trace.step, int(seq)))
+            async with runs.reading:
+                trace = runs.trace(request.path_params["run_id"])
+                return json_reply(await asyncio.to_thread(trace.step, int(seq)))
         except UnknownRun as error:
             raise ApiError(404, str(error)) from None
 

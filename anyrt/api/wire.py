@@ -12,6 +12,7 @@ from anyrt.api.http import ApiError, EventStream, read_body
 from anyrt.protocol.wire import MAX_BODY_BYTES, Frame, Reply, WireError
 from anyrt.spaces.client import Transport
 
+_REFUSALS = {413: (413, "request.too_large"), 429: (503, "server.unavailable")}
 _BROWSER_HEADERS = (b"origin", b"sec-fetch-site")  # a page can neither set nor remove them
 
 
@@ -28,8 +29,8 @@ class WireFace:
                 scope, await read_body(Request(scope, receive), MAX_BODY_BYTES)
             )
         except ApiError as error:
-            code = "request.too_large" if error.status == 413 else "request.bad"
-            reply = WireError(error.status, code, str(error)).reply()
+            status, code = _REFUSALS.get(error.status, (error.status, "request.bad"))
+            reply = WireError(status, code, str(error)).reply()
         except WireError as error:
             reply = error.reply()
         if reply.frames is None:

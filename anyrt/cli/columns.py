@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 
-def local_time(seconds: float, zone: str = "UTC") -> str:
+def local_time(seconds: float, zone: str) -> str:
     from zoneinfo import ZoneInfo  # most commands show no time
 
     return datetime.fromtimestamp(seconds, ZoneInfo(zone)).strftime("%a %Y-%m-%d %H:%M:%S %Z")
