@@ -73,15 +73,16 @@ def parse(body: bytes, shape: type[B], *, closed: bool = True, bad_date: str | N
 
 def check_keys(value: Json, shape: type[Body], code: str, *ignored: str) -> None:
     """Refuse a key that neither the body nor a body within it has a use for."""
-    for each in value if type(value) is list else [value]:
-        if type(each) is not dict:
-            continue
+    if type(value) is list:
+        for item in value:
+            check_keys(item, shape, code)
+    elif type(value) is dict:
         accepted = _accepted(shape)
-        if stray := each.keys() - {*accepted, *ignored}:
+        if not accepted.keys() >= value.keys() and (stray := value.keys() - {*accepted, *ignored}):
             message = f"unknown field {min(stray)[:80]!r}; there are {', '.join(accepted)}"
             raise refusal(code, message, {"fields": sorted(stray), "accepted": list(accepted)})
         for key, inner in _inner_bodies(shape).items():
-            check_keys(each.get(key), inner, code)
+            check_keys(value.get(key), inner, code)
 
 
 def convert(value: Json, shape: type[B], code: str = "request.bad_json") -> B:
@@ -122,8 +123,8 @@ def given(body: Body) -> Object:
 
 
 @cache
-def _accepted(shape: type[Body]) -> tuple[str, ...]:
-    return shape.__struct_encode_fields__
+def _accepted(shape: type[Body]) -> dict[str, None]:
+    return dict.fromkeys(shape.__struct_encode_fields__)
 
 
 # Walking a large body in Python costs more than storing it, so these two look at its bytes.

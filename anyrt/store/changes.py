@@ -16,6 +16,14 @@ _VALUE_BYTES = 32
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
+class _Identified(msgspec.Struct):
+    id: str
+
+
+def id_of(doc: bytes) -> str:
+    return msgspec.json.decode(doc, type=_Identified).id
+
+
 def outline(doc: bytes) -> bytes:
     """Enough of a record to tell later which fields changed: its long values become hashes."""
     if len(doc) <= _WHOLE_BYTES:

@@ -3,8 +3,8 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
@@ -14,6 +14,7 @@ from anyrt.store.dialect import Dialect
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
+Batches: TypeAlias = Generator[list[Row], None, None]
 Params: TypeAlias = Sequence[object] | Mapping[str, object]
 
 LOCK_TIMEOUT_S = 10
@@ -48,12 +49,8 @@ class Tx(ABC):
     def execute(self, sql: str, params: Params = ()) -> Cursor: ...
 
     @abstractmethod
-    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Iterator[list[Row]]:
-        """Read a result of any length, `size` rows at a time."""
-
-    @abstractmethod
-    def stream(self, sql: str, params: Params) -> AbstractContextManager[Iterable[Row]]:
-        """Read rows of any size, one at a time. To stop early is to give up the transaction."""
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
+        """Read a result of any length, `size` rows at a time. Close it to stop early."""
 
     @abstractmethod
     def now(self) -> float:

@@ -20,8 +20,10 @@ Path: TypeAlias = tuple[str, ...]
 Phrase: TypeAlias = tuple[tuple[str, ...], bool]  # words in a row; whether the last is a prefix
 Bind: TypeAlias = Callable[[object], str]
 
-# Index entries must stay small, so strings are ordered by this many leading characters.
+# Index entries must stay small, so they hold this many leading characters of a string.
 SORTED_CHARS = 256
+# Longer records are read one by one, so that no batch of rows is large.
+SHORT_BYTES = 8192
 
 
 class Node(NamedTuple):
@@ -35,6 +37,7 @@ class Dialect(ABC):
     ddl: Mapping[str, str]  # fills the blanks in the common tables
     schema: Sequence[str]  # statements that follow the common tables
     tables: str  # a query for the names of all tables
+    short_doc: str  # `r.doc`, or NULL if it is over SHORT_BYTES
     unlimited: str  # what LIMIT takes for "all"
 
     @abstractmethod

@@ -141,7 +141,7 @@ def _statements(dialect: Dialect, text: str) -> tuple[str, str, dict[str, object
         table, element = dialect.each(spec.equal, sql.bind, spread=True)
         source, equal = f"records r CROSS JOIN {table}", dialect.key(element, clipped=True)
     if spec.ordered:
-        ordered = sql.sort_key(spec.ordered, descending=spec.descending)
+        ordered = sql.sort_key(spec.ordered, descending=spec.descending, clipped=True)
     rows = f"{in_slot('seq', ':slot')} AND r.seq > :after AND r.seq <= :upto AND r.deleted = 0"
     direct = " AND ".join(dialect.direct(path, sql.bind) for path in (spec.equal, spec.ordered))
     return (

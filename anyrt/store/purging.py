@@ -28,8 +28,7 @@ async def purge(db: Database, session: Callable[[Tx], Session], slot: Slot, whic
     def find(after: int, tx: Tx) -> tuple[int, list[int]]:
         later = parse_filter({"_ver.id": {"$gt": version_id(after)}})
         page, reading = replace(query, conditions=later + query.conditions), session(tx)
-        batches = Selection(reading, slot, page).rows("r.ver")
-        return reading.seq, [ver for rows in batches for (ver,) in rows]
+        return reading.seq, [row[0] for row in Selection(reading, slot, page).rows("r.ver")]
 
     def remove(vers: Sequence[int], seen: int, tx: Tx) -> int:
         return session(tx).remove(slot, vers, unless_after=seen)

@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
@@ -40,7 +41,7 @@ class TooLarge(WireError):
     def __init__(self, most: int, fitting: int) -> None:
         message = (
             f"the records come to over {most >> 20} MiB, and the first {fitting} would fit; "
-            "read them in pages with `limit`, or use a `projection`"
+            "ask for fewer with `limit`, or for less of each"
         )
         super().__init__(400, "query.too_large", message, {"max_bytes": most, "fitting": fitting})
 
@@ -80,6 +81,10 @@ class Query:
         )
 
 
+_last = itemgetter(-1)
+_INDEX_KEY = "x.ordered"
+_MAY_BE_CLIPPED = f", length({_INDEX_KEY}) >= {SORTED_CHARS}"
+_BY_CREATION = (Sort(_VER, False), Sort(_VER, True))
 _COLUMN_KEYS = {
     Sort(p, down): f"r.{name}" for p, name in _COLUMNS.items() for down in (False, True)
 }
@@ -93,6 +98,7 @@ class Selection:
         self._sql = sql = sql or Sql(session.tx.dialect)
         self._source = "records r"
         self._at_hand = dict(_COLUMN_KEYS)  # sort keys that need no working out
+        self._clipped = False  # sorted by an index alone, which holds the start of a string
         self._where = [] if query.deleted else ["r.deleted = 0"]
         rest: list[Filter] = []
         bounded: list[Path] = []
@@ -106,58 +112,85 @@ class Selection:
             self._where.append(in_slot(choose_column(query, bounded), sql.bind(slot.id)))
         self._where += [sql.condition(condition, session.tx, slot.id) for condition in rest]
 
-    def rows(self, columns: str) -> Iterator[list[Row]]:
-        """Columns that are small; `documents` gives the records themselves."""
-        statement, tx = self._statement(columns), self._session.tx
-        if 0 < self._query.limit <= BATCH_ROWS:
-            return iter([tx.execute(statement, self._sql.params).fetchall()])
-        return tx.batches(statement, self._sql.params)
+    def rows(self, columns: str) -> list[Row]:
+        """Rows that start with these columns, all small; `documents` gives whole records."""
+        rows = self._session.tx.execute(self._statement(columns), self._sql.params).fetchall()
+        if self._clipped and any(map(_last, rows)):
+            self._clipped = False
+            return self.rows(columns)
+        return rows
 
-    def documents(self) -> dict[str, bytes]:
-        """The records as the reader sees them, by id. Raises TooLarge."""
-        session, slot, query = self._session, self._slot, self._query
-        docs, room = {}, session.reply_bytes
-        with session.tx.stream(self._statement("r.id, r.doc, r.sealed"), self._sql.params) as rows:
-            for record_id, stored, sealed in rows:
-                doc = docs[record_id] = show(session, slot, query, stored, sealed)
-                if (room := room - len(doc)) < 0:
-                    raise TooLarge(session.reply_bytes, len(docs) - 1)
-        return docs
+    def documents(self) -> list[bytes]:
+        """The records as the reader sees them. Raises TooLarge."""
+        docs: list[bytes] = []
+        columns, room = stored_columns(self._sql), self._session.reply_bytes
+        if 0 < self._query.limit <= BATCH_ROWS:
+            self._add(docs, self.rows(columns), room)
+            return docs
+        with closing(self._session.tx.batches(self._statement(columns), self._sql.params)) as all_:
+            for rows in all_:
+                if self._clipped and any(map(_last, rows)):
+                    break
+                room = self._add(docs, rows, room)
+            else:
+                return docs
+        self._clipped = False
+        return self.documents()
+
+    def _add(self, docs: list[bytes], rows: list[Row], room: int) -> int:
+        """Returns the room that is left."""
+        session, query = self._session, self._query
+        if query.projection is None:  # most batches hold only short records, with nothing sealed
+            plain = [row[0].encode() for row in rows if row[0] and not row[1]]
+            if len(plain) == len(rows) and (size := sum(map(len, plain))) <= room:
+                docs += plain
+                return room - size
+        for row in rows:
+            doc = show(session, self._slot, query, row)
+            if (room := room - len(doc)) < 0:
+                fitting = len(docs)
+                docs.clear()  # the traceback would keep them
+                raise TooLarge(session.reply_bytes, fitting)
+            docs.append(doc)
+        return room
 
     def reply(self) -> bytes:
         return self.wrap(self.documents())
 
-    def wrap(self, docs: dict[str, bytes]) -> bytes:
-        """The reply around the records."""
+    def wrap(self, docs: list[bytes]) -> bytes:
+        """The reply around the records, which it takes over."""
         tail = b"]}"
         if self._query.total:
             statement = f"SELECT count(*) FROM {self._source} WHERE {' AND '.join(self._where)}"
             total = self._session.tx.value(statement, self._sql.params)
             more = self._query.offset + len(docs) < total
             tail = b'],"total":%d,"hasNext":%b}' % (total, encode(more))
-        pieces = list(docs.values()) or [b""]
-        pieces[0] = b'{"records":[' + pieces[0]
-        pieces[-1] += tail
-        return b",".join(pieces)
+        docs = docs or [b""]
+        docs[0] = b'{"records":[' + docs[0]
+        docs[-1] += tail
+        return b",".join(docs)
 
     def _statement(self, columns: str) -> str:
+        """While `_clipped`, a last column is true of a row that may be out of order for it."""
         query, sql = self._query, self._sql
         return (
-            f"SELECT {columns} FROM {self._source} WHERE {' AND '.join(self._where)}"
-            f" ORDER BY {self._order()}"
+            f"SELECT {columns}{_MAY_BE_CLIPPED if self._clipped else ''}"
+            f" FROM {self._source} WHERE {' AND '.join(self._where)} ORDER BY {self._order()}"
             f" LIMIT {sql.bind(query.limit) if query.limit else sql.dialect.unlimited}"
             f" OFFSET {sql.bind(query.offset)}"
         )
 
     def _order(self) -> str:
         """Ties go by creation, in the direction of the first key."""
-        terms, sort = [], self._query.sort
-        for path, descending in (*sort, Sort(_VER, bool(sort) and sort[0].descending)):
-            key = self._at_hand.get(Sort(path, descending)) or self._sql.sort_key(
-                path, descending=descending
-            )
-            terms.append(f"{key} DESC" if descending else key)
-            if path in _COLUMNS:
+        terms: list[str] = []
+        sort = self._query.sort
+        for by in (*sort, _BY_CREATION[bool(sort) and sort[0].descending]):
+            direction = " DESC" if by.descending else ""
+            if key := self._at_hand.get(by):
+                terms.append(key + direction)
+            if not key or (key == _INDEX_KEY and not self._clipped):
+                terms.append(self._sql.sort_key(by.path, descending=by.descending) + direction)
+            if by.path in _COLUMNS:
                 break
         return ", ".join(terms)
 
@@ -191,22 +224,28 @@ class Selection:
             f"x.idx = {sql.bind(index.id)}",
             sql.one_of("x.equal", list(map(_clipped, equal))),
         ]
-        self._at_hand |= {Sort(_VER, False): "x.ver", Sort(_VER, True): "x.ver"}
+        self._at_hand |= dict.fromkeys(_BY_CREATION, "x.ver")
         if not spec.ordered:
             self._where.append(f"x.ordered = {sql.literal(None)}")
         else:
-            self._at_hand[Sort(spec.ordered, spec.descending)] = "x.ordered"
+            self._at_hand[by := Sort(spec.ordered, spec.descending)] = _INDEX_KEY
+            self._clipped = by in query.sort
         ranges = [test for test in candidates if test.path == spec.ordered and _is_range(test)]
         if not index.arrays:
             self._where += [f"x.ordered {sign} {sql.literal(end)}" for sign, end in _ends(ranges)]
         return True
 
 
-def show(session: Session, slot: Slot, query: Query, doc: str, sealed: bytes | None) -> bytes:
-    """A stored record as the query's reader sees it."""
-    if sealed is None and query.projection is None:
+def stored_columns(sql: Sql) -> str:
+    return f"{sql.dialect.short_doc}, r.sealed, r.ver"
+
+
+def show(session: Session, slot: Slot, query: Query, row: Row) -> bytes:
+    """A record as the query's reader sees it, from a row that starts with `stored_columns`."""
+    doc: str = row[0] or session.tx.value("SELECT doc FROM records WHERE ver = ?", (row[2],))
+    if row[1] is None and query.projection is None:
         return doc.encode()
-    record: Object = session.load(slot, doc, sealed)
+    record: Object = session.load(slot, doc, row[1])
     return encode(query.projection.apply(record) if query.projection else record)
 
 

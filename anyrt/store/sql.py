@@ -83,12 +83,12 @@ class Sql:
         parts = joint.join(self.condition(part, tx, slot, after) for part in condition.parts)
         return f"NOT ({parts})" if condition.holds == "none" else f"({parts})"
 
-    def sort_key(self, path: Path, *, descending: bool) -> str:
+    def sort_key(self, path: Path, *, descending: bool, clipped: bool = False) -> str:
         """An array sorts by its least element going up, and by its greatest going down."""
         dialect = self.dialect
         table, element = dialect.each(path, self.bind, spread=True)
         extreme = (
-            f"SELECT {dialect.key(element, clipped=True)} FROM {table}"
+            f"SELECT {dialect.key(element, clipped=clipped)} FROM {table}"
             f" ORDER BY 1 {'DESC' if descending else 'ASC'} LIMIT 1"
         )
         nothing = (
@@ -96,7 +96,7 @@ class Sql:
         )
         return (
             f"CASE WHEN {dialect.direct(path, self.bind)}"
-            f" THEN {dialect.key(dialect.at(path, self.bind), clipped=True)}"
+            f" THEN {dialect.key(dialect.at(path, self.bind), clipped=clipped)}"
             f" ELSE coalesce(({extreme}), {nothing}) END"
         )
 

@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Hashable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -184,13 +184,11 @@ class Store:
             session.reply_bytes = reply_bytes
             return fn(session), session
 
-        found = None
-        with suppress(TooLarge):
-            found = await self.db.read(partial(run, SMALL_REPLY_BYTES), quick=quick)
-        if found is None:
+        try:
+            result, session = await self.db.read(partial(run, SMALL_REPLY_BYTES), quick=quick)
+        except TooLarge:
             async with self._large_read:
-                found = await self.db.read(partial(run, MAX_REPLY_BYTES))
-        result, session = found
+                result, session = await self.db.read(partial(run, MAX_REPLY_BYTES))
         self.upkeep.wish(session.wishes)
         return result
 

@@ -54,7 +54,7 @@ class Mailbox:
     def __init__(self, capacity: int, backlog: Backlog) -> None:
         self.frames: deque[Frame] = deque()
         self.awaited = False
-        self.untouched_since = 0.0
+        self.untouched_since = time.monotonic()
         self.reason: str | None = None  # why it was closed
         self.given = 0  # bytes, since the reader last found it empty
         self.on_close: Callable[[], None] = lambda: None

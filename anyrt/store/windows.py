@@ -8,6 +8,7 @@ the database and not in memory.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -17,19 +18,18 @@ import structlog
 
 from anyrt.protocol.wire import Frame, WireError
 from anyrt.store import catalog
-from anyrt.store.changes import difference, outline
+from anyrt.store.changes import difference, id_of, outline
 from anyrt.store.db import Database, Tx, Unavailable
-from anyrt.store.query import Query, Selection, show
+from anyrt.store.query import Query, Selection, show, stored_columns
 from anyrt.store.records import REMOVALS, TOPIC, Session, Slot
 from anyrt.store.sql import Sql, in_slot
 from anyrt.store.streams import Mailbox
 
-MAX_HELD_BYTES = 48 * 2**20  # by all windows together
+MAX_HELD_BYTES = 32 * 2**20  # by all windows together
 STEP_BYTES = 256 * 2**10
-STEP_RECORDS = 2000
+STEP_RECORDS = 500
 _ENTRY_BYTES = 150  # what Python adds to a record's id and outline
 _REQUEST_COPIES = 16  # a request is also held parsed, and as SQL
-_FETCHED_AT_ONCE = 16
 
 log = structlog.get_logger()
 Reader = Callable[[Callable[[Session], Any]], Awaitable[Any]]
@@ -53,12 +53,14 @@ class Update(NamedTuple):
 
 
 class _State(NamedTuple):
-    """A record as it is now, without its fields."""
+    """A record as it is now. It starts with `stored_columns`."""
 
-    seq: int
+    doc: str | None
+    sealed: bytes | None
     ver: int
-    deleted: bool = False
-    matches: bool = True
+    seq: int
+    deleted: bool
+    matches: bool
 
 
 class Window:
@@ -80,6 +82,10 @@ class Window:
     @property
     def backed_up(self) -> bool:
         return all(mailbox.backed_up for mailbox in self.mailboxes)
+
+    @property
+    def unread_since(self) -> float:
+        return max(box.untouched_since if box.backed_up else math.inf for box in self.mailboxes)
 
     async def join(self, mailbox: Mailbox) -> Frame:
         async with self._lock:
@@ -141,7 +147,7 @@ class Window:
         seq, _ = self._position(session)
         selection = Selection(session, self.slot, self._query, self._sql(session))
         docs = selection.documents()
-        return Update(seq, {key: outline(doc) for key, doc in docs.items()}), selection.wrap(docs)
+        return Update(seq, {id_of(doc): outline(doc) for doc in docs}), selection.wrap(docs)
 
     def _advance_to_snapshot(self, session: Session) -> tuple[Update, bytes | None]:
         if (update := self._advance(session)).unfinished:
@@ -155,7 +161,7 @@ class Window:
             return Update(latest)
         states = self._states(session)
         more = len(states) == STEP_RECORDS
-        due = {key: state for key, state in states.items() if state.matches}
+        due = {key: state.seq for key, state in states.items() if state.matches}
         left = [key for key in states if key in held and key not in due]
         reached, removals = latest, removed_at > self.seq
         if not (query.limit or query.offset):
@@ -165,18 +171,20 @@ class Window:
                 left += held.keys() - self._states(session, list(held)).keys()
         elif due or left or more or removals or query.offset or self._unfinished:
             selection = Selection(session, self.slot, query, self._sql(session))
-            shown = {row[0]: row for rows in selection.rows("r.id, r.seq, r.ver") for row in rows}
-            news = [row for key, row in shown.items() if row[1] > self.seq or key not in held]
-            due = {key: _State(seq, ver) for key, seq, ver in sorted(news, key=lambda row: row[1])}
+            seen, shown = self.seq, {row[0]: row[1] for row in selection.rows("r.id, r.seq")}
+            news = sorted(
+                [(seq, key) for key, seq in shown.items() if seq > seen or key not in held]
+            )
+            due = {key: seq for seq, key in news}
             left = [key for key in held if key not in shown]
             if more or removals:
-                states = self._states(session, left)
-        docs = self._some_of(session, due)
+                states |= self._states(session, left)
+        docs = self._some_of(session, list(due), states)
         if unfinished := len(docs) < len(due):
-            reached = max(self.seq, *(due[key].seq for key in docs))
+            reached = max(self.seq, *(due[key] for key in docs))
         unwritten = "deleted" if removals else "displaced"
         reasons = {key: _reason(states[key]) if key in states else unwritten for key in left}
-        written = {key for key in docs if due[key].seq > self.seq}
+        written = {key for key in docs if due[key] > self.seq}
         outlines, frame = difference(reached, held, docs, written, reasons)
         return Update(reached, outlines, left, frame, unfinished or reached < latest)
 
@@ -200,38 +208,41 @@ class Window:
             self._prepared = sql
         return self._prepared.copy()
 
-    def _states(self, session: Session, ids: list[str] | None = None) -> dict[str, _State]:
-        """Of the records with these ids, or else of the next ones written, in that order."""
+    def _states(
+        self, session: Session, ids: list[str] | None = None, *, fields: bool = False
+    ) -> dict[str, _State]:
+        """Of the records with these ids, or else of the next ones written, in that order.
+
+        Those asked for by id may be many, so they come without their `fields` unless told.
+        """
         tx, slot, sql = session.tx, self.slot.id, self._sql(session)
         tests = [sql.condition(each, tx, slot, self.seq) for each in self._query.conditions]
         seen = sql.bind(self.seq)
+        stored = stored_columns(sql) if ids is None or fields else "NULL, NULL, r.ver"
         if ids is None:
             which = f"{in_slot('seq', sql.bind(slot))} AND r.seq > {seen}"
             which += f" ORDER BY r.seq LIMIT {STEP_RECORDS}"
         else:
             which = f"r.slot = {sql.bind(slot)} AND {sql.dialect.among('r.id', ids, sql.bind)}"
         rows = tx.execute(
-            f"SELECT r.id, r.seq, r.ver, r.deleted, CASE WHEN r.seq <= {seen} THEN TRUE"
-            f" WHEN {' AND '.join(['r.deleted = 0', *tests])} THEN TRUE ELSE FALSE END"
+            f"SELECT {stored}, r.seq, r.deleted, CASE WHEN r.seq <= {seen} THEN TRUE"
+            f" WHEN {' AND '.join(['r.deleted = 0', *tests])} THEN TRUE ELSE FALSE END, r.id"
             f" FROM records r WHERE {which}",
             sql.params,
         )
-        return {row[0]: _State._make(row[1:]) for row in rows.fetchall()}
+        return {row[-1]: _State._make(row[:-1]) for row in rows.fetchall()}
 
-    def _some_of(self, session: Session, due: dict[str, _State]) -> dict[str, bytes]:
-        """The first records of `due`, as the subscribers see them: about STEP_BYTES in all."""
-        keys, docs, room = list(due), dict[str, bytes](), STEP_BYTES
-        # Their sizes are not known beforehand, so it starts with one.
-        while room > 0 and (some := keys[len(docs) :][: min(len(docs) or 1, _FETCHED_AT_ONCE)]):
-            sql = Sql(session.tx.dialect)
-            which = sql.dialect.among("ver", [due[key].ver for key in some], sql.bind)
-            rows = session.tx.execute(
-                f"SELECT id, doc, sealed FROM records WHERE {which}", sql.params
-            )
-            stored = {row[0]: row[1:] for row in rows.fetchall()}
-            for key in some:
-                docs[key] = show(session, self.slot, self._query, *stored[key])
-                room -= len(docs[key])
+    def _some_of(
+        self, session: Session, ids: list[str], known: dict[str, _State]
+    ) -> dict[str, bytes]:
+        """The first of these records, as the subscribers see them: about STEP_BYTES in all."""
+        ids, docs, room = ids[:STEP_RECORDS], {}, STEP_BYTES
+        if unknown := [key for key in ids if key not in known]:
+            known = known | self._states(session, unknown, fields=True)
+        for key in ids:
+            doc = docs[key] = show(session, self.slot, self._query, known[key])
+            if (room := room - len(doc)) <= 0:
+                break
         return docs
 
 
@@ -275,11 +286,11 @@ class Windows:
                             await asyncio.sleep(0)  # however many there are, others get a turn
 
     def _resized(self, by: int) -> None:
-        """Past the bound, windows that nobody reads are closed first, and then the largest."""
+        """Past the bound, the windows that were left unread longest close, and then the largest."""
         self._bytes += by
         while by > 0 and self._bytes > MAX_HELD_BYTES:
             holding = (window for window in self._windows.values() if window.mailboxes)
-            max(holding, key=lambda window: (window.backed_up, window.bytes)).close("overflow")
+            min(holding, key=lambda window: (window.unread_since, -window.bytes)).close("overflow")
 
     async def _behind(self) -> list[Window]:
         idle = [w for w in self._windows.values() if w.mailboxes and not w.refreshing]

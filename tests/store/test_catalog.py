@@ -244,3 +244,19 @@ async def test_markdown_reports_what_changed(space):
 )
 def test_blocks(content, blocks):
     assert split_blocks(content) == blocks
+
+
+async def test_a_key_that_nothing_reads_is_refused_at_any_depth(space):
+    parts = f"/types/{await space.new_type('strict')}/parts"
+    for draft in (
+        {"id_rule": "user"},
+        {"search": {"body": "a"}},
+        {"fields": [{"key": "a", "kind": "string", "mutable": True}]},
+    ):
+        part = {"key": "rows", "datasets": [{"key": "rows", **draft}]}
+        assert await space.refused("POST", parts, part) == "400 dataset.decl_invalid"
+    editor = {"key": "notes", "datasets": [{"key": "notes", "module": "editor"}]}
+    assert await space.refused("POST", parts, editor) == "501 sdk.not_implemented"
+    properties, meta = parts.replace("parts", "properties"), {"index": "none", "unit": "kg"}
+    await space.post(properties, {"kind": "number", "meta": meta})
+    assert (await space.get(properties))["properties"][0]["meta"] == meta

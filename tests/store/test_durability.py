@@ -108,3 +108,27 @@ async def test_a_large_record_is_handled_off_the_loop(store, table, monkeypatch)
     assert size > 500_000
     assert thread is not threading.current_thread()
     assert (await table.upsert({"a": {"n": 1}}))["updated"] == 1
+
+
+async def test_no_checkpoint_starts_while_another_process_writes(place, monkeypatch):
+    monkeypatch.setattr(sqlite, "WAL_BYTES", 100_000)
+    monkeypatch.setattr(sqlite, "CHECKPOINT_S", 3600)
+    file, writing, done = place.key_file.with_name("store.db"), threading.Event(), threading.Event()
+    async with place.open() as other:
+        table = await (await Wire(other).new_space()).new_table()
+        await table.upsert({"a": {"text": "x" * 500_000}})
+        await other.upkeep.settle()
+        async with place.open("there", create=False) as store:
+            await asyncio.sleep(0)
+            write = asyncio.create_task(other.db.write(lambda tx: (writing.set(), done.wait(60))))
+            try:
+                await eventually(writing.is_set)
+                monkeypatch.setattr(sqlite, "CHECKPOINT_S", 0)
+                store.db._written.set()
+                await eventually(lambda: store.db._queued_writes)
+                assert await table.through(store).ids() == ["a"]
+                assert file.stat().st_size < 500_000
+            finally:
+                done.set()
+                await write
+            await eventually(lambda: file.stat().st_size > 500_000)

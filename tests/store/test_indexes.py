@@ -100,3 +100,16 @@ async def test_indexes_are_bounded_and_idle_ones_make_way(store, table, held, cl
     assert await held() == []
     strays = "SELECT count(*) FROM entries WHERE idx NOT IN (SELECT id FROM indexes)"
     assert await store.db.read(lambda tx: tx.value(strays)) == 0
+
+
+async def test_long_strings_sort_by_all_of_their_text(store, table):
+    numbers = [n * 37 % 210 for n in range(210)]
+    await table.upsert({f"r{n}": {"url": "é" * 300 + f"{n:03}"} for n in numbers})
+    for _ in ("by a scan", "by an index"):
+        assert await table.ids(sort=["url"], limit=2, offset=5) == ["r5", "r6"]
+        assert await table.ids(sort=["-url"]) == [f"r{n}" for n in range(209, -1, -1)]
+        await store.upkeep.settle()
+    async with table.watch(sort=["url"], limit=1) as take:
+        await take()
+        await table.delete("r0")
+        assert (await take())[1][0]["added"][0]["id"] == "r1"

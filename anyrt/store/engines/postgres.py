@@ -10,9 +10,9 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import suppress
 from typing import Any, NoReturn, cast
 
 import psycopg
@@ -25,6 +25,7 @@ from anyrt.store.db import (
     BATCH_ROWS,
     LOCK_TIMEOUT_S,
     READERS,
+    Batches,
     Cursor,
     Database,
     Params,
@@ -98,17 +99,13 @@ class _Tx(Tx):
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(self._bound(sql, params))
 
-    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Iterator[list[Row]]:
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
         name = f"batches{next(self._cursors)}"
         self.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
         while rows := self.execute(f"FETCH {size} FROM {name}").fetchall():
             yield rows
             if len(rows) < size:
                 break
-
-    def stream(self, sql: str, params: Params) -> AbstractContextManager[Iterable[Row]]:
-        rows = self._connection.cursor().stream(self._bound(sql, params))
-        return closing(cast(Generator[Row, None, None], rows))
 
     def now(self) -> float:
         return self._now

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from anyrt.protocol.values import Json, encode
 from anyrt.store.db import Tx
-from anyrt.store.dialect import SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
+from anyrt.store.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
 from anyrt.store.sql import in_slot
 from anyrt.store.values import regex
 
@@ -100,6 +100,7 @@ class PostgresDialect(Dialect):
         "CREATE INDEX texts_by_word ON texts USING gin (stems) WITH (gin_pending_list_limit = 256)",
     )
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
+    short_doc = f"CASE WHEN octet_length(r.doc) <= {SHORT_BYTES} THEN r.doc END"
     unlimited = "ALL"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:

@@ -8,12 +8,14 @@ and a sync holds no lock, so that concurrent writes share it.
 
 import asyncio
 import math
+import os
+import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
@@ -23,6 +25,7 @@ from anyrt.store.db import (
     BATCH_ROWS,
     LOCK_TIMEOUT_S,
     READERS,
+    Batches,
     Cursor,
     Database,
     Params,
@@ -74,13 +77,10 @@ class _Tx(Tx):
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(sql, cast(Any, params))
 
-    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Iterator[list[Row]]:
-        cursor = self._connection.execute(sql, cast(Any, params))
-        while rows := cursor.fetchmany(size):
-            yield rows
-
-    def stream(self, sql: str, params: Params) -> AbstractContextManager[Iterable[Row]]:
-        return closing(self._connection.execute(sql, cast(Any, params)))
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
+        with closing(self._connection.execute(sql, cast(Any, params))) as cursor:
+            while rows := cursor.fetchmany(size):
+                yield rows
 
     def now(self) -> float:
         return time.time()
@@ -107,6 +107,10 @@ class Sqlite(Database):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 path.touch(mode=0o600)  # SQLite gives its other files the same mode
             self._path = path.resolve()
+            # SQLite would fall back to reading, and make its other files read-only too.
+            for file in (f"{self._path}{end}" for end in ("", "-wal", "-shm") if create):
+                if Path(file).exists() and not os.access(file, os.R_OK | os.W_OK):
+                    raise AnyrtError(f"cannot open the store: this user may not write {file}")
             self._doorbell = Doorbell(folder := Path(f"{self._path}-wake"), self.wake)
             self._loop_lock, self._writer_lock = WalLock(folder), WalLock(folder)
         except OSError as error:
@@ -287,6 +291,9 @@ class Sqlite(Database):
         return result
 
     def _unavailable(self, error: Exception | str) -> Unavailable:
+        with suppress(OSError):  # SQLite calls some of these an I/O error, and no more
+            if not shutil.disk_usage(self._path.parent).free:
+                error = "its disk is full"
         return Unavailable(f"the store at {self.name} is unavailable: {error}")
 
     def _restart_wal(self) -> None:

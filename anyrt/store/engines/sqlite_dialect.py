@@ -13,7 +13,7 @@ from typing import Any
 from anyrt.protocol.values import Json, decode, encode
 from anyrt.store.caching import cached
 from anyrt.store.db import Tx
-from anyrt.store.dialect import SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
+from anyrt.store.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
 from anyrt.store.values import identity, kind_of, reach, regex
 
 # Versions of SQLite disagree on how a JSON path spells these.
@@ -59,6 +59,7 @@ class SqliteDialect(Dialect):
     )
     schema = ("CREATE VIRTUAL TABLE texts USING fts5(words, tokenize=porter)",)
     tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    short_doc = f"CASE WHEN length(CAST(r.doc AS BLOB)) <= {SHORT_BYTES} THEN r.doc END"
     unlimited = "-1"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:

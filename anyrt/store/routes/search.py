@@ -12,7 +12,7 @@ from anyrt.store.catalog import OBJECTS, objects_of
 from anyrt.store.declarations import SCOPE
 from anyrt.store.dialect import Phrase
 from anyrt.store.filters import parse_filter
-from anyrt.store.query import Query, Selection
+from anyrt.store.query import Query, Selection, TooLarge
 from anyrt.store.ranking import Terms, ranked
 from anyrt.store.records import Session, Slot
 from anyrt.store.router import SPACE, Call, route
@@ -110,14 +110,17 @@ def _hits(session: Session, space: str, body: Search) -> list[Object]:
     }
     hosts = None
     if conditions:
-        batches = Selection(session, objects_of(space), Query(conditions)).rows("r.id")
-        hosts = [host for rows in batches for (host,) in rows]
+        rows = Selection(session, objects_of(space), Query(conditions)).rows("r.id")
+        hosts = [row[0] for row in rows]
     hits: dict[int, Object] = {}  # an object may match in several scopes
+    room = session.reply_bytes
     for rowid, score in ranked(session, Terms(wanted, required, banned), list(scopes), hosts):
         ver = rowid % texts.AREA_SIZE
         if ver not in hits and (found := _locate(session, ver, scopes[rowid - ver])):
             hit, text = found
             hits[ver] = hit | {"score": score} | excerpt(text, wanted, body.max_data or 512)
+            if (room := room - len(hits[ver]["data"])) < 0:
+                raise TooLarge(session.reply_bytes, len(hits) - 1)
             if len(hits) == min(body.limit or 10, MAX_HITS):
                 break
     return list(hits.values())
