@@ -1,5 +1,6 @@
 """`anyrt store`."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -19,8 +20,14 @@ def command(settings: Settings) -> None:
     @asynccontextmanager
     async def service() -> AsyncIterator[dict[str, str]]:
         from anyrt.daemon.ports import open_store_server
+        from anyrt.runs import heap
 
+        heap.use_one_arena()
         async with open_store_server(settings) as url:
-            yield {"store": url}
+            shrinking = asyncio.create_task(heap.keep_small(), name="heap")
+            try:
+                yield {"store": url}
+            finally:
+                shrinking.cancel()
 
     run_service(service())

@@ -114,10 +114,15 @@ def waiting_out_outages(timeout_s: float) -> Iterator[None]:
         _wait_until.reset(token)
 
 
+def patience_s() -> float:
+    """How much longer a request may wait for the store; not above 0 if it may not."""
+    return _wait_until.get() - time.monotonic()
+
+
 def outage_delays_s(refusal: Reply) -> Iterator[float]:
     """The pauses before each new try of a request; none outside `waiting_out_outages`."""
     for tries, delay in enumerate(backoff_s()):
-        if (left := _wait_until.get() - time.monotonic()) <= 0:
+        if (left := patience_s()) <= 0:
             return
         if not tries:
             log.warning("run.waiting_for_store", reply=refusal.body[:300].decode(errors="replace"))

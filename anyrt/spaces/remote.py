@@ -4,13 +4,12 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from itertools import chain
 from typing import Literal
 
 import httpx2
 
 from anyrt.protocol.wire import Frame, Reply, WireError
-from anyrt.spaces.client import outage_delays_s
+from anyrt.spaces.client import outage_delays_s, patience_s
 
 RETRY_DELAYS_S = (0.1, 0.4, 1.5, 3.0)
 # Bundle calls may block for 30 s, and an idle stream gets a comment about every 25 s.
@@ -51,8 +50,10 @@ class Remote:
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None
     ) -> Reply:
         reply, again = await self._try(method, target, body)
-        brief, patient = iter(RETRY_DELAYS_S), outage_delays_s(reply)
-        while again and (delay := next(chain(brief, patient) if again == "soon" else patient, 0)):
+        patient = patience_s() > 0
+        for delay in outage_delays_s(reply) if again and patient else RETRY_DELAYS_S:
+            if not (again == "soon" or (again and patient)):
+                break
             await asyncio.sleep(delay)
             reply, again = await self._try(method, target, body)
         return reply
