@@ -225,14 +225,14 @@ def routes(runs: Runs, daily: Daily, timezone: str) -> list[Route]:
         return EventStream(runs.records(runs.trace(request.path_params["run_id"]), offset))
 
     async def record(request: Request) -> Response:
-        if not re.fullmatch(r"[0-9]{1,18}", seq := request.path_params["seq"]):
-            raise ApiError(404, "a record is named by its seq, a whole number")
-        try:
-            async with runs.reading:
-                trace = runs.trace(request.path_params["run_id"])
+        async with runs.reading:
+            trace = runs.trace(request.path_params["run_id"])
+            if not re.fullmatch(r"[0-9]{1,18}", seq := request.path_params["seq"]):
+                raise ApiError(404, "a record is named by its seq, a whole number")
+            try:
                 return json_reply(await asyncio.to_thread(trace.step, int(seq)))
-        except UnknownRun as error:
-            raise ApiError(404, str(error)) from None
+            except UnknownRun as error:
+                raise ApiError(404, str(error)) from None
 
     return [
         Route("/runs", listing),
