@@ -140,6 +140,13 @@ async def test_a_short_key_that_an_error_quotes_is_masked(http, web):
     assert await said(http, web, "no key hunter2", **keywords) == b"no key [secret]"
 
 
+@pytest.mark.parametrize("value", ["hunter2", "a+b&cde", "xKqPzWrm"])
+async def test_a_short_key_that_is_no_word_is_masked_wherever_it_stands(http, web, value):
+    await http.secrets.set(REF, value, [web.host])
+    got = await said(http, web, f'{{"token": "{as_json(value)}"}}', credential=BEARER)
+    assert json.loads(got) == {"token": "[secret]"}
+
+
 @pytest.mark.parametrize(
     ("value", "words", "status"),
     [

@@ -5,6 +5,7 @@ would point out a short one among a program's guesses, and garble text that hold
 So the shorter a value is, the plainer its echo must be.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,11 +15,15 @@ from anyrt.effects.http.spellings import encoded, shaped_like, spelled
 MASK = "[secret]"
 UNGUESSABLE_CHARS = 20
 DISTINCT_CHARS = 12  # from here on, other text does not hold a value by chance
+SHORTEST_CHARS = 6  # the same, for a value that is neither words nor a number
 # What the manuals of local model servers give as a key, and models repeat.
 PLACEHOLDERS = frozenset({"no-key-required", "not-required", "sk-no-key-required", "token-abc123"})
 MAX_GUESSES = 16
 LEAD_CHARS = 24  # of the header's name or the prefix, just before a value
 HEAD_CHARS = 256  # of a value; more would make too large a pattern
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+([ _-][A-Z]?[a-z]+)*|[A-Z]+([ _-][A-Z]+)*")
+_WORDS_OR_NUMBER = re.compile(f"{_WORDS.pattern}|[0-9]+")
 
 Span = tuple[int, int]
 
@@ -55,11 +60,9 @@ class Mask:
         """Whether the value, wherever it stands in `data`, can only be an echo of the secret."""
         if len(value) >= UNGUESSABLE_CHARS:
             return True
-        distinct = len(value) >= DISTINCT_CHARS or (
-            about_request and len(value) >= 6 and any(map(str.isdigit, value))
-        )
+        ordinary = (_WORDS if about_request else _WORDS_OR_NUMBER).fullmatch(value)
         return (
-            distinct
+            len(value) >= (DISTINCT_CHARS if ordinary else SHORTEST_CHARS)
             and value not in PLACEHOLDERS
             and any(_occurrences(value, data))
             and not any(_occurrences(value, self._program_sent()))
