@@ -175,7 +175,11 @@ class Catalog:
         earlier += await triggers.query(filter=later_generations(trigger_id), includeDeleted=True)
         if is_builtin(trigger_id) or any("_deletedAt" not in row for row in earlier):
             raise Conflict(f"there is a trigger {trigger_id} already")
-        await triggers.upsert({free_record_id(trigger_id, {row["id"] for row in earlier}): fields})
+        record_id = free_record_id(trigger_id, {row["id"] for row in earlier})
+        when = parse_when(fields["kind"], fields["spec"])
+        if isinstance(when, Event) and fields["enabled"] is not False:
+            await self._switches.mark_start(record_id, when)
+        await triggers.upsert({record_id: fields})
         return await self.one(trigger_id)
 
     async def edit(self, trigger_id: str, body: Object) -> Object:

@@ -15,7 +15,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.spaces.client import route
 from anyrt.spaces.home import Home
 from anyrt.triggers.builtin import is_responder
-from anyrt.triggers.model import BadTrigger, Event, field, parse_when
+from anyrt.triggers.model import BadTrigger, Event, field, parse_when, source_key
 from anyrt.triggers.progress import Progress, change_progress, past, switched
 from anyrt.triggers.sources import find_dataset
 from anyrt.triggers.stamps import TRIPPED
@@ -36,6 +36,15 @@ class Switches:
             return switched(progress, enabled=enabled, version=version) if was_armed else progress
 
         await change_progress(self._election.coordinator, record["id"], change)
+
+    async def mark_start(self, record_id: str, when: Event) -> None:
+        """Before a trigger is written. An `any` server's versions could not date it afterwards."""
+        if await self._has_one_sequence():
+            return
+        start = Progress(source=source_key(when))
+        if newest := await self._election.feed(await find_dataset(self._home, when)).newest():
+            start = past(start, feed.version(newest), newest["id"])
+        await change_progress(self._election.coordinator, record_id, lambda _: start)
 
     async def switched_off(self, progress: Progress, record: Object) -> Progress:
         """For a record that is off, or that cannot fire, in which case its events wait."""
@@ -61,12 +70,15 @@ class Switches:
 
     async def _created_version(self, record: Object) -> str | None:
         """Where the record's definition falls among other datasets' versions, if that is known."""
+        versions = (record["_ver"].get(key) for key in ("id", "kind", "spec", "enabled"))
+        return max(_leaves(versions)) if await self._has_one_sequence() else None
+
+    async def _has_one_sequence(self) -> bool:
+        """anyrt's store numbers all its changes in one sequence; an `any` server does not."""
         if self._one_sequence is None:
-            # anyrt's store numbers all its changes in one sequence; an `any` server does not.
             health = await self._home.client.get(route("health"))
             self._one_sequence = str(health.get("version")).startswith("anyrt")
-        versions = (record["_ver"].get(key) for key in ("id", "kind", "spec", "enabled"))
-        return max(_leaves(versions)) if self._one_sequence else None
+        return self._one_sequence
 
     async def _version_at(self, record: Object) -> str | None:
         """How far the trigger's source had got at the switch; None if no event is to be skipped."""

@@ -51,6 +51,8 @@ def heard(daemon):
 def test_each_record_of_one_upsert_fires_and_so_does_a_late_one(server, daemon):
     daemon.deploy({"note@v1": "def main(args): pass"})
     inbox = daemon.value(SET_UP)
+    old = inbox | {"records": [{"id": "old", "fields": {}}]}
+    ok(server.store.post(f"{daemon.base}/upsert", json=old))
     trigger = {"id": "each", "kind": "event", "spec": inbox, "program": "note@v1"}
     ok(daemon.control.post("/triggers", json=trigger))
 
@@ -60,10 +62,6 @@ def test_each_record_of_one_upsert_fires_and_so_does_a_late_one(server, daemon):
     def fired():
         return [run.args["event"]["recordId"] for run in headers_of(daemon.folder, "each")]
 
-    probes = (f"probe{number}" for number in range(10_000))
-    until(
-        lambda: server.store.post(f"{daemon.base}/upsert", json=upsert([next(probes)])) and fired()
-    )
     ids = [f"r{number:03}" for number in range(250)]
     ok(server.store.post(f"{daemon.base}/upsert", json=upsert(ids)))
     rows = ok(server.store.post(f"{daemon.base}/query", json=inbox | {"sort": ["_ver.id"]}))
@@ -72,7 +70,7 @@ def test_each_record_of_one_upsert_fires_and_so_does_a_late_one(server, daemon):
     until(lambda: len(list(daemon.traces.glob("*.jsonl"))) > 250, timeout_s=40)
     server.late(f"{daemon.base}/upsert", upsert(["r-late"]), before=rows["records"][0])
     until(lambda: "r-late" in fired())
-    assert [name for name in fired() if name.startswith("r")] == [*ids, "r-late"]
+    assert fired() == [*ids, "r-late"]
 
 
 def test_a_message_that_syncs_late_is_answered_once(server, daemon, provider, start_daemon):
