@@ -124,7 +124,7 @@ def given(body: Body) -> Object:
 
 @cache
 def _accepted(shape: type[Body]) -> dict[str, None]:
-    return dict.fromkeys(shape.__struct_encode_fields__)
+    return dict.fromkeys(field.encode_name for field in msgspec.structs.fields(shape))
 
 
 # Walking a large body in Python costs more than storing it, so these two look at its bytes.

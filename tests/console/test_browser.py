@@ -219,7 +219,11 @@ def test_awkward_values_widen_no_page_and_set_no_attribute(page, daemon):
     wide = "W" * 100
     odd = summary(1, 1.8e9, status="FAILED", errorType=wide, title=wide, model={"class": "odd"})
     store_summaries(daemon, [odd])
-    ok(daemon.control.put(f"/secrets/{wide}", json={"value": "v", "hosts": ["w" * 60 + ".test"]}))
+    ok(
+        daemon.control.put(
+            f"/secrets/local.key.{wide}", json={"value": "v", "hosts": ["w" * 60 + ".test"]}
+        )
+    )
     daemon.value(
         'def main(args):\n    use("agent:any@v1").create_memory(args)',
         args={"category": wide, "context": wide, "tags": [wide]},
