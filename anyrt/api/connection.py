@@ -55,7 +55,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._head_bytes = 0
         self._head_timer: asyncio.TimerHandle | None = None  # runs while a head is incomplete
-        self._in_body = False
+        self._in_head, self._in_body = True, False
         self._unanswered = 0
         self._half_closed = False
 
@@ -78,7 +78,7 @@ class Connection(asyncio.Protocol):
         # uvicorn does not say where a head ends, so the stream is parsed here too.
         self._parser = httptools.HttpRequestParser(self)
         self._http.connection_made(transport)
-        self.on_message_begin()
+        self._await_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._open.get(self._ends) is self:
@@ -91,7 +91,8 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parse(data)
         self._http.data_received(data)
-        if self._head_timer:
+        if self._in_head:
+            self._await_head()
             self._head_bytes += len(data)
             Connection._unfinished_head_bytes += len(data)
             crowded = self._unfinished_head_bytes > MAX_UNFINISHED_HEAD_BYTES
@@ -116,11 +117,11 @@ class Connection(asyncio.Protocol):
     # httptools calls these three.
 
     def on_message_begin(self) -> None:
-        self._head_timer = self._head_timer or self._loop.call_later(IDLE_S, self._transport.close)
+        self._in_head = True
 
     def on_headers_complete(self) -> None:
         self._end_head()
-        self._in_body = True
+        self._in_head, self._in_body = False, True
         self._unanswered += 1
 
     def on_message_complete(self) -> None:
@@ -136,6 +137,9 @@ class Connection(asyncio.Protocol):
                 rest = rest[upgrade.args[0] :]
             except httptools.HttpParserError:  # uvicorn refuses it, or ignores what follows a close
                 return
+
+    def _await_head(self) -> None:
+        self._head_timer = self._head_timer or self._loop.call_later(IDLE_S, self._transport.close)
 
     def _end_head(self) -> None:
         Connection._unfinished_head_bytes -= self._head_bytes

@@ -209,7 +209,8 @@ class Attempt:
             try:
                 if run.stopping is None:
                     async with asyncio.timeout(None) as run.stoppable:
-                        await run.slot.granted.wait()
+                        if run.slot.waiting:
+                            await run.slot.granted.wait()
                         if self._earlier:  # or a full disk would end a run that could go on
                             await self._place.disk.writable()
                         with waiting_out_outages(self._limits.timeout_s):
@@ -316,7 +317,7 @@ def _note_cell(run: LiveRun, ledger: Ledger, tell: Callable[[], None], given: Js
 
 def _with_args(header: Run, args: Json) -> Run:
     given = encode(args)
-    ordered = canonical(decode(given))
+    ordered = canonical(decode(given) if isinstance(args, Raw) else args)
     text = None if given == ordered else given.decode()
     return msgspec.structs.replace(header, args=Raw(ordered), args_text=text)
 

@@ -60,8 +60,13 @@ class Ledger:
 
     def open(self) -> None:
         """Record what the host does for every run, unless a resumed trace already has it."""
-        for record in _opening()[self.tally.seq :]:
-            self.write(record)
+        if missing := _opening()[self.tally.seq :]:
+            try:
+                self.writer.append_lines(_opening_lines(self.tally.seq))
+            except OSError as error:
+                raise unpersisted(error) from error
+            for record in missing:
+                self.tally.add(record)
 
     def add(self, record: Numbered) -> None:
         self.write(record)
@@ -106,6 +111,11 @@ class Ledger:
             meta = self.tally.span_meta()
             meta.hosted = True
             self.write(self.span_end(meta, False, NULL, error))
+
+
+@functools.cache
+def _opening_lines(start: int) -> bytes:
+    return b"".join(canonical(record) + b"\n" for record in _opening()[start:])
 
 
 @functools.cache

@@ -57,10 +57,7 @@ class Summaries:
             self._overflowed = True
             return
         self._backlog[summary.run_id] = row
-        try:
-            self._index.add(summary)
-        except OSError:
-            self._unindexed[summary.run_id] = summary
+        self._unindexed[summary.run_id] = summary  # until then, readers find it by its trace
         if not self._failing:  # nobody is kept waiting for a store that is down
             self._untried.add(summary.run_id)
         if self._task is None or self._task.done():

@@ -57,14 +57,20 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def append(path: str | Path, line: bytes) -> None:
-    """Add a line to a file, in which a crash may have left the last one unfinished."""
-    fd = open_private(path, os.O_RDWR | os.O_APPEND)
-    try:
-        size = os.lseek(fd, 0, os.SEEK_END)
-        torn = size > 0 and os.pread(fd, 1, size - 1) != b"\n"
-        write_all(fd, b"%b%b\n" % (b"\n" * torn, line))
-    finally:
-        os.close(fd)
+    """Add a line to a file, in which a crash may have left the last one unfinished.
+
+    Another process may replace the file, if it holds an exclusive lock on it meanwhile.
+    """
+    while True:
+        fd = open_private(path, os.O_RDWR | os.O_APPEND)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH)
+            if (stat := os.fstat(fd)).st_nlink:
+                torn = stat.st_size > 0 and os.pread(fd, 1, stat.st_size - 1) != b"\n"
+                write_all(fd, b"%b%b\n" % (b"\n" * torn, line))
+                return
+        finally:
+            os.close(fd)
 
 
 def names_in(folder: Path) -> list[str]:

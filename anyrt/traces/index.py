@@ -11,16 +11,7 @@ from pathlib import Path
 import msgspec
 
 from anyrt.protocol.values import encode
-from anyrt.traces.files import (
-    FINISHED,
-    LIVE,
-    RUN_ID,
-    RunFiles,
-    append,
-    creating,
-    names_in,
-    open_private,
-)
+from anyrt.traces.files import FINISHED, LIVE, RUN_ID, RunFiles, append, names_in, open_private
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import UNREADABLE, TraceError
 from anyrt.traces.tally import Summary
@@ -42,8 +33,8 @@ _decode_dated = msgspec.json.Decoder(_Dated).decode
 
 
 @contextlib.contextmanager
-def locked(folder: Path, how: int) -> Iterator[None]:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def locked(path: Path, how: int) -> Iterator[None]:
+    fd = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(fd, how)
         yield
@@ -52,15 +43,14 @@ def locked(folder: Path, how: int) -> Iterator[None]:
 
 
 class Index:
-    """Any number of processes may share one: they append under a shared lock on its folder."""
+    """Any number of processes may share one."""
 
     def __init__(self, traces: Path) -> None:
         self.traces = traces
         self._finished = traces / FINISHED
-        self._folder = self._finished.parent
 
     def add(self, summary: Summary) -> None:
-        self._append(encode(summary))
+        append(self._finished, encode(summary))
 
     def size(self) -> int:
         return self._finished.stat().st_size if self._finished.exists() else 0
@@ -108,7 +98,7 @@ class Index:
                             new.write(line)
                     new.flush()
                     os.fsync(new)
-                    with locked(self._folder, fcntl.LOCK_EX):
+                    with locked(self._finished, fcntl.LOCK_EX):
                         shutil.copyfileobj(old, new)
                         new.flush()
                         draft.replace(self._finished)
@@ -165,7 +155,7 @@ class Index:
             traces = self.kept(names.difference(names_in(self.traces / LIVE)))
             rows = sorted(_summarize(traces), key=lambda row: row.started_at)
             if rows:
-                self._append(b"\n".join(map(encode, rows)))
+                append(self._finished, b"\n".join(map(encode, rows)))
         return rows
 
     def finished(self, needles: Needles = ()) -> Iterator[Summary]:
@@ -178,7 +168,8 @@ class Index:
             return all(any(needle in text for needle in choice) for choice in needles)
 
         for block in filter(holds_needles, self._blocks_back()):
-            for line in filter(holds_needles, reversed(block.split(b"\n"))):
+            lines = reversed(block.split(b"\n"))
+            for line in filter(holds_needles, lines) if needles else lines:
                 with contextlib.suppress(*UNREADABLE):
                     yield _decode(line)
 
@@ -192,13 +183,6 @@ class Index:
                 if start:
                     rest, _, block = block.partition(b"\n")
                 yield block
-
-    def _append(self, lines: bytes) -> None:
-        def write() -> None:
-            with locked(self._folder, fcntl.LOCK_SH):
-                append(self._finished, lines)
-
-        creating(self._finished, write)
 
     def kept(self, run_ids: Iterable[str]) -> Iterator[Trace]:
         """The traces of those of these runs that still have a readable one."""

@@ -41,7 +41,7 @@ def measure() -> Iterator[Row]:
 class _NoWorker:
     """Asks what a worker would ask, so that what is timed is the runner's part alone."""
 
-    async def execute(self, job, on_effect, on_print):
+    async def execute(self, job, on_effect, on_print, on_start):
         await on_effect("module.resolve", {"spec": job.program, "frm": None}, 0)
         for _ in range(job.args):
             await on_effect("time.now", {}, 0)
@@ -73,7 +73,9 @@ def _host_share(traces: Path) -> Iterator[Row]:
         )
         began = time.process_time()
         for _ in range(runs):
-            await runner.start(RunRequest(program=program, args=effects, origin="api")).result()
+            request = RunRequest(program=program, args=effects, origin="api")
+            if error := (await runner.start(request).result()).error:
+                raise RuntimeError(error)
         return (time.process_time() - began) / runs * 1e6
 
     each = asyncio.run(cpu_us("small", MANY, 1)) / MANY
