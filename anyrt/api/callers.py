@@ -59,6 +59,15 @@ class Rules:
         )
 
 
+def _lost_body(headers: Mapping[bytes, bytes]) -> WireError | None:
+    """httptools skips the body of a request that offers an upgrade."""
+    if b"upgrade" in headers and (
+        b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
+    ):
+        return WireError(400, "request.bad", "send a body over plain HTTP/1.1, without `Upgrade`")
+    return None
+
+
 class Guard:
     """Apply the rules around `app`. The listener puts `own_user` in each request's scope."""
 
@@ -76,7 +85,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         app: ASGIApp = self._with_cors if b"origin" in headers else self._identified
-        if refusal := self._rules.foreign(headers):
+        if refusal := self._rules.foreign(headers) or _lost_body(headers):
             app = error_reply(scope["path"], refusal)
         await app(scope, receive, send)
 

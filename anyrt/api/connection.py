@@ -54,9 +54,12 @@ class Connection(asyncio.Protocol):
         self._http = _http_protocol()(**options)
         self._loop = asyncio.get_running_loop()
         self._head_bytes = 0
+        self._head_limit = MAX_HEAD_BYTES
         self._head_timer: asyncio.TimerHandle | None = None  # runs while a head is incomplete
         self._in_head, self._in_body = True, False
-        self._unanswered = 0
+        self._keep_alive = True
+        self._received = 0  # whole requests
+        self._answered = 0
         self._half_closed = False
 
     @classmethod
@@ -64,10 +67,15 @@ class Connection(asyncio.Protocol):
         """The one that a request came on, unless it has been lost since."""
         return cls._open.get((scope["client"], scope["server"]))
 
+    @property
+    def would_close_in_body(self) -> bool:
+        """Whether the next answer ends the connection while its request is still arriving."""
+        return self._in_body and not self._keep_alive and self._answered == self._received
+
     def answered(self) -> None:
         """Call when a request's answer has been written."""
-        self._unanswered -= 1
-        if self._half_closed and not self._unanswered:
+        self._answered += 1
+        if self._half_closed and self._answered >= self._received:
             self._transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -89,20 +97,24 @@ class Connection(asyncio.Protocol):
         self._http.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        received = self._received
         self._parse(data)
         self._http.data_received(data)
         if self._in_head:
             self._await_head()
+            if self._received > received:  # an unknown part of `data` belongs to earlier requests
+                self._head_limit += len(data)
             self._head_bytes += len(data)
             Connection._unfinished_head_bytes += len(data)
             crowded = self._unfinished_head_bytes > MAX_UNFINISHED_HEAD_BYTES
-            if (self._head_bytes > MAX_HEAD_BYTES or crowded) and not self._transport.is_closing():
+            too_large = crowded or self._head_bytes > self._head_limit
+            if too_large and not self._transport.is_closing():
                 self._transport.write(_HEAD_TOO_LARGE)
                 self._transport.close()
 
     def eof_received(self) -> bool:
         """A caller that has only closed its sending half is still answered."""
-        self._half_closed = bool(self._unanswered) and not self._in_body
+        self._half_closed = self._answered < self._received
         self._close_once_peer_leaves()
         return True
 
@@ -122,10 +134,11 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self._end_head()
         self._in_head, self._in_body = False, True
-        self._unanswered += 1
+        self._keep_alive = self._parser.should_keep_alive()
 
     def on_message_complete(self) -> None:
         self._in_body = False
+        self._received += 1
 
     def _parse(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -143,7 +156,7 @@ class Connection(asyncio.Protocol):
 
     def _end_head(self) -> None:
         Connection._unfinished_head_bytes -= self._head_bytes
-        self._head_bytes = 0
+        self._head_bytes, self._head_limit = 0, MAX_HEAD_BYTES
         if self._head_timer:
             self._head_timer.cancel()
             self._head_timer = None

@@ -5,16 +5,19 @@ import errno
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from anyrt.api.callers import Guard, Rules
 from anyrt.api.connection import IDLE_S, Connection
 from anyrt.api.http import error_reply
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
+
+DRAIN_S = 10
+DRAIN_IDLE_S = 1
 
 
 def bind(port: int, key: str) -> socket.socket:
@@ -30,6 +33,23 @@ def bind(port: int, key: str) -> socket.socket:
     # Or the kernel takes megabytes for each reader that has stalled.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**17)
     return listening
+
+
+def _draining(connection: Connection, receive: Receive, send: Send) -> Send:
+    """Closing with a body unread resets the connection, and the caller never sees its refusal."""
+
+    async def send_and_drain(message: Message) -> None:
+        ends = message["type"] == "http.response.body" and not message.get("more_body")
+        if ends and connection.would_close_in_body:
+            await send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DRAIN_S):
+                    while (await asyncio.wait_for(receive(), DRAIN_IDLE_S)).get("more_body"):
+                        pass
+            message = {"type": "http.response.body"}
+        await send(message)
+
+    return send_and_drain
 
 
 class _Server(uvicorn.Server):
@@ -74,6 +94,8 @@ class Listener:
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             if connection := Connection.of(scope):
+                if connection.would_close_in_body:
+                    send = _draining(connection, receive, send)
                 try:
                     await guard({**scope, "own_user": connection.own_user}, receive, send)
                 finally:

@@ -105,3 +105,37 @@ def test_replies_that_nobody_reads_are_bounded_together(daemon):
         kept = next(filter(is_established, connections))
         kept.shutdown(socket.SHUT_WR)
         assert len(json.loads(read_all(kept).partition(b"\r\n\r\n")[2])["value"]) == 15_000_000
+
+
+def test_a_head_that_begins_behind_a_large_request_is_not_too_large(daemon):
+    large = post("/run", {"source": "main = len", "args": "a" * 40_000})
+    last = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    with connect(daemon.control_url) as connection:
+        connection.sendall(large * 2 + last[:20])
+        connection.recv(1, socket.MSG_PEEK)
+        connection.sendall(last[20:])
+        assert read_all(connection).count(b"HTTP/1.1 200") == 3
+
+
+def test_a_whole_request_is_answered_though_the_next_is_cut_short(daemon):
+    request = post("/run", {"source": "main = len"})
+    with connect(daemon.control_url) as connection:
+        connection.sendall(request + request[:-3])
+        connection.shutdown(socket.SHUT_WR)
+        assert read_all(connection).count(b"HTTP/1.1 200") == 1
+
+
+@pytest.mark.parametrize(("extra", "status"), [(b"", b"413"), (b"Origin: null\r\n", b"403")])
+def test_a_caller_that_sends_all_before_it_reads_sees_its_refusal(daemon, extra, status):
+    size = 17 * 2**20
+    head = b"POST /run HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n"
+    with connect(daemon.control_url) as connection:
+        connection.sendall(head % size + extra + b"\r\n" + b" " * size)
+        assert read_all(connection).startswith(b"HTTP/1.1 " + status)
+
+
+def test_a_body_behind_an_offer_to_upgrade_is_not_taken_for_empty(daemon):
+    offer = b"\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n"
+    with connect(daemon.store_url) as connection:
+        connection.sendall(post("/v1/spaces", {"name": "Work"}).replace(b"\r\n", offer, 1))
+        assert b"without `Upgrade`" in read_all(connection)
