@@ -11,7 +11,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 from anyrt.spaces.hosts import Host
-from anyrt.spaces.keys import MAX_VALUE_CHARS, check_pasted, check_ref
+from anyrt.spaces.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
 from anyrt.spaces.secrets import Secret, Secrets, read_secrets_file
 
 
@@ -138,7 +138,7 @@ def remove(settings: Settings, ref: str) -> None:
             await secrets.remove(ref)
 
     run_async(work())
-    click.echo(f"{ref} is removed")
+    click.echo(f"{shown_ref(ref)} is removed")
     warn_if_seeded(settings, ref, "")
 
 

@@ -12,10 +12,11 @@ NAMESPACES = ("llm.key.", "connector.key.", "connector.oauth.", "google.key.", "
 MODEL_ENTRIES = ("llm.tier.", "search.provider.")
 
 _REF = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"
-# How well-known issuers begin their keys.
+# How well-known issuers begin their keys. Ordinary names share the prefixes of the second line.
 _ISSUED = (
-    r"(?:sk-|[rs]k_(?:live|test)_|gsk_|xai-|pplx-|tvly-|hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-)"
-    r"[\w-]{8}|(?:AIza|AKIA|eyJ)[\w-]{16}"
+    r"(?:sk-|[rs]k_(?:live|test)_|gsk_|tvly-|gh[opsu]_|glpat-|xox[abp]-)[\w-]{8}"
+    r"|(?:xai-|pplx-|hf_|github_pat_)[A-Za-z0-9]{16}"
+    r"|(?:AIza|AKIA|eyJ)[\w-]{16}"
 )
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _KEY_FIELD = r"(?i)(?:api[_-]?)?(?:key|token|secret)"
@@ -29,6 +30,11 @@ def looks_like_key(text: str) -> bool:
         rest = text.removeprefix(namespace)
         return "." not in rest and bool(re.match(_ISSUED, rest)) and _has_random_run(rest)
     return bool(re.match(_ISSUED, text) or re.fullmatch(_UUID, text)) or _has_random_run(text)
+
+
+def shown_ref(ref: str) -> str:
+    """Any client of the store may have named a row after a key."""
+    return f"{ref[:6]}…" if looks_like_key(ref) else ref
 
 
 def _has_random_run(text: str) -> bool:

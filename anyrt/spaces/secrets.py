@@ -19,7 +19,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import Home
 from anyrt.spaces.hosts import Host
-from anyrt.spaces.keys import NAMESPACES, check_ref, check_value, looks_like_key
+from anyrt.spaces.keys import NAMESPACES, check_ref, check_value, looks_like_key, shown_ref
 
 log = structlog.get_logger()
 
@@ -94,8 +94,14 @@ class Secrets:
     async def rows(self) -> list[Object]:
         """What may be shown of each secret."""
         return [
-            {"ref": s.ref, "status": s.status, "hosts": list(map(str, s.hosts)), "label": s.label}
-            for s in await self.all()
+            {
+                "ref": shown_ref(secret.ref),
+                "status": secret.status,
+                "hosts": list(map(str, secret.hosts)),
+                "label": secret.label,
+            }
+            for secret in await self.all()
+            if secret.value or not looks_like_key(secret.ref)
         ]
 
     async def seed(self, values: Mapping[str, str]) -> None:

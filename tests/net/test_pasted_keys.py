@@ -49,6 +49,7 @@ def test_one_that_another_client_stored_is_not_sent(daemon, web):
         "sk-test-0aa7731c",
         f"llm.key.{KEY}",
         f"gsk_{TAIL}",
+        f"hf_{TAIL}",
         f"AIzaSy{TAIL}",
         f"123456789:AAH{TAIL}",
         "0aa7731c" * 4,
@@ -69,6 +70,9 @@ async def test_a_key_is_no_name(http, web, key):
     "name",
     [
         "github",
+        "hf_api_token",
+        "xai-production",
+        "github_pat_work_repo",
         "myCompanyInternalApiToken2",
         "connector.key.sk-telecom",
         "llm.key.x7k2m9q4w8e1r5t3.endpoints.example",
@@ -112,3 +116,18 @@ def test_standard_input_that_holds_no_key_gets_one_line(daemon, line, cause):
     command = ["sh", "-c", line, "sh", ANYRT, "secret", "set", "a.key"]
     done = subprocess.run(command, cwd=daemon.folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (1, 1, True)
+
+
+@pytest.mark.parametrize("model", ["pplx-70b-online", "xai-grok-4-fast", "hf_llama3_8b"])
+def test_a_models_name_is_no_key(model):
+    AgentConfig(None).check({"llm.tier.codegen": TIER | {"model": model}})
+
+
+def test_a_row_that_is_named_after_a_key_is_never_shown_whole(daemon):
+    def listed():
+        return [row["ref"] for row in daemon.control.get("/secrets").json() if "sk-" in row["ref"]]
+
+    daemon.put("agent_secrets", KEY, {"value": "x"})
+    assert listed() == ["sk-ant…"]
+    assert daemon.cli("secret", "remove", KEY).stdout == "sk-ant… is removed\n"
+    assert listed() == []
