@@ -380,3 +380,9 @@ async def test_only_reads_and_calls_to_a_configured_model_may_be_repeated(
 ):
     config = {"llm.tier.x": {"base_url": "https://gw.example/ai/"}, "llm.tier.y": {}}
     assert await (await open_caller([], config=config)).nature(verb, url) == nature
+
+
+async def test_none_takes_away_a_default_header(http, web):
+    unwanted = dict.fromkeys(["User-Agent", "accept", "Content-Type"])
+    await http("post", f"{web.url}/ok", json={}, headers=unwanted)
+    assert not {name.lower() for name in unwanted} & set(web.seen[-1].headers)

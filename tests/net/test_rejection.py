@@ -37,7 +37,7 @@ async def test_a_slip_does_not_mark_a_new_key(keyed, web, path, credential):
     [
         *SLIPS,
         ("/send?status=401", {"ref": REF, "header": "X-Api-Key"}),
-        ("/send?status=401&hex=" + b"invalid or expired token".hex(), GOOD),
+        ("/send?status=401&hex=" + b"Unauthorized; scope does not match".hex(), GOOD),
     ],
 )
 async def test_a_slip_does_not_mark_a_key_that_has_worked(keyed, web, path, credential):
@@ -45,8 +45,11 @@ async def test_a_slip_does_not_mark_a_key_that_has_worked(keyed, web, path, cred
     assert not await is_rejected_after(keyed, web.url + path, credential)
 
 
+REASONS = [b"The token was revoked", b"Bad credentials", b"invalid_token", b"API token is invalid."]
+
+
 @pytest.mark.parametrize(
-    "path", ["/guarded/2?page=3", "/send?status=401&hex=" + b"The token was revoked".hex()]
+    "path", ["/guarded/2?page=3", *(f"/send?status=401&hex={why.hex()}" for why in REASONS)]
 )
 async def test_a_revoked_key_is_marked(keyed, web, path):
     await keyed("get", f"{web.url}/guarded/1", credential=GOOD)

@@ -30,13 +30,15 @@ CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def parse_headers(given: Object, url: Url, body_size: int) -> dict[str, str]:
-    """By lower-case name. None stands for no header."""
-    headers = {}
+    """By lower-case name. The last spelling of a name counts, and None stands for no header."""
+    headers: dict[str, str] = {}
     for spelling, value in given.items():
         name = header_name(spelling)
         if isinstance(value, list | dict):
             raise EffectError("TypeError", f"header {name!r} must be text, a number or a boolean")
-        if value is not None:
+        if value is None:
+            headers.pop(name, None)
+        else:
             text = header_value(name, value if isinstance(value, str) else encode(value).decode())
             headers[name] = _agreed(name, text, url, body_size) if name in HOST_HEADERS else text
     if sum(len(name) + len(value) for name, value in headers.items()) > MAX_HEADER_BYTES:

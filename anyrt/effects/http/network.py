@@ -12,7 +12,6 @@ from contextlib import ExitStack, aclosing
 import httpcore2
 import httpx2
 
-from anyrt import __version__
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.bodies import CHUNK_BYTES, Spool
@@ -102,13 +101,7 @@ class Network:
 
     def _on_the_wire(self, request: Request) -> httpcore2.Request:
         url = request.url
-        headers = {
-            "host": url.authority,
-            "accept": "*/*",
-            "accept-encoding": "gzip, deflate",
-            "user-agent": f"anyrt/{__version__}",
-            **request.headers,
-        }
+        headers = {"host": url.authority, "accept-encoding": "gzip, deflate", **request.headers}
         if request.body.size or request.method in ("POST", "PUT", "PATCH"):
             headers["content-length"] = str(request.body.size)
         if self._reach.may_be_private(url.port):

@@ -15,8 +15,11 @@ from anyrt.effects.http.request import Credential, Request
 from anyrt.protocol.values import Json
 
 BAD_KEY_SIGNS = (b"API_KEY_INVALID", b"anthropic-workspace-id is required")
-# "Invalid or expired" is what a host says when it does not tell.
-DEAD_KEY = re.compile(rb"(?<!or )\b(?:revoked|expired)\b(?!,? or)|API_KEY_INVALID", re.IGNORECASE)
+DEAD_KEY = re.compile(
+    rb"\b(?:revoked|expired)\b|\b(?:invalid|bad|incorrect)[\w -]{1,24}(?:key|token|credential)"
+    rb"|(?:key|token)[ _](?:is )?(?:invalid|not valid)",
+    re.IGNORECASE,
+)
 ID_SEGMENT = re.compile(r"/(?!v\d)[^/]*\d[^/]*")
 
 
@@ -55,12 +58,13 @@ def blames_key(
     digest = use.digest()
     if digest in accepted or is_model_call(use.request.url, use.credential, config):
         return True
+    # A model's next call will tell, and providers call a good key invalid at their admin endpoints.
+    if names_key(config, use.credential.ref):
+        return False
     if accepted:
         put_right = any(each.startswith(digest.partition("/")[0]) for each in accepted)
         return put_right and bool(DEAD_KEY.search(challenge.encode() + b" " + body))
     # A key that has never worked is the likelier culprit, unless the request is plainly amiss.
-    if names_key(config, use.credential.ref):
-        return False
     scheme, space, _ = use.request.headers[use.header].lower().partition(" ")
     wanted = re.findall(r"\b(?:basic|bearer)\b", challenge.lower())
     if use.header != "authorization":

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Meta, Struct
 
+from anyrt import __version__
 from anyrt.effects.base import EffectError, parse
 from anyrt.effects.blobs import read_blob
 from anyrt.effects.http.bodies import Body, Room, Spool
@@ -25,6 +26,7 @@ MAX_REDIRECTS = 20
 TIMEOUT_S = 180.0
 STREAM_IDLE_S = 60.0
 STREAM_TOTAL_S = 900.0
+DEFAULT_HEADERS = {"accept": "*/*", "user-agent": f"anyrt/{__version__}"}
 
 Seconds = Annotated[float, Meta(gt=0, le=366 * 86400)]
 
@@ -122,7 +124,7 @@ def build_request(
     timeouts = options.timeouts()
     default_redirects = 0 if options.credential else 5
     redirects = default_redirects if options.redirects is None else options.redirects
-    given = {"content-type": content_type, **(options.headers or {})}
+    given = {**DEFAULT_HEADERS, "content-type": content_type, **(options.headers or {})}
     return Request(
         method=method,
         url=url,
