@@ -12,11 +12,15 @@ nothing.
 import ast
 import json
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, effect, fmt_ts, now, span, use, uuid4
+    from anyrt.guest.api import EffectError, effect, fmt_ts, now, span, ts_s, use, uuid4
 
 __any_tool__ = True
 
@@ -33,6 +37,7 @@ _DOCSTRING_RULE = (
 _SOURCE_BYTES = 1_000_000  # it is stored by one request, of 1 MiB at most
 _LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
 _REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
+_TURN_S = 20  # an editor whose turn lasts longer was stopped in the middle
 
 
 def _single(key: str, field: str, kind: str) -> Record:
@@ -115,6 +120,41 @@ def _refuse_shadowing(c: Any, space: str, spec: str) -> None:
             raise ValueError(f"{alias}:{spec} exists; choose another name")
 
 
+def _source_record(c: Any, space: str, object_id: str) -> Record:
+    rows = c.query(space, object_id, "program_source", filter={"id": "main"})
+    return dict(rows[0]) if rows else {}
+
+
+@contextmanager
+def _turn(c: Any, space: str, object_id: str) -> Iterator[str]:
+    """Wait for earlier editors, and give the source as they left it.
+
+    The store has no conditional write, so editors queue in a list beside the source.
+    """
+
+    def queue(op: str, ticket: str) -> None:
+        change = {"id": "main", "ops": [{"type": op, "path": "editors", "value": ticket}]}
+        c.modify(space, {"objectId": object_id, "dataset": "program_source", "records": [change]})
+
+    mine, ahead, since = uuid4(), None, 0.0
+    try:
+        while True:
+            record = _source_record(c, space, object_id)
+            if mine not in record.get("editors", ()):
+                queue("$addToSet", mine)
+            elif record["editors"][0] == mine:
+                break
+            elif record["editors"][0] != ahead:
+                ahead, since = record["editors"][0], now()
+            elif now() - since > _TURN_S:
+                queue("$pull", record["editors"][0])
+            else:
+                time.sleep(0.05)
+        yield record.get("code", "")
+    finally:
+        queue("$pull", mine)
+
+
 def _save(c: Any, space: str, object_id: str, spec: str, source: str, found: Record) -> Record:
     """Store the source, load it once, and list it as a tool only if that worked."""
     c.upsert_record(space, object_id, "program_source", "main", {"code": source})
@@ -163,8 +203,7 @@ def get_source(sc: Any, spec: str) -> str:
     """The text of a program, such as "digest@v1"."""
     c = use("any@v1")
     space, found = _existing(c, sc, spec)
-    rows = c.query(space, found[0], "program_source", filter={"id": "main"})
-    return str(rows[0].get("code", "")) if rows else ""
+    return str(_source_record(c, space, found[0]).get("code", ""))
 
 
 @span(kind="mutator")
@@ -176,17 +215,29 @@ def update_program(sc: Any, spec: str, source: str) -> Record:
     return _save(c, space, found[0], spec, source, _checked(spec, source))
 
 
-@span(kind="mutator")
-def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
-    """Apply [{oldText, newText, replaceAll?}] to the source, all or none."""
-    c, before = use("any@v1"), get_source(sc, spec)
+def _edited(c: Any, spec: str, before: str, edits: list[Record]) -> tuple[str, Record]:
+    """The new source, and what `_checked` says of it."""
     try:
         after = c._part("any_objects").apply_edits(before, edits)
     except c.AnyError as error:
         raise ValueError(f"{spec} was not changed: {error.message}") from None
     if _has_main(before) and not _has_main(after):
         raise ValueError(f"{spec} was not changed: the edits remove main")
-    return update_program(sc, spec, after)
+    return after, _checked(spec, after)
+
+
+@span(kind="mutator")
+def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
+    """Apply [{oldText, newText, replaceAll?}] to the source, all or none."""
+    c, edits = use("any@v1"), list(edits)
+    space, found = _existing(c, sc, spec)
+    _refuse_shadowing(c, space, spec)
+    seen = _source_record(c, space, found[0]).get("code", "")
+    edited = _edited(c, spec, seen, edits)  # first, so that a mistake writes nothing
+    with _turn(c, space, found[0]) as source:
+        if source != seen:
+            edited = _edited(c, spec, source, edits)
+        return _save(c, space, found[0], spec, *edited)
 
 
 @span(kind="mutator")
@@ -205,25 +256,35 @@ def _triggers(c: Any) -> tuple[str, str, str]:
     return space, c.bundle_child(space, "bao/v1", "bao/triggers/v1")["objectId"], _TRIGGERS
 
 
-def _timing(choices: Record, tz: str | None) -> Record:
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except ZoneInfoNotFoundError as error:
+        raise ValueError(error.args[0]) from None
+
+
+def _timing(choices: Record, tz: Any) -> Record:
     """A trigger's `kind` and `spec`."""
     given = {key: value for key, value in choices.items() if value is not None}
     if len(given) != 1:
         raise ValueError(f"give exactly one of {', '.join(choices)}")
     [(key, value)] = given.items()
-    if hasattr(value, "isoformat"):
-        value = value.isoformat()
-    on_the_clock = key == "cron" or (key == "at" and isinstance(value, str))
-    if tz and not on_the_clock:
-        raise ValueError("tz goes only with cron, or with an `at` that is a date and time")
+    tz = tz.key if isinstance(tz, ZoneInfo) else tz
+    if tz and key in ("every_s", "event"):
+        raise ValueError(f"tz has no meaning with {key}; for a time of day, give cron")
     if key == "event":
         return {"kind": "event", "spec": value}
     if key == "in_s":
         if type(value) not in (int, float) or not value >= 0:
             raise ValueError(f"in_s is a number of seconds, 0 or more, not {value!r}")
         key, value = "at", now() + value
-    spec = {key: value}
-    if on_the_clock:
+    if tz and key == "at" and isinstance(value, int | float | dict) and (seconds := ts_s(value)):
+        value = datetime.fromtimestamp(seconds, _zone(tz))
+    elif isinstance(value, datetime) and value.fold and not value.tzinfo:
+        # Only an offset tells the second 02:30 of a night from the first.
+        value = value.replace(tzinfo=_zone(tz)) if tz else value.astimezone()
+    spec = {key: value.isoformat() if hasattr(value, "isoformat") else value}
+    if key != "every_s" and isinstance(spec[key], str):
         spec["tz"] = tz or effect("runtime.get", {"key": "agent.timezone"})["value"]
     return {"kind": "once" if key == "at" else "cron", "spec": spec}
 

@@ -69,8 +69,8 @@ def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
                 imports.guest_import(module or "", fromlist=wanted, level=level)
             case ast.If(test) if never_runs(test):
                 children = list(node.orelse)
-            case ast.Try() if catches(node, *_IMPORT_ERRORS):
-                children = children[len(node.body) :]
+            case ast.Try() | ast.With() if catches(node, *_IMPORT_ERRORS):
+                children = [child for child in children if child not in node.body]
     except ImportError as error:
         yield getattr(node, "lineno", 1), str(error)
     for child in children:

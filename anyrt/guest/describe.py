@@ -7,7 +7,7 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from anyrt.guest import output
+from anyrt.guest import legacy, output
 from anyrt.guest.encoding import stable_repr
 
 _SCHEMA_KEYS = 8
@@ -29,6 +29,8 @@ class _Shown(str):
 
 def _heading(name: str, function: Any) -> str:
     """`name(parameters) [kind]`. Annotations are left out: they cost tokens and say little."""
+    if signature := legacy.recorded(legacy.SIGNATURES, function):
+        return name + signature
     try:
         parameters = list(inspect.signature(function, **_UNEVALUATED).parameters.values())
     except (TypeError, ValueError):
@@ -43,6 +45,10 @@ def _heading(name: str, function: Any) -> str:
     ]
     kind = getattr(function, "__span_kind__", None)
     return f"{name}{inspect.Signature(shown)}" + (f" [{kind}]" if kind else "")
+
+
+def _doc(obj: object) -> str:
+    return legacy.recorded(legacy.DOCSTRINGS, obj) or inspect.getdoc(obj) or ""
 
 
 def _members(target: Any) -> Iterator[tuple[str, Any]]:
@@ -61,7 +67,7 @@ def _members(target: Any) -> Iterator[tuple[str, Any]]:
 
 def describe(obj: object) -> str:
     """A function's signature and docstring; for anything else, its docstring and methods."""
-    doc = inspect.getdoc(obj) or ""
+    doc = _doc(obj)
     if inspect.isroutine(obj):
         return f"{_heading(getattr(obj, '__name__', 'function'), obj)}\n{doc}".rstrip()
     lines = []
@@ -69,7 +75,7 @@ def describe(obj: object) -> str:
         is_method = inspect.isroutine(member) and callable(member)  # not a cached_property
         listed = is_method and getattr(member, "__any_listed__", True)
         if listed and not name.startswith("_") and name != "main":
-            summary = (inspect.getdoc(member) or "").partition("\n")[0]
+            summary = _doc(member).partition("\n")[0]
             lines.append(f"  {_heading(name, member)}" + (f" — {summary}" if summary else ""))
     return "\n".join([doc, "", "Methods:", *lines]).strip() if lines else doc
 

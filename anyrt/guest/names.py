@@ -23,11 +23,22 @@ def never_runs(test: ast.expr) -> bool:
     return False
 
 
-def catches(node: ast.Try, *errors: str) -> bool:
+def _handled(node: ast.Try | ast.With) -> Iterator[ast.expr | None]:
+    """What each `except` or `suppress(…)` names."""
+    if isinstance(node, ast.Try):
+        yield from (handler.type for handler in node.handlers)
+        return
+    for item in node.items:
+        match item.context_expr:
+            case ast.Call(ast.Name("suppress") | ast.Attribute(attr="suppress"), errors):
+                yield from errors
+
+
+def catches(node: ast.Try | ast.With, *errors: str) -> bool:
     return any(
-        handler.type is None
-        or any(isinstance(each, ast.Name) and each.id in errors for each in ast.walk(handler.type))
-        for handler in node.handlers
+        named is None
+        or any(isinstance(each, ast.Name) and each.id in errors for each in ast.walk(named))
+        for named in _handled(node)
     )
 
 
@@ -36,7 +47,7 @@ def _spared_lines(tree: ast.Module, *errors: str) -> set[int]:
     lines: set[int] = set()
     for node in ast.walk(tree):
         if (isinstance(node, ast.If) and never_runs(node.test)) or (
-            isinstance(node, ast.Try) and catches(node, *errors)
+            isinstance(node, ast.Try | ast.With) and catches(node, *errors)
         ):
             lines.update(range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1))
     return lines

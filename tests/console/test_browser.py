@@ -207,6 +207,8 @@ def test_a_failed_event_is_listed_and_run_again(page, daemon):
     ok(daemon.control.post("/triggers", json=trigger))
     add_notes([1])
     visit(page, daemon, "triggers")
+    row = page.get_by_role("row").filter(has=page.get_by_role("button", name="1 failed: notes"))
+    assert row.locator("td").last.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
     press(page, "1 failed: notes")
     expect(page.get_by_role("dialog")).to_contain_text("a reminder needs args.text")
     ok(daemon.control.patch("/triggers/notes", json={"args": {"text": "a new note"}}))

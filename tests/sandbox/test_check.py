@@ -107,3 +107,21 @@ if __name__ == "__main__":
 """
     checked = await sandbox.check(source, "a@v1.py")
     assert (checked.problems, checked.uses) == ([], [(27, "needed@v1")])
+
+
+async def test_check_passes_over_a_failure_that_is_suppressed(sandbox):
+    source = """\
+import contextlib
+from contextlib import suppress
+with suppress(KeyError, NameError):
+    space = baoSpaceConfig
+with contextlib.suppress(ImportError):
+    import pypdf
+with suppress(EffectError):
+    use("optional@v1")
+with suppress(KeyError):
+    use("needed@v1").run(typo)
+"""
+    checked = await sandbox.check(source, "a@v1.py")
+    assert checked.problems == [(10, "name 'typo' is not defined")]
+    assert checked.uses == [(10, "needed@v1")]

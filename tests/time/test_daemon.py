@@ -52,6 +52,28 @@ def test_a_schedule_is_read_in_the_users_zone_and_says_so(daemon):
     assert [zones[each["id"]] for each in made] == [ZONE.key] * 3 + ["Asia/Tokyo"]
 
 
+def test_a_reminder_is_due_at_the_moment_that_it_was_given(daemon):
+    due, written, unknown = cell(
+        daemon,
+        """
+        from zoneinfo import ZoneInfo
+        p, again = use("agent:programs@v1"), datetime.datetime(2090, 11, 5, 1, 30, fold=1)
+        made = [
+            p.remind(space, "a", at=again),
+            p.remind(space, "b", at=again, tz=ZoneInfo("America/Chicago")),
+            p.remind(space, "c", at=4e9, tz="Asia/Tokyo"),
+        ]
+        assert 59 < p.remind(space, "d", in_s=120, tz="Asia/Tokyo")["nextRunAt"] - now() <= 120
+        [row] = [row for row in p.list_schedules() if row["id"] == made[2]["id"]]
+        unknown = refusal(p.remind, space, "e", in_s=60, tz="Tokyo")
+        return [each["next"][-12:] for each in made], row["spec"], unknown
+        """,
+    )
+    assert due == ["01:30 -05:00", "02:30 -05:00", "03:06 -04:00"]
+    assert written == {"at": "2096-10-02T16:06:40+09:00", "tz": "Asia/Tokyo"}
+    assert unknown == ["ValueError", "no time zone 'Tokyo'; did you mean Asia/Tokyo?"]
+
+
 def test_a_trigger_with_no_name_is_listed_under_its_id(daemon):
     record = {"kind": "cron", "spec": {"every_s": 9999}, "program": "agent:remind@v1"}
     daemon.put("agent_triggers", "plain", record)

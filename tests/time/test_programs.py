@@ -211,3 +211,10 @@ def test_a_sleep_of_no_length_is_refused(run, seconds):
 def test_an_effect_refuses_what_it_would_not_use(anyrt, name):
     payload = {"sleep": {"seconds": 0}, "env.get": {"name": "A"}}.get(name, {}) | {"zone": "UTC"}
     assert "zone" in anyrt.run(source=main(f"effect({name!r}, {payload})")).error["message"]
+
+
+def test_a_trace_that_asked_for_help_before_zones_replays(anyrt):
+    [recorded] = Path(__file__).with_name("help_before_zones").iterdir()
+    if Trace(recorded).run.python != PYTHON:
+        pytest.skip("another Python need not word its help the same")
+    assert "UTC unless it says" in anyrt.replay(recorded).value[0]

@@ -154,6 +154,30 @@ def test_a_program_is_created_edited_and_deleted(programs):
     assert "program not found" in gone[1]
 
 
+def test_edits_made_at_the_same_time_are_all_kept(programs):
+    programs("""
+        p.create_program(space, {"name": name, "source": args["tool"] + "# a b c d\\n"})
+    """)
+    edit = """
+        old, new = f" {args['letter']} ", f" {args['letter'].upper()} "
+        p.edit_program(space, spec, [{"oldText": old, "newText": new}])
+    """
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda letter: programs(edit, letter=letter), "abc"))
+    assert programs("        return p.get_source(space, spec)").endswith("# A B C d\n")
+
+
+def test_an_editor_that_was_stopped_holds_up_no_other_for_long(programs):
+    source = programs("""
+        made = p.create_program(space, {"name": name, "source": args["tool"]})
+        c.upsert_record(space, made["objectId"], "program_source", "main", {"editors": ["gone"]})
+        p._TURN_S = 0
+        p.edit_program(space, spec, [{"oldText": "n * 2", "newText": "n * 3"}])
+        return p.get_source(space, spec)
+    """)
+    assert "n * 3" in source
+
+
 def test_a_bad_program_is_refused_with_the_reason_and_nothing_is_written(programs):
     doc = '"""Fine."""\n'
     sources = {

@@ -7,7 +7,7 @@ import { amount, dollars, duration, exactly, outcome, text, tokens } from "../li
 const FIRST_RECORDS = 200; // a screenful or two; the next page follows once they are shown
 const SHOWN_CHARS = 20_000;
 const MAX_LIVE_STEPS = 2000; // past this, a run is paged by hand like a finished one
-const HOUSEKEEPING = /^(kernel\.boot|runtime\.get|module\.resolve|time\.now|mailbox\.drain|(fuel|cost)\.state)$/;
+const HOUSEKEEPING = /^(kernel\.boot|runtime\.get|module\.resolve|time\.(now|zones?)|mailbox\.drain|(fuel|cost)\.state)$/;
 const CONVERSATION = /^(llm\.chat|cell|any\.chat_send|autorecall\.plan)$/; // the rest is the loop's own work
 
 export default async function show(root, { args: [id], signal }) {

@@ -73,9 +73,9 @@ export default async function show(root, { home, signal }) {
       [
         lastStatus ? outcome(lastStatus) : h("span.muted", "never"),
         trigger.lastRunAt && [" ", h("span.muted.when", ago(trigger.lastRunAt)), strip(trigger)],
+        trigger.failedEvents > 0 && h("div.failed", action(`${trigger.failedEvents} failed`, () => showFailed(trigger), "Failed")),
       ],
       [
-        trigger.failedEvents > 0 && action(`${trigger.failedEvents} failed`, () => showFailed(trigger), "Failed"),
         trigger.program !== RESPONDER && action("Run now", runNow),
         !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`), "Switch"),
         !BUILT_IN.test(id) && [action("Edit", () => editTrigger(home, trigger)), action("Delete", remove)],
