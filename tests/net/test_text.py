@@ -32,6 +32,7 @@ QUOTING = '<meta charset="koi8-r">Größe'
         ("Artikel;Größe\nHose;übergroß\n", "cp1252", "text/csv"),
         ("Größe", "utf-8", "text/plain"),
         (f"data: {QUOTING}", "utf-8", "text/event-stream"),
+        (f"write({QUOTING!r})", "utf-8", "text/javascript"),
         (f"[{QUOTING!r}]", "utf-8", "application/json"),
         (
             f'<?xml version="1.0" encoding="UTF-8"?><t><![CDATA[{QUOTING}]]></t>',

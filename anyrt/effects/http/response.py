@@ -13,7 +13,7 @@ from anyrt.protocol.values import Object
 from anyrt.traces.blobs import Blobs
 
 # The standards of these say UTF-8, and a `<meta>` inside one is only text that it quotes.
-UTF8_TYPES = ("json", "event-stream", "x-www-form-urlencoded")
+UTF8_TYPES = ("json", "javascript", "event-stream", "x-www-form-urlencoded")
 TEXT_TYPES = re.compile(
     r"text/.*|.*\+(json|xml)|application/(javascript|json|x-ndjson|x-www-form-urlencoded|xml)"
 )
