@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from anyrt.effects.base import Call, Effect, EffectError, parse
-from anyrt.protocol.values import Json, Object, encode
-from anyrt.traces import pipeline, report
+from anyrt.protocol.values import Json, Object
+from anyrt.traces import pipeline, report, search
 from anyrt.traces.files import RUN_ID
-from anyrt.traces.index import Index, Needles
+from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace, UnknownRun, as_object
 from anyrt.traces.records import TraceError
 from anyrt.traces.tally import Summary
@@ -24,9 +24,7 @@ T = TypeVar("T")
 
 MAX_RUNS = 1000
 MAX_QUERIED_RUNS = 100  # whose records a `trace.query` reads when it names no run
-MAX_SEARCHED_RUNS = 100_000  # whose summaries one call decodes
-_MAX_NEEDLES = 8  # each is a pass over the index
-_OUT_OF_ORDER_RUNS = 1000  # that a clock which was set back may have dated too early
+MAX_MATCHED_RUNS = 1_000_000  # a search remembers the id of each
 
 # Not the loop's own threads, which every write of a resumable run waits for.
 _READERS = ThreadPoolExecutor(4, thread_name_prefix="traces")
@@ -76,21 +74,23 @@ class _Reading:
         return report.usage(self._trace(asked.run))
 
     def runs(self, asked: _Runs) -> Json:
-        limit, matches = (
-            min(asked.limit or MAX_RUNS, MAX_RUNS),
-            pipeline.matcher(asked.filter or {}),
-        )
+        limit, conditions = min(asked.limit or MAX_RUNS, MAX_RUNS), asked.filter or {}
+        program, matches = asked.program or "", pipeline.matcher(conditions)
+        to_beat: Object = {}
 
         def wanted(row: Summary) -> bool:
-            return (asked.program or "") in row.program and matches(msgspec.to_builtins(row))
+            self._stop_if_unwanted()
+            return program in row.program and matches(msgspec.to_builtins(row))
 
-        ended = self._candidates(asked.filter or {}, asked.program or "")
+        ended = search.candidates(self._index, lambda: {"$and": [conditions, to_beat]}, program)
         if not asked.sort:
             return {"runs": self._index.newest(limit, wanted, ended)}
-        rows = map(msgspec.to_builtins, self._index.rows(wanted, ended))
+        rows = _bounded(self._index.rows(wanted, ended))
         best: list[Object] = []
         while more := list(itertools.islice(rows, MAX_RUNS)):
             best = pipeline.ordered(best + more, asked.sort)[:limit]
+            if len(best) == limit:
+                to_beat = pipeline.ahead_of(best[-1], asked.sort)
         return {"runs": best}
 
     def query(self, asked: _Query) -> Json:
@@ -101,19 +101,15 @@ class _Reading:
         return {"records": pipeline.run(stages, self._while_wanted(rows))}
 
     def _summaries(self, stages: list[Object]) -> Iterator[Object]:
-        ended = self._candidates(_first_match(stages), "")
-        return map(msgspec.to_builtins, self._index.rows(bool, ended))
+        conditions = _first_match(stages)
+        matches = pipeline.matcher(conditions)
 
-    def _candidates(self, conditions: Object, program: str) -> Iterator[Summary]:
-        """The finished runs that may match, last ended first."""
-        rows = self._index.finished(_needles(conditions, program))
-        since, too_old = _ended_after(conditions), 0
-        for row in itertools.islice(rows, MAX_SEARCHED_RUNS):
+        def wanted(row: Summary) -> bool:
             self._stop_if_unwanted()
-            too_old = too_old + 1 if since and (row.ended_at or since) < since else 0
-            if too_old > _OUT_OF_ORDER_RUNS:
-                return
-            yield row
+            return not conditions or matches(msgspec.to_builtins(row))
+
+        ended = search.candidates(self._index, lambda: conditions, "")
+        return _bounded(self._index.rows(wanted, ended))
 
     def _records(self, stages: list[Object]) -> Iterator[Object]:
         if isinstance(run_id := _first_match(stages).get("runId"), str):
@@ -145,24 +141,10 @@ def _first_match(stages: list[Object]) -> Object:
     return first if isinstance(first, dict) else {}
 
 
-def _needles(conditions: Object, program: str) -> Needles:
-    """Texts that the line of every matching summary holds."""
-    choices = [[encode(program)[1:-1]]] if program else []
-    for _, operator, operand in pipeline.required(conditions):
-        options = {"$eq": [operand], "$in": operand}.get(operator)
-        if isinstance(options, list) and all(isinstance(option, str) for option in options):
-            choices.append(list(map(encode, options)))
-    return [choice for choice in choices if len(choice) <= _MAX_NEEDLES][:_MAX_NEEDLES]
-
-
-def _ended_after(conditions: Object) -> float | None:
-    """A time before which no matching run has ended."""
-    bounds = (
-        operand
-        for key, operator, operand in pipeline.required(conditions)
-        if key in ("startedAt", "endedAt") and operator in ("$gt", "$gte", "$eq")
-    )
-    return max((bound for bound in bounds if type(bound) in (int, float)), default=None)
+def _bounded(rows: Iterator[Summary]) -> Iterator[Object]:
+    yield from map(msgspec.to_builtins, itertools.islice(rows, MAX_MATCHED_RUNS))
+    if next(rows, None):
+        raise ValueError(f"over {MAX_MATCHED_RUNS:,} runs match; narrow them, as by startedAt")
 
 
 def trace_effects(traces: Path) -> dict[str, Effect]:

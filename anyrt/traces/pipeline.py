@@ -2,8 +2,8 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,12 +13,20 @@ MAX_HELD_BYTES = 64 * 2**20  # of memory, for the rows being sorted, grouped or 
 MAX_ROW_BYTES = 4 * 2**20  # of a row that a stage makes
 _VALUE_BYTES = 64  # about what a decoded value takes beside its text
 MAX_STAGES = 32
+_FEW_VALUES = 16
 
 Test = Callable[[Json], bool]
 Rows = Iterable[Object]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _ACCUMULATORS = ("$sum", "$avg", "$min", "$max")
+
+
+class Spread(NamedTuple):
+    """What some rows hold at a path: each value, or else the least, the greatest and any null."""
+
+    values: tuple[Json, ...]
+    whole: bool
 
 
 class _Budget:
@@ -66,23 +74,62 @@ def matcher(conditions: Object) -> Test:
     return lambda row: all(test(row) for test in tests)
 
 
-def required(conditions: Object) -> Iterator[tuple[str, str, Json]]:
-    """The path, operator and operand of each test that a matching row has passed."""
+def spread_of(values: set[Json]) -> Spread:
+    """`values` are of one kind, or null."""
+    if len(values) <= _FEW_VALUES:
+        return Spread(tuple(values), whole=True)
+    nulls, rest = values & {None}, values - {None}
+    return Spread((min(rest), max(rest), *nulls), whole=False)
+
+
+def may_match(conditions: Object, spread_at: Callable[[str], Spread | None]) -> bool:
+    """False only if no row can match, given how the values at each path are spread."""
     for key, wanted in conditions.items():
-        if key == "$and":
-            for part in _typed(wanted, list[Object], key):
-                yield from required(part)
-        elif key != "$or":
-            yield from ((key, *test) for test in _tests(wanted).items())
+        if key in ("$and", "$or"):
+            combine = all if key == "$and" else any
+            if not combine(may_match(each, spread_at) for each in wanted):
+                return False
+        elif (spread := spread_at(key)) and not all(
+            _may_pass(spread, *test) for test in tests_of(wanted).items()
+        ):
+            return False
+    return True
+
+
+def _may_pass(spread: Spread, name: str, operand: Json) -> bool:
+    if any(map(_operator(name, operand), spread.values)):
+        return True
+    if spread.whole or name not in ("$eq", "$ne", "$in", "$nin"):
+        return False
+    least, greatest = map(_rank, spread.values[:2])
+    options = operand if name == "$in" else [operand]
+    return name in ("$ne", "$nin") or any(least < _rank(each) < greatest for each in options)
+
+
+def ahead_of(row: Object, keys: list[str] | dict[str, int]) -> Object:
+    """A filter that lets through each later row that `ordered` may put before this one."""
+    (path, direction), *tie_breakers = _directions(keys).items()
+    value = _at(row, path)
+    beyond = {"$exists": True} if value is None else {"$gt": value}
+    ahead: list[Object] = [{path: {"$eq": value}}] if tie_breakers else []
+    if direction < 0:
+        ahead.append({path: beyond})
+    elif value is not None:
+        ahead += [{path: {"$lt": value}}, {path: None}]
+    return {} if path.startswith("$") else {"$or": ahead}
 
 
 def ordered(rows: list[Object], keys: list[str] | dict[str, int]) -> list[Object]:
     """`keys` is `["-a", "b"]` or `{"a": -1, "b": 1}`."""
-    if isinstance(keys, list):
-        keys = {key.removeprefix("-"): -1 if key.startswith("-") else 1 for key in keys}
-    for path, direction in reversed(keys.items()):
+    for path, direction in reversed(_directions(keys).items()):
         rows = _sorted_by(rows, path, descending=direction < 0)
     return rows
+
+
+def _directions(keys: list[str] | dict[str, int]) -> dict[str, int]:
+    if isinstance(keys, list):
+        return {key.removeprefix("-"): -1 if key.startswith("-") else 1 for key in keys}
+    return keys
 
 
 def _sorted_by(rows: list[Object], path: str, *, descending: bool) -> list[Object]:
@@ -148,11 +195,11 @@ def _condition(key: str, wanted: Json) -> Test:
         return lambda row: combine(part(row) for part in parts)
     if key.startswith("$"):
         raise ValueError(f"{key} is not supported in a filter")
-    tests = [_operator(*pair) for pair in _tests(wanted).items()]
+    tests = [_operator(*pair) for pair in tests_of(wanted).items()]
     return lambda row: all(test(_at(row, key)) for test in tests)
 
 
-def _tests(wanted: Json) -> Object:
+def tests_of(wanted: Json) -> Object:
     has_operators = isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
     return wanted if has_operators else {"$eq": wanted}
 

@@ -1,5 +1,6 @@
 import itertools
 import os
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
@@ -8,11 +9,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from anyrt.effects.base import Call, Scope
+from anyrt.effects.base import Call, EffectError, Scope
 from anyrt.effects.trace import trace_effects
 from anyrt.settings.model import Span, Traces
-from anyrt.traces import index as index_module
-from anyrt.traces import pipeline
+from anyrt.traces import pipeline, search
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.records import SCHEMA, Header, Run
@@ -124,28 +124,78 @@ def test_the_index_counts_towards_the_cap_and_loses_no_row_that_is_added_meanwhi
     assert set(listed(tmp_path)) - {"expired"} == {"old", *map(str, range(1000))}
 
 
+def write_index(traces, rows):
+    (traces / ".index").mkdir(exist_ok=True)
+    (traces / ".index/finished").write_bytes(msgspec.json.Encoder().encode_lines(rows))
+
+
+async def ask(traces, effect, asked):
+    call = Call(asked, Scope(run_id="run_a", blobs=None), "")
+    (rows,) = msgspec.to_builtins(await trace_effects(traces)[effect].perform(call)).values()
+    return rows
+
+
 @pytest.mark.parametrize(
     ("asked", "found", "most_decoded"),
     [
         ({"filter": {"status": "lost"}}, [], 0),
         ({"filter": {"status": {"$in": ["FAILED", "lost"]}}}, ["first"], 1),
         ({"program": "Zoë", "sort": ["-turns"]}, ["first"], 1),
-        ({"filter": {"startedAt": {"$gt": NOW}}}, [], 1001),
-        ({"filter": {"$or": [{"status": "lost"}, {"turns": 7}]}}, ["first"], 3001),
+        ({"filter": {"startedAt": {"$gt": NOW}}}, [], 0),
+        ({"filter": {"$or": [{"status": "lost"}, {"turns": 7}]}}, ["first"], 1000),
+        ({"filter": {"turns": {"$gt": 3, "$lt": 9}}}, ["first"], 1000),
+        ({"filter": {"status": {"$ne": "ok"}}}, ["first"], 1000),
+        ({"sort": ["-turns"], "limit": 1}, ["first"], 3000),
     ],
 )
 async def test_a_query_passes_over_runs_that_cannot_match(
     tmp_path, monkeypatch, asked, found, most_decoded
 ):
     rows = [summary("first", 9, status="FAILED", program="Zoë@v1", turns=7)]
-    rows += [summary(number, 1, status="ok") for number in range(3000)]
-    (tmp_path / ".index").mkdir()
-    (tmp_path / ".index/finished").write_bytes(msgspec.json.Encoder().encode_lines(rows))
-    monkeypatch.setattr("anyrt.traces.index._decode", decode := Mock(wraps=index_module._decode))
-    call = Call(asked, Scope(run_id="run_a", blobs=None), "")
-    reply = await trace_effects(tmp_path)["trace.runs"].perform(call)
-    assert [row["runId"][4:] for row in msgspec.to_builtins(reply["runs"])] == found
+    write_index(tmp_path, rows + [summary(number, 1, status="ok") for number in range(6000)])
+    monkeypatch.setattr(search, "_decode", decode := Mock(wraps=search._decode))
+    assert [row["runId"][4:] for row in await ask(tmp_path, "trace.runs", asked)] == found
     assert decode.call_count <= most_decoded + 1
+
+
+async def test_a_search_finds_what_reading_every_run_would(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "PART_BYTES", 9000)
+    monkeypatch.setattr("anyrt.effects.trace.MAX_RUNS", 30)
+    chance = random.Random(1)
+    pick, numbers = chance.choice, [None, *range(60)]
+    rows = [
+        summary(n, n % 7, turns=n // 9, cost_usd=pick(numbers), title=pick([None, "a", f"é{n}"]))
+        for n in range(300)
+    ]
+    values = {"turns": numbers, "costUsd": numbers, "title": [None, "a", "é77"], "no": [None, 1]}
+    values |= {"tokens.in": [0, 1], "tokens": [None, "a"]}
+
+    def condition():
+        if chance.random() < 0.3:
+            return {pick(["$or", "$and"]): [condition(), condition()]}
+        name = pick(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte", "$in", "$nin", "$exists"])
+        options = values[path := pick(list(values))]
+        return {path: {name: chance.sample(options, 2) if "in" in name else pick(options)}}
+
+    for _ in range(3):
+        write_index(tmp_path, rows)
+        for _ in range(50):
+            sort = [pick(["", "-"]) + path for path in chance.sample(list(values), pick([1, 2]))]
+            asked = {"filter": condition(), "sort": sort, "limit": pick([1, 30])}
+            matching = filter(pipeline.matcher(asked["filter"]), msgspec.to_builtins(rows[::-1]))
+            right = pipeline.ordered(list(matching), sort)[: asked["limit"]]
+            assert await ask(tmp_path, "trace.runs", asked) == right, asked
+        del rows[15:40]  # as a sweep does, which keeps the older runs of the chat
+
+
+async def test_a_search_is_whole_or_refused(tmp_path, monkeypatch):
+    write_index(tmp_path, [summary("old", 9, turns=7)])
+    with (tmp_path / ".index/finished").open("ab") as index:
+        index.write((msgspec.json.encode(summary("new", 1)) + b"\n") * 100_001)
+    assert len(await ask(tmp_path, "trace.runs", {"filter": {"turns": {"$gt": 1}}})) == 1
+    monkeypatch.setattr("anyrt.effects.trace.MAX_MATCHED_RUNS", 1)
+    with pytest.raises(EffectError, match="runs match; narrow them"):
+        await ask(tmp_path, "trace.query", {"coll": "runs", "pipeline": [{"$count": "n"}]})
 
 
 def test_a_pipeline_holds_bounded_memory_however_small_or_wide_its_rows():
