@@ -159,14 +159,16 @@ class Store:
         return await as_wire(purging.purge(self.db, self._session, slot, which))
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
-        """In a thread, visit the JSON of each record that holds `word`. Raises WireError."""
+        """In a thread, visit the JSON of each record that may hold `word`. Raises WireError."""
 
         def read(tx: Tx) -> None:
             tx.take_time()
-            sql = "SELECT doc FROM records WHERE doc LIKE ?"
+            sql = "SELECT doc, sealed, slot, id FROM records WHERE doc LIKE ? OR sealed IS NOT NULL"
             for rows in tx.batches(sql, (f"%{word}%",), size=16):
-                for (doc,) in rows:
+                for doc, sealed, *place in rows:
                     visit(doc)
+                    if sealed is not None:
+                        visit(self.identity.key.unseal(sealed, *place).decode())
 
         await as_wire(self.db.read(read))
 

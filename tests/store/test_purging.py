@@ -86,3 +86,11 @@ async def test_blobs_are_named_by_live_records_markdown_and_messages(store, spac
     await space.post(f"/objects/{chat.host}/chat/messages", {"text": str(ref(said))})
     assert await named_blobs(client, hashes) == {nested, dumped, body, said}
     assert await named_blobs(client, [unused]) == set()
+
+
+async def test_a_sealed_field_names_a_blob_too(place):
+    async with place.open() as store:
+        fields = [{"key": "scan", "kind": "string", "sealed": True}]
+        table = await (await Wire(store).new_space()).new_table(idRule="user", fields=fields)
+        await table.upsert({"a": {"scan": f"sha256:{(digest := secrets.token_hex(32))}"}})
+        assert await named_blobs(Client(InProcess(store)), [digest]) == {digest}
