@@ -97,6 +97,8 @@ def chat(
     """
     settings = _settings(tier)
     traits = settings["traits"]
+    if max_tokens is not None and max_tokens < 1:
+        raise ValueError(f"max_tokens must be at least 1, or None, not {max_tokens!r}")
     wire = use(settings["wire"])
     messages = _checked(messages, wire.MEDIA)
     tools = [{"input_schema": {"type": "object", "properties": {}}, **t} for t in tools or ()]

@@ -31,6 +31,7 @@ _RESPONDER = "internal:chat-watch"
 _BUILT_IN = r"rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g[0-9]+)?"
 _GENERATION = "^:[0-9]+:"  # begins the record of a schedule whose id was used before
 _SHOWN = ("kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
+_EVENT_KEYS = ("objectId", "dataset", "spaceId", "filter")
 _DOCSTRING_RULE = (
     "it must open with a docstring: at most 12 lines and 800 characters, 80 in the first line"
 )
@@ -273,6 +274,9 @@ def _timing(choices: Record, tz: Any) -> Record:
     if tz and key in ("every_s", "event"):
         raise ValueError(f"tz has no meaning with {key}; for a time of day, give cron")
     if key == "event":
+        if isinstance(value, Mapping) and (unknown := value.keys() - _EVENT_KEYS):
+            known = ", ".join(_EVENT_KEYS)
+            raise ValueError(f"event has the unknown key {min(unknown)!r}; there are {known}")
         return {"kind": "event", "spec": value}
     if key == "in_s":
         if type(value) not in (int, float) or not value >= 0:
@@ -347,6 +351,8 @@ def schedule(
     `limits` is {timeoutS?, fuelPerRun?, maxCostPerRun?}. Three failures in a row disable it.
     """
     timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron, "event": event}, tz)
+    if event is not None and isinstance(args, Mapping) and "event" in args:
+        raise ValueError('args["event"] is where the program gets each event; use another key')
     record = {
         "name": str(name or program),
         **timing,

@@ -17,6 +17,7 @@ ASK = {"role": "user", "parts": [TEXT]}
         ("cache", "llm", "chat", [ASK | {"parts": [TEXT | {"cache": True}]}]),
         ("content", "llm", "chat", [ASK | {"content": "and this"}]),
         ("parameters", "llm", "chat", f"[{ASK}], tools=[dict(name='f', parameters={{}})]"),
+        ("max_tokens", "llm", "chat", f"[{ASK}], max_tokens=0"),
         ("tz", "programs", "remind", "space, 'tea', every_s=60, tz='Asia/Tokyo'"),
         ("enabled", "programs", "enable_schedule", "'rollup', 'false'"),
     ],

@@ -213,8 +213,8 @@ def test_an_effect_refuses_what_it_would_not_use(anyrt, name):
     assert "zone" in anyrt.run(source=main(f"effect({name!r}, {payload})")).error["message"]
 
 
-def test_a_trace_that_asked_for_help_before_zones_replays(anyrt):
+def test_a_trace_that_asked_for_help_before_zones_replays(anyrt, tmp_path):
     [recorded] = Path(__file__).with_name("help_before_zones").iterdir()
     if Trace(recorded).run.python != PYTHON:
         pytest.skip("another Python need not word its help the same")
-    assert "UTC unless it says" in anyrt.replay(recorded).value[0]
+    assert "UTC unless it says" in anyrt.replay(Path(shutil.copy(recorded, tmp_path))).value[0]

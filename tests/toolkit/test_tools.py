@@ -279,6 +279,8 @@ def test_a_schedule_is_checked_before_it_is_written(programs):
             "past": schedule(at="2001-01-01"),
             "milliseconds": schedule(at=now() * 1000),
             "objectId": schedule(event={"dataset": "chat_messages"}),
+            "filters": schedule(event={"objectId": chat, "dataset": "a", "filters": {}}),
+            "another key": schedule(args={"event": 1}, event={"objectId": chat, "dataset": "a"}),
             "timeoutSeconds": schedule(in_s=1, limits={"timeoutSeconds": 5}),
             "program not found": schedule("absent@v1", in_s=1),
             "no main": schedule("agent:config@v1", in_s=1),
