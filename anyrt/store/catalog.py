@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode
 from anyrt.protocol.wire import WireError
+from anyrt.store import trigger_quota
 from anyrt.store.bodies import refusal
 from anyrt.store.caching import cached
 from anyrt.store.declarations import EDITOR, Rules
@@ -139,6 +140,8 @@ class Target(NamedTuple):
         self, records: list[Object], ids: list[str], sealed: frozenset[str] = frozenset()
     ) -> Object:
         """Store `records`, mark the host as modified, and give the wire's write result."""
+        if self.slot.dataset.endswith(trigger_quota.COLLECTION):
+            trigger_quota.check_room(self.session, self.slot, records)
         version = self.session.put(self.slot, records, sealed)
         if records and self.host["modifiedAt"] != self.session.stamp:
             save_object(self.session, self.host)
