@@ -82,7 +82,7 @@ class _Reading:
             self._stop_if_unwanted()
             return program in row.program and matches(msgspec.to_builtins(row))
 
-        ended = search.candidates(self._index, lambda: {"$and": [conditions, to_beat]}, program)
+        ended = self._candidates(lambda: {"$and": [conditions, to_beat]}, program)
         if not asked.sort:
             return {"runs": self._index.newest(limit, wanted, ended)}
         rows = _bounded(self._index.rows(wanted, ended))
@@ -108,8 +108,14 @@ class _Reading:
             self._stop_if_unwanted()
             return not conditions or matches(msgspec.to_builtins(row))
 
-        ended = search.candidates(self._index, lambda: conditions, "")
-        return _bounded(self._index.rows(wanted, ended))
+        return _bounded(self._index.rows(wanted, self._candidates(lambda: conditions, "")))
+
+    def _candidates(self, conditions: Callable[[], Object], program: str) -> Iterator[Summary]:
+        def for_next_part() -> Object:
+            self._stop_if_unwanted()
+            return conditions()
+
+        return search.candidates(self._index, for_next_part, program)
 
     def _records(self, stages: list[Object]) -> Iterator[Object]:
         if isinstance(run_id := _first_match(stages).get("runId"), str):

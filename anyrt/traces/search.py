@@ -32,6 +32,7 @@ Needles = list[list[bytes]]
 _decode = msgspec.json.Decoder(Summary).decode
 _FIELDS = {field.encode_name: field for field in msgspec.structs.fields(Summary)}
 _TOKENS = {f"tokens.{field.encode_name}": field.name for field in msgspec.structs.fields(Tokens)}
+_PATHS = {*_FIELDS, *_TOKENS} - {"tokens"}  # that lead to a number or a text
 _spreads: dict[tuple[int, int, str], Spread | None] = {}  # by a part's start and mark, and a path
 
 
@@ -53,6 +54,8 @@ class _Part:
 
     def spread(self, path: str) -> Spread | None:
         """None if it is not known."""
+        if path not in _PATHS:
+            return None if path.partition(".")[0] in _FIELDS else pipeline.spread_of({None})
         key = self._start, self._mark, path
         with contextlib.suppress(KeyError):
             return _spreads[key]
@@ -111,14 +114,9 @@ def _needles(conditions: Object) -> Iterator[list[bytes]]:
 
 def _values(text: bytes, path: str) -> set[Json] | None:
     """Only the one field is decoded. None if the lines cannot be read in that way."""
-    name = path.partition(".")[0]
-    if name not in _FIELDS:
-        return {None}
-    if path not in _TOKENS and (name != path or name == "tokens"):
-        return None
     get = operator.attrgetter(f"value.{_TOKENS[path]}" if path in _TOKENS else "value")
     try:
-        return set(map(get, _decoder(name).decode_lines(text)))
+        return set(map(get, _decoder(path.partition(".")[0]).decode_lines(text)))
     except UNREADABLE:
         return None
 
