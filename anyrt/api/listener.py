@@ -18,6 +18,7 @@ from anyrt.protocol.wire import WireError
 
 DRAIN_S = 10
 DRAIN_IDLE_S = 1
+_TCP_NOTSENT_LOWAT = 25  # linux/tcp.h; a Python that was built on old headers lacks the name
 
 
 def bind(port: int, key: str) -> socket.socket:
@@ -31,7 +32,7 @@ def bind(port: int, key: str) -> socket.socket:
         ) from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, IDLE_S * 1000)
     # Or the kernel takes megabytes for each reader that has stalled.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**17)
+    listening.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, 2**17)
     return listening
 
 

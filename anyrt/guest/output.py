@@ -52,8 +52,11 @@ def print(  # noqa: A001
     end: str | None = "\n",
     file: Any = None,
     flush: bool = False,
+    **unknown: object,
 ) -> None:
     """Show values. One is kept as the object, for `values.get`; several are joined by `sep`."""
+    if unknown and not legacy.active:
+        raise TypeError(f"print() got an unexpected keyword argument {min(unknown)!r}")
     # Standard output is another under `contextlib.redirect_stdout`.
     if file is not None or sys.stdout is not STREAM:
         builtins.print(*objects, sep=sep, end=end, file=file, flush=flush)

@@ -218,3 +218,8 @@ def test_a_trace_that_asked_for_help_before_zones_replays(anyrt, tmp_path):
     if Trace(recorded).run.python != PYTHON:
         pytest.skip("another Python need not word its help the same")
     assert "UTC unless it says" in anyrt.replay(Path(shutil.copy(recorded, tmp_path))).value[0]
+
+
+def test_a_trace_that_gave_print_a_stray_keyword_replays(anyrt, tmp_path):
+    [recorded] = Path(__file__).with_name("print_before_zones").iterdir()
+    assert anyrt.replay(Path(shutil.copy(recorded, tmp_path))).value == "printed"
