@@ -8,6 +8,9 @@ from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import Client, route
 
+_ONLY_IDS = {"id": 1}
+_PART_RECORDS = 15  # of the largest size fit in one reply
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -20,8 +23,25 @@ class Dataset:
 
     async def query(self, **query: Json) -> list[Object]:
         """Takes the wire's own fields: `filter`, `sort`, `limit`, `projection` and so on."""
-        reply = await self.client.post(self._base + "/query", self._address(query))
+        try:
+            reply = await self.client.post(self._base + "/query", self._address(query))
+        except WireError as error:
+            if error.code != "query.too_large" or query.get("projection") == _ONLY_IDS:
+                raise
+            return await self._query_in_parts(query)
         return reply.get("records") or []
+
+    async def _query_in_parts(self, query: Object) -> list[Object]:
+        """By id, since a write between two parts would shift an offset."""
+        ids = [row["id"] for row in await self.query(**query | {"projection": _ONLY_IDS})]
+        found: Object = {}
+        for start in range(0, len(ids), _PART_RECORDS):
+            part = {"id": {"$in": ids[start : start + _PART_RECORDS]}}
+            which = {"$and": [part, query["filter"]]} if query.get("filter") else part
+            body = self._address(query | {"filter": which, "offset": None})
+            reply = await self.client.post(self._base + "/query", body)
+            found |= {row["id"]: row for row in reply.get("records") or ()}
+        return [found[record_id] for record_id in ids if record_id in found]
 
     async def get(self, record_id: str) -> Object | None:
         return next(iter(await self.query(filter={"id": record_id}, limit=1)), None)
@@ -60,7 +80,7 @@ class Dataset:
         if store := self.client.store:
             return await store.purge(self.space, self.object_id, self.collection, which)
         removed = 0
-        while rows := await self.query(filter=which, limit=500, projection={"id": 1}):
+        while rows := await self.query(filter=which, limit=500, projection=_ONLY_IDS):
             await self.delete(*(row["id"] for row in rows))
             removed += len(rows)
         return removed

@@ -7,10 +7,13 @@ from contextlib import AsyncExitStack
 import pytest
 
 from anyrt.protocol.values import decode
+from anyrt.spaces.client import Client, InProcess
+from anyrt.spaces.dataset import Dataset
 from anyrt.store import store as front_door
 from anyrt.store import streams, windows
 from anyrt.store.routes import processes
 from tests.support.wait import eventually
+from tests.support.wire import Wire
 
 
 @pytest.fixture
@@ -152,3 +155,16 @@ async def test_process_rows_are_limited(wire, monkeypatch):
     await wire.post("/processes", row)
     assert await wire.refused("POST", "/processes", row | {"id": "b"}) == "429 process.too_many"
     await wire.store.db.write(forget_all)
+
+
+async def test_the_daemon_reads_its_own_datasets_past_the_limit_of_a_reply(place, monkeypatch):
+    """Or large config values would stop the boot, and large records an event trigger."""
+    monkeypatch.setattr(front_door, "SMALL_REPLY_BYTES", 2000)
+    monkeypatch.setattr(front_door, "MAX_REPLY_BYTES", 20_000)
+    async with place.open() as store:
+        table = await (await Wire(store).new_space()).new_table(idRule="user", dynamic=True)
+        await table.upsert({f"r{n}": {"n": n, "text": "fern " * 200} for n in range(50)})
+        rows = Dataset(Client(InProcess(store)), table.space.id, table.host, table.dataset)
+        assert len(await rows.query()) == 50
+        found = await rows.query(filter={"n": {"$lt": 45}}, sort=["-n"], offset=2, limit=40)
+        assert [row["n"] for row in found] == list(range(42, 2, -1))
