@@ -5,7 +5,7 @@ import fcntl
 import itertools
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -17,9 +17,6 @@ from anyrt.traces.records import UNREADABLE, TraceError
 from anyrt.traces.tally import Summary
 
 _BLOCK_BYTES = 2**16
-
-# For each of its items, a row's line must hold one of the item's texts.
-Needles = Sequence[Sequence[bytes]]
 
 
 class _Dated(msgspec.Struct, rename="camel", gc=False):
@@ -158,18 +155,13 @@ class Index:
                 append(self._finished, b"\n".join(map(encode, rows)))
         return rows
 
-    def finished(self, needles: Needles = ()) -> Iterator[Summary]:
-        """Last ended first. Rows without the `needles` are passed over at the speed of the disk."""
+    def finished(self) -> Iterator[Summary]:
+        """Last ended first."""
         if not self._finished.exists():
             yield from reversed(self.rebuild())
             return
-
-        def holds_needles(text: bytes) -> bool:
-            return all(any(needle in text for needle in choice) for choice in needles)
-
-        for block in filter(holds_needles, self._blocks_back()):
-            lines = reversed(block.split(b"\n"))
-            for line in filter(holds_needles, lines) if needles else lines:
+        for block in self._blocks_back():
+            for line in reversed(block.split(b"\n")):
                 with contextlib.suppress(*UNREADABLE):
                     yield _decode(line)
 
