@@ -7,7 +7,7 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +16,8 @@ from anyrt.election.feed import Feed
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
+from anyrt.protocol.wire import WireError
+from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import Home
 from anyrt.spaces.resolve import SpaceResolver
 from anyrt.triggers.builtin import is_builtin, is_responder
@@ -46,6 +48,7 @@ DEFINITION = (
 _RESPONDER_FIELDS = ("name", "owner", "enabled")  # it runs no program, so no other has a meaning
 RECENT_RUNS = 20
 PAGE = 200
+FEW = 8  # this many records always fit in a reply
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
 _SPEC_KEYS = {
@@ -101,6 +104,25 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
     return described
 
 
+async def every_record(triggers: Dataset) -> AsyncIterator[Object]:
+    """A page at a time, so that a long list holds up no trigger that is due."""
+    last, limit = "", PAGE
+    while True:
+        try:
+            page = await triggers.query(filter={"id": {"$gt": last}}, sort=["id"], limit=limit)
+        except WireError as error:
+            if error.code != "query.too_large" or limit == FEW:
+                raise
+            limit = FEW
+            continue
+        for row in page:
+            yield row
+        if len(page) < limit:
+            return
+        last = page[-1]["id"]
+        await asyncio.sleep(0)
+
+
 class Catalog:
     """A time with no offset is in `timezone`, unless its spec names another."""
 
@@ -113,20 +135,10 @@ class Catalog:
         self._resolver = SpaceResolver(home.client, home.space, home.overlays)
 
     async def all(self) -> list[Object]:
-        """A page at a time, so that a long list holds up no trigger that is due."""
         cursors, now = await self._coordinator.cursors(CURSORS), time.time()
-        described: list[Object] = []
-        last = ""
-        while True:
-            page = await self._home.triggers.query(
-                filter={"id": {"$gt": last}}, sort=["id"], limit=PAGE
-            )
-            for row in page:
-                last = row["id"]
-                described.append(await self._describe(row, cursors.get(last), now))
-            if len(page) < PAGE:
-                return sorted(described, key=lambda trigger: trigger["id"])
-            await asyncio.sleep(0)
+        rows = every_record(self._home.triggers)
+        described = [await self._describe(row, cursors.get(row["id"]), now) async for row in rows]
+        return sorted(described, key=lambda trigger: trigger["id"])
 
     async def record(self, trigger_id: str) -> Object:
         triggers = self._home.triggers

@@ -1,7 +1,7 @@
 """Runs that other runs cause: when the next one must wait, and when it must not start at all."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +14,7 @@ from anyrt.spaces.home import Home
 from anyrt.traces.files import RUN_ID, RunFiles, is_being_written
 from anyrt.triggers.amend import amend
 from anyrt.triggers.firing import Firings
-from anyrt.triggers.loops import (
-    FREE_HOPS,
-    Address,
-    Lineage,
-    Loops,
-    hop_delay_s,
-    lineage_of,
-    loop_key,
-)
+from anyrt.triggers.loops import FREE_HOPS, Lineage, Loops, hop_delay_s, loop_key
 from anyrt.triggers.model import Event, Trigger, fields_of
 from anyrt.triggers.outcomes import post_notice
 from anyrt.triggers.stamps import hops_notice, loop_notice, loop_stamp
@@ -50,14 +42,12 @@ class Chains:
         self._traces = traces
         self._firings = firings
 
-    def follow(
-        self, run: LiveRun, key: str, parent: Lineage | None, heads: Mapping[Address, str]
-    ) -> None:
+    def follow(self, run: LiveRun, lineage: Lineage) -> None:
         """Note what the run writes, its own summary included."""
-        lineage, runs = lineage_of(key, parent, heads), self._home.runs
+        runs = self._home.runs
         run.scope.on_write = partial(self.loops.note_write, lineage)
-        if (address := (runs.object_id, runs.collection)) in heads:
-            self.loops.note(lineage, address, [run.id])
+        if (address := (runs.object_id, runs.collection)) in lineage.heads:
+            self.loops.note_records(lineage, address, [run.id])
 
     async def wait_s(
         self, trigger: Trigger, record: Object, armed_at: float, wake: Callable[..., None]

@@ -95,7 +95,7 @@ async def note_change(
 class Firings:
     """Methods give a run's ending; None if it did not start or was suspended for a shutdown.
 
-    `follow` is told of each run as it starts, with its loop key and its parent.
+    `follow` is told of each run as it starts, with its loop key, its parent and its event.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class Firings:
         runner: Runner,
         election: Election,
         traces: Path,
-        follow: Callable[[LiveRun, str, Lineage | None], None],
+        follow: Callable[[LiveRun, str, Lineage | None, Object | None], None],
     ) -> None:
         self.asked: dict[str, Asked] = {}  # by the id of the trigger's record
         self.unfinished: dict[str, list[Unfinished]] = {}  # the same
@@ -215,7 +215,7 @@ class Firings:
             before_change=before_change,
         )
         run = self._runner.start(request)
-        self._follow(run, loop_key(trigger), parent)
+        self._follow(run, loop_key(trigger), parent, event)
         return run
 
     async def _see_out(self, trigger_id: str, run: LiveRun) -> Ending | None:

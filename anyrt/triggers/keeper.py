@@ -280,7 +280,7 @@ class Keeper:
                 return
             progress = await self._host.switches.placed(progress, self.progress, records, record)
         await self._save(progress)
-        self._armer, self._poked = loops.armer(self.id) if is_new else None, True
+        self._armer, self._poked = loops.note_new(trigger) if is_new else None, True
 
     async def _next_slot(self, trigger: Trigger, when: Repeat | Once, record: Object) -> None:
         self._unwatch()

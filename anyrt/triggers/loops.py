@@ -3,15 +3,19 @@
 The store writes of triggered runs are noted in memory. A run for a record, or for a trigger, that
 such a run wrote is that run's child. A run is in a loop when its own trigger (for an event) or
 its own program (otherwise) is among its ancestors `LOOP_ROUNDS` times. Only those are counted.
+
+A wide loop would take too long to get that deep. So a run that has its own trigger or program
+among its ancestors at all has its offspring counted as it makes them, from the second on.
 """
 
 import time
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from anyrt.election import feed
-from anyrt.protocol.values import Json, Object, decode
+from anyrt.protocol.values import Object, decode
 from anyrt.spaces.dataset import Dataset
 from anyrt.triggers.model import Event, Trigger
 from anyrt.triggers.progress import Claim
@@ -21,11 +25,22 @@ LOOP_ROUNDS = 3
 HOUR_S = 3600
 EVENTS_PER_HOUR = 100  # runs in a loop, for one event trigger
 FORKS_PER_HOUR = 50  # runs in a loop beside a sibling that is in one too, for one program
+OFFSPRING_PER_HOUR = 2000  # for one event trigger or program
+FREE_OFFSPRING = 50  # for all that one outside cause leads to, so that a backlog adds up to nothing
 FREE_HOPS = 500  # a chain of runs may be this many ahead of one a second
 MAX_ANCESTORS = 64
 MAX_NOTES = 50_000
+SAMPLE = 16  # records noted at each end of a write, once notes are scarce
 
 Address = tuple[str, str]  # an object's id and a collection
+
+
+@dataclass(slots=True)
+class _Family:
+    """The runs that go back to one outside cause."""
+
+    began: float  # on the monotonic clock
+    free: int = FREE_OFFSPRING
 
 
 @dataclass(slots=True, kw_only=True)
@@ -34,15 +49,18 @@ class Lineage:
 
     keys: tuple[str, ...]  # of its nearest ancestors, and its own last
     depth: int
-    began: float  # when the first of the chain started, on the monotonic clock
+    family: _Family
+    sources: frozenset[Address]  # of the events that started it and its ancestors
     heads: Mapping[Address, str]  # the newest version of each watched dataset, at its start
     first_child: str | None = None  # the first that was in a loop
+    has_offspring: bool = False
 
 
 @dataclass(slots=True)
 class _Count:
-    runs: OrderedDict[str, float] = field(default_factory=OrderedDict)  # of the last hour
-    stopped: bool = False
+    since: float  # it lasts an hour
+    runs: set[str] = field(default_factory=set)
+    offspring: int = 0
 
 
 def loop_key(trigger: Trigger) -> str:
@@ -50,22 +68,31 @@ def loop_key(trigger: Trigger) -> str:
     return f"event {trigger.id}" if isinstance(trigger.when, Event) else trigger.program
 
 
-def lineage_of(key: str, parent: Lineage | None, heads: Mapping[Address, str]) -> Lineage:
-    if parent is None:
-        return Lineage(keys=(key,), depth=0, began=time.monotonic(), heads=heads)
-    keys = (*parent.keys[-MAX_ANCESTORS:], key)
-    return Lineage(keys=keys, depth=parent.depth + 1, began=parent.began, heads=heads)
+def lineage_of(
+    key: str, parent: Lineage | None, heads: Mapping[Address, str], event: Object | None = None
+) -> Lineage:
+    sources = parent.sources if parent else frozenset()
+    if event:
+        sources |= {(str(event.get("objectId")), str(event.get("dataset", CHAT)))}
+    return Lineage(
+        keys=(*(parent.keys[-MAX_ANCESTORS:] if parent else ()), key),
+        depth=parent.depth + 1 if parent else 0,
+        family=parent.family if parent else _Family(time.monotonic()),
+        sources=sources,
+        heads=heads,
+    )
 
 
 def hop_delay_s(parent: Lineage, now: float) -> float:
     """How long the next run of the chain must wait; 0 or less if it need not."""
-    return parent.began + parent.depth + 1 - FREE_HOPS - now
+    return parent.family.began + parent.depth + 1 - FREE_HOPS - now
 
 
 class Loops:
     def __init__(self, triggers: Dataset) -> None:
         self._triggers = triggers.object_id, triggers.collection
-        self._writers: OrderedDict[tuple[Address, str], Lineage] = OrderedDict()
+        self._armers: OrderedDict[str, Lineage] = OrderedDict()  # each trigger's last writer
+        self._creators: OrderedDict[tuple[Address, str], Lineage] = OrderedDict()
         self._counts: dict[str, _Count] = {}
         self._announced: deque[tuple[str, float]] = deque(maxlen=100)
 
@@ -77,46 +104,62 @@ class Loops:
             address = route["object"], CHAT if "text" in body else "editor_blocks"
         else:
             address = str(body.get("objectId")), str(body.get("dataset"))
-        if address == self._triggers or address in writer.heads:
-            self.note(writer, address, _written(decode(reply or b"{}")))
+        if address != self._triggers and address not in writer.heads:
+            return
+        record_ids, created = _written(body, decode(reply or b"{}"))
+        if address == self._triggers:
+            for record_id in record_ids:
+                self._armers[record_id] = writer
+                self._armers.move_to_end(record_id)
+            _trim(self._armers)
+        if address in writer.heads and created:
+            self.note_records(writer, address, record_ids)
+            if address in writer.sources:
+                self._note_offspring(writer, writer.keys[-1], created)
 
-    def note(self, writer: Lineage, address: Address, record_ids: Iterable[str]) -> None:
+    def note_records(self, writer: Lineage, address: Address, record_ids: list[str]) -> None:
+        # A few wide writes must not push out the notes of records that have yet to fire.
+        if len(self._creators) > MAX_NOTES / 2 and len(record_ids) > 2 * SAMPLE:
+            record_ids = record_ids[:SAMPLE] + record_ids[-SAMPLE:]
         for record_id in record_ids:
-            if address == self._triggers:  # armed by its last writer; an event, by its first
-                self._writers.pop((address, record_id), None)
-            self._writers.setdefault((address, record_id), writer)
-        while len(self._writers) > MAX_NOTES:
-            self._writers.popitem(last=False)
+            self._creators.setdefault((address, record_id), writer)
+        _trim(self._creators)
+
+    def note_new(self, trigger: Trigger) -> Lineage | None:
+        """For a trigger that is armed for the first time. Gives the run that made it."""
+        if armer := self.armer(trigger.id):
+            self._note_offspring(armer, loop_key(trigger), 1)
+        return armer
 
     def armer(self, record_id: str) -> Lineage | None:
-        return self._writers.get((self._triggers, record_id))
+        return self._armers.get(record_id)
 
     def creator(self, dataset: Dataset, record: Object) -> Lineage | None:
         address = dataset.object_id, dataset.collection
-        writer = self._writers.get((address, record["id"]))
+        writer = self._creators.get((address, record["id"]))
         # A record that was there before the run began was only edited by it.
         return writer if writer and feed.version(record) > writer.heads[address] else None
 
     def refusal(self, trigger: Trigger, parent: Lineage, claim: Claim) -> str | None:
         """Count the claim's run, and say why it must not start if so."""
-        child = f"{trigger.id} {claim.record or claim.slot}"
-        key, now = loop_key(trigger), time.monotonic()
+        child, key = f"{trigger.id} {claim.record or claim.slot}", loop_key(trigger)
         is_event = isinstance(trigger.when, Event)
-        rounds, count = parent.keys.count(key), self._recent(key, now)
-        if rounds >= LOOP_ROUNDS and not count.stopped:
+        if not (rounds := parent.keys.count(key)):
+            return None
+        count, most_runs = self._count(key), EVENTS_PER_HOUR if is_event else FORKS_PER_HOUR
+        if rounds >= LOOP_ROUNDS and len(count.runs) <= most_runs:
             parent.first_child = parent.first_child or child
             if is_event or child != parent.first_child:
-                count.runs.setdefault(child, now)
-                count.stopped = len(count.runs) > (EVENTS_PER_HOUR if is_event else FORKS_PER_HOUR)
-                self._counts[key] = count
-        if not (count.stopped and rounds):
+                count.runs.add(child)
+        who = "it feeds itself" if is_event else f"{trigger.program} multiplies"
+        if count.offspring > OFFSPRING_PER_HOUR:
+            made = "events" if is_event else "triggers"
+            return f"{who}: runs that it caused made over {OFFSPRING_PER_HOUR:,} {made} in an hour"
+        if len(count.runs) <= most_runs:
             return None
         if is_event:
-            return f"it feeds itself: its own writes led to over {EVENTS_PER_HOUR} runs in an hour"
-        return (
-            f"{trigger.program} multiplies: over {FORKS_PER_HOUR} times in an hour, "
-            "one run of it led to several more"
-        )
+            return f"{who}: its own writes led to over {most_runs} runs in an hour"
+        return f"{who}: over {most_runs} times in an hour, one run of it led to several more"
 
     def forgive(self, trigger: Trigger) -> None:
         """A person has switched it on again."""
@@ -133,17 +176,36 @@ class Loops:
         self._announced.append((key, now))
         return True
 
-    def _recent(self, key: str, now: float) -> _Count:
-        count = self._counts.get(key) or _Count()
-        while count.runs and now - next(iter(count.runs.values())) > HOUR_S:
-            count.runs.popitem(last=False)
-        if not count.runs:
-            self._counts.pop(key, None)
-            count.stopped = False
-        return count
+    def _note_offspring(self, writer: Lineage, key: str, made: int) -> None:
+        """The run has made this many more events or triggers that lead back to `key`."""
+        if writer.keys.count(key) < 2:
+            return
+        extra = made if writer.has_offspring else made - 1
+        free = min(extra, writer.family.free)
+        writer.has_offspring = True
+        writer.family.free -= free
+        self._count(key).offspring += extra - free
+
+    def _count(self, key: str) -> _Count:
+        now = time.monotonic()
+        while (
+            self._counts and now - self._counts[oldest := next(iter(self._counts))].since > HOUR_S
+        ):
+            del self._counts[oldest]
+        return self._counts.setdefault(key, _Count(now))
 
 
-def _written(reply: Json) -> Iterable[str]:
-    """The ids that a write's reply names."""
-    for part in reply.get("pages") or [reply]:
-        yield from part.get("recordIds") or part.get("inserted") or ()
+def _trim(notes: OrderedDict[Any, Lineage]) -> None:
+    while len(notes) > MAX_NOTES:
+        notes.popitem(last=False)
+
+
+def _written(body: Object, reply: Object) -> tuple[list[str], int]:
+    """The ids that a write's reply names, and how many of them may be new."""
+    parts = reply.get("pages") or [reply]
+    ids = [name for part in parts for name in part.get("recordIds") or part.get("inserted") or ()]
+    if "created" in reply:
+        return ids, reply["created"]
+    if "dataset" in body:  # a modify or a deletion
+        return ids, sum(bool(record.get("upsert")) for record in body.get("records") or ())
+    return ids, len(ids)

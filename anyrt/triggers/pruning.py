@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable
+from itertools import accumulate
 
-from anyrt.protocol.values import Object
+from anyrt.protocol.values import Object, encode
 from anyrt.spaces.dataset import Dataset
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import is_number
@@ -11,6 +12,7 @@ from anyrt.triggers.stamps import TRIPPED
 
 KEPT = 1000  # of those that ended `ok`, and as many of the others
 PRUNE_EVERY = 100  # records that were spent or deleted
+UNIT_BYTES = 2048  # a larger record counts as several, towards both
 TOMBSTONES_KEPT_S = 3600
 _BATCH = 200
 
@@ -21,12 +23,21 @@ def is_over(record: Object) -> bool:
     return ended and record.get("enabled") is False and _has_time(record)
 
 
+def weight(record: Object) -> int:
+    return 1 + len(encode(record)) // UNIT_BYTES
+
+
 def surplus(records: Iterable[Object]) -> list[Object]:
     """Those that are over, but for the ones that ran last."""
-    over = sorted(filter(is_over, records), key=_ran_at)
+    over = sorted(filter(is_over, records), key=_ran_at, reverse=True)
     done = [record for record in over if record.get("lastStatus") == "ok"]
     failed = [record for record in over if record.get("lastStatus") != "ok"]
-    return done[:-KEPT] + failed[:-KEPT]
+    return [
+        record
+        for records in (done, failed)
+        for record, newer in zip(records, accumulate(map(weight, records), initial=0), strict=False)
+        if newer >= KEPT
+    ]
 
 
 async def prune(triggers: Dataset, records: list[Object]) -> None:

@@ -22,16 +22,16 @@ from anyrt.traces.files import new_run_id
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.amend import amend
 from anyrt.triggers.builtin import ensure_builtins, is_builtin, is_responder
-from anyrt.triggers.catalog import Conflict
+from anyrt.triggers.catalog import Conflict, every_record
 from anyrt.triggers.chains import Chains
 from anyrt.triggers.firing import Asked, Firings
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.keeper import Keeper
-from anyrt.triggers.loops import Lineage
+from anyrt.triggers.loops import Lineage, lineage_of
 from anyrt.triggers.model import BadTrigger, Event, fields_of, parse_trigger, pin_of, runs_here
 from anyrt.triggers.outcomes import live_ending
 from anyrt.triggers.progress import CURSORS, Claim, Progress, change_progress, from_cursor, urgency
-from anyrt.triggers.pruning import PRUNE_EVERY, is_over, prune
+from anyrt.triggers.pruning import PRUNE_EVERY, is_over, prune, weight
 from anyrt.triggers.sources import Sources
 from anyrt.triggers.stamps import ERROR_CHARS, owner_stamp, upkeep_stamp
 from anyrt.triggers.switches import Switches
@@ -44,6 +44,7 @@ CHUNK = 50  # keepers woken per turn of the event loop, and records stamped per 
 STAMP_GAP_S = 0.02
 MAILBOX = 4096
 FLUSH_S = 3
+UNFOLLOWED_S = 5
 RELEASE_POLL_S = 0.002
 
 
@@ -75,7 +76,7 @@ class Triggers:
         self._dirty: dict[str, Object] = {}  # records to stamp, with any fields already known
         self._stamps_due = asyncio.Event()
         self._run_watchers: set[str] = set()  # the records that watch `agent_runs`
-        self._ended = 0  # records that were spent or deleted since the last pruning
+        self._ended = 0  # the weight of the records spent or deleted since the last pruning
         self._pruning_due = asyncio.Event()
         election.watch(self._on_role)
         runner.watch(self._on_run)
@@ -167,8 +168,10 @@ class Triggers:
     def watches_runs(self, trigger_id: Json) -> bool:
         return any(trigger_id_of(name) == trigger_id for name in self._run_watchers)
 
-    def _follow_run(self, run: LiveRun, key: str, parent: Lineage | None) -> None:
-        self.chains.follow(run, key, parent, self.sources.heads())
+    def _follow_run(
+        self, run: LiveRun, key: str, parent: Lineage | None, event: Object | None
+    ) -> None:
+        self.chains.follow(run, lineage_of(key, parent, self.sources.heads(), event))
 
     def _ring(self, trigger_id: str) -> None:
         if keeper := self._keepers.get(trigger_id):
@@ -181,7 +184,11 @@ class Triggers:
 
     async def _follow_records(self) -> None:
         async with aclosing(self.home.triggers.subscribe(mailboxCapacity=MAILBOX)) as frames:
+            previous = None
             async for frame, data in frames:
+                if frame == previous == "ready":
+                    await self._load_unfollowed()
+                previous = frame
                 if frame == "snapshot":
                     await self._load({row["id"]: row for row in data.pop("records", None) or ()})
                 elif frame == "changes":
@@ -190,6 +197,12 @@ class Triggers:
                             self._on_record(item["id"], item["doc"])
                         for item in change.get("removed") or ():
                             self._on_record(item["id"], None)
+
+    async def _load_unfollowed(self) -> None:
+        """The store gave no snapshot: it holds more than it would take today, or it went down."""
+        await self._load({row["id"]: row async for row in every_record(self.home.triggers)})
+        log.warning("triggers.unfollowed", advice="remove triggers that have large args")
+        await asyncio.sleep(UNFOLLOWED_S)
 
     async def _load(self, records: dict[str, Object]) -> None:
         async with self._reloading:
@@ -224,7 +237,7 @@ class Triggers:
         if record is None and before and is_builtin(trigger_id):
             self._role_changed.set()  # which restores it
         if record is None or (is_over(record) and not (before and is_over(before))):
-            self._ended += 1
+            self._ended += weight(record) if record else 1
             if self._ended >= PRUNE_EVERY:
                 self._pruning_due.set()
         if is_responder(trigger_id):

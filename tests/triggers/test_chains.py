@@ -2,8 +2,11 @@
 
 import pytest
 
-from anyrt.triggers.loops import FREE_HOPS, hop_delay_s, lineage_of
-from anyrt.triggers.pruning import KEPT
+from anyrt.spaces.dataset import Dataset
+from anyrt.triggers.loops import FREE_HOPS, Loops, hop_delay_s, lineage_of
+from anyrt.triggers.model import parse_trigger
+from anyrt.triggers.progress import Claim
+from anyrt.triggers.pruning import KEPT, surplus
 from tests.support.daemon import ok
 from tests.support.notes import make_notes
 from tests.support.triggers import runs_of, settled, trigger
@@ -35,6 +38,12 @@ def main(args):
     for _ in range(2):
         arm(args, f"twice-{uuid4()}", "twice@v1")
 """
+WIDE = """
+def main(args):
+    body = {**args["into"], "records": [{"id": uuid4(), "fields": {}} for _ in range(300)]}
+    base = effect("runtime.get", {"key": "any.base_url"})["value"]
+    assert http.post(base + args["base"] + "/upsert", json=body).status == 200
+"""
 FEED = """
 def main(args):
     n = args["event"]["record"]["n"]
@@ -45,7 +54,7 @@ def main(args):
 
 @pytest.fixture(scope="module")
 def daemon(daemon):
-    programs = {"chain@v1": CHAIN, "twice@v1": TWICE, "feed@v1": FEED}
+    programs = {"chain@v1": CHAIN, "twice@v1": TWICE, "feed@v1": FEED, "wide@v1": WIDE}
     daemon.deploy({spec: WRITE + source for spec, source in programs.items()})
     return daemon
 
@@ -59,12 +68,12 @@ def notices(daemon, about):
     return [row["text"] for row in daemon.messages() if about in row["text"]]
 
 
-def feeder(daemon, name, source, args, into, **rule):
+def feeder(daemon, name, source, args, into, program="feed@v1", **rule):
     type_id = ok(daemon.store.get(f"{daemon.base}/objects/{into['objectId']}"))["record"]["any"][
         "type"
     ]
     args = args | rule | {"into": into | {"dataset": f"{type_id}_notes"}}
-    record = {"kind": "event", "spec": source, "program": "feed@v1", "args": args}
+    record = {"kind": "event", "spec": source, "program": program, "args": args}
     daemon.put("agent_triggers", name, record)
 
 
@@ -84,8 +93,8 @@ def test_a_long_chain_is_slowed_but_never_stopped():
     lineage = lineage_of("chain@v1", None, {})
     for _ in range(FREE_HOPS + 9):
         lineage = lineage_of("chain@v1", lineage, {})
-    assert hop_delay_s(lineage, lineage.began) == pytest.approx(10)
-    assert hop_delay_s(lineage, lineage.began + 11) < 0
+    assert hop_delay_s(lineage, lineage.family.began) == pytest.approx(10)
+    assert hop_delay_s(lineage, lineage.family.began + 11) < 0
 
 
 def test_a_program_that_schedules_itself_twice_is_stopped(daemon, args):
@@ -117,6 +126,34 @@ def test_triggers_that_feed_each_other_are_stopped_but_a_backlog_is_not(daemon, 
     ended = trigger(daemon, "ping")["args"] | {"below": 0}
     ok(daemon.control.patch("/triggers/ping", json={"args": ended, "enabled": True}))
     settled(daemon, "ping", lastStatus="ok")  # for the event that it was stopped before
+
+
+def test_a_wide_loop_is_stopped_within_a_few_runs(daemon, args):
+    source, add = make_notes(daemon)
+    feeder(daemon, "wide", source, args, source, program="wide@v1")
+    add([0])
+    assert "over 2,000 events" in settled(daemon, "wide", lastStatus="auto_disabled")["lastError"]
+    assert len(runs_of(daemon, "wide")) == 8
+    assert len(until(lambda: notices(daemon, "`wide`"))) == 1
+
+
+@pytest.mark.parametrize(("causes", "each", "stopped"), [(1, 3000, True), (300, 40, False)])
+def test_offspring_add_up_for_one_cause_but_not_over_a_backlog(causes, each, stopped):
+    loops = Loops(Dataset(None, "space", "host", "triggers"))
+    job = parse_trigger({"id": "job", "kind": "once", "spec": {"at": 1}, "program": "job@v1"})
+    body = {"objectId": "host", "dataset": "triggers"}
+    for _ in range(causes):
+        second = lineage_of("job@v1", lineage_of("job@v1", None, {}), {})
+        loops.note_write(second, {}, body, b'{"recordIds": ["job"]}')
+        for _ in range(each):
+            loops.note_new(job)
+    assert bool(loops.refusal(job, second, Claim("run", "device", 0))) == stopped
+
+
+def test_large_spent_onces_count_as_several():
+    spent = {"spec": {"at": 1}, "enabled": False, "spentAt": 1, "args": "x" * 2**20}
+    old = surplus(spent | {"lastRunAt": n} for n in range(5))
+    assert [record["lastRunAt"] for record in old] == [2, 1, 0]
 
 
 def test_only_the_latest_spent_onces_are_kept(daemon):
