@@ -1,10 +1,10 @@
 """Making the run that a claim stands for."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -45,7 +45,7 @@ log = structlog.get_logger()
 CLAIM_CHECK_S = 1.0
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Asked:
     """A run that someone asked for by hand."""
 
@@ -162,7 +162,9 @@ class Firings:
             return await self._see_out(trigger_id, run)
         if unfinished := self.unfinished.pop(trigger_id, None):
             run = self._runner.resume(unfinished[0], acted=claim.acted, before_change=before_change)
-            return await self._see_out(trigger_id, run)
+            ending = await self._see_out(trigger_id, run)
+            # The stop may have left a request in doubt, which is no fault of the program's.
+            return ending and dataclasses.replace(ending, blameless=True)
         if ending := await self._earlier_ending(trigger_id, trigger, claim):
             return ending
         if claim.manual:

@@ -44,7 +44,7 @@ CHUNK = 50  # keepers woken per turn of the event loop, and records stamped per 
 STAMP_GAP_S = 0.02
 MAILBOX = 4096
 FLUSH_S = 3
-UNFOLLOWED_S = 5
+POLL_S = 2
 RELEASE_POLL_S = 0.002
 
 
@@ -71,6 +71,7 @@ class Triggers:
         self._responders: set[str] = set()
         self._responder_watchers: list[Callable[[], None]] = []
         self._loaded = asyncio.Event()
+        self._followed = False  # the subscription has given a snapshot
         self._role_changed = asyncio.Event()
         self._reloading = asyncio.Lock()
         self._dirty: dict[str, Object] = {}  # records to stamp, with any fields already known
@@ -93,6 +94,7 @@ class Triggers:
             self.tasks.create_task(self._stamp_records(), name="stamps")
             self.tasks.create_task(self._follow_role(), name="roles")
             self.tasks.create_task(self._prune_records(), name="pruning")
+            self.tasks.create_task(_persist(self._poll_records), name="polling")
             await _persist(self._follow_records)
 
     def close(self) -> None:
@@ -184,12 +186,9 @@ class Triggers:
 
     async def _follow_records(self) -> None:
         async with aclosing(self.home.triggers.subscribe(mailboxCapacity=MAILBOX)) as frames:
-            previous = None
             async for frame, data in frames:
-                if frame == previous == "ready":
-                    await self._load_unfollowed()
-                previous = frame
                 if frame == "snapshot":
+                    self._followed = True
                     await self._load({row["id"]: row for row in data.pop("records", None) or ()})
                 elif frame == "changes":
                     for change in data:
@@ -198,11 +197,17 @@ class Triggers:
                         for item in change.get("removed") or ():
                             self._on_record(item["id"], None)
 
-    async def _load_unfollowed(self) -> None:
-        """The store gave no snapshot: it holds more than it would take today, or it went down."""
-        await self._load({row["id"]: row async for row in every_record(self.home.triggers)})
-        log.warning("triggers.unfollowed", advice="remove triggers that have large args")
-        await asyncio.sleep(UNFOLLOWED_S)
+    async def _poll_records(self) -> None:
+        """A store that was filled past its limit for triggers can give no snapshot of them."""
+        while True:
+            await asyncio.sleep(POLL_S)
+            if self._followed:
+                return
+            records = {row["id"]: row async for row in every_record(self.home.triggers)}
+            if not self._followed:
+                if not self._loaded.is_set():
+                    log.warning("triggers.polled", advice="remove those that have large args")
+                await self._load(records)
 
     async def _load(self, records: dict[str, Object]) -> None:
         async with self._reloading:

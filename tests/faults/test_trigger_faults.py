@@ -1,7 +1,9 @@
 """A fault of the machine costs a trigger nothing, and makes it do nothing twice."""
 
+import socket
+import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -97,3 +99,33 @@ def test_a_run_that_had_acted_is_not_repeated_when_its_trace_is_lost(start_daemo
         assert shown["consecutiveFailures"] == 0
         assert ok(daemon.control.get(f"/runs/{runs[name]}"))["run"]["status"] == "interrupted"
     assert trigger(daemon, "event")["failedEvents"] == 1
+
+
+def test_a_request_that_a_crash_left_in_doubt_is_not_charged_to_its_trigger(start_daemon):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        daemon = start_daemon(toml := f'http.allow = ["{address}"]\n')
+        daemon.deploy({"post@v1": f"def main(args): http.post('http://{address}/')"})
+        source, add = make_notes(daemon)
+        record = {"kind": "event", "spec": source, "program": "post@v1"}
+        daemon.put("agent_triggers", "post", record | {"maxConsecutiveFailures": 1})
+        add([1])
+        silent.settimeout(30)
+        with silent.accept()[0]:
+            daemon.kill()
+    shown = settled(start_daemon(toml, daemon.folder), "post", failedEvents=1)
+    assert "in_doubt" in shown["lastError"]
+    assert (shown["enabled"], shown["consecutiveFailures"]) == (True, 0)
+
+
+def test_triggers_too_large_for_one_snapshot_still_fire(start_daemon):
+    daemon = start_daemon()
+    for n in range(17):
+        daemon.put("agent_triggers", f"large{n}", {"enabled": False})
+    daemon.stop()
+    grow = "UPDATE records SET doc = json_set(doc, '$.args', ?) WHERE id LIKE 'large%'"
+    with closing(sqlite3.connect(daemon.folder / ".anyrt/store.db")) as db, db:
+        db.execute(grow, ["x" * 4_000_000])
+    daemon = start_daemon("", daemon.folder)
+    assert "I need a key" in daemon.ask("hello")["text"]
+    assert "triggers.polled" in daemon.log
