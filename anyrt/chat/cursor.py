@@ -43,12 +43,16 @@ class Cursor(Struct, frozen=True):
     agent_turns: int = 0  # since a person last wrote
 
 
+def cursor_name(home: Home) -> str:
+    return f"chat/{home.chat}"
+
+
 class ChatCursor:
     def __init__(self, home: Home, coordinator: Coordinator, messages: Feed) -> None:
         self.messages = messages
         self._home = home
         self._coordinator = coordinator
-        self._name = f"chat/{home.chat}"
+        self._name = cursor_name(home)
 
     async def read(self) -> Cursor:
         while (held := await self._coordinator.cursor(self._name)) is None:

@@ -5,6 +5,7 @@ import time
 from contextlib import aclosing, suppress
 
 from anyrt.cli.common import Control, daemon_url, is_served
+from anyrt.election.feed import version
 from anyrt.election.presence import BEAT_S, EVENT
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -15,6 +16,7 @@ from anyrt.triggers.builtin import RESPONDER, is_responder
 
 RESTART_S = 10  # a daemon that is back within this time goes on with the conversation
 _LOOK_EVERY_S = 1
+_FIRST_LOOK_S = 0.01
 
 
 def has_own_store(settings: Settings) -> bool:
@@ -29,6 +31,7 @@ class Answerer:
         self._settings = settings
         self._alone = has_own_store(settings)
         self._busy_at = 0.0
+        self._responder = RESPONDER
         self._local: str | None = None  # the peer id of this folder's daemon
 
     async def check(self) -> None:
@@ -45,11 +48,35 @@ class Answerer:
         record = next((row for row in rows if is_responder(row["id"])), None)
         if record is None and not self._alone:
             raise AnyrtError(f"nobody answers in {space}: no daemon has served that space")
+        self._responder = record["id"] if record else RESPONDER
         if record and record.get("enabled") is False:
             raise AnyrtError(
                 f"nobody answers while {record['id']} is disabled; "
                 f"run `anyrt trigger enable {record['id']}`"
             )
+
+    async def running(self) -> str | None:
+        """The run of the conversation that is under way."""
+        run_id: str | None = (await self._progress()).get("running")
+        return run_id
+
+    async def finished_with(self, sent: str) -> None:
+        """Return once all has been said about the message with that version, if that is known."""
+        delay_s = _FIRST_LOOK_S
+        while "answeredThrough" in (progress := await self._progress()):
+            last = await self._home.messages.get(progress["answeredThrough"] or "")
+            if version(last) >= sent if last else not progress["running"]:
+                return
+            await asyncio.sleep(delay_s)
+            delay_s = min(2 * delay_s, _LOOK_EVERY_S / 4)
+
+    async def _progress(self) -> Object:
+        """Empty unless this folder has a daemon that serves the chat."""
+        with suppress(AnyrtError):
+            progress = await self._ask(f"/triggers/{self._responder}")
+            if progress["spec"].get("objectId") == self._home.chat:
+                return progress
+        return {}
 
     async def silence(self) -> str | None:
         """Return, with any plain cause, once no conversation has been under way for a while."""

@@ -4,7 +4,7 @@ import asyncio
 import re
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 from prompt_toolkit import PromptSession
@@ -94,14 +94,39 @@ class Conversation:
 
     async def _exchange(self, text: str) -> Object | None:
         """Post `text` and wait for the end of its run; None if the user gave up waiting."""
+        earlier_run = await self._answerer.running()
         async with self._posting:
             self._typed.add(message_id := await self._home.post({"text": text}))
         sent = version(await self._home.messages.get(message_id) or {"_ver": {"id": ""}})
         self._breaks, self._unlinked = 0, None
         silence = asyncio.create_task(self._answerer.silence())
-        silence.add_done_callback(self._wake)
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGINT, self._answers.put_nowait, {})
+        waits = [silence, asyncio.create_task(self._finish(sent))]
+        try:
+            if not await self._wait(waits):
+                return None
+            cause = silence.result() if silence.done() else None
+        finally:
+            for task in waits:
+                task.cancel()
+            await asyncio.gather(*waits, return_exceptions=True)
+        answers = [m for m in await Feed(self._home.messages).since(sent) if self._is_answer(m)]
+        answer = _own_answer(answers, earlier_run)
+        for message in () if self._interactive else answers:
+            self._show(message, aside=message is not answer)
+        return answer or self._last_word(cause)
+
+    async def _finish(self, sent: str) -> None:
+        """The first answer may be an earlier run's, and a request for a key may follow it."""
+        while version(await self._answers.get()) <= sent:
+            pass
+        await self._answerer.finished_with(sent)
+
+    async def _wait(self, tasks: Sequence[asyncio.Task[object]]) -> bool:
+        """Until one is done, posting a break at each Ctrl-C. False after the third."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Queue[object]()
+        loop.add_signal_handler(signal.SIGINT, woken.put_nowait, None)
+        for task in tasks:
+            task.add_done_callback(woken.put_nowait)
         try:
             with Live(
                 console=self._out if self._out.is_terminal else self._side,
@@ -110,25 +135,14 @@ class Conversation:
                 redirect_stdout=self._out.is_terminal,
                 refresh_per_second=10,
             ):
-                while True:
-                    if answer := await self._answers.get():
-                        if version(answer) > sent:
-                            return answer
-                    elif silence.done():
-                        return self._last_word(silence.result())
-                    elif (breaks := self._breaks + 1) > 2:
-                        return None
-                    else:
-                        self._breaks = breaks
-                        await self._home.post({"control": {"kind": "break", "hard": breaks > 1}})
+                while not await woken.get():
+                    if self._breaks == 2:
+                        return False
+                    self._breaks += 1
+                    await self._home.post({"control": {"kind": "break", "hard": self._breaks > 1}})
+                return True
         finally:
             loop.remove_signal_handler(signal.SIGINT)
-            silence.cancel()
-            await asyncio.gather(silence, return_exceptions=True)
-
-    def _wake(self, silence: asyncio.Task[str | None]) -> None:
-        if not silence.cancelled():
-            self._answers.put_nowait({})
 
     def _last_word(self, cause: str | None) -> Object:
         """A loop of the user's may end with a message that does not name its run."""
@@ -145,7 +159,8 @@ class Conversation:
                 async with self._posting:  # it may be the one being posted
                     if message["id"] in self._typed:
                         continue
-                self._show(message)
+                if self._interactive or not self._is_answer(message):
+                    self._show(message, aside=not self._interactive)
                 if self._is_answer(message):
                     self._answers.put_nowait(message)
                 elif self._is_final(message):
@@ -168,10 +183,10 @@ class Conversation:
             return False
         return "debugLink" in message["agent"] or _asks_for_key(message)
 
-    def _show(self, message: Object) -> None:
+    def _show(self, message: Object, *, aside: bool = False) -> None:
         if not (text := _shown(message.get("text", ""))):
             return
-        if not self._interactive and not self._is_answer(message):
+        if aside:
             self._side.print(Text(text, "dim"), soft_wrap=True)
         elif not self._out.is_terminal:
             print(text, file=sys.stdout, flush=True)
@@ -198,6 +213,13 @@ class Conversation:
         states = ("is typing", "is wrapping up; Ctrl-C again to stop now", "is stopping")
         state = Text(f"{self._answerer.name} {states[self._breaks]}", "dim")
         return Group(bars, Spinner("dots", state))
+
+
+def _own_answer(answers: list[Object], earlier_run: str | None) -> Object | None:
+    """The run that was under way has answered the message, unless another came after it."""
+    links = ((message, message["agent"].get("debugLink")) for message in answers)
+    own = [m for m, link in links if link and not (earlier_run and earlier_run in link)]
+    return next(iter(own or answers), None)
 
 
 def _asks_for_key(message: Object) -> bool:

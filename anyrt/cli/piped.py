@@ -18,6 +18,12 @@ from anyrt.spaces.repo import decode_text
 PATIENCE_S = 2
 
 
+def fill_if_closed() -> None:
+    """Or the event loop would be given descriptor 0, and libuv aborts when it closes that."""
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_RDONLY)
+
+
 def is_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 

@@ -9,8 +9,10 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 
+from msgspec import convert
 from msgspec.structs import replace
 
+from anyrt.chat.cursor import Cursor, cursor_name
 from anyrt.election import Election
 from anyrt.election.feed import Feed
 from anyrt.protocol.errors import AnyrtError
@@ -86,6 +88,8 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
         "nextRunAt": None,
         "failedEvents": failed_events,
     }
+    if is_responder(record["id"]):
+        described["answeredThrough"] = None
     for name, kinds in _STAMP_KINDS.items():
         if type(described[name]) not in kinds:
             described[name] = DEFAULTS.get(name)
@@ -253,11 +257,19 @@ class Catalog:
 
     async def _describe(self, record: Object, cursor: Json, now: float) -> Object:
         progress = from_cursor(cursor)
+        if is_responder(record["id"]):
+            return describe(record, progress, now) | await self._conversation()
         claim = progress.claim
         if claim and not claim.waiting and not self._alive(claim.device):
             progress = replace(progress, claim=None)  # it waits for its device, but is not running
         failures = await read_failures(self._coordinator, record["id"]) if progress.source else ()
         return describe(record, progress, now, len(failures))
+
+    async def _conversation(self) -> Object:
+        chat = convert(await self._coordinator.cursor(cursor_name(self._home)), Cursor | None)
+        claim = chat and chat.claim
+        running = claim.run if claim and self._alive(claim.device) else None
+        return {"running": running, "answeredThrough": chat and chat.after.id}
 
     async def _checked(self, record: Object, changes: Object) -> Object:
         """`changes` as they are to be written on `record`."""

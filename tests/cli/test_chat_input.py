@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from tests.support.daemon import ANYRT, Daemon, ok
-from tests.support.provider import hang, held, say
+from tests.support.provider import cell, hang, held, say, status
+from tests.support.wait import until
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +74,29 @@ def test_a_disabled_responder_is_named(daemon):
     with shell(daemon, "timeout 20 anyrt chat hi") as chat:
         assert "anyrt trigger enable chat-watch" in chat.communicate()[1]
     ok(daemon.control.post("/triggers/chat-watch/enable"))
+
+
+def test_the_wrap_up_of_a_stopped_run_is_not_the_answer_to_the_next_message(daemon, provider):
+    provider.script(working := held(cell("1")), say("Wrapped up."), say("B is done."))
+    daemon.say("do A")
+    provider.wait(1)
+    daemon.say(control={"kind": "break"})
+    with shell(daemon, "timeout 20 anyrt chat 'do B' <&-") as chat:
+        until(lambda: daemon.messages()[-1].get("text") == "do B")
+        daemon.run("def main(args): pass")  # a round trip, in which the daemon hears of both
+        working.release()
+        assert chat.communicate()[0] == "B is done.\n"
+    assert chat.returncode == 0
+
+
+def test_a_key_request_that_follows_an_error_is_shown(daemon, provider):
+    credential = {"ref": "local.key.a", "header": "X-Key", "about": {"hosts": ["api.example.com"]}}
+    lacking = cell(f"http.get('https://api.example.com/', credential={credential})")
+    provider.script(lacking, status(400, "the model says no"))
+    done = daemon.cli("chat", "go")
+    assert done.returncode == 1
+    assert "the model says no" in done.stdout
+    assert "anyrt secret set local.key.a" in done.stderr
 
 
 def test_the_wait_ends_when_the_daemon_does(daemon, provider):
