@@ -9,6 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt.api.http import ApiError, json_reply, read_json
+from anyrt.chat.cursor import ChatCursor, Cursor
+from anyrt.election.feed import Feed
 from anyrt.protocol.values import Json, Object
 from anyrt.spaces.home import Home
 from anyrt.triggers import Triggers
@@ -36,7 +38,15 @@ class Chosen(Struct, forbid_unknown_fields=True, rename="camel"):
 
 
 def routes(triggers: Triggers, home: Home) -> list[Route]:
-    catalog = Catalog(home, triggers.election, triggers.switches, triggers.timezone)
+    election = triggers.election
+    chat = ChatCursor(home, election.coordinator, Feed(home.messages))
+
+    async def conversation() -> Object:
+        cursor = await chat.peek() or Cursor()
+        running = cursor.claim.run if cursor.claim and election.alive(cursor.claim.device) else None
+        return {"running": running, "answeredThrough": cursor.after.id}
+
+    catalog = Catalog(home, election, triggers.switches, triggers.timezone, conversation)
 
     async def create(request: Request) -> Json:
         return await catalog.create(await read_json(request, Object))

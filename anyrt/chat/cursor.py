@@ -43,24 +43,25 @@ class Cursor(Struct, frozen=True):
     agent_turns: int = 0  # since a person last wrote
 
 
-def cursor_name(home: Home) -> str:
-    return f"chat/{home.chat}"
-
-
 class ChatCursor:
     def __init__(self, home: Home, coordinator: Coordinator, messages: Feed) -> None:
         self.messages = messages
         self._home = home
         self._coordinator = coordinator
-        self._name = cursor_name(home)
+        self._name = f"chat/{home.chat}"
+
+    async def peek(self) -> Cursor | None:
+        """None until a responder has read it."""
+        held = await self._coordinator.cursor(self._name)
+        return None if held is None else msgspec.convert(held, Cursor)
 
     async def read(self) -> Cursor:
-        while (held := await self._coordinator.cursor(self._name)) is None:
+        while (held := await self.peek()) is None:
             # A chat that is new to anyrt is answered up to the agent's last final message.
             answered = {"agent.name": self._home.agent_name, "agent.done": True}
             last = await self._home.messages.query(filter=answered, sort=["-_ver.id"], limit=1)
             await self.move(None, Cursor(Mark.at(last[0]) if last else Mark()))
-        return msgspec.convert(held, Cursor)
+        return held
 
     async def move(self, old: Cursor | None, new: Cursor) -> bool:
         plain = msgspec.to_builtins

@@ -7,12 +7,10 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
-from msgspec import convert
 from msgspec.structs import replace
 
-from anyrt.chat.cursor import Cursor, cursor_name
 from anyrt.election import Election
 from anyrt.election.feed import Feed
 from anyrt.protocol.errors import AnyrtError
@@ -128,14 +126,25 @@ async def every_record(triggers: Dataset) -> AsyncIterator[Object]:
 
 
 class Catalog:
-    """A time with no offset is in `timezone`, unless its spec names another."""
+    """A time with no offset is in `timezone`, unless its spec names another.
 
-    def __init__(self, home: Home, election: Election, switches: Switches, timezone: str) -> None:
+    `conversation` gives the fields that the chat's own cursor holds for the responder.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        election: Election,
+        switches: Switches,
+        timezone: str,
+        conversation: Callable[[], Awaitable[Object]],
+    ) -> None:
         self._home = home
         self._coordinator = election.coordinator
         self._alive = election.alive
         self._switches = switches
         self._timezone = timezone
+        self._conversation = conversation
         self._resolver = SpaceResolver(home.client, home.space, home.overlays)
 
     async def all(self) -> list[Object]:
@@ -264,12 +273,6 @@ class Catalog:
             progress = replace(progress, claim=None)  # it waits for its device, but is not running
         failures = await read_failures(self._coordinator, record["id"]) if progress.source else ()
         return describe(record, progress, now, len(failures))
-
-    async def _conversation(self) -> Object:
-        chat = convert(await self._coordinator.cursor(cursor_name(self._home)), Cursor | None)
-        claim = chat and chat.claim
-        running = claim.run if claim and self._alive(claim.device) else None
-        return {"running": running, "answeredThrough": chat and chat.after.id}
 
     async def _checked(self, record: Object, changes: Object) -> Object:
         """`changes` as they are to be written on `record`."""
