@@ -1,6 +1,8 @@
 """The `anyrt` command: parse, call, print."""
 
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -67,3 +69,7 @@ class Commands(click.Group):
 @click.version_option(__version__, message="anyrt %(version)s")
 def main() -> None:
     """Host an AI agent and run its programs jailed, metered and traced."""
+    # A closed stream's descriptor would go to the event loop, and libuv aborts on closing that.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

@@ -49,7 +49,6 @@ def talk(settings: Settings, text: tuple[str, ...]) -> None:
     from anyrt.cli.answerer import Answerer, has_own_store
     from anyrt.cli.conversation import Conversation
 
-    piped.fill_if_closed()
     if has_own_store(settings):
         control(settings)  # before any input is taken
     message = _message(text) if text or not piped.is_terminal() else None

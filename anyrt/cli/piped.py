@@ -18,19 +18,13 @@ from anyrt.spaces.repo import decode_text
 PATIENCE_S = 2
 
 
-def fill_if_closed() -> None:
-    """Or the event loop would be given descriptor 0, and libuv aborts when it closes that."""
-    if sys.stdin is None:
-        os.open(os.devnull, os.O_RDONLY)
-
-
 def is_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
+    return sys.stdin.isatty()
 
 
 def is_ready(within_s: float = 0) -> bool:
     """Whether there are bytes to read, or the input has ended."""
-    return sys.stdin is not None and bool(select.select([sys.stdin], [], [], within_s)[0])
+    return bool(select.select([sys.stdin], [], [], within_s)[0])
 
 
 def has_bytes() -> bool:
@@ -40,7 +34,7 @@ def has_bytes() -> bool:
 
 def is_coming() -> bool:
     """Whether input is there, or another command's output is piped in, however slowly."""
-    if sys.stdin is None or is_terminal():
+    if is_terminal():
         return False
     if is_ready():
         return True
@@ -56,7 +50,7 @@ def is_coming() -> bool:
 
 def read(most_bytes: int) -> str:
     """All of the input; past `most_bytes`, an `AnyrtError`, with the rest left unread."""
-    data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
+    data = sys.stdin.buffer.read(most_bytes + 1)
     if len(data) > most_bytes:
         raise AnyrtError(
             f"the input is over the {most_bytes:,} bytes that fit in the message, so nothing "

@@ -26,16 +26,10 @@ async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncI
         yield Secrets(home.secrets, settings.secret_hosts)
 
 
-def _at_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
-
-
 def read_value(prompt: str) -> str:
     """A checked value or "": from an unechoed prompt at a terminal, else from standard input."""
-    if sys.stdin is None:  # it is closed
-        return ""
     try:
-        if _at_terminal():
+        if sys.stdin.isatty():
             text: str = click.prompt(prompt, "", hide_input=True, show_default=False, err=True)
         else:
             text = sys.stdin.read(2 * MAX_VALUE_CHARS)
@@ -75,7 +69,7 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
             await secrets.set(ref, value, named)
             return await secrets.get(ref)
 
-    if _at_terminal() and not named and (asked := run_async(get())).unconfirmed:
+    if sys.stdin.isatty() and not named and (asked := run_async(get())).unconfirmed:
         question = f"A program asked to send {ref} to {_hosts(asked)}. Allow that?"
         if click.confirm(question, err=True):
             named = list(map(str, asked.hosts))

@@ -2,10 +2,11 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
-from tests.support.daemon import cli
+from tests.support.daemon import ANYRT, cli
 from tests.support.provider import say
 
 KEY = "sk-test-0aa7731c"
@@ -68,3 +69,10 @@ def test_run_prunes_its_own_folder_and_names_a_pattern_that_matched_nothing(tmp_
     assert [path.stem for path in tmp_path.glob("traces/*.jsonl")] == [
         json.loads(done.stdout)["traceRef"]
     ]
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&- 2>&-"])
+def test_a_command_works_with_a_standard_stream_closed(tmp_path, closed):
+    (tmp_path / "size@v1.py").write_text("main = len")
+    command = ["sh", "-c", f'"$0" run size@v1.py {closed}', ANYRT]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
