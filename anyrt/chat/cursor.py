@@ -1,7 +1,5 @@
 """How far the chat has been answered. Devices share it, and move it by compare-and-swap."""
 
-import asyncio
-
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
@@ -10,8 +8,7 @@ from anyrt.election.coordinator import Coordinator
 from anyrt.election.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
-from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import backoff_s, is_outage
+from anyrt.spaces.client import retry_outages
 from anyrt.spaces.home import Home
 
 
@@ -75,19 +72,16 @@ class ChatCursor:
 
     async def note_change(self, run_id: str, device: str, acted: int) -> None:
         """Put it on the run's claim that the run is about to change something."""
-        delays = backoff_s()
-        while True:
-            try:
-                held = await self.read()
-                claim = held.claim
-                if claim is None or (claim.run, claim.device) != (run_id, device):
-                    raise AnyrtError("another device has closed this conversation")
-                noted = replace(held, claim=replace(claim, acted=acted))
-                old, new = msgspec.to_builtins(held), msgspec.to_builtins(noted)
-                # The trace is on disk, so after a power cut this matters only if that is lost too.
-                if await self._coordinator.advance_unsynced(self._name, old, new):
-                    return
-            except WireError as error:
-                if not is_outage(error):
-                    raise
-                await asyncio.sleep(next(delays))
+
+        async def note() -> bool:
+            held = await self.read()
+            claim = held.claim
+            if claim is None or (claim.run, claim.device) != (run_id, device):
+                raise AnyrtError("another device has closed this conversation")
+            noted = replace(held, claim=replace(claim, acted=acted))
+            old, new = msgspec.to_builtins(held), msgspec.to_builtins(noted)
+            # The trace is on disk, so after a power cut this matters only if that is lost too.
+            return await self._coordinator.advance_unsynced(self._name, old, new)
+
+        while not await retry_outages(note):
+            pass  # the cursor moved meanwhile

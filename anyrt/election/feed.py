@@ -4,13 +4,12 @@ A subscription only says that there is something new; the records are then read 
 caller's cursor. So a reconnect, an overflow or a long backlog loses nothing.
 """
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from anyrt.protocol.values import Json, Object
-from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import backoff_s, is_outage
+from anyrt.spaces.client import retry_outages
 from anyrt.spaces.dataset import Dataset
 
 PAGE = 16  # a reader holds this many, and each may have megabytes
@@ -77,15 +76,8 @@ class Feed:
         """Yield every record with a version past `after`, for ever. Outages are waited out."""
         async with aclosing(self.heads()) as heads:
             async for head in heads:
-                delays = backoff_s()
                 while after < version(head):
-                    try:
-                        page = await self.page(after, version(head), conditions)
-                    except WireError as error:
-                        if not is_outage(error):
-                            raise
-                        await asyncio.sleep(next(delays))
-                        continue
+                    page = await retry_outages(partial(self.page, after, version(head), conditions))
                     for record in page:
                         yield record
                     after = version(page[-1] if page else head)

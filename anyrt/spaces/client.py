@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from anyrt.store import Store
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 _NUL_OR_BACKSLASH = re.compile(rb"\\\\|\\u0000")
 _wait_until = ContextVar("wait_until", default=0.0)  # by the monotonic clock
@@ -97,6 +99,21 @@ def backoff_s() -> Iterator[float]:
     while True:
         yield delay
         delay = min(delay * 2, 2.0)
+
+
+async def retry_outages(
+    work: Callable[[], Awaitable[T]], on_outage: Callable[[], None] = lambda: None
+) -> T:
+    """Repeat `work` for as long as the store is down. Any other refusal is raised."""
+    delays = backoff_s()
+    while True:
+        try:
+            return await work()
+        except WireError as error:
+            if not is_outage(error):
+                raise
+            on_outage()
+            await asyncio.sleep(next(delays))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
 from anyrt.runs.request import BeforeChange
-from anyrt.spaces.client import backoff_s, is_outage
+from anyrt.spaces.client import retry_outages
 from anyrt.spaces.home import Home
 from anyrt.traces.files import RunFiles
 from anyrt.triggers.ids import trigger_id_of
@@ -77,19 +77,17 @@ async def note_change(
             raise AnyrtError("another device has taken its trigger over")
         return progress
 
-    delays = backoff_s()
-    while True:
-        try:
-            # The trace is on disk, so this is needed after a power cut only if that is lost too.
-            old, new = to_cursor(known), to_cursor(progress := noted(known))
-            if await election.coordinator.advance_unsynced(CURSORS + record_id, old, new):
-                return progress
-            return await change_progress(election.coordinator, record_id, noted)
-        except WireError as error:
-            if not is_outage(error):
-                raise
-            election.outage_at = time.monotonic()
-            await asyncio.sleep(next(delays))
+    async def note() -> Progress:
+        # The trace is on disk, so this is needed after a power cut only if that is lost too.
+        old, new = to_cursor(known), to_cursor(progress := noted(known))
+        if await election.coordinator.advance_unsynced(CURSORS + record_id, old, new):
+            return progress
+        return await change_progress(election.coordinator, record_id, noted)
+
+    def on_outage() -> None:
+        election.outage_at = time.monotonic()
+
+    return await retry_outages(note, on_outage)
 
 
 class Firings:
