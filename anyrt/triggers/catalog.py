@@ -16,7 +16,6 @@ from anyrt.election.feed import Feed
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
-from anyrt.protocol.wire import WireError
 from anyrt.spaces.dataset import Dataset
 from anyrt.spaces.home import Home
 from anyrt.spaces.resolve import SpaceResolver
@@ -48,7 +47,6 @@ DEFINITION = (
 _RESPONDER_FIELDS = ("name", "owner", "enabled")  # it runs no program, so no other has a meaning
 RECENT_RUNS = 20
 PAGE = 200
-FEW = 8  # this many records always fit in a reply
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
 _SPEC_KEYS = {
@@ -108,18 +106,12 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
 
 async def every_record(triggers: Dataset) -> AsyncIterator[Object]:
     """A page at a time, so that a long list holds up no trigger that is due."""
-    last, limit = "", PAGE
+    last = ""
     while True:
-        try:
-            page = await triggers.query(filter={"id": {"$gt": last}}, sort=["id"], limit=limit)
-        except WireError as error:
-            if error.code != "query.too_large" or limit == FEW:
-                raise
-            limit = FEW
-            continue
+        page = await triggers.query(filter={"id": {"$gt": last}}, sort=["id"], limit=PAGE)
         for row in page:
             yield row
-        if len(page) < limit:
+        if len(page) < PAGE:
             return
         last = page[-1]["id"]
         await asyncio.sleep(0)
