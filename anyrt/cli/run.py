@@ -144,9 +144,13 @@ def mock_spec(
 
 def _idle_globs(mocks: Object, trace: Trace) -> list[str]:
     """A span's name is known only once the program has run."""
-    names = {step.effect for step in trace.steps() if isinstance(step, EffectRecord)}
-    names |= {step.name for step in trace.steps() if isinstance(step, SpanRecord)}
-    globs = [*mocks.get("only", ()), *mocks.get("except", ())]
+    if not (globs := [*mocks.get("only", ()), *mocks.get("except", ())]):
+        return []
+    names = {
+        step.effect if isinstance(step, EffectRecord) else step.name
+        for step in trace.steps()
+        if isinstance(step, EffectRecord | SpanRecord)
+    }
     return [glob for glob in globs if not fnmatch.filter(names, glob)]
 
 
