@@ -12,7 +12,7 @@ from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 from anyrt.spaces.client import route
 from anyrt.spaces.home import Home
-from anyrt.triggers.builtin import RESPONDER, is_responder
+from anyrt.triggers.builtin import RESPONDER, RESPONDER_RANGE, is_responder
 
 RESTART_S = 10  # a daemon that is back within this time goes on with the conversation
 _LOOK_EVERY_S = 1
@@ -43,8 +43,7 @@ class Answerer:
                 self.name = served["agentName"]  # it may have been given --agent-name
             elif self._alone:
                 raise AnyrtError(f"nobody answers in {space}: the daemon serves another space")
-        near = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}."}}
-        rows = await self._home.triggers.query(filter=near, sort=["id"])
+        rows = await self._home.triggers.query(filter=RESPONDER_RANGE, sort=["id"])
         record = next((row for row in rows if is_responder(row["id"])), None)
         if record is None and not self._alone:
             raise AnyrtError(f"nobody answers in {space}: no daemon has served that space")

@@ -6,6 +6,7 @@ They are read once, and only if the program asks. Nothing is written back.
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import click
 
@@ -28,16 +29,11 @@ Reader = Callable[[], Awaitable[Saved]]
 
 
 def reader(settings: Settings, home: Home | None) -> Reader:
-    reading: list[asyncio.Task[Saved]] = []
+    @cache
+    def reading() -> asyncio.Task[Saved]:
+        return asyncio.create_task(_read(settings, home) if home else _open_and_read(settings))
 
-    async def read() -> Saved:
-        if not reading:
-            reading.append(
-                asyncio.create_task(_read(settings, home) if home else _open_and_read(settings))
-            )
-        return await asyncio.shield(reading[0])
-
-    return read
+    return lambda: asyncio.shield(reading())
 
 
 async def _open_and_read(settings: Settings) -> Saved:

@@ -61,7 +61,7 @@ class Pruner:
             log.warning("summaries.not_pruned", error=str(error))
 
     async def _sweep(self, now: float) -> None:
-        from anyrt.traces.retention import sweep_in_thread  # boot can do without SQLite
+        from anyrt.traces.retention import sweep_in_thread  # kept out of the boot
 
         try:
             size = await sweep_in_thread(self._traces, self._policy, self._still_named, now)

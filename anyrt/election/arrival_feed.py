@@ -14,13 +14,12 @@ from anyrt.election.feed import PAGE, Feed, added, both, version
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import is_outage
-from anyrt.spaces.dataset import Dataset
+from anyrt.spaces.dataset import ONLY_IDS, Dataset
 
 WINDOW = 100  # a late record among this many of the newest is seen at once; others by a scan
 IDS_PER_QUERY = 1000
 MIN_SCAN_GAP_S = 2
 SCAN_SHARE = 0.01  # of the time, at most, is spent reading every id again
-_ONLY_IDS = {"id": 1}
 
 
 class ArrivalFeed(Feed):
@@ -69,7 +68,7 @@ class ArrivalFeed(Feed):
 
     async def heads(self) -> AsyncGenerator[Object, None]:
         latest, seen = "", list[Object]()
-        window = self.dataset.subscribe(sort=["-_ver.id"], limit=WINDOW, projection=_ONLY_IDS)
+        window = self.dataset.subscribe(sort=["-_ver.id"], limit=WINDOW, projection=ONLY_IDS)
         async with aclosing(window) as frames:
             frame = asyncio.ensure_future(anext(frames))
             try:
@@ -134,5 +133,5 @@ class ArrivalFeed(Feed):
         return {name for _, name in await self._ids(both({"id": {"$in": [*ids]}}, conditions))}
 
     async def _ids(self, wanted: Object, **query: object) -> list[tuple[str, str]]:
-        records = await self.dataset.query(filter=wanted, projection=_ONLY_IDS, **query)
+        records = await self.dataset.query(filter=wanted, projection=ONLY_IDS, **query)
         return [(version(record), record["id"]) for record in records]

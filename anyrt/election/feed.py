@@ -10,7 +10,7 @@ from functools import partial
 
 from anyrt.protocol.values import Json, Object
 from anyrt.spaces.client import retry_outages
-from anyrt.spaces.dataset import Dataset
+from anyrt.spaces.dataset import ONLY_IDS, Dataset
 
 PAGE = 16  # a reader holds this many, and each may have megabytes
 
@@ -36,7 +36,7 @@ class Feed:
 
     async def newest(self) -> Object | None:
         """Only its id and version."""
-        found = await self.dataset.query(sort=["-_ver.id"], limit=1, projection={"id": 1})
+        found = await self.dataset.query(sort=["-_ver.id"], limit=1, projection=ONLY_IDS)
         return next(iter(found), None)
 
     async def locate(self, stored: str, record_id: str | None) -> str:
@@ -53,7 +53,7 @@ class Feed:
     async def heads(self) -> AsyncGenerator[Object, None]:
         """Yield the newest record each time that there is a newer one, for ever."""
         latest = ""
-        window = self.dataset.subscribe(sort=["-_ver.id"], limit=1, projection={"id": 1})
+        window = self.dataset.subscribe(sort=["-_ver.id"], limit=1, projection=ONLY_IDS)
         async with aclosing(window) as frames:
             async for frame, data in frames:
                 head = max(added(frame, data), key=version, default=None)

@@ -8,7 +8,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.spaces.client import Client, route
 
-_ONLY_IDS = {"id": 1}
+ONLY_IDS = {"id": 1}
 _PART_RECORDS = 15  # of the largest size fit in one reply
 
 
@@ -26,14 +26,14 @@ class Dataset:
         try:
             reply = await self.client.post(self._base + "/query", self._address(query))
         except WireError as error:
-            if error.code != "query.too_large" or query.get("projection") == _ONLY_IDS:
+            if error.code != "query.too_large" or query.get("projection") == ONLY_IDS:
                 raise
             return await self._query_in_parts(query)
         return reply.get("records") or []
 
     async def _query_in_parts(self, query: Object) -> list[Object]:
         """By id, since a write between two parts would shift an offset."""
-        ids = [row["id"] for row in await self.query(**query | {"projection": _ONLY_IDS})]
+        ids = [row["id"] for row in await self.query(**query | {"projection": ONLY_IDS})]
         found: Object = {}
         for start in range(0, len(ids), _PART_RECORDS):
             part = {"id": {"$in": ids[start : start + _PART_RECORDS]}}
@@ -80,7 +80,7 @@ class Dataset:
         if store := self.client.store:
             return await store.purge(self.space, self.object_id, self.collection, which)
         removed = 0
-        while rows := await self.query(filter=which, limit=500, projection=_ONLY_IDS):
+        while rows := await self.query(filter=which, limit=500, projection=ONLY_IDS):
             await self.delete(*(row["id"] for row in rows))
             removed += len(rows)
         return removed

@@ -112,8 +112,7 @@ async def join_overlays(
     `asked` gathers the spaces with a request under way, so that a refusal of it is not met by
     asking again and again.
     """
-    listed = (await client.get(route("spaces") + "?status=all")).get("spaces") or ()
-    statuses = {row["id"]: row["status"] for row in listed}
+    statuses = await _statuses(client)
     waiting = {}
     for alias, overlay in overlays.items():
         status = statuses.get(overlay.space)
@@ -134,6 +133,11 @@ async def join_overlays(
     return waiting
 
 
+async def _statuses(client: Client) -> dict[str, str]:
+    listed = (await client.get(route("spaces") + "?status=all")).get("spaces") or ()
+    return {row["id"]: row["status"] for row in listed}
+
+
 async def _join(client: Client, alias: str, overlay: Overlay, status: str | None) -> str:
     """Returns the space's new status."""
     if overlay.invite is None:
@@ -149,8 +153,8 @@ async def _join(client: Client, alias: str, overlay: Overlay, status: str | None
             raise
         if error.code != "space.already_member":
             raise AnyrtError(f"overlays.{alias}: the invite was refused: {error}") from None
-        listed = (await client.get(route("spaces") + "?status=all")).get("spaces") or ()
-        joined = next((row for row in listed if row["id"] == overlay.space), {"id": None})
+        status = (await _statuses(client)).get(overlay.space)
+        joined = {"id": None} if status is None else {"id": overlay.space, "status": status}
     if joined["id"] != overlay.space:
         raise AnyrtError(f"overlays.{alias}: the invite is not for space {overlay.space}")
     return str(joined["status"])

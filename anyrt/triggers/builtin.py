@@ -8,6 +8,7 @@ from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import DEFAULTS, pin_of
 
 RESPONDER = "chat-watch"
+RESPONDER_RANGE = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}  # check with `is_responder`
 _RESPONDER_ID = re.compile(rf"{RESPONDER}(-g[0-9]+)?")
 
 # id: name, period in seconds, whether it reads the chat, whether it starts enabled
@@ -31,8 +32,7 @@ def is_builtin(record_id: str) -> bool:
 
 async def ensure_builtins(home: Home, claimant: str, *, take_over: bool) -> None:
     """Create those that are missing; what a user changed stays, except a pin at a takeover."""
-    responders = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}
-    wanted = [{"id": {"$in": list(STANDING)}}, later_generations(*STANDING), responders]
+    wanted = [{"id": {"$in": list(STANDING)}}, later_generations(*STANDING), RESPONDER_RANGE]
     found = await home.triggers.query(filter={"$or": wanted}, includeDeleted=True)
     used = {record["id"] for record in found}
     live = [row for row in found if "_deletedAt" not in row and is_builtin(row["id"])]
