@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from anyrt.spaces.repo import read_shipped
+from anyrt.deploy.repo import read_shipped
 
 ROOT = Path(__file__).parents[1]
 SERVE = """

@@ -21,7 +21,7 @@ from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Busy, Draining, LiveRun, Runner, RunRequest, RunResult
 from anyrt.sandbox import Sandbox
-from anyrt.spaces.client import Transport, is_outage
+from anyrt.wire.client import Transport, is_outage
 
 # These read their own query, or are asked by browsers and monitors, which add to it.
 _WITH_QUERY = re.compile(r"/v1/.*|/runs(/[^/]+(/stream)?)?|/(console/.*|healthz|metrics)?")

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 import structlog
 
-from anyrt.election.feed import Feed, version
+from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
 

@@ -17,10 +17,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import __version__
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election import Election
 from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, Runner, RunResult
-from anyrt.spaces.home import Home
 from anyrt.traces.records import Origin
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class _Meter:
         yield families.InfoMetricFamily("anyrt_build", "This anyrt.", {"version": __version__})
 
 
-def routes(runner: Runner, election: Election, home: Home) -> list[Route]:
+def routes(runner: Runner, election: Election, agent: AgentSpace) -> list[Route]:
     meter = _Meter(runner, election)
 
     async def metrics(request: Request) -> Response:
@@ -102,7 +102,7 @@ def routes(runner: Runner, election: Election, home: Home) -> list[Route]:
         with suppress(WireError, TimeoutError):
             async with asyncio.timeout(_STORE_WAIT_S):
                 stopped = {"lastStatus": "auto_disabled", "enabled": False}
-                tripped = len(await home.triggers.query(filter=stopped, projection={"kind": 1}))
+                tripped = len(await agent.triggers.query(filter=stopped, projection={"kind": 1}))
         meter.tripped = tripped
         registry = CollectorRegistry()
         registry.register(meter)

@@ -5,19 +5,19 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import __version__
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace
 from anyrt.api import markdown, metrics, runs, secrets
 from anyrt.api.daily import Daily
 from anyrt.api.http import json_reply
 from anyrt.election import Election
 from anyrt.runs import Runner
 from anyrt.settings import Settings
-from anyrt.spaces.home import Home
-from anyrt.spaces.secrets import Secrets
 
 
 def routes(
     *,
-    home: Home,
+    agent: AgentSpace,
     runner: Runner,
     election: Election,
     keys: Secrets,
@@ -25,15 +25,15 @@ def routes(
     settings: Settings,
 ) -> list[Route]:
     async def describe_home(request: Request) -> Response:
-        stores = {"config": home.config, "triggers": home.triggers, "runs": home.runs}
+        stores = {"config": agent.config, "triggers": agent.triggers, "runs": agent.runs}
         return json_reply(
             {
                 "version": __version__,
-                "agentName": home.agent_name,
+                "agentName": agent.name,
                 "timezone": settings.agent.timezone,
-                "space": home.space,
-                "chat": home.chat,
-                "overlays": home.overlays,
+                "space": agent.space,
+                "chat": agent.chat,
+                "overlays": agent.overlays,
                 "datasets": {
                     name: {"objectId": dataset.object_id, "dataset": dataset.collection}
                     for name, dataset in stores.items()
@@ -46,12 +46,12 @@ def routes(
 
         return json_reply(document())
 
-    reader = runs.Runs(runner, home.runs, settings.paths.traces, election.peer_id)
+    reader = runs.Runs(runner, agent.runs, settings.paths.traces, election.device_id)
     return [
         Route("/home", describe_home),
         Route("/openapi.json", describe_api),
         *runs.routes(reader, daily, settings.agent.timezone),
         *secrets.routes(keys),
         *markdown.routes(),
-        *metrics.routes(runner, election, home),
+        *metrics.routes(runner, election, agent),
     ]

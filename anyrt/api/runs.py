@@ -24,9 +24,9 @@ from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import Frame
 from anyrt.runs import LiveRun, Runner
 from anyrt.settings.zones import no_such_zone, zone_name
-from anyrt.spaces.dataset import Dataset
 from anyrt.traces.reader import Trace, UnknownRun
 from anyrt.traces.records import CellRecord
+from anyrt.wire.dataset import Dataset
 
 Text = Annotated[str, Meta(max_length=200)]
 

@@ -5,9 +5,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from anyrt.agent_space.keys import check_pasted
+from anyrt.agent_space.secrets import Secrets
 from anyrt.api.http import json_reply, read_json
-from anyrt.spaces.keys import check_pasted
-from anyrt.spaces.secrets import Secrets
 
 
 class SecretBody(Struct, forbid_unknown_fields=True):

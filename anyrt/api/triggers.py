@@ -8,11 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.api.http import ApiError, json_reply, read_json
 from anyrt.chat.cursor import ChatCursor, Cursor
-from anyrt.election.feed import Feed
+from anyrt.feeds.feed import Feed
 from anyrt.protocol.values import Json, Object
-from anyrt.spaces.home import Home
 from anyrt.triggers import Triggers
 from anyrt.triggers.catalog import Catalog, Conflict, UnknownTrigger
 
@@ -37,16 +37,16 @@ class Chosen(Struct, forbid_unknown_fields=True, rename="camel"):
     record_ids: list[str] | None = None
 
 
-def routes(triggers: Triggers, home: Home) -> list[Route]:
+def routes(triggers: Triggers, agent: AgentSpace) -> list[Route]:
     election = triggers.election
-    chat = ChatCursor(home, election.coordinator, Feed(home.messages))
+    chat = ChatCursor(agent, election.coordinator, Feed(agent.messages))
 
     async def conversation() -> Object:
         cursor = await chat.peek() or Cursor()
         running = cursor.claim.run if cursor.claim and election.alive(cursor.claim.device) else None
         return {"running": running, "answeredThrough": cursor.after.id}
 
-    catalog = Catalog(home, election, triggers.switches, triggers.timezone, conversation)
+    catalog = Catalog(agent, election, triggers.switches, triggers.timezone, conversation)
 
     async def create(request: Request) -> Json:
         return await catalog.create(await read_json(request, Object))

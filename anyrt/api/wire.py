@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from anyrt.api import secret_values
 from anyrt.api.http import ApiError, EventStream, read_body
 from anyrt.protocol.wire import MAX_BODY_BYTES, Frame, Reply, WireError
-from anyrt.spaces.client import Transport
+from anyrt.wire.client import Transport
 
 _REFUSALS = {413: (413, "request.too_large"), 429: (503, "server.unavailable")}
 _BROWSER_HEADERS = (b"origin", b"sec-fetch-site")  # a page can neither set nor remove them

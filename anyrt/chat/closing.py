@@ -9,14 +9,14 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from anyrt.agent_space.config import DEFAULTS, AgentConfig
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace
 from anyrt.chat import rules
 from anyrt.chat.cursor import ChatCursor, Cursor, Mark
 from anyrt.chat.rules import Ending
 from anyrt.protocol.values import Object
 from anyrt.runs import Runner, RunRequest
-from anyrt.spaces.config import DEFAULTS, AgentConfig
-from anyrt.spaces.home import Home
-from anyrt.spaces.secrets import Secrets
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import CellRecord, EffectRecord, TraceError
 
@@ -51,7 +51,7 @@ async def read_traced(traces: Path, run_id: str) -> Traced | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Closer:
-    home: Home
+    agent: AgentSpace
     cursor: ChatCursor
     runner: Runner
     secrets: Secrets
@@ -64,9 +64,9 @@ class Closer:
 
         After a crash `wanted` is lost, and the secrets' rows say which run asked for each.
         """
-        claim, name = held.claim, self.home.agent_name
+        claim, name = held.claim, self.agent.name
         assert claim
-        first = await self.home.messages.query(filter={"id": claim.message.id})
+        first = await self.agent.messages.query(filter={"id": claim.message.id})
         later = await self.cursor.later_than(claim.message)
         asked = first + [message for message in later if message["id"] in drained]
 
@@ -98,18 +98,18 @@ class Closer:
             await self._post(run_id, ending, rules.closing_text(ending), "end")
         for ref in lacking:
             first_model, once = _is_first_model_key(ref, config), f"{run_id}:{ref}"
-            asked = await self.secrets.request(self.home, ref, setup_model=first_model, once=once)
+            asked = await self.secrets.request(self.agent, ref, setup_model=first_model, once=once)
             if ref == cause and not (asked or closed):
                 command = (await self.secrets.get(ref)).set_command()
                 text = f"I still need a working key. In a terminal, run:\n\n    {command}"
                 await self._post(run_id, ending, text, ref)
 
     async def _post(self, run_id: str, ending: Ending, text: str, step: str) -> None:
-        group = rules.agent_group(self.home.agent_name, self.home.space, run_id, ending)
-        await self.home.post({"text": text, "agent": group}, once=f"{run_id}:{step}")
+        group = rules.agent_group(self.agent.name, self.agent.space, run_id, ending)
+        await self.agent.post({"text": text, "agent": group}, once=f"{run_id}:{step}")
 
     async def _log(self, turn: Object) -> None:
-        args = {"space": self.home.space, "chatId": self.home.chat, "turn": turn}
+        args = {"space": self.agent.space, "chatId": self.agent.chat, "turn": turn}
         request = RunRequest(program="agent:history@v1", args=args, origin="chat")
         result = await self.runner.start(request).result()
         if result.error:

@@ -4,12 +4,12 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election.coordinator import Coordinator
-from anyrt.election.feed import Feed, version
+from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
-from anyrt.spaces.client import retry_outages
-from anyrt.spaces.home import Home
+from anyrt.wire.client import retry_outages
 
 
 class Mark(Struct, frozen=True):
@@ -41,11 +41,11 @@ class Cursor(Struct, frozen=True):
 
 
 class ChatCursor:
-    def __init__(self, home: Home, coordinator: Coordinator, messages: Feed) -> None:
+    def __init__(self, agent: AgentSpace, coordinator: Coordinator, messages: Feed) -> None:
         self.messages = messages
-        self._home = home
+        self._agent = agent
         self._coordinator = coordinator
-        self._name = f"chat/{home.chat}"
+        self._name = f"chat/{agent.chat}"
 
     async def peek(self) -> Cursor | None:
         """None until a responder has read it."""
@@ -55,8 +55,8 @@ class ChatCursor:
     async def read(self) -> Cursor:
         while (held := await self.peek()) is None:
             # A chat that is new to anyrt is answered up to the agent's last final message.
-            answered = {"agent.name": self._home.agent_name, "agent.done": True}
-            last = await self._home.messages.query(filter=answered, sort=["-_ver.id"], limit=1)
+            answered = {"agent.name": self._agent.name, "agent.done": True}
+            last = await self._agent.messages.query(filter=answered, sort=["-_ver.id"], limit=1)
             await self.move(None, Cursor(Mark.at(last[0]) if last else Mark()))
         return held
 

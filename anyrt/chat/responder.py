@@ -21,20 +21,20 @@ from typing import Any, TypeVar
 import structlog
 from msgspec.structs import replace
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace
 from anyrt.chat import rules
 from anyrt.chat.closing import Closer, read_traced
 from anyrt.chat.cursor import ChatCursor, Claim, Cursor, Mark
 from anyrt.chat.rules import Ending
 from anyrt.election.election import Election
-from anyrt.election.feed import version
+from anyrt.feeds.feed import version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, new_run_id
 from anyrt.runs.request import BeforeChange
-from anyrt.spaces.client import backoff_s
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.home import Home
-from anyrt.spaces.secrets import Secrets
+from anyrt.wire.client import backoff_s
 
 log = structlog.get_logger()
 
@@ -49,7 +49,7 @@ class Responder:
     def __init__(
         self,
         *,
-        home: Home,
+        agent: AgentSpace,
         runner: Runner,
         election: Election,
         secrets: Secrets,
@@ -58,15 +58,15 @@ class Responder:
         record: Callable[[], str | None],
     ) -> None:
         """`record` gives the responder record's id while this device owns it; see `wake`."""
-        self._home = home
-        self._name = home.agent_name
+        self._agent = agent
+        self._name = agent.name
         self._runner = runner
         self._election = election
         self._traces = traces
         self._record = record
-        self._cursor = ChatCursor(home, election.coordinator, election.feed(home.messages))
+        self._cursor = ChatCursor(agent, election.coordinator, election.feed(agent.messages))
         self._closer = Closer(
-            home=home, cursor=self._cursor, runner=runner, secrets=secrets, config=config
+            agent=agent, cursor=self._cursor, runner=runner, secrets=secrets, config=config
         )
         self._unfinished = {
             run.request.run_id: run for run in runner.unfinished() if run.request.origin == "chat"
@@ -105,7 +105,7 @@ class Responder:
         self._woken.clear()
         cursor = await self._cursor.read()
         claim = cursor.claim
-        ours = claim if claim and claim.device == self._election.peer_id else None
+        ours = claim if claim and claim.device == self._election.device_id else None
         await self._drop_runs(but=ours.run if ours and not ours.inherited else None)
         if ours:
             await self._recover(cursor, ours)
@@ -117,7 +117,7 @@ class Responder:
         elif self._election.alive(claim.device):
             await asyncio.sleep(_OTHER_DEVICE_POLL_S)
         else:
-            inherited = replace(claim, device=self._election.peer_id, inherited=True)
+            inherited = replace(claim, device=self._election.device_id, inherited=True)
             await self._cursor.move(cursor, replace(cursor, claim=inherited))
 
     async def _drop_runs(self, *, but: str | None) -> None:
@@ -146,7 +146,7 @@ class Responder:
             return
 
         record = self._record()
-        claim = Claim(run=new_run_id(), device=self._election.peer_id, message=Mark.at(message))
+        claim = Claim(run=new_run_id(), device=self._election.device_id, message=Mark.at(message))
         claimed = replace(cursor, claim=claim)
         if record is None or not await self._cursor.move(cursor, claimed):
             return
@@ -157,22 +157,22 @@ class Responder:
     async def _skip(self, cursor: Cursor, message: Object) -> None:
         if cursor.agent_turns == rules.MAX_AGENT_TURNS:
             notice = {"text": rules.PAUSED, "agent": {"name": self._name, "done": True}}
-            await self._home.post(notice, once=f"paused:{message['id']}")
+            await self._agent.post(notice, once=f"paused:{message['id']}")
         await self._cursor.move(cursor, Cursor(Mark.at(message), None, cursor.agent_turns + 1))
 
     def _request(self, run_id: str, message: Object, record: str) -> RunRequest:
-        home, text = self._home, rules.user_text(message)
+        agent, text = self._agent, rules.user_text(message)
         args = {
-            "space": home.space,
-            "chatId": home.chat,
+            "space": agent.space,
+            "chatId": agent.chat,
             "userText": text,
             "userName": rules.sender(message) or "",
             "uiContext": message.get("context"),
             "agentName": self._name,
             "traceRef": run_id,
-            "codeSpace": home.overlays["agent"],
+            "codeSpace": agent.overlays["agent"],
             "overlays": {
-                alias: space for alias, space in home.overlays.items() if alias != "agent"
+                alias: space for alias, space in agent.overlays.items() if alias != "agent"
             },
         }
         return RunRequest(
@@ -186,7 +186,7 @@ class Responder:
         )
 
     def _before_change(self, run_id: str) -> BeforeChange:
-        return partial(self._cursor.note_change, run_id, self._election.peer_id)
+        return partial(self._cursor.note_change, run_id, self._election.device_id)
 
     async def _recover(self, cursor: Cursor, claim: Claim) -> None:
         if self._run is None and claim.run in self._unfinished:

@@ -4,15 +4,15 @@ import asyncio
 import time
 from contextlib import aclosing, suppress
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import Control, daemon_url, is_served
-from anyrt.election.feed import version
 from anyrt.election.presence import BEAT_S, EVENT
+from anyrt.feeds.feed import version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
-from anyrt.spaces.client import route
-from anyrt.spaces.home import Home
 from anyrt.triggers.builtin import RESPONDER, RESPONDER_RANGE, is_responder
+from anyrt.wire.client import route
 
 RESTART_S = 10  # a daemon that is back within this time goes on with the conversation
 _LOOK_EVERY_S = 1
@@ -25,9 +25,9 @@ def has_own_store(settings: Settings) -> bool:
 
 
 class Answerer:
-    def __init__(self, home: Home, settings: Settings) -> None:
-        self.name = home.agent_name
-        self._home = home
+    def __init__(self, agent: AgentSpace, settings: Settings) -> None:
+        self.name = agent.name
+        self._agent = agent
         self._settings = settings
         self._alone = has_own_store(settings)
         self._busy_at = 0.0
@@ -39,11 +39,11 @@ class Answerer:
         space = self._settings.agent.space
         if self._alone or is_served(self._settings):
             served = await self._ask("/home")
-            if served["space"] == self._home.space:
+            if served["space"] == self._agent.space:
                 self.name = served["agentName"]  # it may have been given --agent-name
             elif self._alone:
                 raise AnyrtError(f"nobody answers in {space}: the daemon serves another space")
-        rows = await self._home.triggers.query(filter=RESPONDER_RANGE, sort=["id"])
+        rows = await self._agent.triggers.query(filter=RESPONDER_RANGE, sort=["id"])
         record = next((row for row in rows if is_responder(row["id"])), None)
         if record is None and not self._alone:
             raise AnyrtError(f"nobody answers in {space}: no daemon has served that space")
@@ -63,7 +63,7 @@ class Answerer:
         """Return once all has been said about the message with that version, if that is known."""
         delay_s = _FIRST_LOOK_S
         while "answeredThrough" in (progress := await self._progress()):
-            last = await self._home.messages.get(progress["answeredThrough"] or "")
+            last = await self._agent.messages.get(progress["answeredThrough"] or "")
             if version(last) >= sent if last else not progress["running"]:
                 return
             await asyncio.sleep(delay_s)
@@ -73,7 +73,7 @@ class Answerer:
         """Empty unless this folder has a daemon that serves the chat."""
         with suppress(AnyrtError):
             progress = await self._ask(f"/triggers/{self._responder}")
-            if progress["spec"].get("objectId") == self._home.chat:
+            if progress["spec"].get("objectId") == self._agent.chat:
                 return progress
         return {}
 
@@ -102,7 +102,7 @@ class Answerer:
 
     async def _hear_beats(self) -> None:
         target = route("events", "subscribe") + f"?scope=account&type={EVENT}"
-        async with aclosing(self._home.client.subscribe(target)) as frames:
+        async with aclosing(self._agent.client.subscribe(target)) as frames:
             async for _, event in frames:
                 match event:
                     case {"target": peer, "data": {"run": _}} if peer != self._local:

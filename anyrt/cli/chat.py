@@ -8,7 +8,7 @@ from anyrt.cli import piped
 from anyrt.cli.common import (
     control,
     given,
-    open_home,
+    open_agent_space,
     open_store,
     print_json,
     run_async,
@@ -54,10 +54,10 @@ def talk(settings: Settings, text: tuple[str, ...]) -> None:
     message = _message(text) if text or not piped.is_terminal() else None
 
     async def converse() -> bool:
-        async with open_home(settings, existing=True) as home:
-            answerer = Answerer(home, settings)
+        async with open_agent_space(settings, existing=True) as agent:
+            answerer = Answerer(agent, settings)
             await answerer.check()
-            conversation = Conversation(home, answerer)
+            conversation = Conversation(agent, answerer)
             return await (conversation.ask(message) if message else conversation.interact())
 
     answered = run_async(converse())
@@ -103,7 +103,7 @@ def send(
     link: str | None,
 ) -> None:
     """Post TEXT to a chat and print the store's reply. `-` posts standard input."""
-    from anyrt.spaces.client import route
+    from anyrt.wire.client import route
 
     if given("agent__space"):
         raise click.UsageError("SPACE_ID names the space; leave --space out")

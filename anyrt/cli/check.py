@@ -7,11 +7,9 @@ from pathlib import Path
 
 import click
 
+from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
 from anyrt.cli.common import given, has_store, open_store, run_async, settings_options
-from anyrt.protocol.errors import AnyrtError
-from anyrt.settings import Settings
-from anyrt.spaces.home import Home, find_space, set_up_home
-from anyrt.spaces.repo import (
+from anyrt.deploy.repo import (
     SHIPPED,
     SPEC,
     Repo,
@@ -20,7 +18,9 @@ from anyrt.spaces.repo import (
     read_repo,
     skipped_files,
 )
-from anyrt.spaces.resolve import SpaceResolver, UnknownProgram
+from anyrt.deploy.resolve import SpaceResolver, UnknownProgram
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
 
 # Why a spec names no program, or None if it does.
 Lookup = Callable[[str], Awaitable[str | None]]
@@ -33,7 +33,7 @@ _ELSEWHERE = "not checked, since there is no store here in which to look for tha
 @settings_options
 def command(settings: Settings, folder: Path, target: str | None) -> None:
     """Apply a deploy's checks to FOLDER: syntax, refused code, names, use() and docstrings."""
-    from anyrt.daemon.lint import linted, refuse
+    from anyrt.deploy.lint import linted, refuse
 
     async def check() -> Repo:
         repo, problems = await linted(read_source(folder))
@@ -41,9 +41,9 @@ def command(settings: Settings, folder: Path, target: str | None) -> None:
         if (unknown or target or given("agent__space")) and has_store(settings):
             async with open_store(settings) as client:
                 if await find_space(client, settings.agent.space):
-                    home = await set_up_home(client, settings)
-                    space = await target_space(home, target)
-                    unknown = await unknown_programs(repo, in_store(repo, home, space))
+                    agent = await set_up_agent_space(client, settings)
+                    space = await target_space(agent, target)
+                    unknown = await unknown_programs(repo, in_store(repo, agent, space))
         for line in unknown:
             if line.endswith(_ELSEWHERE):
                 click.echo(line, err=True)
@@ -56,12 +56,12 @@ def command(settings: Settings, folder: Path, target: str | None) -> None:
     click.echo(f"{count} program{'s' * (count != 1)}, no problems")
 
 
-async def target_space(home: Home, target: str | None) -> str:
+async def target_space(agent: AgentSpace, target: str | None) -> str:
     if target is None:
-        return home.space
-    if found := home.overlays.get(target) or await find_space(home.client, target):
+        return agent.space
+    if found := agent.overlays.get(target) or await find_space(agent.client, target):
         return found
-    raise AnyrtError(f"no overlay or space {target!r}; overlays: {', '.join(home.overlays)}")
+    raise AnyrtError(f"no overlay or space {target!r}; overlays: {', '.join(agent.overlays)}")
 
 
 async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
@@ -76,17 +76,17 @@ async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
     ]
 
 
-def in_store(repo: Repo, home: Home, space: str) -> Lookup:
+def in_store(repo: Repo, agent: AgentSpace, space: str) -> Lookup:
     """Looks as a run will, once `repo` is in `space`."""
-    resolver = SpaceResolver(home.client, home.space, home.overlays)
-    shipped = program_files(SHIPPED / "programs") if home.client.store else {}
+    resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
+    shipped = program_files(SHIPPED / "programs") if agent.client.store else {}
 
     async def look_up(spec: str) -> str | None:
         prefix, _, name = spec.rpartition(":")
-        where = home.overlays.get(prefix, prefix) or space
+        where = agent.overlays.get(prefix, prefix) or space
         if where == space and name in repo.programs:
             return None
-        if where == home.overlays["agent"] and name in shipped:
+        if where == agent.overlays["agent"] and name in shipped:
             return None  # the next start deploys it
         try:
             await resolver.resolve(spec, space)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
-from anyrt.daemon.folder import OTHER_USER, DataFolder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, decode, encode
 from anyrt.settings import Settings
+from anyrt.settings.data_folder import OTHER_USER, DataFolder
 from anyrt.settings.load import load_settings
 
 if TYPE_CHECKING:
-    from anyrt.spaces.client import Client
-    from anyrt.spaces.home import Home
+    from anyrt.agent_space.space import AgentSpace
+    from anyrt.wire.client import Client
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ def is_served(settings: Settings) -> bool:
 
 def has_store(settings: Settings) -> bool:
     """False only if `open_store` would find its SQLite file absent."""
-    from anyrt.daemon.connect import absent_store
+    from anyrt.wire.connect import absent_store
 
     return bool(token()) or not absent_store(settings)
 
@@ -114,7 +114,7 @@ def open_store(
     settings: Settings, *, create: bool = False
 ) -> AbstractAsyncContextManager["Client"]:
     """With a token, the daemon's store over HTTP; else the store itself, daemon or not."""
-    from anyrt.daemon.connect import open_client, open_remote
+    from anyrt.wire.connect import open_client, open_remote
 
     if token():
         if given("addr"):
@@ -124,11 +124,11 @@ def open_store(
 
 
 @asynccontextmanager
-async def open_home(
+async def open_agent_space(
     settings: Settings, *, create: bool = False, existing: bool = False
-) -> AsyncIterator["Home"]:
+) -> AsyncIterator["AgentSpace"]:
     """`create` makes an absent store. An absent space is made too, unless it must be `existing`."""
-    from anyrt.spaces.home import find_space, set_up_home
+    from anyrt.agent_space.space import find_space, set_up_agent_space
 
     async with open_store(settings, create=create) as client:
         name = settings.agent.space
@@ -136,7 +136,7 @@ async def open_home(
             if existing:
                 raise AnyrtError(f"there is no space {name}; check --space and agent.space")
             click.echo(f"note: there was no space {name}, so it is being made", err=True)
-        yield await set_up_home(client, settings)
+        yield await set_up_agent_space(client, settings)
 
 
 class Control:

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 import click
 
-from anyrt.cli.common import open_home, parse_json, print_json, run_async, settings_options
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.keys import check_config_entry
+from anyrt.cli.common import open_agent_space, parse_json, print_json, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, encode
 from anyrt.settings import Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.keys import check_config_entry
 
 
 @click.group("config")
@@ -21,8 +21,8 @@ def _with_config(
     settings: Settings, work: Callable[[AgentConfig], Awaitable[Json]], *, existing: bool = True
 ) -> Json:
     async def run() -> Json:
-        async with open_home(settings, existing=existing) as home:
-            return await work(AgentConfig(home.config, secret_refs=settings.secret_hosts))
+        async with open_agent_space(settings, existing=existing) as agent:
+            return await work(AgentConfig(agent.config, secret_refs=settings.secret_hosts))
 
     return run_async(run())
 

@@ -17,14 +17,14 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.chat.rules import is_own, sender
 from anyrt.cli.answerer import Answerer
-from anyrt.election.feed import Feed, version
+from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import route
-from anyrt.spaces.home import Home
+from anyrt.wire.client import route
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _RECENT = 6
@@ -36,8 +36,8 @@ def _shown(text: str) -> str:
 
 
 class Conversation:
-    def __init__(self, home: Home, answerer: Answerer) -> None:
-        self._home = home
+    def __init__(self, agent: AgentSpace, answerer: Answerer) -> None:
+        self._agent = agent
         self._answerer = answerer
         self._unlinked: Object | None = None  # the agent's last final message that named no run
         self._out = Console()
@@ -58,7 +58,7 @@ class Conversation:
     async def interact(self) -> bool:
         self._interactive = True
         self._side.print("Ctrl-C stops an answer; Ctrl-D leaves.\n", style="dim")
-        for message in reversed(await self._home.messages.query(sort=["-_ver.id"], limit=_RECENT)):
+        for message in reversed(await self._agent.messages.query(sort=["-_ver.id"], limit=_RECENT)):
             self._show(message)
         prompt: PromptSession[str] = PromptSession([("bold ansicyan", "you › ")])
         async with self._following():
@@ -80,7 +80,7 @@ class Conversation:
 
     @asynccontextmanager
     async def _following(self) -> AsyncIterator[None]:
-        last = await Feed(self._home.messages).newest()
+        last = await Feed(self._agent.messages).newest()
         tasks = [
             asyncio.create_task(self._follow_messages(version(last) if last else "")),
             asyncio.create_task(self._follow_jobs()),
@@ -96,8 +96,8 @@ class Conversation:
         """Post `text` and wait for the end of its run; None if the user gave up waiting."""
         earlier_run = await self._answerer.running()
         async with self._posting:
-            self._typed.add(message_id := await self._home.post({"text": text}))
-        sent = version(await self._home.messages.get(message_id) or {"_ver": {"id": ""}})
+            self._typed.add(message_id := await self._agent.post({"text": text}))
+        sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
         self._breaks, self._unlinked = 0, None
         silence = asyncio.create_task(self._answerer.silence())
         waits = [silence, asyncio.create_task(self._finish(sent))]
@@ -109,7 +109,7 @@ class Conversation:
             for task in waits:
                 task.cancel()
             await asyncio.gather(*waits, return_exceptions=True)
-        answers = [m for m in await Feed(self._home.messages).since(sent) if self._is_answer(m)]
+        answers = [m for m in await Feed(self._agent.messages).since(sent) if self._is_answer(m)]
         answer = _own_answer(answers, earlier_run)
         for message in () if self._interactive else answers:
             self._show(message, aside=message is not answer)
@@ -139,7 +139,7 @@ class Conversation:
                     if self._breaks == 2:
                         return False
                     self._breaks += 1
-                    await self._home.post({"control": {"kind": "break", "hard": self._breaks > 1}})
+                    await self._agent.post({"control": {"kind": "break", "hard": self._breaks > 1}})
                 return True
         finally:
             loop.remove_signal_handler(signal.SIGINT)
@@ -154,7 +154,7 @@ class Conversation:
         return self._unlinked
 
     async def _follow_messages(self, after: str) -> None:
-        async with aclosing(Feed(self._home.messages).follow(after)) as messages:
+        async with aclosing(Feed(self._agent.messages).follow(after)) as messages:
             async for message in messages:
                 async with self._posting:  # it may be the one being posted
                     if message["id"] in self._typed:
@@ -167,7 +167,7 @@ class Conversation:
                     self._unlinked = message
 
     async def _follow_jobs(self) -> None:
-        client = self._home.client
+        client = self._agent.client
         target = route("events", "subscribe") + "?type=process.*"
         async with aclosing(client.subscribe(target)) as events:
             async for _ in events:

@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from anyrt.cli.check import in_store, read_source, target_space, unknown_programs
-from anyrt.cli.common import open_home, run_async, settings_options, single_option
+from anyrt.cli.common import open_agent_space, run_async, settings_options, single_option
+from anyrt.deploy.deployer import Deployer, Origin, Report
+from anyrt.deploy.repo import Repo, read_shipped
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-from anyrt.spaces.deploy import Deployer, Origin, Report
-from anyrt.spaces.repo import Repo, read_shipped
 
 
 @click.command("deploy")
@@ -44,7 +44,7 @@ def command(
         raise click.UsageError("give only one of --source, --remove and --reset")
 
     async def deploy() -> Report:
-        from anyrt.daemon.lint import linted, refuse
+        from anyrt.deploy.lint import linted, refuse
 
         repo = None
         if reset:
@@ -52,12 +52,14 @@ def command(
         elif not remove:
             repo, problems = await linted(read_source(source or Path()))
             refuse(problems)
-        async with open_home(settings, existing=dry_run or bool(remove)) as home:
-            space = await target_space(home, "agent" if reset and target is None else target)
+        async with open_agent_space(settings, existing=dry_run or bool(remove)) as agent:
+            space = await target_space(agent, "agent" if reset and target is None else target)
             # What is missing may be the next thing deployed, and two folders may use each other.
-            for line in await unknown_programs(repo, in_store(repo, home, space)) if repo else ():
+            for line in await unknown_programs(repo, in_store(repo, agent, space)) if repo else ():
                 click.echo(f"warning: {line}", err=True)
-            deployer = Deployer(home.client, space, Origin.RESET if reset else Origin.USER, dry_run)
+            deployer = Deployer(
+                agent.client, space, Origin.RESET if reset else Origin.USER, dry_run
+            )
             return await (deployer.deploy(repo) if repo else deployer.remove(remove))
 
     report = run_async(deploy())

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
 from anyrt.cli.common import (
     FILE,
@@ -14,12 +16,11 @@ from anyrt.cli.common import (
     control,
     has_store,
     is_served,
-    open_home,
+    open_agent_space,
     run_async,
     token,
 )
 from anyrt.cli.model_check import check_model
-from anyrt.daemon.folder import DataFolder, writable_base
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy
@@ -27,10 +28,9 @@ from anyrt.protocol.errors import AnyrtError, os_problem
 from anyrt.protocol.wire import WireError
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
+from anyrt.settings.data_folder import DataFolder, writable_base
 from anyrt.settings.load import load_settings
-from anyrt.spaces.client import is_outage
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.secrets import Secrets
+from anyrt.wire.client import is_outage
 
 MIN_FREE_MB = 100
 
@@ -128,17 +128,17 @@ async def _store(settings: Settings) -> str:
     if not has_store(settings):
         return "none yet; `anyrt serve` or `anyrt init` makes it"
     try:
-        async with open_home(settings) as home:
-            secrets = await Secrets(home.secrets, {}).all()
+        async with open_agent_space(settings) as agent:
+            secrets = await Secrets(agent.secrets, {}).all()
     except WireError as error:
         if settings.addr and is_outage(error):
             raise AnyrtError(f"{error.message}; start that server, or change `addr`") from None
         raise
-    store = home.client.store
+    store = agent.client.store
     where = store.db.name if store else "the daemon's store" if token() else settings.addr
     waiting = [s.set_command() for s in secrets if s.status != "set" and s.row.get("requestedIn")]
     wanted = f"; the agent asked for: {', '.join(f'`{c}`' for c in waiting)}" if waiting else ""
-    return f"{where}, space {home.space}{wanted}"
+    return f"{where}, space {agent.space}{wanted}"
 
 
 async def _jail(settings: Settings) -> str:

@@ -10,11 +10,11 @@ from typing import BinaryIO
 import click
 
 from anyrt.cli.common import FILE, run_async, settings_options
-from anyrt.daemon.connect import open_client
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.store import Store
-from anyrt.store.backup import export_store
+from anyrt.store.maintenance.backup import export_store
+from anyrt.wire.connect import open_client
 
 
 @asynccontextmanager

@@ -8,10 +8,10 @@ import click
 from anyrt.cli.common import FILE, run_async, settings_options
 from anyrt.cli.export import open_embedded
 from anyrt.cli.rekey import report_secrets
-from anyrt.daemon.folder import DataFolder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-from anyrt.store.backup import check_export, import_store
+from anyrt.settings.data_folder import DataFolder
+from anyrt.store.maintenance.backup import check_export, import_store
 
 
 @click.command()

@@ -11,8 +11,12 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Table
 
+from anyrt.agent_space.config import DEFAULTS, AgentConfig
+from anyrt.agent_space.hosts import Host, authority, is_loopback
+from anyrt.agent_space.keys import looks_like_key
+from anyrt.agent_space.secrets import WELL_KNOWN, Secrets
 from anyrt.cli import piped
-from anyrt.cli.common import FILE, is_served, open_home, run_async
+from anyrt.cli.common import FILE, is_served, open_agent_space, run_async
 from anyrt.cli.model_check import check_model
 from anyrt.cli.secret import read_value, warn_if_seeded
 from anyrt.effects.base import EffectError
@@ -22,10 +26,6 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
-from anyrt.spaces.config import DEFAULTS, AgentConfig
-from anyrt.spaces.hosts import Host, authority, is_loopback
-from anyrt.spaces.keys import looks_like_key
-from anyrt.spaces.secrets import WELL_KNOWN, Secrets
 
 TIERS = ("llm.tier.codegen", "llm.tier.classify", "llm.tier.vision")
 ANTHROPIC = DEFAULTS[TIERS[0]]
@@ -207,9 +207,9 @@ def _inline(row: Object) -> InlineTable:
 
 async def _store(settings: Settings, choice: Choice, key: str) -> None:
     """Write the rows too, which a running daemon reads on every call."""
-    async with open_home(settings, create=True) as home:
-        await AgentConfig(home.config).seed(choice.tiers())
-        secrets = Secrets(home.secrets, settings.secret_hosts)
+    async with open_agent_space(settings, create=True) as agent:
+        await AgentConfig(agent.config).seed(choice.tiers())
+        secrets = Secrets(agent.secrets, settings.secret_hosts)
         if choice.ref and key:
             await secrets.set(choice.ref, key, choice.binding)
         elif choice.ref and choice.binding:

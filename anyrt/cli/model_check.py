@@ -5,17 +5,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from anyrt.cli.common import has_store, open_home
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secret, Secrets
+from anyrt.cli.common import has_store, open_agent_space
 from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.deploy.repo import SHIPPED
+from anyrt.deploy.resolve import FolderResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.runs import RunRequest
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.repo import SHIPPED
-from anyrt.spaces.resolve import FolderResolver
-from anyrt.spaces.secrets import Secret, Secrets
 
 TIER = "llm.tier.codegen"
 TIMEOUT_S = 120  # a local server may have to load its model first
@@ -34,9 +34,9 @@ async def check_model(settings: Settings, *, after_start: bool) -> str:
     values: Object = {}
     stored: dict[str, Secret] = {}
     if has_store(settings):
-        async with open_home(settings) as home:
-            values = await AgentConfig(home.config).all()
-            stored = {s.ref: s for s in await Secrets(home.secrets, settings.secret_hosts).all()}
+        async with open_agent_space(settings) as agent:
+            values = await AgentConfig(agent.config).all()
+            stored = {s.ref: s for s in await Secrets(agent.secrets, settings.secret_hosts).all()}
     config = AgentConfig(None, shadows=values | settings.config if after_start else values)
     tier = await config.get(TIER)
     ref = str(tier.get("api_key_ref")) if isinstance(tier, dict) else ""
@@ -74,7 +74,7 @@ async def _probe(settings: Settings, config: AgentConfig, secrets: Secrets) -> O
             open_runner(
                 replace(settings, paths=replace(settings.paths, traces=Path(traces))),
                 sandbox,
-                home=None,
+                agent=None,
                 config=config,
                 secrets=secrets,
                 resolver=FolderResolver(SHIPPED / "programs"),

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import click
 
+from anyrt.deploy.repo import decode_text
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.repo import decode_text
 
 PATIENCE_S = 2
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from anyrt.agent_space.space import find_space, set_up_agent_space
 from anyrt.cli.common import FILE, run_async, settings_options
-from anyrt.daemon.connect import open_client
-from anyrt.daemon.folder import DataFolder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-from anyrt.spaces.home import find_space, set_up_home
+from anyrt.settings.data_folder import DataFolder
 from anyrt.store import Store
+from anyrt.wire.connect import open_client
 
 
 @click.command()
@@ -31,7 +31,7 @@ def command(settings: Settings, old_key: Path | None) -> None:
             settings.store.url or "",
             key_file=settings.store.key_file,
             old_key=old_key,
-            peer_id=folder.peer_id(),
+            device_id=folder.device_id(),
         )
         click.echo(f"the store's key is {done.key_file}; keep a copy of it somewhere else")
         click.echo(f"sealed values: {done.readable} readable, {done.aside} set aside")
@@ -48,7 +48,7 @@ async def report_secrets(settings: Settings) -> None:
     async with open_client(settings, create=False) as client:
         if await find_space(client, settings.agent.space) is None:
             return
-        secrets = (await set_up_home(client, settings)).secrets
+        secrets = (await set_up_agent_space(client, settings)).secrets
         for row in await secrets.query():
             missing = not row.get("value")
             if missing != (row.get("status") == "missing"):

@@ -9,6 +9,9 @@ from typing import Any, NoReturn
 import click
 from msgspec.structs import replace
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
 from anyrt.cli.common import (
     FILE,
     FOLDER,
@@ -23,17 +26,14 @@ from anyrt.cli.common import (
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.cli.sweeping import sweep_daily
 from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.deploy.repo import SHIPPED, read_object, read_text
+from anyrt.deploy.resolve import FolderResolver, Resolver, SpaceResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.runs import RunRequest, RunResult
 from anyrt.runs.mocks import Mocks
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.home import Home, find_space, set_up_home
-from anyrt.spaces.repo import SHIPPED, read_object, read_text
-from anyrt.spaces.resolve import FolderResolver, Resolver, SpaceResolver
-from anyrt.spaces.secrets import Secrets
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import EffectRecord, SpanRecord
@@ -167,20 +167,20 @@ async def _run(
     refs = {*keys, *settings.secret_hosts}
     AgentConfig(None, secret_refs=refs).check(settings.config | values)
     async with AsyncExitStack() as stack:
-        home = None if from_space is None else await _enter_space(stack, settings, from_space)
-        saved = reader(settings, home)
+        agent = None if from_space is None else await _enter_space(stack, settings, from_space)
+        saved = reader(settings, agent)
         config: AgentConfig = SavedConfig(saved, values, refs)
         # Keys given to one run are held in memory, and never written to the store.
         secrets: Secrets = SavedSecrets(saved, keys, settings)
-        if home:
-            resolver = SpaceResolver(home.client, home.space, home.overlays)
-            config = AgentConfig(home.config, shadows=values, secret_refs=refs)
-            secrets = secrets if keys else Secrets(home.secrets, settings.secret_hosts)
+        if agent:
+            resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
+            config = AgentConfig(agent.config, shadows=values, secret_refs=refs)
+            secrets = secrets if keys else Secrets(agent.secrets, settings.secret_hosts)
         runner = await stack.enter_async_context(
             open_runner(
                 settings,
                 await stack.enter_async_context(Sandbox()),
-                home=home,
+                agent=agent,
                 config=config,
                 secrets=secrets,
                 resolver=resolver,
@@ -190,8 +190,10 @@ async def _run(
         return await runner.start(request).result()
 
 
-async def _enter_space(stack: AsyncExitStack, settings: Settings, name: str) -> Home:
+async def _enter_space(stack: AsyncExitStack, settings: Settings, name: str) -> AgentSpace:
     client = await stack.enter_async_context(open_store(settings))
     if await find_space(client, name) is None:
         raise AnyrtError(f"--from-space: there is no space {name!r}")
-    return await set_up_home(client, replace(settings, agent=replace(settings.agent, space=name)))
+    return await set_up_agent_space(
+        client, replace(settings, agent=replace(settings.agent, space=name))
+    )

@@ -10,13 +10,13 @@ from functools import cache
 
 import click
 
+from anyrt.agent_space.config import DEFAULTS, AgentConfig
+from anyrt.agent_space.secrets import Secret, Secrets
+from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
 from anyrt.cli.common import has_store, is_served, open_store
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.settings import Settings
-from anyrt.spaces.config import DEFAULTS, AgentConfig
-from anyrt.spaces.home import Home, find_space, set_up_home
-from anyrt.spaces.secrets import Secret, Secrets
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Saved:
 Reader = Callable[[], Awaitable[Saved]]
 
 
-def reader(settings: Settings, home: Home | None) -> Reader:
+def reader(settings: Settings, agent: AgentSpace | None) -> Reader:
     @cache
     def reading() -> asyncio.Task[Saved]:
-        return asyncio.create_task(_read(settings, home) if home else _open_and_read(settings))
+        return asyncio.create_task(_read(settings, agent) if agent else _open_and_read(settings))
 
     return lambda: asyncio.shield(reading())
 
@@ -41,7 +41,7 @@ async def _open_and_read(settings: Settings) -> Saved:
         if has_store(settings):
             async with open_store(settings) as client:
                 if await find_space(client, settings.agent.space):
-                    return await _read(settings, await set_up_home(client, settings))
+                    return await _read(settings, await set_up_agent_space(client, settings))
                 raise AnyrtError(f"there is no space {settings.agent.space}")
     except AnyrtError as error:
         # The program may need neither: every request asks whether it goes to a model.
@@ -49,13 +49,13 @@ async def _open_and_read(settings: Settings) -> Saved:
     return Saved(settings.config)
 
 
-async def _read(settings: Settings, home: Home) -> Saved:
-    config = AgentConfig(home.config)
+async def _read(settings: Settings, agent: AgentSpace) -> Saved:
+    config = AgentConfig(agent.config)
     if is_served(settings):  # the daemon has stored [config], and what was set since is newer
         values = settings.config | await config.all()
     else:
         values = await config.merged_with(settings.config)
-    secrets = await Secrets(home.secrets, settings.secret_hosts).all()
+    secrets = await Secrets(agent.secrets, settings.secret_hosts).all()
     return Saved(values, {secret.ref: secret for secret in secrets})
 
 

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 
 import click
 
-from anyrt.cli.common import open_home, print_json, run_async, settings_options
+from anyrt.agent_space.hosts import Host
+from anyrt.agent_space.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
+from anyrt.agent_space.secrets import Secret, Secrets, read_secrets_file
+from anyrt.cli.common import open_agent_space, print_json, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
-from anyrt.spaces.hosts import Host
-from anyrt.spaces.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
-from anyrt.spaces.secrets import Secret, Secrets, read_secrets_file
 
 
 @click.group("secret")
@@ -22,8 +22,8 @@ def command() -> None:
 
 @asynccontextmanager
 async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncIterator[Secrets]:
-    async with open_home(settings, existing=existing) as home:
-        yield Secrets(home.secrets, settings.secret_hosts)
+    async with open_agent_space(settings, existing=existing) as agent:
+        yield Secrets(agent.secrets, settings.secret_hosts)
 
 
 def read_value(prompt: str) -> str:

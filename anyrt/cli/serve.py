@@ -8,8 +8,8 @@ import click
 
 from anyrt.cli.common import FILE, FOLDER, given, settings_options, single_option
 from anyrt.cli.service import run_service
-from anyrt.daemon.folder import writable_base
 from anyrt.settings import Settings
+from anyrt.settings.data_folder import writable_base
 
 
 @click.command("serve")
@@ -29,7 +29,7 @@ def command(settings: Settings, config: Path | None, secrets_file: Path | None) 
     @asynccontextmanager
     async def service() -> AsyncIterator[dict[str, str]]:
         from anyrt.daemon.serve import open_daemon
-        from anyrt.spaces.repo import read_object
+        from anyrt.deploy.repo import read_object
 
         values = read_object(config) if config else {}
         async with open_daemon(settings, config=values, secrets_file=secrets_file) as daemon:
@@ -37,8 +37,8 @@ def command(settings: Settings, config: Path | None, secrets_file: Path | None) 
                 "console": f"{daemon.control_url}/",
                 "control": daemon.control_url,
                 "store": daemon.store_url,
-                "space": daemon.home.space,
-                "chat": daemon.home.chat,
+                "space": daemon.agent.space,
+                "chat": daemon.agent.chat,
             }
 
     run_service(service())

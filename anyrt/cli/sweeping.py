@@ -20,7 +20,7 @@ def sweep_daily(traces: Path, settings: Settings) -> None:
     mark, now = traces / SWEPT, time.time()
     if is_served(settings) or (mark.exists() and abs(now - mark.stat().st_mtime) < EVERY_S):
         return
-    from anyrt.spaces.blobs import named_blobs
+    from anyrt.retention.blobs import named_blobs
     from anyrt.traces.retention import sweep_in_thread
 
     async def named(digests: Collection[str]) -> Collection[str]:

@@ -8,19 +8,19 @@ from typing import TypeVar
 
 import structlog
 
-from anyrt.daemon.folder import DataFolder
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace, join_overlays, set_up_agent_space
 from anyrt.daemon.systemd import notify
-from anyrt.election import device_id
+from anyrt.deploy.deployer import Deployer, Origin
+from anyrt.deploy.repo import read_shipped
+from anyrt.deploy.resolve import SpaceResolver, UnknownProgram
+from anyrt.election import read_device_id
 from anyrt.protocol.values import Json
 from anyrt.protocol.wire import WireError
 from anyrt.settings import Settings
-from anyrt.spaces.client import Client, backoff_s, is_outage
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.deploy import Deployer, Origin
-from anyrt.spaces.home import Home, join_overlays, set_up_home
-from anyrt.spaces.repo import read_shipped
-from anyrt.spaces.resolve import SpaceResolver, UnknownProgram
-from anyrt.spaces.secrets import Secrets
+from anyrt.settings.data_folder import DataFolder
+from anyrt.wire.client import Client, backoff_s, is_outage
 
 log = structlog.get_logger()
 
@@ -31,8 +31,8 @@ _REMINDER_S = 30
 
 @dataclass(frozen=True, kw_only=True)
 class Booted:
-    home: Home
-    peer_id: str
+    agent: AgentSpace
+    device_id: str
     config: AgentConfig
     secrets: Secrets
     resolver: SpaceResolver
@@ -85,18 +85,18 @@ async def _boot(
     keys: Mapping[str, str],
     asked: set[str],
 ) -> Booted:
-    home = await set_up_home(client, settings)
-    secrets = Secrets(home.secrets, settings.secret_hosts)
+    agent = await set_up_agent_space(client, settings)
+    secrets = Secrets(agent.secrets, settings.secret_hosts)
     await secrets.seed(keys)
-    config = AgentConfig(home.config, secret_refs={*keys, *settings.secret_hosts})
+    config = AgentConfig(agent.config, secret_refs={*keys, *settings.secret_hosts})
     await config.seed({**settings.config, **values})
     if joining := await join_overlays(client, settings.overlays, asked):
         names = ", ".join(f"{alias} ({status})" for alias, status in joining.items())
         raise _NotYet(f"waiting to be let into the space of overlay {names}")
 
-    resolver = SpaceResolver(client, home.space, home.overlays)
+    resolver = SpaceResolver(client, agent.space, agent.overlays)
     if settings.addr is None and "agent" not in settings.overlays:
-        report = await Deployer(client, home.overlays["agent"], Origin.BOOT).deploy(read_shipped())
+        report = await Deployer(client, agent.overlays["agent"], Origin.BOOT).deploy(read_shipped())
         if kept := [k for k, v in (report.programs | report.skills).items() if v == "kept"]:
             log.info("boot.kept_yours", names=kept, undo="anyrt deploy --reset <name>")
     else:
@@ -104,5 +104,7 @@ async def _boot(
             await resolver.resolve("agent:toolcaller@v1", None)
         except UnknownProgram:
             log.warning("boot.no_agent_programs", mend="anyrt deploy --reset")
-    peer_id = await device_id(client, DataFolder(settings.paths.data).peer_id())
-    return Booted(home=home, peer_id=peer_id, config=config, secrets=secrets, resolver=resolver)
+    device_id = await read_device_id(client, DataFolder(settings.paths.data).device_id())
+    return Booted(
+        agent=agent, device_id=device_id, config=config, secrets=secrets, resolver=resolver
+    )

@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from anyrt.api.callers import Rules
 from anyrt.api.listener import Listener, bind
 from anyrt.api.wire import WireFace
-from anyrt.daemon.connect import open_client
-from anyrt.daemon.folder import Addresses, DataFolder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
+from anyrt.settings.data_folder import Addresses, DataFolder
+from anyrt.wire.connect import open_client
 
 
 @asynccontextmanager

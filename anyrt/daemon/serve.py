@@ -10,6 +10,7 @@ from pathlib import Path
 import structlog
 
 from anyrt import console
+from anyrt.agent_space.space import AgentSpace
 from anyrt.api import election as election_api
 from anyrt.api import operator
 from anyrt.api import triggers as triggers_api
@@ -17,19 +18,18 @@ from anyrt.api.control import control_app, run_routes
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireFace
 from anyrt.chat.responder import Responder
-from anyrt.daemon import retention
 from anyrt.daemon.boot import boot
-from anyrt.daemon.connect import open_client
-from anyrt.daemon.folder import Addresses, DataFolder
 from anyrt.daemon.ports import listening
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.election import Election
 from anyrt.protocol.values import Json
+from anyrt.retention import pruner
 from anyrt.runs import Runner, heap
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
-from anyrt.spaces.home import Home
+from anyrt.settings.data_folder import Addresses, DataFolder
 from anyrt.triggers.service import Triggers
+from anyrt.wire.connect import open_client
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ _CHORES = ("daily", "heap", "retention")  # services that hold no state a run de
 
 @dataclass(frozen=True, kw_only=True)
 class Daemon:
-    home: Home
+    agent: AgentSpace
     runner: Runner
     control_url: str
     store_url: str
@@ -72,16 +72,16 @@ async def open_daemon(
         booted = await boot(
             client, settings, config=config or {}, secrets=keys, waiting=control.close
         )
-        home = booted.home
+        agent = booted.agent
         runner = await enter(
             open_runner(
                 settings,
                 sandbox,
-                home=home,
+                agent=agent,
                 config=booted.config,
                 secrets=booted.secrets,
                 resolver=booted.resolver,
-                device=booted.peer_id,
+                device=booted.device_id,
                 runtime={"any.base_url": store_url},
                 status_line=lambda line: election.set_line(line),
             )
@@ -90,10 +90,10 @@ async def open_daemon(
             if run.request.origin == "api":
                 await runner.abandon(run, "the daemon ended before the run did")
 
-        election: Election = Election(home, settings, booted.peer_id, runner)
-        triggers = Triggers(home, runner, election, settings)
+        election: Election = Election(agent, settings, booted.device_id, runner)
+        triggers = Triggers(agent, runner, election, settings)
         responder = Responder(
-            home=home,
+            agent=agent,
             runner=runner,
             election=election,
             secrets=booted.secrets,
@@ -102,7 +102,7 @@ async def open_daemon(
             record=lambda: triggers.responder,
         )
         triggers.watch_responder(responder.wake)
-        daily = Daily(election.feed(home.runs), settings.paths.data / "daily.json")
+        daily = Daily(election.feed(agent.runs), settings.paths.data / "daily.json")
         await election.start()
         stack.push_async_callback(election.stop)
         await triggers.start()
@@ -113,9 +113,9 @@ async def open_daemon(
             "chat": responder.serve,
             "daily": daily.serve,
             "heap": heap.keep_small,
-            "retention": lambda: retention.serve(home, election, settings),
+            "retention": lambda: pruner.serve(agent, election, settings),
         }
-        space = settings.agent.space, home.space
+        space = settings.agent.space, agent.space
         addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url, space=space)
         stack.enter_context(DataFolder(settings.paths.data).announcing(addresses))
         group = await enter(asyncio.TaskGroup())
@@ -133,10 +133,10 @@ async def open_daemon(
 
         routes = [
             *run_routes(runner, sandbox),
-            *triggers_api.routes(triggers, home),
+            *triggers_api.routes(triggers, agent),
             *election_api.routes(election),
             *operator.routes(
-                home=home,
+                agent=agent,
                 runner=runner,
                 election=election,
                 keys=booted.secrets,
@@ -148,9 +148,9 @@ async def open_daemon(
         control.app = control_app(routes, client.transport)
         for face in faces:
             face.app = WireFace(client.transport, gives_secrets=True)
-        log.info("daemon.ready", control=control.url, store=store_url, device=booted.peer_id)
+        log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)
         try:
-            yield Daemon(home=home, runner=runner, control_url=control.url, store_url=store_url)
+            yield Daemon(agent=agent, runner=runner, control_url=control.url, store_url=store_url)
         finally:
             log.info("daemon.stopping", runs=len(runner.live))
             runner.draining = True

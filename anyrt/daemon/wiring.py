@@ -4,20 +4,21 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from anyrt.daemon.checks import check_effects
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets, read_secrets_file
+from anyrt.agent_space.space import AgentSpace
+from anyrt.deploy.resolve import Resolver
 from anyrt.effects import blobs
 from anyrt.effects.base import READ, Effect, Perform
 from anyrt.effects.basic import StatusLine
+from anyrt.effects.checks import check_effects
 from anyrt.effects.http import open_http
 from anyrt.effects.table import basic_effects
 from anyrt.protocol.values import Object
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.home import Home
-from anyrt.spaces.resolve import Resolver
-from anyrt.spaces.secrets import Secrets, read_secrets_file
+from anyrt.triggers.effects import EFFECTS as TRIGGER_EFFECTS
 
 
 def file_secrets(settings: Settings, extra: Path | None) -> dict[str, str]:
@@ -32,7 +33,7 @@ async def open_runner(
     settings: Settings,
     sandbox: Sandbox,
     *,
-    home: Home | None,
+    agent: AgentSpace | None,
     config: AgentConfig,
     secrets: Secrets,
     resolver: Resolver,
@@ -47,20 +48,20 @@ async def open_runner(
     """
     facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
     facts["agent.timezone"] = settings.agent.timezone
-    if home:
+    if agent:
         facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
-        facts |= {"bao.space": home.space, "overlays.aliases": home.overlays}
+        facts |= {"bao.space": agent.space, "overlays.aliases": agent.overlays}
     facts |= runtime or {}
-    traces, runs = settings.paths.traces, home.runs if home else None
+    traces, runs = settings.paths.traces, agent.runs if agent else None
     effects = basic_effects(config=config, runtime=facts, status_line=status_line, traces=traces)
     async with open_http(
         settings=settings,
-        home=home,
+        agent=agent,
         base_url=facts.get("any.base_url"),
         secrets=secrets,
         config=config,
     ) as http:
-        effects |= http | blobs.EFFECTS | check_effects(sandbox)
+        effects |= http | blobs.EFFECTS | check_effects(sandbox) | TRIGGER_EFFECTS
         for name, perform in (stand_ins or {}).items():
             effects[name] = Effect(perform, effects[name].nature if name in effects else READ)
         runner = Runner(

@@ -12,11 +12,11 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Meta, Struct
 
+from anyrt.agent_space.config import AgentConfig
 from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError, parse
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.settings.zones import no_such_zone, zone_file, zone_name, zone_names
-from anyrt.spaces.config import AgentConfig
 
 StatusLine = Callable[[str], Object]
 

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from anyrt.deploy.resolve import Resolved, Resolver, UnknownProgram
 from anyrt.effects.base import Call, Effect, EffectError, parse
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
-from anyrt.spaces.resolve import Resolved, Resolver, UnknownProgram
 
 INLINE = "inline"
 

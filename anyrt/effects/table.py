@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from anyrt.agent_space.config import AgentConfig
 from anyrt.effects.base import Call, Effect, EffectError
 from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
 from anyrt.effects.trace import trace_effects
 from anyrt.protocol.values import Json, Object
-from anyrt.spaces.config import AgentConfig
 
 _NOT_SUPPORTED = {
     "OAuth; store a token with `anyrt secret set`": (

@@ -2,6 +2,6 @@
 
 from anyrt.election.coordinator import Coordinator
 from anyrt.election.election import Election
-from anyrt.election.registry import device_id
+from anyrt.election.registry import read_device_id
 
-__all__ = ["Coordinator", "Election", "device_id"]
+__all__ = ["Coordinator", "Election", "read_device_id"]

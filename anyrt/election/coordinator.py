@@ -9,11 +9,11 @@ import hashlib
 from collections.abc import Sequence
 from typing import Protocol
 
+from anyrt.agent_space.cursors import cursor_records
+from anyrt.agent_space.space import AgentSpace
 from anyrt.protocol.values import Json, canonical, decode
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.cursors import cursor_records
-from anyrt.spaces.dataset import Dataset
-from anyrt.spaces.home import Home
+from anyrt.wire.dataset import Dataset
 
 MAX_BATCH = 250
 
@@ -96,8 +96,8 @@ def _text(value: Json) -> str | None:
 class RecordCursors:
     """Cursors as records `{name, value}`, in a child of the agent's bundle."""
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, agent: AgentSpace) -> None:
+        self._agent = agent
         self._records: Dataset | None = None
 
     async def read(self, name: str) -> str | None:
@@ -124,7 +124,7 @@ class RecordCursors:
 
     async def _dataset(self) -> Dataset:
         if self._records is None:
-            self._records = await cursor_records(self._home)
+            self._records = await cursor_records(self._agent)
         return self._records
 
 

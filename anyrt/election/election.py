@@ -8,19 +8,19 @@ from contextlib import suppress
 
 import structlog
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election.coordinator import Coordinator, RecordCursors
-from anyrt.election.feeds import Feeds
 from anyrt.election.liveness import Leases, Liveness, Silences
 from anyrt.election.presence import BEAT_S, Presence, describe_run
 from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
 from anyrt.election.rules import Sight, Verdict, verdict
+from anyrt.feeds.feeds import Feeds
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Runner
 from anyrt.settings import Settings
-from anyrt.spaces.client import is_outage
-from anyrt.spaces.home import Home
+from anyrt.wire.client import is_outage
 
 log = structlog.get_logger()
 
@@ -30,13 +30,15 @@ FAREWELL_S = 2  # how long a stopping daemon waits for a store that does not ans
 class Election:
     """Call `start`, keep `serve` running, then `resign`, let runs end, and `stop`."""
 
-    def __init__(self, home: Home, settings: Settings, peer_id: str, runner: Runner) -> None:
-        self.peer_id = peer_id
+    def __init__(
+        self, agent: AgentSpace, settings: Settings, device_id: str, runner: Runner
+    ) -> None:
+        self.device_id = device_id
         self.active = False
         self.pruned = False  # removed from the registry for good: it fires nothing, not even pins
         self.took_over = False  # another device has held the role since this one started
         self.outage_at = -math.inf  # when the store last failed to answer, on the monotonic clock
-        self._client = home.client
+        self._client = agent.client
         self._runner = runner
         self._enabled = True  # False if the store has no registry
         self._registry = Registry()
@@ -48,18 +50,18 @@ class Election:
         self._feeds = Feeds(settings.paths.data)
         self.feed = self._feeds.of
         self._liveness: Liveness
-        if (store := home.client.store) is not None:
+        if (store := agent.client.store) is not None:
             from anyrt.store.coordination import Coordination
 
-            coordination = Coordination(store.db, peer_id)
-            self._presence = Presence(home.client, runner, peer_id, BEAT_S)
+            coordination = Coordination(store.db, device_id)
+            self._presence = Presence(agent.client, runner, device_id, BEAT_S)
             self._liveness = Leases(coordination)
-            self.coordinator = Coordinator(coordination, home.space)
+            self.coordinator = Coordinator(coordination, agent.space)
         else:
             silence_s = settings.election.silence_s
-            self._presence = Presence(home.client, runner, peer_id, min(BEAT_S, silence_s / 3))
+            self._presence = Presence(agent.client, runner, device_id, min(BEAT_S, silence_s / 3))
             self._liveness = Silences(self._presence, silence_s)
-            self.coordinator = Coordinator(RecordCursors(home), home.space)
+            self.coordinator = Coordinator(RecordCursors(agent), agent.space)
 
     async def start(self) -> None:
         """Take a first look. If the store does not answer, stand by until it does."""
@@ -107,7 +109,7 @@ class Election:
         self._watchers.append(callback)
 
     def alive(self, peer: str) -> bool:
-        return peer == self.peer_id or self._liveness.sight.alive(peer)
+        return peer == self.device_id or self._liveness.sight.alive(peer)
 
     def set_line(self, line: str) -> Object:
         return self._presence.set_line(line)
@@ -117,17 +119,17 @@ class Election:
             "app": APP,
             "enabled": self._enabled,
             "active": self.active,
-            "peerId": self.peer_id,
+            "peerId": self.device_id,
             "winner": self._registry.winner,
         }
 
     def status(self) -> Object:
-        present = self._liveness.sight.present() | {self.peer_id}
+        present = self._liveness.sight.present() | {self.device_id}
         devices = [
             {key: row.get(key) for key in ("peerId", "name", "os")}
             | {
                 "version": row["apps"][APP].get("version"),
-                "self": row["peerId"] == self.peer_id,
+                "self": row["peerId"] == self.device_id,
                 "active": row["peerId"] == self._registry.winner,
                 "online": row["peerId"] in present,
             }
@@ -160,7 +162,7 @@ class Election:
                 await self._decide(insist=insist)
             except WireError as error:
                 if error.code == "device.pruned":
-                    log.error("election.pruned", peer=self.peer_id)
+                    log.error("election.pruned", peer=self.device_id)
                     self.pruned = True
                     self._set_role(active=False, announce=True)
                     await self._liveness.leave()
@@ -171,7 +173,7 @@ class Election:
                     raise
 
     async def _decide(self, *, insist: bool) -> None:
-        me = self.peer_id
+        me = self.device_id
         if me not in self._registry.members:
             await register(self._client)
             self._registered = True

@@ -35,7 +35,7 @@ class Leases:
         self._leases: list[Lease] = []
 
     async def look(self, members: frozenset[str]) -> None:
-        me = self._coordination.peer_id
+        me = self._coordination.device_id
         now, self._leases = await self._coordination.leases()
         heard = {lease.peer: lease.seen_at for lease in self._leases}
         self.sight = sight = Sight(

@@ -10,7 +10,7 @@ import structlog
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, Runner
-from anyrt.spaces.client import Client, route
+from anyrt.wire.client import Client, route
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ def describe_run(run: LiveRun) -> Object:
 
 
 class Presence:
-    def __init__(self, client: Client, runner: Runner, peer_id: str, beat_s: float) -> None:
+    def __init__(self, client: Client, runner: Runner, device_id: str, beat_s: float) -> None:
         self.beat_s = beat_s
         self.phase: str | None = "boot"  # boot, shutdown, or None in between
         self.role: Object = {"role": "standby"}
@@ -41,7 +41,7 @@ class Presence:
         self.connected_at = time.monotonic()
         self._client = client
         self._runner = runner
-        self._peer_id = peer_id
+        self._device_id = device_id
         self._line: Object = {}
         self._changed = asyncio.Event()
         runner.watch(lambda _run, _result: self.touch())
@@ -59,12 +59,12 @@ class Presence:
     def envelope(self, **extra: bool) -> Object:
         newest = max(self._runner.live.values(), key=lambda run: run.started_at, default=None)
         state = self.phase or ("working" if newest else "idle")
-        data: Object = {"identity": self._peer_id, "state": state, **self.role, **extra}
+        data: Object = {"identity": self._device_id, "state": state, **self.role, **extra}
         if newest:
             data["run"] = describe_run(newest)
         if self._line and time.time() - self._line["lineAt"] < LINE_LIFE_S:
             data |= self._line
-        return {"type": EVENT, "scope": "account", "target": self._peer_id, "data": data}
+        return {"type": EVENT, "scope": "account", "target": self._device_id, "data": data}
 
     async def beat(self, **extra: bool) -> None:
         try:
@@ -98,7 +98,7 @@ class Presence:
 
     def _hear(self, event: Object) -> bool:
         peer, data = event.get("target"), event.get("data")
-        if not isinstance(peer, str) or not isinstance(data, dict) or peer == self._peer_id:
+        if not isinstance(peer, str) or not isinstance(data, dict) or peer == self._device_id:
             return False
         before = self.beats.get(peer)
         self.heard[peer], self.beats[peer] = time.monotonic(), data

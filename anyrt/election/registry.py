@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from anyrt import __version__
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import Client, route
+from anyrt.wire.client import Client, route
 
 APP = "bao"
 
@@ -20,7 +20,7 @@ class Registry:
         return frozenset(device["peerId"] for device in self.devices)
 
 
-async def device_id(client: Client, fallback: str) -> str:
+async def read_device_id(client: Client, fallback: str) -> str:
     """This device's peer id, which an `any` server chooses; `fallback` if it has no registry."""
     try:
         return (await client.get(route("devices"))).get("self") or fallback

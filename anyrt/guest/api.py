@@ -8,19 +8,19 @@ They are there without an import. For a type checker or an editor, write:
         from anyrt.guest.api import effect, span, use
 """
 
-from anyrt.guest.blobs import Blob, blob
-from anyrt.guest.cells import subcell
-from anyrt.guest.clock import now, tz_offset
-from anyrt.guest.describe import describe, help, inferSchema  # noqa: A004
-from anyrt.guest.entropy import rand, uuid4
-from anyrt.guest.history import effects
-from anyrt.guest.instants import fmt_ts, instant, ts_s
-from anyrt.guest.link import EffectError, effect
-from anyrt.guest.modules import use
-from anyrt.guest.output import print, values  # noqa: A004
-from anyrt.guest.proxies import env
-from anyrt.guest.spans import span
-from anyrt.guest.web import BinaryBody, Response, http
+from anyrt.guest.process.link import EffectError, effect
+from anyrt.guest.runtime.blobs import Blob, blob
+from anyrt.guest.runtime.cells import subcell
+from anyrt.guest.runtime.describe import describe, help, inferSchema  # noqa: A004
+from anyrt.guest.runtime.history import effects
+from anyrt.guest.runtime.instants import fmt_ts, instant, ts_s
+from anyrt.guest.runtime.modules import use
+from anyrt.guest.runtime.output import print, values  # noqa: A004
+from anyrt.guest.runtime.spans import span
+from anyrt.guest.runtime.web import BinaryBody, Response, http
+from anyrt.guest.stdlib.clock import now, tz_offset
+from anyrt.guest.stdlib.entropy import rand, uuid4
+from anyrt.guest.stdlib.proxies import env
 
 __all__ = [
     "BinaryBody",

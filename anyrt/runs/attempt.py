@@ -25,7 +25,6 @@ from anyrt.runs.playback import Playback
 from anyrt.runs.request import Stop, Suspended, interruption
 from anyrt.sandbox import Job, OnEffect, Outcome, Sandbox, Worker
 from anyrt.settings import Limits
-from anyrt.spaces.client import waiting_out_outages
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     RESUMABLE,
@@ -39,6 +38,7 @@ from anyrt.traces.records import (
 )
 from anyrt.traces.tally import Tally
 from anyrt.traces.writer import Writer
+from anyrt.wire.client import waiting_out_outages
 
 log = structlog.get_logger()
 

@@ -3,10 +3,11 @@
 import functools
 import hashlib
 import sys
-from importlib.resources import files
+from pathlib import Path
 
 from msgspec import Raw
 
+from anyrt import guest
 from anyrt.protocol.values import canonical
 from anyrt.runs.request import Stop
 from anyrt.traces.records import (
@@ -120,8 +121,8 @@ def _opening_lines(start: int) -> bytes:
 
 @functools.cache
 def _opening() -> tuple[EffectRecord, ...]:
-    sources = sorted(files("anyrt.guest").iterdir(), key=lambda file: file.name)
-    kernel = hashlib.sha256(b"".join(f.read_bytes() for f in sources if f.name.endswith(".py")))
+    sources = sorted(Path(guest.__file__).parent.rglob("*.py"))
+    kernel = hashlib.sha256(b"".join(file.read_bytes() for file in sources))
     boot = {"kernel_sha256": kernel.hexdigest(), "hashseed": "0", "trace_schema": SCHEMA}
     calls = [
         (None, "kernel.boot", boot, boot),

@@ -2,12 +2,12 @@
 
 import dataclasses
 
+from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects import blobs
 from anyrt.runs.request import RunRequest, RunResult, lowered
 from anyrt.runs.runner import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
-from anyrt.spaces.resolve import FolderResolver
 from anyrt.traces.files import new_run_id
 from anyrt.traces.reader import Trace
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import structlog
 from msgspec import Raw
 
+from anyrt.deploy.resolve import Resolver
 from anyrt.effects.base import Effect, Scope
 from anyrt.effects.modules import module_effect
 from anyrt.protocol.errors import AnyrtError
@@ -38,13 +39,12 @@ from anyrt.runs.request import (
 from anyrt.runs.summaries import Summaries, row_of
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
-from anyrt.spaces.dataset import Dataset
-from anyrt.spaces.resolve import Resolver
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import RESUMABLE, Run
 from anyrt.traces.tally import Summary
+from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 

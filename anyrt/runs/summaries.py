@@ -13,12 +13,12 @@ import structlog
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import InProcess, is_outage
-from anyrt.spaces.dataset import Dataset
 from anyrt.traces.files import LIVE, names_in
 from anyrt.traces.index import Index
 from anyrt.traces.records import TraceError
 from anyrt.traces.tally import Summary
+from anyrt.wire.client import InProcess, is_outage
+from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Self
 
 import anyrt
-from anyrt.guest.memory import GLIBC_TUNABLES
+from anyrt.guest.process.memory import GLIBC_TUNABLES
 from anyrt.protocol import frames
 from anyrt.sandbox.seccomp import build_filter
 from anyrt.sandbox.worker import Worker
 
-ENTRY = "anyrt.guest.template"
+ENTRY = "anyrt.guest.process.template"
 _EXIT_GRACE_S = 5
 _PACKAGE_ROOT = Path(anyrt.__file__).absolute().parent.parent
 # Some builds of Python cannot start without these.

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Sequence
 from typing import NamedTuple
 
 from anyrt.protocol.wire import WireError
-from anyrt.store.db import Database, T, Tx, Unavailable
+from anyrt.store.engines.db import Database, T, Tx, Unavailable
 
 
 class Lease(NamedTuple):
@@ -26,8 +26,8 @@ async def as_wire(work: Awaitable[T]) -> T:
 
 
 class Coordination:
-    def __init__(self, db: Database, peer_id: str) -> None:
-        self.peer_id = peer_id
+    def __init__(self, db: Database, device_id: str) -> None:
+        self.device_id = device_id
         self._db = db
         self._epoch: int | None = None  # under which this process last led
 
@@ -45,7 +45,7 @@ class Coordination:
 
     async def release(self) -> None:
         def delete(tx: Tx) -> None:
-            tx.execute("DELETE FROM leases WHERE peer = ?", (self.peer_id,))
+            tx.execute("DELETE FROM leases WHERE peer = ?", (self.device_id,))
 
         self._epoch = None
         await as_wire(self._db.write(delete, quick=True, durable=False))
@@ -53,14 +53,16 @@ class Coordination:
     async def lead(self, seen: Sequence[Lease]) -> bool:
         """Take the next epoch, unless another device has taken one since `seen` was read."""
         top = max(seen, key=lambda lease: lease.epoch, default=Lease("", 0, 0))
-        if (top.peer, top.epoch) == (self.peer_id, self._epoch):
+        if (top.peer, top.epoch) == (self.device_id, self._epoch):
             return True
 
         def take(tx: Tx) -> bool:
             if (tx.value("SELECT max(epoch) FROM leases") or 0) > top.epoch:
                 return False
             self._renew(tx)
-            tx.execute("UPDATE leases SET epoch = ? WHERE peer = ?", (top.epoch + 1, self.peer_id))
+            tx.execute(
+                "UPDATE leases SET epoch = ? WHERE peer = ?", (top.epoch + 1, self.device_id)
+            )
             return True
 
         taken = await as_wire(self._db.write(take, quick=True, durable=False))
@@ -81,7 +83,7 @@ class Coordination:
         self, swaps: Sequence[tuple[str, str | None, str | None, bool]], *, durable: bool = True
     ) -> list[bool]:
         """Apply each (name, old, new, fenced) that holds, and if `durable` wait for the disk."""
-        fence = (self.peer_id, self._epoch)
+        fence = (self.device_id, self._epoch)
 
         def write(tx: Tx) -> list[bool]:
             top = tx.execute("SELECT peer, epoch FROM leases ORDER BY epoch DESC LIMIT 1")
@@ -94,7 +96,7 @@ class Coordination:
         tx.execute(
             "INSERT INTO leases (peer, epoch, seen_at) VALUES (?, 0, ?)"
             " ON CONFLICT (peer) DO UPDATE SET seen_at = excluded.seen_at",
-            (self.peer_id, tx.now()),
+            (self.device_id, tx.now()),
         )
 
 

@@ -8,10 +8,10 @@ from urllib.parse import parse_qs, unquote
 
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import not_supported, refusal
-from anyrt.store.records import Session
+from anyrt.store.data.records import Session
 
 if TYPE_CHECKING:
-    from anyrt.store.bus import Bus
+    from anyrt.store.live.bus import Bus
 
 MAX_TARGET_BYTES = 8192
 SPACE = "/v1/spaces/:space"

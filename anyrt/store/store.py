@@ -15,17 +15,20 @@ import structlog
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
-from anyrt.store import bus, catalog, purging, rekeying, routes
+from anyrt.store import routes
 from anyrt.store.coordination import as_wire
-from anyrt.store.db import Database, T, Tx, Unavailable
+from anyrt.store.data import catalog, purging
+from anyrt.store.data.records import MAX_REPLY_BYTES, Session, slot_of
+from anyrt.store.engines.db import Database, T, Tx, Unavailable
+from anyrt.store.engines.schema import Identity, key_path, prepare, try_write
 from anyrt.store.engines.sqlite import Sqlite
-from anyrt.store.query import TooLarge
-from anyrt.store.records import MAX_REPLY_BYTES, Session, slot_of
+from anyrt.store.live import bus
+from anyrt.store.live.streams import Streams
+from anyrt.store.live.windows import Watch, Windows
+from anyrt.store.maintenance import rekeying
+from anyrt.store.maintenance.upkeep import Upkeep
+from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Match, resolve
-from anyrt.store.schema import Identity, key_path, prepare, try_write
-from anyrt.store.streams import Streams
-from anyrt.store.upkeep import Upkeep
-from anyrt.store.windows import Watch, Windows
 
 # A request with a larger body goes straight to a thread. So does one whose work is done outside
 # the database, where nothing could cut it off.
@@ -52,15 +55,15 @@ class Store:
     """One device's connection to a store. Several processes may have the same store open."""
 
     def __init__(
-        self, db: Database, identity: Identity, peer_id: str, clock: Callable[[], float] | None
+        self, db: Database, identity: Identity, device_id: str, clock: Callable[[], float] | None
     ) -> None:
         self.db = db
         self.identity = identity
-        self._session = partial(Session, identity=identity, peer=peer_id, clock=clock)
+        self._session = partial(Session, identity=identity, peer=device_id, clock=clock)
         self._started_at = time.time()
         self._streams = Streams()
         self._large_read = asyncio.Lock()
-        self._bus = bus.Bus(db, peer_id)
+        self._bus = bus.Bus(db, device_id)
         self._windows = Windows(db, self._read)
         self.upkeep = Upkeep(db, self._session)
 
@@ -71,7 +74,7 @@ class Store:
         url: str,
         *,
         key_file: Path | None,
-        peer_id: str,
+        device_id: str,
         create: bool,
         clock: Callable[[], float] | None = None,
     ) -> AsyncIterator["Store"]:
@@ -80,7 +83,7 @@ class Store:
         `clock` stands in for the database's own in stamps and expiry.
         """
         async with aclosing(_database(url, create=create)) as db:
-            store = cls(db, await prepare(db, key_file, create=create), peer_id, clock)
+            store = cls(db, await prepare(db, key_file, create=create), device_id, clock)
             # Not a TaskGroup, which would wrap the caller's own exceptions in a group.
             tasks = [
                 asyncio.create_task(service.serve(), name=f"store.{type(service).__name__}")
@@ -99,12 +102,12 @@ class Store:
 
     @staticmethod
     async def rekey(
-        url: str, *, key_file: Path | None, old_key: Path | None, peer_id: str
+        url: str, *, key_file: Path | None, old_key: Path | None, device_id: str
     ) -> rekeying.Rekeyed:
         """Give a store that no process has open the key in `key_file`. Raises AnyrtError."""
         async with aclosing(_database(url, create=False)) as db:
             path = key_path(db, key_file)
-            return await rekeying.rekey(db, path, old_key=old_key, peer_id=peer_id)
+            return await rekeying.rekey(db, path, old_key=old_key, device_id=device_id)
 
     async def handle(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None

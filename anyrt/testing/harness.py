@@ -9,7 +9,11 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
 from anyrt.daemon.wiring import open_runner
+from anyrt.deploy.repo import SHIPPED
+from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects.base import Call, EffectError, Perform
 from anyrt.effects.http.effects import METHODS
 from anyrt.protocol.values import Json, Object, canonical
@@ -17,10 +21,6 @@ from anyrt.runs import RunRequest, RunResult
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
 from anyrt.settings.model import Limits, Paths, Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.repo import SHIPPED
-from anyrt.spaces.resolve import FolderResolver
-from anyrt.spaces.secrets import Secrets
 from anyrt.traces.reader import Trace, as_object, value_of
 from anyrt.traces.records import EffectRecord
 
@@ -126,7 +126,7 @@ class Harness:
             async with open_runner(
                 Settings(paths=Paths(traces=self.traces), limits=Limits(timeout_s=120)),
                 self.shared.sandbox,
-                home=None,
+                agent=None,
                 config=AgentConfig(None, shadows=config),
                 secrets=Secrets(None, {}),
                 resolver=FolderResolver(self.programs, SHIPPED / "programs"),

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from anyrt.protocol.values import Object
-from anyrt.spaces.client import read_reply, route, wire_body
-from anyrt.spaces.dataset import Dataset
+from anyrt.wire.client import read_reply, route, wire_body
+from anyrt.wire.dataset import Dataset
 
 if TYPE_CHECKING:
-    from anyrt.store.db import Tx
+    from anyrt.store.engines.db import Tx
 
 
 class Amended(NamedTuple):

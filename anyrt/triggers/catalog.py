@@ -11,14 +11,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
+from anyrt.agent_space.space import AgentSpace
+from anyrt.deploy.resolve import SpaceResolver
 from anyrt.election import Election
-from anyrt.election.feed import Feed
+from anyrt.feeds.feed import Feed
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
-from anyrt.spaces.dataset import Dataset
-from anyrt.spaces.home import Home
-from anyrt.spaces.resolve import SpaceResolver
 from anyrt.triggers.builtin import is_builtin, is_responder
 from anyrt.triggers.failures import FailedEvent, change_failures, queued, read_failures
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
@@ -39,6 +38,7 @@ from anyrt.triggers.model import (
 from anyrt.triggers.progress import CURSORS, Progress, armed, from_cursor, upcoming
 from anyrt.triggers.sources import CHAT, find_dataset, read_events
 from anyrt.triggers.switches import Switches
+from anyrt.wire.dataset import Dataset
 
 DEFINITION = (
     *("name", "kind", "spec", "program", "args", "limits"),
@@ -125,28 +125,28 @@ class Catalog:
 
     def __init__(
         self,
-        home: Home,
+        agent: AgentSpace,
         election: Election,
         switches: Switches,
         timezone: str,
         conversation: Callable[[], Awaitable[Object]],
     ) -> None:
-        self._home = home
+        self._agent = agent
         self._coordinator = election.coordinator
         self._alive = election.alive
         self._switches = switches
         self._timezone = timezone
         self._conversation = conversation
-        self._resolver = SpaceResolver(home.client, home.space, home.overlays)
+        self._resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
 
     async def all(self) -> list[Object]:
         cursors, now = await self._coordinator.cursors(CURSORS), time.time()
-        rows = every_record(self._home.triggers)
+        rows = every_record(self._agent.triggers)
         described = [await self._describe(row, cursors.get(row["id"]), now) async for row in rows]
         return sorted(described, key=lambda trigger: trigger["id"])
 
     async def record(self, trigger_id: str) -> Object:
-        triggers = self._home.triggers
+        triggers = self._agent.triggers
         record = await triggers.get(trigger_id)
         if record is None and _ID.fullmatch(trigger_id):
             record = next(iter(await triggers.query(filter=later_generations(trigger_id))), None)
@@ -160,7 +160,7 @@ class Catalog:
         return await self._describe(record, cursor, time.time())
 
     async def runs(self, trigger_id: str) -> list[Object]:
-        rows = await self._home.runs.query(
+        rows = await self._agent.runs.query(
             filter={"triggerId": trigger_id}, sort=["-startedAt"], limit=RECENT_RUNS
         )
         return [fields_of(row) for row in rows]
@@ -187,7 +187,7 @@ class Catalog:
         if not isinstance(trigger_id, str) or not _ID.fullmatch(trigger_id):
             raise BadTrigger("id must be a letter or digit, then up to 127 more or any of . _ : -")
         fields = await self._checked({"id": trigger_id}, DEFAULTS | _definition(body))
-        triggers = self._home.triggers
+        triggers = self._agent.triggers
         earlier = await triggers.query(filter={"id": trigger_id}, includeDeleted=True)
         earlier += await triggers.query(filter=later_generations(trigger_id), includeDeleted=True)
         if is_builtin(trigger_id) or any("_deletedAt" not in row for row in earlier):
@@ -228,7 +228,7 @@ class Catalog:
         record = await self.record(trigger_id)
         if is_builtin(record["id"]):
             raise Conflict(f"{trigger_id} is built in; disable it instead")
-        await self._home.triggers.delete(record["id"])
+        await self._agent.triggers.delete(record["id"])
 
     async def failed(self, trigger_id: str) -> list[FailedEvent]:
         return await read_failures(self._coordinator, (await self.record(trigger_id))["id"])
@@ -290,7 +290,7 @@ class Catalog:
         if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
             raise BadTrigger("spec.tz goes only with a cron expression or a time given as text")
         if isinstance(when, Event):
-            await read_events(Feed(await find_dataset(self._home, when)), when, "", "")
+            await read_events(Feed(await find_dataset(self._agent, when)), when, "", "")
         elif not upcoming(when, Progress(), time.time(), 1):
             raise BadTrigger(NO_TIME_LEFT)
 
@@ -299,7 +299,7 @@ class Catalog:
         if not isinstance(spec, dict):
             raise BadTrigger("spec must be an object")
         if not (spec.get("objectId") or spec.get("spaceId")):
-            for key, dataset in (CHAT, self._home.messages), ("agent_runs", self._home.runs):
+            for key, dataset in (CHAT, self._agent.messages), ("agent_runs", self._agent.runs):
                 if spec.get("dataset") == key:
                     spec = spec | {"objectId": dataset.object_id}
         when = parse_when(kind, spec)
@@ -311,7 +311,7 @@ class Catalog:
         return spec | {"tz": stored.get("tz") or ("UTC" if same_time else self._timezone)}
 
     async def _write(self, record: Object, fields: Object) -> None:
-        triggers = self._home.triggers
+        triggers = self._agent.triggers
         await triggers.upsert({record["id"]: fields} if fields else {})
         was_on = field(record, "enabled")
         # At once, so that the owner's next claim fails even if it has not yet seen the edit.

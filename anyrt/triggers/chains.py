@@ -7,10 +7,10 @@ from pathlib import Path
 
 import structlog
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election import Election
 from anyrt.protocol.values import Object
 from anyrt.runs import LiveRun, Runner
-from anyrt.spaces.home import Home
 from anyrt.traces.files import RUN_ID, RunFiles, is_being_written
 from anyrt.triggers.amend import amend
 from anyrt.triggers.firing import Firings
@@ -33,10 +33,10 @@ def bare_name(program: str) -> str:
 
 class Chains:
     def __init__(
-        self, home: Home, runner: Runner, election: Election, traces: Path, firings: Firings
+        self, agent: AgentSpace, runner: Runner, election: Election, traces: Path, firings: Firings
     ) -> None:
-        self.loops = Loops(home.triggers)
-        self._home = home
+        self.loops = Loops(agent.triggers)
+        self._agent = agent
         self._runner = runner
         self._election = election
         self._traces = traces
@@ -44,7 +44,7 @@ class Chains:
 
     def follow(self, run: LiveRun, lineage: Lineage) -> None:
         """Note what the run writes, its own summary included."""
-        runs = self._home.runs
+        runs = self._agent.runs
         run.scope.on_write = partial(self.loops.note_write, lineage)
         if (address := (runs.object_id, runs.collection)) in lineage.heads:
             self.loops.note_records(lineage, address, [run.id])
@@ -63,27 +63,27 @@ class Chains:
                 if await self._goes_on_elsewhere(run_id, device, armed_at):
                     return LOOK_AGAIN_S
                 # That run's last write to the record may still be on its way to us.
-                if fields_of(await self._home.triggers.get(trigger.id) or {}) != fields_of(record):
+                if fields_of(await self._agent.triggers.get(trigger.id) or {}) != fields_of(record):
                     return LOOK_AGAIN_S / 10
         parent = self.loops.armer(trigger.id)
         delay_s = max(0, hop_delay_s(parent, time.monotonic())) if parent else 0
         if delay_s and self.loops.is_news(f"hops {trigger.program}"):
-            await post_notice(self._home, hops_notice(trigger.program, FREE_HOPS))
+            await post_notice(self._agent, hops_notice(trigger.program, FREE_HOPS))
         return delay_s
 
     async def stop(self, trigger: Trigger, reason: str) -> None:
         """Switch off a trigger that is in a loop."""
         stamp_of = partial(loop_stamp, reason=reason)
-        for record, _ in await amend(self._home.triggers, [trigger.id], stamp_of):
+        for record, _ in await amend(self._agent.triggers, [trigger.id], stamp_of):
             if self.loops.is_news(loop_key(trigger)):
                 log.warning("trigger.loop_stopped", trigger=trigger.id, reason=reason)
                 alone = isinstance(trigger.when, Event)
-                await post_notice(self._home, loop_notice(record, reason, alone=alone))
+                await post_notice(self._agent, loop_notice(record, reason, alone=alone))
 
     async def _goes_on_elsewhere(self, run_id: str, device: str, armed_at: float) -> bool:
         """In `anyrt run`, which is no device, on another device, or here once it is resumed."""
-        if device not in ("", self._election.peer_id):
+        if device not in ("", self._election.device_id):
             recent = time.time() - armed_at < FAR_RUN_S and self._election.alive(device)
-            return recent and await self._home.runs.get(run_id) is None
+            return recent and await self._agent.runs.get(run_id) is None
         trace = RunFiles(self._traces, run_id).trace
         return self._firings.will_resume(run_id) or is_being_written(trace)

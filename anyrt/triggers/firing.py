@@ -10,14 +10,13 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election import Election
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
 from anyrt.runs.request import BeforeChange
-from anyrt.spaces.client import retry_outages
-from anyrt.spaces.home import Home
 from anyrt.traces.files import RunFiles
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.loops import Lineage, loop_key
@@ -39,6 +38,7 @@ from anyrt.triggers.progress import (
 )
 from anyrt.triggers.sources import event_of, find_dataset
 from anyrt.triggers.stamps import Ending
+from anyrt.wire.client import retry_outages
 
 log = structlog.get_logger()
 
@@ -98,7 +98,7 @@ class Firings:
 
     def __init__(
         self,
-        home: Home,
+        agent: AgentSpace,
         runner: Runner,
         election: Election,
         traces: Path,
@@ -106,7 +106,7 @@ class Firings:
     ) -> None:
         self.asked: dict[str, Asked] = {}  # by the id of the trigger's record
         self.unfinished: dict[str, list[Unfinished]] = {}  # the same
-        self._home = home
+        self._agent = agent
         self._runner = runner
         self._election = election
         self._traces = traces
@@ -174,7 +174,7 @@ class Firings:
             return await self.start(trigger, claim, before_change)
         with suppress(BadTrigger):
             if isinstance(trigger.when, Event):
-                dataset = await find_dataset(self._home, trigger.when)
+                dataset = await find_dataset(self._agent, trigger.when)
                 if record := await dataset.get(claim.record):
                     return await self.start(
                         trigger, claim, before_change, event_of(record, dataset)
@@ -187,11 +187,11 @@ class Firings:
     ) -> Ending | None:
         """For a run that cannot be resumed; None if it may be started."""
         _remove_stub(self._traces, claim.run)
-        ending = traced_ending(self._traces, claim) or await recorded_ending(self._home, claim)
+        ending = traced_ending(self._traces, claim) or await recorded_ending(self._agent, claim)
         if ending or not claim.acted:
             return ending
         program = trigger.program if trigger else ""
-        return await lost_ending(self._home, claim, trigger_id, program, TRACE_LOST, "interrupted")
+        return await lost_ending(self._agent, claim, trigger_id, program, TRACE_LOST, "interrupted")
 
     def _start(
         self,

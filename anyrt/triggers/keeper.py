@@ -16,11 +16,11 @@ from typing import Protocol
 import structlog
 from msgspec.structs import replace
 
-from anyrt.election import Election, feed
+from anyrt.agent_space.space import AgentSpace
+from anyrt.election import Election
+from anyrt.feeds import feed
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import backoff_s, is_outage
-from anyrt.spaces.home import Home
 from anyrt.traces.files import new_run_id
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.builtin import is_responder
@@ -61,6 +61,7 @@ from anyrt.triggers.progress import (
 from anyrt.triggers.sources import CHAT, Source, Sources, event_of, is_own_message, read_events
 from anyrt.triggers.stamps import TRIPPED, Ending
 from anyrt.triggers.switches import Switches
+from anyrt.wire.client import backoff_s, is_outage
 
 log = structlog.get_logger()
 
@@ -75,7 +76,7 @@ class Outrun(Exception):
 class Host(Protocol):
     """What keepers share."""
 
-    home: Home
+    agent: AgentSpace
     election: Election
     firings: Firings
     alarms: Alarms
@@ -125,7 +126,7 @@ class Keeper:
         election = self._host.election
         if self.record is None or election.pruned or self._host.closed:
             return False
-        return runs_here(self.record, election.peer_id, active=election.active)
+        return runs_here(self.record, election.device_id, active=election.active)
 
     def update(self, record: Object | None) -> None:
         # Off and on again may reach us as no change, though the cursor was disarmed in between.
@@ -202,7 +203,7 @@ class Keeper:
             self.doubt()
         if self._in_doubt:
             return
-        if claim and not claim.waiting and claim.device == host.election.peer_id:
+        if claim and not claim.waiting and claim.device == host.election.device_id:
             if not host.closed:
                 await self._take_up(claim)
         elif self.record is None:
@@ -237,7 +238,7 @@ class Keeper:
         host = self._host
         self._rest()
         leftover = host.election.active and self.progress != Progress()
-        if leftover and await host.home.triggers.get(self.id) is None:
+        if leftover and await host.agent.triggers.get(self.id) is None:
             await change_failures(host.election.coordinator, self.id, lambda _: [])
             await self._save(Progress(), fenced=False)
 
@@ -262,7 +263,7 @@ class Keeper:
             self.progress = progress
 
     async def _arm(self, trigger: Trigger, record: Object) -> None:
-        triggers, loops = self._host.home.triggers, self._host.chains.loops
+        triggers, loops = self._host.agent.triggers, self._host.chains.loops
         if self.progress.key is None and (self.progress.origin or record.get("lastStatus")):
             # Switched on again, unless our copy predates the breaker's own stamp.
             current = await triggers.get(self.id)
@@ -396,17 +397,17 @@ class Keeper:
 
     def _is_echo(self, record: Object, collection: str) -> bool:
         """Whether firing on the record could make the trigger feed itself."""
-        home = self._host.home
+        agent = self._host.agent
         if collection == CHAT:
-            return is_own_message(record, home.agent_name, trigger_id_of(self.id))
+            return is_own_message(record, agent.name, trigger_id_of(self.id))
         from_watcher = self._host.watches_runs(record.get("triggerId"))
-        return collection == home.runs.collection and from_watcher
+        return collection == agent.runs.collection and from_watcher
 
     def _past(self, record: Object) -> Progress:
         return past(self.progress, feed.version(record), record["id"])
 
     def _claim(self, *, slot: float | None = None, record: str | None = None) -> Claim:
-        me = self._host.election.peer_id
+        me = self._host.election.device_id
         return Claim(run=new_run_id(), device=me, at=time.time(), slot=slot, record=record)
 
     async def _take_up(self, claim: Claim) -> None:
@@ -415,7 +416,7 @@ class Keeper:
             await self._settle(self._ended[1])
             return
         # Fails if another device has just given the run up for lost; if not, stops it doing so.
-        ours = replace(claim, device=self._host.election.peer_id, attempt=claim.attempt + 1)
+        ours = replace(claim, device=self._host.election.device_id, attempt=claim.attempt + 1)
         ours = replace(ours, waiting=None)
         await self._save(replace(self.progress, claim=ours), fenced=claim.waiting is not None)
         note = partial(self._note_change, claim.run)
@@ -434,7 +435,7 @@ class Keeper:
                 cause = (ending.error or ending.status)[:WAITING_CHARS]
                 again = replace(claim, run=new_run_id(), acted=0, waiting=cause)
                 released = replace(released, claim=again)
-            elif await note_ending(host.home, host.election.coordinator, self.id, claim, ending):
+            elif await note_ending(host.agent, host.election.coordinator, self.id, claim, ending):
                 released = replace(released, key=None)
         await self._save(released, fenced=False)
         self._ended = None
@@ -452,19 +453,19 @@ class Keeper:
 
     async def _await_other(self, claim: Claim) -> None:
         """Another device holds the claim: wait for its run, or close it if that device is dead."""
-        home, trigger = self._host.home, self.trigger
+        agent, trigger = self._host.agent, self.trigger
         if self._host.election.alive(claim.device):
             await asyncio.sleep(ELSEWHERE_S)
             self._ready_at = time.time()
             self.doubt()
             return
-        ending = await recorded_ending(home, claim)
+        ending = await recorded_ending(agent, claim)
         # Only that device knows how far a once got, so it keeps the claim to finish it later.
         kept = ending is None and trigger is not None and trigger.when == Once(claim.slot or -1)
         program = trigger.program if trigger else ""
         cause = f"device {claim.device} stopped during this run"
-        ending = ending or await lost_ending(home, claim, self.id, program, cause)
-        await note_ending(home, self._host.election.coordinator, self.id, claim, ending)
+        ending = ending or await lost_ending(agent, claim, self.id, program, cause)
+        await note_ending(agent, self._host.election.coordinator, self.id, claim, ending)
         if kept:
             self._rest()
             self.stale = True

@@ -14,12 +14,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyrt.election import feed
+from anyrt.feeds import feed
 from anyrt.protocol.values import Object, decode
-from anyrt.spaces.dataset import Dataset
 from anyrt.triggers.model import Event, Trigger
 from anyrt.triggers.progress import Claim
 from anyrt.triggers.sources import CHAT
+from anyrt.wire.dataset import Dataset
 
 LOOP_ROUNDS = 3
 HOUR_S = 3600

@@ -8,12 +8,11 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election import Coordinator
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import RunResult
-from anyrt.spaces.client import is_outage
-from anyrt.spaces.home import Home
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import TraceError
 from anyrt.triggers.amend import amend
@@ -21,6 +20,7 @@ from anyrt.triggers.failures import after_run, change_failures
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.progress import Claim
 from anyrt.triggers.stamps import TRIPPED, Ending, breaker_notice, ending_stamp
+from anyrt.wire.client import is_outage
 
 log = structlog.get_logger()
 
@@ -71,47 +71,52 @@ def traced_ending(traces: Path, claim: Claim) -> Ending | None:
     )
 
 
-async def recorded_ending(home: Home, claim: Claim) -> Ending | None:
+async def recorded_ending(agent: AgentSpace, claim: Claim) -> Ending | None:
     """How a run ended, if `agent_runs` knows."""
-    row = await home.runs.get(claim.run)
+    row = await agent.runs.get(claim.run)
     if row is None or row.get("status") == INCOMPLETE:
         return None
     return ending_of(row, None, blameless=True)
 
 
 async def lost_ending(
-    home: Home, claim: Claim, record_id: str, program: str, cause: str, status: str = INCOMPLETE
+    agent: AgentSpace,
+    claim: Claim,
+    record_id: str,
+    program: str,
+    cause: str,
+    status: str = INCOMPLETE,
 ) -> Ending:
     """Account for a run whose end is not known. Its device overwrites the row if it learns more."""
-    if await home.runs.get(claim.run) is None:
+    if await agent.runs.get(claim.run) is None:
         row = {"runId": claim.run, "program": program, "device": claim.device}
         row |= {"triggerId": trigger_id_of(record_id), "status": status}
-        await home.runs.upsert({claim.run: row | {"startedAt": claim.at}})
+        await agent.runs.upsert({claim.run: row | {"startedAt": claim.at}})
     return Ending(status="interrupted", error=cause, at=claim.at, blameless=True)
 
 
 async def note_ending(
-    home: Home, coordinator: Coordinator, record_id: str, claim: Claim, ending: Ending
+    agent: AgentSpace, coordinator: Coordinator, record_id: str, claim: Claim, ending: Ending
 ) -> bool:
     """List a failed event, stamp the record, and say if the breaker has tripped. Safe to repeat."""
     if claim.retry or (claim.record is not None and ending.status != "ok"):
         await change_failures(coordinator, record_id, lambda old: after_run(old, claim, ending))
     stamp_of = partial(ending_stamp, claim=claim, ending=ending)
-    for record, stamp in await amend(home.triggers, [record_id], stamp_of):
+    for record, stamp in await amend(agent.triggers, [record_id], stamp_of):
         if (record | stamp).get("lastStatus") == TRIPPED:
             # Only the embedded store can tell that a notice was posted before.
-            if stamp or home.client.store:
+            if stamp or agent.client.store:
                 log.warning("trigger.tripped", trigger=record_id, error=ending.error)
-                await post_notice(home, breaker_notice(record | stamp), f"{claim.run}/breaker")
+                await post_notice(agent, breaker_notice(record | stamp), f"{claim.run}/breaker")
             return True
     return False
 
 
-async def post_notice(home: Home, text: str, once: str | None = None) -> None:
+async def post_notice(agent: AgentSpace, text: str, once: str | None = None) -> None:
     # Under the agent's own name, so that it starts no conversation.
-    notice = {"text": text, "agent": {"name": home.agent_name, "done": True}}
+    notice = {"text": text, "agent": {"name": agent.name, "done": True}}
     try:
-        await home.post(notice, once=once)
+        await agent.post(notice, once=once)
     except WireError as error:
         if is_outage(error):
             raise

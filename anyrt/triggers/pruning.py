@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from anyrt.protocol.values import Object, encode
-from anyrt.spaces.dataset import Dataset
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import is_number
 from anyrt.triggers.stamps import TRIPPED
+from anyrt.wire.dataset import Dataset
 
 KEPT = 1000  # of those that ended `ok`, and as many of the others
 PRUNE_EVERY = 100  # records that were spent or deleted

@@ -11,13 +11,12 @@ from typing import TypeVar
 import structlog
 from msgspec.structs import replace
 
+from anyrt.agent_space.space import AgentSpace
 from anyrt.election import Election
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, Runner, RunResult
 from anyrt.settings import Settings
-from anyrt.spaces.client import backoff_s
-from anyrt.spaces.home import Home
 from anyrt.traces.files import new_run_id
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.amend import amend
@@ -35,6 +34,7 @@ from anyrt.triggers.pruning import PRUNE_EVERY, is_over, prune, weight
 from anyrt.triggers.sources import Sources
 from anyrt.triggers.stamps import ERROR_CHARS, owner_stamp, upkeep_stamp
 from anyrt.triggers.switches import Switches
+from anyrt.wire.client import backoff_s
 
 log = structlog.get_logger()
 
@@ -54,18 +54,20 @@ class Triggers:
     sources: Sources
     tasks: asyncio.TaskGroup
 
-    def __init__(self, home: Home, runner: Runner, election: Election, settings: Settings) -> None:
-        self.home = home
+    def __init__(
+        self, agent: AgentSpace, runner: Runner, election: Election, settings: Settings
+    ) -> None:
+        self.agent = agent
         self.election = election
         self.timezone = settings.agent.timezone
-        self.firings = Firings(home, runner, election, settings.paths.traces, self._follow_run)
-        self.chains = Chains(home, runner, election, settings.paths.traces, self.firings)
-        self.switches = Switches(home, election)
+        self.firings = Firings(agent, runner, election, settings.paths.traces, self._follow_run)
+        self.chains = Chains(agent, runner, election, settings.paths.traces, self.firings)
+        self.switches = Switches(agent, election)
         self.alarms = Alarms(self._ring)
         self.started_at = time.time()
         self.closed = False
         self.responder: str | None = None  # the chat-watch record, while it is ours and enabled
-        self._me = election.peer_id
+        self._me = election.device_id
         self._runner = runner
         self._keepers: dict[str, Keeper] = {}
         self._responders: set[str] = set()
@@ -89,7 +91,7 @@ class Triggers:
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as self.tasks:
-            self.sources = Sources(self.home, self.election.feed, self.tasks)
+            self.sources = Sources(self.agent, self.election.feed, self.tasks)
             self.tasks.create_task(self.alarms.serve(self._role_changed.set), name="alarms")
             self.tasks.create_task(self._stamp_records(), name="stamps")
             self.tasks.create_task(self._follow_role(), name="roles")
@@ -185,7 +187,7 @@ class Triggers:
         return self._keepers[trigger_id]
 
     async def _follow_records(self) -> None:
-        async with aclosing(self.home.triggers.subscribe(mailboxCapacity=MAILBOX)) as frames:
+        async with aclosing(self.agent.triggers.subscribe(mailboxCapacity=MAILBOX)) as frames:
             async for frame, data in frames:
                 if frame == "snapshot":
                     self._followed = True
@@ -203,7 +205,7 @@ class Triggers:
             await asyncio.sleep(POLL_S)
             if self._followed:
                 return
-            records = {row["id"]: row async for row in every_record(self.home.triggers)}
+            records = {row["id"]: row async for row in every_record(self.agent.triggers)}
             if not self._followed:
                 if not self._loaded.is_set():
                     log.warning("triggers.polled", advice="remove those that have large args")
@@ -271,7 +273,7 @@ class Triggers:
             if self.election.active:
                 records = [keeper.record for keeper in self._keepers.values() if keeper.record]
                 try:
-                    await prune(self.home.triggers, records)
+                    await prune(self.agent.triggers, records)
                 except WireError as error:  # the next round does it
                     log.warning("triggers.not_pruned", error=str(error))
 
@@ -291,7 +293,7 @@ class Triggers:
     async def _ensure_builtins(self) -> None:
         election = self.election
         if election.active:
-            await ensure_builtins(self.home, election.peer_id, take_over=election.took_over)
+            await ensure_builtins(self.agent, election.device_id, take_over=election.took_over)
             election.took_over = False
 
     def _elect_responder(self) -> None:
@@ -345,7 +347,7 @@ class Triggers:
             unchanged = fields_of(record) == fields_of(seen)
             return (upkeep if unchanged else {}) | owner_stamp(record, self._me) | stamp
 
-        await amend(self.home.triggers, planned, stamp_of)
+        await amend(self.agent.triggers, planned, stamp_of)
 
 
 def _upkeep(keeper: Keeper) -> Object:

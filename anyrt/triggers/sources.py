@@ -6,14 +6,14 @@ from contextlib import aclosing, suppress
 
 import structlog
 
-from anyrt.election import feed
-from anyrt.election.feed import Feed
+from anyrt.agent_space.space import AgentSpace
+from anyrt.feeds import feed
+from anyrt.feeds.feed import Feed
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.client import is_outage, route
-from anyrt.spaces.dataset import Dataset
-from anyrt.spaces.home import Home
 from anyrt.triggers.model import BadTrigger, Event, fields_of
+from anyrt.wire.client import is_outage, route
+from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 
@@ -23,14 +23,14 @@ FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 60
 
 
-async def find_dataset(home: Home, event: Event) -> Dataset:
+async def find_dataset(agent: AgentSpace, event: Event) -> Dataset:
     """Raises BadTrigger if it cannot be watched, and WireError in an outage."""
-    space = event.space or home.space
-    if event.dataset.endswith("agent_secrets") or event.object_id == home.secrets.object_id:
+    space = event.space or agent.space
+    if event.dataset.endswith("agent_secrets") or event.object_id == agent.secrets.object_id:
         raise BadTrigger("secrets cannot be a trigger's source", "unsupported_source")
     try:
-        host = await home.client.get(route("spaces", space, "objects", event.object_id))
-        listed = (await home.client.get(route("spaces", space, "datasets"))).get("datasets") or ()
+        host = await agent.client.get(route("spaces", space, "objects", event.object_id))
+        listed = (await agent.client.get(route("spaces", space, "datasets"))).get("datasets") or ()
     except WireError as error:
         if is_outage(error):
             raise
@@ -42,7 +42,7 @@ async def find_dataset(home: Home, event: Event) -> Dataset:
     if collection is None:
         reason = f"object {event.object_id} has no dataset {event.dataset[:100]!r}"
         raise BadTrigger(reason, "unsupported_source")
-    return Dataset(home.client, space, event.object_id, collection)
+    return Dataset(agent.client, space, event.object_id, collection)
 
 
 async def read_events(records: Feed, event: Event, after: str, through: str) -> list[Object]:
@@ -82,12 +82,14 @@ class Source:
         self.listeners: set[Callable[[], None]] = set()
         self.joined = asyncio.Event()  # a new listener may know that the dataset is there now
 
-    async def serve(self, home: Home, feed_of: Callable[[Dataset], Feed], event: Event) -> None:
+    async def serve(
+        self, agent: AgentSpace, feed_of: Callable[[Dataset], Feed], event: Event
+    ) -> None:
         delay_s = FIRST_RETRY_S
         while True:
             self.joined.clear()
             try:
-                self.feed, self.problem = feed_of(await find_dataset(home, event)), None
+                self.feed, self.problem = feed_of(await find_dataset(agent, event)), None
                 self._tell()
                 async with aclosing(self.feed.heads()) as heads:
                     async for self.head in heads:
@@ -117,9 +119,9 @@ class Source:
 
 class Sources:
     def __init__(
-        self, home: Home, feed_of: Callable[[Dataset], Feed], tasks: asyncio.TaskGroup
+        self, agent: AgentSpace, feed_of: Callable[[Dataset], Feed], tasks: asyncio.TaskGroup
     ) -> None:
-        self._home = home
+        self._agent = agent
         self._feed_of = feed_of
         self._tasks = tasks
         self._open: dict[Event, tuple[Source, asyncio.Task[None]]] = {}
@@ -128,7 +130,7 @@ class Sources:
         address = self._address(event)
         if address not in self._open:
             source = Source()
-            serving = source.serve(self._home, self._feed_of, address)
+            serving = source.serve(self._agent, self._feed_of, address)
             task = self._tasks.create_task(serving, name="source")
             self._open[address] = source, task
         source, _ = self._open[address]
@@ -155,4 +157,4 @@ class Sources:
         }
 
     def _address(self, event: Event) -> Event:
-        return Event(event.space or self._home.space, event.object_id, event.dataset, None)
+        return Event(event.space or self._agent.space, event.object_id, event.dataset, None)

@@ -9,21 +9,22 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from anyrt.election import Election, feed
-from anyrt.election.feed import Feed
+from anyrt.agent_space.space import AgentSpace
+from anyrt.election import Election
+from anyrt.feeds import feed
+from anyrt.feeds.feed import Feed
 from anyrt.protocol.values import Json, Object
-from anyrt.spaces.client import route
-from anyrt.spaces.home import Home
 from anyrt.triggers.builtin import is_responder
 from anyrt.triggers.model import BadTrigger, Event, field, parse_when, source_key
 from anyrt.triggers.progress import Progress, change_progress, past, switched
 from anyrt.triggers.sources import find_dataset
 from anyrt.triggers.stamps import TRIPPED
+from anyrt.wire.client import route
 
 
 class Switches:
-    def __init__(self, home: Home, election: Election) -> None:
-        self._home = home
+    def __init__(self, agent: AgentSpace, election: Election) -> None:
+        self._agent = agent
         self._election = election
         self._one_sequence: bool | None = None
 
@@ -42,7 +43,7 @@ class Switches:
         if await self._has_one_sequence():
             return
         start = Progress(source=source_key(when))
-        if newest := await self._election.feed(await find_dataset(self._home, when)).newest():
+        if newest := await self._election.feed(await find_dataset(self._agent, when)).newest():
             start = past(start, feed.version(newest), newest["id"])
         await change_progress(self._election.coordinator, record_id, lambda _: start)
 
@@ -76,7 +77,7 @@ class Switches:
     async def _has_one_sequence(self) -> bool:
         """anyrt's store numbers all its changes in one sequence; an `any` server does not."""
         if self._one_sequence is None:
-            health = await self._home.client.get(route("health"))
+            health = await self._agent.client.get(route("health"))
             self._one_sequence = str(health.get("version")).startswith("anyrt")
         return self._one_sequence
 
@@ -88,7 +89,7 @@ class Switches:
             if isinstance(when, Event) and not (tripped or is_responder(record["id"])):
                 if (version := await self._created_version(record)) is not None:
                     return version
-                newest = await self._election.feed(await find_dataset(self._home, when)).newest()
+                newest = await self._election.feed(await find_dataset(self._agent, when)).newest()
                 return feed.version(newest) if newest else ""
         return None
 

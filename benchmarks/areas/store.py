@@ -71,7 +71,7 @@ def _turns(start: int, end: int) -> list[dict[str, Any]]:
 
 
 def _open(folder: Path, peer: str) -> Any:
-    return Store.open(f"sqlite:///{folder}/store.db", key_file=None, peer_id=peer, create=True)
+    return Store.open(f"sqlite:///{folder}/store.db", key_file=None, device_id=peer, create=True)
 
 
 async def _elapsed(work: Awaitable[object]) -> float:
@@ -136,7 +136,7 @@ async def _bulk(table: Table, folder: Path) -> Row:
 
 
 async def _bulk_on_postgres(url: str, folder: Path) -> Row:
-    async with Store.open(url, key_file=folder / "key", peer_id="a", create=True) as store:
+    async with Store.open(url, key_file=folder / "key", device_id="a", create=True) as store:
         table = await (await Wire(store).new_space()).new_table()
         with psycopg.connect(url, autocommit=True) as raw:
             raw.execute("CREATE TABLE t (id TEXT PRIMARY KEY, doc jsonb)")

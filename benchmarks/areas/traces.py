@@ -11,14 +11,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from anyrt.deploy.repo import SHIPPED
+from anyrt.deploy.resolve import Resolved
 from anyrt.effects.basic import STANDALONE
 from anyrt.protocol.values import encode
 from anyrt.runs import Runner, RunRequest
 from anyrt.sandbox import Outcome
 from anyrt.settings import Limits
 from anyrt.settings.model import Traces
-from anyrt.spaces.repo import SHIPPED
-from anyrt.spaces.resolve import Resolved
 from anyrt.traces.files import FINISHED
 from anyrt.traces.reader import Trace
 from anyrt.traces.retention import sweep

@@ -8,8 +8,8 @@ import os
 import sys
 import time
 
-from anyrt.guest import library
-from anyrt.guest.jail import Jail
+from anyrt.guest.process.jail import Jail
+from anyrt.guest.stdlib import library
 
 ROUNDS = 500
 

@@ -24,7 +24,7 @@ def refusal(folder, toml="", *wrapper):
 
 async def opening_fails(url, folder):
     with pytest.raises(AnyrtError) as caught:
-        async with Store.open(url, key_file=folder / "key", peer_id="p", create=True):
+        async with Store.open(url, key_file=folder / "key", device_id="p", create=True):
             pass
     assert "\n" not in str(caught.value)
     return str(caught.value)
@@ -60,7 +60,7 @@ def test_an_old_postgresql_is_told_the_least_version(postgres, tmp_path):  # noq
 
 async def test_a_database_that_is_read_only_or_in_other_use_is_named(postgres, tmp_path):  # noqa: F811
     url = postgres.database()
-    async with Store.open(url, key_file=tmp_path / "key", peer_id="p", create=True) as store:
+    async with Store.open(url, key_file=tmp_path / "key", device_id="p", create=True) as store:
         read_only = f"{url}?options=-cdefault_transaction_read_only%3Don"
         assert "read-only" in await opening_fails(read_only, tmp_path)
         sql = "CREATE SCHEMA theirs; CREATE VIEW theirs.slots AS SELECT 1"

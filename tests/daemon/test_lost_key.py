@@ -42,10 +42,10 @@ async def test_a_key_that_was_only_misplaced_brings_the_secrets_back(engine, req
     key, found = tmp_path / "key", tmp_path / "found"
 
     def opened():
-        return Store.open(url, key_file=key, peer_id="here", create=True)
+        return Store.open(url, key_file=key, device_id="here", create=True)
 
     def rekey(old_key=None):
-        return Store.rekey(url, key_file=key, old_key=old_key, peer_id="here")
+        return Store.rekey(url, key_file=key, old_key=old_key, device_id="here")
 
     async def values():
         async with opened() as store:

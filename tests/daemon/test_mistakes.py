@@ -2,12 +2,12 @@
 
 import pytest
 
+from anyrt.agent_space.config import AgentConfig, ConfigError
 from anyrt.cli.init import Choice, write_choice
-from anyrt.daemon.folder import DataFolder
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
+from anyrt.settings.data_folder import DataFolder
 from anyrt.settings.load import load_settings
-from anyrt.spaces.config import AgentConfig, ConfigError
 from tests.support.daemon import cli, ok, write_settings
 
 PROGRAM = "def main(args):\n    return 1\n"

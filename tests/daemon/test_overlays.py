@@ -9,8 +9,8 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import decode, encode
 from anyrt.protocol.wire import Reply
 from anyrt.settings.load import load_settings
-from anyrt.spaces.client import Client
 from anyrt.store import Store
+from anyrt.wire.client import Client
 from tests.support.daemon import write_settings
 
 
@@ -36,7 +36,7 @@ class Server:
 async def joins(tmp_path):
     """Boot, and give the number of requests to join."""
     url = f"sqlite:///{tmp_path}/server.db"
-    async with Store.open(url, key_file=None, peer_id="server", create=True) as store:
+    async with Store.open(url, key_file=None, device_id="server", create=True) as store:
 
         async def count(*statuses, overlay='{space = "team", invite = "team"}'):
             write_settings(tmp_path, f'addr = "http://127.0.0.1:1"\noverlays.team = {overlay}')

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anyrt.daemon.connect import open_remote
-from anyrt.election.arrival_log import ArrivalLog, open_database
-from anyrt.election.feed import version
-from anyrt.election.feeds import Feeds
+from anyrt.agent_space.space import set_up_agent_space
+from anyrt.feeds.arrival_log import ArrivalLog, open_database
+from anyrt.feeds.feed import version
+from anyrt.feeds.feeds import Feeds
 from anyrt.settings import Settings
-from anyrt.spaces.home import set_up_home
+from anyrt.wire.connect import open_remote
 from tests.support.any_server import AnyServer
 
 
@@ -31,7 +31,7 @@ def test_positions_follow_arrival_whatever_the_versions(batches):
 async def runs(tmp_path):
     with AnyServer(tmp_path / "server") as server:
         async with open_remote(server.store_url) as client:
-            yield (await set_up_home(client, Settings(addr=server.store_url))).runs
+            yield (await set_up_agent_space(client, Settings(addr=server.store_url))).runs
 
 
 @pytest.fixture

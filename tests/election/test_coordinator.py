@@ -5,14 +5,14 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
+from anyrt.agent_space.space import set_up_agent_space
 from anyrt.election import Coordinator
 from anyrt.election.coordinator import RecordCursors
-from anyrt.election.feed import Feed, version
+from anyrt.feeds.feed import Feed, version
 from anyrt.settings import Settings
-from anyrt.spaces.client import Client, InProcess
-from anyrt.spaces.home import set_up_home
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
+from anyrt.wire.client import Client, InProcess
 from tests.support.postgres import postgres  # noqa: F401
 
 
@@ -25,7 +25,7 @@ async def stores(request, tmp_path):
     async with AsyncExitStack() as stack:
         yield [
             await stack.enter_async_context(
-                Store.open(url, key_file=tmp_path / "key", peer_id=peer, create=True)
+                Store.open(url, key_file=tmp_path / "key", device_id=peer, create=True)
             )
             for peer in "ab"
         ]
@@ -46,8 +46,8 @@ async def test_racing_devices_lose_no_update(stores):
 
 
 async def test_cursors_as_records_are_sound_within_one_daemon(stores):
-    home = await set_up_home(Client(InProcess(stores[0])), Settings())
-    coordinator = Coordinator(RecordCursors(home), home.space)
+    agent = await set_up_agent_space(Client(InProcess(stores[0])), Settings())
+    coordinator = Coordinator(RecordCursors(agent), agent.space)
     await asyncio.gather(*(count_up(coordinator, 3) for _ in range(3)))
     assert await coordinator.advance("n", 9, None)
     assert await coordinator.cursors("") == {}
@@ -69,7 +69,9 @@ async def test_a_leader_that_wakes_after_a_takeover_is_fenced_out(stores):
 
 
 async def test_a_feed_gives_a_backlog_and_then_another_devices_writes_in_order(stores):
-    reader, writer = [await set_up_home(Client(InProcess(each)), Settings()) for each in stores]
+    reader, writer = [
+        await set_up_agent_space(Client(InProcess(each)), Settings()) for each in stores
+    ]
     await writer.runs.upsert({"old": {"n": -3}})
     feed = Feed(reader.runs)
     after = version(await feed.newest())

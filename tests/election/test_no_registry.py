@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from anyrt.daemon.serve import open_daemon
-from anyrt.election import Election, device_id
+from anyrt.election import Election, read_device_id
 from anyrt.settings.load import load_settings
-from anyrt.spaces.client import Client
+from anyrt.wire.client import Client
 from tests.support.daemon import write_settings
 
 
@@ -21,9 +21,11 @@ async def test_the_election_is_off_and_the_device_active(tmp_path):
     write_settings(tmp_path)
     settings = load_settings(tmp_path / "anybao.toml")
     async with open_daemon(settings) as daemon:
-        client = Client(WithoutDevices(daemon.home.client.transport))
-        peer_id = await device_id(client, "own")
-        election = Election(replace(daemon.home, client=client), settings, peer_id, daemon.runner)
+        client = Client(WithoutDevices(daemon.agent.client.transport))
+        device_id = await read_device_id(client, "own")
+        election = Election(
+            replace(daemon.agent, client=client), settings, device_id, daemon.runner
+        )
         await election.start()
     view = election.view()
     assert (view["peerId"], view["enabled"], view["active"]) == ("own", False, True)

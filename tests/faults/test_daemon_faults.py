@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
-from anyrt.spaces.repo import read_shipped
+from anyrt.deploy.repo import read_shipped
 from tests.support.daemon import ANYRT, Daemon, Process, ok, overlay_settings
 from tests.support.processes import descendants, descriptors, is_running
 from tests.support.wait import until

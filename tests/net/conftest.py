@@ -3,12 +3,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
 from anyrt.effects.base import Call, Scope
 from anyrt.effects.blobs import EFFECTS
 from anyrt.effects.http import open_http
 from anyrt.settings.model import Http, Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.secrets import Secrets
 from anyrt.traces.blobs import Blobs
 from tests.support.web import Web
 
@@ -70,7 +70,7 @@ async def open_caller(tmp_path):
             secrets = Secrets(None, {})
             http = open_http(
                 settings=Settings(http=Http(allow=tuple(allow), **settings)),
-                home=None,
+                agent=None,
                 base_url=base_url,
                 secrets=secrets,
                 config=AgentConfig(None, shadows=config),

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anyrt.agent_space.hosts import Host
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Reach, is_public, same_machine
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.hosts import Host
 
 PRIVATE = """
     0.0.0.0 0.1.2.3 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1

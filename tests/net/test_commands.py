@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from anyrt.agent_space.config import DEFAULTS
 from anyrt.cli.init import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.settings.load import load_settings
-from anyrt.spaces.config import DEFAULTS
 from tests.support.daemon import ANYRT, cli, write_settings
 from tests.support.provider import Provider, say, status
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from anyrt.agent_space.secrets import Secrets, read_secrets_file, request_text
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.credentials import MAX_WANTED_SECRETS, check_destination
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.secrets import Secrets, read_secrets_file, request_text
 
 REF = "local.key.test"
 VALUE = "sk-Zq81/k+Vv_0aa7731c"

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
 from anyrt.effects.base import EffectError
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.secrets import Secrets
 from tests.support.daemon import ANYRT, cli, write_settings
 
 TAIL = "Zq81kVv0aa7731cX9"

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from anyrt.cli.common import open_home
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
+from anyrt.cli.common import open_agent_space
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Scope
 from anyrt.effects.http import open_http
 from anyrt.protocol.wire import Reply
 from anyrt.settings.load import load_settings
-from anyrt.spaces.client import Client
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.secrets import Secrets
 from anyrt.traces.blobs import Blobs
+from anyrt.wire.client import Client
 from tests.support.daemon import ok, write_settings
 
 CALL = """
@@ -154,10 +154,10 @@ async def test_a_timeout_holds_for_the_store_too(tmp_path):
 
     write_settings(tmp_path)
     settings, base = load_settings(tmp_path / "anybao.toml"), "http://store.invalid"
-    async with open_home(settings, create=True) as home:
-        home = replace(home, client=Client(server := AnyServer(home.client.transport)))
+    async with open_agent_space(settings, create=True) as agent:
+        agent = replace(agent, client=Client(server := AnyServer(agent.client.transport)))
         parts = {"secrets": Secrets(None, {}), "config": AgentConfig(None)}
-        async with open_http(settings=settings, home=home, base_url=base, **parts) as effects:
+        async with open_http(settings=settings, agent=agent, base_url=base, **parts) as effects:
             server.inner, scope = Stalled(), Scope(run_id="run_1", blobs=Blobs(tmp_path))
             call = Call({"url": f"{base}/v1/spaces", "timeout": 0.01}, scope, "")
             with pytest.raises(EffectError, match=r"^URLError: the store: timed out"):
@@ -179,15 +179,15 @@ class AnyServer:
 async def test_only_the_embedded_store_lets_a_write_be_repeated(tmp_path, embedded, nature):
     write_settings(tmp_path)
     settings, base = load_settings(tmp_path / "anybao.toml"), "http://store.invalid/any"
-    async with open_home(settings, create=True) as home:
+    async with open_agent_space(settings, create=True) as agent:
         if not embedded:
-            home = replace(home, client=Client(AnyServer(home.client.transport)))
+            agent = replace(agent, client=Client(AnyServer(agent.client.transport)))
         parts = {"secrets": Secrets(None, {}), "config": AgentConfig(None)}
-        async with open_http(settings=settings, home=home, base_url=base, **parts) as effects:
+        async with open_http(settings=settings, agent=agent, base_url=base, **parts) as effects:
             post, scope = effects["http.post"], Scope(run_id="run_1", blobs=Blobs(tmp_path))
             create = {"url": f"{base}/v1/spaces", "json": {"name": "new"}}
             assert await post.nature(create) == nature
-            assert await post.nature({"url": f"{base}/v1/spaces/{home.space}/query"}) == READ
+            assert await post.nature({"url": f"{base}/v1/spaces/{agent.space}/query"}) == READ
             made = [await post.perform(Call(create, scope, "run_1:1")) for _ in range(2)]
             listed = await effects["http.get"].perform(Call({"url": create["url"]}, scope, ""))
     assert listed["body"].count('"new"') == (1 if embedded else 2)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects.base import Effect
 from anyrt.runs import Runner, RunRequest
 from anyrt.runs.machine import Machine
 from anyrt.runs.pressure import Usage, to_pause
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
-from anyrt.spaces.resolve import FolderResolver
 from tests.support.processes import descendants, memory_mb
 from tests.support.wait import eventually
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 from structlog.testing import capture_logs
 
+from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect
 from anyrt.effects.basic import STANDALONE
 from anyrt.protocol.errors import AnyrtError
@@ -17,11 +18,10 @@ from anyrt.runs.broker import BATCH_WIDTH
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
-from anyrt.spaces.client import Client
-from anyrt.spaces.dataset import Dataset
-from anyrt.spaces.resolve import FolderResolver
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
+from anyrt.wire.client import Client
+from anyrt.wire.dataset import Dataset
 from tests.support.wait import eventually
 
 STEPS = """

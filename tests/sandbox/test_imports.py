@@ -4,8 +4,8 @@ from types import ModuleType
 
 import pytest
 
-from anyrt.guest.library import ALLOWED
-from anyrt.guest.proxies import PROXIED
+from anyrt.guest.stdlib.library import ALLOWED
+from anyrt.guest.stdlib.proxies import PROXIED
 from tests.support.guest import NOW, STARTED_AT, main
 
 # Each is evaluated in the jail and here, and must give the same `repr`.
@@ -99,7 +99,8 @@ async def test_every_allowed_module_works_in_the_jail(host, name, monkeypatch):
 
 LATE_IMPORTS = """
 import ast, inspect, sys
-from anyrt.guest import library, proxies
+from anyrt.guest.stdlib import library
+from anyrt.guest.stdlib import proxies
 library.install()
 have = {*sys.modules, *sys.builtin_module_names, *sys.meta_path[-1]._bytecode}
 for name in sorted(library.ALLOWED | proxies.PROXIED - proxies.EMPTIED):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from anyrt.spaces.repo import SHIPPED, Program
+from anyrt.deploy.repo import SHIPPED, Program
 from tests.support.daemon import cli, ok, write_settings
 
 TOOL = '''"""Says hello."""

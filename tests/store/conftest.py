@@ -23,9 +23,9 @@ class Place:
     url: str
     key_file: Path
 
-    def open(self, peer_id="here", *, create=True, **options):
+    def open(self, device_id="here", *, create=True, **options):
         return Store.open(
-            self.url, key_file=self.key_file, peer_id=peer_id, create=create, **options
+            self.url, key_file=self.key_file, device_id=device_id, create=create, **options
         )
 
 

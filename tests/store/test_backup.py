@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store.backup import check_export, export_store, import_store
+from anyrt.store.maintenance.backup import check_export, export_store, import_store
 from tests.support.wire import Wire
 
 DRAFT = {

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack
 import pytest
 
 from anyrt.protocol.values import decode
-from anyrt.spaces.client import Client, InProcess
-from anyrt.spaces.dataset import Dataset
 from anyrt.store import store as front_door
-from anyrt.store import streams, windows
+from anyrt.store.live import streams, windows
 from anyrt.store.routes import processes
+from anyrt.wire.client import Client, InProcess
+from anyrt.wire.dataset import Dataset
 from tests.support.wait import eventually
 from tests.support.wire import Wire
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from anyrt.store import indexes
+from anyrt.store.queries import indexes
 
 KEYS = ["a", "b", "c", "0", 'q"']
 DATES = [{"$date": f"{year}-01-01T00:00:00.000Z"} for year in (1969, 2026, 2027)]

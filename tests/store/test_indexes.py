@@ -3,8 +3,8 @@
 import pytest
 
 from anyrt.protocol.values import encode
-from anyrt.store import indexes
-from anyrt.store.records import slot_of
+from anyrt.store.data.records import slot_of
+from anyrt.store.queries import indexes
 
 QUERIES = [
     {"filter": {"id": "00000050"}},

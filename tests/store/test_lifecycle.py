@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store import Store, db
-from anyrt.store.db import Unavailable
-from anyrt.store.engines import sqlite
+from anyrt.store import Store
+from anyrt.store.engines import db, sqlite
+from anyrt.store.engines.db import Unavailable
 from tests.support.wait import eventually
 from tests.support.wire import Wire
 
@@ -31,7 +31,7 @@ from pathlib import Path
 from anyrt.store import Store
 from tests.support.wire import Space, Table, Wire
 url, key, *args = sys.argv[1:]
-opening = Store.open(url, key_file=Path(key), peer_id="child", create=True)
+opening = Store.open(url, key_file=Path(key), device_id="child", create=True)
 """
 CREATE = """
 async def main():
@@ -122,7 +122,7 @@ async def test_processes_that_create_a_store_at_once_share_it(place):
 
 async def test_files_are_private_and_hold_no_secret(tmp_path):
     url = f"sqlite:///{tmp_path}/data/store.db"
-    async with Store.open(url, key_file=None, peer_id="p", create=True) as store:
+    async with Store.open(url, key_file=None, device_id="p", create=True) as store:
         table = await (await Wire(store).new_space()).new_table(idRule="user", fields=SEALED)
         await table.upsert({"a": {"value": "hunter2-first", "note": "in-clear"}})
         await table.space.post("/modify", table.change("a", ("$set", "value", "hunter2")), once="k")

@@ -5,9 +5,10 @@ import secrets
 
 import pytest
 
-from anyrt.spaces.blobs import named_blobs
-from anyrt.spaces.client import Client, InProcess
-from anyrt.store import purging, upkeep
+from anyrt.retention.blobs import named_blobs
+from anyrt.store.data import purging
+from anyrt.store.maintenance import upkeep
+from anyrt.wire.client import Client, InProcess
 from tests.support.wire import Wire
 
 SEARCHED = {"idRule": "user", "dynamic": True, "search": {"text": "note"}}

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from anyrt.protocol.values import decode
-from anyrt.store import schema
-from anyrt.store.backup import check_export, import_store
+from anyrt.store.engines import schema
+from anyrt.store.maintenance.backup import check_export, import_store
 from tests.support.wire import Wire
 
 FILES = Path(__file__).with_name("schema1")

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from anyrt.store import streams, windows
+from anyrt.store.live import streams, windows
 from tests.support.wait import eventually
 
 

@@ -1,6 +1,6 @@
 """The store refuses more triggers than a daemon can follow."""
 
-from anyrt.store import trigger_quota
+from anyrt.store.data import trigger_quota
 
 
 async def refusal(table, record_id, value):

@@ -68,7 +68,7 @@ class AnyServer:
     async def _serve(self):
         self._lock = asyncio.Lock()
         url, key = f"sqlite:///{self.folder}/store.db", self.folder / "key"
-        async with Store.open(url, key_file=key, peer_id="server", create=True) as self._store:
+        async with Store.open(url, key_file=key, device_id="server", create=True) as self._store:
             await self._server.serve([self._socket])
 
     async def _app(self, scope, receive, send):

@@ -2,7 +2,9 @@
 
 import builtins
 
-from anyrt.guest import api, interpreter, policy, template
+from anyrt.guest import api
+from anyrt.guest.language import policy
+from anyrt.guest.process import interpreter, template
 
 
 def main():

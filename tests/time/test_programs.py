@@ -12,11 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects import basic
 from anyrt.runs import Runner
 from anyrt.runs.ledger import PYTHON
 from anyrt.settings import Limits
-from anyrt.spaces.resolve import FolderResolver
 from anyrt.traces.files import LIVE
 from anyrt.traces.reader import Trace
 from tests.support.guest import main

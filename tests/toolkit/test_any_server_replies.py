@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from anyrt.spaces.repo import read_shipped
+from anyrt.deploy.repo import read_shipped
 from tests.support.guest import host, main, sandbox  # noqa: F401 - fixtures
 
 SPACE = '{"spaceId": "s1"}'

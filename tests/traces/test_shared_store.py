@@ -4,12 +4,12 @@ import time
 from datetime import UTC
 from types import SimpleNamespace
 
+from anyrt.agent_space.space import set_up_agent_space
 from anyrt.api.daily import Daily
-from anyrt.daemon.connect import open_client
-from anyrt.daemon.retention import Pruner
-from anyrt.election.feeds import Feeds
+from anyrt.feeds.feeds import Feeds
+from anyrt.retention.pruner import Pruner
 from anyrt.settings.load import parse_settings
-from anyrt.spaces.home import set_up_home
+from anyrt.wire.connect import open_client
 from tests.support.any_server import AnyServer
 
 DAY = 86400
@@ -25,10 +25,10 @@ async def test_a_device_prunes_no_rows_of_another_that_is_around(tmp_path):
     rows["lately"] = {"device": "asleep", "startedAt": now - 80 * DAY}
     rows["chat"] = rows["me"] | {"program": "agent:toolcaller@v1"}
     async with open_client(settings, create=True) as client:
-        home = await set_up_home(client, settings)
-        await home.runs.upsert(rows)
-        await Pruner(home, election, settings).prune(now)
-        assert {row["id"] for row in await home.runs.query()} == rows.keys() - {"me", "gone"}
+        agent = await set_up_agent_space(client, settings)
+        await agent.runs.upsert(rows)
+        await Pruner(agent, election, settings).prune(now)
+        assert {row["id"] for row in await agent.runs.query()} == rows.keys() - {"me", "gone"}
 
 
 async def test_daily_figures_count_rows_that_share_a_version_and_outlast_them(tmp_path):
@@ -36,7 +36,7 @@ async def test_daily_figures_count_rows_that_share_a_version_and_outlast_them(tm
     with AnyServer(tmp_path / "server") as server:
         settings = parse_settings(f"addr = '{server.store_url}'", tmp_path / "anybao.toml")
         async with open_client(settings, create=True) as client:
-            runs = (await set_up_home(client, settings)).runs
+            runs = (await set_up_agent_space(client, settings)).runs
             daily = Daily(feeds.of(runs), tmp_path / "daily.json")
 
             async def counted():

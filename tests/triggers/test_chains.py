@@ -2,11 +2,11 @@
 
 import pytest
 
-from anyrt.spaces.dataset import Dataset
 from anyrt.triggers.loops import FREE_HOPS, Loops, hop_delay_s, lineage_of
 from anyrt.triggers.model import parse_trigger
 from anyrt.triggers.progress import Claim
 from anyrt.triggers.pruning import KEPT, surplus
+from anyrt.wire.dataset import Dataset
 from tests.support.daemon import ok
 from tests.support.notes import make_notes
 from tests.support.triggers import runs_of, settled, trigger

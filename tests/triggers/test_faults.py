@@ -13,7 +13,7 @@ from anyrt.election import Coordinator
 from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
 from anyrt.settings.load import load_settings
-from anyrt.store.db import Unavailable
+from anyrt.store.engines.db import Unavailable
 from anyrt.triggers import sources
 from tests.support.daemon import write_settings
 from tests.support.wait import eventually
@@ -33,7 +33,7 @@ async def daemon(tmp_path, clock):
     write_settings(tmp_path)
     async with open_daemon(load_settings(tmp_path / "anybao.toml")) as daemon:
         for job in "rollup", "extraction", "linkgen":
-            await daemon.home.triggers.set(job, {"enabled": False})
+            await daemon.agent.triggers.set(job, {"enabled": False})
         yield daemon
 
 
@@ -52,21 +52,21 @@ def slots(daemon):
 
 async def add(daemon, trigger_id, kind, spec, **fields):
     """Add a trigger that posts to the chat, and wait until it is armed."""
-    home = daemon.home
-    args = {"space": home.space, "chatId": home.chat, "text": trigger_id}
+    agent = daemon.agent
+    args = {"space": agent.space, "chatId": agent.chat, "text": trigger_id}
     record = {"kind": kind, "spec": spec, "program": "agent:remind@v1", "args": args}
-    await home.triggers.set(trigger_id, record | fields)
+    await agent.triggers.set(trigger_id, record | fields)
     await armed(daemon, trigger_id)
 
 
 async def armed(daemon, trigger_id):
     key = f"SELECT json_extract(value, '$.key') FROM cursors WHERE name LIKE '%/{trigger_id}'"
-    await eventually(lambda: daemon.home.client.store.db.read(lambda tx: tx.value(key)))
+    await eventually(lambda: daemon.agent.client.store.db.read(lambda tx: tx.value(key)))
 
 
 async def shows(daemon, trigger_id, **wanted):
     async def matches():
-        return wanted.items() <= (await daemon.home.triggers.get(trigger_id)).items()
+        return wanted.items() <= (await daemon.agent.triggers.get(trigger_id)).items()
 
     await eventually(matches)
 
@@ -100,7 +100,7 @@ async def test_a_clock_set_back_repeats_nothing_and_a_wrong_one_is_forgotten(dae
 
 async def test_off_and_on_again_before_the_owner_looks_loses_no_slot(daemon, clock, slots):
     await add(daemon, "hourly", "cron", {"cron": "@hourly"})
-    triggers, store = daemon.home.triggers, daemon.home.client.store
+    triggers, store = daemon.agent.triggers, daemon.agent.client.store
     named = "name LIKE '%/hourly'"
 
     def as_another_device_does(tx):
@@ -139,11 +139,11 @@ async def test_a_source_that_breaks_is_only_its_triggers_trouble(daemon, monkeyp
     async def misread(*_):
         raise KeyError("record")
 
-    spec = {"dataset": "chat_messages", "objectId": daemon.home.chat}
+    spec = {"dataset": "chat_messages", "objectId": daemon.agent.chat}
     record = {"kind": "event", "spec": spec, "program": "agent:remind@v1"}
     with monkeypatch.context() as patch:
         patch.setattr(sources, "find_dataset", misread)
-        await daemon.home.triggers.set("ear", record)
+        await daemon.agent.triggers.set("ear", record)
         await shows(daemon, "ear", lastStatus="unsupported_source")
     await shows(daemon, "ear", lastStatus=None)
 
@@ -165,7 +165,7 @@ async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots, f
     await add(daemon, "hourly", "cron", {"cron": "@hourly"}, maxConsecutiveFailures=1)
     at = NOON + (0.5 if first == "once" else 1.5) * HOUR
     await add(daemon, "once", "once", {"at": at})
-    down = outage(daemon.home.client.store.db)
+    down = outage(daemon.agent.client.store.db)
 
     started = []
 
@@ -182,7 +182,7 @@ async def test_an_outage_trips_nothing_and_loses_no_once(daemon, clock, slots, f
 
     await shows(daemon, "once", lastStatus="ok")
     await shows(daemon, "hourly", missedSlots=2 if first == "once" else 1)
-    said = [row["text"].split()[-1] for row in await daemon.home.messages.query()]
+    said = [row["text"].split()[-1] for row in await daemon.agent.messages.query()]
     assert sorted(said) == sorted({first, "once"})
     clock.move_to(NOON + 3 * HOUR)
     await shows(daemon, "hourly", lastStatus="ok", consecutiveFailures=0)

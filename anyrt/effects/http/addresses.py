@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+from anyrt.agent_space.hosts import Host
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.hosts import Host
 
 Address = IPv4Address | IPv6Address
 

@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 
 import httpcore2
 
+from anyrt.agent_space.hosts import authority
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Address, Reach, literal, same_machine
 from anyrt.effects.http.proxy import Proxy, is_for_proxy
 from anyrt.effects.http.url import Url
-from anyrt.spaces.hosts import authority
 
 MAX_CONNECTIONS = 256
 MAX_PER_SERVER = 128

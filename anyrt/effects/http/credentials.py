@@ -7,6 +7,12 @@ from contextlib import suppress
 
 import msgspec
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.hosts import Host, is_loopback
+from anyrt.agent_space.keys import check_value
+from anyrt.agent_space.secrets import Secret, Secrets
+from anyrt.agent_space.space import AgentSpace
+from anyrt.deploy.stored import PROGRAM, Shelf
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.headers import header_value
 from anyrt.effects.http.mask import LEAD_CHARS, Known
@@ -17,13 +23,7 @@ from anyrt.effects.http.url import Url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.home import Home
-from anyrt.spaces.hosts import Host, is_loopback
-from anyrt.spaces.keys import check_value
-from anyrt.spaces.programs import PROGRAM, Shelf
-from anyrt.spaces.schema import find_type
-from anyrt.spaces.secrets import Secret, Secrets
+from anyrt.wire.schema import find_type
 
 OPEN_REFS = ("local.key.", "llm.key.")  # any program may ask for these without declaring them
 MAX_WANTED_SECRETS = 8  # each becomes a chat message
@@ -47,9 +47,9 @@ def check_destination(secret: Secret, url: Url) -> None:
 
 
 class Credentials:
-    def __init__(self, secrets: Secrets, home: Home | None, config: AgentConfig) -> None:
+    def __init__(self, secrets: Secrets, agent: AgentSpace | None, config: AgentConfig) -> None:
         self._secrets = secrets
-        self._home = home
+        self._agent = agent
         self._config = config
         self._bound: list[tuple[Host, Known]] = []
         # A host still knows a value that has since been replaced, or bound elsewhere.
@@ -123,8 +123,8 @@ class Credentials:
         )
 
     async def _ask_for(self, secret: Secret, about: Object, url: Url, scope: Scope) -> None:
-        if self._home and not secret.hosts:
-            declaration = await _declaration(self._home, secret.ref)
+        if self._agent and not secret.hosts:
+            declaration = await _declaration(self._agent, secret.ref)
             if not (declaration or secret.declared or secret.ref.startswith(OPEN_REFS)):
                 raise EffectError(
                     "secret_ref_undeclared",
@@ -149,14 +149,14 @@ class _Declared(msgspec.Struct):
     about: Object = {}
 
 
-async def _declaration(home: Home, ref: str) -> Object | None:
+async def _declaration(agent: AgentSpace, ref: str) -> Object | None:
     """What a deployed program says about `ref`. Overlays go first: no program wrote those."""
-    for space in (*sorted(home.read_only_spaces), home.space):
+    for space in (*sorted(agent.read_only_spaces), agent.space):
         with suppress(WireError):  # such as an overlay that is still being joined
-            found = await find_type(home.client, space, PROGRAM.xkey)
+            found = await find_type(agent.client, space, PROGRAM.xkey)
             if found is None:
                 continue
-            shelf = Shelf(home.client, space, found)
+            shelf = Shelf(agent.client, space, found)
             for row in await shelf.rows():
                 text = shelf.values(row).get("credentials") or "[]"
                 with suppress(msgspec.DecodeError, TypeError, RecursionError):

@@ -6,6 +6,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import READ, WRITE, Call, Effect, EffectError, Nature
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.models import MODEL_PATHS, is_configured_model
@@ -17,9 +20,6 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.settings import Settings
-from anyrt.spaces.config import AgentConfig
-from anyrt.spaces.home import Home
-from anyrt.spaces.secrets import Secrets
 
 if TYPE_CHECKING:
     from anyrt.effects.http.web_route import WebRoute
@@ -31,7 +31,7 @@ METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 async def open_http(
     *,
     settings: Settings,
-    home: Home | None,
+    agent: AgentSpace | None,
     base_url: str | None,
     secrets: Secrets,
     config: AgentConfig,
@@ -41,7 +41,7 @@ async def open_http(
         base = None if base_url is None else parse_url(str(base_url))
     except EffectError as error:
         raise AnyrtError(f"any.base_url: {error.message}") from None
-    store = StoreRoute(home, await fence_of(home), base) if home and base else None
+    store = StoreRoute(agent, await fence_of(agent), base) if agent and base else None
     reach, proxy = Reach.parse(settings.http.allow), parse_proxy(settings.http.proxy)
 
     def open_web() -> "WebRoute":
@@ -49,7 +49,7 @@ async def open_http(
         from anyrt.effects.http.network import Network
         from anyrt.effects.http.web_route import WebRoute
 
-        return WebRoute(Network(reach, base, proxy), Credentials(secrets, home, config))
+        return WebRoute(Network(reach, base, proxy), Credentials(secrets, agent, config))
 
     http = _Http(base, store, open_web, config)
     try:

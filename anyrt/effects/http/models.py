@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from anyrt.agent_space.keys import MODEL_ENTRIES
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.request import Credential
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.values import Json, Object
-from anyrt.spaces.keys import MODEL_ENTRIES
 
 # How each endpoint takes its key: the header and the prefix.
 KEY_FORMS = {

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from anyrt.agent_space.hosts import normal_host
 from anyrt.effects.http.addresses import Address, is_public
 from anyrt.effects.http.url import DEFAULT_PORTS, Url
 from anyrt.protocol.errors import AnyrtError
-from anyrt.spaces.hosts import normal_host
 
 # One label, a number in the last place, or a domain that is kept for private networks.
 INSIDE_NAME = re.compile(

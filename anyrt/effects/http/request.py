@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 from msgspec import Meta, Struct
 
 from anyrt import __version__
+from anyrt.agent_space.keys import check_ref
 from anyrt.effects.base import EffectError, parse
 from anyrt.effects.blobs import read_blob
 from anyrt.effects.http.bodies import Body, Room, Spool
@@ -18,7 +19,6 @@ from anyrt.effects.http.headers import HOST_HEADERS, header_name, parse_headers
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
-from anyrt.spaces.keys import check_ref
 from anyrt.traces.blobs import Blobs
 
 MAX_REQUEST_BYTES = 64 * 2**20

@@ -6,6 +6,8 @@ from contextlib import closing
 
 import msgspec
 
+from anyrt.agent_space.cursors import cursor_records
+from anyrt.agent_space.space import BUNDLE, AgentSpace
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Nature
 from anyrt.effects.http.addresses import LOCALHOST
 from anyrt.effects.http.guest_rules import (
@@ -20,10 +22,8 @@ from anyrt.effects.http.request import Options, encode_body, holds_blobs
 from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
-from anyrt.spaces import client
-from anyrt.spaces.cursors import cursor_records
-from anyrt.spaces.dataset import Dataset
-from anyrt.spaces.home import BUNDLE, Home
+from anyrt.wire import client
+from anyrt.wire.dataset import Dataset
 
 GETS = ("GET", "HEAD")
 HEADERS = {"content-type": "application/json"}
@@ -31,33 +31,33 @@ HEADERS = {"content-type": "application/json"}
 MET_HEADERS = frozenset({"accept", "content-type", "user-agent"})
 
 
-async def fence_of(home: Home) -> Fence:
-    found = await home.client.get(client.route("spaces", home.space, "bundles", BUNDLE))
+async def fence_of(agent: AgentSpace) -> Fence:
+    found = await agent.client.get(client.route("spaces", agent.space, "bundles", BUNDLE))
     root = found["bundle"]["rootId"]
-    stores = [home.config, home.secrets, home.triggers, home.runs]
-    if home.client.store is None:
-        stores.append(await cursor_records(home))
+    stores = [agent.config, agent.secrets, agent.triggers, agent.runs]
+    if agent.client.store is None:
+        stores.append(await cursor_records(agent))
     return Fence(
-        agent_name=home.agent_name,
-        space=home.space,
-        read_only_spaces=home.read_only_spaces,
-        secrets_object=home.secrets.object_id,
-        host_objects=frozenset({home.chat, root, *(store.object_id for store in stores)}),
+        agent_name=agent.name,
+        space=agent.space,
+        read_only_spaces=agent.read_only_spaces,
+        secrets_object=agent.secrets.object_id,
+        host_objects=frozenset({agent.chat, root, *(store.object_id for store in stores)}),
         host_types=frozenset(store.collection.partition("_")[0] for store in stores),
-        config=(home.config.object_id, home.config.collection),
-        triggers=(home.triggers.object_id, home.triggers.collection),
+        config=(agent.config.object_id, agent.config.collection),
+        triggers=(agent.triggers.object_id, agent.triggers.collection),
     )
 
 
 class StoreRoute:
-    def __init__(self, home: Home, fence: Fence, base: Url) -> None:
-        self._client = home.client
+    def __init__(self, agent: AgentSpace, fence: Fence, base: Url) -> None:
+        self._client = agent.client
         self._fence = fence
         self._prefix = base.path.rstrip("/")
         names = LOCALHOST if base.host in LOCALHOST else (base.host,)
         self._origins = {(base.scheme, name, base.port) for name in names}
         # The embedded store applies a write once per call, so a crash leaves none in doubt.
-        self._write = IDEMPOTENT_WRITE if home.client.store else WRITE
+        self._write = IDEMPOTENT_WRITE if agent.client.store else WRITE
 
     def serves(self, url: Url) -> bool:
         return url.origin in self._origins

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, urlsplit
 
+from anyrt.agent_space.hosts import authority, normal_host
 from anyrt.effects.base import EffectError
-from anyrt.spaces.hosts import authority, normal_host
 
 MAX_URL_CHARS = 32_768
 DEFAULT_PORTS = {"http": 80, "https": 443}

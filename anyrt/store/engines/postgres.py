@@ -20,8 +20,8 @@ from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store.caching import cached
-from anyrt.store.db import (
+from anyrt.store.data.caching import cached
+from anyrt.store.engines.db import (
     BATCH_ROWS,
     LOCK_TIMEOUT_S,
     READERS,

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 from anyrt.protocol.values import Json, encode
-from anyrt.store.db import Tx
-from anyrt.store.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
-from anyrt.store.sql import in_slot
-from anyrt.store.values import regex
+from anyrt.store.data.values import regex
+from anyrt.store.engines.db import Tx
+from anyrt.store.engines.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
+from anyrt.store.queries.sql import in_slot
 
 _NUMBER_KEY = r"""
 CREATE FUNCTION any_number_key(n float8) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$

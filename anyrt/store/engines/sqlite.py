@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store.db import (
+from anyrt.store.engines.db import (
     BATCH_ROWS,
     LOCK_TIMEOUT_S,
     READERS,

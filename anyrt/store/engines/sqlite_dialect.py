@@ -11,10 +11,10 @@ from types import MappingProxyType
 from typing import Any
 
 from anyrt.protocol.values import Json, decode, encode
-from anyrt.store.caching import cached
-from anyrt.store.db import Tx
-from anyrt.store.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
-from anyrt.store.values import identity, kind_of, reach, regex
+from anyrt.store.data.caching import cached
+from anyrt.store.data.values import identity, kind_of, reach, regex
+from anyrt.store.engines.db import Tx
+from anyrt.store.engines.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
 
 # Versions of SQLite disagree on how a JSON path spells these.
 _UNSPELLABLE = re.compile(r'["\\\x00-\x1f]')

@@ -6,8 +6,8 @@ from typing import Any
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, given, invalid, parse, refusal, require
-from anyrt.store.bus import Interest
-from anyrt.store.catalog import active_space
+from anyrt.store.data.catalog import active_space
+from anyrt.store.live.bus import Interest
 from anyrt.store.router import Call, route
 
 MAX_DATA_BYTES = 65536

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, invalid, parse, refusal, require
-from anyrt.store.catalog import Target, hosted
-from anyrt.store.declarations import EDITOR
+from anyrt.store.data.catalog import Target, hosted
+from anyrt.store.data.declarations import EDITOR
+from anyrt.store.data.values import new_record_id
+from anyrt.store.queries.sql import in_slot
 from anyrt.store.router import Call, route
 from anyrt.store.routes.objects import OBJECT
-from anyrt.store.sql import in_slot
-from anyrt.store.values import new_record_id
 
 MARKDOWN = f"{OBJECT}/editor/{EDITOR}/markdown"
 MAX_BLOCKS = 20_000

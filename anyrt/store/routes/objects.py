@@ -2,12 +2,12 @@
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.store import catalog
 from anyrt.store.bodies import Body, not_supported, parse, refusal, require
-from anyrt.store.declarations import CHAT
-from anyrt.store.records import Session, is_live
+from anyrt.store.data import catalog
+from anyrt.store.data.declarations import CHAT
+from anyrt.store.data.records import Session, is_live
+from anyrt.store.data.values import kind_of, new_id
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import kind_of, new_id
 
 OBJECT = f"{SPACE}/objects/:object"
 # Derived ids are told by their first letter, which no other id has.

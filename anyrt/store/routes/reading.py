@@ -4,12 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from anyrt.store import catalog
 from anyrt.store.bodies import invalid, parse, require
-from anyrt.store.query import Query, QueryBody, Selection
-from anyrt.store.records import Slot, slot_of
+from anyrt.store.data import catalog
+from anyrt.store.data.records import Slot, slot_of
+from anyrt.store.live.windows import Watch
+from anyrt.store.queries.query import Query, QueryBody, Selection
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.windows import Watch
 
 MIN_MAILBOX, DEFAULT_MAILBOX, MAX_MAILBOX = 16, 256, 4096
 

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from anyrt.protocol.values import Object, decode
-from anyrt.store import texts
 from anyrt.store.bodies import Body, invalid, parse, refusal, require
-from anyrt.store.catalog import OBJECTS, objects_of
-from anyrt.store.declarations import SCOPE
-from anyrt.store.dialect import Phrase
-from anyrt.store.filters import parse_filter
-from anyrt.store.query import Query, Selection, TooLarge
-from anyrt.store.ranking import Terms, ranked
-from anyrt.store.records import Session, Slot
+from anyrt.store.data.catalog import OBJECTS, objects_of
+from anyrt.store.data.declarations import SCOPE
+from anyrt.store.data.records import Session, Slot
+from anyrt.store.engines.dialect import Phrase
+from anyrt.store.queries import texts
+from anyrt.store.queries.filters import parse_filter
+from anyrt.store.queries.query import Query, Selection, TooLarge
+from anyrt.store.queries.ranking import Terms, ranked
 from anyrt.store.router import SPACE, Call, route
 
 MAX_HITS = 100

@@ -6,10 +6,10 @@ from anyrt import __version__
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, check_size, parse, refusal, require
-from anyrt.store.catalog import SPACES, active_space, find_space, public
-from anyrt.store.records import Session
+from anyrt.store.data.catalog import SPACES, active_space, find_space, public
+from anyrt.store.data.records import Session
+from anyrt.store.data.values import derived_id, new_id, stamp
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import derived_id, new_id, stamp
 
 DERIVED_NAMES = ("bao", "shipped")
 

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from anyrt.protocol.values import Object
-from anyrt.store import catalog, edits
 from anyrt.store.bodies import Body, check_size, not_supported, parse, refusal, require
-from anyrt.store.catalog import Target
-from anyrt.store.declarations import MAX_ID_BYTES, Rules
-from anyrt.store.records import Session, is_live
+from anyrt.store.data import catalog, edits
+from anyrt.store.data.catalog import Target
+from anyrt.store.data.declarations import MAX_ID_BYTES, Rules
+from anyrt.store.data.records import Session, is_live
+from anyrt.store.data.values import new_record_id, same
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import new_record_id, same
 
 BURNED = "crdt: record is deleted; the id cannot be reused"
 INVALID = "dataset.validation"

@@ -1,0 +1,137 @@
+"""Agent config: the values that programs read with `config.get`."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from anyrt.agent_space.keys import NAMESPACES, check_config_entry
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object
+from anyrt.wire.dataset import Dataset
+
+_ANTHROPIC = {
+    "provider": "anthropic",
+    "base_url": "https://api.anthropic.com",
+    "api_key_ref": "llm.key.anthropic",
+}
+_GEMINI = {
+    "provider": "gemini",
+    "model": "gemini-3.7-flash",
+    "base_url": "https://generativelanguage.googleapis.com",
+    "api_key_ref": "google.key.gemini",
+}
+DEFAULTS: Mapping[str, Json] = {
+    "llm.tier.codegen": _ANTHROPIC | {"model": "claude-sonnet-5"},
+    "llm.tier.vision": _ANTHROPIC | {"model": "claude-sonnet-5"},
+    "llm.tier.classify": _ANTHROPIC | {"model": "claude-haiku-4-5-20251001"},
+    "search.provider.websearch": _GEMINI,
+    "search.provider.deepresearch": _GEMINI,
+}
+
+_KEY = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+
+
+class ConfigError(AnyrtError):
+    pass
+
+
+def _misplaced(key: str, value: Json) -> str | None:
+    """The built-in key that this entry holds, or is a field of."""
+    tier, _, field = key.rpartition(".")
+    if tier.startswith("llm.tier.") and field in _GEMINI:
+        return tier
+    for known in DEFAULTS:
+        if key.startswith(f"{known}.") or _holds(key, value, known):
+            return known
+    return None
+
+
+def _holds(key: str, value: Json, known: str) -> bool:
+    return (
+        known.startswith(f"{key}.")
+        and isinstance(value, dict)
+        and any(f"{key}.{k}" == known or _holds(f"{key}.{k}", v, known) for k, v in value.items())
+    )
+
+
+def _keyless(key: str, value: Json) -> Json:
+    """`value`, unless the entry holds a secret itself."""
+    try:
+        check_config_entry(key, value)
+    except AnyrtError as error:
+        raise ConfigError(str(error)) from None
+    return value
+
+
+class AgentConfig:
+    """The `agent_config` rows, read on every call; with no dataset, the defaults.
+
+    `shadows` win over both on reads. Store failures are raised as `WireError`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | None,
+        *,
+        shadows: Mapping[str, Json] | None = None,
+        secret_refs: Collection[str] = (),
+    ) -> None:
+        self._dataset = dataset
+        self._shadows = dict(DEFAULTS if dataset is None else {}) | dict(shadows or {})
+        self._secret_refs = secret_refs
+
+    async def get(self, key: str) -> Json:
+        self._check(key)
+        if key in self._shadows:
+            return _keyless(key, self._shadows[key])
+        row = await self._dataset.get(key) if self._dataset else None
+        if row is None:
+            raise ConfigError(f'no config value for "{key}"')
+        return _keyless(key, row.get("value"))
+
+    async def all(self) -> Object:
+        rows = await self._dataset.query(sort=["id"]) if self._dataset else []
+        return {row["id"]: row.get("value") for row in rows} | self._shadows
+
+    async def merged_with(self, file: Mapping[str, Json]) -> Object:
+        """The rows under `[config]`, but for those set by `override` since it last changed."""
+        values = dict(file)
+        for row in await self._dataset.query() if self._dataset else []:
+            key, value = row["id"], row.get("value")
+            if key not in file or row.get("overrides") == [file[key], value]:
+                values[key] = value
+        return values
+
+    async def override(self, key: str, value: Json, in_file: Json) -> None:
+        """`set` a key that `[config]` names too."""
+        await self._write({key: value}, overrides=[in_file, value])
+
+    async def set(self, key: str, value: Json) -> None:
+        await self._write({key: value})
+
+    async def seed(self, values: Mapping[str, Json]) -> None:
+        """Overwrite the rows that `values` names; defaults fill only the missing ones."""
+        present = await self.all()
+        await self._write({k: v for k, v in DEFAULTS.items() if k not in present} | dict(values))
+
+    def check(self, values: Mapping[str, Json]) -> None:
+        """Refuse what cannot be stored, or would be stored where its reader never looks."""
+        for key, value in values.items():
+            self._check(key)
+            _keyless(key, value)
+            if meant := _misplaced(key, value):
+                raise ConfigError(
+                    f'"{key}" would have no effect: set the key "{meant}", to one whole object'
+                )
+
+    async def _write(self, values: Mapping[str, Json], **more: Json) -> None:
+        self.check(values)
+        if self._dataset is None:
+            raise ConfigError("config cannot be changed in a run that has no store")
+        await self._dataset.upsert({k: {"key": k, "value": v, **more} for k, v in values.items()})
+
+    def _check(self, key: str) -> None:
+        _keyless(key, None)  # first, since the errors below quote it
+        if key.startswith(NAMESPACES) or key in self._secret_refs:
+            raise ConfigError(f'"{key}" is a secret, not config; use `anyrt secret set {key}`')
+        if not _KEY.fullmatch(key):
+            raise ConfigError(f"config key {key[:140]!r} must be 1-128 letters, digits or ._:-")

@@ -1,0 +1,308 @@
+"""Secrets: values that a program can send to their hosts, but never read or re-aim.
+
+A secret's hosts are, in this order: its `[secret_hosts]` entry, the `hosts` of its row, the
+built-in ones. A row gets `hosts` from `bind`, or when a request for the secret is posted. Until
+then, what a program says of the hosts is only `meta.proposedHosts`.
+"""
+
+import shlex
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import structlog
+
+from anyrt.agent_space.hosts import Host
+from anyrt.agent_space.keys import NAMESPACES, check_ref, check_value, looks_like_key, shown_ref
+from anyrt.agent_space.space import AgentSpace
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object
+from anyrt.wire.dataset import Dataset
+
+log = structlog.get_logger()
+
+MAX_ACCEPTED_USES = 64
+MAX_PROPOSED_HOSTS = 8
+MAX_ABOUT_CHARS = 300
+ABOUT_FIELDS = ("label", "help", "note")
+
+WELL_KNOWN = {
+    "llm.key.anthropic": ("Anthropic API key", "api.anthropic.com"),
+    "llm.key.deepseek": ("DeepSeek API key", "api.deepseek.com"),
+    "llm.key.gemini": ("Gemini API key", "generativelanguage.googleapis.com"),
+    "llm.key.groq": ("Groq API key", "api.groq.com"),
+    "llm.key.openai": ("OpenAI API key", "api.openai.com"),
+    "llm.key.openrouter": ("OpenRouter API key", "openrouter.ai"),
+    "llm.key.together": ("Together API key", "api.together.xyz"),
+    "google.key.gemini": ("Gemini API key", "generativelanguage.googleapis.com"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secret:
+    ref: str
+    value: str = field(repr=False)  # empty while missing
+    status: str  # missing, rejected or set
+    hosts: tuple[Host, ...]
+    # The hosts are those of a request that nobody has answered yet.
+    unconfirmed: bool
+    declared: bool  # by the operator, by being well known, or by having a row
+    row: Object = field(repr=False)  # without the value
+
+    @property
+    def label(self) -> str:
+        known = WELL_KNOWN.get(self.ref)
+        return known[0] if known else self.row.get("label") or ""
+
+    @property
+    def accepted(self) -> list[str]:
+        """Digests of the requests in which a host took this value."""
+        uses = _meta(self.row).get("accepted")
+        return list(map(str, uses)) if isinstance(uses, list) else []
+
+    def set_command(self) -> str:
+        """Names unconfirmed hosts, so that typing it is agreeing to them."""
+        hosts = [word for host in self.hosts if self.unconfirmed for word in ("--host", str(host))]
+        return shlex.join(["anyrt", "secret", "set", self.ref, *hosts])
+
+
+class Secrets:
+    """The `agent_secrets` rows, read on every call; with no dataset, rows in memory.
+
+    Store failures are raised as `WireError`.
+    """
+
+    def __init__(self, dataset: Dataset | None, hosts: Mapping[str, Sequence[str]]) -> None:
+        self._dataset = dataset
+        self._memory: dict[str, Object] = {}
+        try:
+            self._configured = {check_ref(ref): _parsed(names) for ref, names in hosts.items()}
+        except AnyrtError as error:
+            raise AnyrtError(f"secret_hosts: {error}") from None
+
+    async def get(self, ref: str) -> Secret:
+        row = await self._dataset.get(ref) if self._dataset else self._memory.get(ref)
+        return self._secret(ref, row or {})
+
+    async def all(self) -> list[Secret]:
+        """Those with a row or a `[secret_hosts]` entry, by ref."""
+        rows = {r["id"]: r for r in await self._dataset.query()} if self._dataset else self._memory
+        return [self._secret(ref, rows.get(ref, {})) for ref in sorted({*rows, *self._configured})]
+
+    async def rows(self) -> list[Object]:
+        """What may be shown of each secret."""
+        return [
+            {
+                "ref": shown_ref(secret.ref),
+                "status": secret.status,
+                "hosts": list(map(str, secret.hosts)),
+                "label": secret.label,
+            }
+            for secret in await self.all()
+            if secret.value or not looks_like_key(secret.ref)
+        ]
+
+    async def seed(self, values: Mapping[str, str]) -> None:
+        """Store what `read_secrets_file` gave; an empty value removes its secret."""
+        for ref, value in values.items():
+            if value != (await self.get(ref)).value:
+                await (self.set(ref, value) if value else self.remove(ref))
+
+    async def set(self, ref: str, value: str, hosts: Sequence[str] = ()) -> None:
+        """Without `hosts`, those of an unanswered request lapse: nobody agreed to them."""
+        secret = await self.get(check_ref(ref))
+        fields: Object = {"value": check_value(value), "status": "set", "updatedAt": _now()}
+        stale = ["requestedIn", "rejectedAt", "rejectedWith", "meta"]
+        if hosts:
+            fields["hosts"] = self._binding(ref, hosts)
+        elif not secret.value and _meta(secret.row).get("hostsFrozen"):
+            stale.append("hosts")
+        await self._write(ref, fields, unset=stale)
+
+    async def bind(self, ref: str, hosts: Sequence[str]) -> None:
+        """Replace the hosts that the secret may be sent to."""
+        secret = await self.get(check_ref(ref))
+        fields = {"hosts": self._binding(ref, hosts), "status": secret.status}
+        await self._write(ref, fields, unset=["meta"])
+
+    async def remove(self, ref: str) -> None:
+        """Forget the value and the hosts. The row stays, since a deleted id is burned."""
+        stale = ["hosts", "meta", "requestedIn", "rejectedAt", "rejectedWith", *ABOUT_FIELDS]
+        fields = {"value": "", "status": "missing", "updatedAt": _now()}
+        await self._write(ref if (await self.get(ref)).row else check_ref(ref), fields, stale)
+
+    async def mark_missing(self, secret: Secret, about: Object, run_id: str) -> None:
+        """`about` is a program's word, and is not heard once a request has been posted."""
+        fields: Object = {"status": "missing", "requestedBy": run_id}
+        if not secret.unconfirmed:
+            fields |= {
+                name: _one_line(about[name])
+                for name in ABOUT_FIELDS
+                if isinstance(about.get(name), str)
+            }
+        if not secret.hosts:
+            # A program cannot ask for its secret to travel without TLS.
+            proposed = _hosts(about.get("hosts"), MAX_PROPOSED_HOSTS)
+            fields["meta.proposedHosts"] = [str(Host(host.name, host.port)) for host in proposed]
+        await self._write(secret.ref, fields)
+
+    async def mark_accepted(self, secret: Secret, use: str, run_id: str) -> None:
+        """Keep a use that the host accepted, and clear the mark of a rejection."""
+        meta, known = _meta(secret.row), secret.accepted
+        # A run that asks for many new things would otherwise write for each of them.
+        crowded = len(known) >= MAX_ACCEPTED_USES and meta.get("acceptedIn") == run_id
+        if secret.status != "rejected" and (use in known or crowded):
+            return
+        if current := await self._unless_replaced(secret):
+            uses = [*(each for each in current.accepted if each != use), use][-MAX_ACCEPTED_USES:]
+            meta = _meta(current.row) | {"accepted": uses, "acceptedIn": run_id}
+            stale = ["rejectedAt", "rejectedWith", "requestedIn"]
+            await self._write(secret.ref, {"status": "set", "meta": meta}, unset=stale)
+
+    async def mark_rejected(self, secret: Secret, status: int, run_id: str) -> None:
+        if await self._unless_replaced(secret):
+            fields = {"status": "rejected", "rejectedAt": _now(), "rejectedWith": status}
+            await self._write(secret.ref, fields | {"requestedBy": run_id})
+
+    async def _unless_replaced(self, secret: Secret) -> Secret | None:
+        """A host's verdict says nothing of a value that was set while the request was out."""
+        current = await self.get(secret.ref)
+        return current if current.value == secret.value else None
+
+    async def request(self, agent: AgentSpace, ref: str, *, setup_model: bool, once: str) -> bool:
+        """Ask for the secret in the chat, with `done: true`. This freezes its hosts.
+
+        False, with nothing posted, if it is set by now or was already asked for in this chat.
+        """
+        secret = await self.get(ref)
+        if secret.status == "set" or secret.row.get("requestedIn") == agent.chat:
+            return False
+        if not secret.value:
+            hosts = secret.hosts or _hosts(_meta(secret.row).get("proposedHosts"))
+            names = list(map(str, hosts))
+            if names != secret.row.get("hosts", []):
+                await self._write(ref, {"hosts": names, "meta.hostsFrozen": True})
+                secret = await self.get(ref)
+        link = f"any://o/{agent.secrets.object_id}?key={ref}" + "&setup=model" * setup_model
+        message = {
+            "text": request_text(secret, setup_model=setup_model),
+            "agent": {"name": agent.name, "done": True},
+            "attachments": {"credreq": {"type": "credential_request", "link": link}},
+        }
+        await agent.post(message, once=once)
+        await self._write(ref, {"requestedIn": agent.chat, "requestedAt": _now()})
+        return True
+
+    def _secret(self, ref: str, row: Object) -> Secret:
+        value = row.get("value") or ""
+        built_in = (Host(WELL_KNOWN[ref][1]),) if ref in WELL_KNOWN else ()
+        hosts = self._configured.get(ref, _hosts(row.get("hosts")) or built_in)
+        frozen = bool(_meta(row).get("hostsFrozen")) and ref not in self._configured
+        verdict = "rejected" if row.get("status") == "rejected" else "set"
+        return Secret(
+            ref=ref,
+            value=value,
+            status=verdict if value else "missing",
+            hosts=hosts,
+            unconfirmed=frozen and not value and hosts != built_in,
+            declared=bool(row or built_in) or ref in self._configured,
+            row={name: held for name, held in row.items() if name != "value"},
+        )
+
+    def _binding(self, ref: str, names: Sequence[str]) -> list[str]:
+        hosts = _parsed(names)
+        if self._configured.get(ref, hosts) != hosts:
+            raise AnyrtError(f"{ref} is bound by [secret_hosts] in anybao.toml; change it there")
+        return list(map(str, hosts))
+
+    async def _write(self, ref: str, fields: Object, unset: Iterable[str] = ()) -> None:
+        fields = {"key": ref, "secret": True, **fields}
+        if self._dataset:
+            await self._dataset.set(ref, fields, unset=unset)
+        else:
+            row = self._memory.get(ref, {}) | fields
+            self._memory[ref] = {name: held for name, held in row.items() if name not in unset}
+
+
+def request_text(secret: Secret, *, setup_model: bool) -> str:
+    """Markdown. What a program wrote goes in code spans, where it stays text."""
+
+    def code(text: str) -> str:
+        return "`" + _one_line(text).replace("`", "'") + "`"
+
+    name = f"{code(secret.label)} ({code(secret.ref)})" if secret.label else code(secret.ref)
+    lines = [
+        f"The key {name} was refused by its host, so I need a new one."
+        if secret.value
+        else f"I need a key to go on: {name}."
+    ]
+    if secret.hosts:
+        lines.append(f"It will be sent only to {', '.join(code(str(h)) for h in secret.hosts)}.")
+    lines += [
+        f"The program that asks says: {code(secret.row[each])}"
+        for each in ("help", "note")
+        if secret.row.get(each)
+    ]
+    lines.append(f"Do not paste it here. In a terminal, run:\n\n    {secret.set_command()}")
+    if setup_model:
+        lines.append("To use another provider or a local model, run `anyrt init`.")
+    return "\n\n".join(lines)
+
+
+def read_secrets_file(path: Path) -> dict[str, str]:
+    """Read `ref=value` lines; an empty value is kept. Errors quote no value.
+
+    Not python-dotenv, which cuts a value at " #" and unescapes backslashes.
+    """
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise AnyrtError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise AnyrtError(f"{path} is not UTF-8; save it as UTF-8") from None
+    values = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        ref, equals, value = (part.strip() for part in line.partition("="))
+        if not ref + equals or ref.startswith("#"):
+            continue
+        if not equals:
+            if any(word.startswith(NAMESPACES) or looks_like_key(word) for word in ref.split()):
+                raise AnyrtError(f"{path}, line {number}: there is no =; write it as name=value")
+            log.warning("secrets.line_without_equals_skipped", file=str(path), line=number)
+        else:
+            if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+                value = value[1:-1]
+            elif " #" in value:
+                log.warning("secrets.comment_kept_in_value", file=str(path), line=number)
+            try:
+                values[check_ref(ref)] = value and check_value(value)
+            except AnyrtError as error:
+                raise AnyrtError(f"{path}, line {number}: {error}") from None
+    return values
+
+
+def _parsed(names: Iterable[str]) -> tuple[Host, ...]:
+    return tuple(dict.fromkeys(map(Host.parse, names)))
+
+
+def _hosts(names: Json, limit: int | None = None) -> tuple[Host, ...]:
+    """Those of `names` that are hosts: any client may have written a row."""
+    hosts = []
+    for name in names[:limit] if isinstance(names, list) else ():
+        with suppress(AnyrtError):
+            hosts.append(Host.parse(name if isinstance(name, str) else ""))
+    return tuple(hosts)
+
+
+def _meta(row: Object) -> Object:
+    return row.get("meta") or {}
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text[:MAX_ABOUT_CHARS]).strip()
+
+
+def _now() -> Object:
+    return {"$date": round(time.time() * 1000)}

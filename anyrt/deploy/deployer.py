@@ -1,0 +1,180 @@
+"""Write a folder's programs, skills and README to a space; what is equal is left alone.
+
+What anyrt ships carries a mark: the digest of the text as shipped. Text that no longer matches
+its mark, by whatever means it changed, is the user's, and a boot never replaces it.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+from anyrt.deploy.repo import Program, Repo
+from anyrt.deploy.stored import PROGRAM, RECORD, SKILL, Shelf
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object, decode, encode
+from anyrt.protocol.wire import WireError
+from anyrt.wire.client import Client, route, wire_body
+from anyrt.wire.schema import Type, TypeDraft, ensure_type, find_type
+
+Outcome = Literal["created", "updated", "unchanged", "kept", "removed"]
+
+
+class Origin(Enum):
+    USER = auto()
+    BOOT = auto()  # shipped text, which yields to the user's
+    RESET = auto()  # shipped text, which replaces the user's
+
+
+@dataclass(frozen=True)
+class Report:
+    programs: dict[str, Outcome]
+    skills: dict[str, Outcome]
+    readme: Outcome | None = None
+
+
+def _lines(text: str) -> list[str]:
+    """Markdown does not round-trip its blank lines."""
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+
+def _mark(text: str) -> str:
+    return "shipped:" + hashlib.sha256("\n".join(_lines(text)).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Deployer:
+    client: Client
+    space: str
+    origin: Origin = Origin.USER
+    dry_run: bool = False
+
+    async def deploy(self, repo: Repo) -> Report:
+        programs: dict[str, Outcome] = dict.fromkeys(repo.programs, "created")
+        if programs and (shelf := await self._shelf(PROGRAM)):
+            rows = {shelf.spec(row): row for row in reversed(await shelf.rows())}
+            for spec, program in repo.programs.items():
+                try:
+                    programs[spec] = await self._program(shelf, rows.get(spec), program)
+                except WireError as error:
+                    raise WireError(error.status, error.code, f"{spec}: {error.message}") from None
+
+        skills: dict[str, Outcome] = dict.fromkeys(repo.skills, "created")
+        if skills and (shelf := await self._shelf(SKILL)):
+            rows = {shelf.values(row).get("name", ""): row for row in reversed(await shelf.rows())}
+            for name, text in repo.skills.items():
+                skills[name] = await self._page(shelf, rows.get(name), name, text)
+
+        if repo.readme is None:
+            return Report(programs, skills)
+        pages = Shelf(self.client, self.space, Type("page", {}, {}))
+        row = next(iter(await pages.rows({"any.name": "README"})), None)
+        return Report(programs, skills, await self._page(pages, row, "README", repo.readme))
+
+    async def remove(self, names: tuple[str, ...]) -> Report:
+        """Delete programs (`name@vN`) and skills; if one is not there, delete nothing."""
+        found: dict[str, list[str]] = {}
+        for draft in (PROGRAM, SKILL):
+            if kind := await find_type(self.client, self.space, draft.xkey):
+                shelf = Shelf(self.client, self.space, kind)
+                for row in await shelf.rows():
+                    name = shelf.spec(row) if draft is PROGRAM else shelf.values(row).get("name")
+                    found.setdefault(str(name), []).append(row["id"])
+        if absent := [name for name in names if name not in found]:
+            raise AnyrtError(f"not deployed in space {self.space}: {', '.join(absent)}")
+        for object_id in () if self.dry_run else {i for name in names for i in found[name]}:
+            await self.client.call("DELETE", self._route("objects", object_id))
+        return Report(
+            {name: "removed" for name in names if "@" in name},
+            {name: "removed" for name in names if "@" not in name},
+        )
+
+    async def _shelf(self, draft: TypeDraft) -> Shelf | None:
+        if self.dry_run:
+            kind = await find_type(self.client, self.space, draft.xkey)
+        else:
+            kind = await ensure_type(self.client, self.space, draft)
+        return Shelf(self.client, self.space, kind) if kind else None
+
+    async def _program(self, shelf: Shelf, row: Object | None, program: Program) -> Outcome:
+        name, _, version = program.spec.rpartition("@")
+        if row is None and self.dry_run:
+            return "created"
+        row = row or await self._create(shelf, name, {"name": name, "version": version})
+        sources = shelf.dataset(row["id"], "program_source")
+        manifests = shelf.dataset(row["id"], "program_manifest")
+        source = await sources.get(RECORD) or {}
+        code = source.get("code")
+        if self.origin is Origin.BOOT and code and source.get("shipped") != _mark(code):
+            return "kept"
+
+        wanted: Object = {
+            "summary": program.summary,
+            "any_tool": program.is_tool,
+            "credentials": encode(program.credentials).decode() if program.credentials else "",
+        }
+        held = shelf.values(row)
+        patch = {k: v for k, v in wanted.items() if held.get(k, "") != v}
+        manifest = decode(wire_body(program.manifest))  # as the store will hold it
+        new_manifest = (await manifests.get(RECORD) or {}).get("manifest") != manifest
+        mark = "" if self.origin is Origin.USER else _mark(program.code)
+        if not self.dry_run:
+            # One write holds the whole source, and a program is listed as a tool only after it:
+            # a crash at any point leaves the old program or the new, and a rerun does the rest.
+            if new_manifest and program.manifest is None:
+                await manifests.set(RECORD, {}, unset=["manifest"])
+            elif new_manifest:
+                await manifests.set(RECORD, {"manifest": program.manifest})
+            if (code, source.get("shipped", "")) != (program.code, mark):
+                await sources.set(RECORD, {"code": program.code, "shipped": mark})
+            if patch:
+                await self._set(row, shelf.type.id, _by_id(shelf, patch))
+        if code is None:
+            return "created"
+        return "updated" if patch or new_manifest or code != program.code else "unchanged"
+
+    async def _page(self, shelf: Shelf, row: Object | None, name: str, text: str) -> Outcome:
+        if row is None and self.dry_run:
+            return "created"
+        page = row or await self._create(shelf, name, {"name": name})
+        body = self._route("objects", page["id"], "editor", "editor_blocks", "markdown")
+        held = (await self.client.get(body)).get("content", "")
+        tags = page["any"].get("tags") or []
+        if self.origin is Origin.BOOT and held and _mark(held) not in tags:
+            return "kept"
+        if self.dry_run:
+            return "unchanged" if _lines(held) == _lines(text) else "updated"
+
+        # The old text's mark stays too, or a crash before the PUT would make it the user's.
+        marks = [] if self.origin is Origin.USER else sorted({_mark(held), _mark(text)})
+        if _mark(text) not in tags if marks else any(t.startswith("shipped:") for t in tags):
+            others = [tag for tag in tags if not tag.startswith("shipped:")]
+            await self._set(page, "any", {"tags": others + marks})
+        if row and held == text:
+            return "unchanged"
+        changes = await self.client.call("PUT", body, {"content": text})
+        changed = any(changes.get(kind) for kind in ("inserted", "updated", "deleted"))
+        return "created" if row is None else "updated" if changed else "unchanged"
+
+    async def _create(self, shelf: Shelf, name: str, identity: Object) -> Object:
+        """The oldest object with this identity, after making one: two devices may race."""
+        values = _by_id(shelf, identity)
+        initial = {"any": {"name": name}} | ({shelf.type.id: values} if values else {})
+        body = {"type": shelf.type.id, "initialProperties": initial}
+        made = (await self.client.post(self._route("objects"), body))["objectId"]
+        where = {f"{shelf.type.id}.{prop}": value for prop, value in values.items()}
+        oldest = (await shelf.rows(where or {"any.name": name}))[0]
+        if oldest["id"] != made:
+            await self.client.call("DELETE", self._route("objects", made))
+        return oldest
+
+    async def _set(self, row: Object, owner: str, patch: Object) -> None:
+        await self.client.post(self._route("properties", row["id"], "set", owner), {"patch": patch})
+
+    def _route(self, *segments: str) -> str:
+        return route("spaces", self.space, *segments)
+
+
+def _by_id(shelf: Shelf, values: Object) -> Object:
+    properties = shelf.type.properties
+    return {properties[xkey]: value for xkey, value in values.items() if xkey in properties}

@@ -1,0 +1,132 @@
+"""Turn the spec given to `use()` into source."""
+
+import difflib
+import hashlib
+import sys
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from anyrt.deploy.repo import SPEC, program_files, read_text
+from anyrt.deploy.stored import PROGRAM, RECORD, Shelf
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.wire import WireError
+from anyrt.wire.client import Client
+from anyrt.wire.schema import find_type
+
+_CACHED_PROGRAMS = 256
+_CACHED_BYTES = 16 * 2**20
+
+
+class UnknownProgram(AnyrtError):
+    def __init__(self, spec: str, where: str, known: Iterable[str] = (), meant: str = "") -> None:
+        nearest = difflib.get_close_matches(spec.rpartition(":")[2][:200], list(known), n=1)
+        hint = f"; did you mean {meant or nearest[0]}?" if meant or nearest else ""
+        super().__init__(f"program not found: {spec} ({where}){hint}")
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """An unchanged program resolves to the same instance, where the store can tell cheaply."""
+
+    space_id: str
+    object_id: str
+    marker: int  # moves with every edit
+    source: str
+
+    @cached_property
+    def source_hash(self) -> str:
+        return "sha256:" + hashlib.sha256(self.source.encode()).hexdigest()
+
+
+class Resolver(Protocol):
+    async def resolve(self, spec: str, from_space: str | None) -> Resolved:
+        """`from_space` is the calling module's space; None or "" for a cell or inline source.
+
+        Raises `UnknownProgram`, another `AnyrtError`, or `WireError` if the store is down.
+        """
+
+
+class FolderResolver:
+    """Programs on disk; the first folder that has one wins, and `agent:` is optional."""
+
+    def __init__(self, *folders: Path) -> None:
+        self._folders = folders
+
+    async def resolve(self, spec: str, from_space: str | None) -> Resolved:
+        name = spec.removeprefix("agent:")
+        files = {k: v for each in reversed(self._folders) for k, v in program_files(each).items()}
+        if name not in files:
+            raise UnknownProgram(spec, f"looked in {', '.join(map(str, self._folders))}", files)
+        return Resolved("local", name, 0, read_text(files[name]))
+
+
+class SpaceResolver:
+    """Deployed programs. A deploy shows on the next call, whichever process made it."""
+
+    def __init__(self, client: Client, space: str, overlays: Mapping[str, str]) -> None:
+        self._client = client
+        self._space = space
+        self._overlays = overlays
+        self._shelves: dict[str, Shelf] = {}
+        self._cache: dict[tuple[str, str], tuple[Hashable, Resolved]] = {}
+
+    async def resolve(self, spec: str, from_space: str | None) -> Resolved:
+        prefix, _, name = spec.rpartition(":")
+        if not SPEC.fullmatch(name):
+            raise UnknownProgram(spec, "a spec is name@v1 or alias:name@v1")
+        space = self._overlays.get(prefix, prefix) or from_space or self._space
+        shelf = await self._shelf(space)
+        if shelf and (found := await self._cached(shelf, name)):
+            return found
+        where = f"looked in space {space}; aliases: {', '.join(self._overlays)}"
+        for alias, other in () if prefix else self._overlays.items():
+            if (beside := await self._shelf(other)) and await self._cached(beside, name):
+                raise UnknownProgram(spec, where, meant=f"{alias}:{name}")
+        raise UnknownProgram(spec, where, map(shelf.spec, await shelf.rows()) if shelf else ())
+
+    async def _shelf(self, space: str) -> Shelf | None:
+        if space not in self._shelves:
+            try:
+                found = await find_type(self._client, space, PROGRAM.xkey)
+            except WireError as error:
+                if error.code not in ("space.not_found", "space.deleted"):
+                    raise
+                return None
+            if not (
+                found
+                and found.properties.keys() >= {"name", "version"}
+                and "program_source" in found.collections
+            ):
+                return None
+            self._shelves[space] = Shelf(self._client, space, found)
+        return self._shelves[space]
+
+    async def _cached(self, shelf: Shelf, name: str) -> Resolved | None:
+        store, key = self._client.store, (shelf.space, name)
+        revision = store.revision(shelf.type.collections["program_source"]) if store else None
+        seen, known = self._cache.pop(key, (None, None))
+        found = known if revision is not None and revision == seen else await _load(shelf, name)
+        if found is None:
+            return None
+        found = known if known == found else found
+        self._cache[key] = revision, found
+        while found is not known and self._is_full():
+            del self._cache[next(iter(self._cache))]
+        return found
+
+    def _is_full(self) -> bool:
+        size = sum(sys.getsizeof(program.source) for _, program in self._cache.values())
+        return len(self._cache) > _CACHED_PROGRAMS or size > _CACHED_BYTES
+
+
+async def _load(shelf: Shelf, spec: str) -> Resolved | None:
+    name, _, version = spec.rpartition("@")
+    rows = await shelf.rows({shelf.type.path("name"): name, shelf.type.path("version"): version})
+    for row in rows:
+        record = await shelf.dataset(row["id"], "program_source").get(RECORD)
+        if record and isinstance(record.get("code"), str):
+            return Resolved(shelf.space, row["id"], record.get("_addSeq", 0), record["code"])
+    return None

@@ -1,0 +1,1 @@
+"""The new records of a dataset, each once and in order."""

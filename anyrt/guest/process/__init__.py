@@ -1,0 +1,1 @@
+"""The template process and the life of a worker."""

@@ -1,0 +1,57 @@
+"""Turns the template's interpreter into the one that programs see."""
+
+import builtins
+import itertools
+import sys
+import warnings
+
+from anyrt.guest import api
+from anyrt.guest.language import attributes, fuel, identity, policy, tracebacks
+from anyrt.guest.process import ending
+from anyrt.guest.runtime import cells, output
+from anyrt.guest.runtime.modules import BUILTINS
+from anyrt.guest.stdlib import clock, entropy, imports, library, proxies
+from anyrt.guest.stdlib.patching import named
+
+_PLAIN_BUILTINS = """
+    abs all any bin bool bytearray bytes callable chr classmethod complex dict dir divmod enumerate
+    filter float format frozenset hasattr hash hex int isinstance issubclass iter len list map max
+    memoryview min next object oct ord pow property range repr reversed round set slice sorted
+    staticmethod str sum super tuple type zip Ellipsis NotImplemented __build_class__
+    frozendict sentinel
+    """.split()  # noqa: SIM905
+
+
+def _guest_builtins() -> dict[str, object]:
+    return {
+        **{
+            name: value
+            for name, value in vars(builtins).items()
+            if name in _PLAIN_BUILTINS
+            or (isinstance(value, type) and issubclass(value, BaseException))
+        },
+        **{name: getattr(api, name) for name in api.__all__},
+        "datetime": imports.view("datetime"),
+        "tempfile": imports.view("tempfile"),
+        **named({"getattr": attributes.guest_getattr, "setattr": attributes.guest_setattr}),
+        "__import__": imports.guest_import,
+        "__lazy_import__": imports.guest_import,  # nothing to put off: the modules are loaded
+        policy.NEXT: next,
+        policy.COMPRESS: itertools.compress,
+        policy.GETATTR: attributes.guest_getattr,
+        policy.STOP_ITERATION: StopIteration,
+        policy.MEMORY_ERROR: MemoryError,
+        policy.OUT_OF_MEMORY: ending.out_of_memory,
+    }
+
+
+def install() -> None:
+    warnings.simplefilter("ignore")
+    # The views copy names out of the modules, so they come after whatever changes those.
+    for part in (library, clock, entropy, proxies, tracebacks, imports, identity, fuel):
+        part.install()
+    BUILTINS.update(_guest_builtins())
+    cells.RESERVED.update(set(api.__all__) - {"Response"})
+    del sys.modules["__main__"]  # the cells' namespace takes the name
+    vars(sys).update(stdout=output.STREAM, stderr=output.STREAM)
+    sys.unraisablehook = lambda _: None

@@ -1,0 +1,97 @@
+"""The worker's end of its one socket."""
+
+import io
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from anyrt.guest.language import fuel
+from anyrt.guest.runtime.encoding import call_to_json
+from anyrt.protocol import frames
+from anyrt.protocol.frames import HEADER
+from anyrt.protocol.values import Json, Object, decode
+
+SOCKET_FD = 0
+_MAX_UNANSWERED_BYTES = 4096  # so that notes cannot outrun the host
+
+
+class EffectError(Exception):
+    """An effect failed. The text is `<type>: <message>`."""
+
+    __module__ = "builtins"
+
+
+_read: Callable[[int], bytes] = io.BytesIO().read
+_write: Callable[[bytes], int] = len
+_await_answer: Callable[[], object] = bool
+_unanswered_bytes = 0
+
+
+def connect(
+    read: Callable[[int], bytes], write: Callable[[bytes], int], await_answer: Callable[[], object]
+) -> None:
+    """`read` gives fewer bytes than asked only at the end; `write` may take only some."""
+    global _read, _write, _await_answer
+    _read, _write, _await_answer = read, write, await_answer
+
+
+def send(kind: int, body: bytes) -> None:
+    data = HEADER.pack(len(body), kind, fuel.used()) + body
+    while (written := _write(data)) < len(data):
+        data = data[written:]
+
+
+def receive() -> tuple[int, bytes]:
+    header = _read(HEADER.size)
+    if not header:
+        os._exit(0)
+    length, kind, _ = HEADER.unpack(header)
+    return kind, _read(length)
+
+
+def answer() -> bytes:
+    """The body of the host's answer. Raises EffectError if that is a refusal."""
+    kind, body = receive()
+    if kind == frames.ERROR:
+        raise EffectError(": ".join(decode(body)))
+    return body
+
+
+def ask(kind: int, body: bytes) -> bytes:
+    """Send a frame and return the `answer`."""
+    global _unanswered_bytes
+    _unanswered_bytes = 0
+    send(kind, body)
+    _await_answer()
+    return answer()
+
+
+def note(body: bytes) -> None:
+    """Have an effect performed whose outcome is of no interest, mostly without waiting for it."""
+    global _unanswered_bytes
+    _unanswered_bytes += len(body)
+    if _unanswered_bytes <= _MAX_UNANSWERED_BYTES:
+        send(frames.NOTE, body)
+    else:
+        with suppress(EffectError):
+            ask(frames.EFFECT, body)
+
+
+def finish(kind: int, body: bytes) -> NoReturn:
+    """Send the last frame. No more guest code runs, not even `finally` blocks."""
+    try:
+        send(kind, body)
+        # Exiting is costly, so wait until the host has answered its own caller and hangs up.
+        _read(1)
+    finally:
+        os._exit(0)
+
+
+def effect(name: str, payload: Object | None = None) -> Json:
+    """Ask the host to perform an effect, and return its output or raise EffectError."""
+    if payload is None:
+        payload = {}
+    if not isinstance(name, str) or not isinstance(payload, dict):
+        raise TypeError("effect(name, payload) takes a string and a dict")
+    return decode(ask(frames.EFFECT, call_to_json((name, payload))))

@@ -1,0 +1,65 @@
+"""A run with no host.
+
+A forked process copies each page when it first writes to it, and that is most of the cost of a
+small run. A spare worker that has rehearsed has done the copying.
+"""
+
+import io
+from functools import cache
+
+from anyrt.guest.language import compiler
+from anyrt.guest.process import link, worker
+from anyrt.protocol import frames
+from anyrt.protocol.frames import Job, frame
+from anyrt.protocol.values import encode
+
+# Compiled each time, as a new inline source is.
+_PROGRAM = b"""
+def main(args):
+    if args.get("key") is not None:
+        return {"items": [f"{n + 1}" for n in use("library@v0").fetch(args["key"])], "ok": True}
+"""
+
+# Loaded as bytecode. It does what a client of the store does.
+_LIBRARY = """
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import quote
+
+Record = dict[str, Any]
+_NAMES = {name: n for n, name in enumerate("a b".split())}
+
+class Refused(Exception):
+    def __init__(self, code: str | None) -> None:
+        super().__init__(code)
+
+@span(kind="getter")
+def fetch(key: str, *, options: Record | None = None) -> list[Record]:
+    if isinstance(options or {}, Mapping) and key.isalnum():
+        reply = effect("rehearsal", {"url": "/".join(map(quote, sorted([key, *_NAMES])))})
+        return json.loads(reply["body"])["records"][:2]
+"""
+
+
+@cache
+def _script() -> bytes:
+    """All that the host would send."""
+    job = Job("rehearsal@v0", {"key": "k"}, "0" * 64, 0.5, 10**6, 1, 16)
+    library = compiler.bytecode(_LIBRARY, "<library@v0>")
+    reply = encode({"status": 200, "body": '{"records":[1,2.5,{"a":"b"}]}'})
+    return (
+        frame(frames.RUN, encode(job))
+        + frame(frames.MODULE, b'[0,"program",true]\n' + _PROGRAM)
+        + frame(frames.MODULE, b'[1,"library",false]\n' + library)
+        + frame(frames.OUTPUT, reply)
+    )
+
+
+def rehearse() -> None:
+    """Leaves `link` to be connected again."""
+    link.connect(io.BufferedReader(io.BytesIO(_script())).read, write=len, await_answer=bool)
+    kind, body = worker.work()
+    if kind != frames.RESULT:
+        raise RuntimeError(f"a test program failed: {body.decode()}")
+    link.send(kind, body)

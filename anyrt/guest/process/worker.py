@@ -1,0 +1,44 @@
+"""A worker's one task: run a program, compile a source or check one."""
+
+import msgspec
+
+from anyrt.guest.language import compiler, fuel, tracebacks
+from anyrt.guest.language.check import check
+from anyrt.guest.process import ending, link
+from anyrt.guest.runtime import modules, output
+from anyrt.guest.runtime.encoding import to_json
+from anyrt.guest.stdlib import clock, entropy, legacy
+from anyrt.protocol import frames
+from anyrt.protocol.frames import Job
+from anyrt.protocol.values import decode, encode
+
+_decode_job = msgspec.json.Decoder(Job).decode
+
+
+def _run(job: Job) -> bytes:
+    modules.BUILTINS.update(fuel.fill(job.fuel, ending.out_of_fuel))
+    ending.begin(job)
+    legacy.active = not job.timezone
+    clock.begin(job.started_at, job.timezone)
+    entropy.begin(job.seed)
+    modules.begin()
+    output.begin()
+    main = getattr(modules.load(job.program, first=True), "main", None)
+    if main is None:
+        raise AttributeError(f"{job.program} does not define main(args)")
+    return to_json(main(job.args))
+
+
+def work() -> tuple[int, bytes]:
+    """Do the task that the host sends, and return the last frame's kind and body."""
+    kind, body = link.receive()
+    try:
+        if kind == frames.RUN:
+            return frames.RESULT, _run(_decode_job(body))
+        if kind == frames.COMPILE:
+            return frames.BYTECODE, compiler.bytecode(*decode(body))
+        return frames.RESULT, encode(check(*decode(body)))
+    except BaseException as error:
+        if isinstance(error, MemoryError) and kind == frames.RUN:
+            ending.out_of_memory()
+        return frames.FAILURE, to_json(tracebacks.report(error))

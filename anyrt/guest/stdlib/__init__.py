@@ -1,0 +1,1 @@
+"""The standard library as a program sees it."""

@@ -1,0 +1,1 @@
+"""Removes old traces, blobs and run summaries."""

@@ -1,0 +1,120 @@
+"""Apply `[traces]` to all that runs leave behind: in the traces folder, and in the store."""
+
+import asyncio
+import math
+import shutil
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+import structlog
+
+from anyrt.agent_space.space import AgentSpace
+from anyrt.chat.responder import PROGRAM as CONVERSATION
+from anyrt.deploy.stored import Shelf
+from anyrt.election import Election
+from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.retention.blobs import named_blobs
+from anyrt.settings import Settings
+from anyrt.settings.model import Traces
+from anyrt.wire.schema import find_type
+
+log = structlog.get_logger()
+
+LOOK_EVERY_S = 60
+SWEEP_EVERY_S = 3600
+ASK_AGAIN_S = 86400  # whether a blob that a record named still is: that reads the whole store
+
+
+async def serve(agent: AgentSpace, election: Election, settings: Settings) -> None:
+    """Prune hourly, and sweep sooner if the disk has grown by more than there was room for."""
+    pruner, due = Pruner(agent, election, settings), 0.0
+    while True:
+        await asyncio.sleep(LOOK_EVERY_S)
+        if time.monotonic() >= due:
+            due = time.monotonic() + SWEEP_EVERY_S
+            await pruner.prune(time.time())
+        else:
+            await pruner.sweep_if_full(time.time())
+
+
+class Pruner:
+    def __init__(self, agent: AgentSpace, election: Election, settings: Settings) -> None:
+        self._agent, self._election = agent, election
+        self._traces, self._policy = settings.paths.traces, settings.traces
+        self._named: set[str] = set()
+        self._named_until = 0.0
+        self._full_at = math.inf  # the disk's use at which the folder may be over its cap
+
+    async def sweep_if_full(self, now: float) -> None:
+        with suppress(OSError):
+            if shutil.disk_usage(self._traces).used > self._full_at:
+                await self._sweep(now)
+
+    async def prune(self, now: float) -> None:
+        await self._sweep(now)
+        try:
+            await self._prune_summaries(now)
+            await self._prune_recall_log(now)
+        except WireError as error:
+            log.warning("summaries.not_pruned", error=str(error))
+
+    async def _sweep(self, now: float) -> None:
+        from anyrt.traces.retention import sweep_in_thread  # kept out of the boot
+
+        try:
+            size = await sweep_in_thread(self._traces, self._policy, self._still_named, now)
+            room = (self._policy.max_total_mb << 20) - size
+            self._full_at = shutil.disk_usage(self._traces).used + room
+        except OSError as error:
+            self._full_at = 0  # again at the next look
+            if self._traces.exists():
+                log.warning("traces.not_swept", error=str(error))
+
+    async def _still_named(self, digests: Collection[str]) -> set[str]:
+        if time.monotonic() >= self._named_until:
+            self._named, self._named_until = set(), time.monotonic() + ASK_AGAIN_S
+        try:
+            self._named |= await named_blobs(self._agent.client, set(digests) - self._named)
+        except WireError as error:
+            log.warning("blobs.not_swept", error=str(error))
+            return set(digests)  # any of them may be
+        return self._named.intersection(digests)
+
+    async def _prune_summaries(self, now: float) -> None:
+        """Each device prunes its own rows, by its own settings, and those of devices long gone."""
+        if not (expired := expired_summaries(self._policy, now)):
+            return
+        others = [each for each in self._election.status()["devices"] if not each["self"]]
+        staying = [each["peerId"] for each in others if await self._is_around(each, now)]
+        await self._agent.runs.purge(
+            {"$or": expired} | ({"device": {"$nin": staying}} if staying else {})
+        )
+
+    async def _is_around(self, device: Object, now: float) -> bool:
+        since = max(now - max(self._policy.retain_summaries, Traces().retain_summaries), 0)
+        lately = {"device": device["peerId"], "startedAt": {"$gte": since}}
+        return device["online"] or bool(await self._agent.runs.query(filter=lately, limit=1))
+
+    async def _prune_recall_log(self, now: float) -> None:
+        agent, before = self._agent, now - self._policy.retain_summaries
+        if not (self._election.active and before > 0):
+            return
+        brain = await find_type(agent.client, agent.space, "agent_brain")
+        if brain and "agent_roi_injections" in brain.collections:
+            shelf = Shelf(agent.client, agent.space, brain)
+            for row in await shelf.rows():
+                rows = shelf.dataset(row["id"], "agent_roi_injections")
+                await rows.purge({"ts": {"$lt": before}})
+
+
+def expired_summaries(policy: Traces, now: float) -> list[Object]:
+    """A filter for each kind of `agent_runs` row that expires."""
+    from anyrt.traces.retention import summary_life_s
+
+    return [
+        {"program": program, "startedAt": {"$lt": before}}
+        for chat, program in ((True, CONVERSATION), (False, {"$ne": CONVERSATION}))
+        if (before := now - summary_life_s(policy, chat=chat)) > 0
+    ]

@@ -1,1 +1,0 @@
-"""The typed wire client, the agent space's set-up, and deploy."""

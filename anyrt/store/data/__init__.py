@@ -1,0 +1,1 @@
+"""Records, and the spaces, types and datasets that hold them."""

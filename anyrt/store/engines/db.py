@@ -1,0 +1,126 @@
+"""What the store needs from a database engine: transactions, a clock and wake-ups."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.store.engines.dialect import Dialect
+
+T = TypeVar("T")
+Row: TypeAlias = tuple[Any, ...]
+Batches: TypeAlias = Generator[list[Row], None, None]
+Params: TypeAlias = Sequence[object] | Mapping[str, object]
+
+LOCK_TIMEOUT_S = 10
+READERS = 8
+BATCH_ROWS = 500
+INSERT_ROWS = 100
+PAUSE_S = 0.002  # between two steps of long work, so that other processes' writers get the lock
+# A writer that dies between its commit and its wake-up delays listeners by this much at most.
+RECHECK_S = 2
+
+
+class Unavailable(AnyrtError):
+    """The database is down, locked or full. Trying again later may work."""
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+
+
+class Tx(ABC):
+    """One transaction. Statements take `?` or `:name` parameters on either engine."""
+
+    dialect: Dialect
+
+    def __init__(self) -> None:
+        self.topics: set[str] = set()
+
+    @abstractmethod
+    def execute(self, sql: str, params: Params = ()) -> Cursor: ...
+
+    @abstractmethod
+    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
+        """Read a result of any length, `size` rows at a time. Close it to stop early."""
+
+    @abstractmethod
+    def now(self) -> float:
+        """The database's clock, in seconds since the epoch."""
+
+    def insert(self, into: str, rows: Iterable[Row], on_conflict: str = "") -> None:
+        """Insert any number of rows into "table (columns)", many to a statement."""
+        rows = iter(rows)
+        while batch := list(islice(rows, INSERT_ROWS)):
+            marks = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))
+            self.execute(f"INSERT INTO {into} VALUES {marks} {on_conflict}", [*chain(*batch)])
+
+    def take_time(self) -> None:  # noqa: B027
+        """Lift any limit on how long this transaction may last."""
+
+    def value(self, sql: str, params: Params = ()) -> Any:
+        """The first column of the first row; None if there is no row."""
+        row = self.execute(sql, params).fetchone()
+        return None if row is None else row[0]
+
+    def notify(self, topic: str) -> None:
+        """On commit, wake those who listen for `topic` (a word), in every process."""
+        self.topics.add(topic)
+
+
+class Database(ABC):
+    """Runs functions in transactions, without holding up the event loop.
+
+    A function may be run again after a rollback, so it must change nothing but the database.
+    `quick` says that it is probably short, and may be tried on the loop's own thread first.
+    """
+
+    name: str  # for messages; holds no password
+    error: type[Exception]  # the root of the driver's own errors
+    default_key_file: Path | None = None
+
+    def __init__(self) -> None:
+        self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+
+    @abstractmethod
+    async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
+        """Run `fn` on one snapshot."""
+
+    @abstractmethod
+    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
+        """Run `fn` while no other writer runs, commit, and if `durable` wait for the disk."""
+
+    def peek(self, sql: str, params: Params) -> Row | None:
+        """One row, at once; None where that would mean waiting."""
+        return None
+
+    @contextmanager
+    def listening(self, topic: str) -> Iterator[asyncio.Event]:
+        """An event that is set when `topic` may have been notified. Clear it, then look."""
+        event = asyncio.Event()
+        self._listeners[topic].add(event)
+        try:
+            yield event
+        finally:
+            self._listeners[topic].discard(event)
+
+    def wake(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            for event in self._listeners.get(topic, ()):
+                event.set()
+
+    async def serve(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(RECHECK_S)
+            self.wake(self._listeners)
+
+    @abstractmethod
+    async def aclose(self) -> None: ...

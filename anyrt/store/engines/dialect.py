@@ -1,0 +1,109 @@
+"""The few pieces of SQL that differ between engines.
+
+Filters, sorts and indexes are all built on one idea: the *key* of a JSON value, an SQL scalar
+that orders as the wire does (null < numbers < strings < false < true < arrays < objects <
+instants). All arrays share one key, and so do all objects. The record in hand is always `r`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from anyrt.protocol.values import Json
+
+if TYPE_CHECKING:
+    from anyrt.store.engines.db import Tx
+
+Path: TypeAlias = tuple[str, ...]
+Phrase: TypeAlias = tuple[tuple[str, ...], bool]  # words in a row; whether the last is a prefix
+Bind: TypeAlias = Callable[[object], str]
+
+# Index entries must stay small, so they hold this many leading characters of a string.
+SORTED_CHARS = 256
+# Longer records are read one by one, so that no batch of rows is large.
+SHORT_BYTES = 8192
+
+
+class Node(NamedTuple):
+    """SQL for a JSON value and for its type's name, which is '' where there is no value."""
+
+    kind: str
+    value: str
+
+
+class Dialect(ABC):
+    ddl: Mapping[str, str]  # fills the blanks in the common tables
+    schema: Sequence[str]  # statements that follow the common tables
+    tables: str  # a query for the names of all tables
+    short_doc: str  # `r.doc`, or NULL if it is over SHORT_BYTES
+    unlimited: str  # what LIMIT takes for "all"
+
+    @abstractmethod
+    def join(self, table: str, alias: str, column: str, value: str) -> str:
+        """A join that looks up one row of `table` for each row before it, and in no other way."""
+
+    @abstractmethod
+    def at(self, path: Path, bind: Bind) -> Node:
+        """The value at `path`, provided that `reachable(path)` holds."""
+
+    def addressable(self, path: Path) -> bool:
+        """Whether `at` is to be used for `path`. The SQL for that grows with the path's square."""
+        return len(path) <= 5
+
+    def direct(self, path: Path, bind: Bind) -> str:
+        """Whether `at` can be trusted along `path`, and no array lies on it, its end included."""
+        if not self.addressable(path):
+            return "FALSE"
+        steps = (self.at(path[: end + 1], bind).kind for end in range(len(path)))
+        return "(" + (" AND ".join(f"{kind} <> 'array'" for kind in steps) or "TRUE") + ")"
+
+    def reachable(self, path: Path, bind: Bind) -> str:
+        """Whether `at(path)` is the only value that `path` leads to."""
+        return self.direct(path[:-1], bind) if self.addressable(path) else "FALSE"
+
+    @abstractmethod
+    def each(self, path: Path, bind: Bind, *, spread: bool) -> tuple[str, Node]:
+        """A table of the values that `path` leads to through arrays, and its row's value.
+
+        With `spread`, a value that is an array gives its elements instead. Rows may repeat.
+        """
+
+    @abstractmethod
+    def key(self, node: Node, *, clipped: bool = False) -> str:
+        """The node's key, with `clipped` to SORTED_CHARS; a missing value has null's."""
+
+    @abstractmethod
+    def literal(self, value: Json, bind: Bind) -> str:
+        """The key of a given value."""
+
+    @abstractmethod
+    def elements(self, values: Sequence[Json], bind: Bind) -> tuple[str, Node]:
+        """A table of any number of given values, and its row's value."""
+
+    @abstractmethod
+    def among(self, column: str, values: Sequence[str] | Sequence[int], bind: Bind) -> str:
+        """Whether a plain column holds one of any number of values."""
+
+    @abstractmethod
+    def length(self, node: Node) -> str:
+        """The length of an array."""
+
+    @abstractmethod
+    def same(self, node: Node, containers: Sequence[Json], bind: Bind) -> str:
+        """Whether an array or object equals one of `containers`."""
+
+    @abstractmethod
+    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
+        """Whether RE2 finds `pattern` in a string that `path` leads to.
+
+        The answer need only be right for the records of `slot` with a `seq` above `after`.
+        """
+
+    @abstractmethod
+    def text_search(
+        self, wanted: Sequence[Phrase], required: Sequence[Phrase], banned: Sequence[Phrase],
+        bind: Bind,
+    ) -> tuple[str, str]:  # fmt: skip
+        """A condition on the table `texts`, and a score that is higher for better rows."""

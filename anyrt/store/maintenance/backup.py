@@ -1,0 +1,135 @@
+"""Export and import: a whole store as lines of JSON, the same from either engine.
+
+The first line is a header, each one after it is `[table, row]`, and the last holds a digest of
+the others. Sealed values stay encrypted. Indexes are left out, and rebuilt as they are needed.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import msgspec
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import encode
+from anyrt.store.data import records
+from anyrt.store.data.sealing import load_key
+from anyrt.store.engines import schema
+from anyrt.store.engines.db import Row, Tx
+from anyrt.store.maintenance.rekeying import reseal
+from anyrt.store.store import Store
+
+# Leases, events and process rows mean nothing outside the moment.
+_TABLES: dict[str, tuple[str, Any]] = {
+    "slots": ("id, space, host, dataset, seq, size", tuple[int, str, str, str, int, int]),
+    "records": (
+        "ver, slot, id, seq, deleted, sealed, doc",
+        tuple[int, int, str, int, int, bytes | None, str],
+    ),
+    "cursors": ("name, value", tuple[str, str]),
+    "replies": ("once, at, status, body", tuple[str, float, int, str]),
+}
+
+
+class _Header(msgspec.Struct, frozen=True):
+    format: Literal["anyrt-store"]
+    version: int
+    account: str
+    fingerprint: str
+    seq: int
+
+
+async def export_store(store: Store, out: BinaryIO) -> int:
+    """Write one consistent snapshot to a seekable file. Returns the number of records."""
+    start = out.tell()
+
+    def write(tx: Tx) -> int:
+        tx.take_time()
+        out.seek(start)
+        out.truncate()
+        meta = tx.execute("SELECT version, account, fingerprint, seq FROM anyrt").fetchone()
+        out.write(header := encode(_Header("anyrt-store", *meta)) + b"\n")
+        digest, count = hashlib.sha256(header), 0
+        for table, (columns, _) in _TABLES.items():
+            for rows in tx.batches(f"SELECT {columns} FROM {table} ORDER BY 1"):
+                out.write(lines := b"".join([encode((table, row)) + b"\n" for row in rows]))
+                digest.update(lines)
+                count += len(rows) * (table == "records")
+        out.write(_trailer(digest.hexdigest()))
+        return count
+
+    return await store.db.read(write)
+
+
+async def import_store(
+    store: Store, source: BinaryIO, *, source_key: Path | None = None, keyless: bool = False
+) -> int:
+    """Fill an empty store, wholly or not at all, from a file that has passed `check_export`.
+
+    Returns the number of records.
+
+    Sealed values are encrypted anew if they were made with `source_key` and not the store's key.
+    With neither key they are refused, or if `keyless` set aside as by `rekeying`.
+    The store takes the export's account, so it must be opened again before it is used.
+    """
+    start, own = source.tell(), store.identity.key
+    older = [load_key(source_key)] if source_key else []
+
+    def load(tx: Tx) -> int:
+        tx.take_time()
+        if tx.value("SELECT seq FROM anyrt"):
+            raise AnyrtError(f"the store at {store.db.name} is not empty; import needs a new one")
+        source.seek(start)
+        header = _header(source.readline(4096))
+        for table, pairs in itertools.groupby(_rows(source), key=lambda pair: pair[0]):
+            tx.insert(f"{table} ({_TABLES[table][0]})", (row for _, row in pairs))
+        has_key = header.fingerprint in [key.fingerprint for key in (own, *older)]
+        if not (has_key or keyless) and tx.value("SELECT 1 FROM records WHERE sealed IS NOT NULL"):
+            raise AnyrtError(
+                "the export holds secrets under another key; pass the key file of the store that "
+                "it came from as --source-key. If that is lost, `anyrt import --without-secrets` "
+                "gets back everything else"
+            )
+        if header.fingerprint != own.fingerprint:
+            reseal(tx, header.fingerprint, own, older)
+        tx.execute("UPDATE anyrt SET account = ?, seq = ?", (header.account, header.seq))
+        tx.notify(records.TOPIC)
+        return int(tx.value("SELECT count(*) FROM records"))
+
+    return await store.db.write(load)
+
+
+def check_export(source: BinaryIO) -> None:
+    """Raise AnyrtError unless the file is a whole export that this code can read."""
+    start = source.tell()
+    first = source.readline(4096)
+    _header(first)
+    digest, last = hashlib.sha256(), first
+    for line in source:
+        digest.update(last.rstrip(b"\r\n") + b"\n")
+        last = line
+    if last.strip() != _trailer(digest.hexdigest()).strip():
+        raise AnyrtError("the export was cut short or changed: its digest does not match")
+    source.seek(start)
+
+
+def _trailer(digest: str) -> bytes:
+    return encode({"sha256": digest}) + b"\n"
+
+
+def _header(line: bytes) -> _Header:
+    try:
+        header = msgspec.json.decode(line, type=_Header)
+    except (msgspec.DecodeError, UnicodeError):
+        raise AnyrtError("this is not a file that `anyrt export` wrote") from None
+    schema.check_version(header.version, "the export")
+    return header
+
+
+def _rows(source: BinaryIO) -> Iterator[tuple[str, Row]]:
+    for line in source:
+        if line.startswith(b"["):
+            table, row = msgspec.json.decode(line, type=tuple[str, msgspec.Raw])
+            yield table, msgspec.json.decode(row, type=_TABLES[table][1])

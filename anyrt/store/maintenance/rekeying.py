@@ -1,0 +1,81 @@
+"""Giving a store another key. Nothing is destroyed: what no key at hand opens is set aside.
+
+A value that is set aside is a row of `cursors`, so exports carry it. It goes back into its record
+when its key turns up, unless the record has been given another by then.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.store.data.sealing import Key, load_key
+from anyrt.store.engines.db import Database, Tx
+from anyrt.store.engines.schema import stored_identity
+
+RUNNING_S = 10  # a daemon renews its lease more often than this
+_ASIDE = "sealed/"  # then the key's fingerprint, the slot and the record's id
+
+
+class Rekeyed(NamedTuple):
+    key_file: Path
+    readable: int  # records whose sealed values the new key opens
+    aside: int
+
+
+async def rekey(db: Database, key_file: Path, *, old_key: Path | None, device_id: str) -> Rekeyed:
+    """Make the key in `key_file`, or a new one if there is no such file, the store's key."""
+    older = [load_key(old_key)] if old_key else []
+
+    def change(tx: Tx) -> Rekeyed:
+        tx.take_time()
+        if (stored := stored_identity(tx, db.name)) is None:
+            raise AnyrtError(f"there is no store at {db.name}")
+        others = "SELECT peer FROM leases WHERE peer <> ? AND seen_at > ?"
+        if peer := tx.value(others, (device_id, tx.now() - RUNNING_S)):
+            raise AnyrtError(
+                f"device {peer} is running with the store's key: copy its key file to {key_file}, "
+                f"or stop it and wait {RUNNING_S} s"
+            )
+        if older and not (older[0].fingerprint == stored[1] or _aside(tx, older[0].fingerprint)):
+            raise AnyrtError(f"nothing in the store at {db.name} is sealed with {old_key}")
+        key = load_key(key_file, create=True)
+        if key.fingerprint == stored[1] and not older:
+            raise AnyrtError(f"{key_file} is the store's key already, so nothing was changed")
+        readable = reseal(tx, stored[1], key, older)
+        tx.execute("UPDATE anyrt SET fingerprint = ?", (key.fingerprint,))
+        return Rekeyed(key_file, readable, len(_aside(tx, "")))
+
+    return await db.write(change)
+
+
+def reseal(tx: Tx, fingerprint: str, key: Key, older: Sequence[Key]) -> int:
+    """Put records that are sealed with the key `fingerprint` under `key`, or set them aside.
+
+    Returns how many records have sealed values afterwards.
+    """
+    sealed = tx.execute("SELECT slot, id, sealed FROM records WHERE sealed IS NOT NULL").fetchall()
+    tx.insert(
+        "cursors (name, value)",
+        [(f"{_ASIDE}{fingerprint}/{slot}/{id_}", data.hex()) for slot, id_, data in sealed],
+        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+    )
+    tx.execute("UPDATE records SET sealed = NULL WHERE sealed IS NOT NULL")
+    readable = 0
+    # The values that were in the records a moment ago are the newest, so they go back first.
+    for old in sorted([key, *older], key=lambda each: each.fingerprint != fingerprint):
+        for name, value in _aside(tx, old.fingerprint):
+            _, _, slot, record_id = name.split("/", 3)
+            at = int(slot), record_id
+            readable += tx.execute(
+                "UPDATE records SET sealed = ?"
+                " WHERE slot = ? AND id = ? AND sealed IS NULL AND deleted = 0",
+                (key.seal(old.unseal(bytes.fromhex(value), *at), *at), *at),
+            ).rowcount
+            tx.execute("DELETE FROM cursors WHERE name = ?", (name,))
+    return readable
+
+
+def _aside(tx: Tx, fingerprint: str) -> list[tuple[str, str]]:
+    sql = "SELECT name, value FROM cursors WHERE name LIKE ?"
+    return tx.execute(sql, (f"{_ASIDE}{fingerprint}%",)).fetchall()

@@ -1,0 +1,1 @@
+"""Filters, sorts and text search, from a request to SQL."""

@@ -1,0 +1,152 @@
+"""Indexes made on demand for the paths that queries on a large dataset use.
+
+An index orders records by the key at one path, within each value at another. Its entries are
+ordinary rows rather than an index of the engine's, so that it can hold an array's elements and
+can be built a little at a time: no writer waits long for it.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from anyrt.protocol.values import encode
+from anyrt.store.data.caching import cached
+from anyrt.store.engines.db import Tx
+from anyrt.store.engines.dialect import Dialect, Path
+from anyrt.store.queries.sql import Sql, in_slot
+
+MIN_RECORDS = 200
+MAX_PER_SLOT = 12
+STEP_RECORDS = 1000
+NOTE_USE_S = 600
+IDLE_S = 3600  # unused for this long, an index may give its place to another
+DROPPED = 0  # the slot of an index whose entries are being removed
+
+
+class Spec(NamedTuple):
+    equal: Path  # either path may be empty
+    ordered: Path
+    descending: bool
+
+    def text(self) -> str:
+        return encode(self).decode()
+
+
+class Index(NamedTuple):
+    id: int
+    arrays: bool  # some record has had an array on one of the paths
+
+
+Wish = tuple[int, Spec]
+
+
+def lookup(tx: Tx, slot: int, spec: Spec, now: float, wishes: set[Wish]) -> Index | None:
+    """The index, if it is ready. Adds to `wishes` when `grant` has something to do."""
+    row = tx.execute(
+        "SELECT id, pending, arrays, used FROM indexes WHERE slot = ? AND spec = ?",
+        (slot, spec.text()),
+    ).fetchone()
+    if row is None:
+        if (tx.value("SELECT size FROM slots WHERE id = ?", (slot,)) or 0) >= MIN_RECORDS:
+            wishes.add((slot, spec))
+        return None
+    index, pending, arrays, used = row
+    if pending or now - used > NOTE_USE_S:
+        wishes.add((slot, spec))
+    return None if pending else Index(index, bool(arrays))
+
+
+def grant(tx: Tx, wish: Wish, now: float) -> None:
+    """Note that an index was used, or start it if there is room."""
+    slot, spec = wish[0], wish[1].text()
+    sql = "UPDATE indexes SET used = ? WHERE slot = ? AND spec = ?"
+    if tx.execute(sql, (now, slot, spec)).rowcount:
+        return
+    held = tx.execute("SELECT used, id FROM indexes WHERE slot = ?", (slot,)).fetchall()
+    if len(held) >= MAX_PER_SLOT:
+        used, idlest = min(held)
+        if now - used < IDLE_S:
+            return
+        tx.execute("UPDATE indexes SET slot = ? WHERE id = ?", (DROPPED, idlest))
+    tx.execute(
+        "INSERT INTO indexes SELECT (SELECT coalesce(max(id), 0) + 1 FROM indexes),"
+        " id, ?, seq, 0, ? FROM slots WHERE id = ?",
+        (spec, now, slot),
+    )
+
+
+def drop_all(tx: Tx, slot: int) -> None:
+    tx.execute("UPDATE indexes SET slot = ? WHERE slot = ?", (DROPPED, slot))
+
+
+def forget(tx: Tx, vers: list[int]) -> None:
+    """Take the records with these numbers out of every index."""
+    sql = Sql(tx.dialect)
+    stale = sql.dialect.among("(-ver)", [-ver for ver in vers], sql.bind)
+    tx.execute(f"DELETE FROM entries WHERE {stale}", sql.params)
+
+
+def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> None:
+    """Follow a write that changed the records numbered `edited` and used the given `seq`s."""
+    held = tx.execute("SELECT id, spec, arrays FROM indexes WHERE slot = ?", (slot,)).fetchall()
+    if held and edited:
+        forget(tx, edited)
+    for index, spec, arrays in held:
+        _add_entries(tx, slot, Index(index, arrays), spec, after, upto)
+
+
+def unfinished(tx: Tx) -> tuple[int, int, str, int, int] | None:
+    row: tuple[int, int, str, int, int] | None = tx.execute(
+        "SELECT id, slot, spec, pending, arrays FROM indexes WHERE pending > 0 OR slot = ?"
+        " ORDER BY pending LIMIT 1",
+        (DROPPED,),
+    ).fetchone()
+    return row
+
+
+def step(tx: Tx) -> None:
+    """Do a little of the building or removing that is outstanding."""
+    if not (row := unfinished(tx)):
+        return
+    index, slot, spec, pending, arrays = row
+    if slot == DROPPED:
+        sql = "SELECT equal, ordered, ver FROM entries WHERE idx = ? ORDER BY 1, 2, 3 LIMIT ?"
+        if some := tx.execute(sql, (index, STEP_RECORDS)).fetchall():
+            sql = "DELETE FROM entries WHERE idx = ? AND (equal, ordered, ver) <= (?, ?, ?)"
+            tx.execute(sql, (index, *some[-1]))
+        else:
+            tx.execute("DELETE FROM indexes WHERE id = ?", (index,))
+        return
+    sql = f"SELECT seq FROM records r WHERE {in_slot('seq')} AND seq <= ? ORDER BY seq DESC"
+    after = tx.value(f"{sql} LIMIT 1 OFFSET ?", (slot, pending, STEP_RECORDS)) or 0
+    _add_entries(tx, slot, Index(index, bool(arrays)), spec, after, pending)
+    tx.execute("UPDATE indexes SET pending = ? WHERE id = ?", (after, index))
+
+
+def _add_entries(tx: Tx, slot: int, index: Index, spec: str, after: int, upto: int) -> None:
+    insert, note_arrays, params = _statements(tx.dialect, spec)
+    params = {**params, "idx": index.id, "slot": slot, "after": after, "upto": upto}
+    tx.execute(insert, params)
+    if not index.arrays and tx.value(note_arrays, params):
+        tx.execute("UPDATE indexes SET arrays = 1 WHERE id = ?", (index.id,))
+
+
+@cached(256)
+def _statements(dialect: Dialect, text: str) -> tuple[str, str, dict[str, object]]:
+    spec = msgspec.json.decode(text, type=Spec)
+    sql = Sql(dialect)
+    source = "records r"
+    equal = ordered = sql.literal(None)
+    if spec.equal:
+        table, element = dialect.each(spec.equal, sql.bind, spread=True)
+        source, equal = f"records r CROSS JOIN {table}", dialect.key(element, clipped=True)
+    if spec.ordered:
+        ordered = sql.sort_key(spec.ordered, descending=spec.descending, clipped=True)
+    rows = f"{in_slot('seq', ':slot')} AND r.seq > :after AND r.seq <= :upto AND r.deleted = 0"
+    direct = " AND ".join(dialect.direct(path, sql.bind) for path in (spec.equal, spec.ordered))
+    return (
+        f"INSERT INTO entries SELECT :idx, {equal}, {ordered}, r.ver FROM {source} WHERE {rows}"
+        " ON CONFLICT DO NOTHING",
+        f"SELECT 1 FROM records r WHERE {rows} AND NOT ({direct}) LIMIT 1",
+        sql.params,
+    )

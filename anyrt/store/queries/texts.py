@@ -1,0 +1,130 @@
+"""The text index. It follows writes in the background, and catches up before a search."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from anyrt.protocol.values import Json, Object, decode
+from anyrt.store.data import catalog
+from anyrt.store.data.declarations import CHAT, EDITOR
+from anyrt.store.data.records import Session, Slot
+from anyrt.store.engines.db import Row, Tx
+from anyrt.store.queries.sql import in_slot
+
+MAX_INDEXED_CHARS = 200_000  # of one record
+AREA_SIZE = 2**40  # above any `ver`
+STEP_CHARS = 400_000
+_OVERHEAD_CHARS = 400  # what any record or slot costs, however short
+_STEP_RECORDS = STEP_CHARS // _OVERHEAD_CHARS
+# Values of `slots.searched` beside a `seq`. REINDEX also clears what was indexed before.
+NEVER, REINDEX = 2**62, -1
+
+_CHANGED = f"SELECT ver, seq FROM records r WHERE {in_slot('seq')} AND seq > ? ORDER BY seq LIMIT ?"
+# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
+_UNSPACED = "\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff\U00020000-\U000323af"
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,100}}|[{_UNSPACED}]")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+Reader = Callable[[Object], dict[str, str]]
+
+
+def words(text: str) -> list[str]:
+    """Both engines get their words from here, so that they agree on what a word is."""
+    text = text.casefold()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+    return _WORD.findall(text)
+
+
+def _joined(values: Iterable[Json]) -> str:
+    items = (item for value in values for item in (value if type(value) is list else [value]))
+    return "\n".join(item for item in items if type(item) is str and item)
+
+
+def reader(session: Session, slot: Slot) -> Reader | None:
+    """What gives a record's text in each scope; None if the slot's records are not searched."""
+    if slot.host == slot.space:
+        return _object_reader(session, slot.space) if slot.dataset == catalog.OBJECTS else None
+    fields: tuple[str, ...]
+    if slot.dataset in (CHAT, EDITOR):
+        scope, fields = "chat" if slot.dataset == CHAT else "basic", ("text",)
+    elif (rules := catalog.rules_of(session, slot.space, slot.dataset)) and rules.searched:
+        scope, fields = rules.scope, rules.searched
+    else:
+        return None
+    return lambda record: {scope: _joined(map(record.get, fields))}
+
+
+def _object_reader(session: Session, space: str) -> Reader:
+    @cache
+    def scopes(type_id: str) -> dict[str, str]:
+        properties = catalog.find_type(session, space, type_id)["properties"]
+        return {prop["id"]: prop.get("meta", {}).get("index") or "props" for prop in properties}
+
+    def read(row: Object) -> dict[str, str]:
+        own = row.get("any", {})
+        if own.get("type", catalog.TYPE_OF_TYPES) == catalog.TYPE_OF_TYPES:
+            return {}
+        found = defaultdict(list, basic=[own.get("name"), own.get("description")])
+        for prop, value in row.get(own["type"], {}).items():
+            found[scopes(own["type"])[prop]].append(value)
+        return {scope: _joined(values) for scope, values in found.items() if scope != "none"}
+
+    return read
+
+
+def unfinished(tx: Tx, space: str | None = None) -> Row | None:
+    """The slot that is least behind, of one space or of any."""
+    row: Row | None = tx.execute(
+        "SELECT id, space, host, dataset, searched, seq FROM slots"
+        " WHERE searched < seq AND space = coalesce(?, space) ORDER BY seq - searched LIMIT 1",
+        (space,),
+    ).fetchone()
+    return row
+
+
+def areas(tx: Tx, space: str) -> dict[str, int]:
+    """For each scope in use, the number that its rows in `texts` count from."""
+    return dict(tx.execute("SELECT scope, base FROM areas WHERE space = ?", (space,)).fetchall())
+
+
+def step(session: Session, space: str | None = None) -> None:
+    """Index a few of the records that changed."""
+    tx, room = session.tx, STEP_CHARS
+    while room > 0 and (row := unfinished(tx, space)):
+        slot, (searched, latest) = Slot(*row[:4]), row[4:]
+        room -= _OVERHEAD_CHARS
+        if searched == REINDEX:
+            session.forget_texts(slot)
+            reached = 0
+        elif read := reader(session, slot):
+            stopped_at, room = _index(session, slot, searched, read, room)
+            reached = stopped_at or latest
+        else:
+            reached = NEVER
+        tx.execute("UPDATE slots SET searched = ? WHERE id = ?", (reached, slot.id))
+
+
+def _index(
+    session: Session, slot: Slot, after: int, read: Reader, room: int
+) -> tuple[int | None, int]:
+    """Returns the `seq` at which the room ran out, if it did, and the room that is left."""
+    tx = session.tx
+    bases, stale, fresh, stopped_at = areas(tx, slot.space), [], [], None
+    for ver, seq in tx.execute(_CHANGED, (slot.id, after, _STEP_RECORDS)).fetchall():
+        doc = tx.value("SELECT doc FROM records WHERE ver = ?", (ver,))
+        if ver <= after:
+            stale += [base + ver for base in bases.values()]
+        for scope, text in read(decode(doc)).items():
+            if found := " ".join(words(text[:MAX_INDEXED_CHARS]))[:MAX_INDEXED_CHARS]:
+                if scope not in bases:
+                    bases[scope] = tx.value("SELECT coalesce(max(base), 0) FROM areas") + AREA_SIZE
+                    tx.insert("areas", [(bases[scope], slot.space, scope)])
+                fresh.append((bases[scope] + ver, found))
+        if (room := room - len(doc) - _OVERHEAD_CHARS) <= 0:
+            stopped_at = seq
+            break
+    session.forget_text_rows(stale)
+    tx.insert("texts (rowid, words)", sorted(fresh))
+    return stopped_at, room

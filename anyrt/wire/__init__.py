@@ -1,0 +1,1 @@
+"""A client of the `any` wire, to the embedded store or to a server."""

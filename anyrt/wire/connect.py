@@ -1,0 +1,53 @@
+"""Reach the store that the settings name."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings import Settings
+from anyrt.settings.data_folder import OTHER_USER, DataFolder
+from anyrt.wire.client import Client, InProcess
+
+
+def absent_store(settings: Settings) -> Path | None:
+    """The store's SQLite file, if it is not there yet."""
+    file = Path((settings.store.url or "").removeprefix("sqlite:///"))
+    try:
+        if file.is_absolute():
+            file.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return file
+    except PermissionError:
+        raise AnyrtError(f"this Unix user may not read {file}; {OTHER_USER}") from None
+    return None
+
+
+@asynccontextmanager
+async def open_remote(addr: str, *, token: str | None = None) -> AsyncIterator[Client]:
+    from anyrt.wire.remote import Remote
+
+    async with Remote.open(addr, token=token) as remote:
+        yield Client(remote)
+
+
+@asynccontextmanager
+async def open_client(settings: Settings, *, create: bool) -> AsyncIterator[Client]:
+    """`addr` over HTTP, with no fallback; else the embedded store, opened in this process."""
+    if settings.addr is not None:
+        async with open_remote(settings.addr) as client:
+            yield client
+        return
+
+    from anyrt.store import Store
+
+    url = settings.store.url or ""
+    if (file := absent_store(settings)) and not create:
+        raise AnyrtError(
+            f"no store at {file}; run `anyrt serve` or `anyrt init` here first, "
+            "or name the daemon's config with --config-file"
+        )
+    device_id = DataFolder(settings.paths.data).device_id()
+    key_file = settings.store.key_file
+    async with Store.open(url, key_file=key_file, device_id=device_id, create=create) as store:
+        yield Client(InProcess(store))

@@ -1,0 +1,96 @@
+"""The wire over HTTP, to an `any` server or to another anyrt's store."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Literal
+
+import httpx2
+
+from anyrt.protocol.wire import Frame, Reply, WireError
+from anyrt.wire.client import outage_delays_s, patience_s
+
+RETRY_DELAYS_S = (0.1, 0.4, 1.5, 3.0)
+# Bundle calls may block for 30 s, and an idle stream gets a comment about every 25 s.
+TIMEOUT = httpx2.Timeout(65, connect=5)
+
+_REPEATABLE_POST = re.compile(
+    r"/(query|subscribe|search|upsert|bundles|children|setup|spaces/derived/[^/]+)$"
+)
+# "later": the server stalls or has no account booted, and only a run waits for that to pass.
+_Again = Literal["soon", "later"] | None
+
+
+def may_repeat(method: str, path: str) -> bool:
+    """Whether sending a request twice does no more than sending it once."""
+    return method in ("GET", "HEAD", "PUT") or _REPEATABLE_POST.search(path) is not None
+
+
+class Remote:
+    def __init__(self, http: httpx2.AsyncClient) -> None:
+        self._http = http
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, addr: str, *, token: str | None = None) -> AsyncIterator["Remote"]:
+        headers = {"content-type": "application/json"}
+        if token:
+            headers["authorization"] = f"Bearer {token}"
+        async with httpx2.AsyncClient(
+            base_url=addr,
+            headers=headers,
+            timeout=TIMEOUT,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=16),
+            trust_env=False,
+        ) as http:
+            yield cls(http)
+
+    async def request(
+        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+    ) -> Reply:
+        reply, again = await self._try(method, target, body)
+        patient = patience_s() > 0
+        for delay in outage_delays_s(reply) if again and patient else RETRY_DELAYS_S:
+            if not (again == "soon" or (again and patient)):
+                break
+            await asyncio.sleep(delay)
+            reply, again = await self._try(method, target, body)
+        return reply
+
+    async def _try(self, method: str, target: str, body: bytes) -> tuple[Reply, _Again]:
+        """The reply, and when the request is worth sending again, if that is safe."""
+        repeatable = may_repeat(method, target.partition("?")[0])
+        try:
+            reply = await self._send(method, target, body)
+        except httpx2.InvalidURL as error:
+            return WireError(400, "request.bad", str(error)[:200]).reply(), None
+        except httpx2.RequestError as error:
+            cause = f"{self._http.base_url} did not answer: {error or type(error).__name__}"
+            reply = WireError(503, "server.unavailable", cause).reply()
+            if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+                return reply, "soon"  # nothing was sent
+            if isinstance(error, httpx2.ReadTimeout):
+                return reply, "later" if repeatable else None
+        if reply.status == 401 and b"auth.required" in reply.body:
+            return reply, "later"
+        return reply, "soon" if reply.status == 503 and repeatable else None
+
+    async def _send(self, method: str, target: str, body: bytes) -> Reply:
+        request = self._http.build_request(method, target, content=body)
+        response = await self._http.send(request, stream=True)
+        if response.headers.get("content-type", "").startswith("text/event-stream"):
+            return Reply(response.status_code, frames=_frames(response))
+        try:
+            return Reply(response.status_code, await response.aread())
+        finally:
+            await response.aclose()
+
+
+async def _frames(response: httpx2.Response) -> AsyncGenerator[Frame, None]:
+    try:
+        with suppress(httpx2.RequestError):  # a cut stream ends like any other
+            async for event in httpx2.EventSource(response, max_event_size=None):
+                yield Frame(event.event, event.data.encode())
+    finally:
+        await response.aclose()
