@@ -1,5 +1,6 @@
 """The one shape of an effect."""
 
+import errno
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -8,6 +9,7 @@ import msgspec
 
 from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object
+from anyrt.protocol.wire import WireError
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.records import Origin
 
@@ -64,6 +66,7 @@ class Call:
     scope: Scope
     once: str  # names this call of this run, and stays the same after a resume
     begun_at: float | None = None  # of a sleep that an earlier attempt began
+    outage: bool = False  # set by an effect whose output says that the store is down
 
 
 Perform = Callable[[Call], Awaitable[Json]]
@@ -75,6 +78,13 @@ class Effect:
 
     perform: Perform
     nature: Nature | Callable[[Object], Awaitable[Nature]] = READ
+
+
+def is_outage(cause: BaseException | None) -> bool:
+    """Whether this says that the store is down or the disk is full."""
+    if isinstance(cause, WireError):
+        return cause.status == 503
+    return isinstance(cause, OSError) and cause.errno == errno.ENOSPC
 
 
 def parse(payload: Object, shape: type[T]) -> T:

@@ -22,7 +22,7 @@ from anyrt.runs.ledger import PYTHON, Ledger, unpersisted
 from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
 from anyrt.runs.playback import Playback
-from anyrt.runs.request import Stop, Suspended, interruption
+from anyrt.runs.request import Stop, Suspended, Unresumable
 from anyrt.sandbox import Job, OnEffect, Outcome, Sandbox, Worker
 from anyrt.settings import Limits
 from anyrt.traces.reader import Trace, value_of
@@ -168,7 +168,7 @@ class Attempt:
             log.exception("run.crashed", run=self._run.id)
             return Stop("InternalError", f"{type(error).__name__}; see the daemon's log")
         if self._earlier:
-            return interruption(f"cannot be resumed: {error}", machine_fault=True)
+            return Unresumable(error, machine_fault=True)
         return Stop(type(error).__name__, str(error), machine_fault=isinstance(error, OSError))
 
     def _open(self) -> None:
@@ -198,9 +198,9 @@ class Attempt:
             return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
         if end < self._acted_bytes:
             cause = "it had already made changes, and the part of its trace that shows them is lost"
-            self._run.stop(interruption(f"cannot be resumed: {cause}", machine_fault=True))
+            self._run.stop(Unresumable(cause, machine_fault=True))
         elif reason := obstacle(self.header, tally):
-            self._run.stop(interruption(f"cannot be resumed: {reason}"))
+            self._run.stop(Unresumable(reason))
         return None
 
     async def _stoppable(self) -> Outcome:
@@ -295,16 +295,19 @@ class Attempt:
 
     def _last_record(self, outcome: Outcome, stop: Stop | None) -> CellRecord:
         spent_s = self._spent_s + (time.monotonic() - self._began if self._began else 0)
+        interrupted = stop is not None and stop.interrupted
         return CellRecord(
             seq=self.tally.seq + 1,
             cell="main",
             ok=outcome.error is None,
             error=msgspec.convert(outcome.error, Failure) if outcome.error else None,
-            interrupted=stop is not None and stop.interrupted,
+            interrupted=interrupted,
             metrics=Metrics(fuel_used=outcome.fuel_used, duration_ms=int(spent_s * 1000)),
             value=Raw(canonical(outcome.value)),
             stopped=stop is not None or _imposed(outcome),
             machine_fault=stop.machine_fault if stop else outcome.machine_fault,
+            outage=self.tally.outage and outcome.error is not None and not interrupted,
+            unresumable=isinstance(stop, Unresumable),
         )
 
 

@@ -13,14 +13,14 @@ import msgspec
 import structlog
 from msgspec import Raw
 
-from anyrt.effects.base import Call, Effect, EffectError, Nature, Scope, parse
+from anyrt.effects.base import Call, Effect, EffectError, Nature, Scope, is_outage, parse
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs import calls
 from anyrt.runs.cost import add_usage
 from anyrt.runs.ledger import MAX_TRACE_BYTES, Ledger, too_much
 from anyrt.runs.mocks import MockError, Mocks
-from anyrt.runs.request import BeforeChange, Stop, interruption
+from anyrt.runs.request import BeforeChange, Stop, Unresumable, interruption
 from anyrt.sandbox import Answer
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.reader import Trace
@@ -164,13 +164,15 @@ class Broker:
                     await self._secure(record, nature)
                 self.changed |= nature.mutates
                 once = f"{self._scope.run_id}:{record.seq}"
-                output = await effect.perform(Call(payload, self._scope, once, begun_at))
+                output = await effect.perform(call := Call(payload, self._scope, once, begun_at))
+                record.meta.outage = call.outage
                 if record.effect in calls.RESHAPED:
                     calls.reshape(record, payload, served := output)
                 else:
                     record.output = Raw(canonical(output))
         except EffectError as error:
             record.error = Failure(type=error.type, message=error.message)
+            record.meta.outage = is_outage(error.__context__)
         except Stop:
             raise
         except Exception as error:
@@ -222,6 +224,7 @@ class Broker:
         if isinstance(left, Early):
             left = Trace.of(self._traces, self._scope.run_id).whole(left)
             record.output, record.error = left.output, left.error
+            record.meta.outage = left.meta.outage
         else:
             record.error = _IN_DOUBT
         return True
@@ -345,4 +348,4 @@ def _ms_since(began: float) -> int:
 
 
 def _lost_place() -> Stop:
-    return interruption("cannot be resumed: it did not repeat the call that was under way")
+    return Unresumable("it did not repeat the call that was under way")

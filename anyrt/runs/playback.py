@@ -13,7 +13,7 @@ from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs import calls
 from anyrt.runs.broker import Broker
 from anyrt.runs.ledger import PYTHON, Ledger
-from anyrt.runs.request import Stop, interruption
+from anyrt.runs.request import Stop, Unresumable, interruption
 from anyrt.sandbox import Answer, Outcome
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
@@ -148,7 +148,7 @@ class Playback:
         if (python := self._trace.run.python) not in ("", PYTHON):
             text += f" (recorded on Python {python}; this is {PYTHON})"
         if self._live:
-            return interruption(f"cannot be resumed: {text}")
+            return Unresumable(text)
         return Stop("EffectError", f"DivergenceError: {text}")
 
 

@@ -54,6 +54,14 @@ class Stop(Exception):
         self.machine_fault = machine_fault
 
 
+class Unresumable(Stop):
+    """Ends a resumed run that cannot go on from its trace."""
+
+    def __init__(self, reason: object, *, machine_fault: bool = False) -> None:
+        message = f"cannot be resumed: {reason}"
+        super().__init__("Interrupted", message, interrupted=True, machine_fault=machine_fault)
+
+
 def interruption(reason: str, *, machine_fault: bool = False) -> Stop:
     return Stop("Interrupted", reason, interrupted=True, machine_fault=machine_fault)
 
@@ -101,6 +109,8 @@ class RunResult:
     summary: Object  # the `agent_runs` row
     has_trace: bool = True  # False if the disk refused even the header, so nothing ran
     machine_fault: bool = False  # it was ended by the disk, the sandbox or a lack of memory
+    outage: bool = False  # it ended in an error after an outage had failed one of its effects
+    unresumable: bool = False  # it was interrupted because a resume could not go on with it
     began: bool = True  # False if it is certain that none of the program ran
     changed: bool = True  # False if it is certain to have changed nothing
 

@@ -253,6 +253,8 @@ class Runner:
             summary=row,
             has_trace=attempt.has_trace,
             machine_fault=attempt.tally.ending.machine_fault,
+            outage=attempt.tally.ending.outage,
+            unresumable=attempt.tally.ending.unresumable,
             began=attempt.began,
             changed=attempt.changed,
         )

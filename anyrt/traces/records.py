@@ -99,6 +99,7 @@ class EffectMeta(Part, kw_only=True):
     class_: Literal["read", "mutate"] = msgspec.field(name="class")
     hosted: bool = False  # written by the host as the run ended; the program never saw it
     mock: Object | None = None
+    outage: bool = False  # it failed because the store was down or the disk was full
 
 
 class Performed(Step, kw_only=True):
@@ -161,7 +162,9 @@ class CellRecord(Step, kw_only=True, tag="cell"):
     metrics: Metrics
     value: Raw = Raw()
     stopped: bool = False  # from outside, so running the program again would not end it here
-    machine_fault: bool = False
+    machine_fault: bool = False  # it was ended by the disk, the sandbox or a lack of memory
+    outage: bool = False  # it ended in an error after an outage had failed one of its effects
+    unresumable: bool = False  # it was interrupted because a resume could not go on with it
 
     @property
     def status(self) -> str:

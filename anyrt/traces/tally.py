@@ -76,6 +76,7 @@ class Tally:
         self.idle_resumes = 0  # since the last step
         self.closing = False  # the host had begun to write the end
         self.damaged = False
+        self.outage = False  # one has failed an effect
         self.ending: CellRecord | None = None
         for record in records:
             self.add(record)
@@ -87,6 +88,7 @@ class Tally:
             self.mutations += meta.class_ == "mutate"
             self.mocked += meta.mocked
             self.closing = meta.hosted
+            self.outage |= meta.outage
             if self.in_flight:
                 self.in_flight.pop(record.seq, None)
         elif isinstance(record, SpanRecord):

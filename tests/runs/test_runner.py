@@ -1,15 +1,17 @@
 """The runner with the real sandbox. A shutdown with no grace leaves a trace as a crash would."""
 
 import asyncio
+import errno
 import resource
 from collections import defaultdict
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from structlog.testing import capture_logs
 
 from anyrt.deploy.resolve import FolderResolver
-from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect
+from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect, EffectError
 from anyrt.effects.basic import STANDALONE
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import Reply, WireError
@@ -124,6 +126,7 @@ async def test_a_full_api_lane_queues_then_refuses_and_holds_up_no_trigger(world
     assert world.calls == [1, 3]
     first.interrupt(hard=True)
     assert (await first.result()).error["type"] == "Interrupted"
+    assert not (await first.result()).unresumable
     assert (await second.result()).value == [2]
     await runner.drain(0)
     with pytest.raises(Draining):
@@ -304,6 +307,31 @@ async def test_a_run_that_cannot_be_resumed_is_closed(world, old, new, cause):
     assert (result.status, world.calls) == ("interrupted", [1, 2])
     assert cause in result.error["message"]
     assert Trace(path).summary().status == "interrupted"
+    assert result.unresumable
+    assert Trace(path).survey()[0].ending.unresumable
+
+
+@pytest.mark.parametrize(
+    ("cause", "outage"),
+    [
+        (OSError(errno.ENOSPC, "full"), True),
+        (WireError(503, "server.unavailable", "down"), True),
+        (OSError(errno.EACCES, "No space left on device"), False),
+        (WireError(400, "request.bad_json", "server.unavailable"), False),
+    ],
+)
+async def test_a_failed_run_says_whether_it_had_met_an_outage(world, cause, outage):
+    async def perform(call):
+        try:
+            raise cause
+        except Exception as error:
+            raise EffectError("IOError", str(error)) from None
+
+    world.perform, fails = perform, "def main(args): effect('read')"
+    failed = await world.boot().start(replace(request(), source=fails)).result()
+    ending = Trace.of(world.traces, failed.run_id).survey()[0].ending
+    assert (failed.status, failed.outage, ending.outage) == ("error", outage, outage)
+    assert not (await world.boot().start(request(("read", 1))).result()).outage
 
 
 @pytest.mark.parametrize("name", ["send", "store"])
