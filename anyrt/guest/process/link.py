@@ -20,6 +20,14 @@ class EffectError(Exception):
     """An effect failed. The text is `<type>: <message>`."""
 
     __module__ = "builtins"
+    type = ""  # what to branch on; empty in one that a program made itself
+    message = ""
+
+
+def effect_error(type_: str, message: str) -> EffectError:
+    error = EffectError(f"{type_}: {message}")
+    error.type, error.message = type_, message
+    return error
 
 
 _read: Callable[[int], bytes] = io.BytesIO().read
@@ -54,7 +62,7 @@ def answer() -> bytes:
     """The body of the host's answer. Raises EffectError if that is a refusal."""
     kind, body = receive()
     if kind == frames.ERROR:
-        raise EffectError(": ".join(decode(body)))
+        raise effect_error(*decode(body))
     return body
 
 

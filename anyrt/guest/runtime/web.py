@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from anyrt.guest.process.link import EffectError, effect
+from anyrt.guest.process.link import EffectError, effect, effect_error
 from anyrt.guest.runtime.blobs import Blob
 from anyrt.protocol.values import Json, Object
 
@@ -95,7 +95,7 @@ class Http:
         payloads = [common | ({"url": item} if isinstance(item, str) else item) for item in items]
         results = effect("batch", {"name": "http.get", "payloads": payloads})["results"]
         return [
-            EffectError("{type}: {message}".format_map(slot["error"]))
+            effect_error(slot["error"]["type"], slot["error"]["message"])
             if "error" in slot
             else Response(slot)
             for slot in results

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from anyrt.guest.language.attributes import check_attribute
 from anyrt.guest.language.policy import REFUSED_ATTRIBUTES
-from anyrt.guest.process.link import EffectError, effect
+from anyrt.guest.process.link import effect, effect_error
 from anyrt.guest.runtime import blobs
 from anyrt.guest.stdlib import clock, entropy, legacy, zones
 
@@ -49,7 +49,7 @@ class _Environ:
 
 def _connect(database: str, *args: Any, **options: Any) -> sqlite3.Connection:
     if database != ":memory:":
-        raise EffectError("not_supported: sqlite3.connect takes only ':memory:'")
+        raise effect_error("not_supported", "sqlite3.connect takes only ':memory:'")
     zones.local_rules()  # for the modifiers 'localtime' and 'utc'
     connection: sqlite3.Connection = sqlite3.connect(database, *args, **options)
     connection.execute("PRAGMA temp_store = MEMORY")

@@ -29,10 +29,9 @@ def _tzif(key: str) -> bytes:
     try:
         return zlib.decompress(base64.b64decode(effect("time.zone", {"name": key})["tzif"]))
     except EffectError as error:
-        kind, _, message = str(error).partition(": ")
-        if kind != "KeyError":
+        if error.type != "KeyError":
             raise
-        raise zoneinfo.ZoneInfoNotFoundError(message) from None
+        raise zoneinfo.ZoneInfoNotFoundError(error.message) from None
 
 
 class ZoneInfo(zoneinfo.ZoneInfo):
