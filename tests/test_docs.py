@@ -15,6 +15,7 @@ from tests.support.daemon import ANYRT
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+HOW_TO = sorted(ROOT.glob("docs/how-to/*.md"))  # test_how_to.py runs their examples
 
 
 def tokens(page):
@@ -86,7 +87,7 @@ def test_config_examples_load(text, tmp_path):
     assert load_settings(tmp_path / "anybao.toml").file.parent == tmp_path
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + HOW_TO, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     inline = [child for token in tokens(page) for child in token.children or ()]
     links = [child.attrs.get("href") or child.attrs.get("src") for child in inline]
