@@ -1,14 +1,15 @@
 """The agent space: its chat, its bundle, the host's stores in it, and its overlays."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object
-from anyrt.protocol.wire import WireError
+from anyrt.protocol.wire import Capabilities, WireError
 from anyrt.settings import Overlay, Settings
 from anyrt.wire.client import Client, is_outage, route
 from anyrt.wire.dataset import Dataset
@@ -33,10 +34,12 @@ _SECRET_FIELDS = {
 @dataclass(frozen=True, kw_only=True)
 class AgentSpace:
     client: Client
+    can: Capabilities  # of the store
     name: str  # the agent's
     space: str
     chat: str
     overlays: Mapping[str, str]  # alias to space id; `agent` is always there
+    deploys_shipped: bool  # whether the daemon fills the `agent` overlay at each start
     config: Dataset
     secrets: Dataset
     triggers: Dataset
@@ -65,10 +68,10 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
     bundle = {"id": BUNDLE, "name": "bao", "rootType": "page"}
     await _when_ready(client, route("spaces", space, "bundles"), bundle)
 
-    # Only anyrt's own store knows sealed fields; an `any` server encrypts the whole space.
-    sealing = str((await client.get(route("health"))).get("version")).startswith("anyrt")
+    can = await client.capabilities()
     stores: dict[str, Dataset] = {}
-    for draft in _host_types(sealing=sealing):
+    # An `any` server has no sealed fields: it encrypts the whole space.
+    for draft in _host_types(sealing=can.sealed_fields):
         found = await ensure_type(client, space, draft)
         for key in (dataset["key"] for dataset in draft.datasets):
             name = key.removeprefix("agent_")
@@ -80,15 +83,16 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
             stores[name] = Dataset(client, space, child["objectId"], found.collections[key])
 
     overlays = {alias: overlay.space for alias, overlay in settings.overlays.items()}
-    if "agent" not in overlays:
-        embedded = settings.addr is None
-        overlays["agent"] = await _derive(client, SHIPPED_SPACE) if embedded else space
+    deploys_shipped = settings.addr is None and "agent" not in overlays
+    overlays.setdefault("agent", await _derive(client, SHIPPED_SPACE) if deploys_shipped else space)
     return AgentSpace(
         client=client,
+        can=can,
         name=settings.agent.name,
         space=space,
         chat=chat,
         overlays=overlays,
+        deploys_shipped=deploys_shipped,
         messages=Dataset(client, space, chat, "chat_messages"),
         **stores,
     )
@@ -176,14 +180,12 @@ async def _create_space(client: Client, name: str) -> str:
 
 
 async def _when_ready(client: Client, target: str, body: Object) -> Json:
-    for _ in range(4):
-        try:
-            return await client.post(target, body)
-        except WireError as error:
-            if error.code != "bundle.not_ready":
-                raise
-        await asyncio.sleep(2)
-    return await client.post(target, body)
+    return await retry(
+        partial(client.post, target, body),
+        WireError,
+        when=lambda error: error.code == "bundle.not_ready",
+        delays_s=(2, 2, 2, 2),
+    )
 
 
 def _host_types(*, sealing: bool) -> list[TypeDraft]:

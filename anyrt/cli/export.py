@@ -14,15 +14,14 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.store import Store
 from anyrt.store.maintenance.backup import export_store
-from anyrt.wire.connect import open_client
+from anyrt.wire import connect
 
 
 @asynccontextmanager
 async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator[Store]:
     if settings.addr is not None:
         raise AnyrtError("export and import work on the embedded store; unset addr")
-    async with open_client(settings, create=create) as client:
-        assert client.store is not None
+    async with connect.open_embedded(settings, create=create) as client:
         yield client.store
 
 

@@ -4,10 +4,25 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 
 MAX_BODY_BYTES = 2**20
+
+
+class Capabilities(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """What a store can do that an `any` server cannot."""
+
+    sealed_fields: bool = False  # encrypt the fields that a dataset declares `sealed`
+    order_versions: bool = False  # number all changes in one sequence, in the order they commit
+    write_once: bool = False  # apply a write only once for each `once` key
+    purge: bool = False  # remove records and tombstones for good, which frees their ids
+
+
+# What anyrt's store states in its health reply. The rest needs the store in one's own process.
+OVER_HTTP = Capabilities(sealed_fields=True, order_versions=True)
 
 
 class Frame(NamedTuple):

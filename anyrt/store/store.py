@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -63,6 +63,7 @@ class Store:
         self._started_at = time.time()
         self._streams = Streams()
         self._large_read = asyncio.Lock()
+        self._holds: dict[tuple[str, ...], Callable[[], Awaitable[None]]] = {}
         self._bus = bus.Bus(db, device_id)
         self._windows = Windows(db, self._read)
         self.upkeep = Upkeep(db, self._session)
@@ -129,6 +130,10 @@ class Store:
             if match.route.handler is routes.search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
+            elif match.route.handler is routes.reading.records and self._holds:
+                address = (*match.params, *routes.reading.address_in(body))
+                if until := self._holds.get(address):
+                    await until()
             answer = await self._read(partial(self._answer, match, body), quick=quick)
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity
@@ -151,6 +156,12 @@ class Store:
         A refusal is raised as WireError, and must roll that transaction back.
         """
         return self._write(resolve(method, target), body, None, tx)
+
+    def hold_queries(
+        self, space: str, host: str, collection: str, until: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Make each query of the collection await `until()`, for a writer that defers writes."""
+        self._holds[space, host, collection] = until
 
     def revision(self, collection: str) -> Hashable | None:
         """A value that moves whenever any process changes the collection; None if unknown."""

@@ -2,28 +2,34 @@
 
 import asyncio
 import re
-import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from urllib.parse import quote
 
 import msgspec
 import structlog
 
+from anyrt.protocol.retry import backoff_s as backoff_s
+from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object, decode, encode
-from anyrt.protocol.wire import Reply, WireError
+from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
+from anyrt.wire.outages import Outage, send_through_outages
+from anyrt.wire.outages import waiting_out_outages as waiting_out_outages
 
 if TYPE_CHECKING:
     from anyrt.store import Store
+    from anyrt.store.coordination import Coordination
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 
+ONLY_IDS = {"id": 1}
+_SCAN_PAGE = 200
 _NUL_OR_BACKSLASH = re.compile(rb"\\\\|\\u0000")
-_wait_until = ContextVar("wait_until", default=0.0)  # by the monotonic clock
 
 
 class Transport(Protocol):
@@ -50,18 +56,36 @@ class InProcess:
         for collection, settled in self.pending.items():
             if target.endswith("/query") and collection in body:
                 await settled()
-        reply = await self.store.handle(method, target, body, once=once)
-        if reply.status == 503:
-            for delay in outage_delays_s(reply):
-                await asyncio.sleep(delay)
-                reply = await self.store.handle(method, target, body, once=once)
-                if reply.status != 503:
-                    break
-        return reply
+
+        async def send() -> Reply:
+            reply = await self.store.handle(method, target, body, once=once)
+            if reply.status == 503:
+                raise Outage(reply, brief=False)
+            return reply
+
+        return await send_through_outages(send)
 
 
 def route(*segments: str) -> str:
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the records of one collection of one object are."""
+
+    space: str
+    object_id: str
+    collection: str
+
+    @cached_property
+    def base(self) -> str:
+        return route("spaces", self.space)
+
+    def body(self, fields: Object) -> Object:
+        """A request about these records. Fields that are None are left out."""
+        given = {key: value for key, value in fields.items() if value is not None}
+        return {"objectId": self.object_id, "dataset": self.collection, **given}
 
 
 def wire_body(value: Json) -> bytes:
@@ -74,19 +98,21 @@ def wire_body(value: Json) -> bytes:
 
 def read_reply(reply: Reply) -> Json:
     """The reply's JSON, or its `WireError` raised."""
+    if reply.status >= 400:
+        raise refusal_in(reply)
     try:
-        body: Json = decode(reply.body) if reply.body else None
+        return decode(reply.body) if reply.body else None
     except msgspec.DecodeError:
-        body = None
-        if reply.status < 400:
-            raise WireError(502, "server.bad_reply", "the reply is not JSON") from None
-    if reply.status < 400:
-        return body
-    match body:
-        case {"error": {"code": str(code)} as refusal}:
-            error: Json = refusal
-            raise WireError(reply.status, code, error.get("message", ""), error.get("details"))
-    raise WireError(reply.status, "server.bad_reply", reply.body[:200].decode(errors="replace"))
+        raise WireError(502, "server.bad_reply", "the reply is not JSON") from None
+
+
+def refusal_in(reply: Reply) -> WireError:
+    with suppress(msgspec.DecodeError):
+        match decode(reply.body):
+            case {"error": {"code": str(code)} as refusal}:
+                error: Json = refusal
+                return WireError(reply.status, code, error.get("message", ""), error.get("details"))
+    return WireError(reply.status, "server.bad_reply", reply.body[:200].decode(errors="replace"))
 
 
 def is_outage(error: WireError) -> bool:
@@ -94,63 +120,22 @@ def is_outage(error: WireError) -> bool:
     return error.status == 401 or (error.status >= 500 and error.status != 501)
 
 
-def backoff_s() -> Iterator[float]:
-    delay = 0.05
-    while True:
-        yield delay
-        delay = min(delay * 2, 2.0)
-
-
 async def retry_outages(
     work: Callable[[], Awaitable[T]], on_outage: Callable[[], None] = lambda: None
 ) -> T:
     """Repeat `work` for as long as the store is down. Any other refusal is raised."""
-    delays = backoff_s()
-    while True:
-        try:
-            return await work()
-        except WireError as error:
-            if not is_outage(error):
-                raise
-            on_outage()
-            await asyncio.sleep(next(delays))
-
-
-@contextmanager
-def waiting_out_outages(timeout_s: float) -> Iterator[None]:
-    """Requests made in this block, and in the tasks that it starts, wait for a store that is down.
-
-    They give up a little before `timeout_s` is over, so that a run with that limit ends with the
-    store's error and not with a bare timeout. On the embedded store every request is repeated,
-    so a write must carry a `once` key or be safe to apply twice.
-    """
-    token = _wait_until.set(time.monotonic() + timeout_s - min(timeout_s / 4, 15))
-    try:
-        yield
-    finally:
-        _wait_until.reset(token)
-
-
-def patience_s() -> float:
-    """How much longer a request may wait for the store; not above 0 if it may not."""
-    return _wait_until.get() - time.monotonic()
-
-
-def outage_delays_s(refusal: Reply) -> Iterator[float]:
-    """The pauses before each new try of a request; none outside `waiting_out_outages`."""
-    for tries, delay in enumerate(backoff_s()):
-        if (left := patience_s()) <= 0:
-            return
-        if not tries:
-            log.warning("run.waiting_for_store", reply=refusal.body[:300].decode(errors="replace"))
-        yield min(delay, left)
+    return await retry(work, WireError, when=is_outage, on_error=lambda _: on_outage())
 
 
 class Client:
-    """Calls raise `WireError`."""
+    """Does everything with plain requests; `EmbeddedClient` has better ways for some of it.
 
-    def __init__(self, transport: Transport) -> None:
+    Calls raise `WireError`.
+    """
+
+    def __init__(self, transport: Transport, *, name: str = "") -> None:
         self.transport = transport
+        self.name = name  # of the store, for a person to read
         self.store = transport.store if isinstance(transport, InProcess) else None
 
     async def call(
@@ -164,6 +149,18 @@ class Client:
 
     async def post(self, target: str, body: Json = None, *, once: str | None = None) -> Json:
         return await self.call("POST", target, body, once=once)
+
+    async def write(
+        self, address: Address, path: str, fields: Object, *, once: str | None = None
+    ) -> None:
+        """Change records. A record that is rejected inside a 200 is raised too."""
+        reply = await self.post(address.base + path, address.body(fields), once=once)
+        for rejection in reply.get("rejections") or ():
+            code = rejection.get("code", "record.rejected")
+            raise WireError(409, code, rejection.get("reason", ""), rejection)
+
+    async def records(self, address: Address, query: Object) -> list[Object]:
+        return (await self.post(address.base + "/query", address.body(query))).get("records") or []
 
     async def subscribe(
         self, target: str, query: Object | None = None
@@ -191,3 +188,69 @@ class Client:
                             delays = backoff_s()
                             yield frame.event, decode(frame.data)
             await asyncio.sleep(next(delays))
+
+    async def capabilities(self) -> Capabilities:
+        """Ask the store what it can do. An `any` server states nothing."""
+        health = await self.get(route("health"))
+        if "capabilities" not in health and health.get("networkId") == "embedded":
+            return OVER_HTTP  # an earlier release, which must still be told to seal secrets
+        return msgspec.convert(health.get("capabilities") or {}, Capabilities)
+
+    async def purge(self, address: Address, which: Object) -> int:
+        """See `Dataset.purge`."""
+        query, removed = {"filter": which, "limit": 500, "projection": ONLY_IDS}, 0
+        while rows := await self.records(address, query):
+            await self.write(address, "/delete-records", {"recordIds": [r["id"] for r in rows]})
+            removed += len(rows)
+        return removed
+
+    async def read_then_upsert(
+        self, address: Address, ids: list[str], rows_for: Callable[[list[Object]], list[Object]]
+    ) -> None:
+        """Upsert what `rows_for` makes of the records with these ids. See `Dataset.update`."""
+        if rows := rows_for(await self.records(address, {"filter": {"id": {"$in": ids}}})):
+            await self.post(address.base + "/upsert", address.body({"records": rows}))
+
+    async def scan(self, word: str, visit: Callable[[str], None]) -> None:
+        """Pass `visit` the JSON of every live record and object that may hold `word`."""
+        for space in (await self.get(route("spaces"))).get("spaces") or ():
+            async for page in self._everything(route("spaces", space["id"])):
+                visit(encode(page).decode())
+
+    def hold_queries(self, address: Address, until: Callable[[], Awaitable[None]]) -> bool:
+        """See `Dataset.hold_queries`."""
+        return False
+
+    def revision(self, collection: str) -> Hashable | None:
+        """A value that changes whenever anyone changes the collection; None if that is unknown."""
+        return None
+
+    def coordination(self, device_id: str) -> "Coordination | None":
+        """Leases and compare-and-swap, if the store has them. The wire has neither."""
+        return None
+
+    async def check_writable(self) -> None:
+        """Raise if the store is known to take no writes. The wire has no way to ask."""
+
+    def end_streams(self) -> None:
+        """Close the subscriptions that this process serves, and open no more."""
+
+    async def _everything(self, space: str) -> AsyncIterator[list[Object]]:
+        datasets = (await self.get(f"{space}/datasets")).get("datasets") or ()
+        records = partial(self._pages, f"{space}/query")
+        async for objects in self._pages(f"{space}/objects/query"):
+            yield objects
+            for row in objects:
+                types = {row["id"], row.get("any", {}).get("type")}  # a type hosts its own datasets
+                for dataset in datasets:
+                    if not dataset.get("owners") or types.intersection(dataset["owners"]):
+                        async for page in records(objectId=row["id"], dataset=dataset["name"]):
+                            yield page
+
+    async def _pages(self, target: str, **address: str) -> AsyncIterator[list[Object]]:
+        query: Object = {**address, "sort": ["id"], "limit": _SCAN_PAGE}
+        while page := (await self.post(target, query)).get("records"):
+            yield page
+            if len(page) < _SCAN_PAGE:
+                return
+            query["filter"] = {"id": {"$gt": page[-1]["id"]}}

@@ -1,13 +1,17 @@
 """Reach the store that the settings name."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import OTHER_USER, DataFolder
-from anyrt.wire.client import Client, InProcess
+from anyrt.wire.client import Client
+
+if TYPE_CHECKING:
+    from anyrt.wire.embedded import EmbeddedClient
 
 
 def absent_store(settings: Settings) -> Path | None:
@@ -28,18 +32,13 @@ async def open_remote(addr: str, *, token: str | None = None) -> AsyncIterator[C
     from anyrt.wire.remote import Remote
 
     async with Remote.open(addr, token=token) as remote:
-        yield Client(remote)
+        yield Client(remote, name=addr)
 
 
 @asynccontextmanager
-async def open_client(settings: Settings, *, create: bool) -> AsyncIterator[Client]:
-    """`addr` over HTTP, with no fallback; else the embedded store, opened in this process."""
-    if settings.addr is not None:
-        async with open_remote(settings.addr) as client:
-            yield client
-        return
-
+async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator["EmbeddedClient"]:
     from anyrt.store import Store
+    from anyrt.wire.embedded import EmbeddedClient
 
     url = settings.store.url or ""
     if (file := absent_store(settings)) and not create:
@@ -50,4 +49,11 @@ async def open_client(settings: Settings, *, create: bool) -> AsyncIterator[Clie
     device_id = DataFolder(settings.paths.data).device_id()
     key_file = settings.store.key_file
     async with Store.open(url, key_file=key_file, device_id=device_id, create=create) as store:
-        yield Client(InProcess(store))
+        yield EmbeddedClient(store)
+
+
+def open_client(settings: Settings, *, create: bool) -> AbstractAsyncContextManager[Client]:
+    """`addr` over HTTP, with no fallback; else the embedded store, opened in this process."""
+    if settings.addr is not None:
+        return open_remote(settings.addr)
+    return open_embedded(settings, create=create)

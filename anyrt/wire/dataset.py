@@ -1,15 +1,21 @@
 """A handle on the records of one collection of one object."""
 
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.wire.client import Client, route
+from anyrt.wire.client import ONLY_IDS as ONLY_IDS
+from anyrt.wire.client import Address, Client
 
-ONLY_IDS = {"id": 1}
 _PART_RECORDS = 15  # of the largest size fit in one reply
+
+
+class Update(NamedTuple):
+    before: Object  # the record
+    fields: Object  # what was written on it; empty if nothing was
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,11 @@ class Dataset:
     async def query(self, **query: Json) -> list[Object]:
         """Takes the wire's own fields: `filter`, `sort`, `limit`, `projection` and so on."""
         try:
-            reply = await self.client.post(self._base + "/query", self._address(query))
+            return await self.client.records(self._address, query)
         except WireError as error:
             if error.code != "query.too_large" or query.get("projection") == ONLY_IDS:
                 raise
             return await self._query_in_parts(query)
-        return reply.get("records") or []
 
     async def _query_in_parts(self, query: Object) -> list[Object]:
         """By id, since a write between two parts would shift an offset."""
@@ -38,9 +43,10 @@ class Dataset:
         for start in range(0, len(ids), _PART_RECORDS):
             part = {"id": {"$in": ids[start : start + _PART_RECORDS]}}
             which = {"$and": [part, query["filter"]]} if query.get("filter") else part
-            body = self._address(query | {"filter": which, "offset": None})
-            reply = await self.client.post(self._base + "/query", body)
-            found |= {row["id"]: row for row in reply.get("records") or ()}
+            rows = await self.client.records(
+                self._address, query | {"filter": which, "offset": None}
+            )
+            found |= {row["id"]: row for row in rows}
         return [found[record_id] for record_id in ids if record_id in found]
 
     async def get(self, record_id: str) -> Object | None:
@@ -59,17 +65,17 @@ class Dataset:
         ops: list[Object] = [{"type": "$set", "path": "", "value": fields}] if fields else []
         ops += [{"type": "$unset", "path": path} for path in unset]
         record = {"id": record_id, "upsert": create, "ops": ops}
-        await self._write("/modify", {"records": [record]}, once)
+        await self.client.write(self._address, "/modify", {"records": [record]}, once=once)
 
     async def upsert(self, records: Mapping[str, Object]) -> None:
         """Like `set` for each, but safe to repeat, and equal values are not written."""
         if records:
             rows = [{"id": record_id, "fields": fields} for record_id, fields in records.items()]
-            await self._write("/upsert", {"records": rows})
+            await self.client.write(self._address, "/upsert", {"records": rows})
 
     async def delete(self, *record_ids: str) -> None:
         """A deleted id can never be used again."""
-        await self._write("/delete-records", {"recordIds": record_ids})
+        await self.client.write(self._address, "/delete-records", {"recordIds": record_ids})
 
     async def purge(self, which: Object) -> int:
         """Remove the records that match a filter, a few at a time; return how many went.
@@ -77,28 +83,37 @@ class Dataset:
         The embedded store keeps nothing of them, removes matching tombstones too, and frees the
         ids. An `any` server can only delete.
         """
-        if store := self.client.store:
-            return await store.purge(self.space, self.object_id, self.collection, which)
-        removed = 0
-        while rows := await self.query(filter=which, limit=500, projection=ONLY_IDS):
-            await self.delete(*(row["id"] for row in rows))
-            removed += len(rows)
-        return removed
+        return await self.client.purge(self._address, which)
+
+    async def update(
+        self, record_ids: Iterable[str], fields_for: Callable[[Object], Object]
+    ) -> list[Update]:
+        """Write `fields_for(record)`, which must be pure, on each of the records that exists.
+
+        On the embedded store that is one transaction. The `any` wire has no conditional write, so
+        there an edit of the same fields can be lost between the read and the write.
+        """
+        updates: list[Update] = []
+
+        def rows_for(records: list[Object]) -> list[Object]:
+            updates[:] = [Update(record, fields_for(record)) for record in records]
+            return [{"id": record["id"], "fields": fields} for record, fields in updates if fields]
+
+        await self.client.read_then_upsert(self._address, list(record_ids), rows_for)
+        return updates
+
+    def hold_queries(self, until: Callable[[], Awaitable[None]]) -> bool:
+        """Make each query of these records await `until()` first; False if the store cannot.
+
+        With that, a writer may reply to its own caller before it has written.
+        """
+        return self.client.hold_queries(self._address, until)
 
     def subscribe(self, **query: Json) -> AsyncGenerator[tuple[str, Json], None]:
         """See `Client.subscribe`."""
-        return self.client.subscribe(self._base + "/query/subscribe", self._address(query))
+        address = self._address
+        return self.client.subscribe(address.base + "/query/subscribe", address.body(query))
 
     @cached_property
-    def _base(self) -> str:
-        return route("spaces", self.space)
-
-    def _address(self, body: Object) -> Object:
-        given = {key: value for key, value in body.items() if value is not None}
-        return {"objectId": self.object_id, "dataset": self.collection, **given}
-
-    async def _write(self, path: str, body: Object, once: str | None = None) -> None:
-        reply = await self.client.post(self._base + path, self._address(body), once=once)
-        for rejection in reply.get("rejections") or ():
-            code = rejection.get("code", "record.rejected")
-            raise WireError(409, code, rejection.get("reason", ""), rejection)
+    def _address(self) -> Address:
+        return Address(self.space, self.object_id, self.collection)

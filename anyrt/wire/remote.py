@@ -1,25 +1,22 @@
 """The wire over HTTP, to an `any` server or to another anyrt's store."""
 
-import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Literal
+from functools import partial
 
 import httpx2
 
 from anyrt.protocol.wire import Frame, Reply, WireError
-from anyrt.wire.client import outage_delays_s, patience_s
+from anyrt.wire.client import refusal_in
+from anyrt.wire.outages import Outage, send_through_outages
 
-RETRY_DELAYS_S = (0.1, 0.4, 1.5, 3.0)
 # Bundle calls may block for 30 s, and an idle stream gets a comment about every 25 s.
 TIMEOUT = httpx2.Timeout(65, connect=5)
 
 _REPEATABLE_POST = re.compile(
     r"/(query|subscribe|search|upsert|bundles|children|setup|spaces/derived/[^/]+)$"
 )
-# "later": the server stalls or has no account booted, and only a run waits for that to pass.
-_Again = Literal["soon", "later"] | None
 
 
 def may_repeat(method: str, path: str) -> bool:
@@ -49,32 +46,26 @@ class Remote:
     async def request(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None
     ) -> Reply:
-        reply, again = await self._try(method, target, body)
-        patient = patience_s() > 0
-        for delay in outage_delays_s(reply) if again and patient else RETRY_DELAYS_S:
-            if not (again == "soon" or (again and patient)):
-                break
-            await asyncio.sleep(delay)
-            reply, again = await self._try(method, target, body)
-        return reply
+        return await send_through_outages(partial(self._try, method, target, body))
 
-    async def _try(self, method: str, target: str, body: bytes) -> tuple[Reply, _Again]:
-        """The reply, and when the request is worth sending again, if that is safe."""
-        repeatable = may_repeat(method, target.partition("?")[0])
+    async def _try(self, method: str, target: str, body: bytes) -> Reply:
+        """Raises `Outage` if the request is worth sending again, and that is safe."""
+        brief = True
         try:
             reply = await self._send(method, target, body)
         except httpx2.InvalidURL as error:
-            return WireError(400, "request.bad", str(error)[:200]).reply(), None
+            return WireError(400, "request.bad", str(error)[:200]).reply()
         except httpx2.RequestError as error:
             cause = f"{self._http.base_url} did not answer: {error or type(error).__name__}"
             reply = WireError(503, "server.unavailable", cause).reply()
             if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-                return reply, "soon"  # nothing was sent
-            if isinstance(error, httpx2.ReadTimeout):
-                return reply, "later" if repeatable else None
-        if reply.status == 401 and b"auth.required" in reply.body:
-            return reply, "later"
-        return reply, "soon" if reply.status == 503 and repeatable else None
+                raise Outage(reply, brief=True) from None  # nothing was sent
+            brief = not isinstance(error, httpx2.ReadTimeout)
+        if reply.status == 401 and refusal_in(reply).code == "auth.required":
+            raise Outage(reply, brief=False)  # the server has no account booted yet
+        if reply.status == 503 and may_repeat(method, target.partition("?")[0]):
+            raise Outage(reply, brief=brief)
+        return reply
 
     async def _send(self, method: str, target: str, body: bytes) -> Reply:
         request = self._http.build_request(method, target, content=body)

@@ -10,8 +10,8 @@ from anyrt.protocol.values import decode
 from anyrt.store import store as front_door
 from anyrt.store.live import streams, windows
 from anyrt.store.routes import processes
-from anyrt.wire.client import Client, InProcess
 from anyrt.wire.dataset import Dataset
+from anyrt.wire.embedded import EmbeddedClient
 from tests.support.wait import eventually
 from tests.support.wire import Wire
 
@@ -164,7 +164,7 @@ async def test_the_daemon_reads_its_own_datasets_past_the_limit_of_a_reply(place
     async with place.open() as store:
         table = await (await Wire(store).new_space()).new_table(idRule="user", dynamic=True)
         await table.upsert({f"r{n}": {"n": n, "text": "fern " * 200} for n in range(50)})
-        rows = Dataset(Client(InProcess(store)), table.space.id, table.host, table.dataset)
+        rows = Dataset(EmbeddedClient(store), table.space.id, table.host, table.dataset)
         assert len(await rows.query()) == 50
         found = await rows.query(filter={"n": {"$lt": 45}}, sort=["-n"], offset=2, limit=40)
         assert [row["n"] for row in found] == list(range(42, 2, -1))

@@ -8,7 +8,8 @@ import pytest
 from anyrt.retention.blobs import named_blobs
 from anyrt.store.data import purging
 from anyrt.store.maintenance import upkeep
-from anyrt.wire.client import Client, InProcess
+from anyrt.wire.client import Client
+from anyrt.wire.embedded import EmbeddedClient
 from tests.support.wire import Wire
 
 SEARCHED = {"idRule": "user", "dynamic": True, "search": {"text": "note"}}
@@ -70,9 +71,9 @@ async def test_old_replies_are_pruned_in_steps(store, space, clock, monkeypatch)
 
 @pytest.mark.parametrize("by_wire", [False, True])
 async def test_blobs_are_named_by_live_records_markdown_and_messages(store, space, table, by_wire):
-    client = Client(InProcess(store))
+    client = EmbeddedClient(store)
     if by_wire:
-        client.store = None
+        client = Client(client.transport)
     nested, dumped, deleted, body, said, unused = hashes = [secrets.token_hex(32) for _ in range(6)]
 
     def ref(digest):
@@ -94,4 +95,4 @@ async def test_a_sealed_field_names_a_blob_too(place):
         fields = [{"key": "scan", "kind": "string", "sealed": True}]
         table = await (await Wire(store).new_space()).new_table(idRule="user", fields=fields)
         await table.upsert({"a": {"scan": f"sha256:{(digest := secrets.token_hex(32))}"}})
-        assert await named_blobs(Client(InProcess(store)), [digest]) == {digest}
+        assert await named_blobs(EmbeddedClient(store), [digest]) == {digest}

@@ -95,7 +95,9 @@ class AnyServer:
         if reply.frames:
             return _stream((frame.event, frame.data.decode()) async for frame in reply.frames)
         if target == "/v1/health":
-            return JSONResponse(json.loads(reply.body) | {"version": "0.1.0"})
+            health = json.loads(reply.body) | {"version": "0.1.0", "networkId": "N0"}
+            del health["capabilities"]
+            return JSONResponse(health)
         return Response(reply.body, reply.status, media_type="application/json")
 
     def _renumber(self, change, before):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import DecodeError, Meta, Struct, json
 
 from anyrt.store.bodies import invalid, parse, require
 from anyrt.store.data import catalog
@@ -23,6 +23,20 @@ class RecordsQuery(RowsQuery, frozen=True):
     object_id: str = ""
     dataset: str = ""
     include_deleted: bool = False
+
+
+class _Address(Struct, rename="camel"):
+    object_id: str
+    dataset: str
+
+
+def address_in(body: bytes) -> tuple[str, ...]:
+    """The object and the dataset that a query of records names; nothing if it is malformed."""
+    try:
+        address = json.decode(body, type=_Address)
+    except (DecodeError, UnicodeError, RecursionError):
+        return ()
+    return address.object_id, address.dataset
 
 
 def _of_records(call: Call, space: str) -> tuple[Slot, RowsQuery, Query]:

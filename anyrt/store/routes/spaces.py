@@ -4,7 +4,7 @@ import secrets
 
 from anyrt import __version__
 from anyrt.protocol.values import Object
-from anyrt.protocol.wire import WireError
+from anyrt.protocol.wire import OVER_HTTP, WireError
 from anyrt.store.bodies import Body, check_size, parse, refusal, require
 from anyrt.store.data.catalog import SPACES, active_space, find_space, public
 from anyrt.store.data.records import Session
@@ -39,6 +39,7 @@ def health(call: Call) -> Object:
         "networkId": "embedded",
         "account": call.session.account,
         "bootstrapping": False,
+        "capabilities": OVER_HTTP,
     }
 
 

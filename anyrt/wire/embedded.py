@@ -1,0 +1,55 @@
+"""The client of the embedded store, which can do more than the wire has words for."""
+
+from collections.abc import Awaitable, Callable, Hashable
+
+from anyrt.protocol.values import Json, Object
+from anyrt.protocol.wire import Capabilities
+from anyrt.store import Store
+from anyrt.store.coordination import Coordination, as_wire
+from anyrt.store.engines.db import Tx
+from anyrt.wire.client import Address, Client, InProcess, read_reply, wire_body
+
+
+class EmbeddedClient(Client):
+    store: Store
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(InProcess(store), name=store.db.name)
+
+    async def capabilities(self) -> Capabilities:
+        return Capabilities(sealed_fields=True, order_versions=True, write_once=True, purge=True)
+
+    async def purge(self, address: Address, which: Object) -> int:
+        return await self.store.purge(address.space, address.object_id, address.collection, which)
+
+    async def read_then_upsert(
+        self, address: Address, ids: list[str], rows_for: Callable[[list[Object]], list[Object]]
+    ) -> None:
+        def transaction(tx: Tx) -> None:
+            def post(path: str, **fields: Json) -> Json:
+                body = wire_body(address.body(fields))
+                return read_reply(self.store.call(tx, "POST", address.base + path, body))
+
+            if rows := rows_for(post("/query", filter={"id": {"$in": ids}})["records"]):
+                post("/upsert", records=rows)
+
+        await as_wire(self.store.db.write(transaction, quick=len(ids) == 1))
+
+    async def scan(self, word: str, visit: Callable[[str], None]) -> None:
+        await self.store.scan(word, visit)
+
+    def hold_queries(self, address: Address, until: Callable[[], Awaitable[None]]) -> bool:
+        self.store.hold_queries(address.space, address.object_id, address.collection, until)
+        return True
+
+    def revision(self, collection: str) -> Hashable | None:
+        return self.store.revision(collection)
+
+    def coordination(self, device_id: str) -> Coordination:
+        return Coordination(self.store.db, device_id)
+
+    async def check_writable(self) -> None:
+        await self.store.check_writable()
+
+    def end_streams(self) -> None:
+        self.store.end_streams()
