@@ -19,6 +19,7 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     order_versions: bool = False  # number all changes in one sequence, in the order they commit
     write_once: bool = False  # apply a write only once for each `once` key
     purge: bool = False  # remove records and tombstones for good, which frees their ids
+    coordinate: bool = False  # keep leases and compare-and-swap cursors for the devices
 
 
 # What anyrt's store states in its health reply. The rest needs the store in one's own process.

@@ -17,7 +17,9 @@ class EmbeddedClient(Client):
         super().__init__(InProcess(store), name=store.db.name)
 
     async def capabilities(self) -> Capabilities:
-        return Capabilities(sealed_fields=True, order_versions=True, write_once=True, purge=True)
+        return Capabilities(
+            sealed_fields=True, order_versions=True, write_once=True, purge=True, coordinate=True
+        )
 
     async def purge(self, address: Address, which: Object) -> int:
         return await self.store.purge(address.space, address.object_id, address.collection, which)
