@@ -49,16 +49,22 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
         raise SettingsError(f"{path}{' or a flag' if flags else ''}: {error}") from None
 
 
-def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None) -> Settings:
-    """Raises `ValueError` naming the key. Relative paths start at the folder of `file`."""
+def parse_toml(text: str) -> dict[str, Any]:
+    """Plain values, with `[config]` flat. Raises `TOMLKitError` or `ValueError`."""
     document = tomlkit.parse(text)
     raw = document.unwrap()
+    if isinstance(raw.get("config"), dict):
+        raw["config"] = _once_each("config", _config_entries(document["config"]))
+    return raw
+
+
+def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None) -> Settings:
+    """Raises `ValueError` naming the key. Relative paths start at the folder of `file`."""
+    raw = parse_toml(text)
     for key, value in (flags or {}).items():
         table, _, name = key.rpartition(".")
         if isinstance(section := raw.setdefault(table, {}) if table else raw, dict):
             section[name] = value
-    if isinstance(raw.get("config"), dict):
-        raw["config"] = _once_each("config", _config_entries(document["config"]))
     if isinstance(overlays := raw.get("overlays"), dict):
         raw["overlays"] = {
             alias: {"space": value} if isinstance(value, str) else value
@@ -74,7 +80,7 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
             _typed(listed, Hosts, f"secret_hosts.{ref}")
     settings: Settings = _typed(raw, Settings, "")
     for key, value in settings.config.items():
-        _refuse_non_json(f"config.{key}", value)
+        refuse_non_json(f"config.{key}", value)
     for origin in settings.api.origins:
         if not _ORIGIN.fullmatch(origin.strip()):
             raise ValueError(f'api.origins: expected such as "https://ui.example", got {origin!r}')
@@ -147,10 +153,10 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + name, value
 
 
-def _refuse_non_json(key: str, value: Any) -> None:
+def refuse_non_json(key: str, value: Any) -> None:
     if isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            _refuse_non_json(key, item)
+            refuse_non_json(key, item)
     elif not (isinstance(value, str) or _is_number(value)):
         raise ValueError(f"{key}: JSON cannot hold {value}; put it in quotes")
 
