@@ -9,6 +9,7 @@ They are there without an import. For a type checker or an editor, write:
 """
 
 from anyrt.guest.process.link import EffectError, effect
+from anyrt.guest.runtime.arguments import check_keys
 from anyrt.guest.runtime.blobs import Blob, blob
 from anyrt.guest.runtime.cells import subcell
 from anyrt.guest.runtime.describe import describe, help, inferSchema  # noqa: A004
@@ -28,6 +29,7 @@ __all__ = [
     "EffectError",
     "Response",
     "blob",
+    "check_keys",
     "describe",
     "effect",
     "effects",

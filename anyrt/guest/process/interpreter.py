@@ -51,7 +51,8 @@ def install() -> None:
     for part in (library, clock, entropy, proxies, tracebacks, imports, identity, fuel):
         part.install()
     BUILTINS.update(_guest_builtins())
-    cells.RESERVED.update(set(api.__all__) - {"Response"})
+    # A cell may well define a class or a helper of its own by one of these names.
+    cells.RESERVED.update(set(api.__all__) - {"Response", "check_keys"})
     del sys.modules["__main__"]  # the cells' namespace takes the name
     vars(sys).update(stdout=output.STREAM, stderr=output.STREAM)
     sys.unraisablehook = lambda _: None
