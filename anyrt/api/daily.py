@@ -15,13 +15,13 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from anyrt.client.requests import MAX_DAYS
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
 
 log = structlog.get_logger()
 
-MAX_DAYS = 90
 _QUARTER_S = 900
 _KEPT_S = (MAX_DAYS + 2) * 86400
 _BATCH = 1000

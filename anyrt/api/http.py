@@ -4,27 +4,20 @@ import asyncio
 import codecs
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import TypeVar
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.frames import check_shape, may_be_misshapen
-from anyrt.protocol.keys import convert
-from anyrt.protocol.values import Json, decode, encode
+from anyrt.protocol.values import Json, encode
 from anyrt.protocol.wire import Frame, WireError
 
-MAX_BODY_BYTES = 16 * 2**20
 MAX_HELD_BYTES = 64 * 2**20  # of all request bodies, on both ports; and as much of replies
 _LARGE_REPLY_BYTES = 2**20
 _UNCOUNTED_BYTES = 64 * 2**10  # a connection's own buffer holds as much
 BODY_IDLE_S = 30
 KEEPALIVE_S = 25
-
-T = TypeVar("T")
 
 
 class ApiError(AnyrtError):
@@ -118,31 +111,10 @@ async def read_body(request: Request, limit: int) -> bytes:
             return bytes(body).removeprefix(codecs.BOM_UTF8)
 
 
-async def read_json(request: Request, shape: type[T]) -> T:
-    """The body as `shape` (a msgspec type), whatever its content type. No body reads as `{}`."""
-    body = await read_body(request, MAX_BODY_BYTES)
-    try:
-        value = decode(body or b"{}")
-        if may_be_misshapen(body):
-            check_shape(value)
-        return convert(value, shape)
-    except (msgspec.DecodeError, ValueError) as error:
-        raise ApiError(400, f"bad request body: {error}") from None
-    except RecursionError:
-        raise ApiError(400, "bad request body: it is nested too deeply") from None
-
-
-def read_query(request: Request, shape: type[T]) -> T:
-    """The query string as `shape`, a struct."""
-    query = request.query_params
-    try:
-        parsed = convert(dict(query), shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise ApiError(400, f"bad query: {error}") from None
-    for key in query:
-        if len(query.getlist(key)) > 1:
-            raise ApiError(400, f"bad query: `{key}` is given more than once")
-    return parsed
+async def caller_left(receive: Receive) -> None:
+    """Wait until the connection is lost, or the reply is complete."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 class EventStream(Response):
@@ -175,7 +147,6 @@ class EventStream(Response):
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(relay()), group.create_task(keep_alive())]
-            while (await receive())["type"] != "http.disconnect":
-                pass
+            await caller_left(receive)
             for task in tasks:
                 task.cancel()

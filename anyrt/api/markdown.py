@@ -4,14 +4,11 @@ import asyncio
 import html
 import re
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from msgspec import Meta, Struct
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
-
-from anyrt.api.http import ApiError, json_reply, read_json
+from anyrt.api.http import ApiError
+from anyrt.client.replies import Rendered
+from anyrt.client.requests import MarkdownBody
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -24,22 +21,14 @@ _TARGET_CHARS_PER_CHAR = 12  # of the text; percent-encoding makes at most so ma
 _FOLLOWABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
-class MarkdownBody(Struct):
-    texts: Annotated[list[str], Meta(max_length=1000)]
-
-
 class _Overgrown(Exception):
     """Short rows of a wide table are filled up with cells, by the ten thousand."""
 
 
-def routes() -> list[Route]:
-    async def markdown(request: Request) -> Response:
-        texts = (await read_json(request, MarkdownBody)).texts
-        if sum(map(len, texts)) > MAX_CHARS:
-            raise ApiError(413, f"the texts are over the limit of {MAX_CHARS:,} characters")
-        return json_reply({"html": await asyncio.to_thread(lambda: list(map(render, texts)))})
-
-    return [Route("/markdown", markdown, methods=["POST"])]
+async def render_texts(body: MarkdownBody) -> Rendered:
+    if sum(map(len, body.texts)) > MAX_CHARS:
+        raise ApiError(413, f"the texts are over the limit of {MAX_CHARS:,} characters")
+    return Rendered(html=await asyncio.to_thread(lambda: list(map(render, body.texts))))
 
 
 def render(text: str) -> str:

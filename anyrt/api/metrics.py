@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, get_args
 
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from anyrt import __version__
 from anyrt.agent_space.space import AgentSpace
+from anyrt.api.handlers import Handlers
+from anyrt.client import routes
 from anyrt.election import Election
 from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, Runner, RunResult
@@ -92,10 +92,11 @@ class _Meter:
         yield families.InfoMetricFamily("anyrt_build", "This anyrt.", {"version": __version__})
 
 
-def routes(runner: Runner, election: Election, agent: AgentSpace) -> list[Route]:
+def bind(handle: Handlers, runner: Runner, election: Election, agent: AgentSpace) -> None:
     meter = _Meter(runner, election)
 
-    async def metrics(request: Request) -> Response:
+    @handle(routes.metrics)
+    async def metrics() -> Response:
         from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 
         tripped = None
@@ -109,5 +110,3 @@ def routes(runner: Runner, election: Election, agent: AgentSpace) -> list[Route]
         ProcessCollector(registry=registry)
         text = exposition.generate_latest(registry)
         return Response(text, media_type=exposition.CONTENT_TYPE_PLAIN_0_0_4)
-
-    return [Route("/metrics", metrics)]

@@ -8,27 +8,24 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from msgspec import Meta, Struct
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from msgspec.structs import replace
 
-from anyrt.api.daily import MAX_DAYS, Daily
-from anyrt.api.http import ApiError, EventStream, json_reply, read_query
+from anyrt.api.daily import Daily
+from anyrt.api.handlers import Handlers
+from anyrt.api.http import ApiError, EventStream
+from anyrt.client import routes
+from anyrt.client.requests import DailyQuery, ListQuery, StreamQuery, TraceQuery
 from anyrt.election.presence import describe_run
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object, encode
+from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import Frame
 from anyrt.runs import LiveRun, Runner
 from anyrt.settings.zones import no_such_zone, zone_name
 from anyrt.traces.reader import Trace, UnknownRun
 from anyrt.traces.records import CellRecord
 from anyrt.wire.dataset import Dataset
-
-Text = Annotated[str, Meta(max_length=200)]
 
 SEARCHED_RUNS = 10_000
 _POLL_S = 0.25
@@ -39,33 +36,18 @@ _STATUSES = {"failed": "FAILED", "error": "FAILED"} | {
 }
 
 
-class ListQuery(Struct, rename="camel"):
-    status: Annotated[Text, Meta(description="ok, FAILED, interrupted or running")] = ""
-    program: Annotated[Text, Meta(description="the spec, exactly")] = ""
-    trigger_id: Text = ""
-    q: Annotated[Text, Meta(description="text in the title or program, in any case")] = ""
-    before: Annotated[Text, Meta(description="`next` of the page before")] = ""
-    limit: Annotated[int, Meta(ge=1, le=500)] = 50
+def bind(handle: Handlers, runs: "Runs", daily: Daily, timezone: str) -> None:
+    handle(routes.list_runs)(runs.listing)
+    handle(routes.stream_runs)(runs.stream_listings)
+    handle(routes.get_run)(runs.detail)
+    handle(routes.stream_run)(runs.stream_records)
+    handle(routes.get_record)(runs.record)
 
-    def __post_init__(self) -> None:
-        if self.status.lower() not in _STATUSES:
-            raise ValueError("status is ok, FAILED, interrupted or running")
-        if self.before and "~" not in self.before:
-            raise ValueError("before is the `next` of an earlier page")
-        self.status = _STATUSES[self.status.lower()]
-
-
-class StreamQuery(Struct):
-    offset: Annotated[int, Meta(ge=0, le=2**40, description="`next` of the page before")] = 0
-
-
-class TraceQuery(StreamQuery):
-    limit: Annotated[int, Meta(ge=1, le=5000)] = 500
-
-
-class DailyQuery(Struct):
-    days: Annotated[int, Meta(ge=1, le=MAX_DAYS)] = 30
-    tz: Annotated[Text, Meta(description="the zone in which days begin; default: the user's")] = ""
+    @handle(routes.daily_figures)
+    async def figures(query: DailyQuery) -> list[Object]:
+        if not (name := zone_name(query.tz or timezone)):
+            raise ApiError(400, f"tz: {no_such_zone(query.tz)}")
+        return await daily.figures(query.days, ZoneInfo(name))
 
 
 class Runs:
@@ -74,10 +56,11 @@ class Runs:
         self._summaries = summaries
         self._traces = traces
         self._device = device
-        self.reading = asyncio.Semaphore(2)  # an open trace holds its run's args, decoded
+        self._reading = asyncio.Semaphore(2)  # an open trace holds its run's args, decoded
 
     async def listing(self, query: ListQuery) -> Object:
         """Finished runs come in the order in which they ended, so a page never shifts."""
+        query = _checked(query)
         page, following = ([], None) if query.status == "running" else await self._page(query)
         ended = {row["id"] for row in page}
         return {
@@ -86,7 +69,28 @@ class Runs:
             "next": following,
         }
 
-    async def listings(self, query: ListQuery) -> AsyncGenerator[Frame, None]:
+    async def stream_listings(self, query: ListQuery) -> EventStream:
+        return EventStream(self._listings(_checked(query)))
+
+    async def detail(self, run_id: str, query: TraceQuery) -> Object:
+        async with self._reading:
+            summary = await self._summary(run_id)
+            try:
+                trace = Trace.of(self._traces, run_id)
+            except UnknownRun:
+                if summary is None:
+                    raise
+                return {"run": summary, "trace": None}  # another device has it, or it has expired
+            return await asyncio.to_thread(_read, trace, summary, query)
+
+    async def stream_records(self, run_id: str, query: StreamQuery) -> EventStream:
+        return EventStream(self._records(Trace.of(self._traces, run_id), query.offset))
+
+    async def record(self, run_id: str, seq: int) -> Json:
+        async with self._reading:
+            return await asyncio.to_thread(Trace.of(self._traces, run_id).step, seq)
+
+    async def _listings(self, query: ListQuery) -> AsyncGenerator[Frame, None]:
         """The listing, and again whenever it may differ, until the store or the daemon stops."""
         shown = None
         with suppress(AnyrtError):
@@ -101,17 +105,7 @@ class Runs:
                 if self._runner.draining:
                     return
 
-    async def detail(self, run_id: str, query: TraceQuery) -> Object:
-        summary = await self._summary(run_id)
-        try:
-            trace = self.trace(run_id)
-        except ApiError:
-            if summary is None:
-                raise
-            return {"run": summary, "trace": None}  # another device has it, or it has expired
-        return await asyncio.to_thread(_read, trace, summary, query)
-
-    async def records(self, trace: Trace, offset: int) -> AsyncGenerator[Frame, None]:
+    async def _records(self, trace: Trace, offset: int) -> AsyncGenerator[Frame, None]:
         with suppress(AnyrtError):
             async for page in trace.follow(offset):
                 yield Frame("records", encode(page._asdict()))
@@ -119,25 +113,19 @@ class Runs:
                 await live.result()  # its summary is stored after its last record
             yield Frame("end", encode({"runId": trace.run.id}))
 
-    def trace(self, run_id: str) -> Trace:
-        try:
-            return Trace.of(self._traces, run_id)
-        except UnknownRun as error:
-            raise ApiError(404, str(error)) from None
-
     async def _page(self, query: ListQuery) -> tuple[list[Object], str | None]:
         newest_first = partial(self._summaries.query, sort=["-_ver.id", "-id"])
         conditions, searched_to = _conditions(query), None
         if query.q:  # no index serves it, so a page looks only so far back
             for oldest in await newest_first(filter=conditions, offset=SEARCHED_RUNS - 1, limit=1):
-                searched_to = _place(oldest)
+                searched_to = _cursor(oldest)
                 conditions.setdefault("_ver.id", {})["$gte"] = oldest["_ver"]["id"]
             # RE2 takes an escape only before ASCII punctuation, which `re.escape` goes beyond.
             contains = {"$regex": re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", query.q), "$options": "i"}
             conditions["$or"] = [{"title": contains}, {"program": contains}]
         rows = await newest_first(filter=conditions, limit=query.limit + 1)
         page = rows[: query.limit]
-        return page, _place(page[-1]) if len(rows) > query.limit else searched_to
+        return page, _cursor(page[-1]) if len(rows) > query.limit else searched_to
 
     async def _summary(self, run_id: str) -> Object | None:
         if live := self._runner.live.get(run_id):
@@ -169,6 +157,15 @@ class Runs:
         }
 
 
+def _checked(query: ListQuery) -> ListQuery:
+    """With `status` spelled as in a summary."""
+    if query.status.lower() not in _STATUSES:
+        raise ApiError(400, "bad query: status is ok, FAILED, interrupted or running")
+    if query.before and "~" not in query.before:
+        raise ApiError(400, "bad query: before is the `next` of an earlier page")
+    return replace(query, status=_STATUSES[query.status.lower()])
+
+
 def _conditions(query: ListQuery) -> Object:
     equal = {"status": query.status, "program": query.program, "triggerId": query.trigger_id}
     conditions: Object = {field: value for field, value in equal.items() if value}
@@ -179,7 +176,7 @@ def _conditions(query: ListQuery) -> Object:
     return conditions
 
 
-def _place(row: Object) -> str:
+def _cursor(row: Object) -> str:
     """On an `any` server the rows of one write share a version, so it takes the id too."""
     return f"{row['id']}~{row['_ver']['id']}"
 
@@ -200,45 +197,3 @@ def _read(trace: Trace, summary: Object | None, query: TraceQuery) -> Object:
         "run": summary or trace.summary(),
         "trace": {"header": trace.run, "ending": ending, **page._asdict(), "more": more},
     }
-
-
-def routes(runs: Runs, daily: Daily, timezone: str) -> list[Route]:
-    async def listing(request: Request) -> Response:
-        return json_reply(await runs.listing(read_query(request, ListQuery)))
-
-    async def listings(request: Request) -> Response:
-        return EventStream(runs.listings(read_query(request, ListQuery)))
-
-    async def figures(request: Request) -> Response:
-        query = read_query(request, DailyQuery)
-        if not (name := zone_name(query.tz or timezone)):
-            raise ApiError(400, f"tz: {no_such_zone(query.tz)}")
-        return json_reply(await daily.figures(query.days, ZoneInfo(name)))
-
-    async def detail(request: Request) -> Response:
-        query = read_query(request, TraceQuery)
-        async with runs.reading:
-            return json_reply(await runs.detail(request.path_params["run_id"], query))
-
-    async def records(request: Request) -> Response:
-        offset = read_query(request, StreamQuery).offset
-        return EventStream(runs.records(runs.trace(request.path_params["run_id"]), offset))
-
-    async def record(request: Request) -> Response:
-        async with runs.reading:
-            trace = runs.trace(request.path_params["run_id"])
-            if not re.fullmatch(r"[0-9]{1,18}", seq := request.path_params["seq"]):
-                raise ApiError(404, "a record is named by its seq, a whole number")
-            try:
-                return json_reply(await asyncio.to_thread(trace.step, int(seq)))
-            except UnknownRun as error:
-                raise ApiError(404, str(error)) from None
-
-    return [
-        Route("/runs", listing),
-        Route("/runs/stream", listings),
-        Route("/runs/daily", figures),
-        Route("/runs/{run_id}", detail),
-        Route("/runs/{run_id}/stream", records),
-        Route("/runs/{run_id}/records/{seq}", record),
-    ]

@@ -1,43 +1,16 @@
-"""The `/triggers` routes."""
-
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
-
-from msgspec import Meta, Struct
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+"""The handlers of the `/triggers` routes."""
 
 from anyrt.agent_space.space import AgentSpace
-from anyrt.api.http import ApiError, json_reply, read_json
+from anyrt.api.handlers import Handlers
 from anyrt.chat.cursor import ChatCursor, Cursor
+from anyrt.client import replies, requests, routes
 from anyrt.feeds.feed import Feed
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Object
 from anyrt.triggers import Triggers
-from anyrt.triggers.catalog import Catalog, Conflict, UnknownTrigger
-
-Handler = Callable[[Request], Awaitable[Json]]
+from anyrt.triggers.catalog import Catalog
 
 
-class Preview(Struct, forbid_unknown_fields=True):
-    kind: Any
-    spec: Any
-    count: Annotated[int, Meta(ge=1, le=100)] = 3
-    program: str | None = None  # if it is not deployed, the reply has a `warning`
-
-
-class RunNow(Struct, forbid_unknown_fields=True):
-    event: Object | None = None  # what an event trigger's program gets as `args["event"]`
-    wait: bool = True
-
-
-class Chosen(Struct, forbid_unknown_fields=True, rename="camel"):
-    """Failed events, by the ids of their records; all of them if that is left out."""
-
-    record_ids: list[str] | None = None
-
-
-def routes(triggers: Triggers, agent: AgentSpace) -> list[Route]:
+def bind(handle: Handlers, triggers: Triggers, agent: AgentSpace) -> None:
     election = triggers.election
     chat = ChatCursor(agent, election.coordinator, Feed(agent.messages))
 
@@ -47,65 +20,25 @@ def routes(triggers: Triggers, agent: AgentSpace) -> list[Route]:
         return {"running": running, "answeredThrough": cursor.after.id}
 
     catalog = Catalog(agent, election, triggers.switches, triggers.timezone, conversation)
+    handle(routes.list_triggers)(catalog.all)
+    handle(routes.create_trigger)(catalog.create)
+    handle(routes.preview_trigger)(catalog.preview)
+    handle(routes.get_trigger)(catalog.one)
+    handle(routes.edit_trigger)(catalog.edit)
+    handle(routes.delete_trigger)(catalog.delete)
+    handle(routes.trigger_runs)(catalog.runs)
+    handle(routes.enable_trigger)(catalog.enable)
+    handle(routes.disable_trigger)(catalog.disable)
+    handle(routes.failed_events)(catalog.failed)
+    handle(routes.retry_events)(catalog.retry)
+    handle(routes.dismiss_events)(catalog.dismiss)
 
-    async def create(request: Request) -> Json:
-        return await catalog.create(await read_json(request, Object))
-
-    async def preview(request: Request) -> Json:
-        body = await read_json(request, Preview)
-        due = await catalog.preview(body.kind, body.spec, body.count)
-        warning = body.program and await catalog.warning(body.program)
-        return {"next": due, "warning": warning} if warning else {"next": due}
-
-    async def edit(request: Request) -> Json:
-        return await catalog.edit(_id(request), await read_json(request, Object))
-
-    async def delete(request: Request) -> Json:
-        await catalog.delete(_id(request))
-        return {"id": _id(request), "deleted": True}
-
-    async def run(request: Request) -> Json:
-        body = await read_json(request, RunNow)
-        record = await catalog.record(_id(request))
+    @handle(routes.run_trigger)
+    async def run(trigger_id: str, body: requests.RunNow) -> Object | replies.Started:
+        record = await catalog.record(trigger_id)
         live = await triggers.run_now(record, body.event)
         if not body.wait:
-            return {"traceRef": live.id}
+            return replies.Started(trace_ref=live.id)
         result = await live.result()
         await triggers.released(record["id"])
         return result.envelope()
-
-    async def retry(request: Request) -> Json:
-        return await catalog.retry(_id(request), (await read_json(request, Chosen)).record_ids)
-
-    async def dismiss(request: Request) -> Json:
-        return await catalog.dismiss(_id(request), (await read_json(request, Chosen)).record_ids)
-
-    table: dict[str, dict[str, Handler]] = {
-        "/triggers": {"GET": lambda _: catalog.all(), "POST": create},
-        "/triggers/preview": {"POST": preview},
-        "/triggers/{id}": {"GET": lambda r: catalog.one(_id(r)), "PATCH": edit, "DELETE": delete},
-        "/triggers/{id}/runs": {"GET": lambda r: catalog.runs(_id(r))},
-        "/triggers/{id}/enable": {"POST": lambda r: catalog.enable(_id(r))},
-        "/triggers/{id}/disable": {"POST": lambda r: catalog.edit(_id(r), {"enabled": False})},
-        "/triggers/{id}/run": {"POST": run},
-        "/triggers/{id}/failed": {"GET": lambda r: catalog.failed(_id(r))},
-        "/triggers/{id}/retry": {"POST": retry},
-        "/triggers/{id}/dismiss": {"POST": dismiss},
-    }
-    return [_route(path, handlers) for path, handlers in table.items()]
-
-
-def _id(request: Request) -> str:
-    return str(request.path_params["id"])
-
-
-def _route(path: str, handlers: dict[str, Handler]) -> Route:
-    async def endpoint(request: Request) -> Response:
-        try:
-            return json_reply(await handlers[request.method.replace("HEAD", "GET")](request))
-        except UnknownTrigger as error:
-            raise ApiError(404, str(error)) from None
-        except Conflict as error:
-            raise ApiError(409, str(error)) from None
-
-    return Route(path, endpoint, methods=list(handlers))

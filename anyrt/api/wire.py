@@ -1,4 +1,4 @@
-"""The store's HTTP face: each request goes to the transport as it came, but for secrets."""
+"""The store's routes over HTTP. Requests are passed on as they came, except about secrets."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -16,7 +16,7 @@ _REFUSALS = {413: (413, "request.too_large"), 429: (503, "server.unavailable")}
 _BROWSER_HEADERS = (b"origin", b"sec-fetch-site")  # a page can neither set nor remove them
 
 
-class WireFace:
+class WireApp:
     """With `gives_secrets`, a caller that is no browser may read them, as another daemon must."""
 
     def __init__(self, transport: Transport, *, gives_secrets: bool = False) -> None:

@@ -1,18 +1,23 @@
-"""Blocking calls to a running daemon."""
+"""Blocking calls to a running daemon.
 
+`http.client` loads several times faster than httpx2, which every `anyrt` command would feel.
+"""
+
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Self, TypeVar
-from urllib.parse import quote
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any, Self, Unpack, cast
+from urllib.parse import quote, urlencode, urlsplit
 
-import httpx2
 import msgspec
 
-from anyrt.client import replies
+from anyrt.client import replies, requests, routes
+from anyrt.client.routes import Events, P, R, Route
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, decode
 
-T = TypeVar("T")
+_CONNECT_S = 10
 
 
 class ClientError(AnyrtError):
@@ -34,15 +39,22 @@ class RunFailed(AnyrtError):
 
 
 class Client:
-    """`token` is needed only by another Unix user than the daemon's. Calls raise `ClientError`."""
+    """Calls raise `ClientError`. `request` reaches the routes that have no method of their own.
 
-    def __init__(self, url: str = "http://127.0.0.1:7010", *, token: str | None = None) -> None:
-        self._http = httpx2.Client(
-            base_url=url,
-            headers={"authorization": f"Bearer {token}"} if token else None,
-            timeout=httpx2.Timeout(None, connect=10),  # a run has its own deadline
-            trust_env=False,
-        )
+    `token` is needed only by another Unix user than the daemon's. `get_timeout_s` is how long
+    the daemon may be silent on a GET. Other requests may wait for a run, which has its own limit.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:7010",
+        *,
+        token: str | None = None,
+        get_timeout_s: float | None = None,
+    ) -> None:
+        self.url = url
+        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._get_timeout_s = get_timeout_s
 
     def __enter__(self) -> Self:
         return self
@@ -51,7 +63,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        """Nothing stays open between calls: each has a connection of its own."""
 
     def run(
         self,
@@ -62,8 +74,8 @@ class Client:
         limits: Object | None = None,
     ) -> replies.Envelope:
         """Run a deployed program, or `source`, to its end. Its failure is in the envelope."""
-        body = _given(program=program, args=args, source=source, limits=limits)
-        return self._call(replies.Envelope, "POST", "run", body=body)
+        body = requests.RunBody(program, source, {} if args is None else args, limits)
+        return self.request(routes.run, body)
 
     def call(self, program: str, args: Json = None) -> Json:
         """What a deployed program returns; `RunFailed` if it does not."""
@@ -73,99 +85,129 @@ class Client:
         return envelope.value
 
     def interrupt(self, run_id: str, *, hard: bool = False) -> None:
-        self._call(replies.Broken, "POST", "break", run_id, body={"hard": hard})
+        self.request(routes.break_run, run_id, requests.InterruptBody(hard))
 
     def runs(
         self, *, status: str | None = None, program: str | None = None, trigger: str | None = None
     ) -> Iterator[replies.Run]:
         """Live runs, then finished ones from the newest back, fetched as they are needed."""
-        query = _given(status=status, program=program, triggerId=trigger)
+        query = requests.ListQuery(status or "", program or "", trigger or "")
         while True:
-            page = self._call(replies.RunList, "GET", "runs", query=query)
+            page = self.request(routes.list_runs, query)
             yield from (*page.live, *page.runs)
             if page.next is None:
                 return
-            query["before"] = page.next
+            query.before = page.next
 
     def get_run(self, run_id: str, *, offset: int = 0, limit: int = 500) -> replies.RunDetail:
-        query = {"offset": offset, "limit": limit}
-        return self._call(replies.RunDetail, "GET", "runs", run_id, query=query)
+        return self.request(routes.get_run, run_id, requests.TraceQuery(offset, limit))
 
     def follow(self, run_id: str) -> Iterator[Object]:
         """Each record of a run's trace, from the first, as it is written, until the run ends."""
-        with self._request("GET", ("runs", run_id, "stream")) as response:
-            for event in httpx2.EventSource(response, max_event_size=None):
-                if event.event == "end":
-                    return
-                yield from decode(event.data)["records"]
+        for event, data in self.events(routes.stream_run, run_id, requests.StreamQuery()):
+            if event == "end":
+                return
+            yield from data["records"]
         raise ClientError(None, f"the stream of {run_id} stopped before the run ended")
 
     def triggers(self) -> list[replies.Trigger]:
-        return self._call(list[replies.Trigger], "GET", "triggers")
+        return self.request(routes.list_triggers)
 
-    def create_trigger(
-        self, *, kind: str, spec: Object, program: str, **fields: Json
+    def create_trigger(self, **fields: Unpack[requests.NewTrigger]) -> replies.Trigger:
+        return self.request(routes.create_trigger, fields)
+
+    def edit_trigger(
+        self, trigger_id: str, **fields: Unpack[requests.TriggerEdit]
     ) -> replies.Trigger:
-        """`fields` are the record's others, such as `id`, `name`, `args` and `limits`."""
-        body = {"kind": kind, "spec": spec, "program": program, **fields}
-        return self._call(replies.Trigger, "POST", "triggers", body=body)
-
-    def edit_trigger(self, trigger_id: str, **fields: Json) -> replies.Trigger:
-        return self._call(replies.Trigger, "PATCH", "triggers", trigger_id, body=fields)
+        return self.request(routes.edit_trigger, trigger_id, fields)
 
     def run_trigger(self, trigger_id: str) -> replies.Envelope:
-        return self._call(replies.Envelope, "POST", "triggers", trigger_id, "run")
+        ended = self.request(routes.run_trigger, trigger_id, requests.RunNow(wait=True))
+        return cast(replies.Envelope, ended)
 
     def delete_trigger(self, trigger_id: str) -> None:
-        self._call(replies.Deleted, "DELETE", "triggers", trigger_id)
+        self.request(routes.delete_trigger, trigger_id)
 
     def failed_events(self, trigger_id: str) -> list[replies.FailedEvent]:
-        return self._call(list[replies.FailedEvent], "GET", "triggers", trigger_id, "failed")
+        return self.request(routes.failed_events, trigger_id)
 
     def retry_events(
         self, trigger_id: str, record_ids: Sequence[str] | None = None
     ) -> list[replies.FailedEvent]:
         """Queue these failed events, or all of them, to be run again. Returns the whole list."""
-        path, body = ("triggers", trigger_id, "retry"), _given(recordIds=record_ids)
-        return self._call(list[replies.FailedEvent], "POST", *path, body=body)
+        return self.request(routes.retry_events, trigger_id, requests.Chosen(record_ids))
 
     def dismiss_events(
         self, trigger_id: str, record_ids: Sequence[str] | None = None
     ) -> list[replies.FailedEvent]:
         """Take these failed events, or all of them, off the list. Returns what is left."""
-        path, body = ("triggers", trigger_id, "dismiss"), _given(recordIds=record_ids)
-        return self._call(list[replies.FailedEvent], "POST", *path, body=body)
+        return self.request(routes.dismiss_events, trigger_id, requests.Chosen(record_ids))
 
     def set_secret(self, ref: str, value: str, hosts: Sequence[str] = ()) -> None:
-        self._call(type(None), "PUT", "secrets", ref, body={"value": value, "hosts": hosts})
+        self.request(routes.set_secret, ref, requests.SecretBody(value, hosts))
 
     def home(self) -> replies.Home:
-        return self._call(replies.Home, "GET", "home")
+        return self.request(routes.home)
 
     def status(self) -> replies.Status:
-        return self._call(replies.Status, "GET", "status")
+        return self.request(routes.status)
 
-    def _call(
-        self, shape: type[T], method: str, *path: str, body: Json = None, query: Json = None
-    ) -> T:
-        with self._request(method, path, body, query) as response:
-            return msgspec.json.decode(response.read() or b"null", type=shape)
+    def request(self, route: Route[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call a route of `anyrt.client.routes`, and return its reply as the declared type."""
+        with self._response(route, *args, **kwargs) as response:
+            return cast(R, _parsed(response.read(), *route.replies))
+
+    def request_json(self, route: Route[P, Any], *args: P.args, **kwargs: P.kwargs) -> Json:
+        """The same as plain JSON, with the fields that the declared type does not name."""
+        with self._response(route, *args, **kwargs) as response:
+            return decode(response.read() or b"null")
+
+    def events(self, route: Route[P, Events], *args: P.args, **kwargs: P.kwargs) -> Events:
+        """Follow a stream. The daemon writes an event's data on one line."""
+        with self._response(route, *args, **kwargs) as response:
+            for line in response:
+                field, _, value = line.partition(b": ")
+                if field == b"event":
+                    event = value.decode().strip()
+                elif field == b"data":
+                    yield event, decode(value)
 
     @contextmanager
-    def _request(
-        self, method: str, path: Sequence[str], body: Json = None, query: Json = None
-    ) -> Iterator[httpx2.Response]:
-        target = "/" + "/".join(quote(segment, safe="") for segment in path)
+    def _response(
+        self, route: Route[..., Any], *args: Any, **kwargs: Any
+    ) -> Iterator[HTTPResponse]:
+        target, body = _encoded(route, dict(zip(route.parameters, args, strict=False)) | kwargs)
+        base = urlsplit(self.url)
+        connect = HTTPSConnection if base.scheme == "https" else HTTPConnection
         try:
-            with self._http.stream(method, target, json=body, params=query) as response:
-                if not response.is_success:
-                    refusal = msgspec.json.decode(response.read(), type=replies.Refusal)
-                    raise ClientError(response.status_code, refusal.error)
+            with closing(connect(base.netloc, timeout=_CONNECT_S)) as connection:
+                connection.connect()
+                connection.sock.settimeout(self._get_timeout_s if route.method == "GET" else None)
+                connection.request(
+                    route.method, base.path.rstrip("/") + target, body, self._headers
+                )
+                response = connection.getresponse()
+                if response.status >= 300:
+                    refusal = _parsed(response.read(), replies.Refusal)
+                    raise ClientError(response.status, refusal.error)
                 yield response
-        except (httpx2.TransportError, msgspec.DecodeError) as error:
-            where = self._http.base_url
-            raise ClientError(None, f"no anyrt answer from {where}: {error}") from error
+        except (OSError, HTTPException, msgspec.DecodeError) as error:
+            raise ClientError(None, f"no anyrt answer from {self.url}: {error}") from error
 
 
-def _given(**values: Json) -> Object:
-    return {name: value for name, value in values.items() if value is not None}
+def _encoded(route: Route[..., Any], arguments: Object) -> tuple[str, bytes | None]:
+    """The request's target and body."""
+    query, body = (msgspec.to_builtins(arguments.pop(part, None)) for part in ("query", "body"))
+    path = route.path.format_map({k: quote(str(v), safe="") for k, v in arguments.items()})
+    # msgspec would send NaN as null.
+    text = None if body is None else json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+    return f"{path}?{urlencode(query)}" if query else path, text
+
+
+def _parsed(body: bytes, *shapes: Any) -> Any:
+    """As the first of `shapes` that fits, since msgspec cannot choose between untagged structs."""
+    *others, last = shapes
+    for other in others:
+        with suppress(msgspec.ValidationError):
+            return msgspec.json.decode(body, type=other)
+    return body.decode() if last is str else msgspec.json.decode(body or b"null", type=last)

@@ -1,4 +1,4 @@
-"""What the control API answers. The client decodes these, and `/openapi.json` is made from them.
+"""What the control API answers.
 
 Times are unix seconds. A reply may hold more fields than are named here.
 """
@@ -37,7 +37,7 @@ class Started(Reply, frozen=True):
     trace_ref: str
 
 
-class Broken(Reply, frozen=True):
+class Interrupted(Reply, frozen=True):
     run: str
     hard: bool
 
@@ -128,6 +128,7 @@ class Trigger(Reply, frozen=True):
     consecutive_failures: int
     missed_slots: int
     failed_events: int
+    answered_through: str | None = None  # of the chat's trigger: the last message it has answered
 
 
 class FailedEvent(Reply, frozen=True):
@@ -146,7 +147,7 @@ class Deleted(Reply, frozen=True):
     deleted: bool
 
 
-class DueTimes(Reply, frozen=True):
+class DueTimes(Reply, frozen=True, omit_defaults=True):
     next: list[float]
     warning: str | None = None
 

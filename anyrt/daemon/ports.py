@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from anyrt.api.callers import Rules
 from anyrt.api.listener import Listener, bind
-from anyrt.api.wire import WireFace
+from anyrt.api.wire import WireApp
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import Addresses, DataFolder
@@ -40,7 +40,7 @@ async def open_store_server(settings: Settings) -> AsyncIterator[str]:
         open_client(settings, create=True) as client,
     ):
         assert client.store
-        listener.app = WireFace(client.transport, gives_secrets=True)
+        listener.app = WireApp(client.transport, gives_secrets=True)
         try:
             addresses = Addresses(pid=os.getpid(), store=listener.url)
             with DataFolder(settings.paths.data).announcing(addresses):

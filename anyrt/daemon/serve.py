@@ -9,14 +9,10 @@ from pathlib import Path
 
 import structlog
 
-from anyrt import console
 from anyrt.agent_space.space import AgentSpace
-from anyrt.api import election as election_api
-from anyrt.api import operator
-from anyrt.api import triggers as triggers_api
-from anyrt.api.control import control_app, run_routes
+from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
-from anyrt.api.wire import WireFace
+from anyrt.api.wire import WireApp
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
@@ -131,23 +127,18 @@ async def open_daemon(
 
         stack.push_async_callback(runner.drain, 0)  # if the grace is cut short before it begins
 
-        routes = [
-            *run_routes(runner, sandbox),
-            *triggers_api.routes(triggers, agent),
-            *election_api.routes(election),
-            *operator.routes(
-                agent=agent,
-                runner=runner,
-                election=election,
-                keys=booted.secrets,
-                daily=daily,
-                settings=settings,
-            ),
-            *console.routes(),
-        ]
-        control.app = control_app(routes, client.transport)
+        control.app = control_app(
+            settings,
+            agent=agent,
+            runner=runner,
+            sandbox=sandbox,
+            election=election,
+            triggers=triggers,
+            secrets=booted.secrets,
+            daily=daily,
+        )
         for face in faces:
-            face.app = WireFace(client.transport, gives_secrets=True)
+            face.app = WireApp(client.transport, gives_secrets=True)
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)
         try:
             yield Daemon(agent=agent, runner=runner, control_url=control.url, store_url=store_url)

@@ -1,4 +1,4 @@
-"""Reading and editing trigger records for a person: checked first, and shown with what is next.
+"""List and edit triggers for the control API. Edits are checked before they are stored.
 
 Every device can do this for every trigger, since it goes through the store.
 """
@@ -7,11 +7,13 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from anyrt.agent_space.space import AgentSpace
+from anyrt.client.replies import Deleted, DueTimes
+from anyrt.client.requests import Chosen, Preview, TriggerEdit
 from anyrt.deploy.resolve import SpaceResolver
 from anyrt.election import Election
 from anyrt.feeds.feed import Feed
@@ -40,10 +42,7 @@ from anyrt.triggers.sources import CHAT, find_dataset, read_events
 from anyrt.triggers.switches import Switches
 from anyrt.wire.dataset import Dataset
 
-DEFINITION = (
-    *("name", "kind", "spec", "program", "args", "limits"),
-    *("owner", "enabled", "maxConsecutiveFailures"),
-)
+DEFINITION = tuple(TriggerEdit.__annotations__)  # the fields that a person sets
 _RESPONDER_FIELDS = ("name", "owner", "enabled")  # it runs no program, so no other has a meaning
 RECENT_RUNS = 20
 PAGE = 200
@@ -53,7 +52,7 @@ _SPEC_KEYS = {
     Once: ("at", "tz"),
     Event: ("dataset", "objectId", "spaceId", "filter"),
 }
-_STAMP_KINDS = {  # any program can write these too
+_STATUS_TYPES = {  # the daemon writes these fields, but any program can too
     **dict.fromkeys(("lastRunAt", "spentAt"), (int, float)),
     **dict.fromkeys(("lastStatus", "lastError", "lastRunId"), (str,)),
     **dict.fromkeys(("consecutiveFailures", "missedSlots"), (int,)),
@@ -66,7 +65,7 @@ class UnknownTrigger(AnyrtError):
 
 
 class Conflict(AnyrtError):
-    """The request is sound, but not with the trigger as it is."""
+    """The request is valid, but cannot be applied to the trigger in its present state."""
 
 
 def describe(record: Object, progress: Progress, now: float, failed_events: int = 0) -> Object:
@@ -86,8 +85,8 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
     }
     if is_responder(record["id"]):
         described["answeredThrough"] = None
-    for name, kinds in _STAMP_KINDS.items():
-        if type(described[name]) not in kinds:
+    for name, types in _STATUS_TYPES.items():
+        if type(described[name]) not in types:
             described[name] = DEFAULTS.get(name)
     if progress.missed:
         described["missedSlots"] = progress.missed
@@ -165,24 +164,22 @@ class Catalog:
         )
         return [fields_of(row) for row in rows]
 
-    async def preview(self, kind: Json, spec: Json, count: int) -> list[float]:
-        """The next due times of a trigger made now; none for an event. Raises BadTrigger."""
-        spec = self._completed(kind, spec, {})
-        when, now = parse_when(kind, spec), time.time()
+    async def preview(self, body: Preview) -> DueTimes:
+        """The next due times of a trigger made now; none for an event."""
+        spec = self._completed(body.kind, body.spec, {})
+        when, now = parse_when(body.kind, spec), time.time()
         await self._check(when, spec)
         fresh = Progress(origin=now, through=now)
-        return [] if isinstance(when, Event) else upcoming(when, fresh, now, count)
-
-    async def warning(self, program: str) -> str | None:
-        """Why the program could not run now. It may yet be deployed, so this refuses nothing."""
+        due = [] if isinstance(when, Event) else upcoming(when, fresh, now, body.count)
         try:
-            await self._resolver.resolve(program.strip(), None)
-        except AnyrtError as error:
-            return str(error)
-        return None
+            if body.program:
+                await self._resolver.resolve(body.program.strip(), None)
+        except AnyrtError as error:  # it may yet be deployed
+            return DueTimes(next=due, warning=str(error))
+        return DueTimes(next=due)
 
-    async def create(self, body: Object) -> Object:
-        _refuse_strays(body, ("id", *DEFINITION))
+    async def create(self, body: Mapping[str, Json]) -> Object:
+        _refuse_unknown_keys(body, ("id", *DEFINITION))
         trigger_id = f"trigger-{secrets.token_hex(4)}" if body.get("id") is None else body["id"]
         if not isinstance(trigger_id, str) or not _ID.fullmatch(trigger_id):
             raise BadTrigger("id must be a letter or digit, then up to 127 more or any of . _ : -")
@@ -199,7 +196,7 @@ class Catalog:
         await triggers.upsert({record_id: fields})
         return await self.one(trigger_id)
 
-    async def edit(self, trigger_id: str, body: Object) -> Object:
+    async def edit(self, trigger_id: str, body: Mapping[str, Json]) -> Object:
         """A trigger that was read, with its `id`, can be sent back whole."""
         record, changes = await self.record(trigger_id), _definition(body)
         _refuse_unusable(body, describe(record, Progress(), time.time()))
@@ -224,16 +221,20 @@ class Catalog:
         await self._write(record, {"enabled": True, "consecutiveFailures": 0})
         return await self.one(trigger_id)
 
-    async def delete(self, trigger_id: str) -> None:
+    async def disable(self, trigger_id: str) -> Object:
+        return await self.edit(trigger_id, {"enabled": False})
+
+    async def delete(self, trigger_id: str) -> Deleted:
         record = await self.record(trigger_id)
         if is_builtin(record["id"]):
             raise Conflict(f"{trigger_id} is built in; disable it instead")
         await self._agent.triggers.delete(record["id"])
+        return Deleted(id=trigger_id, deleted=True)
 
     async def failed(self, trigger_id: str) -> list[FailedEvent]:
         return await read_failures(self._coordinator, (await self.record(trigger_id))["id"])
 
-    async def retry(self, trigger_id: str, record_ids: list[str] | None) -> list[FailedEvent]:
+    async def retry(self, trigger_id: str, body: Chosen) -> list[FailedEvent]:
         """Queue these failed events, or all. They run before any others that wait."""
         record = await self.record(trigger_id)
         if await read_failures(self._coordinator, record["id"]):
@@ -243,14 +244,14 @@ class Catalog:
             if not trigger.enabled:
                 raise Conflict(f"{trigger_id} is switched off; enable it first")
         failures = await change_failures(
-            self._coordinator, record["id"], lambda old: queued(old, _chosen(old, record_ids))
+            self._coordinator, record["id"], lambda old: queued(old, _chosen(old, body))
         )
         await self._write(record, {"retriedAt": time.time()})  # which its owner hears of
         return failures
 
-    async def dismiss(self, trigger_id: str, record_ids: list[str] | None) -> list[FailedEvent]:
+    async def dismiss(self, trigger_id: str, body: Chosen) -> list[FailedEvent]:
         def without(failures: list[FailedEvent]) -> list[FailedEvent]:
-            chosen = _chosen(failures, record_ids)
+            chosen = _chosen(failures, body)
             return [each for each in failures if each.record_id not in chosen]
 
         record = await self.record(trigger_id)
@@ -284,7 +285,7 @@ class Catalog:
         return changes
 
     async def _check(self, when: When, spec: Object) -> None:
-        """What a record is forgiven, but a person who is there to hear it is told."""
+        """Refuse the mistakes that are tolerated in a record written straight to the store."""
         if spec.get("cron") is not None and spec.get("every_s") is not None:
             raise BadTrigger("spec takes cron or every_s, not both")
         if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
@@ -303,7 +304,7 @@ class Catalog:
                 if spec.get("dataset") == key:
                     spec = spec | {"objectId": dataset.object_id}
         when = parse_when(kind, spec)
-        _refuse_strays(spec, _SPEC_KEYS.get(type(when), _CRON_KEYS), "spec.")
+        _refuse_unknown_keys(spec, _SPEC_KEYS.get(type(when), _CRON_KEYS), "spec.")
         if spec.get("tz") or not wall_time_of(spec):
             return spec
         # A stored time with no zone is in UTC, and stays there until it is changed.
@@ -323,18 +324,18 @@ def _has_fired(trigger_id: str) -> Conflict:
     return Conflict(f"{trigger_id} has fired and stays off; give it a new time, or run it by hand")
 
 
-def _definition(body: Object) -> Object:
+def _definition(body: Mapping[str, Json]) -> Object:
     return {key: body[key] for key in DEFINITION if key in body}
 
 
-def _refuse_strays(given: Object, known: Sequence[str], within: str = "") -> None:
-    if stray := given.keys() - set(known):
-        raise BadTrigger(unknown_key(min(stray), known, within))
+def _refuse_unknown_keys(given: Mapping[str, Json], known: Sequence[str], within: str = "") -> None:
+    if unknown := given.keys() - set(known):
+        raise BadTrigger(unknown_key(min(unknown), known, within))
 
 
-def _refuse_unusable(body: Object, shown: Object) -> None:
+def _refuse_unusable(body: Mapping[str, Json], shown: Object) -> None:
     """Raise for any part of an edit that would have no effect."""
-    _refuse_strays({key: body[key] for key in body if key not in shown}, DEFINITION)
+    _refuse_unknown_keys({key: body[key] for key in body if key not in shown}, DEFINITION)
     differing = [key for key in body if body[key] != shown[key]]
     if "id" in differing:
         raise BadTrigger("a trigger's id cannot be changed; add another and delete this one")
@@ -345,8 +346,8 @@ def _refuse_unusable(body: Object, shown: Object) -> None:
             raise BadTrigger(f"{shown['id']} runs no program, so its {key} cannot be changed")
 
 
-def _chosen(failures: list[FailedEvent], record_ids: list[str] | None) -> set[str]:
-    listed = {each.record_id for each in failures}
+def _chosen(failures: list[FailedEvent], body: Chosen) -> set[str]:
+    record_ids, listed = body.record_ids, {each.record_id for each in failures}
     if unknown := set(record_ids or ()) - listed:
         raise UnknownTrigger(f"no failed event has the record id {min(unknown)[:200]!r}")
     return listed if record_ids is None else set(record_ids)

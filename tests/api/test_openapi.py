@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 import schemathesis
@@ -7,8 +6,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-import anyrt.api
-from anyrt.api.openapi import OPERATIONS
+from anyrt.api.handlers import Handlers
+from anyrt.client import routes
 from tests.support.daemon import ok
 
 CHECKS = (
@@ -18,6 +17,7 @@ CHECKS = (
     checks.response_schema_conformance,
 )
 ENDLESS = "GET /runs/stream"
+OPERATIONS = {f"{route.method} {route.path}": route for route in routes.ROUTES}
 
 
 @pytest.fixture(scope="module")
@@ -34,15 +34,24 @@ def operation(schema, route):
 
 def test_the_document_is_valid_and_names_every_route(schema):
     schema.validate()
-    source = "".join(file.read_text() for file in Path(anyrt.api.__file__).parent.glob("*.py"))
-    served = {*re.findall(r'Route\("(/[^"]+)"', source), *re.findall(r'"(/[^"]+)": {', source)}
-    served = {path for path in served if not path.startswith("/v1/")}
-    assert served == {route.split()[1] for route in OPERATIONS}
+    paths = schema.raw_schema["paths"]
+    documented = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
+    assert documented == set(OPERATIONS)
+
+
+def test_a_route_has_exactly_one_handler():
+    handle = Handlers()
+    handle(routes.run)(print)
+    with pytest.raises(LookupError, match="POST /run has a handler already"):
+        handle(routes.run)(repr)
+    with pytest.raises(LookupError, match=r"POST /break/\{run_id\} has no handler"):
+        handle.routes()
 
 
 def test_each_route_answers_real_things_as_documented(schema, daemon):
     fails = "def main(args):\n    raise ValueError"
-    ids = {"run_id": daemon.run(fails)["traceRef"], "seq": 1, "id": "mine", "ref": "local.key.a"}
+    run_id = daemon.run(fails)["traceRef"]
+    ids = {"run_id": run_id, "seq": 1, "trigger_id": "mine", "ref": "local.key.a"}
     trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
     bodies = {
         "POST /run": {"source": fails},
@@ -51,7 +60,12 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
         "PUT /secrets/{ref}": {"value": "v"},
         "POST /markdown": {"texts": ["a"]},
     }
-    last = ("GET /triggers/{id}/runs", "GET /secrets", "GET /runs", "DELETE /triggers/{id}")
+    last = (
+        "GET /triggers/{trigger_id}/runs",
+        "GET /secrets",
+        "GET /runs",
+        "DELETE /triggers/{trigger_id}",
+    )
     for route in [*(each for each in OPERATIONS if each not in last), *last]:
         if route not in (ENDLESS, "POST /break/{run_id}"):
             named = {name: ids[name] for name in re.findall(r"{(\w+)}", route)}
@@ -65,7 +79,11 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode, ids=lambda mode: mode.value)
 @pytest.mark.parametrize(
     "route",
-    [name for name, each in OPERATIONS.items() if (each.body or each.query) and name != ENDLESS],
+    [
+        name
+        for name, each in OPERATIONS.items()
+        if each.parameters.keys() & {"body", "query"} and name != ENDLESS
+    ],
 )
 def test_generated_requests_are_answered_as_documented(schema, route, mode):
     @settings(

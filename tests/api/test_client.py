@@ -1,4 +1,4 @@
-"""The routes for UIs and operators, mostly through the typed client."""
+"""The routes that UIs build on, mostly through the typed client."""
 
 import json
 import time
@@ -204,9 +204,9 @@ def test_the_client_calls_programs_and_manages_triggers(daemon, client):
     assert made.id not in [trigger.id for trigger in client.triggers()]
 
 
-def test_stamps_of_the_wrong_kind_do_not_spoil_the_list_of_triggers(daemon, client):
-    stamps = {"lastRunAt": "x", "lastRunId": 5, "lastStatus": {}, "missedSlots": True}
-    daemon.put("agent_triggers", "scrawled", {"enabled": False, **stamps})
+def test_status_fields_of_the_wrong_type_do_not_spoil_the_list_of_triggers(daemon, client):
+    fields = {"lastRunAt": "x", "lastRunId": 5, "lastStatus": {}, "missedSlots": True}
+    daemon.put("agent_triggers", "scrawled", {"enabled": False, **fields})
     (trigger,) = [each for each in client.triggers() if each.id == "scrawled"]
     assert (trigger.last_run_at, trigger.last_run_id, trigger.missed_slots) == (None, None, 0)
 

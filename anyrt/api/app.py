@@ -1,0 +1,92 @@
+"""The control port's application: the route table's handlers, the store and the console."""
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from anyrt import console
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace
+from anyrt.api import device, markdown, metrics, openapi, running, runs
+from anyrt.api import triggers as trigger_handlers
+from anyrt.api.daily import Daily
+from anyrt.api.handlers import Handlers
+from anyrt.api.http import ApiError, json_reply
+from anyrt.api.wire import WireApp
+from anyrt.client import routes
+from anyrt.election import Election
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.wire import WireError
+from anyrt.runs import Busy, Draining, Runner
+from anyrt.sandbox import Sandbox
+from anyrt.settings import Settings
+from anyrt.traces.reader import UnknownRun
+from anyrt.triggers import Triggers
+from anyrt.triggers.catalog import Conflict, UnknownTrigger
+from anyrt.wire.client import is_outage
+
+
+def control_app(
+    settings: Settings,
+    *,
+    agent: AgentSpace,
+    runner: Runner,
+    sandbox: Sandbox,
+    election: Election,
+    triggers: Triggers,
+    secrets: Secrets,
+    daily: Daily,
+) -> Starlette:
+    """`/v1` is passed to the store, so that a page needs one origin only."""
+    handle = Handlers()
+    running.bind(handle, runner, sandbox)
+    reader = runs.Runs(runner, agent.runs, settings.paths.traces, election.device_id)
+    runs.bind(handle, reader, daily, settings.agent.timezone)
+    trigger_handlers.bind(handle, triggers, agent)
+    device.bind(handle, agent, election, secrets, settings)
+    metrics.bind(handle, runner, election, agent)
+    handle(routes.render_markdown)(markdown.render_texts)
+    handle(routes.openapi)(openapi.document)
+
+    store = Route("/v1/{rest:path}", WireApp(agent.client.transport))
+    app = Starlette(
+        routes=[*handle.routes(), *console.routes(), store],
+        exception_handlers={AnyrtError: _refusal, HTTPException: _no_route, 500: _fault},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _status(error: Exception) -> int:
+    match error:
+        case ApiError():
+            return error.status
+        case UnknownRun() | UnknownTrigger():
+            return 404
+        case Conflict():
+            return 409
+        case Busy():
+            return 429
+        case Draining():
+            return 503
+        case WireError():
+            return 503 if is_outage(error) else error.status
+    return 400
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    status = _status(error)
+    headers = {"retry-after": "1"} if status in (429, 503) else None
+    return json_reply({"error": str(error)}, status, headers)
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    text = f"no route: {request.method} {request.scope['path']}"
+    return json_reply({"error": text}, error.status_code, error.headers)
+
+
+async def _fault(request: Request, error: Exception) -> Response:
+    return json_reply({"error": "a fault in anyrt; its log has the details"}, 500)

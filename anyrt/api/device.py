@@ -1,0 +1,51 @@
+"""The handlers for this device's role, the agent's ids, and secrets. No reply holds a secret."""
+
+from anyrt import __version__
+from anyrt.agent_space.keys import check_pasted
+from anyrt.agent_space.secrets import Secrets
+from anyrt.agent_space.space import AgentSpace
+from anyrt.api.handlers import Handlers
+from anyrt.client import replies, requests, routes
+from anyrt.election import Election
+from anyrt.protocol.values import Object
+from anyrt.settings import Settings
+
+
+def bind(
+    handle: Handlers, agent: AgentSpace, election: Election, secrets: Secrets, settings: Settings
+) -> None:
+    handle(routes.list_secrets)(secrets.rows)
+    handle(routes.delete_secret)(secrets.remove)
+
+    @handle(routes.set_secret)
+    async def set_secret(ref: str, body: requests.SecretBody) -> None:
+        await secrets.set(ref, check_pasted(body.value.strip()), body.hosts)
+
+    @handle(routes.election)
+    async def view() -> Object:
+        return election.view()
+
+    @handle(routes.activate)
+    async def activate() -> Object:
+        await election.activate()
+        return election.view()
+
+    @handle(routes.status)
+    async def status() -> Object:
+        return election.status()
+
+    @handle(routes.home)
+    async def home() -> replies.Home:
+        datasets = {"config": agent.config, "triggers": agent.triggers, "runs": agent.runs}
+        return replies.Home(
+            version=__version__,
+            agent_name=agent.name,
+            timezone=settings.agent.timezone,
+            space=agent.space,
+            chat=agent.chat,
+            overlays=dict(agent.overlays),
+            datasets={
+                name: replies.Address(object_id=dataset.object_id, dataset=dataset.collection)
+                for name, dataset in datasets.items()
+            },
+        )

@@ -1,0 +1,103 @@
+"""The bodies and query strings that the control API takes."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from msgspec import Meta, Struct
+
+from anyrt.protocol.values import Json, Object
+
+MAX_DAYS = 90
+
+Text = Annotated[str, Meta(max_length=200)]
+TriggerKind = Literal["cron", "once", "event"]
+
+
+class Input(Struct, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class RunBody(Input):
+    program: str | None = None
+    source: str | None = None
+    args: Any = {}
+    limits: Object | None = None
+
+
+class InterruptBody(Input):
+    hard: bool = False
+
+
+class ListQuery(Input):
+    status: Annotated[Text, Meta(description="ok, FAILED, interrupted or running")] = ""
+    program: Annotated[Text, Meta(description="the spec, exactly")] = ""
+    trigger_id: Text = ""
+    q: Annotated[Text, Meta(description="text in the title or program, in any case")] = ""
+    before: Annotated[Text, Meta(description="`next` of the page before")] = ""
+    limit: Annotated[int, Meta(ge=1, le=500)] = 50
+
+
+class StreamQuery(Input):
+    offset: Annotated[int, Meta(ge=0, le=2**40, description="`next` of the page before")] = 0
+
+
+class TraceQuery(StreamQuery):
+    limit: Annotated[int, Meta(ge=1, le=5000)] = 500
+
+
+class DailyQuery(Input):
+    days: Annotated[int, Meta(ge=1, le=MAX_DAYS)] = 30
+    tz: Annotated[Text, Meta(description="the zone in which days begin; default: the user's")] = ""
+
+
+class TriggerOptions(TypedDict, total=False):
+    name: str
+    args: Json
+    limits: Object
+    owner: str
+    enabled: bool
+    maxConsecutiveFailures: int
+
+
+class TriggerEdit(TriggerOptions, total=False):
+    """`spec` is {cron, tz?} or {every_s} for cron, {at} for once, {dataset, objectId} for event."""
+
+    kind: TriggerKind
+    spec: Object
+    program: str
+
+
+class NewTrigger(TriggerOptions):
+    """Without an `id`, one is made up."""
+
+    kind: TriggerKind
+    spec: Object
+    program: str
+    id: NotRequired[str]
+
+
+class Preview(Input):
+    kind: Any
+    spec: Any
+    count: Annotated[int, Meta(ge=1, le=100)] = 3
+    program: str | None = None  # if it is not deployed, the reply has a `warning`
+
+
+class RunNow(Input):
+    event: Object | None = None  # what an event trigger's program gets as `args["event"]`
+    wait: bool = True
+
+
+class Chosen(Input):
+    """Failed events, by the ids of their records; all of them if that is left out."""
+
+    record_ids: Sequence[str] | None = None
+
+
+class SecretBody(Input):
+    value: str
+    hosts: Sequence[str] = ()
+
+
+class MarkdownBody(Input):
+    texts: Annotated[list[str], Meta(max_length=1000)]

@@ -1,0 +1,222 @@
+"""The control API's routes. Request parsing, `/openapi.json` and the client all read this table.
+
+A route is declared by the signature of its handler:
+
+- A parameter named in the path is that segment, `query` is the query string, and `body` is the
+  JSON body. They are checked against their types. A `TypedDict` is the exception: it is part of a
+  stored record, and is passed on as it came, to be checked by the rules for such records.
+- The return type is the JSON reply. `None` is a 204, `str` is plain text, and `Events` a stream.
+- The name and the docstring are the OpenAPI operation's id and summary.
+
+The first route that matches a request takes it. The handlers are in `anyrt.api`.
+"""
+# mypy: disable-error-code="empty-body"
+
+from collections.abc import Callable, Iterator
+from types import UnionType
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args
+
+from msgspec import Meta, Struct
+
+from anyrt.client import replies, requests
+from anyrt.protocol.values import Json, Object
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Events = Iterator[tuple[str, Json]]  # server-sent events, as names and data
+
+
+class Route(Struct, Generic[P, R], eq=False):
+    """Takes the parameters `P` and answers with `R`."""
+
+    method: str
+    path: str
+    name: str
+    summary: str | None
+    parameters: dict[str, Any]  # their types, by name
+    replies: tuple[Any, ...]  # the types that its reply can have
+    refusals: tuple[int, ...] = ()  # statuses besides those that any route of its form can give
+    example: Object | None = None  # of the body
+    ignores_query: bool = False  # if not, a query string that it has no use for is refused
+
+
+ROUTES: list[Route[..., Any]] = []
+
+
+def route(target: str, **details: Any) -> Callable[[Callable[P, R]], Route[P, R]]:
+    """Add a route to the table. `details` are the optional fields of `Route`."""
+
+    def declare(stub: Callable[P, R]) -> Route[P, R]:
+        (method, path), types = target.split(), dict(stub.__annotations__)
+        reply = types.pop("return")
+        shapes = get_args(reply) if isinstance(reply, UnionType) else (reply,)
+        entry = Route[P, R](method, path, stub.__name__, stub.__doc__, types, shapes, **details)
+        ROUTES.append(entry)
+        return entry
+
+    return declare
+
+
+_DOUBLE = {"source": "def main(args):\n    return args['n'] * 2", "args": {"n": 21}}
+_HOURLY = {"kind": "cron", "spec": {"cron": "0 * * * *"}}
+
+
+@route("POST /run", refusals=(429,), example=_DOUBLE)
+def run(body: requests.RunBody) -> replies.Envelope:
+    """Run a deployed program, or inline source. A run that fails is still a 200."""
+
+
+@route("POST /break/{run_id}")
+def break_run(run_id: str, body: requests.InterruptBody) -> replies.Interrupted:
+    """Ask a live run to wrap up, or stop it."""
+
+
+@route("GET /runs")
+def list_runs(query: requests.ListQuery) -> replies.RunList:
+    """Live and finished runs."""
+
+
+@route("GET /runs/stream")
+def stream_runs(query: requests.ListQuery) -> Events:
+    """A `runs` event with the reply of GET /runs, now and after each change."""
+
+
+@route("GET /runs/daily")
+def daily_figures(query: requests.DailyQuery) -> list[replies.Day]:
+    """Runs, failures and spend by day."""
+
+
+@route("GET /runs/{run_id}")
+def get_run(run_id: str, query: requests.TraceQuery) -> replies.RunDetail:
+    """A run's summary and a page of its trace."""
+
+
+@route("GET /runs/{run_id}/stream")
+def stream_run(run_id: str, query: requests.StreamQuery) -> Events:
+    """`records` events with {records, next} as the trace grows, then `end`."""
+
+
+@route("GET /runs/{run_id}/records/{seq}")
+def get_record(run_id: str, seq: Annotated[int, Meta(ge=0)]) -> Object:
+    """One record of a trace, with its large values in place."""
+
+
+@route("GET /triggers")
+def list_triggers() -> list[replies.Trigger]:
+    """Every trigger, by id."""
+
+
+@route("POST /triggers", refusals=(404, 409), example=_HOURLY | {"program": "report@v1"})
+def create_trigger(body: requests.NewTrigger) -> replies.Trigger:
+    """Create a trigger."""
+
+
+@route("POST /triggers/preview", refusals=(404,), example=_HOURLY)
+def preview_trigger(body: requests.Preview) -> replies.DueTimes:
+    """When a trigger made now would fire."""
+
+
+@route("GET /triggers/{trigger_id}")
+def get_trigger(trigger_id: str) -> replies.Trigger:
+    """One trigger."""
+
+
+@route("PATCH /triggers/{trigger_id}", refusals=(409,))
+def edit_trigger(trigger_id: str, body: requests.TriggerEdit) -> replies.Trigger:
+    """Change a trigger."""
+
+
+@route("DELETE /triggers/{trigger_id}", refusals=(409,))
+def delete_trigger(trigger_id: str) -> replies.Deleted:
+    """Delete a trigger."""
+
+
+@route("GET /triggers/{trigger_id}/runs")
+def trigger_runs(trigger_id: str) -> list[replies.Run]:
+    """Its last 20 runs."""
+
+
+@route("POST /triggers/{trigger_id}/enable", refusals=(409,))
+def enable_trigger(trigger_id: str) -> replies.Trigger:
+    """Resume it and reset its breaker."""
+
+
+@route("POST /triggers/{trigger_id}/disable", refusals=(409,))
+def disable_trigger(trigger_id: str) -> replies.Trigger:
+    """Pause it."""
+
+
+@route("POST /triggers/{trigger_id}/run", refusals=(409,))
+def run_trigger(trigger_id: str, body: requests.RunNow) -> replies.Envelope | replies.Started:
+    """Run it now, on this device."""
+
+
+@route("GET /triggers/{trigger_id}/failed")
+def failed_events(trigger_id: str) -> list[replies.FailedEvent]:
+    """Its events whose run did not end ok, oldest first."""
+
+
+@route("POST /triggers/{trigger_id}/retry", refusals=(409,))
+def retry_events(trigger_id: str, body: requests.Chosen) -> list[replies.FailedEvent]:
+    """Run failed events again."""
+
+
+@route("POST /triggers/{trigger_id}/dismiss")
+def dismiss_events(trigger_id: str, body: requests.Chosen) -> list[replies.FailedEvent]:
+    """Take failed events off the list."""
+
+
+@route("GET /secrets")
+def list_secrets() -> list[replies.Secret]:
+    """Secrets, without values."""
+
+
+@route("PUT /secrets/{ref}")
+def set_secret(ref: str, body: requests.SecretBody) -> None:
+    """Store a secret, and the hosts that it may go to."""
+
+
+@route("DELETE /secrets/{ref}")
+def delete_secret(ref: str) -> None:
+    """Forget a secret and its hosts."""
+
+
+@route("GET /election")
+def election() -> replies.Election:
+    """Which device is active."""
+
+
+@route("POST /election/activate")
+def activate() -> replies.Election:
+    """Make this device active."""
+
+
+@route("GET /status")
+def status() -> replies.Status:
+    """Presence, devices and live runs."""
+
+
+@route("GET /home")
+def home() -> replies.Home:
+    """The ids of the agent's space and stores."""
+
+
+@route("POST /markdown")
+def render_markdown(body: requests.MarkdownBody) -> replies.Rendered:
+    """Markdown as HTML that is safe to show."""
+
+
+@route("GET /healthz", ignores_query=True)
+def health() -> replies.Health:
+    """Whether a run could start."""
+
+
+@route("GET /metrics", ignores_query=True)
+def metrics() -> str:
+    """Figures for Prometheus."""
+
+
+@route("GET /openapi.json")
+def openapi() -> Object:
+    """This document."""
