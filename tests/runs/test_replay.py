@@ -3,6 +3,7 @@ import json
 import pytest
 
 from anyrt.runs.mocks import MockError, Mocks
+from anyrt.testing import EffectError
 from tests.support.daemon import cli
 
 BUSY = """
@@ -144,3 +145,21 @@ def test_effects_recorded_in_another_form_keep_their_key_order(anyrt):
     """
     ran = anyrt.run(source=source)
     assert anyrt.replay(ran.trace.path).value == ran.value == list(map(sorted, ran.value))
+
+
+def test_an_effect_error_has_its_type_live_in_a_batch_mocked_and_replayed(anyrt):
+    source = """
+    def main(args):
+        try:
+            effect("http.get", {"url": "u"})
+        except EffectError as error:
+            return [[e.type, e.message, str(e)] for e in (error, *http.get_many(["u"]))]
+    """
+
+    def refuse(payload):
+        raise EffectError("URLError", "u: no route")
+
+    live = anyrt.run(source=source, effects={"http.get": refuse})
+    assert live.value == [["URLError", "u: no route", "URLError: u: no route"]] * 2
+    assert anyrt.run(source=source, mock=live.result.run_id).value == live.value
+    assert anyrt.replay(live.trace.path).value == live.value
