@@ -1,7 +1,7 @@
-"""Put a runner together: the same effects with a daemon or without."""
+"""Put a runner together with all its effects, the same with a daemon or without."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 from anyrt.agent_space.config import AgentConfig
@@ -9,12 +9,16 @@ from anyrt.agent_space.secrets import Secrets, read_secrets_file
 from anyrt.agent_space.space import AgentSpace
 from anyrt.deploy.resolve import Resolver
 from anyrt.effects import blobs
-from anyrt.effects.base import READ, Effect, Perform
-from anyrt.effects.basic import StatusLine
+from anyrt.effects.base import READ, Effect, EffectError, Perform
+from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
 from anyrt.effects.checks import check_effects
-from anyrt.effects.http import open_http
-from anyrt.effects.table import basic_effects
-from anyrt.protocol.values import Object
+from anyrt.effects.http.effects import Web, http_effects
+from anyrt.effects.http.url import Url, parse_url
+from anyrt.effects.modules import module_effect
+from anyrt.effects.store.gateway import StoreGateway, protected_of
+from anyrt.effects.trace import trace_effects
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Json, Object
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -52,29 +56,41 @@ async def open_runner(
         facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
         facts |= {"bao.space": agent.space, "overlays.aliases": agent.overlays}
     facts |= runtime or {}
-    traces, runs = settings.paths.traces, agent.runs if agent else None
-    effects = basic_effects(config=config, runtime=facts, status_line=status_line, traces=traces)
-    async with open_http(
-        settings=settings,
-        agent=agent,
-        base_url=facts.get("any.base_url"),
-        secrets=secrets,
-        config=config,
-    ) as http:
-        effects |= http | blobs.EFFECTS | check_effects(sandbox) | TRIGGER_EFFECTS
-        for name, perform in (stand_ins or {}).items():
-            effects[name] = Effect(perform, effects[name].nature if name in effects else READ)
-        runner = Runner(
-            sandbox=sandbox,
-            effects=effects,
-            resolver=resolver,
-            traces=traces,
-            limits=settings.limits,
-            device=device,
-            timezone=facts["agent.timezone"],
-            summaries=runs if device else None,
-        )
+    url = _store_url(facts.get("any.base_url"))
+    store = StoreGateway(agent, await protected_of(agent), url) if agent and url else None
+    web = Web(settings.http, url, agent, secrets, config)
+    # Every effect that a program can ask for. A new family is one more line.
+    effects = {
+        **STANDALONE,
+        **host_effects(facts, status_line),
+        **config_effects(config),
+        **http_effects(web, store),
+        **blobs.EFFECTS,
+        **trace_effects(settings.paths.traces),
+        **check_effects(sandbox),
+        **TRIGGER_EFFECTS,
+        "module.resolve": module_effect(resolver),
+    }
+    for name, perform in (stand_ins or {}).items():
+        effects[name] = Effect(perform, effects[name].access if name in effects else READ)
+    runner = Runner(
+        sandbox=sandbox,
+        effects=effects,
+        traces=settings.paths.traces,
+        limits=settings.limits,
+        device=device,
+        timezone=facts["agent.timezone"],
+        summaries=agent.runs if agent and device else None,
+    )
+    async with aclosing(web):
         try:
             yield runner
         finally:
             await runner.drain(0)
+
+
+def _store_url(given: Json) -> Url | None:
+    try:
+        return None if given is None else parse_url(str(given))
+    except EffectError as error:
+        raise AnyrtError(f"any.base_url: {error.message}") from None

@@ -26,16 +26,16 @@ class EffectError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Nature:
+class Access:
     """What one call does to the world."""
 
     mutates: bool  # the trace's `class`
     repeatable: bool  # may be performed again if a crash hid its outcome
 
 
-READ = Nature(mutates=False, repeatable=True)
-WRITE = Nature(mutates=True, repeatable=False)
-IDEMPOTENT_WRITE = Nature(mutates=True, repeatable=True)
+READ = Access(mutates=False, repeatable=True)
+WRITE = Access(mutates=True, repeatable=False)
+IDEMPOTENT_WRITE = Access(mutates=True, repeatable=True)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -66,6 +66,7 @@ class Call:
     scope: Scope
     once: str  # names this call of this run, and stays the same after a resume
     begun_at: float | None = None  # of a sleep that an earlier attempt began
+    name: str = ""
     outage: bool = False  # set by an effect whose output says that the store is down
 
 
@@ -77,7 +78,7 @@ class Effect:
     """`perform` may be cancelled at any await, and fails only with `EffectError`."""
 
     perform: Perform
-    nature: Nature | Callable[[Object], Awaitable[Nature]] = READ
+    access: Access | Callable[[Object], Awaitable[Access]] = READ
 
 
 def is_outage(cause: BaseException | None) -> bool:

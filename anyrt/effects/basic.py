@@ -117,6 +117,15 @@ async def _drain(call: Call) -> Object:
     return {"items": items}
 
 
+async def _no_oauth(call: Call) -> Object:
+    advice = "store a token with `anyrt secret set`"
+    raise EffectError("not_supported", f"{call.name}: anyrt has no OAuth; {advice}")
+
+
+async def _no_shell(call: Call) -> Object:
+    raise EffectError("not_supported", f"{call.name}: anyrt has no shell effects")
+
+
 STANDALONE = {
     "time.now": clock_effect("UTC"),
     "time.zone": Effect(_zone),
@@ -127,6 +136,8 @@ STANDALONE = {
     "fuel.state": Effect(_fuel),
     "cost.state": Effect(_cost),
     "mailbox.drain": Effect(_drain),
+    **{f"oauth.{n}": Effect(_no_oauth) for n in ("connect", "status", "disconnect", "refresh")},
+    **{n: Effect(_no_shell) for n in ("sh.run", "fs.read", "fs.list", "fs.write", "fs.edit")},
 }
 
 

@@ -38,7 +38,7 @@ from anyrt.traces.records import (
 )
 from anyrt.traces.tally import Tally
 from anyrt.traces.writer import Writer
-from anyrt.wire.client import waiting_out_outages
+from anyrt.wire.outages import waiting_out_outages
 
 log = structlog.get_logger()
 

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 from msgspec import Raw
 
-from anyrt.effects.base import Call, Effect, EffectError, Nature, Scope, is_outage, parse
+from anyrt.effects.base import Access, Call, Effect, EffectError, Scope, is_outage, parse
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs import calls
@@ -151,20 +151,22 @@ class Broker:
         if self.moved and record.effect.startswith("http."):
             payload = calls.readdressed(payload, self.moved)
         try:
-            nature = effect.nature if effect else None
-            if nature is not None and not isinstance(nature, Nature):
-                nature = await nature(payload)
-            if nature and nature.mutates:
+            access = effect.access if effect else None
+            if access is not None and not isinstance(access, Access):
+                access = await access(payload)
+            if access and access.mutates:
                 record.meta.class_ = "mutate"
             begun_at = self._note_sleep(record) if record.effect == "sleep" else None
             if not (self._inherit(record) if self._inherited else self._mock(record)):
-                if not (effect and nature):
+                if not (effect and access):
                     raise EffectError("unknown_effect", f"no effect {record.effect[:100]!r}")
-                if self._resumable and (nature.mutates or not nature.repeatable):
-                    await self._secure(record, nature)
-                self.changed |= nature.mutates
+                if self._resumable and (access.mutates or not access.repeatable):
+                    await self._secure(record, access)
+                self.changed |= access.mutates
                 once = f"{self._scope.run_id}:{record.seq}"
-                output = await effect.perform(call := Call(payload, self._scope, once, begun_at))
+                output = await effect.perform(
+                    call := Call(payload, self._scope, once, begun_at, record.effect)
+                )
                 record.meta.outage = call.outage
                 if record.effect in calls.RESHAPED:
                     calls.reshape(record, payload, served := output)
@@ -182,12 +184,12 @@ class Broker:
         record.meta.dur_ms = _ms_since(began)
         return calls.failed(record.error) if record.error else Answer(served or record.output)
 
-    async def _secure(self, record: EffectRecord, nature: Nature) -> None:
+    async def _secure(self, record: EffectRecord, access: Access) -> None:
         """See to it that a resume reaches this very call, and knows if it must not repeat it."""
-        if not nature.repeatable:
+        if not access.repeatable:
             self._ledger.write(Intent(of=record.seq, effect=record.effect, key=record.key))
         needed_bytes = await self._ledger.sync()
-        if self._before_change and nature.mutates:
+        if self._before_change and access.mutates:
             await self._announce(self._before_change, needed_bytes)
 
     async def _announce(self, before_change: BeforeChange, needed_bytes: int) -> None:

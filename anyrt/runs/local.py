@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects import blobs
 from anyrt.runs.request import RunRequest, RunResult, lowered
 from anyrt.runs.runner import Runner
@@ -28,7 +27,6 @@ async def replay(sandbox: Sandbox, trace: Trace, *, timeout_s: float | None = No
     runner = Runner(
         sandbox=sandbox,
         effects=blobs.EFFECTS,  # the only ones that a trace does not answer
-        resolver=FolderResolver(),
         traces=trace.path.parent,
         limits=lowered(_WIDEST, asked) if trace.run.limits else Limits(),
         device="",

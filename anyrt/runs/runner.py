@@ -61,17 +61,18 @@ class Runner:
         *,
         sandbox: Sandbox,
         effects: Mapping[str, Effect],
-        resolver: Resolver,
         traces: Path,
         limits: Limits,
         device: str,
         summaries: Dataset | None,
         timezone: str = "UTC",
         machine: Machine | None = None,
+        resolver: Resolver | None = None,
     ) -> None:
-        effects = {**effects, "module.resolve": module_effect(resolver)}
+        if resolver:
+            effects = {**effects, "module.resolve": module_effect(resolver)}
         self._disk = Disk(traces)
-        self._store = summaries.client.store if summaries else None
+        self._store = summaries.client if summaries else None
         self._admission = Admission(limits.concurrent_runs, machine or Machine())
         self._place = Workplace(
             sandbox=sandbox,

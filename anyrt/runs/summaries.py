@@ -17,7 +17,7 @@ from anyrt.traces.files import LIVE, names_in
 from anyrt.traces.index import Index
 from anyrt.traces.records import TraceError
 from anyrt.traces.tally import Summary
-from anyrt.wire.client import InProcess, is_outage
+from anyrt.wire.client import is_outage
 from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
@@ -47,10 +47,7 @@ class Summaries:
         self._tried = asyncio.Condition()
         self._task: asyncio.Task[None] | None = None
         self._failing = False
-        transport = dataset.client.transport
-        self.readers_wait = isinstance(transport, InProcess)  # so a run's caller need not
-        if isinstance(transport, InProcess):
-            transport.pending[dataset.collection.encode()] = self.settled
+        self.readers_wait = dataset.hold_queries(self.settled)  # so a run's caller need not
 
     def add(self, summary: Summary, row: Object) -> None:
         if max(len(self._backlog), len(self._unindexed)) >= MAX_BACKLOG:

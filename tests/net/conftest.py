@@ -1,5 +1,5 @@
 import threading
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
@@ -7,8 +7,9 @@ from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
 from anyrt.effects.base import Call, Scope
 from anyrt.effects.blobs import EFFECTS
-from anyrt.effects.http import open_http
-from anyrt.settings.model import Http, Settings
+from anyrt.effects.http import effects as http_family
+from anyrt.effects.http.url import parse_url
+from anyrt.settings.model import Http
 from anyrt.traces.blobs import Blobs
 from tests.support.web import Web
 
@@ -58,8 +59,9 @@ class Caller:
     async def __call__(self, verb, url, **keywords):
         return await self.effect(f"http.{verb}", url=url, **keywords)
 
-    async def nature(self, verb, url, **keywords):
-        return await self.effects[f"http.{verb}"].nature({"url": url, **keywords})
+    async def access(self, verb, url, **keywords):
+        access = self.effects[f"http.{verb}"].access
+        return await access({"url": url, **keywords}) if callable(access) else access
 
 
 @pytest.fixture
@@ -68,14 +70,15 @@ async def open_caller(tmp_path):
 
         async def open_(allow, *, base_url=None, config=None, **settings):
             secrets = Secrets(None, {})
-            http = open_http(
-                settings=Settings(http=Http(allow=tuple(allow), **settings)),
+            outside = http_family.Web(
+                Http(allow=tuple(allow), **settings),
+                base_url and parse_url(base_url),
                 agent=None,
-                base_url=base_url,
                 secrets=secrets,
                 config=AgentConfig(None, shadows=config),
             )
-            return Caller(await stack.enter_async_context(http), secrets, tmp_path)
+            await stack.enter_async_context(aclosing(outside))
+            return Caller(http_family.http_effects(outside), secrets, tmp_path)
 
         yield open_
 

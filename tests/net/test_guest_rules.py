@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anyrt.effects.base import EffectError
-from anyrt.effects.http.guest_rules import Fence, check, find_route, name_writer
+from anyrt.effects.store.rules import Protected, check, find_route, name_writer
 from anyrt.triggers.builtin import STANDING
 
-FENCE = Fence(
+PROTECTED = Protected(
     agent_name="bao",
     space="home",
     read_only_spaces=frozenset({"overlay"}),
@@ -27,7 +27,7 @@ CONFIG = {"objectId": "conf", "dataset": "tC_agent_config"}
 
 
 def judge(line, body=None):
-    return check(FENCE, find_route(*line.split(" ", 1)), body)
+    return check(PROTECTED, find_route(*line.split(" ", 1)), body)
 
 
 REFUSED = [
@@ -158,7 +158,7 @@ def test_any_body_is_passed_or_refused(body):
 
 def test_a_trigger_that_a_program_writes_names_the_run():
     def sent(line, body):
-        return name_writer(FENCE, find_route(*line.split()), body, {"run": "r"})
+        return name_writer(PROTECTED, find_route(*line.split()), body, {"run": "r"})
 
     forged = TRIGGERS | {"records": [{"id": "a", "fields": {"armedBy": 1}}, 5]}
     assert sent(f"POST {S}/upsert", forged)["records"] == [

@@ -362,7 +362,7 @@ async def test_tls_is_checked_against_the_name_not_the_address(open_caller, tmp_
 
 
 @pytest.mark.parametrize(
-    ("verb", "url", "nature"),
+    ("verb", "url", "access"),
     [
         ("get", "https://a.example/x", READ),
         ("head", "https://a.example/x", READ),
@@ -376,10 +376,10 @@ async def test_tls_is_checked_against_the_name_not_the_address(open_caller, tmp_
     ],
 )
 async def test_only_reads_and_calls_to_a_configured_model_may_be_repeated(
-    open_caller, verb, url, nature
+    open_caller, verb, url, access
 ):
     config = {"llm.tier.x": {"base_url": "https://gw.example/ai/"}, "llm.tier.y": {}}
-    assert await (await open_caller([], config=config)).nature(verb, url) == nature
+    assert await (await open_caller([], config=config)).access(verb, url) == access
 
 
 async def test_none_takes_away_a_default_header(http, web):

@@ -9,6 +9,7 @@ import pytest
 
 from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects.base import Effect
+from anyrt.effects.modules import module_effect
 from anyrt.runs import Runner, RunRequest
 from anyrt.runs.machine import Machine
 from anyrt.runs.pressure import Usage, to_pause
@@ -30,8 +31,7 @@ async def sandbox():
 def runner_on(machine, sandbox, traces, effects):
     return Runner(
         sandbox=sandbox,
-        effects=effects,
-        resolver=FolderResolver(),
+        effects=effects | {"module.resolve": module_effect(FolderResolver())},
         traces=traces,
         limits=Limits(),
         device="here",

@@ -13,6 +13,7 @@ from structlog.testing import capture_logs
 from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect, EffectError
 from anyrt.effects.basic import STANDALONE
+from anyrt.effects.modules import module_effect
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import Reply, WireError
 from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended, live, summaries
@@ -26,6 +27,7 @@ from anyrt.wire.client import Client
 from anyrt.wire.dataset import Dataset
 from tests.support.wait import eventually
 
+BASIC = STANDALONE | {"module.resolve": module_effect(FolderResolver())}
 STEPS = """
 def main(args):
     seen = []
@@ -64,12 +66,11 @@ class World:
         return n
 
     def boot(self, device="here", summaries=None, **limits):
-        natures = {"read": READ, "send": WRITE, "store": IDEMPOTENT_WRITE}
+        accesses = {"read": READ, "send": WRITE, "store": IDEMPOTENT_WRITE}
         self.reached.clear()
         return Runner(
             sandbox=self.sandbox,
-            effects=STANDALONE | {name: Effect(self.perform, n) for name, n in natures.items()},
-            resolver=FolderResolver(),
+            effects=BASIC | {name: Effect(self.perform, n) for name, n in accesses.items()},
             traces=self.traces,
             limits=Limits(**limits),
             device=device,

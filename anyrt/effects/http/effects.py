@@ -1,96 +1,81 @@
-"""Sends each request its way: to the store as a guest's, or out to the network."""
+"""The `http.*` effects, which hand each request to the destination that serves its URL."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
-from anyrt.effects.base import READ, WRITE, Call, Effect, EffectError, Nature
+from anyrt.effects.base import READ, WRITE, Access, Call, Effect, EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.models import MODEL_PATHS, is_configured_model
 from anyrt.effects.http.proxy import parse_proxy
-from anyrt.effects.http.request import parse_options
-from anyrt.effects.http.store_route import StoreRoute, fence_of
-from anyrt.effects.http.url import Url, parse_url
-from anyrt.protocol.errors import AnyrtError
+from anyrt.effects.http.request import Options, parse_options
+from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.settings import Settings
+from anyrt.settings.model import Http
 
 if TYPE_CHECKING:
-    from anyrt.effects.http.web_route import WebRoute
+    from anyrt.effects.http.client import WebClient
 
-METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
-
-
-@asynccontextmanager
-async def open_http(
-    *,
-    settings: Settings,
-    agent: AgentSpace | None,
-    base_url: str | None,
-    secrets: Secrets,
-    config: AgentConfig,
-) -> AsyncIterator[dict[str, Effect]]:
-    """The `http.*` effects. Raises `AnyrtError` for a bad `[http]` or `base_url`."""
-    try:
-        base = None if base_url is None else parse_url(str(base_url))
-    except EffectError as error:
-        raise AnyrtError(f"any.base_url: {error.message}") from None
-    store = StoreRoute(agent, await fence_of(agent), base) if agent and base else None
-    reach, proxy = Reach.parse(settings.http.allow), parse_proxy(settings.http.proxy)
-
-    def open_web() -> "WebRoute":
-        from anyrt.effects.http.credentials import Credentials
-        from anyrt.effects.http.network import Network
-        from anyrt.effects.http.web_route import WebRoute
-
-        return WebRoute(Network(reach, base, proxy), Credentials(secrets, agent, config))
-
-    http = _Http(base, store, open_web, config)
-    try:
-        yield {
-            f"http.{method.lower()}": Effect(
-                partial(http.perform, method), partial(http.nature, method)
-            )
-            for method in METHODS
-        }
-    finally:
-        await http.aclose()
+GETS = ("GET", "HEAD")
+METHODS = (*GETS, "POST", "PUT", "PATCH", "DELETE")
 
 
-class _Http:
+class Destination(Protocol):
+    def serves(self, url: Url) -> bool: ...
+    async def access(self, method: str, url: Url) -> Access: ...
+    async def send(self, method: str, url: Url, options: Options, call: Call) -> Object: ...
+
+
+def http_effects(web: "Web", store: Destination | None = None) -> dict[str, Effect]:
+    def destination(url: Url) -> Destination | Web:
+        return store if store and store.serves(url) else web
+
+    async def access(method: str, payload: Object) -> Access:
+        try:
+            url = parse_options(payload).full_url()
+            return await destination(url).access(method, url)
+        except EffectError:
+            return READ  # `send` will refuse it too, having done nothing
+
+    async def send(method: str, call: Call) -> Object:
+        options = parse_options(call.payload)
+        url = options.full_url()
+        return await destination(url).send(method, url, options, call)
+
+    return {
+        f"http.{method.lower()}": Effect(
+            partial(send, method), READ if method in GETS else partial(access, method)
+        )
+        for method in METHODS
+    }
+
+
+class Web:
+    """Every server but the one at `store_url`. Raises `AnyrtError` for bad `settings`."""
+
     def __init__(
         self,
-        base: Url | None,
-        store: StoreRoute | None,
-        open_web: Callable[[], "WebRoute"],
+        settings: Http,
+        store_url: Url | None,
+        agent: AgentSpace | None,
+        secrets: Secrets,
         config: AgentConfig,
     ) -> None:
-        self._base = base
-        self._store = store
-        self._open_web = open_web
-        self._config = config
-        self._web: WebRoute | None = None
+        self._reach, self._proxy = Reach.parse(settings.allow), parse_proxy(settings.proxy)
+        self._store_url = store_url
+        self._agent, self._secrets, self._config = agent, secrets, config
+        self._client: WebClient | None = None
         self._opening = asyncio.Lock()
 
     async def aclose(self) -> None:
-        if self._web:
-            await self._web.aclose()
+        if self._client:
+            await self._client.aclose()
 
-    async def nature(self, method: str, payload: Object) -> Nature:
-        if method in ("GET", "HEAD"):
-            return READ
-        try:
-            url = parse_options(payload).full_url()
-            if self._store and self._store.serves(url):
-                return self._store.nature(method, url)
-        except EffectError:
-            return READ  # `perform` will refuse it too, having done nothing
+    async def access(self, method: str, url: Url) -> Access:
         if method != "POST" or not url.path.endswith(MODEL_PATHS):
             return WRITE
         try:
@@ -98,15 +83,19 @@ class _Http:
         except WireError:
             return WRITE
 
-    async def perform(self, method: str, call: Call) -> Object:
-        options = parse_options(call.payload)
-        url = options.full_url()
-        if self._store and self._store.serves(url):
-            return await self._store.send(method, url, options, call)
-        if self._base and url.origin == self._base.origin:
+    async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
+        if self._store_url and url.origin == self._store_url.origin:
             raise EffectError("not_configured", "this run has no store; run it with --from-space")
-        if self._web is None:
+        if self._client is None:
             # On first use and in a thread: the imports and the trust store take a while to load.
             async with self._opening:
-                self._web = self._web or await asyncio.to_thread(self._open_web)
-        return await self._web.send(method, url, options, call.scope)
+                self._client = self._client or await asyncio.to_thread(self._open)
+        return await self._client.send(method, url, options, call.scope)
+
+    def _open(self) -> "WebClient":
+        from anyrt.effects.http.client import WebClient
+        from anyrt.effects.http.credentials import Credentials
+        from anyrt.effects.http.network import Network
+
+        network = Network(self._reach, self._store_url, self._proxy)
+        return WebClient(network, Credentials(self._secrets, self._agent, self._config))

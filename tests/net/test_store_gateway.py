@@ -1,4 +1,4 @@
-"""A program at the store's door, in a real daemon, embedded and over HTTP."""
+"""A program's requests to the store, in a real daemon, embedded and over HTTP."""
 
 import asyncio
 import json
@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from anyrt.agent_space.config import AgentConfig
-from anyrt.agent_space.secrets import Secrets
 from anyrt.cli.common import open_agent_space
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Scope
-from anyrt.effects.http import open_http
-from anyrt.protocol.wire import Reply
+from anyrt.effects.http.effects import http_effects
+from anyrt.effects.http.url import parse_url
+from anyrt.effects.store.gateway import StoreGateway, protected_of
+from anyrt.protocol.wire import Capabilities, Reply
 from anyrt.settings.load import load_settings
 from anyrt.traces.blobs import Blobs
 from anyrt.wire.client import Client
@@ -147,6 +147,10 @@ def test_an_allowed_anyrt_port_still_refuses_a_program(start_daemon):
     assert neighbour.value(CALL, args=args | {"keywords": keywords})[0] == 403
 
 
+async def store_effects(agent, base):
+    return http_effects(None, StoreGateway(agent, await protected_of(agent), parse_url(base)))
+
+
 async def test_a_timeout_holds_for_the_store_too(tmp_path):
     class Stalled:
         async def request(self, *_, **__):
@@ -156,12 +160,11 @@ async def test_a_timeout_holds_for_the_store_too(tmp_path):
     settings, base = load_settings(tmp_path / "anybao.toml"), "http://store.invalid"
     async with open_agent_space(settings, create=True) as agent:
         agent = replace(agent, client=Client(server := AnyServer(agent.client.transport)))
-        parts = {"secrets": Secrets(None, {}), "config": AgentConfig(None)}
-        async with open_http(settings=settings, agent=agent, base_url=base, **parts) as effects:
-            server.inner, scope = Stalled(), Scope(run_id="run_1", blobs=Blobs(tmp_path))
-            call = Call({"url": f"{base}/v1/spaces", "timeout": 0.01}, scope, "")
-            with pytest.raises(EffectError, match=r"^URLError: the store: timed out"):
-                await asyncio.wait_for(effects["http.get"].perform(call), 10)
+        effects = await store_effects(agent, base)
+        server.inner, scope = Stalled(), Scope(run_id="run_1", blobs=Blobs(tmp_path))
+        call = Call({"url": f"{base}/v1/spaces", "timeout": 0.01}, scope, "")
+        with pytest.raises(EffectError, match=r"^URLError: the store: timed out"):
+            await asyncio.wait_for(effects["http.get"].perform(call), 10)
 
 
 class AnyServer:
@@ -175,20 +178,21 @@ class AnyServer:
         return Reply(reply.status, reply.body.replace(b'"ownRole"', b'"push":"key","ownRole"'))
 
 
-@pytest.mark.parametrize(("embedded", "nature"), [(True, IDEMPOTENT_WRITE), (False, WRITE)])
-async def test_only_the_embedded_store_lets_a_write_be_repeated(tmp_path, embedded, nature):
+@pytest.mark.parametrize(("embedded", "access"), [(True, IDEMPOTENT_WRITE), (False, WRITE)])
+async def test_only_the_embedded_store_lets_a_write_be_repeated(tmp_path, embedded, access):
     write_settings(tmp_path)
     settings, base = load_settings(tmp_path / "anybao.toml"), "http://store.invalid/any"
     async with open_agent_space(settings, create=True) as agent:
         if not embedded:
-            agent = replace(agent, client=Client(AnyServer(agent.client.transport)))
-        parts = {"secrets": Secrets(None, {}), "config": AgentConfig(None)}
-        async with open_http(settings=settings, agent=agent, base_url=base, **parts) as effects:
-            post, scope = effects["http.post"], Scope(run_id="run_1", blobs=Blobs(tmp_path))
-            create = {"url": f"{base}/v1/spaces", "json": {"name": "new"}}
-            assert await post.nature(create) == nature
-            assert await post.nature({"url": f"{base}/v1/spaces/{agent.space}/query"}) == READ
-            made = [await post.perform(Call(create, scope, "run_1:1")) for _ in range(2)]
-            listed = await effects["http.get"].perform(Call({"url": create["url"]}, scope, ""))
+            agent = replace(
+                agent, client=Client(AnyServer(agent.client.transport)), can=Capabilities()
+            )
+        effects = await store_effects(agent, base)
+        post, scope = effects["http.post"], Scope(run_id="run_1", blobs=Blobs(tmp_path))
+        create = {"url": f"{base}/v1/spaces", "json": {"name": "new"}}
+        assert await post.access(create) == access
+        assert await post.access({"url": f"{base}/v1/spaces/{agent.space}/query"}) == READ
+        made = [await post.perform(Call(create, scope, "run_1:1")) for _ in range(2)]
+        listed = await effects["http.get"].perform(Call({"url": create["url"]}, scope, ""))
     assert listed["body"].count('"new"') == (1 if embedded else 2)
     assert "push" not in json.dumps([made, listed])

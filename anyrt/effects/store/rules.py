@@ -11,6 +11,7 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from anyrt.effects.base import EffectError
+from anyrt.protocol.paths import match_path
 from anyrt.protocol.values import Json, Object
 
 SECRETS = "agent_secrets"
@@ -28,8 +29,8 @@ FREE_TEXT = re.compile(r"(?!.*(?:\A|/)\.+(?:/|\Z))[^%\\\x00-\x1f]+")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fence:
-    """What belongs to the host."""
+class Protected:
+    """What belongs to the host, and is kept from programs."""
 
     agent_name: str
     space: str
@@ -42,7 +43,7 @@ class Fence:
 
 
 Ids = dict[str, str]
-Rule = Callable[[Fence, Ids, Object], Object]
+Rule = Callable[[Protected, Ids, Object], Object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,20 +54,20 @@ class Route:
     rule: Rule | None
 
 
-def check(fence: Fence, route: Route, body: Object | None) -> Object | None:
+def check(protected: Protected, route: Route, body: Object | None) -> Object | None:
     """Return the body to send, or raise `forbidden` or `host_only`."""
     ids = route.ids
-    if fence.secrets_object in ids.values():
+    if protected.secrets_object in ids.values():
         raise _no_secrets()
-    if not route.reads and ids.get("space") in fence.read_only_spaces:
+    if not route.reads and ids.get("space") in protected.read_only_spaces:
         raise _forbidden("write to an overlay; it changes by `anyrt deploy`")
-    return route.rule(fence, ids, body or {}) if route.rule else body
+    return route.rule(protected, ids, body or {}) if route.rule else body
 
 
-def name_writer(fence: Fence, route: Route, body: Object, writer: Object) -> Object:
+def name_writer(protected: Protected, route: Route, body: Object, writer: Object) -> Object:
     """Put `writer` as `armedBy` into each trigger that `body` writes."""
     if route.rule is not _write_records or (
-        (_text(body, "objectId"), _text(body, "dataset")) != fence.triggers
+        (_text(body, "objectId"), _text(body, "dataset")) != protected.triggers
     ):
         return body
 
@@ -86,8 +87,10 @@ def find_route(method: str, path: str) -> Route:
     """Raises `not_supported` or `forbidden` for what is not on the list."""
     segments = [unquote(segment) for segment in path[:MAX_PATH_CHARS].split("/")[1:]]
     if len(path) <= MAX_PATH_CHARS:
-        for pattern, reads, rule in _ROUTES.get(("GET" if method == "HEAD" else method), ()):
-            if (ids := _match(pattern, segments)) is not None:
+        asked = ["GET" if method == "HEAD" else method, *segments]
+        for template, reads, rule in _ROUTES:
+            ids = match_path(template, asked)
+            if ids is not None and all(map(_is_plain, ids, ids.values())):
                 spelled = "".join(f"/{quote(segment, safe='')}" for segment in segments)
                 return Route(spelled, ids, reads, rule)
     if "subscribe" in segments:
@@ -101,16 +104,8 @@ def find_route(method: str, path: str) -> Route:
     raise _forbidden(f"use the store's route {method} {path[:200]}")
 
 
-def _match(pattern: list[str], segments: list[str]) -> Ids | None:
-    if len(pattern) != len(segments):
-        return None
-    ids = {}
-    for wanted, segment in zip(pattern, segments, strict=True):
-        if wanted[0] in ":*" and (ID if wanted[0] == ":" else FREE_TEXT).fullmatch(segment):
-            ids[wanted[1:]] = segment
-        elif wanted != segment or wanted[0] in ":*":
-            return None
-    return ids
+def _is_plain(name: str, segment: str) -> bool:
+    return bool((FREE_TEXT if name in ("bundle", "emoji") else ID).fullmatch(segment))
 
 
 def _forbidden(what: str) -> EffectError:
@@ -145,52 +140,54 @@ def _items(value: Json, name: str) -> list[Json]:
     return items if isinstance(items, list) else []
 
 
-def _read_records(fence: Fence, ids: Ids, body: Object) -> Object:
+def _read_records(protected: Protected, ids: Ids, body: Object) -> Object:
     # By name too: the store may hold another agent's secrets, in another space.
     dataset = _text(body, "dataset").casefold()
-    if dataset.endswith(SECRETS) or _text(body, "objectId") == fence.secrets_object:
+    if dataset.endswith(SECRETS) or _text(body, "objectId") == protected.secrets_object:
         raise _no_secrets()
     return body
 
 
-def _write_records(fence: Fence, ids: Ids, body: Object) -> Object:
-    _read_records(fence, ids, body)
+def _write_records(protected: Protected, ids: Ids, body: Object) -> Object:
+    _read_records(protected, ids, body)
     address = _, dataset = _text(body, "objectId"), _text(body, "dataset")
-    if address == fence.triggers:
+    if address == protected.triggers:
         named = [_text(record, "id") for record in _items(body, "records")]
         if any(map(RESPONDER.fullmatch, named + list(map(_word, _items(body, "recordIds"))))):
             raise _forbidden("change the chat responder's record")
     elif dataset == "chat_messages":
         raise _forbidden("write chat messages as records; post them to the chat")
-    elif address != fence.config and (
-        dataset.partition("_")[0] in fence.host_types or dataset.endswith(HOST_ONLY)
+    elif address != protected.config and (
+        dataset.partition("_")[0] in protected.host_types or dataset.endswith(HOST_ONLY)
     ):
         raise _forbidden(f"write to {dataset}, which is the host's")
     return body
 
 
-def _delete_records(fence: Fence, ids: Ids, body: Object) -> Object:
-    if _text(body, "dataset") == fence.config[1]:
+def _delete_records(protected: Protected, ids: Ids, body: Object) -> Object:
+    if _text(body, "dataset") == protected.config[1]:
         raise _forbidden("delete config, whose keys could never be set again; store null")
     ids_given = map(_word, _items(body, "recordIds"))
-    if _text(body, "dataset") == fence.triggers[1] and any(map(STANDING_JOB.fullmatch, ids_given)):
+    if _text(body, "dataset") == protected.triggers[1] and any(
+        map(STANDING_JOB.fullmatch, ids_given)
+    ):
         raise _forbidden("delete a built-in trigger; switch it off with `enabled: false`")
-    return _write_records(fence, ids, body)
+    return _write_records(protected, ids, body)
 
 
-def _change_object(fence: Fence, ids: Ids, body: Object) -> Object:
-    if ids["object"] in fence.host_objects or ids["object"] in fence.host_types:
+def _change_object(protected: Protected, ids: Ids, body: Object) -> Object:
+    if ids["object"] in protected.host_objects or ids["object"] in protected.host_types:
         raise _forbidden("change or delete the chat or the host's objects")
     return body
 
 
-def _change_type(fence: Fence, ids: Ids, body: Object) -> Object:
-    if ids["type"] in fence.host_types or ids["type"] in fence.host_objects:
+def _change_type(protected: Protected, ids: Ids, body: Object) -> Object:
+    if ids["type"] in protected.host_types or ids["type"] in protected.host_objects:
         raise _forbidden("change the host's types")
-    return _declare(fence, ids, body)
+    return _declare(protected, ids, body)
 
 
-def _declare(fence: Fence, ids: Ids, body: Object) -> Object:
+def _declare(protected: Protected, ids: Ids, body: Object) -> Object:
     """Nobody else declares a secrets store, which a later boot in that space would adopt."""
     parts = [body, *_items(body, "parts")]
     drafts = parts + [draft for part in parts for draft in _items(part, "datasets")]
@@ -200,11 +197,11 @@ def _declare(fence: Fence, ids: Ids, body: Object) -> Object:
     return body
 
 
-def _change_dataset(fence: Fence, ids: Ids, body: Object) -> Object:
+def _change_dataset(protected: Protected, ids: Ids, body: Object) -> Object:
     # Elsewhere, the dataset could be another agent's secrets: its `value` stays out of search.
-    if ids["space"] != fence.space and _mentions(_field(body, "set"), "value"):
+    if ids["space"] != protected.space and _mentions(_field(body, "set"), "value"):
         raise _forbidden("add a field named `value` to search outside the agent space")
-    return _change_type(fence, ids, body)
+    return _change_type(protected, ids, body)
 
 
 def _mentions(value: Json, word: str) -> bool:
@@ -214,13 +211,13 @@ def _mentions(value: Json, word: str) -> bool:
     return _word(value) == word
 
 
-def _set_up(fence: Fence, ids: Ids, body: Object) -> Object:
-    if _text(body, "spaceId") in fence.read_only_spaces:
+def _set_up(protected: Protected, ids: Ids, body: Object) -> Object:
+    if _text(body, "spaceId") in protected.read_only_spaces:
         raise _forbidden("write to an overlay")
     return body
 
 
-def _post_message(fence: Fence, ids: Ids, body: Object) -> Object:
+def _post_message(protected: Protected, ids: Ids, body: Object) -> Object:
     attachments = _field(body, "attachments")
     for attachment in attachments.values() if isinstance(attachments, dict) else ():
         if _text(attachment, "type").casefold() in HOST_ATTACHMENTS:
@@ -229,7 +226,7 @@ def _post_message(fence: Fence, ids: Ids, body: Object) -> Object:
         raise _forbidden("post a control message, such as a break")
     if _field(body, "agent"):
         return body
-    return {**body, "agent": {"name": fence.agent_name, "done": True}}
+    return {**body, "agent": {"name": protected.agent_name, "done": True}}
 
 
 def may_change_message(message: Object) -> bool:
@@ -240,7 +237,7 @@ def may_change_message(message: Object) -> bool:
     )
 
 
-def _post_event(fence: Fence, ids: Ids, body: Object) -> Object:
+def _post_event(protected: Protected, ids: Ids, body: Object) -> Object:
     if _text(body, "type").startswith(HOST_EVENTS):
         raise _forbidden("post the host's events, such as bao.status")
     return body
@@ -264,7 +261,7 @@ _READS: dict[str, Rule | None] = {
     f"POST {_S}/search": None,
     f"GET {_S}/datasets": None,
     f"GET {_S}/bundles": None,
-    f"GET {_S}/bundles/*bundle": None,
+    f"GET {_S}/bundles/:bundle": None,
     f"GET {_S}/properties/:object": None,
     f"GET {_S}/types": None,
     f"GET {_T}": None,
@@ -281,7 +278,7 @@ _WRITES: dict[str, Rule | None] = {
     f"POST {_O}/chat/messages": _post_message,
     f"PATCH {_O}/chat/messages/:edited": None,
     f"DELETE {_O}/chat/messages/:edited": None,
-    f"POST {_O}/chat/messages/:message/reactions/*emoji": None,
+    f"POST {_O}/chat/messages/:message/reactions/:emoji": None,
     f"POST {_S}/objects": None,
     f"DELETE {_O}": _change_object,
     f"PUT {_O}/editor/editor_blocks/markdown": _change_object,
@@ -296,7 +293,7 @@ _WRITES: dict[str, Rule | None] = {
     f"PATCH {_T}/datasets/:dataset": _change_dataset,
     f"POST {_T}/datasets/:dataset/fields": _change_type,
     f"POST {_S}/bundles": _declare,
-    f"POST {_S}/bundles/*bundle/children": None,
+    f"POST {_S}/bundles/:bundle/children": None,
     "POST catalog/general-chat/setup": _set_up,
     "POST spaces": None,
     "POST spaces/derived/:name": None,
@@ -306,14 +303,7 @@ _WRITES: dict[str, Rule | None] = {
     "POST processes/:process/finish": None,
     "POST processes/:process/cancel": None,
 }
-
-
-def _by_method() -> dict[str, list[tuple[list[str], bool, Rule | None]]]:
-    routes: dict[str, list[tuple[list[str], bool, Rule | None]]] = {}
-    for line, rule in (_READS | _WRITES).items():
-        method, path = line.split()
-        routes.setdefault(method, []).append((["v1", *path.split("/")], line in _READS, rule))
-    return routes
-
-
-_ROUTES = _by_method()
+_ROUTES = [  # each template begins with its method
+    (line.replace(" ", "/v1/").split("/"), line in _READS, rule)
+    for line, rule in (_READS | _WRITES).items()
+]

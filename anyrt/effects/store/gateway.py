@@ -1,4 +1,4 @@
-"""Requests to `any.base_url`: judged as a guest's, then handed to the host's own transport."""
+"""Requests to `any.base_url`: checked against the rules, then handed to the host's transport."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,36 +8,36 @@ import msgspec
 
 from anyrt.agent_space.cursors import cursor_records
 from anyrt.agent_space.space import BUNDLE, AgentSpace
-from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Call, EffectError, Nature
+from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Access, Call, EffectError
 from anyrt.effects.http.addresses import LOCALHOST
-from anyrt.effects.http.guest_rules import (
-    Fence,
+from anyrt.effects.http.effects import GETS
+from anyrt.effects.http.request import Options, encode_body, holds_blobs
+from anyrt.effects.http.url import Url
+from anyrt.effects.store.rules import (
+    Protected,
     Route,
     check,
     find_route,
     may_change_message,
     name_writer,
 )
-from anyrt.effects.http.request import Options, encode_body, holds_blobs
-from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.wire import client
 from anyrt.wire.dataset import Dataset
 
-GETS = ("GET", "HEAD")
 HEADERS = {"content-type": "application/json"}
 # The store speaks JSON to one client, so these are met whatever they say.
 MET_HEADERS = frozenset({"accept", "content-type", "user-agent"})
 
 
-async def fence_of(agent: AgentSpace) -> Fence:
+async def protected_of(agent: AgentSpace) -> Protected:
     found = await agent.client.get(client.route("spaces", agent.space, "bundles", BUNDLE))
     root = found["bundle"]["rootId"]
     stores = [agent.config, agent.secrets, agent.triggers, agent.runs]
-    if agent.client.store is None:
+    if not agent.can.coordinate:
         stores.append(await cursor_records(agent))
-    return Fence(
+    return Protected(
         agent_name=agent.name,
         space=agent.space,
         read_only_spaces=agent.read_only_spaces,
@@ -49,20 +49,22 @@ async def fence_of(agent: AgentSpace) -> Fence:
     )
 
 
-class StoreRoute:
-    def __init__(self, agent: AgentSpace, fence: Fence, base: Url) -> None:
+class StoreGateway:
+    """The `Destination` of the requests under `base`."""
+
+    def __init__(self, agent: AgentSpace, protected: Protected, base: Url) -> None:
         self._client = agent.client
-        self._fence = fence
+        self._protected = protected
         self._prefix = base.path.rstrip("/")
         names = LOCALHOST if base.host in LOCALHOST else (base.host,)
         self._origins = {(base.scheme, name, base.port) for name in names}
-        # The embedded store applies a write once per call, so a crash leaves none in doubt.
-        self._write = IDEMPOTENT_WRITE if agent.client.store else WRITE
+        # If the store applies a write once per call, a crash leaves none in doubt.
+        self._write = IDEMPOTENT_WRITE if agent.can.write_once else WRITE
 
     def serves(self, url: Url) -> bool:
         return url.origin in self._origins
 
-    def nature(self, method: str, url: Url) -> Nature:
+    async def access(self, method: str, url: Url) -> Access:
         return READ if self._route(method, url).reads else self._write
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
@@ -85,10 +87,10 @@ class StoreRoute:
     ) -> Reply:
         gets, scope = method in GETS, call.scope
         try:
-            body = check(self._fence, route, None if gets else await _body(options, call))
+            body = check(self._protected, route, None if gets else await _body(options, call))
             if body and not route.reads:
                 writer = {"run": scope.run_id, "program": scope.program, "device": scope.device}
-                body = name_writer(self._fence, route, body, writer)
+                body = name_writer(self._protected, route, body, writer)
             sent = b"" if body is None else client.wire_body(body)
         except RecursionError:
             raise WireError(400, "request.bad_json", "the body is nested too deeply") from None

@@ -31,7 +31,7 @@ class _Memory:
         self.turn = asyncio.Lock()  # else the thread's results would pile up for the event loop
 
 
-class WebRoute:
+class WebClient:
     def __init__(self, network: Network, credentials: Credentials) -> None:
         self._network = network
         self._credentials = credentials
