@@ -2,8 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,17 +10,8 @@ import click
 from anyrt.cli.common import FILE, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-from anyrt.store import Store
 from anyrt.store.maintenance.backup import export_store
-from anyrt.wire import connect
-
-
-@asynccontextmanager
-async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator[Store]:
-    if settings.addr is not None:
-        raise AnyrtError("export and import work on the embedded store; unset addr")
-    async with connect.open_embedded(settings, create=create) as client:
-        yield client.store
+from anyrt.wire.connect import open_embedded
 
 
 @click.command()
@@ -36,8 +25,8 @@ def command(settings: Settings, file: Path, force: bool) -> None:
     """
 
     async def export(out: BinaryIO) -> int:
-        async with open_embedded(settings, create=False) as store:
-            return await export_store(store, out)
+        async with open_embedded(settings, create=False) as client:
+            return await export_store(client.store.db, out)
 
     if file.exists() and not (force and file.is_file()):
         raise AnyrtError(f"{file} exists; --force replaces a regular file")

@@ -6,12 +6,12 @@ from typing import BinaryIO
 import click
 
 from anyrt.cli.common import FILE, run_async, settings_options
-from anyrt.cli.export import open_embedded
 from anyrt.cli.rekey import report_secrets
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import DataFolder
 from anyrt.store.maintenance.backup import check_export, import_store
+from anyrt.wire.connect import open_embedded
 
 
 @click.command()
@@ -23,8 +23,11 @@ def command(settings: Settings, file: Path, source_key: Path | None, without_sec
     """Fill a new store from FILE, which `anyrt export` wrote. All of it is imported, or none."""
 
     async def load(source: BinaryIO) -> int:
-        async with open_embedded(settings, create=True) as store:
-            return await import_store(store, source, source_key=source_key, keyless=without_secrets)
+        async with open_embedded(settings, create=True) as client:
+            db, key = client.store.db, client.store.identity.key
+            return await import_store(
+                db, key, source, source_key=source_key, keyless=without_secrets
+            )
 
     try:
         with file.open("rb") as source:

@@ -9,7 +9,7 @@ import msgspec
 
 from anyrt.protocol.values import Json, Object, decode
 from anyrt.protocol.wire import WireError
-from anyrt.store.data.values import instant
+from anyrt.store.values import instant
 
 MAX_DEPTH = 200
 

@@ -4,25 +4,16 @@ Each running device has a lease row. The one with the highest epoch leads, and o
 swaps go through. The store runs one write at a time, so a check and its write cannot be parted.
 """
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyrt.protocol.wire import WireError
-from anyrt.store.engines.db import Database, T, Tx, Unavailable
+from anyrt.store.engines.db import Database, Tx
 
 
 class Lease(NamedTuple):
     peer: str
     epoch: int  # 0 if it has not led
     seen_at: float  # by the database's clock
-
-
-async def as_wire(work: Awaitable[T]) -> T:
-    """Report an outage of the database as the wire does."""
-    try:
-        return await work
-    except Unavailable as error:
-        raise WireError(503, "server.unavailable", str(error)) from None
 
 
 class Coordination:
@@ -35,20 +26,20 @@ class Coordination:
         """The database's time, and every lease."""
 
         def read(tx: Tx) -> tuple[float, list[Lease]]:
-            rows = tx.execute("SELECT peer, epoch, seen_at FROM leases").fetchall()
+            rows = tx.rows("SELECT peer, epoch, seen_at FROM leases")
             return tx.now(), [Lease(*row) for row in rows]
 
-        return await as_wire(self._db.read(read, quick=True))
+        return await self._db.read(read, quick=True)
 
     async def renew(self) -> None:
-        await as_wire(self._db.write(self._renew, quick=True, durable=False))
+        await self._db.write(self._renew, quick=True, durable=False)
 
     async def release(self) -> None:
         def delete(tx: Tx) -> None:
             tx.execute("DELETE FROM leases WHERE peer = ?", (self.device_id,))
 
         self._epoch = None
-        await as_wire(self._db.write(delete, quick=True, durable=False))
+        await self._db.write(delete, quick=True, durable=False)
 
     async def lead(self, seen: Sequence[Lease]) -> bool:
         """Take the next epoch, unless another device has taken one since `seen` was read."""
@@ -65,19 +56,19 @@ class Coordination:
             )
             return True
 
-        taken = await as_wire(self._db.write(take, quick=True, durable=False))
+        taken = await self._db.write(take, quick=True, durable=False)
         self._epoch = top.epoch + 1 if taken else None
         return taken
 
     async def read(self, name: str) -> str | None:
-        return await as_wire(self._db.read(lambda tx: _value(tx, name), quick=True))
+        return await self._db.read(lambda tx: _value(tx, name), quick=True)
 
     async def read_all(self, prefix: str) -> dict[str, str]:
         def read(tx: Tx) -> dict[str, str]:
-            rows = tx.execute("SELECT name, value FROM cursors").fetchall()
+            rows = tx.rows("SELECT name, value FROM cursors")
             return {name: value for name, value in rows if name.startswith(prefix)}
 
-        return await as_wire(self._db.read(read))
+        return await self._db.read(read)
 
     async def swap(
         self, swaps: Sequence[tuple[str, str | None, str | None, bool]], *, durable: bool = True
@@ -90,7 +81,7 @@ class Coordination:
             leading = tuple(top.fetchone() or ()) == fence
             return [(leading or not swap[3]) and _swap(tx, *swap[:3]) for swap in swaps]
 
-        return await as_wire(self._db.write(write, quick=len(swaps) <= 16, durable=durable))
+        return await self._db.write(write, quick=len(swaps) <= 16, durable=durable)
 
     def _renew(self, tx: Tx) -> None:
         tx.execute(

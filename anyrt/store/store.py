@@ -1,4 +1,4 @@
-"""The store's front door."""
+"""Opening a store, and answering one request of the wire in one transaction."""
 
 import asyncio
 import hashlib
@@ -16,16 +16,16 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.store import routes
-from anyrt.store.coordination import as_wire
-from anyrt.store.data import catalog, purging
-from anyrt.store.data.records import MAX_REPLY_BYTES, Session, slot_of
-from anyrt.store.engines.db import Database, T, Tx, Unavailable
-from anyrt.store.engines.schema import Identity, key_path, prepare, try_write
+from anyrt.store.data import catalog
+from anyrt.store.data.records import Session, slot_of
+from anyrt.store.data.schema import Identity, key_path, prepare, try_write
+from anyrt.store.engines.db import Database, T, Tx
 from anyrt.store.engines.sqlite import Sqlite
+from anyrt.store.limits import Limits
 from anyrt.store.live import bus
 from anyrt.store.live.streams import Streams
 from anyrt.store.live.windows import Watch, Windows
-from anyrt.store.maintenance import rekeying
+from anyrt.store.maintenance import purging, rekeying
 from anyrt.store.maintenance.upkeep import Upkeep
 from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Match, resolve
@@ -34,21 +34,20 @@ from anyrt.store.router import Call, Match, resolve
 # the database, where nothing could cut it off.
 QUICK_BODY_BYTES = 16384
 _SLOW = re.compile(rb"\$(?:regex|addToSet|pull)")
-SMALL_REPLY_BYTES = 4 * 2**20  # larger replies are made one at a time
 
 log = structlog.get_logger()
 
 
-def _database(url: str, *, create: bool) -> Database:
+def _database(url: str, limits: Limits, *, create: bool) -> Database:
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
-        return Sqlite(Path(path), create=create)
+        return Sqlite(Path(path), limits, create=create)
     if not url.startswith(("postgresql://", "postgres://")):
         raise AnyrtError("store.url must be sqlite:///<path> or postgresql://…")
     try:
         from anyrt.store.engines.postgres import Postgres
     except ImportError as error:
         raise AnyrtError(f"a PostgreSQL store needs anyrt[postgres] installed: {error}") from None
-    return Postgres(url)
+    return Postgres(url, limits)
 
 
 class Store:
@@ -59,9 +58,11 @@ class Store:
     ) -> None:
         self.db = db
         self.identity = identity
-        self._session = partial(Session, identity=identity, peer=device_id, clock=clock)
+        self._session = partial(
+            Session, identity=identity, device=device_id, limits=db.limits, clock=clock
+        )
         self._started_at = time.time()
-        self._streams = Streams()
+        self._streams = Streams(db.limits)
         self._large_read = asyncio.Lock()
         self._holds: dict[tuple[str, ...], Callable[[], Awaitable[None]]] = {}
         self._bus = bus.Bus(db, device_id)
@@ -78,12 +79,13 @@ class Store:
         device_id: str,
         create: bool,
         clock: Callable[[], float] | None = None,
+        limits: Limits | None = None,
     ) -> AsyncIterator["Store"]:
         """Raises AnyrtError if the store is absent, newer than this code, or has another key.
 
-        `clock` stands in for the database's own in stamps and expiry.
+        `clock` stands in for the database's own in timestamps and expiry.
         """
-        async with aclosing(_database(url, create=create)) as db:
+        async with aclosing(_database(url, limits or Limits(), create=create)) as db:
             store = cls(db, await prepare(db, key_file, create=create), device_id, clock)
             # Not a TaskGroup, which would wrap the caller's own exceptions in a group.
             tasks = [
@@ -106,7 +108,7 @@ class Store:
         url: str, *, key_file: Path | None, old_key: Path | None, device_id: str
     ) -> rekeying.Rekeyed:
         """Give a store that no process has open the key in `key_file`. Raises AnyrtError."""
-        async with aclosing(_database(url, create=False)) as db:
+        async with aclosing(_database(url, Limits(), create=False)) as db:
             path = key_path(db, key_file)
             return await rekeying.rekey(db, path, old_key=old_key, device_id=device_id)
 
@@ -137,15 +139,13 @@ class Store:
             answer = await self._read(partial(self._answer, match, body), quick=quick)
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity
-            elif isinstance(answer, bus.Interest):
+            elif isinstance(answer, bus.EventFilter):
                 source, capacity = partial(self._bus.deliver, answer), bus.CAPACITY
             else:
                 return _reply(match, answer)
             return Reply(200, frames=self._streams.open(source, capacity))
         except WireError as error:
             return error.reply()
-        except Unavailable as error:
-            return WireError(503, "server.unavailable", str(error)).reply()
         except Exception:
             log.exception("store.request_failed", method=method, target=target)
             return WireError(500, "internal", "the store failed; its log has the cause").reply()
@@ -170,13 +170,13 @@ class Store:
     async def purge(self, space: str, host: str, collection: str, which: Object) -> int:
         """Remove what matches a filter, tombstones too, and free the ids. Raises WireError."""
         slot = slot_of(space, host, collection)
-        return await as_wire(purging.purge(self.db, self._session, slot, which))
+        return await purging.purge(self.db, self._session, slot, which)
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
         """In a thread, visit the JSON of each record that may hold `word`. Raises WireError."""
 
         def read(tx: Tx) -> None:
-            tx.take_time()
+            tx.lift_timeouts()
             sql = "SELECT doc, sealed, slot, id FROM records WHERE doc LIKE ? OR sealed IS NOT NULL"
             for rows in tx.batches(sql, (f"%{word}%",), size=16):
                 for doc, sealed, *place in rows:
@@ -184,11 +184,11 @@ class Store:
                     if sealed is not None:
                         visit(self.identity.key.unseal(sealed, *place).decode())
 
-        await as_wire(self.db.read(read))
+        await self.db.read(read)
 
     async def check_writable(self) -> None:
         """Raise WireError unless the store takes a write now."""
-        await as_wire(self.db.write(try_write, quick=True, durable=False))
+        await self.db.write(try_write, quick=True, durable=False)
 
     def end_streams(self) -> None:
         """Close every stream with `server_shutdown`, and open no more."""
@@ -200,12 +200,15 @@ class Store:
             session.reply_bytes = reply_bytes
             return fn(session), session
 
+        limits = self.db.limits
         try:
-            result, session = await self.db.read(partial(run, SMALL_REPLY_BYTES), quick=quick)
+            result, session = await self.db.read(
+                partial(run, limits.small_reply_bytes), quick=quick
+            )
         except TooLarge:
             async with self._large_read:
-                result, session = await self.db.read(partial(run, MAX_REPLY_BYTES))
-        self.upkeep.wish(session.wishes)
+                result, session = await self.db.read(partial(run, limits.reply_bytes))
+        self.upkeep.want_indexes(session.wanted_indexes)
         return result
 
     def _answer(self, match: Match, body: bytes, session: Session) -> Any:

@@ -37,7 +37,11 @@ async def open_remote(addr: str, *, token: str | None = None) -> AsyncIterator[C
 
 @asynccontextmanager
 async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator["EmbeddedClient"]:
+    if settings.addr is not None:
+        raise AnyrtError("this command works on the embedded store only; unset addr")
+
     from anyrt.store import Store
+    from anyrt.store.limits import MIB, Limits, Quota
     from anyrt.wire.embedded import EmbeddedClient
 
     url = settings.store.url or ""
@@ -46,9 +50,13 @@ async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator["E
             f"no store at {file}; run `anyrt serve` or `anyrt init` here first, "
             "or name the daemon's config with --config-file"
         )
-    device_id = DataFolder(settings.paths.data).device_id()
-    key_file = settings.store.key_file
-    async with Store.open(url, key_file=key_file, device_id=device_id, create=create) as store:
+    # A daemon keeps every trigger in memory.
+    advice = "remove some, or keep large args in a record and pass its id"
+    limits = Limits(quotas={"agent_triggers": Quota("triggers", 20_000, 16 * MIB, advice)})
+    device_id, key_file = DataFolder(settings.paths.data).device_id(), settings.store.key_file
+    async with Store.open(
+        url, key_file=key_file, device_id=device_id, create=create, limits=limits
+    ) as store:
         yield EmbeddedClient(store)
 
 

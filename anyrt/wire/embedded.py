@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import Capabilities
 from anyrt.store import Store
-from anyrt.store.coordination import Coordination, as_wire
+from anyrt.store.coordination import Coordination
 from anyrt.store.engines.db import Tx
 from anyrt.wire.client import Address, Client, InProcess, read_reply, wire_body
 
@@ -35,7 +35,7 @@ class EmbeddedClient(Client):
             if rows := rows_for(post("/query", filter={"id": {"$in": ids}})["records"]):
                 post("/upsert", records=rows)
 
-        await as_wire(self.store.db.write(transaction, quick=len(ids) == 1))
+        await self.store.db.write(transaction, quick=len(ids) == 1)
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
         await self.store.scan(word, visit)

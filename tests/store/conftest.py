@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from anyrt.store import Store
+from anyrt.store.limits import Limits
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.wire import Wire
 
@@ -63,9 +64,14 @@ def clock():
 
 
 @pytest.fixture
-async def store(shared_place, clock):
+def limits():
+    return Limits()
+
+
+@pytest.fixture
+async def store(shared_place, clock, limits):
     """Tests share its database, and keep apart by each making a space."""
-    async with shared_place.open(clock=clock) as store:
+    async with shared_place.open(clock=clock, limits=limits) as store:
         yield store
 
 

@@ -31,7 +31,7 @@ async def filled(store):
 
 async def exported(store):
     file = io.BytesIO()
-    await export_store(store, file)
+    await export_store(store.db, file)
     return file.getvalue()
 
 
@@ -47,11 +47,18 @@ async def test_everything_crosses_to_the_other_engine(engine, place, new_place):
     target = new_place("postgresql" if engine == "sqlite" else "sqlite")
     async with target.open() as store:
         with pytest.raises(AnyrtError, match="--source-key"):
-            await import_store(store, io.BytesIO(data))
+            await import_store(store.db, store.identity.key, io.BytesIO(data))
         assert await Wire(store).get("/spaces") == {"spaces": []}
-        assert await import_store(store, io.BytesIO(data), source_key=place.key_file) > 600
+        assert (
+            await import_store(
+                store.db, store.identity.key, io.BytesIO(data), source_key=place.key_file
+            )
+            > 600
+        )
         with pytest.raises(AnyrtError, match="not empty"):
-            await import_store(store, io.BytesIO(data), source_key=place.key_file)
+            await import_store(
+                store.db, store.identity.key, io.BytesIO(data), source_key=place.key_file
+            )
     async with target.open(create=False) as store:
         table = table.through(store)
         assert await table.query(includeDeleted=True) == records
@@ -77,7 +84,7 @@ async def test_an_export_is_one_snapshot(place):
                 asyncio.run_coroutine_threadsafe(change, loop).result()
                 return super().write(data)
 
-        await export_store(store, file := Interrupted())
+        await export_store(store.db, file := Interrupted())
         assert file.getvalue() == before != await exported(store)
 
 

@@ -7,13 +7,12 @@ from contextlib import AsyncExitStack
 import pytest
 
 from anyrt.protocol.values import decode
-from anyrt.store import store as front_door
-from anyrt.store.live import streams, windows
+from anyrt.store.limits import Limits
 from anyrt.store.routes import processes
 from anyrt.wire.dataset import Dataset
 from anyrt.wire.embedded import EmbeddedClient
 from tests.support.wait import eventually
-from tests.support.wire import Wire
+from tests.support.wire import Wire, with_limits
 
 
 @pytest.fixture
@@ -61,11 +60,8 @@ async def test_subscribers_that_never_read_cost_little_and_a_reader_misses_nothi
 
 
 @pytest.mark.parametrize("query", [{}, {"sort": ["-n"], "limit": 9}, {"sort": ["n"], "offset": 4}])
-async def test_a_reader_that_paused_catches_up_in_steps(store, table, query, monkeypatch):
-    monkeypatch.setattr(streams, "BACKED_UP_BYTES", 0)
-    monkeypatch.setattr(windows, "STEP_BYTES", 2000)
-    monkeypatch.setattr(windows, "STEP_RECORDS", 5)
-
+@with_limits(backed_up_bytes=0, change_bytes=2000, change_records=5)
+async def test_a_reader_that_paused_catches_up_in_steps(store, table, query):
     async def texts():
         return {record["id"]: record["text"] for record in await table.query(**query)}
 
@@ -97,8 +93,8 @@ async def test_a_large_record_changes_by_its_fields_and_is_seen_to_be_purged(sto
         assert (await take())[1][0]["removed"] == [{"id": "a", "reason": "deleted"}]
 
 
-async def test_past_their_bound_the_largest_windows_are_closed(space, table, monkeypatch):
-    monkeypatch.setattr(windows, "MAX_HELD_BYTES", 50_000)
+@with_limits(window_bytes=50_000)
+async def test_past_their_bound_the_largest_windows_are_closed(space, table):
     await table.upsert({f"r{n}": {} for n in range(100)})
     async with AsyncExitStack() as stack:
         (small,) = await subscribe(stack, table, 1, sort=["-_ver.id"], limit=1)
@@ -108,9 +104,8 @@ async def test_past_their_bound_the_largest_windows_are_closed(space, table, mon
     assert (events[0], sorted(events[1:])) == ("changes", ["changes"] * 2 + ["closed"] * 2)
 
 
-async def test_unread_events_are_bounded_across_streams(wire, monkeypatch):
-    monkeypatch.setattr(streams, "MAX_QUEUED_BYTES", 150_000)
-
+@with_limits(queued_bytes=150_000)
+async def test_unread_events_are_bounded_across_streams(wire):
     def listen(name):
         return wire.stream("GET", f"/events/subscribe?type={name}")
 
@@ -123,10 +118,9 @@ async def test_unread_events_are_bounded_across_streams(wire, monkeypatch):
         assert (await later())[0] == "event"
 
 
-async def test_a_reply_has_a_size_limit_that_paging_and_projection_keep_under(space, monkeypatch):
+@with_limits(small_reply_bytes=2000, reply_bytes=10_000)
+async def test_a_reply_has_a_size_limit_that_paging_and_projection_keep_under(space):
     table = await space.new_table(idRule="user", dynamic=True, search={"text": "text"})
-    monkeypatch.setattr(front_door, "SMALL_REPLY_BYTES", 2000)
-    monkeypatch.setattr(front_door, "MAX_REPLY_BYTES", 10_000)
     await table.upsert({f"r{n}": {"text": "fern " * 200} for n in range(20)})
     error = decode((await table.space.raw("POST", "/query", table.body())).body)["error"]
     assert error["code"] == "query.too_large"
@@ -144,12 +138,13 @@ async def test_long_names_and_filters_are_not_cached_without_end(table, held_mb)
     await eventually(lambda: held_mb() < 10, 5)
 
 
-async def test_process_rows_are_limited(wire, monkeypatch):
+async def test_process_rows_are_limited(wire):
     def forget_all(tx):
         tx.execute("DELETE FROM processes")
 
-    monkeypatch.setattr(processes, "MAX_PROCESSES", 1)
+    others = [(f"p{n}", "there", n, 2e9, "{}") for n in range(processes.MAX_PROCESSES - 1)]
     await wire.store.db.write(forget_all)
+    await wire.store.db.write(lambda tx: tx.insert("processes", others))
     row = {"id": "a", "kind": "k", "title": "t", "scope": "device"}
     await wire.post("/processes", row)
     await wire.post("/processes", row)
@@ -157,11 +152,9 @@ async def test_process_rows_are_limited(wire, monkeypatch):
     await wire.store.db.write(forget_all)
 
 
-async def test_the_daemon_reads_its_own_datasets_past_the_limit_of_a_reply(place, monkeypatch):
+async def test_the_daemon_reads_its_own_datasets_past_the_limit_of_a_reply(place):
     """Or large config values would stop the boot, and large records an event trigger."""
-    monkeypatch.setattr(front_door, "SMALL_REPLY_BYTES", 2000)
-    monkeypatch.setattr(front_door, "MAX_REPLY_BYTES", 20_000)
-    async with place.open() as store:
+    async with place.open(limits=Limits(small_reply_bytes=2000, reply_bytes=20_000)) as store:
         table = await (await Wire(store).new_space()).new_table(idRule="user", dynamic=True)
         await table.upsert({f"r{n}": {"n": n, "text": "fern " * 200} for n in range(50)})
         rows = Dataset(EmbeddedClient(store), table.space.id, table.host, table.dataset)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from anyrt.store.engines import sqlite
+from anyrt.store.limits import Limits
 from tests.support.wait import eventually
-from tests.support.wire import Wire
+from tests.support.wire import Wire, with_limits
 
 
 @pytest.fixture
@@ -19,8 +19,8 @@ def engine():
 
 
 @pytest.fixture
-async def store(place):
-    async with place.open() as store:
+async def store(place, limits):
+    async with place.open(limits=limits) as store:
         yield store
 
 
@@ -74,10 +74,8 @@ async def test_a_failed_sync_is_not_acknowledged(table, monkeypatch):
     assert await table.one("a") == {"n": 1}
 
 
-async def test_the_log_shrinks_again(place, monkeypatch):
-    monkeypatch.setattr(sqlite, "WAL_BYTES", 100_000)
-    monkeypatch.setattr(sqlite, "CHECKPOINT_S", 0.01)
-    async with place.open() as store:
+async def test_the_log_shrinks_again(place):
+    async with place.open(limits=Limits(wal_bytes=100_000, checkpoint_s=0.01)) as store:
         table = await (await Wire(store).new_space()).new_table()
         await table.upsert({"a": {"text": "x" * 500_000}})
         await eventually(lambda: place.key_file.with_name("store.db-wal").stat().st_size <= 100_000)
@@ -95,9 +93,8 @@ async def test_after_a_clean_stop_the_one_file_holds_everything(place, new_place
         assert await table.through(store).ids() == ["a"]
 
 
-async def test_a_large_record_is_handled_off_the_loop(store, table, monkeypatch):
-    monkeypatch.setattr(sqlite, "INLINE_S", 60)
-
+@with_limits(inline_s=60)
+async def test_a_large_record_is_handled_off_the_loop(store, table):
     def longest(tx):
         docs = tx.execute("SELECT doc FROM records").fetchall()
         return max(len(doc) for (doc,) in docs), threading.current_thread()
@@ -110,20 +107,18 @@ async def test_a_large_record_is_handled_off_the_loop(store, table, monkeypatch)
     assert (await table.upsert({"a": {"n": 1}}))["updated"] == 1
 
 
-async def test_no_checkpoint_starts_while_another_process_writes(place, monkeypatch):
-    monkeypatch.setattr(sqlite, "WAL_BYTES", 100_000)
-    monkeypatch.setattr(sqlite, "CHECKPOINT_S", 3600)
+async def test_no_checkpoint_starts_while_another_process_writes(place):
     file, writing, done = place.key_file.with_name("store.db"), threading.Event(), threading.Event()
-    async with place.open() as other:
+    never, at_once = (Limits(wal_bytes=100_000, checkpoint_s=s) for s in (3600, 0))
+    async with place.open(limits=never) as other:
         table = await (await Wire(other).new_space()).new_table()
         await table.upsert({"a": {"text": "x" * 500_000}})
         await other.upkeep.settle()
-        async with place.open("there", create=False) as store:
+        async with place.open("there", create=False, limits=at_once) as store:
             await asyncio.sleep(0)
             write = asyncio.create_task(other.db.write(lambda tx: (writing.set(), done.wait(60))))
             try:
                 await eventually(writing.is_set)
-                monkeypatch.setattr(sqlite, "CHECKPOINT_S", 0)
                 store.db._written.set()
                 await eventually(lambda: store.db._queued_writes)
                 assert await table.through(store).ids() == ["a"]

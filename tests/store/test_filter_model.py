@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from anyrt.store.queries import indexes
+from tests.support.wire import with_limits
 
 KEYS = ["a", "b", "c", "0", 'q"']
 DATES = [{"$date": f"{year}-01-01T00:00:00.000Z"} for year in (1969, 2026, 2027)]
@@ -197,10 +197,8 @@ async def test_scans(table, seed):
 
 
 @pytest.mark.parametrize("seed", [2, 27, 30, 88])
-async def test_indexes_once_built_and_after_more_writes(store, table, seed, monkeypatch):
-    monkeypatch.setattr(indexes, "MIN_RECORDS", 1)
-    monkeypatch.setattr(indexes, "MAX_PER_SLOT", 100)
-    monkeypatch.setattr(indexes, "STEP_RECORDS", 30)
+@with_limits(index_from_records=1, indexes_per_dataset=100, index_step_records=30)
+async def test_indexes_once_built_and_after_more_writes(store, table, seed):
     generate = Generator(seed)
     await fill(table, generate)
     queries = [generate.query() for _ in range(40)]

@@ -4,7 +4,8 @@ import pytest
 
 from anyrt.protocol.values import encode
 from anyrt.store.data.records import slot_of
-from anyrt.store.queries import indexes
+from anyrt.store.sql import indexes
+from tests.support.wire import with_limits
 
 QUERIES = [
     {"filter": {"id": "00000050"}},
@@ -81,8 +82,8 @@ def held(store, table):
     return held
 
 
-async def test_indexes_are_bounded_and_idle_ones_make_way(store, table, held, clock, monkeypatch):
-    monkeypatch.setattr(indexes, "MAX_PER_SLOT", 2)
+@with_limits(indexes_per_dataset=2)
+async def test_indexes_are_bounded_and_idle_ones_make_way(store, table, held, clock):
     await table.upsert(rows(0, 10))
     await table.query(sort=["a"], limit=1)
     assert await held() == []

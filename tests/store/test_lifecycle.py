@@ -16,8 +16,8 @@ import pytest
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store import Store
-from anyrt.store.engines import db, sqlite
 from anyrt.store.engines.db import Unavailable
+from anyrt.store.limits import Limits
 from tests.support.wait import eventually
 from tests.support.wire import Wire
 
@@ -187,15 +187,14 @@ async def test_a_full_disk_is_an_outage_that_passes(new_place):
         assert await table.ids() == ["before", "after"]
 
 
-async def test_a_held_lock_stops_neither_the_loop_nor_readers(new_place, monkeypatch):
-    place = new_place("sqlite")
-    async with place.open() as store:
+async def test_a_held_lock_stops_neither_the_loop_nor_readers(new_place):
+    place, no_wait = new_place("sqlite"), Limits(lock_timeout_s=0)
+    async with place.open() as store, place.open(create=False, limits=no_wait) as impatient:
         table = await (await Wire(store).new_space()).new_table()
         with closing(sqlite3.connect(place.key_file.with_name("store.db"))) as outsider:
             outsider.execute("BEGIN IMMEDIATE")
-            with monkeypatch.context() as patch:
-                patch.setattr(sqlite, "LOCK_TIMEOUT_S", 0)
-                given_up = await table.space.refused("POST", "/modify", table.change("a"))
+            space = table.through(impatient).space
+            given_up = await space.refused("POST", "/modify", table.change("a"))
             assert given_up == "503 server.unavailable"
             waiting = asyncio.create_task(table.upsert({"a": {}}))
             await asyncio.sleep(0)
@@ -248,9 +247,8 @@ async def test_postgres_restart(new_place, postgres):
         await eventually(lambda: store.db.read(lambda tx: tx.value(listeners)))
 
 
-async def test_postgres_stall(new_place, postgres, monkeypatch):
-    monkeypatch.setattr("anyrt.store.engines.postgres.STALL_S", 0.2)
-    async with new_place("postgresql").open() as store:
+async def test_postgres_stall(new_place, postgres):
+    async with new_place("postgresql").open(limits=Limits(stall_s=0.2)) as store:
         wire = Wire(store)
 
         async def status():
@@ -267,9 +265,9 @@ async def test_postgres_stall(new_place, postgres, monkeypatch):
         await eventually(healthy)
 
 
-async def test_a_commit_wakes_another_device_without_polling(shared_place, monkeypatch):
-    monkeypatch.setattr(db, "RECHECK_S", 3600)
-    async with shared_place.open() as store, shared_place.open("there") as other:
+async def test_a_commit_wakes_another_device_without_polling(shared_place):
+    limits = Limits(recheck_s=3600)
+    async with shared_place.open() as store, shared_place.open("there", limits=limits) as other:
         with other.db.listening("ping") as pinged:
             for _ in range(2):  # the first wake-up may be the one that follows connecting
                 await store.db.write(lambda tx: tx.notify("ping"))

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from anyrt.retention.blobs import named_blobs
-from anyrt.store.data import purging
+from anyrt.store.limits import Limits
 from anyrt.store.maintenance import upkeep
 from anyrt.wire.client import Client
 from anyrt.wire.embedded import EmbeddedClient
@@ -25,9 +25,8 @@ async def row_counts(store):
     return await store.db.read(lambda tx: [tx.value(f"SELECT count(*) FROM {t}") for t in TABLES])
 
 
-async def test_purged_records_leave_no_row_and_free_their_ids(place, monkeypatch):
-    monkeypatch.setattr(purging, "_FOUND_AT_ONCE", 250)
-    async with place.open() as store:
+async def test_purged_records_leave_no_row_and_free_their_ids(place):
+    async with place.open(limits=Limits(purge_page=250)) as store:
         table = await (await Wire(store).new_space()).new_table(**SEARCHED)
         await table.upsert({f"kept{n}": {"n": 1000 + n, "note": "fern"} for n in range(200)})
         await table.query(sort=["n"], limit=1)  # starts an index
@@ -60,7 +59,7 @@ async def test_a_record_written_during_a_purge_stays(store, table, monkeypatch):
     assert await table.ids() == ["b"]
 
 
-async def test_old_replies_are_pruned_in_steps(store, space, clock, monkeypatch):
+async def test_old_replies_are_pruned_in_steps(store, space, clock):
     rows = [(f"{space.id}{n}", clock.now, 200, "{}") for n in range(upkeep.PRUNE_ROWS + 5)]
     await store.db.write(lambda tx: tx.insert("replies", rows))
     clock.now += upkeep.REPLIES_KEPT_S + 1

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from anyrt.protocol.values import encode
-from anyrt.store.queries.filters import MAX_NESTING
+from anyrt.store.sql.filters import MAX_NESTING
 
 FIELDS = [
     {"key": "line", "kind": "string", "required": True, "mutableBy": "author"},

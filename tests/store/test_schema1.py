@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from anyrt.protocol.values import decode
-from anyrt.store.engines import schema
+from anyrt.store.data import schema
 from anyrt.store.maintenance.backup import check_export, import_store
 from tests.support.wire import Wire
 
@@ -52,7 +52,7 @@ async def test_its_export_imports(place, clock):
     export = io.BytesIO(unpacked("export.jsonl"))
     check_export(export)
     async with place.open() as store:
-        await import_store(store, export, source_key=KEY)
+        await import_store(store.db, store.identity.key, export, source_key=KEY)
     async with place.open(create=False, clock=clock) as store:
         await assert_all_is_there(store)
 

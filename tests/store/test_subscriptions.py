@@ -4,8 +4,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from anyrt.store.live import streams, windows
+from anyrt.store.live import windows
 from tests.support.wait import eventually
+from tests.support.wire import with_limits
 
 
 async def change(take):
@@ -114,12 +115,12 @@ async def test_streams_end_with_their_host_and_with_the_store(store, space, tabl
         assert await rows() == ("closed", {"reason": "server_shutdown"})
 
 
-async def test_refusals_come_before_the_stream(space, table, monkeypatch):
+@with_limits(streams=1)
+async def test_refusals_come_before_the_stream(space, table):
     subscribe = ("POST", "/query/subscribe")
     for query in ({"limit": 5}, {"includeDeleted": True}):
         assert await space.refused(*subscribe, table.body(**query)) == "400 request.invalid_field"
     assert await space.refused(*subscribe, table.body(objectId="x")) == "404 object.not_found"
-    monkeypatch.setattr(streams, "MAX_STREAMS", 1)
     await space.raw(*subscribe, table.body())  # never read, so it takes no place
     async with table.watch():
         assert await space.refused(*subscribe, table.body()) == "503 server.unavailable"

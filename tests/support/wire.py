@@ -4,8 +4,16 @@ import asyncio
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
+import pytest
+
 from anyrt.protocol.values import decode, encode
 from anyrt.store import Store
+from anyrt.store.limits import Limits
+
+
+def with_limits(**limits):
+    """Marks a test whose `store` fixture is to be opened with these limits."""
+    return pytest.mark.parametrize("limits", [Limits(**limits)], ids=["limited"])
 
 
 def _encoded(body):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from anyrt.protocol.values import Object, decode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import refusal
-from anyrt.store.data import trigger_quota
-from anyrt.store.data.caching import cached
+from anyrt.store.caching import cached
+from anyrt.store.data import quotas
 from anyrt.store.data.declarations import EDITOR, Rules
 from anyrt.store.data.records import Session, Slot, is_live, slot_of
 
@@ -104,12 +104,12 @@ def type_id_of(row: Object) -> str:
 
 
 def add_object(session: Session, space: str, object_id: str, values: Object) -> None:
-    made = {"spaceId": space, "author": session.account, "createdAt": session.stamp}
+    made = {"spaceId": space, "author": session.account, "createdAt": session.timestamp}
     save_object(session, {"id": object_id, **values, **made})
 
 
 def save_object(session: Session, row: Object) -> str:
-    row |= {"modifiedBy": session.account, "modifiedAt": session.stamp}
+    row |= {"modifiedBy": session.account, "modifiedAt": session.timestamp}
     return session.put(objects_of(row["spaceId"]), [row])
 
 
@@ -140,10 +140,10 @@ class Target(NamedTuple):
         self, records: list[Object], ids: list[str], sealed: frozenset[str] = frozenset()
     ) -> Object:
         """Store `records`, mark the host as modified, and give the wire's write result."""
-        if self.slot.dataset.endswith(trigger_quota.COLLECTION):
-            trigger_quota.check_room(self.session, self.slot, records)
+        if quota := self.session.limits.quotas.get(self.dataset.partition("_")[2]):
+            quotas.check_room(self.session, self.slot, records, quota)
         version = self.session.put(self.slot, records, sealed)
-        if records and self.host["modifiedAt"] != self.session.stamp:
+        if records and self.host["modifiedAt"] != self.session.timestamp:
             save_object(self.session, self.host)
         return write_result(version, ids)
 

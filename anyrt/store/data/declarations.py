@@ -9,7 +9,7 @@ from msgspec import Meta
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, check_keys, convert, given, not_supported, refusal
-from anyrt.store.data.values import kind_of, new_id, regex
+from anyrt.store.values import kind_of, new_id, regex
 
 EDITOR = "editor_blocks"
 CHAT = "chat_messages"

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from anyrt.protocol.values import Json, Object
 from anyrt.store.bodies import Body
-from anyrt.store.data.values import array_index, kind_of, parse_path, same
-from anyrt.store.engines.dialect import Path
+from anyrt.store.values import Path, array_index, kind_of, parse_path, same
 
 ARRAY_OPERATIONS = ("$addToSet", "$pull")
 OPERATIONS = ("$set", "$unset", "$inc", *ARRAY_OPERATIONS)

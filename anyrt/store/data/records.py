@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.store.bodies import refusal
-from anyrt.store.data.caching import cached
-from anyrt.store.data.values import stamp
+from anyrt.store.caching import cached
+from anyrt.store.data.schema import Identity
 from anyrt.store.engines.db import Tx
-from anyrt.store.engines.schema import Identity
-from anyrt.store.queries import indexes
-from anyrt.store.queries.sql import Sql, in_slot
+from anyrt.store.engines.dialect import in_slot
+from anyrt.store.limits import Limits
+from anyrt.store.sql import indexes
+from anyrt.store.sql.builder import Sql, delete_among
+from anyrt.store.values import timestamp
 
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
-MAX_REPLY_BYTES = 64 * 2**20
 _OVERWRITE = (
     "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
     " sealed = excluded.sealed, doc = excluded.doc"
@@ -53,14 +54,20 @@ class Session:
     """One transaction, on behalf of one device."""
 
     def __init__(
-        self, tx: Tx, identity: Identity, peer: str, clock: Callable[[], float] | None
+        self,
+        tx: Tx,
+        identity: Identity,
+        device: str,
+        limits: Limits,
+        clock: Callable[[], float] | None,
     ) -> None:
         self.tx = tx
         self.account = identity.account
         self.key = identity.key
-        self.peer = peer
-        self.wishes: set[indexes.Wish] = set()
-        self.reply_bytes = MAX_REPLY_BYTES
+        self.device = device
+        self.limits = limits
+        self.wanted_indexes: set[indexes.Wanted] = set()
+        self.reply_bytes = limits.reply_bytes
         self._clock = clock or tx.now
         self._now: float | None = None
         self._seq: int | None = None
@@ -79,8 +86,8 @@ class Session:
         return self._seq
 
     @property
-    def stamp(self) -> Object:
-        return stamp(int(self.now))
+    def timestamp(self) -> Object:
+        return timestamp(int(self.now))
 
     def text(self, slot: Slot, record_id: str) -> str | None:
         """A record or tombstone as it is stored, without its sealed fields."""
@@ -96,17 +103,24 @@ class Session:
     def find(self, slot: Slot, ids: Sequence[str]) -> dict[str, Object]:
         """Whole records and tombstones, by id."""
         sql = Sql(self.tx.dialect)
-        rows = self.tx.execute(
+        rows = self.tx.rows(
             f"SELECT id, doc, sealed FROM records WHERE slot = {sql.bind(slot.id)}"
-            f" AND {sql.dialect.among('id', ids, sql.bind)}",
+            f" AND {sql.among('id', ids)}",
             sql.params,
         )
-        return {row[0]: self.load(slot, row[1], row[2]) for row in rows.fetchall()}
+        return {row[0]: self.load(slot, row[1], row[2]) for row in rows}
 
     def all(self, slot: Slot) -> list[Object]:
         """The live records, oldest first."""
         sql = f"SELECT doc FROM records r WHERE {in_slot('ver')} AND deleted = 0 ORDER BY ver"
-        return [decode(doc) for (doc,) in self.tx.execute(sql, (slot.id,)).fetchall()]
+        return [decode(doc) for (doc,) in self.tx.rows(sql, (slot.id,))]
+
+    def totals(self, slot: Slot) -> tuple[int, int]:
+        """How many live records there are, and their stored length in characters. It scans."""
+        live = f"FROM records r WHERE {in_slot('ver')} AND deleted = 0"
+        sql = f"SELECT count(*), coalesce(sum(length(doc)), 0) {live}"
+        count, chars = self.tx.execute(sql, (slot.id,)).fetchone()
+        return count, chars
 
     def load(self, slot: Slot, doc: str, sealed: bytes | None) -> Object:
         record: Object = decode(doc)
@@ -116,7 +130,7 @@ class Session:
 
     def tombstone(self, record: Object) -> Object:
         kept = {"_ver": {"id": record["_ver"]["id"]}} if "_ver" in record else {}
-        return {"id": record["id"], "_deletedAt": self.stamp, **kept}
+        return {"id": record["id"], "_deletedAt": self.timestamp, **kept}
 
     def next_version(self) -> str:
         return version_id(self.seq + 1)
@@ -165,7 +179,7 @@ class Session:
         sql, params = "SELECT id, space, host, dataset FROM slots WHERE space = ?", [space]
         if host is not None:
             sql, params = sql + " AND host = ?", [space, host]
-        for slot in map(Slot._make, tx.execute(sql, params).fetchall()):
+        for slot in map(Slot._make, tx.rows(sql, params)):
             self.forget_texts(slot)
             removed = tx.execute("DELETE FROM records WHERE slot = ?", (slot.id,)).rowcount
             indexes.drop_all(tx, slot.id)
@@ -174,23 +188,17 @@ class Session:
     def remove(self, slot: Slot, vers: Sequence[int], *, unless_after: int) -> int:
         """Remove records by number, but for those written after a `seq`. Their ids are freed."""
         tx, sql = self.tx, Sql(self.tx.dialect)
-        which = f"{sql.dialect.among('ver', vers, sql.bind)} AND seq <= {sql.bind(unless_after)}"
-        found = tx.execute(f"SELECT ver FROM records WHERE {which}", sql.params).fetchall()
+        which = f"{sql.among('ver', vers)} AND seq <= {sql.bind(unless_after)}"
+        found = tx.rows(f"SELECT ver FROM records WHERE {which}", sql.params)
         if not (gone := [ver for (ver,) in found]):
             return 0
         tx.execute(f"DELETE FROM records WHERE {which}", sql.params)
         indexes.forget(tx, gone)
-        bases = tx.execute("SELECT base FROM areas WHERE space = ?", (slot.space,)).fetchall()
-        self.forget_text_rows([base + ver for (base,) in bases for ver in gone])
+        bases = tx.rows("SELECT base FROM areas WHERE space = ?", (slot.space,))
+        delete_among(tx, "texts", "rowid", [base + ver for (base,) in bases for ver in gone])
         self._advance(slot, self.seq + 1, -len(gone))
         self._advance(REMOVALS, self.seq, 0)
         return len(gone)
-
-    def forget_text_rows(self, rowids: list[int]) -> None:
-        if rowids:
-            sql = Sql(self.tx.dialect)
-            which = sql.dialect.among("rowid", rowids, sql.bind)
-            self.tx.execute(f"DELETE FROM texts WHERE {which}", sql.params)
 
     def forget_texts(self, slot: Slot) -> None:
         """Take all of a slot's records out of the text index."""

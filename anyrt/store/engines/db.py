@@ -4,30 +4,32 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
-from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.wire import WireError
 from anyrt.store.engines.dialect import Dialect
+from anyrt.store.limits import Limits
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
 Batches: TypeAlias = Generator[list[Row], None, None]
 Params: TypeAlias = Sequence[object] | Mapping[str, object]
 
-LOCK_TIMEOUT_S = 10
 READERS = 8
 BATCH_ROWS = 500
 INSERT_ROWS = 100
 PAUSE_S = 0.002  # between two steps of long work, so that other processes' writers get the lock
-# A writer that dies between its commit and its wake-up delays listeners by this much at most.
-RECHECK_S = 2
 
 
-class Unavailable(AnyrtError):
+class Unavailable(WireError):
     """The database is down, locked or full. Trying again later may work."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(503, "server.unavailable", message)
 
 
 class Cursor(Protocol):
@@ -63,8 +65,11 @@ class Tx(ABC):
             marks = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))
             self.execute(f"INSERT INTO {into} VALUES {marks} {on_conflict}", [*chain(*batch)])
 
-    def take_time(self) -> None:  # noqa: B027
+    def lift_timeouts(self) -> None:  # noqa: B027
         """Lift any limit on how long this transaction may last."""
+
+    def rows(self, sql: str, params: Params = ()) -> list[Any]:
+        return self.execute(sql, params).fetchall()
 
     def value(self, sql: str, params: Params = ()) -> Any:
         """The first column of the first row; None if there is no row."""
@@ -87,7 +92,10 @@ class Database(ABC):
     error: type[Exception]  # the root of the driver's own errors
     default_key_file: Path | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._readers = ThreadPoolExecutor(READERS, "store-read")
+        self._writer = ThreadPoolExecutor(1, "store-write")
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     @abstractmethod
@@ -119,7 +127,7 @@ class Database(ABC):
 
     async def serve(self) -> NoReturn:
         while True:
-            await asyncio.sleep(RECHECK_S)
+            await asyncio.sleep(self.limits.recheck_s)
             self.wake(self._listeners)
 
     @abstractmethod

@@ -5,20 +5,16 @@ that orders as the wire does (null < numbers < strings < false < true < arrays <
 instants). All arrays share one key, and so do all objects. The record in hand is always `r`.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from anyrt.protocol.values import Json
+from anyrt.store.values import Path
 
-if TYPE_CHECKING:
-    from anyrt.store.engines.db import Tx
-
-Path: TypeAlias = tuple[str, ...]
 Phrase: TypeAlias = tuple[tuple[str, ...], bool]  # words in a row; whether the last is a prefix
-Bind: TypeAlias = Callable[[object], str]
+Bind: TypeAlias = Callable[[object], str]  # adds a parameter, and gives its placeholder
+Read: TypeAlias = Callable[[str, Sequence[object]], Iterable[list[Any]]]  # gives batches of rows
 
 # Index entries must stay small, so they hold this many leading characters of a string.
 SORTED_CHARS = 256
@@ -26,11 +22,26 @@ SORTED_CHARS = 256
 SHORT_BYTES = 8192
 
 
+def in_slot(by: str, slot: str = "?") -> str:
+    """That `r` is in a slot, in the form that only the index on the column `by` can serve.
+
+    Neither engine's planner knows how large a slot is, so neither is left a choice.
+    """
+    sign = {"id": "", "ver": "-", "seq": "~"}[by]
+    return f"({sign}r.slot) = ({sign}CAST({slot} AS BIGINT))"
+
+
 class Node(NamedTuple):
     """SQL for a JSON value and for its type's name, which is '' where there is no value."""
 
     kind: str
     value: str
+
+
+class Terms(NamedTuple):
+    wanted: list[Phrase]  # any of these
+    required: list[Phrase]
+    banned: list[Phrase]
 
 
 class Dialect(ABC):
@@ -95,15 +106,12 @@ class Dialect(ABC):
         """Whether an array or object equals one of `containers`."""
 
     @abstractmethod
-    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
+    def matches(self, read: Read, slot: int, seq: int, path: Path, pattern: str, bind: Bind) -> str:
         """Whether RE2 finds `pattern` in a string that `path` leads to.
 
-        The answer need only be right for the records of `slot` with a `seq` above `after`.
+        The answer need only be right for the records of `slot` that were written after `seq`.
         """
 
     @abstractmethod
-    def text_search(
-        self, wanted: Sequence[Phrase], required: Sequence[Phrase], banned: Sequence[Phrase],
-        bind: Bind,
-    ) -> tuple[str, str]:  # fmt: skip
+    def text_search(self, terms: Terms, bind: Bind) -> tuple[str, str]:
         """A condition on the table `texts`, and a score that is higher for better rows."""

@@ -11,7 +11,6 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, cast
 
@@ -20,11 +19,9 @@ from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store.data.caching import cached
+from anyrt.store.caching import cached
 from anyrt.store.engines.db import (
     BATCH_ROWS,
-    LOCK_TIMEOUT_S,
-    READERS,
     Batches,
     Cursor,
     Database,
@@ -35,11 +32,11 @@ from anyrt.store.engines.db import (
     Unavailable,
 )
 from anyrt.store.engines.postgres_dialect import PostgresDialect
+from anyrt.store.limits import Limits
 
 LEAST_VERSION = 14
 SILENT_WRITER_S = 2
 STATEMENT_S = 120
-STALL_S = 5
 RECONNECT_S = 0.25
 
 _CHANNEL = "anyrt"
@@ -52,7 +49,7 @@ _LIBPQ: dict[str, Any] = {
 _SETTINGS = (
     "SET jit = off; SET enable_seqscan = off; SET enable_sort = off;"
     " SET standard_conforming_strings = on; SET client_connection_check_interval = '1s';"
-    f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET statement_timeout = '{STATEMENT_S}s'"
+    f" SET statement_timeout = '{STATEMENT_S}s'"
 )
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NOW}"
@@ -110,7 +107,7 @@ class _Tx(Tx):
     def now(self) -> float:
         return self._now
 
-    def take_time(self) -> None:
+    def lift_timeouts(self) -> None:
         self.execute(
             "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
         )
@@ -135,8 +132,8 @@ class _Tx(Tx):
 class Postgres(Database):
     error = psycopg.Error
 
-    def __init__(self, url: str) -> None:
-        super().__init__()
+    def __init__(self, url: str, limits: Limits) -> None:
+        super().__init__(limits)
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except psycopg.Error:
@@ -147,8 +144,6 @@ class Postgres(Database):
         self._connections: set[Connection] = set()
         self._stalled = False
         self._local = threading.local()
-        self._readers = ThreadPoolExecutor(READERS, "store-read")
-        self._writer = ThreadPoolExecutor(1, "store-write")
 
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
         loop = asyncio.get_running_loop()
@@ -167,9 +162,7 @@ class Postgres(Database):
         await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
-        self._stalled = True  # so that no work starts anew
-        for connection in list(self._connections):
-            _cut(connection)
+        self._give_up()
         self._writer.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
         for connection in self._connections:
@@ -177,7 +170,9 @@ class Postgres(Database):
 
     def _connection(self) -> Connection:
         if self._stalled:
-            raise psycopg.OperationalError(f"the server has not answered for {STALL_S} s")
+            raise psycopg.OperationalError(
+                f"the server has not answered for {self.limits.stall_s} s"
+            )
         held: Connection | None = getattr(self._local, "connection", None)
         if held and not held.closed:
             return held
@@ -188,7 +183,9 @@ class Postgres(Database):
         self._connections.add(fresh)
         try:
             self._check_server(fresh.info)
-            fresh.execute(_SETTINGS.encode())
+            fresh.execute(
+                f"{_SETTINGS}; SET lock_timeout = '{self.limits.lock_timeout_s}s'".encode()
+            )
         except (psycopg.Error, AnyrtError):
             self._connections.discard(fresh)
             fresh.close()
@@ -234,38 +231,39 @@ class Postgres(Database):
             with suppress(psycopg.Error):
                 connection = await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
                 try:
-                    await self._hear(connection)
+                    await self._relay_notices(connection)
                 finally:
                     await connection.close()
             await asyncio.sleep(RECONNECT_S)
 
-    async def _hear(self, connection: psycopg.AsyncConnection[Row]) -> NoReturn:
+    async def _relay_notices(self, connection: psycopg.AsyncConnection[Row]) -> NoReturn:
         """Pass on notices, and between them check that the server still answers."""
         loop = asyncio.get_running_loop()
         while True:
-            alarm = loop.call_later(STALL_S, self._give_up, connection)
+            alarm = loop.call_later(self.limits.stall_s, self._give_up, connection)
             # Shielded, for psycopg meets a cancellation by waiting for the server.
             probe = asyncio.ensure_future(connection.execute(f"LISTEN {_CHANNEL}".encode()))
             try:
                 await asyncio.shield(probe)
             except asyncio.CancelledError:
-                _cut(connection)
+                _shut_down(connection)
                 await asyncio.gather(probe, return_exceptions=True)
                 raise
             finally:
                 alarm.cancel()
             self._stalled = False
             self.wake(self._listeners)  # for what was missed
-            async for notice in connection.notifies(timeout=STALL_S):
+            async for notice in connection.notifies(timeout=self.limits.stall_s):
                 self.wake([notice.payload])
 
-    def _give_up(self, listener: psycopg.AsyncConnection[Row]) -> None:
+    def _give_up(self, *more: psycopg.AsyncConnection[Row]) -> None:
+        """Fail the work that is under way, and start no more until the server answers."""
         self._stalled = True
-        for connection in (listener, *self._connections):
-            _cut(connection)
+        for connection in (*more, *self._connections):
+            _shut_down(connection)
 
 
-def _cut(connection: psycopg.BaseConnection[Row]) -> None:
+def _shut_down(connection: psycopg.BaseConnection[Row]) -> None:
     """Make whoever waits on the connection fail now."""
     with (
         suppress(OSError, psycopg.Error),

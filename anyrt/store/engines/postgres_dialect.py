@@ -7,10 +7,18 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 from anyrt.protocol.values import Json, encode
-from anyrt.store.data.values import regex
-from anyrt.store.engines.db import Tx
-from anyrt.store.engines.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
-from anyrt.store.queries.sql import in_slot
+from anyrt.store.engines.dialect import (
+    SHORT_BYTES,
+    SORTED_CHARS,
+    Bind,
+    Dialect,
+    Node,
+    Phrase,
+    Read,
+    Terms,
+    in_slot,
+)
+from anyrt.store.values import Path, regex
 
 _NUMBER_KEY = r"""
 CREATE FUNCTION any_number_key(n float8) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
@@ -135,22 +143,20 @@ class PostgresDialect(Dialect):
         table, element = self.elements(containers, bind)
         return f"coalesce({node.value} IN (SELECT {element.value} FROM {table}), FALSE)"
 
-    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
+    def matches(self, read: Read, slot: int, seq: int, path: Path, pattern: str, bind: Bind) -> str:
         """PostgreSQL's own patterns mean other things, so the strings come here to be matched."""
-        batches = tx.batches(
+        batches = read(
             "SELECT r.ver, e #>> '{}' FROM records r, any_reach(r.parsed, ?, TRUE) e"
             f" WHERE {in_slot('seq')} AND r.seq > ? AND jsonb_typeof(e) = 'string'",
-            (list(path), slot, after),
+            (list(path), slot, seq),
         )
         search = regex(pattern).search
         return self.among(
             "r.ver", [v for rows in batches for v, text in rows if search(text)], bind
         )
 
-    def text_search(
-        self, wanted: Sequence[Phrase], required: Sequence[Phrase], banned: Sequence[Phrase],
-        bind: Bind,
-    ) -> tuple[str, str]:  # fmt: skip
+    def text_search(self, terms: Terms, bind: Bind) -> tuple[str, str]:
+        wanted, required, banned = terms
         any_of = f"({' | '.join(_phrases(wanted))})"
         whole = " & ".join([any_of, *_phrases(required), *(f"!{p}" for p in _phrases(banned))])
         return (

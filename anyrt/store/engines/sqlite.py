@@ -1,7 +1,7 @@
 """SQLite in WAL mode.
 
 Short work runs on the event loop's own connection, which never waits for a lock and is cut off
-after INLINE_S or at a large value; whatever does not fit is rolled back and run again in a thread.
+after a moment or at a large value; whatever does not fit is rolled back and run again in a thread.
 A commit only hands its pages to the operating system. Syncs and checkpoints are made in threads,
 and a sync holds no lock, so that concurrent writes share it.
 """
@@ -14,7 +14,6 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -23,8 +22,6 @@ from typing import Any, NoReturn, cast
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store.engines.db import (
     BATCH_ROWS,
-    LOCK_TIMEOUT_S,
-    READERS,
     Batches,
     Cursor,
     Database,
@@ -34,16 +31,14 @@ from anyrt.store.engines.db import (
     Tx,
     Unavailable,
 )
-from anyrt.store.engines.doorbell import Doorbell
+from anyrt.store.engines.notifier import Notifier
 from anyrt.store.engines.sqlite_dialect import FUNCTIONS, SqliteDialect
 from anyrt.store.engines.wal import Wal, WalLock
+from anyrt.store.limits import Limits
 
 LEAST_VERSION = (3, 34)
-INLINE_S = 0.002
 INLINE_BYTES = 2**18
 INLINE_SQL_BYTES = 2**15
-CHECKPOINT_S = 1
-WAL_BYTES = 16 * 2**20
 RESTART_WAIT_MS = 50  # for readers of the old log, while writers wait in turn
 
 _TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_TOOBIG}
@@ -54,9 +49,8 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_MISUSE) & 0xFF
 
 
-def _when_unlocked(connection: sqlite3.Connection, sql: str, since: float) -> None:
+def _when_unlocked(connection: sqlite3.Connection, sql: str, deadline: float) -> None:
     """SQLite's own waiting backs off to 100 ms, and so loses to a busy neighbour every time."""
-    deadline = since + LOCK_TIMEOUT_S
     while True:
         try:
             connection.execute(sql)
@@ -89,8 +83,8 @@ class _Tx(Tx):
 class Sqlite(Database):
     error = sqlite3.Error
 
-    def __init__(self, path: Path, *, create: bool) -> None:
-        super().__init__()
+    def __init__(self, path: Path, limits: Limits, *, create: bool) -> None:
+        super().__init__(limits)
         self.name = str(path)
         if sqlite3.sqlite_version_info < LEAST_VERSION:
             raise AnyrtError(
@@ -111,16 +105,14 @@ class Sqlite(Database):
             for file in (f"{self._path}{end}" for end in ("", "-wal", "-shm") if create):
                 if Path(file).exists() and not os.access(file, os.R_OK | os.W_OK):
                     raise AnyrtError(f"cannot open the store: this user may not write {file}")
-            self._doorbell = Doorbell(folder := Path(f"{self._path}-wake"), self.wake)
+            self._notifier = Notifier(folder := Path(f"{self._path}-wake"), self.wake)
             self._loop_lock, self._writer_lock = WalLock(folder), WalLock(folder)
         except OSError as error:
             raise AnyrtError(f"cannot open the store at {path}: {error}") from None
         self._connections: list[sqlite3.Connection] = []
         self._local = threading.local()
         self._inline: sqlite3.Connection | None = None
-        self._deadline = math.inf
-        self._readers = ThreadPoolExecutor(READERS, "store-read")
-        self._writer = ThreadPoolExecutor(1, "store-write")
+        self._inline_deadline = math.inf
         self._queued_writes = 0
         self._written = asyncio.Event()
         self._wal = Wal(Path(f"{self._path}-wal"))
@@ -128,7 +120,7 @@ class Sqlite(Database):
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
         if quick and (done := self._try_inline(fn, "BEGIN")):
             return done[0]
-        work = partial(self._in_thread, fn, time.monotonic(), writes=False)
+        work = partial(self._in_thread, fn, self._lock_deadline(), writes=False)
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
@@ -136,7 +128,7 @@ class Sqlite(Database):
             result = done[0]
         else:
             result = await self._as_writer(
-                partial(self._in_thread, fn, time.monotonic(), writes=True)
+                partial(self._in_thread, fn, self._lock_deadline(), writes=True)
             )
         self._written.set()
         if durable:
@@ -148,7 +140,7 @@ class Sqlite(Database):
 
     def peek(self, sql: str, params: Params) -> Row | None:
         try:
-            row: Row | None = _Tx(self._own()).execute(sql, params).fetchone()
+            row: Row | None = _Tx(self._of_loop()).execute(sql, params).fetchone()
         except sqlite3.Error:
             return None
         return row
@@ -159,12 +151,12 @@ class Sqlite(Database):
             await super().serve()
 
     async def aclose(self) -> None:
-        self._doorbell.stop_listening()
+        self._notifier.stop_listening()
         await asyncio.to_thread(self._close)
 
     async def _as_writer(self, work: Callable[[], T]) -> T:
         """Run `work` in the writer's thread, where other writes queue behind it meanwhile."""
-        deadline = time.monotonic() + LOCK_TIMEOUT_S
+        deadline = self._lock_deadline()
 
         def locked() -> T:
             if not self._writer_lock.acquire(deadline):
@@ -180,6 +172,9 @@ class Sqlite(Database):
         finally:
             self._queued_writes -= 1
 
+    def _lock_deadline(self) -> float:
+        return time.monotonic() + self.limits.lock_timeout_s
+
     def _close(self) -> None:
         self._writer.shutdown(cancel_futures=True)
         for connection in self._connections:
@@ -191,7 +186,7 @@ class Sqlite(Database):
             with suppress(sqlite3.Error):
                 connection.execute("SELECT 1").fetchall()
             connection.close()
-        self._doorbell.close()
+        self._notifier.close()
         self._loop_lock.close()
         self._writer_lock.close()
 
@@ -210,9 +205,9 @@ class Sqlite(Database):
                 "secure_delete = FAST",
                 # For a burst in a thread, between two of our own checkpoints.
                 "wal_autocheckpoint = 8192",
-                f"journal_size_limit = {WAL_BYTES}",
+                f"journal_size_limit = {self.limits.wal_bytes}",
             ):
-                _when_unlocked(connection, f"PRAGMA {pragma}", time.monotonic())
+                _when_unlocked(connection, f"PRAGMA {pragma}", self._lock_deadline())
         except sqlite3.Error:
             connection.close()
             raise
@@ -221,13 +216,13 @@ class Sqlite(Database):
         self._connections.append(connection)
         return connection
 
-    def _own(self) -> sqlite3.Connection:
+    def _of_loop(self) -> sqlite3.Connection:
         if self._inline is None:
             self._inline = self._connect(128)
             self._inline.execute("PRAGMA wal_autocheckpoint = 0")
             self._inline.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, INLINE_BYTES)
             self._inline.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, INLINE_SQL_BYTES)
-            self._inline.set_progress_handler(lambda: time.monotonic() > self._deadline, 500)
+            self._inline.set_progress_handler(lambda: time.monotonic() > self._inline_deadline, 500)
         return self._inline
 
     def _of_thread(self, *, writes: bool) -> sqlite3.Connection:
@@ -238,14 +233,14 @@ class Sqlite(Database):
 
     def _try_inline(self, fn: Callable[[Tx], T], begin: str) -> tuple[T] | None:
         def briefly(tx: Tx) -> T:
-            self._deadline = time.monotonic() + INLINE_S
+            self._inline_deadline = time.monotonic() + self.limits.inline_s
             try:
                 return fn(tx)
             finally:
-                self._deadline = math.inf  # a COMMIT must never be cut off
+                self._inline_deadline = math.inf  # a COMMIT must never be cut off
 
         try:
-            connection = self._own()
+            connection = self._of_loop()
             connection.execute(begin)
             return (self._finish(connection, briefly),)
         except sqlite3.Error as error:
@@ -262,13 +257,13 @@ class Sqlite(Database):
         finally:
             self._loop_lock.release()
 
-    def _in_thread(self, fn: Callable[[Tx], T], asked: float, *, writes: bool) -> T:
+    def _in_thread(self, fn: Callable[[Tx], T], deadline: float, *, writes: bool) -> T:
         try:
             connection = self._of_thread(writes=writes)
-            _when_unlocked(connection, "BEGIN IMMEDIATE" if writes else "BEGIN", asked)
+            _when_unlocked(connection, "BEGIN IMMEDIATE" if writes else "BEGIN", deadline)
             if not writes:  # a snapshot, which may wait, starts at the first read
                 try:
-                    _when_unlocked(connection, "PRAGMA schema_version", asked)
+                    _when_unlocked(connection, "PRAGMA schema_version", deadline)
                 except sqlite3.Error:
                     connection.rollback()
                     raise
@@ -287,7 +282,7 @@ class Sqlite(Database):
             connection.rollback()
             raise
         for topic in tx.topics:
-            self._doorbell.ring(topic)
+            self._notifier.notify(topic)
         return result
 
     def _unavailable(self, error: Exception | str) -> Unavailable:
@@ -310,9 +305,9 @@ class Sqlite(Database):
     async def _checkpoint_after_writes(self) -> NoReturn:
         while True:
             await self._written.wait()
-            await asyncio.sleep(CHECKPOINT_S)
+            await asyncio.sleep(self.limits.checkpoint_s)
             self._written.clear()
             # A failure here loses nothing, and the next write reports the same cause.
             with suppress(sqlite3.Error, OSError, Unavailable):
-                if self._wal.size() > WAL_BYTES:
+                if self._wal.size() > self.limits.wal_bytes:
                     await self._as_writer(self._restart_wal)

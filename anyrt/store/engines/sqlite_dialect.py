@@ -11,10 +11,18 @@ from types import MappingProxyType
 from typing import Any
 
 from anyrt.protocol.values import Json, decode, encode
-from anyrt.store.data.caching import cached
-from anyrt.store.data.values import identity, kind_of, reach, regex
-from anyrt.store.engines.db import Tx
-from anyrt.store.engines.dialect import SHORT_BYTES, SORTED_CHARS, Bind, Dialect, Node, Path, Phrase
+from anyrt.store.caching import cached
+from anyrt.store.engines.dialect import (
+    SHORT_BYTES,
+    SORTED_CHARS,
+    Bind,
+    Dialect,
+    Node,
+    Phrase,
+    Read,
+    Terms,
+)
+from anyrt.store.values import Path, identity, kind_of, reach, regex
 
 # Versions of SQLite disagree on how a JSON path spells these.
 _UNSPELLABLE = re.compile(r'["\\\x00-\x1f]')
@@ -128,15 +136,13 @@ class SqliteDialect(Dialect):
             f" THEN any_same({node.value}, {bind(encode(containers).decode())}) ELSE FALSE END"
         )
 
-    def matches(self, tx: Tx, slot: int, after: int, path: Path, pattern: str, bind: Bind) -> str:
+    def matches(self, read: Read, slot: int, seq: int, path: Path, pattern: str, bind: Bind) -> str:
         table, (kind, value) = self.each(path, bind, spread=True)
         found = f"CASE WHEN {kind} = 'text' THEN any_regex({bind(pattern)}, {value}) END"
         return f"EXISTS (SELECT 1 FROM {table} WHERE {found})"
 
-    def text_search(
-        self, wanted: Sequence[Phrase], required: Sequence[Phrase], banned: Sequence[Phrase],
-        bind: Bind,
-    ) -> tuple[str, str]:  # fmt: skip
+    def text_search(self, terms: Terms, bind: Bind) -> tuple[str, str]:
+        wanted, required, banned = terms
         query = " AND ".join([f"({' OR '.join(_phrases(wanted))})", *_phrases(required)])
         if banned:
             query = f"({query}) NOT ({' OR '.join(_phrases(banned))})"

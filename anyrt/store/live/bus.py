@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import Frame
 from anyrt.store.data.records import Session
-from anyrt.store.engines.db import Database, Row, Tx, Unavailable
+from anyrt.store.engines.db import Database, Unavailable
 from anyrt.store.live.streams import Mailbox
 
 TOPIC = "events"
@@ -17,7 +17,7 @@ KEPT_S = 60
 _LAST = "SELECT coalesce(max(seq), 0) FROM events"
 
 
-class Interest(NamedTuple):
+class EventFilter(NamedTuple):
     scopes: tuple[str, ...]
     spaces: tuple[str, ...]
     types: tuple[str, ...]
@@ -38,9 +38,9 @@ class Interest(NamedTuple):
 
 
 class Bus:
-    def __init__(self, db: Database, peer: str) -> None:
-        self._db, self._peer = db, peer
-        self._interests: dict[Mailbox, Interest] = {}
+    def __init__(self, db: Database, device: str) -> None:
+        self._db, self._device = db, device
+        self._filters: dict[Mailbox, EventFilter] = {}
         self._seen: dict[Mailbox, int] = {}
 
     def publish(self, session: Session, event: Object) -> int:
@@ -48,20 +48,20 @@ class Bus:
         event = event | {"sender": {"identity": session.account, "self": True}}
         session.tx.execute(
             f"INSERT INTO events VALUES (({_LAST}) + 1, ?, ?, ?)",
-            (session.now, session.peer, encode(event).decode()),
+            (session.now, session.device, encode(event).decode()),
         )
         session.tx.notify(TOPIC)
-        return sum(interest.covers(event) for interest in list(self._interests.values()))
+        return sum(wanted.covers(event) for wanted in list(self._filters.values()))
 
     @asynccontextmanager
-    async def deliver(self, interest: Interest, mailbox: Mailbox) -> AsyncIterator[list[Frame]]:
+    async def deliver(self, wanted: EventFilter, mailbox: Mailbox) -> AsyncIterator[list[Frame]]:
         self._seen[mailbox] = await self._db.read(lambda tx: tx.value(_LAST), quick=True)
-        self._interests[mailbox] = interest
+        self._filters[mailbox] = wanted
         self._db.wake([TOPIC])  # for what was published during that read
         try:
             yield []
         finally:
-            del self._seen[mailbox], self._interests[mailbox]
+            del self._seen[mailbox], self._filters[mailbox]
 
     async def serve(self) -> NoReturn:
         with self._db.listening(TOPIC) as published:
@@ -73,19 +73,15 @@ class Bus:
                         await self._pass_on(min(self._seen.values()))
 
     async def _pass_on(self, after: int) -> None:
-        def fetch(tx: Tx) -> list[Row]:
-            sql = "SELECT seq, peer, doc FROM events WHERE seq > ? ORDER BY seq LIMIT 16"
-            return tx.execute(sql, (after,)).fetchall()
-
-        rows = await self._db.read(fetch, quick=True)
-        for seq, peer, doc in rows:
+        sql = "SELECT seq, peer, doc FROM events WHERE seq > ? ORDER BY seq LIMIT 16"
+        rows = await self._db.read(lambda tx: tx.rows(sql, (after,)), quick=True)
+        for seq, device, doc in rows:
             event, frame = decode(doc), Frame("event", doc.encode())
-            for mailbox, interest in self._interests.items():
+            reaches_us = event["scope"] != "device" or device == self._device
+            for mailbox, wanted in self._filters.items():
                 if after <= self._seen[mailbox] < seq:
                     self._seen[mailbox] = seq
-                    if (event["scope"] != "device" or peer == self._peer) and interest.covers(
-                        event
-                    ):
+                    if reaches_us and wanted.covers(event):
                         mailbox.put(frame)
         if rows:
             await asyncio.sleep(0)  # readers get a turn before the next few

@@ -9,18 +9,17 @@ from contextlib import AbstractAsyncContextManager
 from anyrt.protocol.values import encode
 from anyrt.protocol.wire import Frame, WireError
 from anyrt.store.engines.db import Unavailable
+from anyrt.store.limits import Limits
 from anyrt.store.queries.query import TooLarge
 
-MAX_STREAMS = 16384
 MAX_MAILBOX_BYTES = 16 * 2**20
-MAX_QUEUED_BYTES = 24 * 2**20  # in all mailboxes together
-BACKED_UP_BYTES = 64 * 2**10
 
 
 class Backlog:
     """The frames in all mailboxes. One that waits for several readers counts once."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         self.mailboxes: set[Mailbox] = set()
         self._holders: dict[int, int] = {}  # by the identity of a frame
         self._bytes = 0
@@ -30,7 +29,7 @@ class Backlog:
         self._holders[id(frame)] = holders + 1
         if not holders:
             self._bytes += len(frame.data)
-            if self._bytes > MAX_QUEUED_BYTES:
+            if self._bytes > self.limits.queued_bytes:
                 self._shed()
 
     def remove(self, frame: Frame) -> None:
@@ -43,7 +42,7 @@ class Backlog:
         """End the streams whose readers have kept a frame waiting longest."""
         stalled = [box for box in self.mailboxes if box.frames and not box.awaited]
         for mailbox in sorted(stalled, key=lambda box: box.untouched_since):
-            if self._bytes <= MAX_QUEUED_BYTES:
+            if self._bytes <= self.limits.queued_bytes:
                 return
             mailbox.overflow()
 
@@ -65,7 +64,7 @@ class Mailbox:
 
     @property
     def backed_up(self) -> bool:
-        return self.given > BACKED_UP_BYTES
+        return self.given > self._backlog.limits.backed_up_bytes
 
     def put(self, frame: Frame) -> None:
         if len(self.frames) >= self._capacity or self._bytes > MAX_MAILBOX_BYTES:
@@ -123,16 +122,16 @@ Source = Callable[[Mailbox], AbstractAsyncContextManager[list[Frame]]]
 
 
 class Streams:
-    def __init__(self) -> None:
-        self._backlog = Backlog()
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._backlog = limits, Backlog(limits)
         self._open = self._backlog.mailboxes
         self._ended = False
 
     def open(self, source: Source, capacity: int) -> AsyncGenerator[Frame, None]:
         if self._ended:
-            raise WireError(503, "server.unavailable", "the store is shutting down")
-        if len(self._open) >= MAX_STREAMS:
-            raise WireError(503, "server.unavailable", f"{MAX_STREAMS} streams are open already")
+            raise Unavailable("the store is shutting down")
+        if len(self._open) >= self._limits.streams:
+            raise Unavailable(f"{self._limits.streams} streams are open already")
         return self._frames(source, Mailbox(capacity, self._backlog))
 
     def end(self) -> None:
@@ -143,7 +142,7 @@ class Streams:
     async def _frames(self, source: Source, mailbox: Mailbox) -> AsyncGenerator[Frame, None]:
         """It keeps no frame that it has yielded, for the reader may never come back."""
         # Either may have come about since `open`.
-        if self._ended or len(self._open) >= MAX_STREAMS:
+        if self._ended or len(self._open) >= self._limits.streams:
             yield _closed("server_shutdown" if self._ended else "overflow")
             return
         self._open.add(mailbox)
@@ -155,7 +154,7 @@ class Streams:
                     yield opening.pop(0)
                 while await mailbox.wait():
                     yield mailbox.take()
-        except (Unavailable, WireError) as error:
+        except WireError as error:
             mailbox.close("overflow" if isinstance(error, TooLarge) else "sdk_closed")
         finally:
             self._open.discard(mailbox)

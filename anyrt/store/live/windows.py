@@ -20,14 +20,12 @@ from anyrt.protocol.wire import Frame, WireError
 from anyrt.store.data import catalog
 from anyrt.store.data.records import REMOVALS, TOPIC, Session, Slot
 from anyrt.store.engines.db import Database, Tx, Unavailable
+from anyrt.store.engines.dialect import in_slot
 from anyrt.store.live.changes import difference, id_of, outline
 from anyrt.store.live.streams import Mailbox
 from anyrt.store.queries.query import Query, Selection, show, stored_columns
-from anyrt.store.queries.sql import Sql, in_slot
+from anyrt.store.sql.builder import Sql
 
-MAX_HELD_BYTES = 32 * 2**20  # by all windows together
-STEP_BYTES = 256 * 2**10
-STEP_RECORDS = 500
 _ENTRY_BYTES = 150  # what Python adds to a record's id and outline
 _REQUEST_COPIES = 16  # a request is also held parsed, and as SQL
 
@@ -160,7 +158,7 @@ class Window:
         if latest == self.seq:
             return Update(latest)
         states = self._states(session)
-        more = len(states) == STEP_RECORDS
+        more = len(states) == session.limits.change_records
         due = {key: state.seq for key, state in states.items() if state.matches}
         left = [key for key in states if key in held and key not in due]
         reached, removals = latest, removed_at > self.seq
@@ -172,10 +170,8 @@ class Window:
         elif due or left or more or removals or query.offset or self._unfinished:
             selection = Selection(session, self.slot, query, self._sql(session))
             seen, shown = self.seq, {row[0]: row[1] for row in selection.rows("r.id, r.seq")}
-            news = sorted(
-                [(seq, key) for key, seq in shown.items() if seq > seen or key not in held]
-            )
-            due = {key: seq for seq, key in news}
+            news = [(seq, key) for key, seq in shown.items() if seq > seen or key not in held]
+            due = {key: seq for seq, key in sorted(news)}
             left = [key for key in held if key not in shown]
             if more or removals:
                 states |= self._states(session, left)
@@ -221,22 +217,22 @@ class Window:
         stored = stored_columns(sql) if ids is None or fields else "NULL, NULL, r.ver"
         if ids is None:
             which = f"{in_slot('seq', sql.bind(slot))} AND r.seq > {seen}"
-            which += f" ORDER BY r.seq LIMIT {STEP_RECORDS}"
+            which += f" ORDER BY r.seq LIMIT {session.limits.change_records}"
         else:
-            which = f"r.slot = {sql.bind(slot)} AND {sql.dialect.among('r.id', ids, sql.bind)}"
-        rows = tx.execute(
+            which = f"r.slot = {sql.bind(slot)} AND {sql.among('r.id', ids)}"
+        rows = tx.rows(
             f"SELECT {stored}, r.seq, r.deleted, CASE WHEN r.seq <= {seen} THEN TRUE"
             f" WHEN {' AND '.join(['r.deleted = 0', *tests])} THEN TRUE ELSE FALSE END, r.id"
             f" FROM records r WHERE {which}",
             sql.params,
         )
-        return {row[-1]: _State._make(row[:-1]) for row in rows.fetchall()}
+        return {row[-1]: _State._make(row[:-1]) for row in rows}
 
     def _some_of(
         self, session: Session, ids: list[str], known: dict[str, _State]
     ) -> dict[str, bytes]:
-        """The first of these records, as the subscribers see them: about STEP_BYTES in all."""
-        ids, docs, room = ids[:STEP_RECORDS], {}, STEP_BYTES
+        """The first of these records, as the subscribers see them: as many as fit in a frame."""
+        ids, docs, room = ids[: session.limits.change_records], {}, session.limits.change_bytes
         if unknown := [key for key in ids if key not in known]:
             known = known | self._states(session, unknown, fields=True)
         for key in ids:
@@ -288,7 +284,7 @@ class Windows:
     def _resized(self, by: int) -> None:
         """Past the bound, the windows that were left unread longest close, and then the largest."""
         self._bytes += by
-        while by > 0 and self._bytes > MAX_HELD_BYTES:
+        while by > 0 and self._bytes > self._db.limits.window_bytes:
             holding = (window for window in self._windows.values() if window.mailboxes)
             min(holding, key=lambda window: (window.unread_since, -window.bytes)).close("overflow")
 
@@ -297,12 +293,8 @@ class Windows:
 
         def latest(tx: Tx) -> dict[int, int]:
             sql = Sql(tx.dialect)
-            watched = sql.dialect.among(
-                "id", list({slot for w in idle for slot in w.slots}), sql.bind
-            )
-            return dict(
-                tx.execute(f"SELECT id, seq FROM slots WHERE {watched}", sql.params).fetchall()
-            )
+            watched = sql.among("id", list({slot for window in idle for slot in window.slots}))
+            return dict(tx.rows(f"SELECT id, seq FROM slots WHERE {watched}", sql.params))
 
         seqs = await self._db.read(latest, quick=True) if idle else {}
         behind = []

@@ -1,1 +1,1 @@
-"""Work on a whole store: export, import, a new key, and background jobs."""
+"""Work on a whole store: export, import, a new key, purging, and background jobs."""

@@ -14,12 +14,10 @@ import msgspec
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import encode
-from anyrt.store.data import records
-from anyrt.store.data.sealing import load_key
-from anyrt.store.engines import schema
-from anyrt.store.engines.db import Row, Tx
+from anyrt.store.data import records, schema
+from anyrt.store.data.sealing import Key, load_key
+from anyrt.store.engines.db import Database, Row, Tx
 from anyrt.store.maintenance.rekeying import reseal
-from anyrt.store.store import Store
 
 # Leases, events and process rows mean nothing outside the moment.
 _TABLES: dict[str, tuple[str, Any]] = {
@@ -41,12 +39,12 @@ class _Header(msgspec.Struct, frozen=True):
     seq: int
 
 
-async def export_store(store: Store, out: BinaryIO) -> int:
+async def export_store(db: Database, out: BinaryIO) -> int:
     """Write one consistent snapshot to a seekable file. Returns the number of records."""
     start = out.tell()
 
     def write(tx: Tx) -> int:
-        tx.take_time()
+        tx.lift_timeouts()
         out.seek(start)
         out.truncate()
         meta = tx.execute("SELECT version, account, fingerprint, seq FROM anyrt").fetchone()
@@ -60,27 +58,32 @@ async def export_store(store: Store, out: BinaryIO) -> int:
         out.write(_trailer(digest.hexdigest()))
         return count
 
-    return await store.db.read(write)
+    return await db.read(write)
 
 
 async def import_store(
-    store: Store, source: BinaryIO, *, source_key: Path | None = None, keyless: bool = False
+    db: Database,
+    own: Key,
+    source: BinaryIO,
+    *,
+    source_key: Path | None = None,
+    keyless: bool = False,
 ) -> int:
     """Fill an empty store, wholly or not at all, from a file that has passed `check_export`.
 
     Returns the number of records.
 
-    Sealed values are encrypted anew if they were made with `source_key` and not the store's key.
+    Sealed values are encrypted anew if they were made with `source_key` and not the store's `own`.
     With neither key they are refused, or if `keyless` set aside as by `rekeying`.
     The store takes the export's account, so it must be opened again before it is used.
     """
-    start, own = source.tell(), store.identity.key
+    start = source.tell()
     older = [load_key(source_key)] if source_key else []
 
     def load(tx: Tx) -> int:
-        tx.take_time()
+        tx.lift_timeouts()
         if tx.value("SELECT seq FROM anyrt"):
-            raise AnyrtError(f"the store at {store.db.name} is not empty; import needs a new one")
+            raise AnyrtError(f"the store at {db.name} is not empty; import needs a new one")
         source.seek(start)
         header = _header(source.readline(4096))
         for table, pairs in itertools.groupby(_rows(source), key=lambda pair: pair[0]):
@@ -98,7 +101,7 @@ async def import_store(
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))
 
-    return await store.db.write(load)
+    return await db.write(load)
 
 
 def check_export(source: BinaryIO) -> None:

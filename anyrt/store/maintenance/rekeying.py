@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.store.data.schema import stored_identity
 from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import Database, Tx
-from anyrt.store.engines.schema import stored_identity
 
 RUNNING_S = 10  # a daemon renews its lease more often than this
 _ASIDE = "sealed/"  # then the key's fingerprint, the slot and the record's id
@@ -28,14 +28,14 @@ async def rekey(db: Database, key_file: Path, *, old_key: Path | None, device_id
     older = [load_key(old_key)] if old_key else []
 
     def change(tx: Tx) -> Rekeyed:
-        tx.take_time()
+        tx.lift_timeouts()
         if (stored := stored_identity(tx, db.name)) is None:
             raise AnyrtError(f"there is no store at {db.name}")
         others = "SELECT peer FROM leases WHERE peer <> ? AND seen_at > ?"
-        if peer := tx.value(others, (device_id, tx.now() - RUNNING_S)):
+        if device := tx.value(others, (device_id, tx.now() - RUNNING_S)):
             raise AnyrtError(
-                f"device {peer} is running with the store's key: copy its key file to {key_file}, "
-                f"or stop it and wait {RUNNING_S} s"
+                f"device {device} is running with the store's key: "
+                f"copy its key file to {key_file}, or stop it and wait {RUNNING_S} s"
             )
         if older and not (older[0].fingerprint == stored[1] or _aside(tx, older[0].fingerprint)):
             raise AnyrtError(f"nothing in the store at {db.name} is sealed with {old_key}")
@@ -54,7 +54,7 @@ def reseal(tx: Tx, fingerprint: str, key: Key, older: Sequence[Key]) -> int:
 
     Returns how many records have sealed values afterwards.
     """
-    sealed = tx.execute("SELECT slot, id, sealed FROM records WHERE sealed IS NOT NULL").fetchall()
+    sealed = tx.rows("SELECT slot, id, sealed FROM records WHERE sealed IS NOT NULL")
     tx.insert(
         "cursors (name, value)",
         [(f"{_ASIDE}{fingerprint}/{slot}/{id_}", data.hex()) for slot, id_, data in sealed],
@@ -78,4 +78,4 @@ def reseal(tx: Tx, fingerprint: str, key: Key, older: Sequence[Key]) -> int:
 
 def _aside(tx: Tx, fingerprint: str) -> list[tuple[str, str]]:
     sql = "SELECT name, value FROM cursors WHERE name LIKE ?"
-    return tx.execute(sql, (f"{_ASIDE}{fingerprint}%",)).fetchall()
+    return tx.rows(sql, (f"{_ASIDE}{fingerprint}%",))

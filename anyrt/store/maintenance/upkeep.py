@@ -1,9 +1,10 @@
-"""Work that no request waits for: building indexes, following text, and pruning."""
+"""Work that no request waits for: building indexes, indexing text, and pruning."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import structlog
@@ -11,7 +12,8 @@ import structlog
 from anyrt.store.data.records import Session
 from anyrt.store.engines.db import PAUSE_S, Database, Tx, Unavailable
 from anyrt.store.live import bus
-from anyrt.store.queries import indexes, texts
+from anyrt.store.queries import texts
+from anyrt.store.sql import indexes
 
 EVERY_S = 1
 PRUNE_EVERY_S = 60
@@ -34,22 +36,22 @@ log = structlog.get_logger()
 class Upkeep:
     def __init__(self, db: Database, session: Callable[[Tx], Session]) -> None:
         self._db, self._session = db, session
-        self._wishes: set[indexes.Wish] = set()
-        self._wished = asyncio.Event()
+        self._wanted: set[indexes.Wanted] = set()
+        self._woken = asyncio.Event()
         self._settling = asyncio.Lock()
         self._pruned = time.monotonic()
 
-    def wish(self, wishes: set[indexes.Wish]) -> None:
-        if wishes:
-            self._wishes |= wishes
-            self._wished.set()
+    def want_indexes(self, wanted: set[indexes.Wanted]) -> None:
+        if wanted:
+            self._wanted |= wanted
+            self._woken.set()
 
     async def serve(self) -> NoReturn:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(EVERY_S):
-                    await self._wished.wait()
-            self._wished.clear()
+                    await self._woken.wait()
+            self._woken.clear()
             try:
                 await self.settle()
             except Exception as error:
@@ -63,11 +65,11 @@ class Upkeep:
             while True:
                 if time.monotonic() - self._pruned > PRUNE_EVERY_S:
                     await self.prune()
-                elif self._wishes:
-                    await self._write(self._granting(self._wishes.pop()))
+                elif self._wanted:
+                    await self._write(partial(self._ensure, self._wanted.pop()))
                 elif await self._db.read(indexes.unfinished, quick=True):
-                    await self._write(indexes.step)
-                elif not await self._follow_text(None):
+                    await self._write(lambda tx: indexes.step(tx, self._db.limits))
+                elif not await self._index_text(None):
                     return
                 await asyncio.sleep(PAUSE_S)
 
@@ -75,7 +77,7 @@ class Upkeep:
         """Let a search see what was written before it, unless that would take long."""
         deadline = time.monotonic() + SEARCH_WAIT_S
         with suppress(Unavailable):  # a full disk can still be searched
-            while time.monotonic() < deadline and await self._follow_text(space):
+            while time.monotonic() < deadline and await self._index_text(space):
                 pass
 
     async def prune(self) -> None:
@@ -93,10 +95,10 @@ class Upkeep:
     async def _write(self, fn: Callable[[Tx], None]) -> None:
         await self._db.write(fn, durable=False)  # what a power cut undoes is done again
 
-    def _granting(self, wish: indexes.Wish) -> Callable[[Tx], None]:
-        return lambda tx: indexes.grant(tx, wish, self._session(tx).now)
+    def _ensure(self, wanted: indexes.Wanted, tx: Tx) -> None:
+        indexes.ensure(tx, wanted, self._session(tx).now, self._db.limits)
 
-    async def _follow_text(self, space: str | None) -> bool:
+    async def _index_text(self, space: str | None) -> bool:
         if not await self._db.read(lambda tx: texts.unfinished(tx, space), quick=True):
             return False
         await self._write(lambda tx: texts.step(self._session(tx), space))

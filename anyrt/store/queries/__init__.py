@@ -1,1 +1,1 @@
-"""Filters, sorts and text search, from a request to SQL."""
+"""Running a query or a text search, and shaping its reply."""

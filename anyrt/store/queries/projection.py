@@ -1,7 +1,7 @@
 """Which parts of a record a query shows."""
 
 from anyrt.protocol.values import Json, Object
-from anyrt.store.data.values import parse_path
+from anyrt.store.values import parse_path
 
 
 class Projection:
@@ -14,10 +14,10 @@ class Projection:
         for text, choice in source.items():
             if type(choice) is bool or choice not in (1, -1):
                 raise ValueError(f"projection of {text[:80]!r} must be 1 (keep) or -1 (drop)")
-            _plant(self._keep if choice == 1 else self._drop, text)
+            _add_path(self._keep if choice == 1 else self._drop, text)
         if self._keep:
             for text in ("id", "_deletedAt", *(f"_ver.{name}" for name in ("id", *self._keep))):
-                _plant(self._keep, text)
+                _add_path(self._keep, text)
         self._drop.pop("id", None)
 
     def apply(self, record: Object) -> Object:
@@ -25,7 +25,7 @@ class Projection:
         return shown
 
 
-def _plant(tree: Object, text: str) -> None:
+def _add_path(tree: Object, text: str) -> None:
     *parents, last = parse_path(text)
     for segment in parents:
         if (branch := tree.setdefault(segment, {})) is True:

@@ -13,13 +13,13 @@ from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, invalid, refusal
 from anyrt.store.data.records import Session, Slot, version_id
-from anyrt.store.data.values import kind_of, parse_path
 from anyrt.store.engines.db import BATCH_ROWS, Row
-from anyrt.store.engines.dialect import SORTED_CHARS, Path
-from anyrt.store.queries import indexes
-from anyrt.store.queries.filters import COMPARISONS, Filter, Test, parse_filter, tests
+from anyrt.store.engines.dialect import SORTED_CHARS, in_slot
 from anyrt.store.queries.projection import Projection
-from anyrt.store.queries.sql import Sql, in_slot, span
+from anyrt.store.sql import indexes
+from anyrt.store.sql.builder import Sql, span
+from anyrt.store.sql.filters import COMPARISONS, Filter, Test, parse_filter, tests
+from anyrt.store.values import Path, kind_of, parse_path
 
 MAX_SORT_KEYS = 8
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -97,7 +97,7 @@ class Selection:
         self._session, self._slot, self._query = session, slot, query
         self._sql = sql = sql or Sql(session.tx.dialect)
         self._source = "records r"
-        self._at_hand = dict(_COLUMN_KEYS)  # sort keys that need no working out
+        self._ready_keys = dict(_COLUMN_KEYS)  # sort keys that need no working out
         self._clipped = False  # sorted by an index alone, which holds the start of a string
         self._where = [] if query.deleted else ["r.deleted = 0"]
         rest: list[Filter] = []
@@ -114,7 +114,7 @@ class Selection:
 
     def rows(self, columns: str) -> list[Row]:
         """Rows that start with these columns, all small; `documents` gives whole records."""
-        rows = self._session.tx.execute(self._statement(columns), self._sql.params).fetchall()
+        rows = self._session.tx.rows(self._statement(columns), self._sql.params)
         if self._clipped and any(map(_last, rows)):
             self._clipped = False
             return self.rows(columns)
@@ -186,7 +186,7 @@ class Selection:
         sort = self._query.sort
         for by in (*sort, _BY_CREATION[bool(sort) and sort[0].descending]):
             direction = " DESC" if by.descending else ""
-            if key := self._at_hand.get(by):
+            if key := self._ready_keys.get(by):
                 terms.append(key + direction)
             if not key or (key == _INDEX_KEY and not self._clipped):
                 terms.append(self._sql.sort_key(by.path, descending=by.descending) + direction)
@@ -198,7 +198,7 @@ class Selection:
         """The test as a condition on one of the record's own columns, if it can be one."""
         sql, operand, sign = self._sql, test.operand, COMPARISONS.get(test.operator)
         if test.path == _ID and test.operator == "$in":
-            return sql.dialect.among("r.id", [id_ for id_ in operand if type(id_) is str], sql.bind)
+            return sql.among("r.id", [id_ for id_ in operand if type(id_) is str])
         if sign and test.path == _ID and type(operand) is str:
             return f"r.id {sign} {sql.bind(operand)}"
         if sign and test.path == _VER and type(operand) is str:
@@ -215,7 +215,7 @@ class Selection:
         session, sql, query = self._session, self._sql, self._query
         spec, equal = choose_index(query, candidates)
         index = spec and indexes.lookup(
-            session.tx, self._slot.id, spec, session.now, session.wishes
+            session.tx, self._slot.id, spec, session.now, session.wanted_indexes, session.limits
         )
         if not spec or not index or (index.arrays and len(equal) > 1):
             return False  # with arrays, several values could find one record twice
@@ -224,11 +224,11 @@ class Selection:
             f"x.idx = {sql.bind(index.id)}",
             sql.one_of("x.equal", list(map(_clipped, equal))),
         ]
-        self._at_hand |= dict.fromkeys(_BY_CREATION, "x.ver")
+        self._ready_keys |= dict.fromkeys(_BY_CREATION, "x.ver")
         if not spec.ordered:
             self._where.append(f"x.ordered = {sql.literal(None)}")
         else:
-            self._at_hand[by := Sort(spec.ordered, spec.descending)] = _INDEX_KEY
+            self._ready_keys[by := Sort(spec.ordered, spec.descending)] = _INDEX_KEY
             self._clipped = by in query.sort
         ranges = [test for test in candidates if test.path == spec.ordered and _is_range(test)]
         if not index.arrays:

@@ -7,22 +7,15 @@ often they hold those words and how short they are.
 
 import math
 from collections import defaultdict
-from typing import NamedTuple
 
 from anyrt.store.data.catalog import OBJECTS
 from anyrt.store.data.records import Session
-from anyrt.store.engines.dialect import Phrase
-from anyrt.store.queries.sql import Sql
+from anyrt.store.engines.dialect import Terms
 from anyrt.store.queries.texts import AREA_SIZE
+from anyrt.store.sql.builder import Sql
 
 ROWS_PER_TERM = 5000  # the newest, in each scope
 SCORED_ROWS = 200
-
-
-class Terms(NamedTuple):
-    wanted: list[Phrase]  # any of these
-    required: list[Phrase]
-    banned: list[Phrase]
 
 
 def ranked(
@@ -41,14 +34,14 @@ def ranked(
     # The sort is stable, so among equals the newest come first.
     best = sorted(weights, key=weights.__getitem__, reverse=True)[:SCORED_ROWS]
     sql = Sql(session.tx.dialect)
-    matches, score = sql.dialect.text_search(*terms, sql.bind)
-    scores = session.tx.execute(
+    matches, score = sql.dialect.text_search(terms, sql.bind)
+    scores = session.tx.rows(
         f"SELECT rowid, {score} FROM texts WHERE {matches}"
         f" AND rowid BETWEEN {min(best)} AND {max(best)}"
         # With the plus, FTS5 runs the search once and not for each row.
-        f" AND {sql.dialect.among('(+rowid)', best, sql.bind)}",
+        f" AND {sql.among('(+rowid)', best)}",
         sql.params,
-    ).fetchall()
+    )
     weighted = sorted(((score * weights[row], row) for row, score in scores), reverse=True)
     return [(row, score) for score, row in weighted]
 
@@ -56,16 +49,16 @@ def ranked(
 def _holding(session: Session, terms: Terms, base: int, hosts: list[str] | None) -> list[int]:
     sql = Sql(session.tx.dialect)
     dialect = sql.dialect
-    source, where = "texts", [dialect.text_search(*terms, sql.bind)[0]]
+    source, where = "texts", [dialect.text_search(terms, sql.bind)[0]]
     where.append(f"texts.rowid BETWEEN {sql.bind(base)} AND {sql.bind(base + AREA_SIZE - 1)}")
     if hosts is not None:
         source += " " + dialect.join("records", "r", "ver", f"texts.rowid - {sql.bind(base)}")
         source += " " + dialect.join("slots", "s", "id", "r.slot")
         host = f"CASE WHEN s.dataset = '{OBJECTS}' THEN r.id ELSE s.host END"
-        where.append(dialect.among(host, hosts, sql.bind))
-    rows = session.tx.execute(
+        where.append(sql.among(host, hosts))
+    rows = session.tx.rows(
         f"SELECT texts.rowid FROM {source} WHERE {' AND '.join(where)}"
         f" ORDER BY texts.rowid DESC LIMIT {ROWS_PER_TERM}",
         sql.params,
     )
-    return [row for (row,) in rows.fetchall()]
+    return [row for (row,) in rows]

@@ -11,7 +11,8 @@ from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT, EDITOR
 from anyrt.store.data.records import Session, Slot
 from anyrt.store.engines.db import Row, Tx
-from anyrt.store.queries.sql import in_slot
+from anyrt.store.engines.dialect import in_slot
+from anyrt.store.sql.builder import delete_among
 
 MAX_INDEXED_CHARS = 200_000  # of one record
 AREA_SIZE = 2**40  # above any `ver`
@@ -86,7 +87,7 @@ def unfinished(tx: Tx, space: str | None = None) -> Row | None:
 
 def areas(tx: Tx, space: str) -> dict[str, int]:
     """For each scope in use, the number that its rows in `texts` count from."""
-    return dict(tx.execute("SELECT scope, base FROM areas WHERE space = ?", (space,)).fetchall())
+    return dict(tx.rows("SELECT scope, base FROM areas WHERE space = ?", (space,)))
 
 
 def step(session: Session, space: str | None = None) -> None:
@@ -112,7 +113,7 @@ def _index(
     """Returns the `seq` at which the room ran out, if it did, and the room that is left."""
     tx = session.tx
     bases, stale, fresh, stopped_at = areas(tx, slot.space), [], [], None
-    for ver, seq in tx.execute(_CHANGED, (slot.id, after, _STEP_RECORDS)).fetchall():
+    for ver, seq in tx.rows(_CHANGED, (slot.id, after, _STEP_RECORDS)):
         doc = tx.value("SELECT doc FROM records WHERE ver = ?", (ver,))
         if ver <= after:
             stale += [base + ver for base in bases.values()]
@@ -125,6 +126,6 @@ def _index(
         if (room := room - len(doc) - _OVERHEAD_CHARS) <= 0:
             stopped_at = seq
             break
-    session.forget_text_rows(stale)
+    delete_among(tx, "texts", "rowid", stale)
     tx.insert("texts (rowid, words)", sorted(fresh))
     return stopped_at, room

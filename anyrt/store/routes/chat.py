@@ -9,9 +9,9 @@ from anyrt.store.bodies import Body, check_size, given, parse, refusal
 from anyrt.store.data.catalog import Target, hosted
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import is_live
-from anyrt.store.data.values import new_record_id
 from anyrt.store.router import Call, route
 from anyrt.store.routes.objects import OBJECT
+from anyrt.store.values import new_record_id
 
 MESSAGES = f"{OBJECT}/chat/messages"
 MAX_TEXT_BYTES = 32768
@@ -98,7 +98,7 @@ def _save_text(chat: Target, message: Object) -> Object:
         message["mentions"] = list(dict.fromkeys(mentions))[:MAX_MENTIONS]
     version = session.next_version()
     message["_ver"] = message.get("_ver", {"id": version}) | {"text": version}
-    return chat.write([message | {"modifiedAt": session.stamp}], [message["id"]])
+    return chat.write([message | {"modifiedAt": session.timestamp}], [message["id"]])
 
 
 @route(f"POST {MESSAGES}", 201)
@@ -109,7 +109,7 @@ def send(call: Call, space: str, chat_id: str) -> Object:
     for name in _GROUPS.keys() & fields.keys():
         source = fields[name]
         fields[name] = _attachments(source) if name == "attachments" else _group(name, source)
-    made = {"creator": call.session.account, "createdAt": call.session.stamp}
+    made = {"creator": call.session.account, "createdAt": call.session.timestamp}
     return _save_text(chat, {"id": new_record_id(), "text": "", **fields, **made})
 
 
@@ -136,5 +136,5 @@ def react(call: Call, space: str, chat_id: str, message_id: str, emoji: str) -> 
     message = _message(chat, message_id)
     reactions = message.pop("reactions", {})
     if not reactions.pop(emoji, None):
-        reactions[emoji] = {call.session.account: call.session.stamp}
+        reactions[emoji] = {call.session.account: call.session.timestamp}
     return chat.write([message | ({"reactions": reactions} if reactions else {})], [message_id])

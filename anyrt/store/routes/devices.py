@@ -10,8 +10,8 @@ from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, check_size, invalid, parse, refusal, require
 from anyrt.store.data.catalog import DEVICES, public
 from anyrt.store.data.records import Session, is_live
-from anyrt.store.data.values import same
 from anyrt.store.router import Call, route
+from anyrt.store.values import same
 
 _APP = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -33,14 +33,14 @@ def winners(rows: list[Object]) -> dict[str, str]:
         for app, claim in row["activeClaims"].items()
         if app in row["apps"]
     )
-    return {app: peer for _, _, peer, app in claims}
+    return {app: device for _, _, device, app in claims}
 
 
 def _own_row(session: Session) -> Object:
-    row = session.get(DEVICES, session.peer)
+    row = session.get(DEVICES, session.device)
     if row and not is_live(row):
         raise WireError(409, "device.pruned", "this device was removed from the account")
-    fresh = {"id": session.peer, "name": socket.gethostname(), "apps": {}, "activeClaims": {}}
+    fresh = {"id": session.device, "name": socket.gethostname(), "apps": {}, "activeClaims": {}}
     return (row or fresh) | {"os": sys.platform, "version": __version__}
 
 
@@ -53,7 +53,7 @@ def _check_app(app: str) -> None:
 def listing(call: Call) -> Object:
     rows = call.session.all(DEVICES)
     devices = [{"peerId": row["id"], **public(row, "id")} for row in rows]
-    return {"devices": devices, "active": winners(rows), "self": call.session.peer}
+    return {"devices": devices, "active": winners(rows), "self": call.session.device}
 
 
 @route("PUT /v1/devices/me")
@@ -71,7 +71,7 @@ def describe(call: Call) -> None:
             row["apps"][app] = details
         else:
             raise invalid(f"apps.{app} must be an object of scalars, or null")
-    if not same(row, session.get(DEVICES, session.peer)):
+    if not same(row, session.get(DEVICES, session.device)):
         session.put(DEVICES, [row])
 
 
@@ -88,11 +88,11 @@ def activate(call: Call) -> None:
     session.put(DEVICES, [row])
 
 
-@route("DELETE /v1/devices/:peer")
-def remove(call: Call, peer: str) -> None:
-    if peer == call.session.peer:
+@route("DELETE /v1/devices/:device")
+def remove(call: Call, device: str) -> None:
+    if device == call.session.device:
         raise refusal("device.self_delete", "a device cannot remove itself")
-    row = call.session.get(DEVICES, peer)
+    row = call.session.get(DEVICES, device)
     if row is None or not is_live(row):
-        raise WireError(404, "device.not_found", f"there is no device {peer!r}")
+        raise WireError(404, "device.not_found", f"there is no device {device!r}")
     call.session.put(DEVICES, [call.session.tombstone(row)])

@@ -7,7 +7,7 @@ from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, given, invalid, parse, refusal, require
 from anyrt.store.data.catalog import active_space
-from anyrt.store.live.bus import Interest
+from anyrt.store.live.bus import EventFilter
 from anyrt.store.router import Call, route
 
 MAX_DATA_BYTES = 65536
@@ -72,7 +72,7 @@ def publish(call: Call) -> Object:
 
 
 @route("GET /v1/events/subscribe")
-def subscribe(call: Call) -> Interest:
+def subscribe(call: Call) -> EventFilter:
     scopes, spaces, types, targets = (
         tuple(call.query.get(name, ())) for name in ("scope", "spaceId", "type", "target")
     )
@@ -85,6 +85,6 @@ def subscribe(call: Call) -> Interest:
         _check_type(pattern.removesuffix(".*"))
     for target in targets:
         check_name("target", target)
-    return Interest(
+    return EventFilter(
         scopes or (("space",) if spaces else ("device", "account")), spaces, types, targets
     )

@@ -10,10 +10,10 @@ from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, invalid, parse, refusal, require
 from anyrt.store.data.catalog import Target, hosted
 from anyrt.store.data.declarations import EDITOR
-from anyrt.store.data.values import new_record_id
-from anyrt.store.queries.sql import in_slot
+from anyrt.store.engines.dialect import in_slot
 from anyrt.store.router import Call, route
 from anyrt.store.routes.objects import OBJECT
+from anyrt.store.values import new_record_id
 
 MARKDOWN = f"{OBJECT}/editor/{EDITOR}/markdown"
 MAX_BLOCKS = 20_000
@@ -124,7 +124,7 @@ def edit(call: Call, space: str, object_id: str) -> Object:
         raise invalid(f"one request takes at most {MAX_EDITS} edits")
     target = _editor(call, space, object_id)
     if len(edits) > 100:  # each searches the whole body
-        call.session.tx.take_time()
+        call.session.tx.lift_timeouts()
     old = _blocks(target)
     return _rewrite(target, old, edited(_rendered(old), edits))
 
@@ -134,11 +134,7 @@ def append(call: Call, space: str, object_id: str) -> Object:
     texts, target = split_blocks(_content(call)), _editor(call, space, object_id)
     # Blocks are numbered from 0 without gaps, so their count is the next position. Their stored
     # length is a little over that of their text, and far quicker to get.
-    count, chars = call.session.tx.execute(
-        "SELECT count(*), coalesce(sum(length(doc)), 0) FROM records r"
-        f" WHERE {in_slot('ver')} AND deleted = 0",
-        (target.slot.id,),
-    ).fetchone()
+    count, chars = call.session.totals(target.slot)
     _check_room(count + len(texts), chars + len("\n\n".join(texts)))
     blocks: list[Object] = [
         {"id": new_record_id(), "pos": pos, "text": text} for pos, text in enumerate(texts, count)
@@ -215,5 +211,5 @@ def _drop_tombstones(target: Target) -> None:
     """No block's id comes twice, so a page that is rewritten all day need not keep them all."""
     session, slot = target.session, target.slot
     sql = f"SELECT ver FROM records r WHERE {in_slot('ver')} AND deleted = 1"
-    if len(rows := session.tx.execute(sql, (slot.id,)).fetchall()) > MAX_TOMBSTONES:
+    if len(rows := session.tx.rows(sql, (slot.id,))) > MAX_TOMBSTONES:
         session.remove(slot, [ver for (ver,) in rows], unless_after=session.seq)

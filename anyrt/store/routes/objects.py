@@ -6,8 +6,8 @@ from anyrt.store.bodies import Body, not_supported, parse, refusal, require
 from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, is_live
-from anyrt.store.data.values import kind_of, new_id
 from anyrt.store.router import SPACE, Call, route
+from anyrt.store.values import kind_of, new_id
 
 OBJECT = f"{SPACE}/objects/:object"
 # Derived ids are told by their first letter, which no other id has.
@@ -61,13 +61,8 @@ def _set_properties(session: Session, space: str, row: Object, owner: str, patch
 
 @route(f"POST {SPACE}/objects", 201)
 def create(call: Call, space: str) -> Object:
-    object_id = new_id()
-    add(
-        call.session,
-        space,
-        object_id,
-        parse(call.body, NewObject, bad_date="property.format_violation"),
-    )
+    body = parse(call.body, NewObject, bad_date="property.format_violation")
+    add(call.session, space, object_id := new_id(), body)
     return {"objectId": object_id}
 
 
@@ -76,10 +71,8 @@ def show(call: Call, space: str, object_id: str) -> Object:
     row = catalog.object_row(call.session, space, object_id)
     if row and not is_live(row):
         raise WireError(410, "object.deleted", f"object {object_id} was deleted")
-    return {
-        "objectId": object_id,
-        "record": row or catalog.find_object(call.session, space, object_id),
-    }
+    record = row or catalog.find_object(call.session, space, object_id)
+    return {"objectId": object_id, "record": record}
 
 
 @route(f"DELETE {OBJECT}")

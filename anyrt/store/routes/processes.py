@@ -43,9 +43,8 @@ class Cancel(Body, frozen=True):
 def _rows(call: Call, condition: str = "TRUE", *params: Any) -> list[Object]:
     session = call.session
     sql = f"SELECT peer, doc FROM processes WHERE expires > ? AND {condition} ORDER BY seen"
-    found = session.tx.execute(sql, (session.now, *params)).fetchall()
-    rows = [(peer, decode(doc)) for peer, doc in found]
-    return [row for peer, row in rows if row["scope"] != "device" or peer == session.peer]
+    rows = [(device, decode(doc)) for device, doc in session.tx.rows(sql, (session.now, *params))]
+    return [row for device, row in rows if row["scope"] != "device" or device == session.device]
 
 
 def _not_found(process_id: str) -> WireError:
@@ -75,7 +74,7 @@ def _save(call: Call, row: Object, name: str) -> Object:
         " VALUES (?, ?, (SELECT coalesce(max(seen), 0) + 1 FROM processes), ?, ?)"
         " ON CONFLICT (id) DO UPDATE"
         " SET peer = excluded.peer, expires = excluded.expires, doc = excluded.doc",
-        (row["id"], session.peer, expires, encode(row).decode()),
+        (row["id"], session.device, expires, encode(row).decode()),
     )
     shown = ("kind", "title", "target", "done", "total", "message", "error")
     return _emit(call, row, name, {key: row[key] for key in shown if key in row})

@@ -10,12 +10,12 @@ from anyrt.store.bodies import Body, invalid, parse, refusal, require
 from anyrt.store.data.catalog import OBJECTS, objects_of
 from anyrt.store.data.declarations import SCOPE
 from anyrt.store.data.records import Session, Slot
-from anyrt.store.engines.dialect import Phrase
+from anyrt.store.engines.dialect import Phrase, Terms
 from anyrt.store.queries import texts
-from anyrt.store.queries.filters import parse_filter
 from anyrt.store.queries.query import Query, Selection, TooLarge
-from anyrt.store.queries.ranking import Terms, ranked
+from anyrt.store.queries.ranking import ranked
 from anyrt.store.router import SPACE, Call, route
+from anyrt.store.sql.filters import parse_filter
 
 MAX_HITS = 100
 MAX_WORDS = 200  # of a query; the rest are left out

@@ -8,8 +8,8 @@ from anyrt.protocol.wire import OVER_HTTP, WireError
 from anyrt.store.bodies import Body, check_size, parse, refusal, require
 from anyrt.store.data.catalog import SPACES, active_space, find_space, public
 from anyrt.store.data.records import Session
-from anyrt.store.data.values import derived_id, new_id, stamp
 from anyrt.store.router import SPACE, Call, route
+from anyrt.store.values import derived_id, new_id, timestamp
 
 DERIVED_NAMES = ("bao", "shipped")
 
@@ -27,7 +27,7 @@ class Join(Body, frozen=True):
 
 
 def _rfc_3339(seconds: float) -> str:
-    return str(stamp(int(seconds))["$date"]).replace(".000", "")
+    return str(timestamp(int(seconds))["$date"]).replace(".000", "")
 
 
 @route("GET /v1/health")

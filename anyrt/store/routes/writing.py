@@ -14,10 +14,10 @@ from anyrt.store.data import catalog, edits
 from anyrt.store.data.catalog import Target
 from anyrt.store.data.declarations import MAX_ID_BYTES, Rules
 from anyrt.store.data.records import Session, is_live
-from anyrt.store.data.values import new_record_id, same
 from anyrt.store.router import SPACE, Call, route
+from anyrt.store.values import new_record_id, same
 
-BURNED = "crdt: record is deleted; the id cannot be reused"
+DELETED_ID = "crdt: record is deleted; the id cannot be reused"
 INVALID = "dataset.validation"
 
 
@@ -67,7 +67,7 @@ def _open(session: Session, space: str, body: Write) -> tuple[Target, Rules]:
 
 def _creation_stamps(session: Session, rules: Rules) -> Object:
     return {
-        name: session.account if stamp == "creator" else session.stamp
+        name: session.account if stamp == "creator" else session.timestamp
         for name, stamp in rules.stamps.items()
     }
 
@@ -75,7 +75,9 @@ def _creation_stamps(session: Session, rules: Rules) -> Object:
 def _edited(session: Session, rules: Rules, record: Object, names: Collection[str]) -> Object:
     """Stamp a record whose fields `names` were just written."""
     if not rules.kinds.keys().isdisjoint(names):
-        record |= {key: session.stamp for key, kind in rules.stamps.items() if kind == "modifyTime"}
+        record |= {
+            key: session.timestamp for key, kind in rules.stamps.items() if kind == "modifyTime"
+        }
     if "_ver" in record:  # not so if this same request created it
         for name in names:
             if name in record:
@@ -115,7 +117,7 @@ def modify(call: Call, space: str) -> Object:
         if record is None and not change.upsert:
             rejections.append(_rejection(index, change.id, "no such record; upsert creates one"))
         elif record is not None and not is_live(record):
-            rejections.append(_rejection(index, change.id, BURNED))
+            rejections.append(_rejection(index, change.id, DELETED_ID))
         else:
             try:
                 record = _modified(session, rules, record, change)
@@ -167,7 +169,7 @@ def upsert(call: Call, space: str) -> Object:
 
 
 class _Upserter:
-    """Decides what an upsert writes, and keeps its tally."""
+    """Decides what an upsert writes, and counts the outcomes."""
 
     def __init__(self, session: Session, rules: Rules) -> None:
         self._session, self._rules = session, rules
@@ -193,7 +195,7 @@ class _Upserter:
                     records.append({"id": record_id, **fields, **stamps})
                     self.counts["created"] += 1
             elif not is_live(record):
-                code, fault = "upsert.record_deleted", BURNED
+                code, fault = "upsert.record_deleted", DELETED_ID
             else:
                 new = {k: v for k, v in fields.items() if k not in record or not same(v, record[k])}
                 if frozen := new.keys() & rules.write_once:

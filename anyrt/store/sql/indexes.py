@@ -10,14 +10,13 @@ from typing import NamedTuple
 import msgspec
 
 from anyrt.protocol.values import encode
-from anyrt.store.data.caching import cached
+from anyrt.store.caching import cached
 from anyrt.store.engines.db import Tx
-from anyrt.store.engines.dialect import Dialect, Path
-from anyrt.store.queries.sql import Sql, in_slot
+from anyrt.store.engines.dialect import Dialect, in_slot
+from anyrt.store.limits import Limits
+from anyrt.store.sql.builder import Sql, delete_among
+from anyrt.store.values import Path
 
-MIN_RECORDS = 200
-MAX_PER_SLOT = 12
-STEP_RECORDS = 1000
 NOTE_USE_S = 600
 IDLE_S = 3600  # unused for this long, an index may give its place to another
 DROPPED = 0  # the slot of an index whose entries are being removed
@@ -37,33 +36,37 @@ class Index(NamedTuple):
     arrays: bool  # some record has had an array on one of the paths
 
 
-Wish = tuple[int, Spec]
+Wanted = tuple[int, Spec]  # an index that a query could use, and its slot
 
 
-def lookup(tx: Tx, slot: int, spec: Spec, now: float, wishes: set[Wish]) -> Index | None:
-    """The index, if it is ready. Adds to `wishes` when `grant` has something to do."""
+def lookup(
+    tx: Tx, slot: int, spec: Spec, now: float, wanted: set[Wanted], limits: Limits
+) -> Index | None:
+    """The index, if it is ready. Adds to `wanted` when `ensure` has something to do."""
     row = tx.execute(
         "SELECT id, pending, arrays, used FROM indexes WHERE slot = ? AND spec = ?",
         (slot, spec.text()),
     ).fetchone()
     if row is None:
-        if (tx.value("SELECT size FROM slots WHERE id = ?", (slot,)) or 0) >= MIN_RECORDS:
-            wishes.add((slot, spec))
+        if (
+            tx.value("SELECT size FROM slots WHERE id = ?", (slot,)) or 0
+        ) >= limits.index_from_records:
+            wanted.add((slot, spec))
         return None
     index, pending, arrays, used = row
     if pending or now - used > NOTE_USE_S:
-        wishes.add((slot, spec))
+        wanted.add((slot, spec))
     return None if pending else Index(index, bool(arrays))
 
 
-def grant(tx: Tx, wish: Wish, now: float) -> None:
+def ensure(tx: Tx, wanted: Wanted, now: float, limits: Limits) -> None:
     """Note that an index was used, or start it if there is room."""
-    slot, spec = wish[0], wish[1].text()
+    slot, spec = wanted[0], wanted[1].text()
     sql = "UPDATE indexes SET used = ? WHERE slot = ? AND spec = ?"
     if tx.execute(sql, (now, slot, spec)).rowcount:
         return
-    held = tx.execute("SELECT used, id FROM indexes WHERE slot = ?", (slot,)).fetchall()
-    if len(held) >= MAX_PER_SLOT:
+    held = tx.rows("SELECT used, id FROM indexes WHERE slot = ?", (slot,))
+    if len(held) >= limits.indexes_per_dataset:
         used, idlest = min(held)
         if now - used < IDLE_S:
             return
@@ -81,15 +84,13 @@ def drop_all(tx: Tx, slot: int) -> None:
 
 def forget(tx: Tx, vers: list[int]) -> None:
     """Take the records with these numbers out of every index."""
-    sql = Sql(tx.dialect)
-    stale = sql.dialect.among("(-ver)", [-ver for ver in vers], sql.bind)
-    tx.execute(f"DELETE FROM entries WHERE {stale}", sql.params)
+    delete_among(tx, "entries", "(-ver)", [-ver for ver in vers])
 
 
 def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> None:
     """Follow a write that changed the records numbered `edited` and used the given `seq`s."""
-    held = tx.execute("SELECT id, spec, arrays FROM indexes WHERE slot = ?", (slot,)).fetchall()
-    if held and edited:
+    held = tx.rows("SELECT id, spec, arrays FROM indexes WHERE slot = ?", (slot,))
+    if held:
         forget(tx, edited)
     for index, spec, arrays in held:
         _add_entries(tx, slot, Index(index, arrays), spec, after, upto)
@@ -104,21 +105,21 @@ def unfinished(tx: Tx) -> tuple[int, int, str, int, int] | None:
     return row
 
 
-def step(tx: Tx) -> None:
+def step(tx: Tx, limits: Limits) -> None:
     """Do a little of the building or removing that is outstanding."""
     if not (row := unfinished(tx)):
         return
     index, slot, spec, pending, arrays = row
     if slot == DROPPED:
         sql = "SELECT equal, ordered, ver FROM entries WHERE idx = ? ORDER BY 1, 2, 3 LIMIT ?"
-        if some := tx.execute(sql, (index, STEP_RECORDS)).fetchall():
+        if some := tx.rows(sql, (index, limits.index_step_records)):
             sql = "DELETE FROM entries WHERE idx = ? AND (equal, ordered, ver) <= (?, ?, ?)"
             tx.execute(sql, (index, *some[-1]))
         else:
             tx.execute("DELETE FROM indexes WHERE id = ?", (index,))
         return
     sql = f"SELECT seq FROM records r WHERE {in_slot('seq')} AND seq <= ? ORDER BY seq DESC"
-    after = tx.value(f"{sql} LIMIT 1 OFFSET ?", (slot, pending, STEP_RECORDS)) or 0
+    after = tx.value(f"{sql} LIMIT 1 OFFSET ?", (slot, pending, limits.index_step_records)) or 0
     _add_entries(tx, slot, Index(index, bool(arrays)), spec, after, pending)
     tx.execute("UPDATE indexes SET pending = ? WHERE id = ?", (after, index))
 

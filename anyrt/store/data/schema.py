@@ -6,8 +6,8 @@ from pathlib import Path
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store.data.sealing import Key, load_key
-from anyrt.store.data.values import new_id
-from anyrt.store.engines.db import Database, Tx
+from anyrt.store.engines.db import Database, Tx, Unavailable
+from anyrt.store.values import new_id
 
 VERSION = 1
 
@@ -29,7 +29,7 @@ CREATE INDEX slots_by_host ON slots (host);
 CREATE INDEX slots_unsearched ON slots (id) WHERE searched < seq;
 
 -- `ver` is the `seq` of the record's creation. Sealed fields are never part of `doc`.
--- `sql.in_slot` explains the three spellings of `slot`.
+-- `dialect.in_slot` explains the three spellings of `slot`.
 CREATE TABLE records (ver {record_key}, slot BIGINT NOT NULL, id {text} NOT NULL,
     seq BIGINT NOT NULL, deleted SMALLINT NOT NULL DEFAULT 0, sealed {blob}, doc TEXT NOT NULL);
 CREATE UNIQUE INDEX records_by_id ON records (slot, id);
@@ -86,7 +86,7 @@ def key_path(db: Database, key_file: Path | None) -> Path:
 
 def stored_identity(tx: Tx, name: str) -> tuple[str, str] | None:
     """The account and the key's fingerprint; None if the database holds no store."""
-    tables = {table for (table,) in tx.execute(tx.dialect.tables).fetchall()}
+    tables = {table for (table,) in tx.rows(tx.dialect.tables)}
     if "anyrt" not in tables:
         if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES)}:
             raise AnyrtError(f"{name} has a table {min(taken)} that is not anyrt's")
@@ -122,6 +122,8 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
             )
         fresh = Identity(new_id(), load_key(path, create=True))
         return await db.write(lambda tx: existing(tx) or _create(tx, fresh))
+    except Unavailable as error:
+        raise AnyrtError(error.message) from None
     except db.error as error:
         reason = str(error).partition("\n")[0]
         raise AnyrtError(f"cannot open the store at {db.name}: {reason}") from None

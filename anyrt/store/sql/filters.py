@@ -6,8 +6,7 @@ from typing import Literal, TypeAlias
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import refusal
-from anyrt.store.data.values import kind_of, parse_path, regex
-from anyrt.store.engines.dialect import Path
+from anyrt.store.values import Path, kind_of, parse_path, regex
 
 MAX_CONDITIONS = 200
 MAX_PATTERNS = 20

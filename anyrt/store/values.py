@@ -7,11 +7,12 @@ import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from anyrt.protocol.values import Json, Object, encode
-from anyrt.store.data.caching import cached
-from anyrt.store.engines.dialect import Path
+from anyrt.store.caching import cached
+
+Path: TypeAlias = tuple[str, ...]
 
 MAX_PATH_SEGMENTS = 32
 KINDS: dict[type, str] = {
@@ -39,8 +40,8 @@ def instant(when: Json) -> Object:
 
 
 @lru_cache(maxsize=2)
-def stamp(second: int) -> Object:
-    """A server stamp. The result is shared: never change it."""
+def timestamp(second: int) -> Object:
+    """The instant at a whole second. The result is shared: never change it."""
     return instant(second * 1000)
 
 

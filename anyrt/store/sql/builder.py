@@ -1,12 +1,12 @@
 """Filters and sorts as SQL with the wire's type-strict meaning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from anyrt.protocol.values import Json
-from anyrt.store.data.values import kind_of
 from anyrt.store.engines.db import Tx
-from anyrt.store.engines.dialect import Dialect, Node, Path
-from anyrt.store.queries.filters import COMPARISONS, Filter, Test, tests
+from anyrt.store.engines.dialect import Dialect, Node
+from anyrt.store.sql.filters import COMPARISONS, Filter, Test, tests
+from anyrt.store.values import Path, kind_of
 
 # The keys of each kind lie between those of two known values.
 _SPANS: dict[str, tuple[tuple[str, Json], ...]] = {
@@ -25,15 +25,6 @@ def span(operator: str, operand: Json) -> list[tuple[str, Json]]:
     """The comparisons of keys that make up one type-strict comparison."""
     sign = COMPARISONS[operator]
     return [(sign, operand), *(end for end in _SPANS[kind_of(operand)] if end[0][0] != sign[0])]
-
-
-def in_slot(by: str, slot: str = "?") -> str:
-    """That `r` is in a slot, in the form that only the index on the column `by` can serve.
-
-    Neither engine's planner knows how large a slot is, so neither is left a choice.
-    """
-    sign = {"id": "", "ver": "-", "seq": "~"}[by]
-    return f"({sign}r.slot) = ({sign}CAST({slot} AS BIGINT))"
 
 
 class Sql:
@@ -65,6 +56,9 @@ class Sql:
     def literal(self, value: Json) -> str:
         return self.dialect.literal(value, self.bind)
 
+    def among(self, column: str, values: Sequence[str] | Sequence[int]) -> str:
+        return self.dialect.among(column, values, self.bind)
+
     def one_of(self, key: str, values: list[Json]) -> str:
         if len(values) == 1:
             return f"{key} = {self.literal(values[0])}"
@@ -76,7 +70,7 @@ class Sql:
         if isinstance(condition, Test):
             if condition.operator == "$regex":
                 return self.dialect.matches(
-                    tx, slot, after, condition.path, condition.operand, self.bind
+                    tx.batches, slot, after, condition.path, condition.operand, self.bind
                 )
             return self._prepared.get(id(condition)) or self._test(condition)
         joint = " AND " if condition.holds == "all" else " OR "
@@ -160,3 +154,9 @@ class Sql:
                 for spread in (False, True)
             ]
         return f"({' OR '.join(ways) or 'FALSE'})"
+
+
+def delete_among(tx: Tx, table: str, column: str, values: Sequence[int]) -> None:
+    if values:
+        sql = Sql(tx.dialect)
+        tx.execute(f"DELETE FROM {table} WHERE {sql.among(column, values)}", sql.params)

@@ -1,6 +1,7 @@
-"""The store refuses more triggers than a daemon can follow."""
+"""A dataset with a quota takes only so many records, of so many characters together."""
 
-from anyrt.store.data import trigger_quota
+from anyrt.store.limits import Quota
+from tests.support.wire import with_limits
 
 
 async def refusal(table, record_id, value):
@@ -8,17 +9,18 @@ async def refusal(table, record_id, value):
     return await table.space.refused("POST", "/modify", change)
 
 
-async def test_one_trigger_too_many_is_refused_until_another_is_deleted(space, monkeypatch):
-    monkeypatch.setattr(trigger_quota, "MAX_TRIGGERS", 3)
+@with_limits(quotas={"agent_triggers": Quota("triggers", 3, 30_000, "")})
+async def test_one_trigger_too_many_is_refused_until_another_is_deleted(space):
     table = await space.new_table("agent_triggers", idRule="user", dynamic=True, deleteBy="anyone")
     await table.upsert({name: {} for name in "abc"})
     assert await refusal(table, "d", 1) == "400 dataset.full"
     await table.delete("a")
     await table.upsert({"d": {}})
+    assert (await (await space.new_table()).upsert({name: {} for name in "abcd"}))["created"] == 4
 
 
-async def test_full_triggers_take_stamps_but_no_large_args(space, monkeypatch):
-    monkeypatch.setattr(trigger_quota, "MAX_CHARS", 30_000)
+@with_limits(quotas={"agent_triggers": Quota("triggers", 3, 30_000, "")})
+async def test_full_triggers_take_a_status_but_no_large_args(space):
     table = await space.new_table("agent_triggers")
     await table.upsert({"large": {"args": "x" * 29_000}, "small": {}})
     await table.upsert({name: {"lastError": "x" * 1000} for name in ("large", "small")})

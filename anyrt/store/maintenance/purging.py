@@ -1,4 +1,4 @@
-"""Removing records without a trace, which the wire cannot do."""
+"""Removing records and leaving no tombstones, which the wire cannot do."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,11 +9,10 @@ from anyrt.protocol.values import Object, encode
 from anyrt.store.bodies import parse
 from anyrt.store.data.records import Session, Slot, version_id
 from anyrt.store.engines.db import PAUSE_S, Database, Tx
-from anyrt.store.queries.filters import parse_filter
 from anyrt.store.queries.query import Query, QueryBody, Selection
+from anyrt.store.sql.filters import parse_filter
 
 STEP_RECORDS = 200
-_FOUND_AT_ONCE = 10_000
 
 
 async def purge(db: Database, session: Callable[[Tx], Session], slot: Slot, which: Object) -> int:
@@ -23,7 +22,7 @@ async def purge(db: Database, session: Callable[[Tx], Session], slot: Slot, whic
     between stays.
     """
     body = parse(encode({"filter": which}), QueryBody, bad_date="filter.invalid")
-    query = Query(parse_filter(body.filter), limit=_FOUND_AT_ONCE, deleted=True)
+    query = Query(parse_filter(body.filter), limit=db.limits.purge_page, deleted=True)
 
     def find(after: int, tx: Tx) -> tuple[int, list[int]]:
         later = parse_filter({"_ver.id": {"$gt": version_id(after)}})
@@ -40,6 +39,6 @@ async def purge(db: Database, session: Callable[[Tx], Session], slot: Slot, whic
             step = partial(remove, found[start : start + STEP_RECORDS], seen)
             removed += await db.write(step, durable=False)
             await asyncio.sleep(PAUSE_S)
-        if len(found) < _FOUND_AT_ONCE:
+        if len(found) < db.limits.purge_page:
             return removed
         after = found[-1]

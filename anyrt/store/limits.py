@@ -1,0 +1,43 @@
+"""The limits that whoever opens a store may choose. Those that the wire fixes are constants."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MIB = 2**20
+
+
+class Quota(NamedTuple):
+    """The most that the live records of one dataset on one object may come to."""
+
+    noun: str  # what a refusal calls them
+    records: int
+    chars: int
+    advice: str  # how to make room when they are too large
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    quotas: Mapping[str, Quota] = field(default_factory=dict)  # by the dataset's key
+    reply_bytes: int = 64 * MIB
+    small_reply_bytes: int = 4 * MIB  # larger replies are made one at a time
+    purge_page: int = 10_000  # records that a purge looks up at once
+
+    streams: int = 16384
+    queued_bytes: int = 24 * MIB  # of the frames in all mailboxes together
+    backed_up_bytes: int = 64 * 2**10  # a reader that is this far behind gets no more for now
+    window_bytes: int = 32 * MIB  # held by all live queries together
+    change_bytes: int = 256 * 2**10  # in one frame, roughly
+    change_records: int = 500
+
+    index_from_records: int = 200  # a smaller dataset is scanned
+    indexes_per_dataset: int = 12
+    index_step_records: int = 1000
+
+    lock_timeout_s: float = 10
+    # A writer that dies between its commit and its notification delays listeners by this much.
+    recheck_s: float = 2
+    stall_s: float = 5  # PostgreSQL counts as down when it has been silent for this long
+    inline_s: float = 0.002  # SQLite may work for this long on the event loop's thread
+    checkpoint_s: float = 1
+    wal_bytes: int = 16 * MIB

@@ -1,0 +1,1 @@
+"""Filters, sorts and indexes as SQL, for either engine."""
