@@ -69,9 +69,9 @@ async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
     specs = {spec for program in repo.programs.values() for _, spec in program.uses}
     reasons = {spec: await look_up(spec) for spec in specs - repo.programs.keys()}
     return [
-        f"{program.path}:{line}: {reason}"
+        f"{place}: {reason}"
         for program in repo.programs.values()
-        for line, spec in program.uses
+        for place, spec in program.uses
         if (reason := reasons.get(spec))
     ]
 
@@ -79,7 +79,7 @@ async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
 def in_store(repo: Repo, agent: AgentSpace, space: str) -> Lookup:
     """Looks as a run will, once `repo` is in `space`."""
     resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
-    shipped = program_files(SHIPPED / "programs") if agent.client.store else {}
+    shipped = program_files(SHIPPED / "programs") if agent.deploys_shipped else {}
 
     async def look_up(spec: str) -> str | None:
         prefix, _, name = spec.rpartition(":")

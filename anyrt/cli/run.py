@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import os
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, NoReturn
@@ -26,8 +27,8 @@ from anyrt.cli.common import (
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.cli.sweeping import sweep_daily
 from anyrt.daemon.wiring import file_secrets, open_runner
-from anyrt.deploy.repo import SHIPPED, read_object, read_text
-from anyrt.deploy.resolve import FolderResolver, Resolver, SpaceResolver
+from anyrt.deploy.repo import MAIN, SHIPPED, SPEC, read_modules, read_object, read_text
+from anyrt.deploy.resolve import FolderResolver, GivenFirst, Resolved, Resolver, SpaceResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.runs import RunRequest, RunResult
@@ -80,7 +81,7 @@ def command(
     mock_unmatched: str | None,
     settings: Settings,
 ) -> None:
-    """Run SPEC, such as greet@v1 or a path to a .py file, and print its result as JSON.
+    """Run SPEC, such as greet@v1 or a program's file or folder, and print its result as JSON.
 
     It has the config and the keys that the daemon would give it.
     """
@@ -97,30 +98,41 @@ def command(
     mocks = mock_spec(mock, mock_only, mock_except, mock_unmatched)
     if mocks is not None:
         Mocks(mocks, traces_dir)  # a bad spec is a set-up failure, not a failed run
-    file = Path(spec) if spec.lower().endswith(".py") else None
-    if file and file.name == "program.py":
-        name, beside = file.absolute().parent.name, file.absolute().parent.parent
-    else:
-        name, beside = (file.stem, file.parent) if file else (spec, Path("programs"))
+    name, beside, given_program = _named(spec)
     if programs and not programs.is_dir():
         raise AnyrtError(f"--programs: there is no folder {programs}")
     request = RunRequest(
-        program=click.format_filename(name),  # an argument need not be UTF-8
+        program=name,
         origin="cli",
-        source=read_text(file) if file else None,
+        source=given_program.source if given_program and not given_program.modules else None,
         args=parse_json(args, "--args"),
         mock=mocks,
     )
     resolver = FolderResolver(programs or beside, SHIPPED / "programs")
     values = read_object(config) if config else {}
     keys = {ref: value for ref, value in file_secrets(settings, secrets_file).items() if value}
-    result = run_async(_run(request, settings, resolver, from_space, values, keys))
+    result = run_async(_run(request, settings, resolver, given_program, from_space, values, keys))
     if mocks is not None and result.has_trace:
         for glob in _idle_globs(mocks, Trace.of(traces_dir, result.run_id)):
             click.echo(f"note: the mock pattern {glob} matched no effect or span", err=True)
     if result.has_trace and given("traces_dir") is None:
         sweep_daily(traces_dir, settings)
     finish(result)
+
+
+def _named(spec: str) -> tuple[str, Path, Resolved | None]:
+    """The program's name, the folder that its `use()` looks in and, for a path, its text."""
+    if spec.lower().endswith(".py"):
+        file = Path(spec)
+    elif not SPEC.fullmatch(spec) and os.path.isdir(spec):  # noqa: PTH112 - whatever its length
+        file = Path(spec, MAIN)
+    else:
+        return click.format_filename(spec), Path("programs"), None  # it need not be UTF-8
+    entry = Path(
+        os.path.normpath(file.absolute().parent if file.name == MAIN else file.with_suffix(""))
+    )
+    name = click.format_filename(entry.name)
+    return name, entry.parent, Resolved("", name, 0, read_text(file), read_modules(file))
 
 
 def finish(result: RunResult) -> NoReturn:
@@ -158,6 +170,7 @@ async def _run(
     request: RunRequest,
     settings: Settings,
     resolver: Resolver,
+    given_program: Resolved | None,
     from_space: str | None,
     values: Object,
     keys: dict[str, str],
@@ -176,6 +189,8 @@ async def _run(
             resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
             config = AgentConfig(agent.config, shadows=values, secret_refs=refs)
             secrets = secrets if keys else Secrets(agent.secrets, settings.secret_hosts)
+        if given_program and given_program.modules:
+            resolver = GivenFirst(request.program, given_program, resolver)
         runner = await stack.enter_async_context(
             open_runner(
                 settings,

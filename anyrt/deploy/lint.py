@@ -7,6 +7,7 @@ from dataclasses import replace
 from anyrt.agent_space.hosts import Host
 from anyrt.agent_space.keys import check_ref
 from anyrt.deploy.repo import Program, Repo
+from anyrt.deploy.stored import source_fields
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
 from anyrt.protocol.wire import MAX_BODY_BYTES
@@ -18,20 +19,38 @@ _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 
 async def linted(repo: Repo) -> tuple[Repo, list[str]]:
     """`repo` with each program's declared credentials and its uses, and every problem found."""
-    programs, problems = {}, []
-    for program, found in zip(repo.programs.values(), await _check_each(repo), strict=True):
-        problems += [f"{program.path}:{line}: {message}" for line, message in found.problems]
-        whole = program.tool_problems() + _credential_problems(found.credentials or [])
-        problems += [f"{program.path}: {problem}" for problem in whole]
-        programs[program.spec] = replace(
-            program, credentials=found.credentials or [], uses=found.uses
-        )
-    problems += [
+    if too_large := [
         f"{name}: over the store's limit of {_MAX_STORED_BYTES:,} bytes as JSON"
         for name, value in _stored(repo).items()
         if len(wire_body(value)) > _MAX_STORED_BYTES
-    ]
+    ]:
+        return repo, too_large
+    cores = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def check(program: Program) -> dict[str, Checked]:
+        async with cores:
+            return await check_files(sandbox, program)
+
+    async with Sandbox() as sandbox:
+        results = await asyncio.gather(*map(check, repo.programs.values()))
+    programs, problems = {}, []
+    for program, checked in zip(repo.programs.values(), results, strict=True):
+        credentials, uses = [], []
+        for file, found in checked.items():
+            path, declared = program.path.parent / file, found.credentials or []
+            problems += [f"{path}:{line}: {message}" for line, message in found.problems]
+            problems += [f"{path}: {problem}" for problem in _credential_problems(declared)]
+            credentials += declared if isinstance(declared, list) else []
+            uses += [(f"{path}:{line}", spec) for line, spec in found.uses]
+        problems += [f"{program.path}: {problem}" for problem in program.tool_problems()]
+        programs[program.spec] = replace(program, credentials=credentials, uses=uses)
     return replace(repo, programs=programs), problems
+
+
+async def check_files(sandbox: Sandbox, program: Program) -> dict[str, Checked]:
+    """What a worker finds in each of `program.sources`."""
+    files = list(program.sources) if program.modules else []
+    return {file: await sandbox.check(code, file, files) for file, code in program.sources.items()}
 
 
 def refuse(problems: list[str]) -> None:
@@ -40,21 +59,15 @@ def refuse(problems: list[str]) -> None:
         raise AnyrtError("\n".join([count, *problems]))
 
 
-async def _check_each(repo: Repo) -> list[Checked]:
-    cores = asyncio.Semaphore(os.cpu_count() or 1)
-
-    async def check(program: Program) -> Checked:
-        async with cores:
-            return await sandbox.check(program.code, f"<{program.spec}>")
-
-    async with Sandbox() as sandbox:
-        return await asyncio.gather(*map(check, repo.programs.values()))
-
-
 def _stored(repo: Repo) -> dict[str, Json]:
+    """Each value that a deploy writes with one request, by what an error calls it."""
+    programs = repo.programs.values()
     return {
-        **{str(program.path): program.code for program in repo.programs.values()},
-        **{f"the manifest of {spec}": program.manifest for spec, program in repo.programs.items()},
+        **{
+            str(p.path.parent if p.modules else p.path): source_fields(p.code, p.modules)
+            for p in programs
+        },
+        **{f"the manifest of {program.spec}": program.manifest for program in programs},
         **{f"skills/{name}.md": text for name, text in repo.skills.items()},
         "README.md": repo.readme,
     }

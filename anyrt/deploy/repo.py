@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
@@ -14,6 +16,8 @@ import anyrt
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 
+MAIN = "program.py"
+MAX_MODULES = 200  # beside program.py
 SPEC = re.compile(r"[^\s/:@]{1,200}@v[0-9]{1,9}")
 
 _DOCSTRING = re.compile(
@@ -33,9 +37,15 @@ class Program:
     path: Path
     code: str
     manifest: Object | None = None
+    modules: dict[str, str] = field(default_factory=dict)  # a package's other files, by path in it
     # Known only after a check:
     credentials: list[Object] = field(default_factory=list)
-    uses: list[tuple[int, str]] = field(default_factory=list)  # line, spec
+    uses: list[tuple[str, str]] = field(default_factory=list)  # "file:line", spec
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The text of each file, by its path from the folder of the main one."""
+        return {self.path.name: self.code, **self.modules}
 
     @property
     def is_tool(self) -> bool:
@@ -55,7 +65,8 @@ class Program:
         if not self.is_tool:
             return []
         doc = self.docstring
-        marks = _DECORATOR_OR_DEF.findall(self.code)  # "" for a span, else a function's name
+        # "" for a span, else a function's name
+        marks = _DECORATOR_OR_DEF.findall("\n".join(self.sources.values()))
         spanned = [name for before, name in itertools.pairwise(marks) if not before]
         checks = {
             "a tool needs a module docstring": doc,
@@ -87,11 +98,15 @@ def decode_text(data: bytes, name: object) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _unreadable(error: OSError) -> NoReturn:
+    raise AnyrtError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
 def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes(), path)
     except OSError as error:
-        raise AnyrtError(f"cannot read {path}: {error.strerror}") from None
+        _unreadable(error)
 
 
 def read_object(path: Path) -> Object:
@@ -110,13 +125,33 @@ def read_object(path: Path) -> Object:
 
 def program_files(folder: Path) -> dict[str, Path]:
     """Spec to source file, in name order; the flat form wins over the folder form."""
-    nested = {path.parent.name: path for path in folder.glob("*/program.py")}
+    nested = {path.parent.name: path for path in folder.glob(f"*/{MAIN}")}
     flat = {path.stem: path for path in folder.glob("*.py")}
     return {
         spec: path
         for spec, path in sorted((nested | flat).items())
         if SPEC.fullmatch(spec) and not spec.startswith(".")
     }
+
+
+def _module_files(folder: Path) -> Iterator[Path]:
+    """What a relative import can name. A link to a file counts; a link to a folder does not."""
+    for parent, folders, names in os.walk(folder, onerror=_unreadable):
+        folders[:] = [name for name in folders if name.isidentifier() and name != "__pycache__"]
+        for name in names:
+            if name.endswith(".py") and name.removesuffix(".py").isidentifier():
+                yield Path(parent, name)
+
+
+def read_modules(main: Path) -> dict[str, str]:
+    """The other modules of the program whose main file this is, sorted by their paths."""
+    if main.name != MAIN:
+        return {}
+    others = (path for path in _module_files(main.parent) if path != main)
+    paths = {str(p.relative_to(main.parent)): p for p in itertools.islice(others, MAX_MODULES + 1)}
+    if len(paths) > MAX_MODULES:
+        raise AnyrtError(f"{main.parent} has over {MAX_MODULES} modules, the most for one program")
+    return {name: read_text(paths[name]) for name in sorted(paths)}
 
 
 def skill_files(folder: Path) -> dict[str, Path]:
@@ -134,21 +169,30 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
     """
     found = {*folder.glob("*@[vV]*"), *folder.glob("*@[vV]*/**/*")}
     if flat:
-        found |= {*folder.glob("*.[pP][yY]"), *folder.glob("*/program.py")}
+        found |= {*folder.glob("*.[pP][yY]"), *folder.glob(f"*/{MAIN}")}
     else:
         found |= {*folder.glob("programs/**/*"), *folder.glob("skills/**/*")}
         found |= set(folder.glob("[rR][eE][aA][dD][mM][eE].[mM][dD]"))
     found -= {folder / "README.md", *(folder / f"skills/{name}.md" for name in repo.skills)}
     for spec, program in repo.programs.items():
-        found -= {program.path, _manifest_file(spec, program.path)}
+        found -= {program.path.parent / file for file in program.sources}
+        found -= {_manifest_file(spec, program.path)}
+    packages = {
+        program.path.parent for program in repo.programs.values() if program.path.name == MAIN
+    }
     for path in sorted(found):
         parts = path.relative_to(folder).parts
-        if path.is_dir() or any(part.startswith((".", "__")) for part in parts):
+        if any(part.startswith((".", "__")) for part in parts):
+            continue
+        in_package = not packages.isdisjoint(path.parents)
+        if path.is_dir():
+            if in_package and path.is_symlink():
+                yield path, "a link to a folder is not followed; link each module instead"
             continue
         if path.name.lower().endswith("manifest.json"):
             yield path, "a manifest is greet@v1.manifest.json beside greet@v1.py"
-        elif path.with_name("program.py") != path and path.with_name("program.py").exists():
-            yield path, "a program's folder holds only program.py and manifest.json"
+        elif in_package:
+            yield path, "a program's folder holds manifest.json, and modules named like my_tools.py"
         elif (spec := path.parent.name) in repo.programs:
             yield path, f"{repo.programs[spec].path} is deployed in its place"
         else:
@@ -160,7 +204,7 @@ def read_programs(folder: Path) -> dict[str, Program]:
     for spec, path in program_files(folder).items():
         manifest = _manifest_file(spec, path)
         held = read_object(manifest) if manifest.exists() else None
-        programs[spec] = Program(spec, path, read_text(path), held)
+        programs[spec] = Program(spec, path, read_text(path), held, read_modules(path))
     return programs
 
 

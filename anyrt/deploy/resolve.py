@@ -4,14 +4,15 @@ import difflib
 import hashlib
 import sys
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from anyrt.deploy.repo import SPEC, program_files, read_text
-from anyrt.deploy.stored import PROGRAM, RECORD, Shelf
+from anyrt.deploy.repo import SPEC, program_files, read_modules, read_text
+from anyrt.deploy.stored import PROGRAM, RECORD, Objects, is_shipped, modules_in
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client
 from anyrt.wire.schema import find_type
@@ -35,10 +36,17 @@ class Resolved:
     object_id: str
     marker: int  # moves with every edit
     source: str
+    modules: Mapping[str, str] = field(default_factory=dict)  # a package's other files, by path
+    shipped: bool = False  # as a release of anyrt wrote it
 
     @cached_property
     def source_hash(self) -> str:
         return "sha256:" + hashlib.sha256(self.source.encode()).hexdigest()
+
+    @cached_property
+    def modules_hash(self) -> str:
+        """The name that the modules have as a JSON blob."""
+        return "sha256:" + hashlib.sha256(encode(self.modules)).hexdigest()
 
 
 class Resolver(Protocol):
@@ -60,7 +68,21 @@ class FolderResolver:
         files = {k: v for each in reversed(self._folders) for k, v in program_files(each).items()}
         if name not in files:
             raise UnknownProgram(spec, f"looked in {', '.join(map(str, self._folders))}", files)
-        return Resolved("local", name, 0, read_text(files[name]))
+        return Resolved("local", name, 0, read_text(files[name]), read_modules(files[name]))
+
+
+@dataclass(frozen=True)
+class GivenFirst:
+    """One program that was named by its path, ahead of all that `others` finds."""
+
+    spec: str
+    program: Resolved
+    others: Resolver
+
+    async def resolve(self, spec: str, from_space: str | None) -> Resolved:
+        if spec == self.spec and not from_space:
+            return self.program
+        return await self.others.resolve(spec, from_space)
 
 
 class SpaceResolver:
@@ -70,7 +92,7 @@ class SpaceResolver:
         self._client = client
         self._space = space
         self._overlays = overlays
-        self._shelves: dict[str, Shelf] = {}
+        self._programs: dict[str, Objects] = {}
         self._cache: dict[tuple[str, str], tuple[Hashable, Resolved]] = {}
 
     async def resolve(self, spec: str, from_space: str | None) -> Resolved:
@@ -78,17 +100,19 @@ class SpaceResolver:
         if not SPEC.fullmatch(name):
             raise UnknownProgram(spec, "a spec is name@v1 or alias:name@v1")
         space = self._overlays.get(prefix, prefix) or from_space or self._space
-        shelf = await self._shelf(space)
-        if shelf and (found := await self._cached(shelf, name)):
+        objects = await self._objects(space)
+        if objects and (found := await self._cached(objects, name)):
             return found
         where = f"looked in space {space}; aliases: {', '.join(self._overlays)}"
         for alias, other in () if prefix else self._overlays.items():
-            if (beside := await self._shelf(other)) and await self._cached(beside, name):
+            if (beside := await self._objects(other)) and await self._cached(beside, name):
                 raise UnknownProgram(spec, where, meant=f"{alias}:{name}")
-        raise UnknownProgram(spec, where, map(shelf.spec, await shelf.rows()) if shelf else ())
+        raise UnknownProgram(
+            spec, where, map(objects.spec, await objects.rows()) if objects else ()
+        )
 
-    async def _shelf(self, space: str) -> Shelf | None:
-        if space not in self._shelves:
+    async def _objects(self, space: str) -> Objects | None:
+        if space not in self._programs:
             try:
                 found = await find_type(self._client, space, PROGRAM.xkey)
             except WireError as error:
@@ -101,14 +125,14 @@ class SpaceResolver:
                 and "program_source" in found.collections
             ):
                 return None
-            self._shelves[space] = Shelf(self._client, space, found)
-        return self._shelves[space]
+            self._programs[space] = Objects(self._client, space, found)
+        return self._programs[space]
 
-    async def _cached(self, shelf: Shelf, name: str) -> Resolved | None:
-        store, key = self._client.store, (shelf.space, name)
-        revision = store.revision(shelf.type.collections["program_source"]) if store else None
+    async def _cached(self, objects: Objects, name: str) -> Resolved | None:
+        key = objects.space, name
+        revision = self._client.revision(objects.type.collections["program_source"])
         seen, known = self._cache.pop(key, (None, None))
-        found = known if revision is not None and revision == seen else await _load(shelf, name)
+        found = known if revision is not None and revision == seen else await _load(objects, name)
         if found is None:
             return None
         found = known if known == found else found
@@ -118,15 +142,21 @@ class SpaceResolver:
         return found
 
     def _is_full(self) -> bool:
-        size = sum(sys.getsizeof(program.source) for _, program in self._cache.values())
+        texts = (text for _, p in self._cache.values() for text in (p.source, *p.modules.values()))
+        size = sum(map(sys.getsizeof, texts))
         return len(self._cache) > _CACHED_PROGRAMS or size > _CACHED_BYTES
 
 
-async def _load(shelf: Shelf, spec: str) -> Resolved | None:
+async def _load(objects: Objects, spec: str) -> Resolved | None:
     name, _, version = spec.rpartition("@")
-    rows = await shelf.rows({shelf.type.path("name"): name, shelf.type.path("version"): version})
+    rows = await objects.rows(
+        {objects.type.path("name"): name, objects.type.path("version"): version}
+    )
     for row in rows:
-        record = await shelf.dataset(row["id"], "program_source").get(RECORD)
+        record = await objects.dataset(row["id"], "program_source").get(RECORD)
         if record and isinstance(record.get("code"), str):
-            return Resolved(shelf.space, row["id"], record.get("_addSeq", 0), record["code"])
+            marker, modules = record.get("_addSeq", 0), modules_in(record)
+            return Resolved(
+                objects.space, row["id"], marker, record["code"], modules, is_shipped(record)
+            )
     return None

@@ -1,5 +1,7 @@
 """How programs and skills are kept in a space."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from anyrt.protocol.values import Object
@@ -37,8 +39,41 @@ SKILL = TypeDraft(
 )
 
 
+def source_fields(code: str, modules: Mapping[str, str]) -> Object:
+    """A whole program as one record. The modules are a list, since the wire nests dotted keys."""
+    listed = [{"path": path, "code": text} for path, text in modules.items()]
+    return {"code": code, "modules": listed} if listed else {"code": code}
+
+
+def modules_in(record: Object) -> dict[str, str]:
+    """The modules of a source record. Any program can write one, so odd entries are skipped."""
+    modules = {}
+    for entry in listed if isinstance(listed := record.get("modules"), list) else ():
+        match entry:
+            case {"path": str(path), "code": str(code)}:
+                modules[path] = code
+    return modules
+
+
+def lines_of(text: str) -> list[str]:
+    """The lines that count in a comparison: Markdown does not round-trip its blank ones."""
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+
+def mark_of(text: str, modules: Mapping[str, str] | None = None) -> str:
+    """What is stored beside a shipped text, to tell later whether anyone has changed it."""
+    whole = "\n".join([text, *(f"{path}\n{code}" for path, code in (modules or {}).items())])
+    return "shipped:" + hashlib.sha256("\n".join(lines_of(whole)).encode()).hexdigest()[:32]
+
+
+def is_shipped(record: Object) -> bool:
+    """Whether a source record is still as some release of anyrt wrote it."""
+    mark = record.get("shipped")
+    return bool(mark) and mark == mark_of(record.get("code", ""), modules_in(record))
+
+
 @dataclass(frozen=True)
-class Shelf:
+class Objects:
     """The objects of one type in one space."""
 
     client: Client
@@ -65,3 +100,6 @@ class Shelf:
 
     def dataset(self, object_id: str, key: str) -> Dataset:
         return Dataset(self.client, self.space, object_id, self.type.collections[key])
+
+
+Shelf = Objects

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from anyrt.deploy.resolve import Resolved
 from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
@@ -54,6 +55,7 @@ class Scope:
     cost_limit_usd: float | None = None
     inline: tuple[str, str] | None = None  # the spec and source that came with the request
     modules: dict[str, Object] = field(default_factory=dict)  # as last resolved, by object id
+    resolved: dict[tuple[str, int], Resolved] = field(default_factory=dict)  # since the last resume
     # Secret refs that this run found missing or rejected, for the chat to ask for.
     wanted_secrets: set[str] = field(default_factory=set)
     # Told of each write that the store took: the route's ids, the request's body, the reply's.

@@ -1,44 +1,104 @@
-"""`module.resolve`: the source behind a `use()`."""
+"""`module.resolve`: the source behind a `use()`, or behind a relative import in a package.
+
+A package's modules are given, and so recorded, only when they are imported. They always come from
+the version that the run's `use()` found, whatever has been deployed since. For that to hold after a
+restart, a run that can be resumed saves them all as one blob, which such runs share.
+"""
+
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from anyrt.deploy.resolve import Resolved, Resolver, UnknownProgram
-from anyrt.effects.base import Call, Effect, EffectError, parse
+from anyrt.effects.base import Call, Effect, EffectError, Scope, parse
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object
+from anyrt.protocol.values import Object, decode, encode
+from anyrt.traces.records import RESUMABLE
 
 INLINE = "inline"
 
 
 class _Use(Struct):
     spec: str
-    frm: str | None = None  # the calling module's object id
+    frm: str | None = None  # the calling program's object id
+
+
+class _Import(Struct):
+    spec: str
+    frm: str  # the package's object id
+    marker: int
+    package: str  # the hash of its modules
+    file: str
 
 
 def module_effect(resolver: Resolver) -> Effect:
     async def resolve(call: Call) -> Object:
-        use, scope = parse(call.payload, _Use), call.scope
-        if scope.inline and (use.spec, use.frm) == (scope.inline[0], None):
-            found = Resolved("", INLINE, 0, scope.inline[1])
+        scope = call.scope
+        if "file" in call.payload:
+            found = _module(parse(call.payload, _Import), scope)
         else:
-            caller = scope.modules.get(use.frm or "", {})
-            try:
-                found = await resolver.resolve(use.spec, caller.get("spaceId"))
-            except UnknownProgram as error:
-                raise EffectError("KeyError", str(error)) from None
-            except AnyrtError as error:
-                raise EffectError("unavailable", f"cannot load {use.spec}: {error}") from None
-        output = {  # in the order of its record, since a replay serves that
-            "cache": "hit",
-            "marker": found.marker,
-            "objectId": found.object_id,
-            "source": found.source,
-            "sourceHash": found.source_hash,
-            "spaceId": found.space_id,
-        }
+            found = await _program(parse(call.payload, _Use), scope, resolver)
         known = scope.modules.get(found.object_id)
-        if known is None or known | {"cache": "hit"} != output:
-            output = scope.modules[found.object_id] = output | {"cache": "miss"}
+        scope.resolved.setdefault((found.object_id, found.marker), found)
+        if known and (_is_same(known, found) or _is_upgrade(known, found, scope)):
+            return known | {"cache": "hit"}
+        output = scope.modules[found.object_id] = _output(found, scope)
         return output
 
     return Effect(resolve)
+
+
+async def _program(use: _Use, scope: Scope, resolver: Resolver) -> Resolved:
+    if scope.inline and (use.spec, use.frm) == (scope.inline[0], None):
+        return Resolved("", INLINE, 0, scope.inline[1])
+    try:
+        return await resolver.resolve(use.spec, scope.modules.get(use.frm or "", {}).get("spaceId"))
+    except UnknownProgram as error:
+        raise EffectError("KeyError", str(error)) from None
+    except AnyrtError as error:
+        raise EffectError("unavailable", f"cannot load {use.spec}: {error}") from None
+
+
+def _module(wanted: _Import, scope: Scope) -> Resolved:
+    program = scope.resolved.get((wanted.frm, wanted.marker))
+    modules = program.modules if program else _saved_modules(wanted, scope)
+    if not isinstance(source := modules.get(wanted.file), str):
+        raise EffectError("KeyError", f"the program has no module {wanted.file}")
+    return Resolved("", f"{wanted.frm}/{wanted.file}", wanted.marker, source)
+
+
+def _saved_modules(wanted: _Import, scope: Scope) -> Mapping[str, object]:
+    try:
+        return dict(decode(scope.blobs.read(wanted.package)))
+    except (KeyError, ValueError, TypeError):
+        reason = f"cannot load {wanted.file}: the blob {wanted.package} of its program is missing"
+        raise EffectError("blob_missing", reason) from None
+
+
+def _is_same(known: Object, found: Resolved) -> bool:
+    return (known["marker"], known["sourceHash"]) == (found.marker, found.source_hash)
+
+
+def _is_upgrade(known: Object, found: Resolved, scope: Scope) -> bool:
+    """Whether a boot has replaced a program that the run loaded before it was resumed.
+
+    The run keeps the old one, which the other programs that it has loaded were written for.
+    """
+    return found.shipped and (found.object_id, known["marker"]) not in scope.resolved
+
+
+def _output(found: Resolved, scope: Scope) -> Object:
+    output: Object = {
+        "cache": "miss",
+        "marker": found.marker,
+        "objectId": found.object_id,
+        "source": found.source,
+        "sourceHash": found.source_hash,
+        "spaceId": found.space_id,
+    }
+    if found.modules:
+        output |= {"files": tuple(found.modules), "package": found.modules_hash}
+        if scope.origin in RESUMABLE:  # a ref in a record keeps the blob as long as the trace
+            ref = scope.blobs.put(encode(found.modules), "application/json")
+            output["saved"] = dict(sorted(ref.items()))
+    return dict(sorted(output.items()))  # the order of its record, since a replay serves that

@@ -37,14 +37,15 @@ RESULT: Final = 8  # JSON
 FAILURE: Final = 9  # Failure
 NOTE: Final = 16  # as EFFECT, but not answered
 PRINT_PART: Final = 17  # text that the next PRINT continues
+IMPORT: Final = 18  # [a package's number, one of its files], answered by MODULE or ERROR
 
 # From the host:
 RUN: Final = 10  # Job, followed at once by the answer to a USE of its program
 COMPILE: Final = 11  # [source, file name], answered by BYTECODE or FAILURE
-CHECK: Final = 12  # [source, file name], answered by RESULT: Checked
+CHECK: Final = 12  # [source, file name, files of its package], answered by RESULT: Checked
 OUTPUT: Final = 13  # JSON
 ERROR: Final = 14  # [type, message]
-MODULE: Final = 15  # [number, objectId, is source], a newline, then source, bytecode or nothing
+MODULE: Final = 15  # [number, objectId, is source, *files], a newline, source, bytecode or nothing
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"

@@ -89,7 +89,11 @@ def reshape(record: Performed, payload: Object, output: Object) -> None:
         record.blobs = (payload["hash"],)
     elif output["cache"] == "hit":
         record.output = Raw(canonical({k: v for k, v in output.items() if k != "source"}))
-    elif output["objectId"] == INLINE or len(output["source"]) > _CACHED_SOURCE_CHARS:
+    elif (
+        "saved" in output
+        or output["objectId"] == INLINE
+        or len(output["source"]) > _CACHED_SOURCE_CHARS
+    ):
         record.output = Raw(canonical(output))
     else:
         record.output = _encoded_module(tuple(output.items()))

@@ -261,6 +261,7 @@ class Runner:
         )
         if attempt.moved_bytes > _HEAVY_BYTES:
             run.scope.modules.clear()
+            run.scope.resolved.clear()
             heap.shrink()
         self._disk.note_run(suspect=result.machine_fault)
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.

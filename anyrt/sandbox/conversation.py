@@ -36,6 +36,7 @@ OnEffect = Callable[[str, Object, int], Awaitable[Answer]]  # name, payload, fue
 
 _decode_effect = msgspec.json.Decoder(tuple[str, Object]).decode
 _decode_use = msgspec.json.Decoder(tuple[str, str | None]).decode
+_decode_import = msgspec.json.Decoder(tuple[int, str]).decode
 _MAX_PIECES_BYTES = (frames.MAX_BLOB_BYTES + 2) // 3 * 4
 
 
@@ -64,7 +65,7 @@ class Conversation:
         self._cache = cache
         self._compile_elsewhere = compile_elsewhere
         self._numbers: dict[bytes, int] = {}  # of the modules sent, by object id and marker
-        self._sources: list[str] = []
+        self._sent: list[tuple[str, Object]] = []  # by number: the spec, and what it resolved to
         self._uncached: Key | None = None  # the program, if its own worker is to compile it
         self._begun = False
         self._pieces: bytearray | None = None
@@ -106,8 +107,11 @@ class Conversation:
                 return Outcome(None, msgspec.to_builtins(parsed(decode_failure, body)), fuel_used)
             elif kind == frames.USE:
                 await worker.send(await self._use(*parsed(_decode_use, body)))
+            elif kind == frames.IMPORT:
+                await worker.send(await self._import(*parsed(_decode_import, body)))
             elif kind == frames.SOURCE:
-                await worker.send(_reply(Answer(self._source(parsed(int, body)))))
+                _, found = self._numbered(parsed(int, body))
+                await worker.send(_reply(Answer(found["source"])))
             elif kind in (frames.PRINT, frames.PRINT_PART):
                 self._print(body, ends_line=kind == frames.PRINT)
             elif kind == frames.PIECE:
@@ -121,19 +125,30 @@ class Conversation:
             self._pass_on_line()
 
     async def _use(self, spec: str, caller: str | None) -> bytes:
-        payload = {"spec": spec, "frm": caller}
+        return await self._module({"spec": spec, "frm": caller}, f"<{spec}>")
+
+    async def _import(self, number: int, file: str) -> bytes:
+        spec, found = self._numbered(number)
+        version = {
+            "frm": found["objectId"],
+            "marker": found["marker"],
+            "package": found.get("package"),
+        }
+        return await self._module({"spec": spec, "file": file, **version}, f"<{spec}/{file}>")
+
+    async def _module(self, payload: Object, filename: str) -> bytes:
         answer = await self._on_effect("module.resolve", payload, self.fuel_used)
         _conclude(answer)
         if answer.error is not None:
             return _reply(answer)
         found = answer.output
         version = encode((found["objectId"], found["marker"]))
-        number = self._numbers.setdefault(version, len(self._sources))
+        number = self._numbers.setdefault(version, len(self._sent))
         data: bytes | None = b""
-        if number == len(self._sources):
-            self._sources.append(found["source"])
-            data = await self._bytecode((found["source"], f"<{spec}>"))
-        head = encode((number, found["objectId"], data is None))
+        if number == len(self._sent):
+            self._sent.append((payload["spec"], found))
+            data = await self._bytecode((found["source"], filename))
+        head = encode((number, found["objectId"], data is None, *found.get("files", ())))
         body = found["source"].encode() if data is None else data
         return frame(frames.MODULE, b"%b\n%b" % (head, body))
 
@@ -146,10 +161,10 @@ class Conversation:
             self._uncached = key
         return bytecode
 
-    def _source(self, number: int) -> str:
-        if not 0 <= number < len(self._sources):
+    def _numbered(self, number: int) -> tuple[str, Object]:
+        if not 0 <= number < len(self._sent):
             raise WorkerLost("the worker asked for a source that it was never given")
-        return self._sources[number]
+        return self._sent[number]
 
     def _print(self, body: bytes, *, ends_line: bool) -> None:
         self._printed_bytes += HEADER.size + len(body)

@@ -1,7 +1,7 @@
 """The sandbox as the rest of the host uses it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import msgspec
@@ -91,10 +91,13 @@ class Sandbox:
         began = worker is not None or not machine_fault
         return Outcome(None, failure, conversation.fuel_used, machine_fault, began)
 
-    async def check(self, source: str, filename: str) -> Checked:
-        """Parse a source and hold it against the policy and the import list. Nothing is run."""
+    async def check(self, source: str, filename: str, files: Sequence[str] = ()) -> Checked:
+        """Parse a source and hold it against the policy and the import list. Nothing is run.
+
+        For a module of a package, `files` are the paths in its folder, `filename` among them.
+        """
         try:
-            kind, body = await self._read(frames.CHECK, (source, filename))
+            kind, body = await self._read(frames.CHECK, (source, filename, files))
             if kind == frames.RESULT:
                 return parsed(_decode_checked, body)
             reason = parsed(decode_failure, body).type
@@ -112,11 +115,11 @@ class Sandbox:
         self._cache.put(key, body)
         return body
 
-    async def _read(self, task: int, key: Key) -> tuple[int, bytes]:
+    async def _read(self, task: int, subject: tuple[object, ...]) -> tuple[int, bytes]:
         """Have a fresh worker do a task that runs no guest code."""
         try:
             async with asyncio.timeout(_READING_TIMEOUT_S):
-                request = frame(task, encode(key))
+                request = frame(task, encode(subject))
                 worker, (kind, _, body) = await self._pool.assign(request, _READING_MEMORY_MB)
         except TimeoutError:
             raise WorkerLost("it took too long") from None

@@ -156,7 +156,7 @@ def test_check_names_a_missing_program_and_every_file_that_it_skips(tmp_path):
     specs = "nolib@v1", "llm@v1", "agent:llm@v1", "b@v1", "b", "team:x@v1"
     skipped = [
         "c@v1.py",
-        "programs/b@v1/helper.py",
+        "programs/b@v1/my-helper.py",
         "programs/gone@v1.manifest.json",
         "programs/more/d@v1.py",
         "readme.md",

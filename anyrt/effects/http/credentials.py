@@ -12,7 +12,7 @@ from anyrt.agent_space.hosts import Host, is_loopback
 from anyrt.agent_space.keys import check_value
 from anyrt.agent_space.secrets import Secret, Secrets
 from anyrt.agent_space.space import AgentSpace
-from anyrt.deploy.stored import PROGRAM, Shelf
+from anyrt.deploy.stored import PROGRAM, Objects
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.headers import header_value
 from anyrt.effects.http.mask import LEAD_CHARS, Known
@@ -156,9 +156,9 @@ async def _declaration(agent: AgentSpace, ref: str) -> Object | None:
             found = await find_type(agent.client, space, PROGRAM.xkey)
             if found is None:
                 continue
-            shelf = Shelf(agent.client, space, found)
-            for row in await shelf.rows():
-                text = shelf.values(row).get("credentials") or "[]"
+            programs = Objects(agent.client, space, found)
+            for row in await programs.rows():
+                text = programs.values(row).get("credentials") or "[]"
                 with suppress(msgspec.DecodeError, TypeError, RecursionError):
                     for declared in msgspec.json.decode(text, type=list[_Declared]):
                         if declared.ref == ref:

@@ -1,12 +1,13 @@
 """Find what is wrong with a source without running it."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from anyrt.guest.language.compiler import parse, room_to_recurse
 from anyrt.guest.language.names import catches, needed_programs, never_runs, undefined_names
 from anyrt.guest.language.policy import Policy
+from anyrt.guest.runtime import modules
 from anyrt.guest.runtime.encoding import to_json
 from anyrt.guest.stdlib import imports
 from anyrt.protocol.frames import Checked
@@ -35,14 +36,15 @@ class _Noting(Policy):
         return super().visit_Call(node)
 
 
-def check(source: str, filename: str) -> Checked:
+def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
+    """For a module of a package, `files` are the paths in its folder, `filename` among them."""
     policy, source = _Noting(), source.removeprefix("\ufeff")
     problems: list[tuple[int, str]] = []
     credentials, uses = None, []
     try:
         tree = parse(source, filename)
         with room_to_recurse():
-            problems += _refused_imports(tree)
+            problems += _refused_imports(tree, filename, files)
             policy.visit(tree)
             code = None if policy.problems else compile(tree, filename, "exec", dont_inherit=True)
             credentials = _credentials(tree)
@@ -56,7 +58,7 @@ def check(source: str, filename: str) -> Checked:
     return Checked(sorted(problems + policy.problems), credentials, uses)
 
 
-def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
+def _refused_imports(node: ast.AST, file: str, files: Sequence[str]) -> Iterator[tuple[int, str]]:
     """Passes over imports that never run, and those whose failure the program expects."""
     children = list(ast.iter_child_nodes(node))
     try:
@@ -64,9 +66,10 @@ def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
             case ast.Import(names):
                 for alias in names:
                     imports.guest_import(alias.name)
-            case ast.ImportFrom(module, names, level) if module != "__future__":
-                wanted = tuple(alias.name for alias in names)
-                imports.guest_import(module or "", fromlist=wanted, level=level)
+            case ast.ImportFrom(str(module), names, 0) if module != "__future__":
+                imports.guest_import(module, fromlist=tuple(alias.name for alias in names))
+            case ast.ImportFrom(level=level) if level:
+                _check_relative(node, file, files)
             case ast.If(test) if never_runs(test):
                 children = list(node.orelse)
             case ast.Try() | ast.With() if catches(node, *_IMPORT_ERRORS):
@@ -75,7 +78,20 @@ def _refused_imports(node: ast.AST) -> Iterator[tuple[int, str]]:
         yield getattr(node, "lineno", 1), str(error)
     for child in children:
         if not isinstance(child, ast.expr):
-            yield from _refused_imports(child)
+            yield from _refused_imports(child, file, files)
+
+
+def _check_relative(node: ast.ImportFrom, file: str, files: Sequence[str]) -> None:
+    """Raise the ImportError that a run would, as far as the names of the files tell."""
+    if not files:
+        raise ImportError(modules.ONE_FILE)
+    parts = modules.locate(tuple(file.split("/")[:-1]), node.module or "", node.level)
+    needed = [parts]
+    if modules.file_of(parts, files) == "":  # a bare folder has only its modules to give
+        needed = [(*parts, alias.name) for alias in node.names if alias.name != "*"]
+    for each in needed:
+        if modules.file_of(each, files) is None:
+            raise modules.no_module(each)
 
 
 class _Constants(ast.NodeTransformer):

@@ -81,19 +81,22 @@ def _unbound_reads(module: CodeType, names: set[str]) -> list[tuple[int, str]]:
     return sorted(read for read in reads if read[1] in names and read[1] not in bound)
 
 
-def _starred(tree: ast.Module) -> Iterator[str]:
+def _starred(tree: ast.Module, names: set[str]) -> Iterator[str]:
+    """What `import *` binds. From another module of the program, it may be any of `names`."""
     for node in ast.walk(tree):
         match node:
-            case ast.ImportFrom(str(module), [ast.alias("*")]):
+            case ast.ImportFrom(str(module), [ast.alias("*")], 0):
                 with suppress(ImportError):
                     yield from vars(imports.guest_import(module, fromlist=("*",)))
+            case ast.ImportFrom(_, [ast.alias("*")]):
+                yield from names
 
 
 def undefined_names(source: str, code: CodeType, names: set[str]) -> Iterator[tuple[int, str]]:
     """A problem for the first use of each of the source's `names` that nothing defines."""
     if reads := _unbound_reads(code, names - _OF_A_MODULE - BUILTINS.keys()):
         tree = ast.parse(source)
-        settled, spared = set(_starred(tree)), _spared_lines(tree, "NameError")
+        settled, spared = set(_starred(tree, names)), _spared_lines(tree, "NameError")
         for line, name in reads:
             if name not in settled and line not in spared:
                 settled.add(name)

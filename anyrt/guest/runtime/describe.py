@@ -2,12 +2,12 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from anyrt.guest.runtime import output
+from anyrt.guest.runtime import modules, output
 from anyrt.guest.runtime.encoding import stable_repr
 from anyrt.guest.stdlib import legacy
 
@@ -53,16 +53,17 @@ def _doc(obj: object) -> str:
 
 
 def _members(target: Any) -> Iterator[tuple[str, Any]]:
-    """What a module, class or instance itself defines, in the order written."""
+    """What a program, class or instance itself defines, in the order written."""
     if not isinstance(target, ModuleType):
         cls = target if isinstance(target, type) else type(target)
         names = dict.fromkeys(name for base in cls.__mro__[:-1] for name in vars(base))
         yield from ((name, getattr(cls, name, None)) for name in names)
-    elif "__all__" in vars(target):
-        yield from ((name, getattr(target, name)) for name in target.__all__)
+    elif isinstance(listed := getattr(target, "__all__", None), Collection):
+        yield from ((name, getattr(target, name)) for name in listed)
     else:
+        own = modules.names_of_program(target)
         for name, value in vars(target).items():
-            if getattr(value, "__module__", None) == target.__name__:
+            if getattr(value, "__module__", None) in own:
                 yield name, value
 
 

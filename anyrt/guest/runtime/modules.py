@@ -1,9 +1,13 @@
-"""`use()`: programs as modules, each loaded once per run and version."""
+"""Load guest code: a program for `use()`, and a package's modules for its relative imports.
+
+Each runs once per run and version. A package is a program's folder, and `program.py` is one of its
+modules. The host sends the others one at a time, when they are first imported.
+"""
 
 import marshal
 import sys
-from collections.abc import Callable
-from types import CodeType, ModuleType
+from collections.abc import Callable, Collection, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from anyrt.guest.language import compiler, tracebacks
@@ -12,17 +16,28 @@ from anyrt.guest.runtime.encoding import to_json
 from anyrt.protocol import frames
 from anyrt.protocol.values import decode
 
+# A module's place in its package: ("a", "b") for a/b.py, and () for the package itself.
+Parts = tuple[str, ...]
+
+ONE_FILE = (
+    "a relative import needs a folder such as name@v1/ with program.py and other modules in it; "
+    "load another program with use('name@v1')"
+)
+
 # The builtins of all guest code; the worker fills them in.
 BUILTINS: dict[str, object] = {}
 
-# By the number that the host gives each version of a program.
+# By the number that the host gives each version of a source.
 _payloads: dict[int, tuple[bool, bytes, str]] = {}
-_modules: dict[int, ModuleType] = {}
+_programs: dict[int, ModuleType] = {}
+# By the id of a module's globals: its package, and the folder in it where its imports start.
+_importers: dict[int, tuple["_Package", Parts, ModuleType]] = {}
 
 
 def begin() -> None:
     _payloads.clear()
-    _modules.clear()
+    _programs.clear()
+    _importers.clear()
 
 
 def new_module(name: str) -> ModuleType:
@@ -40,28 +55,41 @@ def _source(number: int) -> str:
     return str(decode(link.answer()))
 
 
-def load(spec: str, *, first: bool = False) -> ModuleType:
-    """Read the host's answer to a USE, and run the module unless it has run already.
-
-    The first module of a run is compiled before any guest code, so the host may cache it.
-    """
+def _receive(filename: str) -> tuple[int, str, list[str]]:
+    """Read a MODULE frame: the source's number, its object id and, of a package, the files."""
     head, _, data = link.answer().partition(b"\n")
-    number, object_id, is_source = decode(head)
-    if number in _modules:
-        return _modules[number]
-    is_source, data, filename = _payloads.setdefault(number, (is_source, data, f"<{spec}>"))
-    tracebacks.register(filename, lambda: _source(number))
+    number, object_id, is_source, *files = decode(head)
+    if number not in _payloads:
+        _payloads[number] = is_source, data, filename
+        tracebacks.register(filename, lambda: _source(number))
+    return number, object_id, files
+
+
+def _execute(number: int, module: ModuleType, *, first: bool = False) -> None:
+    is_source, data, filename = _payloads[number]
     if is_source:
         data = compiler.bytecode(data.decode(), filename)
         if first:
             link.send(frames.BYTECODE, data)
-    code: CodeType = marshal.loads(data)
-    module = _modules[number] = new_module(spec.rpartition(":")[2].partition("@")[0])
+    exec(marshal.loads(data), vars(module))
+
+
+def load(spec: str, *, first: bool = False) -> ModuleType:
+    """Read the host's answer to a USE, and run the program unless it has run already.
+
+    The first module of a run is compiled before any guest code, so the host may cache it.
+    """
+    number, object_id, files = _receive(f"<{spec}>")
+    if number in _programs:
+        return _programs[number]
+    module = _programs[number] = new_module(spec.rpartition(":")[2].partition("@")[0])
     vars(module)["use"] = _use_from(object_id)
+    if files:
+        _Package(number, spec, ["program.py", *files], module)
     try:
-        exec(code, vars(module))
+        _execute(number, module, first=first)
     except BaseException:
-        del _modules[number]
+        del _programs[number]
         raise
     return module
 
@@ -78,3 +106,97 @@ def _use_from(object_id: str | None) -> Callable[[str], Any]:
 
 
 use = _use_from(None)
+
+
+def locate(folder: Parts, name: str, level: int) -> Parts:
+    """What `from <level dots><name> import …` names, in a module of `folder`."""
+    if level > len(folder) + 1:
+        raise ImportError(
+            "a relative import cannot leave the program's folder; "
+            "load another program with use('name@v1')"
+        )
+    return folder[: len(folder) + 1 - level] + (tuple(name.split(".")) if name else ())
+
+
+def file_of(parts: Parts, files: Collection[str]) -> str | None:
+    """A module's file: "" for a folder without `__init__.py`, and None if it does not exist."""
+    folder = "".join(f"{part}/" for part in parts)
+    for file in (f"{folder}__init__.py", f"{folder[:-1]}.py"):
+        if file in files:
+            return file
+    return "" if any(file.startswith(folder) for file in files) else None
+
+
+def no_module(parts: Parts) -> ModuleNotFoundError:
+    return ModuleNotFoundError(f"there is no {'/'.join(parts)}.py in the program's folder")
+
+
+class _Package:
+    """The modules of one version of a program."""
+
+    def __init__(self, number: int, spec: str, files: list[str], program: ModuleType) -> None:
+        self._number, self._spec, self._files = number, spec, files
+        self._name, self._use = program.__name__, program.use
+        self.modules: dict[Parts, ModuleType] = {("program",): program}
+        self._adopt(program, ())
+
+    def _adopt(self, module: ModuleType, folder: Parts) -> None:
+        vars(module).update(use=self._use, __package__=".".join((self._name, *folder)))
+        _importers[id(vars(module))] = self, folder, module
+
+    def load(self, parts: Parts) -> ModuleType:
+        """As on CPython, the folders on the way run first, and a cycle gets a half-run module."""
+        parent = self.load(parts[:-1]) if parts else None
+        if parts not in self.modules:
+            self._run(parts)
+            if parent:
+                setattr(parent, parts[-1], self.modules[parts])
+        return self.modules[parts]
+
+    def _run(self, parts: Parts) -> None:
+        if (file := file_of(parts, self._files)) is None:
+            raise no_module(parts)
+        # The bare name is program.py's.
+        module = self.modules[parts] = new_module(".".join((self._name, *(parts or ["__init__"]))))
+        if not file:
+            return
+        self._adopt(module, tuple(file.split("/")[:-1]))
+        try:
+            link.send(frames.IMPORT, to_json((self._number, file)))
+            _execute(_receive(f"<{self._spec}/{file}>")[0], module)
+        except BaseException:
+            del self.modules[parts]
+            raise
+
+    def take(self, parts: Parts, name: str) -> object:
+        """What `from <parts> import <name>` gives: an attribute, or else a submodule."""
+        module, inner = self.load(parts), (*parts, name)
+        try:
+            return getattr(module, name)
+        except AttributeError:
+            if file_of(inner, self._files) is None:
+                if file := file_of(parts, self._files):
+                    raise ImportError(f"cannot import name '{name}' from {file}") from None
+                raise no_module(inner) from None
+        return self.load(inner)
+
+
+def import_relative(importer: object, name: str, wanted: Sequence[str], level: int) -> object:
+    """`importer` is the globals of the module that imports."""
+    if id(importer) not in _importers:
+        raise ImportError(ONE_FILE)
+    package, folder, _ = _importers[id(importer)]
+    parts = locate(folder, name, level)
+    if wanted and "*" not in wanted:
+        # Not the module itself: for a name that it lacks, the interpreter would try sys.modules.
+        return SimpleNamespace(**{each: package.take(parts, each) for each in wanted})
+    module = package.load(parts)
+    for each in getattr(module, "__all__", ()):
+        setattr(module, each, package.take(parts, each))
+    return module
+
+
+def names_of_program(module: ModuleType) -> list[str]:
+    """The `__name__` of this module and of each other one that its package has loaded."""
+    found = _importers.get(id(vars(module)))
+    return [each.__name__ for each in (found[0].modules.values() if found else [module])]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from anyrt.guest.language.advice import NO_FILES
+from anyrt.guest.runtime.modules import import_relative
 from anyrt.guest.stdlib import legacy
 from anyrt.guest.stdlib.library import ALLOWED
 from anyrt.guest.stdlib.patching import named
@@ -98,14 +99,14 @@ def guest_import(
     locals: object = None,  # noqa: A002
     fromlist: Sequence[str] | None = (),
     level: int = 0,
-) -> ModuleType | None:
+) -> object:
     """A program's `__import__`."""
+    if level:
+        return import_relative(globals, name, fromlist or (), level)
     if fromlist == [] and globals is not None:
         # Only C code passes these (`strptime` does), and it looks in sys.modules after.
         importlib.import_module(name)
         return None
-    if level:
-        raise ImportError("there are no relative imports; load a program with use('name@v1')")
     if not _admits(name):
         raise _refusal(name)
     module = _load(name)

@@ -29,7 +29,7 @@ export function records(space, address) {
   };
 }
 
-/** The programs of a space, by spec: {spec, objectId, summary, tool, modifiedAt, source()}. */
+/** The programs of a space, by spec: {spec, objectId, summary, tool, modifiedAt, source()}. The source is {code, modules?}. */
 export async function programsIn(space) {
   const type = await findType(space, "program");
   if (!type) return [];
@@ -41,7 +41,7 @@ export async function programsIn(space) {
     const value = (xKey) => row[type]?.[properties.find((property) => property.xKey === xKey)?.id];
     async function source() {
       const address = { objectId: row.id, dataset: await findCollection(space, type, "program_source") };
-      return (await records(space, address).query({ filter: { id: "main" } }))[0]?.code ?? "";
+      return (await records(space, address).query({ filter: { id: "main" } }))[0] ?? {};
     }
     const spec = `${value("name")}@${value("version")}`;
     return { spec, summary: value("summary"), tool: value("any_tool"), modifiedAt: row.modifiedAt, source };
@@ -50,9 +50,10 @@ export async function programsIn(space) {
 }
 
 /** Where programs are deployed: [{prefix, space}], the agent space first. */
-export const shelves = (home) => [
+export const programSpaces = (home) => [
   { prefix: "", space: home.space },
   ...Object.entries(home.overlays)
     .filter(([, space]) => space !== home.space)
     .map(([alias, space]) => ({ prefix: `${alias}:`, space })),
 ];
+export const shelves = programSpaces;

@@ -1,12 +1,12 @@
 // What is deployed, and where.
 
 import { badge, empty, fill, h, header } from "../lib/dom.js";
-import { programsIn, shelves } from "../lib/store.js";
+import { programSpaces, programsIn } from "../lib/store.js";
 
 export default async function show(root, { home }) {
   const places = await Promise.all(
     // One overlay that is still joining must not hide the others.
-    shelves(home).map((shelf) => programsIn(shelf.space).then((programs) => ({ ...shelf, programs }), (error) => ({ ...shelf, programs: [], error }))),
+    programSpaces(home).map((place) => programsIn(place.space).then((programs) => ({ ...place, programs }), (error) => ({ ...place, programs: [], error }))),
   );
   if (places[0].error) throw places[0].error;
   const list = h("section.shelves");
@@ -14,7 +14,7 @@ export default async function show(root, { home }) {
 
   function draw() {
     const words = search.value.trim().toLowerCase();
-    fill(list, places.map((place) => shelf(place, words)));
+    fill(list, places.map((place) => section(place, words)));
   }
 
   draw();
@@ -22,7 +22,7 @@ export default async function show(root, { home }) {
   fill(root, header("Programs", "The agent's tools and jobs, and your own.", scratchpad), h("div.filters", search), list);
 }
 
-function shelf({ prefix, programs, error }, words) {
+function section({ prefix, programs, error }, words) {
   const matching = programs.filter(({ spec, summary }) => `${spec} ${summary ?? ""}`.toLowerCase().includes(words));
   matching.sort((a, b) => Boolean(b.tool) - Boolean(a.tool));
   const tile = ({ spec, summary, tool }) =>
