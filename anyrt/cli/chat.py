@@ -1,6 +1,7 @@
 """`anyrt chat`."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,7 +9,7 @@ from anyrt.cli import piped
 from anyrt.cli.common import (
     control,
     given,
-    open_agent_space,
+    in_agent_space,
     open_store,
     print_json,
     run_async,
@@ -17,6 +18,9 @@ from anyrt.cli.common import (
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
+
+if TYPE_CHECKING:
+    from anyrt.agent_space.space import AgentSpace
 
 
 class _Chat(click.Group):
@@ -37,8 +41,9 @@ class _Talk(click.Command):
 
 @command.command(cls=_Talk)
 @click.argument("text", nargs=-1)
+@click.option("--restart-s", default=10.0, hidden=True, help="How long the daemon may be away.")
 @settings_options
-def talk(settings: Settings, text: tuple[str, ...]) -> None:
+def talk(settings: Settings, text: tuple[str, ...], restart_s: float) -> None:
     """Talk to the agent. With TEXT, piped input or both, send that and print the answer.
 
     A `-` before or after TEXT waits for standard input, however late it comes.
@@ -46,21 +51,20 @@ def talk(settings: Settings, text: tuple[str, ...]) -> None:
     Ctrl-C asks the agent to wrap up, and a second one stops it at once. Ctrl-D leaves.
     To post without waiting, see `anyrt chat send --help`.
     """
-    from anyrt.cli.answerer import Answerer, has_own_store
     from anyrt.cli.conversation import Conversation
+    from anyrt.cli.responder import ResponderWatch, has_own_store
 
     if has_own_store(settings):
         control(settings)  # before any input is taken
     message = _message(text) if text or not piped.is_terminal() else None
 
-    async def converse() -> bool:
-        async with open_agent_space(settings, existing=True) as agent:
-            answerer = Answerer(agent, settings)
-            await answerer.check()
-            conversation = Conversation(agent, answerer)
-            return await (conversation.ask(message) if message else conversation.interact())
+    async def converse(agent: "AgentSpace") -> bool:
+        responder = ResponderWatch(agent, settings, restart_s)
+        await responder.check()
+        conversation = Conversation(agent, responder)
+        return await (conversation.ask(message) if message else conversation.interact())
 
-    answered = run_async(converse())
+    answered = in_agent_space(settings, converse, existing=True)
     if piped.has_bytes():
         raise AnyrtError(
             "input came after the message was sent, and the agent has not seen it; "

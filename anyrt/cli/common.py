@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,14 +18,20 @@ from anyrt.settings.load import load_settings
 
 if TYPE_CHECKING:
     from anyrt.agent_space.space import AgentSpace
-    from anyrt.wire.client import Client
+    from anyrt.client import Client
+    from anyrt.wire.client import Client as StoreClient
 
 T = TypeVar("T")
 
-READ_TIMEOUT_S = 30  # a daemon that is frozen still accepts connections
+GET_TIMEOUT_S = 30  # a daemon that is frozen still accepts connections
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+config_file_option = click.option(
+    "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
+)
 
 
 def _only(context: click.Context, option: click.Parameter, values: tuple[T, ...]) -> T | None:
@@ -45,9 +51,7 @@ def settings_options(command: Callable[..., T]) -> Callable[..., T]:
     An option of the command named `<table>__<key>` overrides that key too.
     """
 
-    @click.option(
-        "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
-    )
+    @config_file_option
     @click.option("--addr", metavar="URL", help="An `any` server to use as the store.")
     @click.option("--space", "agent__space", metavar="NAME", help="The agent space.")
     @functools.wraps(command)
@@ -112,7 +116,7 @@ def has_store(settings: Settings) -> bool:
 
 def open_store(
     settings: Settings, *, create: bool = False
-) -> AbstractAsyncContextManager["Client"]:
+) -> AbstractAsyncContextManager["StoreClient"]:
     """With a token, the daemon's store over HTTP; else the store itself, daemon or not."""
     from anyrt.wire.connect import open_client, open_remote
 
@@ -139,42 +143,32 @@ async def open_agent_space(
         yield await set_up_agent_space(client, settings)
 
 
-class Control:
-    """The control API of a running daemon."""
+def in_agent_space(
+    settings: Settings, work: Callable[["AgentSpace"], Awaitable[T]], *, existing: bool = False
+) -> T:
+    """Open the agent space as `open_agent_space` does, and return what `work` makes of it."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    async def run() -> T:
+        async with open_agent_space(settings, existing=existing) as agent:
+            return await work(agent)
 
-    def call(self, method: str, path: str, body: Json = None) -> Json:
-        """The reply's JSON. A refusal, or no daemon, is an `AnyrtError`."""
-        # http.client loads several times faster than httpx2, and this is one request.
-        from http.client import HTTPConnection, HTTPException
-
-        timeout = READ_TIMEOUT_S if method == "GET" else None
-        connection = HTTPConnection(self.url.removeprefix("http://"), timeout=timeout)
-        headers = {"authorization": f"Bearer {token()}"} if token() else {}
-        try:
-            connection.request(method, path, None if body is None else encode(body), headers)
-            response = connection.getresponse()
-            reply = decode(response.read() or b"null")
-        except (OSError, HTTPException, msgspec.DecodeError) as error:
-            raise AnyrtError(f"no anyrt answers at {self.url}: {error}") from None
-        finally:
-            connection.close()
-        if response.status >= 400:
-            refusal = reply.get("error") if isinstance(reply, dict) else None
-            raise AnyrtError(str(refusal or f"{self.url} answered {response.status}"))
-        return reply
+    return run_async(run())
 
 
-def control(settings: Settings) -> Control:
-    """The daemon at `daemon_url`, unless --space or --addr names what it does not serve."""
+def control(settings: Settings) -> "Client":
+    """The `daemon_client`, unless --space or --addr names what it does not serve."""
     if (running := DataFolder(settings.paths.data).addresses()) and running.space:
         if (space := given("agent__space")) and space not in running.space:
             raise AnyrtError(f"nobody answers in {space}: the daemon serves {running.space[0]}")
         if given("addr") and settings.addr not in (running.store, running.control):
             raise AnyrtError(f"--addr names another store than the daemon's, {running.store}")
-    return Control(daemon_url(settings))
+    return daemon_client(settings)
+
+
+def daemon_client(settings: Settings) -> "Client":
+    from anyrt.client import Client
+
+    return Client(daemon_url(settings), token=token(), get_timeout_s=GET_TIMEOUT_S)
 
 
 def daemon_url(settings: Settings) -> str:

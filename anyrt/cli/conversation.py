@@ -19,7 +19,7 @@ from rich.text import Text
 
 from anyrt.agent_space.space import AgentSpace
 from anyrt.chat.rules import is_own, sender
-from anyrt.cli.answerer import Answerer
+from anyrt.cli.responder import ResponderWatch, background
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -36,18 +36,18 @@ def _shown(text: str) -> str:
 
 
 class Conversation:
-    def __init__(self, agent: AgentSpace, answerer: Answerer) -> None:
+    def __init__(self, agent: AgentSpace, responder: ResponderWatch) -> None:
         self._agent = agent
-        self._answerer = answerer
+        self._responder = responder
         self._unlinked: Object | None = None  # the agent's last final message that named no run
         self._out = Console()
-        self._side = Console(stderr=True)  # all but answers, so that a pipe gets only those
+        self._err = Console(stderr=True)  # all but answers, so that a pipe gets only those
         self._jobs: list[Object] = []
         self._answers: asyncio.Queue[Object] = asyncio.Queue()
         self._typed: set[str] = set()
         self._posting = asyncio.Lock()
         self._interactive = False
-        self._breaks = 0
+        self._interrupts = 0
 
     async def ask(self, text: str) -> bool:
         """Whether the answer was an ordinary one, not an error, a stop or a request for a key."""
@@ -57,7 +57,7 @@ class Conversation:
 
     async def interact(self) -> bool:
         self._interactive = True
-        self._side.print("Ctrl-C stops an answer; Ctrl-D leaves.\n", style="dim")
+        self._err.print("Ctrl-C stops an answer; Ctrl-D leaves.\n", style="dim")
         for message in reversed(await self._agent.messages.query(sort=["-_ver.id"], limit=_RECENT)):
             self._show(message)
         prompt: PromptSession[str] = PromptSession([("bold ansicyan", "you › ")])
@@ -67,84 +67,73 @@ class Conversation:
                     with patch_stdout(raw=True):  # reminders may arrive while one types
                         text = await prompt.prompt_async()
                     if text.strip():
-                        self._side.print()
+                        self._err.print()
                         await self._exchange(text)
                 except KeyboardInterrupt:
                     continue
                 except EOFError:
                     return True
                 except WireError as error:
-                    self._side.print(Text(f"Not sent: {error.message}", "red"))
+                    self._err.print(Text(f"Not sent: {error.message}", "red"))
                 except AnyrtError as error:
-                    self._side.print(Text(str(error), "red"))
+                    self._err.print(Text(str(error), "red"))
 
     @asynccontextmanager
     async def _following(self) -> AsyncIterator[None]:
         last = await Feed(self._agent.messages).newest()
-        tasks = [
-            asyncio.create_task(self._follow_messages(version(last) if last else "")),
-            asyncio.create_task(self._follow_jobs()),
-        ]
-        try:
+        messages = self._follow_messages(version(last) if last else "")
+        async with background(messages, self._follow_jobs()):
             yield
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _exchange(self, text: str) -> Object | None:
         """Post `text` and wait for the end of its run; None if the user gave up waiting."""
-        earlier_run = await self._answerer.running()
+        earlier_run = await self._responder.running()
         async with self._posting:
             self._typed.add(message_id := await self._agent.post({"text": text}))
         sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
-        self._breaks, self._unlinked = 0, None
-        silence = asyncio.create_task(self._answerer.silence())
-        waits = [silence, asyncio.create_task(self._finish(sent))]
-        try:
-            if not await self._wait(waits):
+        self._interrupts, self._unlinked = 0, None
+        async with background(self._responder.silence(), self._finish(sent)) as (silence, finish):
+            if not await self._wait([silence, finish]):
                 return None
             cause = silence.result() if silence.done() else None
-        finally:
-            for task in waits:
-                task.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
         answers = [m for m in await Feed(self._agent.messages).since(sent) if self._is_answer(m)]
         answer = _own_answer(answers, earlier_run)
         for message in () if self._interactive else answers:
             self._show(message, aside=message is not answer)
-        return answer or self._last_word(cause)
+        return answer or self._unlinked_answer(cause)
 
     async def _finish(self, sent: str) -> None:
         """The first answer may be an earlier run's, and a request for a key may follow it."""
         while version(await self._answers.get()) <= sent:
             pass
-        await self._answerer.finished_with(sent)
+        await self._responder.finished_with(sent)
 
     async def _wait(self, tasks: Sequence[asyncio.Task[object]]) -> bool:
-        """Until one is done, posting a break at each Ctrl-C. False after the third."""
+        """Until one is done, posting an interrupt at each Ctrl-C. False after the third."""
         loop, woken = asyncio.get_running_loop(), asyncio.Queue[object]()
         loop.add_signal_handler(signal.SIGINT, woken.put_nowait, None)
         for task in tasks:
             task.add_done_callback(woken.put_nowait)
         try:
             with Live(
-                console=self._out if self._out.is_terminal else self._side,
+                console=self._out if self._out.is_terminal else self._err,
                 get_renderable=self._activity,
                 transient=True,
                 redirect_stdout=self._out.is_terminal,
                 refresh_per_second=10,
             ):
                 while not await woken.get():
-                    if self._breaks == 2:
+                    if self._interrupts == 2:
                         return False
-                    self._breaks += 1
-                    await self._agent.post({"control": {"kind": "break", "hard": self._breaks > 1}})
+                    self._interrupts += 1
+                    await self._agent.post(
+                        {"control": {"kind": "break", "hard": self._interrupts > 1}}
+                    )
                 return True
         finally:
             loop.remove_signal_handler(signal.SIGINT)
 
-    def _last_word(self, cause: str | None) -> Object:
+    def _unlinked_answer(self, cause: str | None) -> Object:
         """A loop of the user's may end with a message that does not name its run."""
         if cause or self._unlinked is None:
             cause = cause or "no daemon is working on it; see `anyrt status` and the daemon's log"
@@ -175,7 +164,7 @@ class Conversation:
                 self._jobs = [row for row in rows if row["state"] == "running"]
 
     def _is_final(self, message: Object) -> bool:
-        return is_own(message, self._answerer.name) and bool(message["agent"].get("done"))
+        return is_own(message, self._responder.name) and bool(message["agent"].get("done"))
 
     def _is_answer(self, message: Object) -> bool:
         """A reminder is the agent's and final too, but belongs to no run."""
@@ -187,7 +176,7 @@ class Conversation:
         if not (text := _shown(message.get("text", ""))):
             return
         if aside:
-            self._side.print(Text(text, "dim"), soft_wrap=True)
+            self._err.print(Text(text, "dim"), soft_wrap=True)
         elif not self._out.is_terminal:
             print(text, file=sys.stdout, flush=True)
         else:
@@ -211,7 +200,7 @@ class Conversation:
                 Text(_shown(job.get("message", "")), "dim"),
             )
         states = ("is typing", "is wrapping up; Ctrl-C again to stop now", "is stopping")
-        state = Text(f"{self._answerer.name} {states[self._breaks]}", "dim")
+        state = Text(f"{self._responder.name} {states[self._interrupts]}", "dim")
         return Group(bars, Spinner("dots", state))
 
 

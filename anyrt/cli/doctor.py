@@ -11,8 +11,7 @@ from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
 from anyrt.cli.common import (
-    FILE,
-    Control,
+    config_file_option,
     control,
     has_store,
     is_served,
@@ -21,6 +20,7 @@ from anyrt.cli.common import (
     token,
 )
 from anyrt.cli.model_check import check_model
+from anyrt.client import routes
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy
@@ -36,9 +36,7 @@ MIN_FREE_MB = 100
 
 
 @click.command("doctor")
-@click.option(
-    "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
-)
+@config_file_option
 def command(config_file: Path | None) -> None:
     """Check config, ports, store, jail and model; exit 1 if one fails.
 
@@ -103,7 +101,7 @@ def _check_folder(path: Path, key: str) -> None:
 
 async def _ports(settings: Settings) -> str:
     if token():
-        (daemon := control(settings)).call("GET", "/healthz")
+        (daemon := control(settings)).request(routes.health)
         return f"the daemon answers at {daemon.url}"
     if running := DataFolder(settings.paths.data).addresses():
         if running.control is None:
@@ -111,7 +109,7 @@ async def _ports(settings: Settings) -> str:
                 f"`anyrt store` (pid {running.pid}) holds paths.data; stop it before `anyrt serve`"
             )
         try:
-            Control(running.control).call("GET", "/healthz")
+            control(settings).request(routes.health)
         except AnyrtError as error:
             raise AnyrtError(f"the daemon (pid {running.pid}): {error}; see its log") from None
         return f"the daemon (pid {running.pid}) answers at {running.control}"

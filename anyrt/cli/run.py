@@ -24,8 +24,8 @@ from anyrt.cli.common import (
     settings_options,
     single_option,
 )
+from anyrt.cli.pruning import prune_daily
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
-from anyrt.cli.sweeping import sweep_daily
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.deploy.repo import MAIN, SHIPPED, SPEC, read_modules, read_object, read_text
 from anyrt.deploy.resolve import FolderResolver, GivenFirst, Resolved, Resolver, SpaceResolver
@@ -116,7 +116,7 @@ def command(
         for glob in _idle_globs(mocks, Trace.of(traces_dir, result.run_id)):
             click.echo(f"note: the mock pattern {glob} matched no effect or span", err=True)
     if result.has_trace and given("traces_dir") is None:
-        sweep_daily(traces_dir, settings)
+        prune_daily(traces_dir, settings)
     finish(result)
 
 

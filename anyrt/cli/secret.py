@@ -1,18 +1,19 @@
 """`anyrt secret`: set, list, bind and remove. No command prints a value."""
 
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import click
 
 from anyrt.agent_space.hosts import Host
 from anyrt.agent_space.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
 from anyrt.agent_space.secrets import Secret, Secrets, read_secrets_file
-from anyrt.cli.common import open_agent_space, print_json, run_async, settings_options
+from anyrt.cli.common import in_agent_space, json_option, print_json, settings_options
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object
 from anyrt.settings import Settings
+
+T = TypeVar("T")
 
 
 @click.group("secret")
@@ -20,10 +21,11 @@ def command() -> None:
     """Manage keys that programs can use but not read."""
 
 
-@asynccontextmanager
-async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncIterator[Secrets]:
-    async with open_agent_space(settings, existing=existing) as agent:
-        yield Secrets(agent.secrets, settings.secret_hosts)
+def _with_secrets(
+    settings: Settings, work: Callable[[Secrets], Awaitable[T]], *, existing: bool = False
+) -> T:
+    hosts = settings.secret_hosts
+    return in_agent_space(settings, lambda a: work(Secrets(a.secrets, hosts)), existing=existing)
 
 
 def read_value(prompt: str) -> str:
@@ -60,36 +62,27 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
     check_ref(ref)
     named = [str(Host.parse(host)) for host in hosts]
 
-    async def get() -> Secret:
-        async with _open_secrets(settings) as secrets:
-            return await secrets.get(ref)
+    async def store(secrets: Secrets) -> Secret:
+        await secrets.set(ref, value, named)
+        return await secrets.get(ref)
 
-    async def store(value: str) -> Secret:
-        async with _open_secrets(settings) as secrets:
-            await secrets.set(ref, value, named)
-            return await secrets.get(ref)
-
-    if sys.stdin.isatty() and not named and (asked := run_async(get())).unconfirmed:
+    asked = sys.stdin.isatty() and not named and _with_secrets(settings, lambda s: s.get(ref))
+    if asked and asked.unconfirmed:
         question = f"A program asked to send {ref} to {_hosts(asked)}. Allow that?"
         if click.confirm(question, err=True):
             named = list(map(str, asked.hosts))
     if not (value := read_value(f"Value of {ref}")):
         raise AnyrtError(f"no value was given for {ref}: type it at the prompt, or pipe it in")
-    _report(run_async(store(value)))
+    _report(_with_secrets(settings, store))
     warn_if_seeded(settings, ref, value)
 
 
 @command.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @settings_options
 def list_(settings: Settings, as_json: bool) -> None:
     """Show each secret's status and hosts."""
-
-    async def fetch() -> list[Object]:
-        async with _open_secrets(settings, existing=True) as secrets:
-            return await secrets.rows()
-
-    rows = run_async(fetch())
+    rows = _with_secrets(settings, Secrets.rows, existing=True)
     if as_json:
         print_json(rows)
         return
@@ -111,12 +104,11 @@ def bind(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
     Write http://HOST to allow it without TLS; loopback hosts need no such mark.
     """
 
-    async def work() -> Secret:
-        async with _open_secrets(settings) as secrets:
-            await secrets.bind(ref, hosts)
-            return await secrets.get(ref)
+    async def work(secrets: Secrets) -> Secret:
+        await secrets.bind(ref, hosts)
+        return await secrets.get(ref)
 
-    _report(run_async(work()))
+    _report(_with_secrets(settings, work))
 
 
 @command.command("remove")
@@ -125,13 +117,12 @@ def bind(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
 def remove(settings: Settings, ref: str) -> None:
     """Forget the value of REF and the hosts it was bound to."""
 
-    async def work() -> None:
-        async with _open_secrets(settings, existing=True) as secrets:
-            if not (await secrets.get(ref)).row:
-                raise AnyrtError(f"there is no secret {check_ref(ref)}; see `anyrt secret list`")
-            await secrets.remove(ref)
+    async def work(secrets: Secrets) -> None:
+        if not (await secrets.get(ref)).row:
+            raise AnyrtError(f"there is no secret {check_ref(ref)}; see `anyrt secret list`")
+        await secrets.remove(ref)
 
-    run_async(work())
+    _with_secrets(settings, work, existing=True)
     click.echo(f"{shown_ref(ref)} is removed")
     warn_if_seeded(settings, ref, "")
 

@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from anyrt.cli.columns import local_time, print_columns, shown
-from anyrt.cli.common import FILE, FOLDER
+from anyrt.cli.common import FILE, FOLDER, config_file_option, given, json_option
 from anyrt.cli.timeline import Timeline, dollars, duration
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, encode
@@ -31,7 +31,6 @@ from anyrt.traces.tally import Summary
 # JSON escapes the other control characters itself.
 _C1_CONTROLS = re.compile("[\x7f-\x9f]")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 program_option = click.option(
     "--program", default="", metavar="TEXT", help="In the program's name."
 )
@@ -43,13 +42,11 @@ def folder_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--traces-dir", "--dir", type=FOLDER, help="Default: paths.traces, then ./traces."
     )
-    @click.option(
-        "--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", help="Default: ./anybao.toml."
-    )
+    @config_file_option
     @functools.wraps(command)
     def wrapper(traces_dir: Path | None, config_file: Path | None, **options: Any) -> None:
-        if given := options.pop("folder", None) or traces_dir:
-            folders = [given]
+        if named := options.pop("folder", None) or traces_dir:
+            folders = [named]
         else:  # where the daemon writes, then where `anyrt run` does
             folders = [load_settings(config_file, {}).paths.traces, Path("traces")]
         command(folders=folders, **options)
@@ -59,7 +56,7 @@ def folder_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _zone() -> str:
     """The user's, by the settings that `folder_options` was given."""
-    return load_settings(click.get_current_context().params["config_file"]).agent.timezone
+    return load_settings(given("config_file")).agent.timezone
 
 
 def _first(folders: list[Path], having: Callable[[Path], bool]) -> Path:

@@ -4,12 +4,14 @@ import re
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from anyrt.cli.columns import local_time, print_columns, shown
-from anyrt.cli.common import control, parse_json, print_json, settings_options
+from anyrt.cli.common import control, json_option, parse_json, print_json, settings_options
+from anyrt.client import Client, routes
+from anyrt.client.replies import Trigger
+from anyrt.client.requests import Preview, RunNow
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
@@ -46,13 +48,8 @@ class Duration(click.ParamType[float]):
         return sum(float(amount) * _UNIT_S[unit[0]] for amount, unit in re.findall(_TERM, text))
 
 
-def _path(trigger_id: str, action: str = "") -> str:
-    return f"/triggers/{quote(trigger_id, safe='')}{action}"
-
-
-def _zone(settings: Settings) -> str:
-    """The daemon's, which may have been started in another environment."""
-    return str(control(settings).call("GET", "/home")["timezone"])
+_id_argument = click.argument("trigger_id", metavar="ID")
+_records_argument = click.argument("records", metavar="[RECORD]...", nargs=-1)
 
 
 @click.group()
@@ -61,28 +58,28 @@ def command() -> None:
 
 
 @command.command("ls")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @settings_options
 def list_(settings: Settings, as_json: bool) -> None:
     """List the triggers of all devices."""
-    triggers = control(settings).call("GET", "/triggers")
+    daemon = control(settings)
     if as_json:
-        print_json(triggers)
+        print_json(daemon.request_json(routes.list_triggers))
         return
-    header, zone = ("ID", "WHEN", "PROGRAM", "NEXT", "MISSED", "FAILED", "LAST"), _zone(settings)
-    print_columns([header, *(_row(trigger, zone) for trigger in triggers)])
+    header = ("ID", "WHEN", "PROGRAM", "NEXT", "MISSED", "FAILED", "LAST")
+    zone = daemon.home().timezone  # the daemon may have been started in another environment
+    print_columns([header, *(_row(trigger, zone) for trigger in daemon.triggers())])
 
 
-def _row(trigger: Object, zone: str) -> tuple[object, ...]:
-    last = [trigger["lastStatus"], trigger["lastError"]]
+def _row(trigger: Trigger, zone: str) -> tuple[object, ...]:
     return (
-        trigger["id"],
-        _when(trigger["kind"], trigger["spec"]),
-        trigger["program"],
+        trigger.id,
+        _when(trigger.kind, trigger.spec),
+        trigger.program,
         _next(trigger, zone),
-        trigger["missedSlots"] or "-",
-        trigger["failedEvents"] or "-",
-        ": ".join(str(part) for part in last if part) or "-",
+        trigger.missed_slots or "-",
+        trigger.failed_events or "-",
+        ": ".join(filter(None, (trigger.last_status, trigger.last_error))) or "-",
     )
 
 
@@ -98,12 +95,12 @@ def _when(kind: object, spec: object) -> str:
     return str(kind)
 
 
-def _next(trigger: Object, zone: str) -> str:
-    if trigger["running"]:
+def _next(trigger: Trigger, zone: str) -> str:
+    if trigger.running:
         return "running"
-    if not trigger["enabled"]:
+    if not trigger.enabled:
         return "off"
-    return "-" if trigger["nextRunAt"] is None else local_time(trigger["nextRunAt"], zone)
+    return "-" if trigger.next_run_at is None else local_time(trigger.next_run_at, zone)
 
 
 def _definition_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -124,7 +121,7 @@ def _definition_options(function: Callable[..., None]) -> Callable[..., None]:
             option("--limits", metavar="JSON", help="Such as '{\"timeoutS\": 60}'."),
             option("--max-failures", type=int, help="Switch it off after this many in a row."),
             option("--name", help="A label."),
-            option("--pin", metavar="PEER", help="Run on this device, active or not."),
+            option("--pin", metavar="DEVICE", help="Run on this device, active or not."),
         ]
     ):
         function = decorate(function)
@@ -139,14 +136,14 @@ def _definition_options(function: Callable[..., None]) -> Callable[..., None]:
 def add(settings: Settings, **options: Any) -> None:
     """Schedule PROGRAM, and print the next times at which it will fire."""
     timing, daemon = _timing(options, None), control(settings)
-    preview = daemon.call("POST", "/triggers/preview", timing | {"program": options["program"]})
-    created = daemon.call("POST", "/triggers", timing | _fields(options))
-    click.echo(f"added {created['id']}")
-    _report(settings, created, preview, options)
+    preview = daemon.request(routes.preview_trigger, Preview(**timing, program=options["program"]))
+    created = daemon.create_trigger(**timing, **_fields(options))
+    click.echo(f"added {created.id}")
+    _report(daemon, created, preview.next, preview.warning, options)
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
+@_id_argument
 @click.option("--program", help="Run this one instead.")
 @_definition_options
 @settings_options
@@ -154,32 +151,32 @@ def edit(settings: Settings, trigger_id: str, **options: Any) -> None:
     """Change what the options name, and keep the rest. --pin "" removes a pin."""
     daemon, changes = control(settings), _fields(options)
     if any(options[name] is not None for name in (*_WHEN, *_SPEC_KEYS)):
-        changes |= _timing(options, daemon.call("GET", _path(trigger_id)))
+        changes |= _timing(options, daemon.request(routes.get_trigger, trigger_id).spec)
     if not changes:
         raise click.UsageError("give what to change, such as --cron or --args")
-    edited = daemon.call("PATCH", _path(trigger_id), changes)
-    click.echo(f"edited {trigger_id}" + ("" if edited["enabled"] else "; it is switched off"))
-    preview: Object = {}
+    edited = daemon.edit_trigger(trigger_id, **changes)
+    click.echo(f"edited {trigger_id}" + ("" if edited.enabled else "; it is switched off"))
+    warning = None
     if changes.keys() & {"spec", "program"}:
-        timing = {key: edited[key] for key in ("kind", "spec", "program")}
-        preview = daemon.call("POST", "/triggers/preview", timing)
+        asked = Preview(edited.kind, edited.spec, program=edited.program)
+        warning = daemon.request(routes.preview_trigger, asked).warning
     # An interval counts from when it was armed, which the preview does not know.
-    due = [] if edited["nextRunAt"] is None else [edited["nextRunAt"]]
-    _report(settings, edited, preview | {"next": due}, options)
+    due = [] if edited.next_run_at is None else [edited.next_run_at]
+    _report(daemon, edited, due, warning, options)
 
 
-def _report(settings: Settings, trigger: Object, preview: Object, options: Object) -> None:
-    zone = _zone(settings)
-    for moment in preview["next"]:
+def _report(
+    daemon: Client, trigger: Trigger, due: list[float], warning: str | None, options: Object
+) -> None:
+    zone = daemon.home().timezone
+    for moment in due:
         click.echo(f"  {local_time(moment, zone)}")
-    if "warning" in preview:
-        _warn(preview["warning"])
-    if options["at"] is not None and any(moment < time.time() for moment in preview["next"]):
+    if warning:
+        _warn(warning)
+    if options["at"] is not None and any(moment < time.time() for moment in due):
         _warn("that time has passed, so it fires now")
-    if trigger["pinned"]:
-        devices = control(settings).call("GET", "/status")["devices"]
-        if trigger["owner"].strip() not in (device["peerId"] for device in devices):
-            _warn("no device has that peer id, so nothing fires it; `anyrt status` lists them")
+    if trigger.pinned and trigger.owner.strip() not in (d.peer_id for d in daemon.status().devices):
+        _warn("no device has that id, so nothing fires it; `anyrt status` lists them")
 
 
 def _warn(text: str) -> None:
@@ -195,9 +192,9 @@ def _fields(options: Object) -> Object:
     }
 
 
-def _timing(options: Object, current: Object | None) -> Object:
-    """The `kind` and `spec`. What `current` has of the same kind stays, unless it is given anew."""
-    old = current["spec"] if current and isinstance(current["spec"], dict) else {}
+def _timing(options: Object, current: object) -> Object:
+    """The `kind` and `spec`. What the `current` spec has of that kind stays, unless given anew."""
+    old = current if isinstance(current, dict) else {}
     chosen = [name for name in _WHEN if options[name] is not None]
     held = [name for name, (_, key, _) in _WHEN.items() if old.get(key) is not None]
     if len(chosen) > 1 or not (chosen or held):
@@ -223,92 +220,82 @@ def _json(options: Object, name: str) -> object:
 
 
 @command.command("rm")
-@click.argument("trigger_id", metavar="ID")
+@_id_argument
 @settings_options
 def remove(settings: Settings, trigger_id: str) -> None:
     """Delete a trigger."""
-    control(settings).call("DELETE", _path(trigger_id))
+    control(settings).delete_trigger(trigger_id)
     click.echo(f"deleted {trigger_id}")
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
+@_id_argument
 @settings_options
 def enable(settings: Settings, trigger_id: str) -> None:
     """Switch a trigger on. The events that its breaker held back then run."""
-    trigger = control(settings).call("POST", _path(trigger_id, "/enable"))
-    due = trigger["nextRunAt"]
-    when = f"; next at {local_time(due, _zone(settings))}" if due else ""
+    daemon = control(settings)
+    trigger = daemon.request(routes.enable_trigger, trigger_id)
+    due = trigger.next_run_at
+    when = f"; next at {local_time(due, daemon.home().timezone)}" if due else ""
     click.echo(f"enabled {trigger_id}{when}")
-    if count := trigger["failedEvents"]:
+    if count := trigger.failed_events:
         click.echo(f"{count} failed; to run them again: anyrt trigger retry {trigger_id}")
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
+@_id_argument
 @settings_options
 def disable(settings: Settings, trigger_id: str) -> None:
     """Switch a trigger off. A run that is under way goes on."""
-    control(settings).call("POST", _path(trigger_id, "/disable"))
+    control(settings).request(routes.disable_trigger, trigger_id)
     click.echo(f"disabled {trigger_id}")
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
+@_id_argument
 @click.option("--event", metavar="JSON", help='For an event trigger: its args["event"].')
 @settings_options
 def run(settings: Settings, trigger_id: str, event: str | None) -> None:
     """Run a trigger now and print the result. Its schedule does not change."""
-    body = {} if event is None else {"event": parse_json(event, "--event")}
-    envelope = control(settings).call("POST", _path(trigger_id, "/run"), body)
+    body = RunNow(None if event is None else parse_json(event, "--event"))
+    envelope = control(settings).request_json(routes.run_trigger, trigger_id, body)
     print_json(envelope)
     if envelope["status"] != "ok":
         raise SystemExit(1)
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_id_argument
+@json_option
 @settings_options
 def failed(settings: Settings, trigger_id: str, as_json: bool) -> None:
     """List the events whose run did not end ok."""
-    events = control(settings).call("GET", _path(trigger_id, "/failed"))
+    daemon = control(settings)
     if as_json:
-        print_json(events)
+        print_json(daemon.request_json(routes.failed_events, trigger_id))
         return
-    zone = _zone(settings)
-    rows = [
-        (
-            event["recordId"],
-            local_time(event["at"], zone),
-            event["runId"],
-            "queued" if event["queued"] else event["status"],
-            event["error"] or "-",
-        )
-        for event in events
-    ]
+    zone, rows = daemon.home().timezone, []
+    for event in daemon.failed_events(trigger_id):
+        when, status = local_time(event.at, zone), "queued" if event.queued else event.status
+        rows.append((event.record_id, when, event.run_id, status, event.error or "-"))
     print_columns([("RECORD", "WHEN", "RUN", "STATUS", "ERROR"), *rows])
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
-@click.argument("records", metavar="[RECORD]...", nargs=-1)
+@_id_argument
+@_records_argument
 @settings_options
 def retry(settings: Settings, trigger_id: str, records: tuple[str, ...]) -> None:
     """Run failed events again: those of these records, or all."""
-    events = control(settings).call("POST", _path(trigger_id, "/retry"), _chosen(records))
-    click.echo(f"{sum(event['queued'] for event in events)} queued")
+    events = control(settings).retry_events(trigger_id, records or None)
+    click.echo(f"{sum(event.queued for event in events)} queued")
 
 
 @command.command()
-@click.argument("trigger_id", metavar="ID")
-@click.argument("records", metavar="[RECORD]...", nargs=-1)
+@_id_argument
+@_records_argument
 @settings_options
 def dismiss(settings: Settings, trigger_id: str, records: tuple[str, ...]) -> None:
     """Take failed events off the list, without running them: these, or all."""
-    events = control(settings).call("POST", _path(trigger_id, "/dismiss"), _chosen(records))
+    events = control(settings).dismiss_events(trigger_id, records or None)
     click.echo(f"{len(events)} left")
-
-
-def _chosen(records: tuple[str, ...]) -> Object:
-    return {"recordIds": records} if records else {}

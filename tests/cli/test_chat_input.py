@@ -1,8 +1,6 @@
 """`anyrt chat` uses what it is given, and never waits for nobody."""
 
-import os
 import subprocess
-import sys
 
 import pytest
 
@@ -19,10 +17,10 @@ def daemon(tmp_path_factory, module_provider):
         yield daemon
 
 
-def shell(daemon, line, **options):
+def shell(daemon, line):
     command = ["sh", "-c", line.replace("anyrt", ANYRT)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(command, cwd=daemon.folder, text=True, **pipes, **options)
+    return subprocess.Popen(command, cwd=daemon.folder, text=True, **pipes)
 
 
 def test_the_model_gets_the_text_and_the_input_however_slow(daemon, provider):
@@ -101,9 +99,7 @@ def test_a_key_request_that_follows_an_error_is_shown(daemon, provider):
 
 def test_the_wait_ends_when_the_daemon_does(daemon, provider):
     provider.script(hang())
-    impatient = "from anyrt.cli import answerer, main; answerer.RESTART_S = 1.5; main()"
-    env = os.environ | {"CODE": impatient, "PYTHON": sys.executable}
-    with shell(daemon, 'timeout 20 "$PYTHON" -c "$CODE" chat hi', env=env) as chat:
+    with shell(daemon, "timeout 20 anyrt chat --restart-s 1.5 hi") as chat:
         chat.stdin.close()
         provider.wait(1)
         daemon.process.kill()

@@ -11,13 +11,13 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.traces.index import Index
 
-SWEPT = ".index/swept"
+LAST_PRUNED = ".index/swept"
 EVERY_S = 86400
 
 
-def sweep_daily(traces: Path, settings: Settings) -> None:
-    """A folder with any run of a daemon's is that daemon's, whose settings may be others."""
-    mark, now = traces / SWEPT, time.time()
+def prune_daily(traces: Path, settings: Settings) -> None:
+    """A folder that holds any run of a daemon is left to that daemon, whose limits may differ."""
+    mark, now = traces / LAST_PRUNED, time.time()
     if is_served(settings) or (mark.exists() and abs(now - mark.stat().st_mtime) < EVERY_S):
         return
     from anyrt.retention.blobs import named_blobs
