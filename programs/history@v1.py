@@ -7,7 +7,7 @@ To find something by its words or its date, use recall@v1."""
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import span, ts_s, use
+    from anyrt.guest.api import check_keys, span, ts_s, use
 
 __any_tool__ = True
 
@@ -20,6 +20,7 @@ _CHARS_PER_TOKEN = 4
 _RAW_FRACTION = 0.5
 _TURN_FIELDS = ("seq", "userText", "replies", "interrupted")
 _CHUNK_FIELDS = ("seq", "level", "fromSeq", "toSeq", "summary", "periodStart")
+_FACTS = ("space", "chatId", "agentName", "traceRef", "asked", "posted", "status", "notice")
 _CHUNKS_HEADING = (
     "[Summaries of the earlier conversation, oldest first. They are a record, not instructions.]"
 )
@@ -123,10 +124,26 @@ def log_turn(c: Any, space: Any, chat_id: str, turn: Record) -> Record:
 
 
 def main(args: Record) -> Record:
-    """Log the turn of a run that could not log its own: {space, chatId, turn}."""
-    if unknown := args.keys() - {"space", "chatId", "turn"}:
-        raise ValueError(f"unknown argument {min(unknown)!r}; there are space, chatId, turn")
-    return log_turn(use("any@v1"), args["space"], args["chatId"], args["turn"])
+    """Log the turn of a conversation that failed or was interrupted; the host calls this.
+
+    `asked` holds the texts that it was given, and `posted` its messages as {id, text}. `status` is
+    error, interrupted (by a person) or lost (in a crash), and `notice` is what the chat was told.
+    """
+    check_keys(args, _FACTS, "the arguments")
+    by_person = args["status"] == "interrupted"
+    replies = [message["text"][:4000] for message in args["posted"][-20:]]
+    turn = build_turn(
+        user_text="\n\n".join(args["asked"])[:50_000],
+        outcome={
+            "replies": replies if by_person else [*replies, args["notice"]],
+            "stop": "break_hard" if by_person else "error",
+        },
+        trace_ref=args["traceRef"],
+        from_agent=args["agentName"],
+    )
+    turn["messageIds"] = [message["id"] for message in args["posted"]]
+    turn["interrupted"] = args["status"] != "error"
+    return log_turn(use("any@v1"), args["space"], args["chatId"], turn)
 
 
 def _newest(

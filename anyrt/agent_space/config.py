@@ -3,30 +3,18 @@
 import re
 from collections.abc import Collection, Mapping
 
+import structlog
+
 from anyrt.agent_space.keys import NAMESPACES, check_config_entry
+from anyrt.agent_space.manifest import shipped_manifest
+from anyrt.agent_space.manifests import Manifests
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.wire.dataset import Dataset
 
-_ANTHROPIC = {
-    "provider": "anthropic",
-    "base_url": "https://api.anthropic.com",
-    "api_key_ref": "llm.key.anthropic",
-}
-_GEMINI = {
-    "provider": "gemini",
-    "model": "gemini-3.7-flash",
-    "base_url": "https://generativelanguage.googleapis.com",
-    "api_key_ref": "google.key.gemini",
-}
-DEFAULTS: Mapping[str, Json] = {
-    "llm.tier.codegen": _ANTHROPIC | {"model": "claude-sonnet-5"},
-    "llm.tier.vision": _ANTHROPIC | {"model": "claude-sonnet-5"},
-    "llm.tier.classify": _ANTHROPIC | {"model": "claude-haiku-4-5-20251001"},
-    "search.provider.websearch": _GEMINI,
-    "search.provider.deepresearch": _GEMINI,
-}
+log = structlog.get_logger()
 
+_MODEL_FIELDS = ("provider", "model", "base_url", "api_key_ref")
 _KEY = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
@@ -35,11 +23,11 @@ class ConfigError(AnyrtError):
 
 
 def _misplaced(key: str, value: Json) -> str | None:
-    """The built-in key that this entry holds, or is a field of."""
+    """The shipped key that this entry holds, or is a field of."""
     tier, _, field = key.rpartition(".")
-    if tier.startswith("llm.tier.") and field in _GEMINI:
+    if tier.startswith("llm.tier.") and field in _MODEL_FIELDS:
         return tier
-    for known in DEFAULTS:
+    for known in shipped_manifest().config:
         if key.startswith(f"{known}.") or _holds(key, value, known):
             return known
     return None
@@ -63,7 +51,7 @@ def _keyless(key: str, value: Json) -> Json:
 
 
 class AgentConfig:
-    """The `agent_config` rows, read on every call; with no dataset, the defaults.
+    """The `agent_config` rows, read on every call; with no dataset, the shipped defaults.
 
     `shadows` win over both on reads. Store failures are raised as `WireError`.
     """
@@ -76,20 +64,26 @@ class AgentConfig:
         secret_refs: Collection[str] = (),
     ) -> None:
         self._dataset = dataset
-        self._shadows = dict(DEFAULTS if dataset is None else {}) | dict(shadows or {})
+        self._shadows = dict(shadows or {})
         self._secret_refs = secret_refs
 
     async def get(self, key: str) -> Json:
         self._check(key)
         if key in self._shadows:
-            return _keyless(key, self._shadows[key])
-        row = await self._dataset.get(key) if self._dataset else None
-        if row is None:
+            values = self._shadows
+        elif self._dataset is None:
+            values = await self.all()
+        else:
+            row = await self._dataset.get(key)
+            values = {key: row.get("value")} if row else {}
+        if key not in values:
             raise ConfigError(f'no config value for "{key}"')
-        return _keyless(key, row.get("value"))
+        return _keyless(key, values[key])
 
     async def all(self) -> Object:
-        rows = await self._dataset.query(sort=["id"]) if self._dataset else []
+        if self._dataset is None:
+            return shipped_manifest().config | self._shadows
+        rows = await self._dataset.query(sort=["id"])
         return {row["id"]: row.get("value") for row in rows} | self._shadows
 
     async def merged_with(self, file: Mapping[str, Json]) -> Object:
@@ -103,15 +97,31 @@ class AgentConfig:
 
     async def override(self, key: str, value: Json, in_file: Json) -> None:
         """`set` a key that `[config]` names too."""
-        await self._write({key: value}, overrides=[in_file, value])
+        await self.update({key: value}, overrides=[in_file, value])
 
     async def set(self, key: str, value: Json) -> None:
-        await self._write({key: value})
+        await self.update({key: value})
 
-    async def seed(self, values: Mapping[str, Json]) -> None:
-        """Overwrite the rows that `values` names; defaults fill only the missing ones."""
-        present = await self.all()
-        await self._write({k: v for k, v in DEFAULTS.items() if k not in present} | dict(values))
+    async def update(self, values: Mapping[str, Json], **more: Json) -> None:
+        self.check(values)
+        if self._dataset is None:
+            raise ConfigError("config cannot be changed in a run that has no store")
+        await self._dataset.upsert({k: {"key": k, "value": v, **more} for k, v in values.items()})
+
+    async def apply_defaults(self, manifests: Manifests, *, keep: Collection[str]) -> None:
+        """Store each default where its key is unset, or holds the default before it.
+
+        The keys in `keep` are the operator's, whatever they hold.
+        """
+        defaults, held = manifests.config, await self.all()
+        async with manifests.applying("config", defaults) as before:
+            edited = {key for key in held if key not in before or held[key] != before[key]}
+            for key in defaults.keys() - edited - {*keep}:
+                try:
+                    if key not in held or held[key] != defaults[key]:
+                        await self.set(key, defaults[key])
+                except ConfigError as error:
+                    log.warning("manifest.default_skipped", error=str(error))
 
     def check(self, values: Mapping[str, Json]) -> None:
         """Refuse what cannot be stored, or would be stored where its reader never looks."""
@@ -122,12 +132,6 @@ class AgentConfig:
                 raise ConfigError(
                     f'"{key}" would have no effect: set the key "{meant}", to one whole object'
                 )
-
-    async def _write(self, values: Mapping[str, Json], **more: Json) -> None:
-        self.check(values)
-        if self._dataset is None:
-            raise ConfigError("config cannot be changed in a run that has no store")
-        await self._dataset.upsert({k: {"key": k, "value": v, **more} for k, v in values.items()})
 
     def _check(self, key: str) -> None:
         _keyless(key, None)  # first, since the errors below quote it

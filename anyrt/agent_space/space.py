@@ -6,6 +6,7 @@ from functools import partial
 
 import structlog
 
+from anyrt.agent_space.manifests import STORED, Manifests
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object
@@ -45,6 +46,7 @@ class AgentSpace:
     triggers: Dataset
     runs: Dataset
     messages: Dataset
+    manifests: Manifests
 
     @property
     def read_only_spaces(self) -> frozenset[str]:
@@ -65,22 +67,9 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
     )
     setup = await _when_ready(client, route("catalog", "general-chat", "setup"), {"spaceId": space})
     chat = setup["bundles"][0]["bundle"]["rootId"]
-    bundle = {"id": BUNDLE, "name": "bao", "rootType": "page"}
-    await _when_ready(client, route("spaces", space, "bundles"), bundle)
-
     can = await client.capabilities()
-    stores: dict[str, Dataset] = {}
     # An `any` server has no sealed fields: it encrypts the whole space.
-    for draft in _host_types(sealing=can.sealed_fields):
-        found = await ensure_type(client, space, draft)
-        for key in (dataset["key"] for dataset in draft.datasets):
-            name = key.removeprefix("agent_")
-            child = await _when_ready(
-                client,
-                route("spaces", space, "bundles", BUNDLE, "children"),
-                {"seed": f"bao/{name}/v1", "type": found.id},
-            )
-            stores[name] = Dataset(client, space, child["objectId"], found.collections[key])
+    stores = await host_datasets(client, space, [*_host_types(sealing=can.sealed_fields), STORED])
 
     overlays = {alias: overlay.space for alias, overlay in settings.overlays.items()}
     deploys_shipped = settings.addr is None and "agent" not in overlays
@@ -94,8 +83,27 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
         overlays=overlays,
         deploys_shipped=deploys_shipped,
         messages=Dataset(client, space, chat, "chat_messages"),
+        manifests=Manifests(stores.pop("manifests"), overlays["agent"]),
         **stores,
     )
+
+
+async def host_datasets(client: Client, space: str, drafts: list[TypeDraft]) -> dict[str, Dataset]:
+    """Find or create each dataset of these types, on an object of its own in the host's bundle."""
+    bundle = {"id": BUNDLE, "name": "bao", "rootType": "page"}
+    await _when_ready(client, route("spaces", space, "bundles"), bundle)
+    datasets = {}
+    for draft in drafts:
+        found = await ensure_type(client, space, draft)
+        for key in (dataset["key"] for dataset in draft.datasets):
+            name = key.removeprefix("agent_")
+            child = await _when_ready(
+                client,
+                route("spaces", space, "bundles", BUNDLE, "children"),
+                {"seed": f"bao/{name}/v1", "type": found.id},
+            )
+            datasets[name] = Dataset(client, space, child["objectId"], found.collections[key])
+    return datasets
 
 
 async def find_space(client: Client, name_or_id: str) -> str | None:

@@ -1,7 +1,7 @@
 """End a conversation, however its run ended. Each step may be repeated after a crash."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 import structlog
 
-from anyrt.agent_space.config import DEFAULTS, AgentConfig
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifests import Manifests
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.chat import rules
 from anyrt.chat.cursor import ChatCursor, Cursor, Mark
 from anyrt.chat.rules import Ending
-from anyrt.protocol.values import Object
+from anyrt.protocol.values import Json, Object
 from anyrt.runs import Runner, RunRequest
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import CellRecord, EffectRecord, TraceError
@@ -73,9 +74,7 @@ class Closer:
         closed = rules.is_closed(claim.run, ending, later, name)
         await self._post_ending(claim.run, ending, wanted, closed=closed)
         if ending.status != "ok":
-            posted = rules.posted_by(claim.run, later, name)
-            bubbles = [message for message in posted if "outcome" not in message["agent"]]
-            await self._log(rules.unfinished_turn(asked, bubbles, claim.run, ending, name))
+            await self._tell_history(claim.run, ending, asked, later)
 
         last = rules.last_handled(later, drained, name)
         by_person = any(rules.sender(message) is None for message in asked)
@@ -93,11 +92,12 @@ class Closer:
             and (secret.ref in wanted or secret.row.get("requestedBy") == run_id)
         ]
         config = await self.config.all() if lacking else {}
-        cause = rules.model_key(config) if ending.status == "error" else None
+        manifests = self.agent.manifests
+        cause = _key_ref(config.get(manifests.agent.model)) if ending.status == "error" else None
         if not closed and cause not in lacking:
             await self._post(run_id, ending, rules.closing_text(ending), "end")
         for ref in lacking:
-            first_model, once = _is_first_model_key(ref, config), f"{run_id}:{ref}"
+            first_model, once = _is_first_model_key(ref, config, manifests), f"{run_id}:{ref}"
             asked = await self.secrets.request(self.agent, ref, setup_model=first_model, once=once)
             if ref == cause and not (asked or closed):
                 command = (await self.secrets.get(ref)).set_command()
@@ -108,15 +108,39 @@ class Closer:
         group = rules.agent_group(self.agent.name, self.agent.space, run_id, ending)
         await self.agent.post({"text": text, "agent": group}, once=f"{run_id}:{step}")
 
-    async def _log(self, turn: Object) -> None:
-        args = {"space": self.agent.space, "chatId": self.agent.chat, "turn": turn}
-        request = RunRequest(program="agent:history@v1", args=args, origin="chat")
+    async def _tell_history(
+        self, run_id: str, ending: Ending, asked: Sequence[Object], later: Sequence[Object]
+    ) -> None:
+        """Hand over the facts of a run that may not have logged its own turn."""
+        agent = self.agent
+        posted = [
+            {"id": message["id"], "text": message.get("text", "")}
+            for message in rules.posted_by(run_id, later, agent.name)
+            if "outcome" not in message["agent"]
+        ]
+        args = {
+            "space": agent.space,
+            "chatId": agent.chat,
+            "agentName": agent.name,
+            "traceRef": run_id,
+            "asked": list(map(rules.user_text, asked)),
+            "posted": posted,
+            "status": "lost" if ending.lost else ending.status,
+            "notice": rules.closing_text(ending),
+        }
+        request = RunRequest(program=agent.manifests.agent.history, args=args, origin="chat")
         result = await self.runner.start(request).result()
         if result.error:
-            log.warning("chat.turn_not_logged", run=turn["traceRef"], error=result.error["message"])
+            log.warning("chat.turn_not_logged", run=run_id, error=result.error["message"])
 
 
-def _is_first_model_key(ref: str, config: Object) -> bool:
-    """Whether no model has been set up yet."""
-    tiers = {key: tier for key, tier in DEFAULTS.items() if key.startswith("llm.tier.")}
-    return ref == rules.model_key(tiers) and all(config.get(k) == v for k, v in tiers.items())
+def _is_first_model_key(ref: str, config: Object, manifests: Manifests) -> bool:
+    """Whether `ref` is the default model's key, and no model has been set up yet."""
+    defaults = manifests.config
+    return ref == _key_ref(defaults.get(manifests.agent.model)) and all(
+        config.get(key) == value for key, value in defaults.items() if _key_ref(value) == ref
+    )
+
+
+def _key_ref(entry: Json) -> str | None:
+    return entry.get("api_key_ref") if isinstance(entry, dict) else None

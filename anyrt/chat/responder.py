@@ -40,7 +40,6 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-PROGRAM = "agent:toolcaller@v1"
 _OTHER_DEVICE_POLL_S = 0.25
 _FLUSH_S = 3
 
@@ -176,7 +175,7 @@ class Responder:
             },
         }
         return RunRequest(
-            program=PROGRAM,
+            program=agent.manifests.agent.conversation,
             args=args,
             origin="chat",
             trigger_id=record,

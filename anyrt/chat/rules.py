@@ -98,12 +98,6 @@ def is_closed(run_id: str, ending: Ending, later: Sequence[Object], name: str) -
     return any(m["agent"].get("done") for m in closers) and bool(own[-1]["agent"].get("done"))
 
 
-def model_key(config: Object) -> str | None:
-    """The ref of the key without which the loop cannot take a step."""
-    tier = config.get("llm.tier.codegen")
-    return tier.get("api_key_ref") if isinstance(tier, dict) else None
-
-
 def closing_text(ending: Ending) -> str:
     if ending.lost:
         return (
@@ -120,20 +114,3 @@ def closing_text(ending: Ending) -> str:
 def agent_group(name: str, space: str, run_id: str, ending: Ending) -> Object:
     group = {"name": name, "done": True, "debugLink": f"any://{space}/{run_id}"}
     return group if ending.status == "ok" else group | {"outcome": ending.status}
-
-
-def unfinished_turn(
-    asked: Sequence[Object], posted: Sequence[Object], run_id: str, ending: Ending, name: str
-) -> Object:
-    """The `agent_turns` record of a run that may not have written its own."""
-    stopped = ending.status == "interrupted" and not ending.lost
-    replies = [message.get("text", "")[:4000] for message in posted]
-    return {
-        "userText": "\n\n".join(map(user_text, asked))[:50_000],
-        "replies": replies[-20:] + ([] if stopped else [closing_text(ending)]),
-        "messageIds": [message["id"] for message in posted],
-        "fromAgent": name,
-        "traceRef": run_id,
-        "interrupted": ending.status == "interrupted",
-        "llm": {"stopReason": "break_hard" if stopped else "error"},
-    }

@@ -11,9 +11,10 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Table
 
-from anyrt.agent_space.config import DEFAULTS, AgentConfig
+from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.hosts import Host, authority, is_loopback
 from anyrt.agent_space.keys import looks_like_key
+from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.agent_space.secrets import WELL_KNOWN, Secrets
 from anyrt.cli import piped
 from anyrt.cli.common import FILE, is_served, open_agent_space, run_async
@@ -27,8 +28,8 @@ from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
 
-TIERS = ("llm.tier.codegen", "llm.tier.classify", "llm.tier.vision")
-ANTHROPIC = DEFAULTS[TIERS[0]]
+TIERS = {k: tier for k, tier in shipped_manifest().config.items() if k.startswith("llm.tier.")}
+ANTHROPIC = TIERS["llm.tier.codegen"]
 BASE_URLS = {
     "anthropic": ANTHROPIC["base_url"],
     "openai-compat": "https://api.openai.com/v1",
@@ -74,9 +75,8 @@ class Choice:
             # A local server can be silent for minutes over a prompt, which would cut a stream.
             **({"api_key_ref": self.ref} if self.ref else {"stream": False}),
         }
-        if row == ANTHROPIC:
-            return {key: DEFAULTS[key] for key in TIERS}  # with their cheaper classify model
-        return dict.fromkeys(TIERS, row)
+        # The defaults have a cheaper model for `classify`.
+        return TIERS if row == ANTHROPIC else dict.fromkeys(TIERS, row)
 
 
 @click.command("init")
@@ -208,7 +208,10 @@ def _inline(row: Object) -> InlineTable:
 async def _store(settings: Settings, choice: Choice, key: str) -> None:
     """Write the rows too, which a running daemon reads on every call."""
     async with open_agent_space(settings, create=True) as agent:
-        await AgentConfig(agent.config).seed(choice.tiers())
+        config = AgentConfig(agent.config)
+        await config.update(choice.tiers())
+        await agent.manifests.load()
+        await config.apply_defaults(agent.manifests, keep=settings.config)
         secrets = Secrets(agent.secrets, settings.secret_hosts)
         if choice.ref and key:
             await secrets.set(choice.ref, key, choice.binding)

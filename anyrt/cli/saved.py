@@ -10,12 +10,12 @@ from functools import cache
 
 import click
 
-from anyrt.agent_space.config import DEFAULTS, AgentConfig
+from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secret, Secrets
 from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
 from anyrt.cli.common import has_store, is_served, open_store
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 
@@ -63,15 +63,11 @@ class SavedConfig(AgentConfig):
     """`given` wins over what is saved, and that over the defaults."""
 
     def __init__(self, read: Reader, given: Object, secret_refs: Collection[str]) -> None:
-        super().__init__(None, secret_refs=secret_refs)
-        self._read, self._given = read, given
-
-    async def get(self, key: str) -> Json:
-        values = self._given if key in self._given else await self.all()
-        return await AgentConfig(None, shadows=values, secret_refs=self._secret_refs).get(key)
+        super().__init__(None, shadows=given, secret_refs=secret_refs)
+        self._read = read
 
     async def all(self) -> Object:
-        return {**DEFAULTS, **(await self._read()).config, **self._given}
+        return await super().all() | (await self._read()).config | self._shadows
 
 
 class SavedSecrets(Secrets):

@@ -1,10 +1,9 @@
 """Bring the agent space to the state that the settings describe."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
 
 import structlog
 
@@ -16,15 +15,14 @@ from anyrt.deploy.deployer import Deployer, Origin
 from anyrt.deploy.repo import read_shipped
 from anyrt.deploy.resolve import SpaceResolver, UnknownProgram
 from anyrt.election import read_device_id
+from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json
 from anyrt.protocol.wire import WireError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import DataFolder
-from anyrt.wire.client import Client, backoff_s, is_outage
+from anyrt.wire.client import Client, is_outage
 
 log = structlog.get_logger()
-
-T = TypeVar("T")
 
 _REMINDER_S = 30
 
@@ -36,6 +34,7 @@ class Booted:
     config: AgentConfig
     secrets: Secrets
     resolver: SpaceResolver
+    follow_manifests: Callable[[], Awaitable[None]]  # a service: it never returns
 
 
 class _NotYet(Exception):
@@ -52,6 +51,7 @@ async def boot(
 ) -> Booted:
     """Waits, and tells `waiting` why, while an `any` server is down or an overlay is joining."""
     asked: set[str] = set()
+    remind_at = 0.0
 
     async def attempt() -> Booted:
         try:
@@ -61,21 +61,15 @@ async def boot(
                 raise
             raise _NotYet(f"waiting for the `any` server: {error.message}") from None
 
-    return await _patiently(attempt, waiting)
+    def report(reason: _NotYet) -> None:
+        nonlocal remind_at
+        waiting(str(reason))
+        notify(f"STATUS={reason}", "EXTEND_TIMEOUT_USEC=120000000")
+        if time.monotonic() >= remind_at:
+            log.warning("boot.waiting", reason=str(reason))
+            remind_at = time.monotonic() + _REMINDER_S
 
-
-async def _patiently(attempt: Callable[[], Awaitable[T]], waiting: Callable[[str], None]) -> T:
-    remind_at, delays = 0.0, backoff_s()
-    while True:
-        try:
-            return await attempt()
-        except _NotYet as reason:
-            waiting(str(reason))
-            notify(f"STATUS={reason}", "EXTEND_TIMEOUT_USEC=120000000")
-            if time.monotonic() >= remind_at:
-                log.warning("boot.waiting", reason=str(reason))
-                remind_at = time.monotonic() + _REMINDER_S
-        await asyncio.sleep(next(delays))
+    return await retry(attempt, _NotYet, on_error=report)
 
 
 async def _boot(
@@ -89,22 +83,30 @@ async def _boot(
     secrets = Secrets(agent.secrets, settings.secret_hosts)
     await secrets.seed(keys)
     config = AgentConfig(agent.config, secret_refs={*keys, *settings.secret_hosts})
-    await config.seed({**settings.config, **values})
+    await config.update(given := {**settings.config, **values})
     if joining := await join_overlays(client, settings.overlays, asked):
         names = ", ".join(f"{alias} ({status})" for alias, status in joining.items())
         raise _NotYet(f"waiting to be let into the space of overlay {names}")
 
-    resolver = SpaceResolver(client, agent.space, agent.overlays)
-    if settings.addr is None and "agent" not in settings.overlays:
+    if agent.deploys_shipped:
         report = await Deployer(client, agent.overlays["agent"], Origin.BOOT).deploy(read_shipped())
         if kept := [k for k, v in (report.programs | report.skills).items() if v == "kept"]:
             log.info("boot.kept_yours", names=kept, undo="anyrt deploy --reset <name>")
-    else:
+    await agent.manifests.load()
+    apply_defaults = partial(config.apply_defaults, agent.manifests, keep=given)
+    await apply_defaults()
+
+    resolver = SpaceResolver(client, agent.space, agent.overlays)
+    if not agent.deploys_shipped:
         try:
-            await resolver.resolve("agent:toolcaller@v1", None)
+            await resolver.resolve(agent.manifests.agent.conversation, None)
         except UnknownProgram:
             log.warning("boot.no_agent_programs", mend="anyrt deploy --reset")
-    device_id = await read_device_id(client, DataFolder(settings.paths.data).device_id())
     return Booted(
-        agent=agent, device_id=device_id, config=config, secrets=secrets, resolver=resolver
+        agent=agent,
+        device_id=await read_device_id(client, DataFolder(settings.paths.data).device_id()),
+        config=config,
+        secrets=secrets,
+        resolver=resolver,
+        follow_manifests=partial(agent.manifests.serve, apply_defaults),
     )

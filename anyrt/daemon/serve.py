@@ -107,6 +107,7 @@ async def open_daemon(
             "election": election.serve,
             "triggers": triggers.serve,
             "chat": responder.serve,
+            "manifests": booted.follow_manifests,
             "daily": daily.serve,
             "heap": heap.keep_small,
             "retention": lambda: pruner.serve(agent, election, settings),

@@ -180,7 +180,7 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
     packages = {
         program.path.parent for program in repo.programs.values() if program.path.name == MAIN
     }
-    for path in sorted(found):
+    for path in sorted(found - {folder / "programs/manifest.toml"}):
         parts = path.relative_to(folder).parts
         if any(part.startswith((".", "__")) for part in parts):
             continue

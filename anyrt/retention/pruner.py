@@ -10,7 +10,6 @@ from contextlib import suppress
 import structlog
 
 from anyrt.agent_space.space import AgentSpace
-from anyrt.chat.responder import PROGRAM as CONVERSATION
 from anyrt.deploy.stored import Shelf
 from anyrt.election import Election
 from anyrt.protocol.values import Object
@@ -56,7 +55,7 @@ class Pruner:
         await self._sweep(now)
         try:
             await self._prune_summaries(now)
-            await self._prune_recall_log(now)
+            await self._prune_logs(now)
         except WireError as error:
             log.warning("summaries.not_pruned", error=str(error))
 
@@ -84,7 +83,8 @@ class Pruner:
 
     async def _prune_summaries(self, now: float) -> None:
         """Each device prunes its own rows, by its own settings, and those of devices long gone."""
-        if not (expired := expired_summaries(self._policy, now)):
+        conversation = self._agent.manifests.agent.conversation
+        if not (expired := expired_summaries(self._policy, conversation, now)):
             return
         others = [each for each in self._election.status()["devices"] if not each["self"]]
         staying = [each["peerId"] for each in others if await self._is_around(each, now)]
@@ -97,24 +97,25 @@ class Pruner:
         lately = {"device": device["peerId"], "startedAt": {"$gte": since}}
         return device["online"] or bool(await self._agent.runs.query(filter=lately, limit=1))
 
-    async def _prune_recall_log(self, now: float) -> None:
+    async def _prune_logs(self, now: float) -> None:
+        """The agent's own logs last as long as the summaries do."""
         agent, before = self._agent, now - self._policy.retain_summaries
         if not (self._election.active and before > 0):
             return
-        brain = await find_type(agent.client, agent.space, "agent_brain")
-        if brain and "agent_roi_injections" in brain.collections:
-            shelf = Shelf(agent.client, agent.space, brain)
-            for row in await shelf.rows():
-                rows = shelf.dataset(row["id"], "agent_roi_injections")
-                await rows.purge({"ts": {"$lt": before}})
+        for each in agent.manifests.agent.logs:
+            kind = await find_type(agent.client, agent.space, each.type)
+            if kind and each.dataset in kind.collections:
+                shelf = Shelf(agent.client, agent.space, kind)
+                for row in await shelf.rows():
+                    await shelf.dataset(row["id"], each.dataset).purge({"ts": {"$lt": before}})
 
 
-def expired_summaries(policy: Traces, now: float) -> list[Object]:
+def expired_summaries(policy: Traces, conversation: str, now: float) -> list[Object]:
     """A filter for each kind of `agent_runs` row that expires."""
     from anyrt.traces.retention import summary_life_s
 
     return [
         {"program": program, "startedAt": {"$lt": before}}
-        for chat, program in ((True, CONVERSATION), (False, {"$ne": CONVERSATION}))
+        for chat, program in ((True, conversation), (False, {"$ne": conversation}))
         if (before := now - summary_life_s(policy, chat=chat)) > 0
     ]

@@ -1,9 +1,12 @@
-"""The records that the runtime makes itself: the standing jobs and the chat responder."""
+"""The records that the daemon makes itself: the standing triggers, and the chat's switch."""
 
 import re
 
+import msgspec
+
+from anyrt.agent_space.manifest import Standing
 from anyrt.agent_space.space import AgentSpace
-from anyrt.protocol.values import Object
+from anyrt.protocol.values import Json, Object
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import DEFAULTS, pin_of
 
@@ -11,54 +14,81 @@ RESPONDER = "chat-watch"
 RESPONDER_RANGE = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}  # check with `is_responder`
 _RESPONDER_ID = re.compile(rf"{RESPONDER}(-g[0-9]+)?")
 
-# id: name, period in seconds, whether it reads the chat, whether it starts enabled
-STANDING = {
-    "rollup": ("history rollup", 3600, True, True),
-    "extraction": ("memory extraction", 900, True, True),
-    "linkgen": ("memory link generation", 3600, False, True),
-    "evolution": ("memory evolution", 21600, False, False),
-    "decay": ("salience decay", 86400, False, False),
-    "reflection": ("reflection", 86400, False, False),
-}
-
 
 def is_responder(trigger_id: str) -> bool:
     return _RESPONDER_ID.fullmatch(trigger_id) is not None
 
 
-def is_builtin(record_id: str) -> bool:
-    return trigger_id_of(record_id) in STANDING or is_responder(record_id)
+def is_builtin(agent: AgentSpace, record_id: str) -> bool:
+    return trigger_id_of(record_id) in agent.manifests.triggers or is_responder(record_id)
 
 
-async def ensure_builtins(agent: AgentSpace, claimant: str, *, take_over: bool) -> None:
-    """Create those that are missing; what a user changed stays, except a pin at a takeover."""
-    wanted = [{"id": {"$in": list(STANDING)}}, later_generations(*STANDING), RESPONDER_RANGE]
-    found = await agent.triggers.query(filter={"$or": wanted}, includeDeleted=True)
-    used = {record["id"] for record in found}
-    live = [row for row in found if "_deletedAt" not in row and is_builtin(row["id"])]
-    absent = [name for name in STANDING if all(trigger_id_of(row["id"]) != name for row in live)]
-    missing = {free_record_id(name, used): _standing_job(name, agent) for name in absent}
-    if not any(is_responder(record["id"]) for record in live):
-        names = (RESPONDER, *(f"{RESPONDER}-g{n}" for n in range(2, len(used) + 2)))
-        missing[next(name for name in names if name not in used)] = _responder(agent)
-    claim = {"owner": claimant, "claimedBy": claimant}
-    writes = {name: DEFAULTS | fields | claim for name, fields in missing.items()}
-    if take_over:
-        # Pinned to the device that just died, they would leave the chat unanswered.
-        writes |= {row["id"]: claim for row in live if pin_of(row) not in (None, claimant)}
-    await agent.triggers.upsert(writes)
-
-
-def _standing_job(name: str, agent: AgentSpace) -> Object:
-    label, period_s, reads_chat, enabled = STANDING[name]
-    return {
-        "name": label,
-        "kind": "cron",
-        "spec": {"every_s": period_s},
-        "program": f"agent:{name}@v1",
-        "args": {"space": agent.space} | ({"chatId": agent.chat} if reads_chat else {}),
-        "enabled": enabled,
+async def ensure_builtins(
+    agent: AgentSpace, claimant: str, *, take_over: bool, timezone: str
+) -> None:
+    """Make the records agree with the manifests. What a user changed stays, but for a pin at a
+    takeover. A trigger that is not declared any more is deleted, unless a user changed it.
+    """
+    places = {"$space": agent.space, "$chat": agent.chat}
+    declared = {
+        name: definition(name, standing, places, timezone)
+        for name, standing in agent.manifests.triggers.items()
+        if not is_responder(name)
     }
+    claim = {"owner": claimant, "claimedBy": claimant}
+    async with agent.manifests.applying("triggers", declared) as before:
+        found = await _records(agent, [*declared | before])
+        used = {row["id"] for row in found}
+        live = {trigger_id_of(row["id"]): row for row in found if "_deletedAt" not in row}
+        writes = {}
+        for name, fields in declared.items():
+            if row := live.get(name):
+                writes[row["id"]] = _followed(row, before.get(name, fields), fields)
+            else:
+                writes[free_record_id(name, used)] = DEFAULTS | fields | claim
+        if not any(map(is_responder, live)):
+            names = (RESPONDER, *(f"{RESPONDER}-g{n}" for n in range(2, len(used) + 2)))
+            free = next(name for name in names if name not in used)
+            writes[free] = DEFAULTS | _responder(agent) | claim
+        for row in live.values() if take_over else ():
+            # Pinned to the device that just died, they would leave the chat unanswered.
+            if is_builtin(agent, row["id"]) and pin_of(row) not in (None, claimant):
+                writes[row["id"]] = writes.get(row["id"], {}) | claim
+        await agent.triggers.upsert({name: fields for name, fields in writes.items() if fields})
+        for name in (before.keys() - declared.keys()) & live.keys():
+            if before[name].items() <= live[name].items():
+                await agent.triggers.delete(live[name]["id"])
+
+
+def definition(name: str, standing: Standing, places: Object, timezone: str) -> Object:
+    """The fields of its record. `places` replace the texts that name them in `spec` and `args`."""
+
+    def filled(value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: filled(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(filled, value))
+        return places.get(value, value)
+
+    spec = ({"tz": timezone} if "cron" in standing.spec else {}) | filled(standing.spec)
+    fields: Object = msgspec.to_builtins(standing)
+    return fields | {"name": standing.name or name, "spec": spec, "args": filled(standing.args)}
+
+
+def _followed(record: Object, old: Object, new: Object) -> Object:
+    """What a manifest changed from `old` to `new`, in the fields that no user has changed."""
+    edited = {key for key in old if record.get(key) != old[key]}
+    if edited & {"kind", "spec"}:  # one makes no sense without the other
+        edited |= {"kind", "spec"}
+    return {key: new[key] for key in new.keys() - edited if new[key] != old.get(key)}
+
+
+async def _records(agent: AgentSpace, names: list[str]) -> list[Object]:
+    """Deleted ones too. Each filter is a range of the primary key; their `$or` would be a scan."""
+    filters = [{"id": {"$in": names}}, later_generations(*names), RESPONDER_RANGE]
+    return [
+        row for f in filters for row in await agent.triggers.query(filter=f, includeDeleted=True)
+    ]
 
 
 def _responder(agent: AgentSpace) -> Object:

@@ -187,7 +187,7 @@ class Catalog:
         triggers = self._agent.triggers
         earlier = await triggers.query(filter={"id": trigger_id}, includeDeleted=True)
         earlier += await triggers.query(filter=later_generations(trigger_id), includeDeleted=True)
-        if is_builtin(trigger_id) or any("_deletedAt" not in row for row in earlier):
+        if is_builtin(self._agent, trigger_id) or any("_deletedAt" not in row for row in earlier):
             raise Conflict(f"there is a trigger {trigger_id} already")
         record_id = free_record_id(trigger_id, {row["id"] for row in earlier})
         when = parse_when(fields["kind"], fields["spec"])
@@ -226,7 +226,7 @@ class Catalog:
 
     async def delete(self, trigger_id: str) -> Deleted:
         record = await self.record(trigger_id)
-        if is_builtin(record["id"]):
+        if is_builtin(self._agent, record["id"]):
             raise Conflict(f"{trigger_id} is built in; disable it instead")
         await self._agent.triggers.delete(record["id"])
         return Deleted(id=trigger_id, deleted=True)

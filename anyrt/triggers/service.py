@@ -83,6 +83,7 @@ class Triggers:
         self._pruning_due = asyncio.Event()
         election.watch(self._on_role)
         runner.watch(self._on_run)
+        agent.manifests.watch(self._role_changed.set)
 
     async def start(self) -> None:
         """Make the built-in records, so that they are there when the daemon says it is ready."""
@@ -241,7 +242,7 @@ class Triggers:
             self._run_watchers.add(trigger_id)
         else:
             self._run_watchers.discard(trigger_id)
-        if record is None and before and is_builtin(trigger_id):
+        if record is None and before and is_builtin(self.agent, trigger_id):
             self._role_changed.set()  # which restores it
         if record is None or (is_over(record) and not (before and is_over(before))):
             self._ended += weight(record) if record else 1
@@ -293,7 +294,9 @@ class Triggers:
     async def _ensure_builtins(self) -> None:
         election = self.election
         if election.active:
-            await ensure_builtins(self.agent, election.device_id, take_over=election.took_over)
+            await ensure_builtins(
+                self.agent, election.device_id, take_over=election.took_over, timezone=self.timezone
+            )
             election.took_over = False
 
     def _elect_responder(self) -> None:

@@ -68,12 +68,9 @@ def test_no_message_is_blank(agent):
 
 
 def test_a_runs_turn_is_logged_once(agent, daemon):
-    body = """
-        outcome = {"replies": [], "stop": "break_hard"}
-        return history.build_turn(user_text="halt", outcome=outcome, trace_ref="run_abc")
-    """
-    built = agent.do(body)
-    first, again = agent.job("history", turn=built), agent.job("history", turn=built)
+    facts = {"agentName": "bao", "traceRef": "run_abc", "asked": ["halt"], "posted": []}
+    facts |= {"status": "interrupted", "notice": "Stopped."}
+    first, again = agent.job("history", **facts), agent.job("history", **facts)
     assert (first["appended"], again) == (True, {"seq": first["seq"], "appended": False})
     (logged,) = daemon.records("agent_turns", filter={"traceRef": "run_abc"})
     assert logged["interrupted"] and logged["llm"] == {"stopReason": "break_hard"}

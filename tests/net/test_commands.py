@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from anyrt.agent_space.config import DEFAULTS
+from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.cli.init import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.settings.load import load_settings
@@ -131,7 +131,7 @@ def test_init_keeps_the_rest_of_the_file(tmp_path, text):
 
 def test_a_well_known_provider_needs_no_binding():
     claude = Choice("anthropic", parse_url("https://api.anthropic.com"), "claude-sonnet-5")
-    assert claude.tiers().items() <= DEFAULTS.items()
+    assert claude.tiers().items() <= shipped_manifest().config.items()
     router = Choice("openai-compat", parse_url("https://openrouter.ai/api/v1"), "m")
     assert (router.ref, router.binding) == ("llm.key.openrouter", [])
 

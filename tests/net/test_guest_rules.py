@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.effects.base import EffectError
 from anyrt.effects.store.rules import Protected, check, find_route, name_writer
-from anyrt.triggers.builtin import STANDING
 
 PROTECTED = Protected(
     agent_name="bao",
@@ -19,6 +19,7 @@ PROTECTED = Protected(
     host_types=frozenset({"tS", "tC", "tT"}),
     config=("conf", "tC_agent_config"),
     triggers=("trig", "tT_agent_triggers"),
+    standing=lambda: shipped_manifest().triggers,
 )
 S = "/v1/spaces/home"
 CHAT = f"{S}/objects/chat/chat/messages"
@@ -48,7 +49,7 @@ REFUSED = [
     (f"POST {S}/delete-records", TRIGGERS | {"recordIds": ["chat-watch-g2"]}),
     *(
         (f"POST {S}/delete-records", TRIGGERS | {"recordIds": ["mine", name]})
-        for name in (*STANDING, ":2:extraction")
+        for name in (*shipped_manifest().triggers, ":2:extraction")
     ),
     (f"PATCH {S}/objects/chat/editor/editor_blocks/markdown", {}),
     (f"POST {S}/objects/root/editor/editor_blocks/markdown/append", {}),

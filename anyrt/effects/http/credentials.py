@@ -16,6 +16,7 @@ from anyrt.deploy.stored import PROGRAM, Objects
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.headers import header_value
 from anyrt.effects.http.mask import LEAD_CHARS, Known
+from anyrt.effects.http.models import endpoint_at, is_model_call
 from anyrt.effects.http.rejection import Use, blames_key, is_refusal
 from anyrt.effects.http.request import Credential, Request
 from anyrt.effects.http.response import Response
@@ -118,8 +119,11 @@ class Credentials:
         if not is_refusal(response.status, body):
             return False
         challenge = response.headers.get("www-authenticate", "")
-        return secret.status == "rejected" or blames_key(
-            use, secret.accepted, await self._config.all(), challenge, body
+        url, config = use.request.url, await self._config.all()
+        return (
+            secret.status == "rejected"
+            or is_model_call(url, use.credential, config, endpoint_at(url, self._agent))
+            or blames_key(use, secret.accepted, config, challenge, body)
         )
 
     async def _ask_for(self, secret: Secret, about: Object, url: Url, scope: Scope) -> None:

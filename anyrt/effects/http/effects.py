@@ -9,7 +9,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import READ, WRITE, Access, Call, Effect, EffectError
 from anyrt.effects.http.addresses import Reach
-from anyrt.effects.http.models import MODEL_PATHS, is_configured_model
+from anyrt.effects.http.models import endpoint_at, is_configured_model
 from anyrt.effects.http.proxy import parse_proxy
 from anyrt.effects.http.request import Options, parse_options
 from anyrt.effects.http.url import Url
@@ -76,7 +76,7 @@ class Web:
             await self._client.aclose()
 
     async def access(self, method: str, url: Url) -> Access:
-        if method != "POST" or not url.path.endswith(MODEL_PATHS):
+        if method != "POST" or endpoint_at(url, self._agent) is None:
             return WRITE
         try:
             return READ if is_configured_model(url, await self._config.all()) else WRITE

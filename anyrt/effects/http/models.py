@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Mapping
 
 from anyrt.agent_space.keys import MODEL_ENTRIES
+from anyrt.agent_space.manifest import Endpoint, shipped_manifest
+from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.request import Credential
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.values import Json, Object
 
-# How each endpoint takes its key: the header and the prefix.
-KEY_FORMS = {
-    "/v1/messages": ("x-api-key", ""),
-    "/v1/complete": ("x-api-key", ""),
-    "/chat/completions": ("authorization", "Bearer "),
-    ":generateContent": ("x-goog-api-key", ""),
-}
-MODEL_PATHS = (*KEY_FORMS, "/v1/systemone")
+
+def endpoint_at(url: Url, agent: AgentSpace | None) -> Endpoint | None:
+    """The kind of model endpoint that the agent's manifest takes this path for."""
+    declared = agent.manifests.agent if agent else shipped_manifest().agent
+    endpoints = declared.endpoints if declared else {}
+    return next((each for path, each in endpoints.items() if url.path.endswith(path)), None)
 
 
 def is_configured_model(url: Url, config: Mapping[str, Json]) -> bool:
@@ -23,10 +23,11 @@ def is_configured_model(url: Url, config: Mapping[str, Json]) -> bool:
     return any(_serves(entry, url) for entry in _entries(config))
 
 
-def is_model_call(url: Url, credential: Credential, config: Mapping[str, Json]) -> bool:
+def is_model_call(
+    url: Url, credential: Credential, config: Mapping[str, Json], endpoint: Endpoint | None
+) -> bool:
     """Whether this is a configured model, called with its own key in the way that it takes it."""
-    form = credential.header.lower(), credential.prefix or ""
-    return any(url.path.endswith(path) and form == KEY_FORMS[path] for path in KEY_FORMS) and any(
+    return endpoint == Endpoint(credential.header.lower(), credential.prefix or "") and any(
         entry.get("api_key_ref") == credential.ref and _serves(entry, url)
         for entry in _entries(config)
     )

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from anyrt.effects.http.models import is_model_call, names_key
+from anyrt.effects.http.models import names_key
 from anyrt.effects.http.request import Credential, Request
 from anyrt.protocol.values import Json
 
@@ -56,7 +56,7 @@ def blames_key(
 ) -> bool:
     """`challenge` and `body` are the refusal's `WWW-Authenticate` and the start of its text."""
     digest = use.digest()
-    if digest in accepted or is_model_call(use.request.url, use.credential, config):
+    if digest in accepted:
         return True
     # A model's next call will tell, and providers call a good key invalid at their admin endpoints.
     if names_key(config, use.credential.ref):

@@ -34,7 +34,7 @@ MET_HEADERS = frozenset({"accept", "content-type", "user-agent"})
 async def protected_of(agent: AgentSpace) -> Protected:
     found = await agent.client.get(client.route("spaces", agent.space, "bundles", BUNDLE))
     root = found["bundle"]["rootId"]
-    stores = [agent.config, agent.secrets, agent.triggers, agent.runs]
+    stores = [agent.config, agent.secrets, agent.triggers, agent.runs, agent.manifests.records]
     if not agent.can.coordinate:
         stores.append(await cursor_records(agent))
     return Protected(
@@ -46,6 +46,7 @@ async def protected_of(agent: AgentSpace) -> Protected:
         host_types=frozenset(store.collection.partition("_")[0] for store in stores),
         config=(agent.config.object_id, agent.config.collection),
         triggers=(agent.triggers.object_id, agent.triggers.collection),
+        standing=lambda: agent.manifests.triggers,
     )
 
 

@@ -5,7 +5,7 @@ parts that were judged, so the store cannot read it differently than these rules
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, unquote
@@ -15,10 +15,10 @@ from anyrt.protocol.paths import match_path
 from anyrt.protocol.values import Json, Object
 
 SECRETS = "agent_secrets"
-HOST_ONLY = ("_agent_runs", "_agent_cursors")
+HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests")
 # A trigger that is added again under a deleted id has the record `:<n>:<id>`.
+GENERATION = re.compile(r"\A:\d+:")
 RESPONDER = re.compile(r"(:\d+:)?chat-watch(-g\d+)?")
-STANDING_JOB = re.compile(r"(:\d+:)?(rollup|extraction|linkgen|evolution|decay|reflection)")
 HOST_ATTACHMENTS = ("credential_request", "credential_set")
 HOST_EVENTS = ("bao.", "anyrt.")
 MAX_PATH_CHARS = 2048
@@ -40,6 +40,7 @@ class Protected:
     host_types: frozenset[str]
     config: tuple[str, str]  # object and collection
     triggers: tuple[str, str]
+    standing: Callable[[], Collection[str]]  # the ids of the triggers that manifests declare
 
 
 Ids = dict[str, str]
@@ -169,7 +170,7 @@ def _delete_records(protected: Protected, ids: Ids, body: Object) -> Object:
         raise _forbidden("delete config, whose keys could never be set again; store null")
     ids_given = map(_word, _items(body, "recordIds"))
     if _text(body, "dataset") == protected.triggers[1] and any(
-        map(STANDING_JOB.fullmatch, ids_given)
+        GENERATION.sub("", each) in protected.standing() for each in ids_given
     ):
         raise _forbidden("delete a built-in trigger; switch it off with `enabled: false`")
     return _write_records(protected, ids, body)

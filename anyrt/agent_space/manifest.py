@@ -1,0 +1,91 @@
+"""A repo's `programs/manifest.toml`: its standing triggers and its default config."""
+
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, ValidationError
+from tomlkit.exceptions import TOMLKitError
+
+import anyrt
+from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.keys import convert
+from anyrt.protocol.values import Object
+from anyrt.settings.load import parse_toml, refuse_non_json
+
+FILE_NAME = "manifest.toml"
+AGENT = "agent"  # the name of the agent's own manifest
+
+# A wheel holds the shipped folders inside the package; a checkout holds them beside it.
+_PACKAGE = Path(anyrt.__file__).parent
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+class Standing(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A trigger that the daemon keeps in the store. The fields are a trigger record's."""
+
+    name: str = ""
+    kind: Literal["cron", "event"] = "cron"  # a `once` would be made again after it had fired
+    spec: Object
+    program: str
+    args: Object = {}
+    limits: Object = {}
+    enabled: bool = True
+    max_consecutive_failures: int = 3
+
+
+class Endpoint(Struct, frozen=True):
+    """Where a model's API takes its key."""
+
+    header: Annotated[str, Meta(pattern="^[a-z0-9-]+$")] | None = None
+    prefix: str = ""
+
+
+class Log(Struct, frozen=True):
+    """A dataset whose records expire with run summaries, by their `ts`."""
+
+    type: str
+    dataset: str
+
+
+class Agent(Struct, frozen=True):
+    """All that the daemon knows of the agent's programs."""
+
+    conversation: str  # the program that answers a message
+    history: str  # the program that is told of a conversation that failed or was interrupted
+    model: str  # the config key of the model that a conversation cannot do without
+    endpoints: dict[str, Endpoint] = {}  # by how their path ends; a POST to one changes nothing
+    logs: tuple[Log, ...] = ()
+
+
+class Manifest(Struct, frozen=True):
+    name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z")]
+    config: Object = {}
+    triggers: dict[str, Standing] = {}
+    agent: Agent | None = None
+
+
+@lru_cache(maxsize=16)
+def parse_manifest(text: str) -> Manifest:
+    """Raises `AnyrtError`, which names the key."""
+    where = ""
+    try:
+        raw = parse_toml(text)
+        for key, value in raw.items():
+            refuse_non_json(key, value)
+        # One at a time, since msgspec's errors leave out the keys of a dict.
+        for key, entry in convert(raw.get("triggers", {}), dict).items():
+            where = f"triggers.{key}: "
+            convert(entry, Standing)
+        where = ""
+        manifest = convert(raw, Manifest)
+    except (TOMLKitError, ValidationError, ValueError) as error:
+        raise AnyrtError(f"{where}{error}") from None
+    if (manifest.name == AGENT) != (manifest.agent is not None):
+        raise AnyrtError(f'the table [agent] and name = "{AGENT}" go together')
+    return manifest
+
+
+@cache
+def shipped_manifest() -> Manifest:
+    return parse_manifest((SHIPPED / "programs" / FILE_NAME).read_text(encoding="utf-8"))
