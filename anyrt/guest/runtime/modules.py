@@ -7,6 +7,7 @@ modules. The host sends the others one at a time, when they are first imported.
 import marshal
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -19,10 +20,7 @@ from anyrt.protocol.values import decode
 # A module's place in its package: ("a", "b") for a/b.py, and () for the package itself.
 Parts = tuple[str, ...]
 
-ONE_FILE = (
-    "a relative import needs a folder such as name@v1/ with program.py and other modules in it; "
-    "load another program with use('name@v1')"
-)
+_USE_INSTEAD = "load another program with use('name@v1')"
 
 # The builtins of all guest code; the worker fills them in.
 BUILTINS: dict[str, object] = {}
@@ -30,8 +28,8 @@ BUILTINS: dict[str, object] = {}
 # By the number that the host gives each version of a source.
 _payloads: dict[int, tuple[bool, bytes, str]] = {}
 _programs: dict[int, ModuleType] = {}
-# By the id of a module's globals: its package, and the folder in it where its imports start.
-_importers: dict[int, tuple["_Package", Parts, ModuleType]] = {}
+# By the id of a module's globals: its package, its file, and itself, so that the id stays its own.
+_importers: dict[int, tuple["_Package", str, ModuleType]] = {}
 
 
 def begin() -> None:
@@ -85,7 +83,7 @@ def load(spec: str, *, first: bool = False) -> ModuleType:
     module = _programs[number] = new_module(spec.rpartition(":")[2].partition("@")[0])
     vars(module)["use"] = _use_from(object_id)
     if files:
-        _Package(number, spec, ["program.py", *files], module)
+        _Package(number, spec, files, module)
     try:
         _execute(number, module, first=first)
     except BaseException:
@@ -108,59 +106,50 @@ def _use_from(object_id: str | None) -> Callable[[str], Any]:
 use = _use_from(None)
 
 
-def locate(folder: Parts, name: str, level: int) -> Parts:
-    """What `from <level dots><name> import …` names, in a module of `folder`."""
-    if level > len(folder) + 1:
-        raise ImportError(
-            "a relative import cannot leave the program's folder; "
-            "load another program with use('name@v1')"
-        )
-    return folder[: len(folder) + 1 - level] + (tuple(name.split(".")) if name else ())
+def locate(file: str, name: str, level: int) -> Parts:
+    """What `from <level dots><name> import …` names, when it is written in `file`."""
+    path = file.split("/")
+    if level > len(path):
+        raise ImportError(f"a relative import cannot leave the program's folder; {_USE_INSTEAD}")
+    return (*path[:-level], *filter(None, name.split(".")))
 
 
-def file_of(parts: Parts, files: Collection[str]) -> str | None:
-    """A module's file: "" for a folder without `__init__.py`, and None if it does not exist."""
+def file_of(parts: Parts, files: Collection[str]) -> str:
+    """A module's file, or "" for a folder without `__init__.py`. Raises ModuleNotFoundError."""
     folder = "".join(f"{part}/" for part in parts)
     for file in (f"{folder}__init__.py", f"{folder[:-1]}.py"):
         if file in files:
             return file
-    return "" if any(file.startswith(folder) for file in files) else None
-
-
-def no_module(parts: Parts) -> ModuleNotFoundError:
-    return ModuleNotFoundError(f"there is no {'/'.join(parts)}.py in the program's folder")
+    if any(file.startswith(folder) for file in files):
+        return ""
+    raise ModuleNotFoundError(f"there is no {folder[:-1]}.py in the program's folder")
 
 
 class _Package:
     """The modules of one version of a program."""
 
     def __init__(self, number: int, spec: str, files: list[str], program: ModuleType) -> None:
-        self._number, self._spec, self._files = number, spec, files
+        self._number, self._spec, self._files = number, spec, ["program.py", *files]
         self._name, self._use = program.__name__, program.use
         self.modules: dict[Parts, ModuleType] = {("program",): program}
-        self._adopt(program, ())
-
-    def _adopt(self, module: ModuleType, folder: Parts) -> None:
-        vars(module).update(use=self._use, __package__=".".join((self._name, *folder)))
-        _importers[id(vars(module))] = self, folder, module
+        _importers[id(vars(program))] = self, "program.py", program
 
     def load(self, parts: Parts) -> ModuleType:
         """As on CPython, the folders on the way run first, and a cycle gets a half-run module."""
         parent = self.load(parts[:-1]) if parts else None
         if parts not in self.modules:
-            self._run(parts)
+            self._run(parts, file_of(parts, self._files))
             if parent:
                 setattr(parent, parts[-1], self.modules[parts])
         return self.modules[parts]
 
-    def _run(self, parts: Parts) -> None:
-        if (file := file_of(parts, self._files)) is None:
-            raise no_module(parts)
-        # The bare name is program.py's.
-        module = self.modules[parts] = new_module(".".join((self._name, *(parts or ["__init__"]))))
+    def _run(self, parts: Parts, file: str) -> None:
+        name = f"{self._name}.{'.'.join(parts) or '__init__'}"  # the bare name is program.py's
+        module = self.modules[parts] = new_module(name)
         if not file:
             return
-        self._adopt(module, tuple(file.split("/")[:-1]))
+        vars(module)["use"] = self._use
+        _importers[id(vars(module))] = self, file, module
         try:
             link.send(frames.IMPORT, to_json((self._number, file)))
             _execute(_receive(f"<{self._spec}/{file}>")[0], module)
@@ -170,28 +159,28 @@ class _Package:
 
     def take(self, parts: Parts, name: str) -> object:
         """What `from <parts> import <name>` gives: an attribute, or else a submodule."""
-        module, inner = self.load(parts), (*parts, name)
-        try:
+        module = self.load(parts)
+        with suppress(AttributeError):
             return getattr(module, name)
-        except AttributeError:
-            if file_of(inner, self._files) is None:
-                if file := file_of(parts, self._files):
-                    raise ImportError(f"cannot import name '{name}' from {file}") from None
-                raise no_module(inner) from None
-        return self.load(inner)
+        try:
+            file_of((*parts, name), self._files)
+        except ModuleNotFoundError:
+            if file := file_of(parts, self._files):
+                raise ImportError(f"cannot import name '{name}' from {file}") from None
+        return self.load((*parts, name))
 
 
 def import_relative(importer: object, name: str, wanted: Sequence[str], level: int) -> object:
     """`importer` is the globals of the module that imports."""
     if id(importer) not in _importers:
-        raise ImportError(ONE_FILE)
-    package, folder, _ = _importers[id(importer)]
-    parts = locate(folder, name, level)
+        raise ImportError(f"only a folder of several modules has relative imports; {_USE_INSTEAD}")
+    package, file, _ = _importers[id(importer)]
+    parts = locate(file, name, level)
     if wanted and "*" not in wanted:
         # Not the module itself: for a name that it lacks, the interpreter would try sys.modules.
         return SimpleNamespace(**{each: package.take(parts, each) for each in wanted})
     module = package.load(parts)
-    for each in getattr(module, "__all__", ()):
+    for each in getattr(module, "__all__", ()):  # it may name submodules
         setattr(module, each, package.take(parts, each))
     return module
 
