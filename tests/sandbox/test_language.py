@@ -239,3 +239,9 @@ async def test_nothing_carries_over_to_the_next_run(host):
     """)
     for _ in range(5):
         assert await host.value(source) == [False, 28, False]
+
+
+async def test_a_function_with_a_very_large_frame_runs(host):
+    """CPython keeps frames in blocks that it gets from its arena allocator."""
+    names = ", ".join(f"v{n}" for n in range(3000))
+    assert await host.value(main(f"{names} = range(3000)\nreturn v5")) == 5

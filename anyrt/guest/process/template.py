@@ -40,7 +40,7 @@ class _Forker:
         for _ in range(_WARMING_ROUNDS):
             warmup.rehearse()
         link.connect(*self._link)
-        self._mapped_bytes = memory.settle()
+        self._mapped_bytes = memory.freeze()
 
     def fork(self, connection: int, *, rehearse: bool) -> None:
         # If the fork fails, the daemon sees the socket close and asks again.
@@ -60,7 +60,6 @@ class _Forker:
         link.send(frames.HELLO, b"[%d,%d]" % (getpid(), self._mapped_bytes))
         if rehearse:
             warmup.rehearse()
-            memory.touch()
             link.connect(*self._link)
         gc.enable()
         link.finish(*worker.work())
@@ -77,7 +76,7 @@ def main() -> None:
     control = socket.socket(fileno=link.SOCKET_FD)
     control.setblocking(True)
     forker = _Forker(control.recv(65536))
-    memory.install()
+    memory.map_stack()
     interpreter.install()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     forker.warm_up()
