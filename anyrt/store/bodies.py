@@ -66,65 +66,54 @@ def parse(body: bytes, shape: type[B], *, closed: bool = True, bad_date: str | N
         raise refusal("request.bad_json", "the body must be a JSON object")
     if needs_cleaning:
         _clean(value, bad_date)
-    if closed:
-        check_keys(value, shape, "request.unknown_field")
-    return convert(value, shape)
+    return convert(value, shape, stray="request.unknown_field" if closed else None)
 
 
-def check_keys(value: Json, shape: type[Body], code: str, *ignored: str) -> None:
-    """Refuse a key that neither the body nor a body within it has a use for."""
-    if type(value) is list:
-        for item in value:
-            check_keys(item, shape, code)
-    elif type(value) is dict:
-        accepted = _accepted(shape)
-        if not accepted.keys() >= value.keys() and (stray := value.keys() - {*accepted, *ignored}):
-            message = f"unknown field {min(stray)[:80]!r}; there are {', '.join(accepted)}"
-            raise refusal(code, message, {"fields": sorted(stray), "accepted": list(accepted)})
-        for key, inner in _inner_bodies(shape).items():
-            check_keys(value.get(key), inner, code)
-
-
-def convert(value: Json, shape: type[B], code: str = "request.bad_json") -> B:
+def convert(
+    value: Json, shape: type[B], code: str = "request.bad_json", *, stray: str | None = None
+) -> B:
+    """Refuses a value of the wrong type with `code`, and an unknown key with `stray`, if given."""
     try:
-        return msgspec.convert(_without_nulls(value, shape), shape)
+        return msgspec.convert(_without_nulls(value, shape, stray), shape)
     except msgspec.ValidationError as error:
         raise refusal(code, str(error)) from None
 
 
-def _without_nulls(value: Json, shape: type[Body]) -> Json:
+def _without_nulls(value: Json, shape: type[Body], stray: str | None) -> Json:
     """Leave out the null fields of a body, and of the bodies within it. Users' values stay."""
     if type(value) is list:
-        return [_without_nulls(item, shape) for item in value]
+        return [_without_nulls(item, shape, stray) for item in value]
     if type(value) is not dict:
         return value
-    inner = _inner_bodies(shape)
+    fields = _fields(shape)
+    if stray and not fields.keys() >= value.keys():
+        unknown = sorted(value.keys() - fields.keys())
+        message = f"unknown field {unknown[0][:80]!r}; there are {', '.join(fields)}"
+        raise refusal(stray, message, {"fields": unknown, "accepted": list(fields)})
     return {
-        key: _without_nulls(item, inner[key]) if key in inner else item
+        key: _without_nulls(item, inner, stray) if (inner := fields.get(key)) else item
         for key, item in value.items()
         if item is not None
     }
 
 
 @cache
-def _inner_bodies(shape: type[Body]) -> dict[str, type[Body]]:
+def _fields(shape: type[Body]) -> dict[str, type[Body] | None]:
+    """By the wire's name of each field: the shape of the bodies that it holds, if any."""
     return {
-        field.encode_name: kind
+        field.encode_name: next(filter(_is_body, get_args(field.type)), None)
         for field in msgspec.structs.fields(shape)
-        for kind in get_args(field.type)
-        if isinstance(kind, type) and issubclass(kind, Body)
     }
+
+
+def _is_body(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Body)
 
 
 def given(body: Body) -> Object:
     """The fields that differ from their defaults, under their wire names."""
     fields: Object = msgspec.to_builtins(body)
     return fields
-
-
-@cache
-def _accepted(shape: type[Body]) -> dict[str, None]:
-    return dict.fromkeys(field.encode_name for field in msgspec.structs.fields(shape))
 
 
 # Walking a large body in Python costs more than storing it, so these two look at its bytes.

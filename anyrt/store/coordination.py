@@ -1,7 +1,7 @@
 """Leases and compare-and-swap cursors, in the database that devices share.
 
-Each running device has a lease row. The one with the highest epoch leads, and only its fenced
-swaps go through. The store runs one write at a time, so a check and its write cannot be parted.
+Each running device has a lease row. The one with the highest epoch leads. A swap that is `fenced`
+is applied only for that leader. The store runs one write at a time, so check and write are atomic.
 """
 
 from collections.abc import Sequence
@@ -64,11 +64,8 @@ class Coordination:
         return await self._db.read(lambda tx: _value(tx, name), quick=True)
 
     async def read_all(self, prefix: str) -> dict[str, str]:
-        def read(tx: Tx) -> dict[str, str]:
-            rows = tx.rows("SELECT name, value FROM cursors")
-            return {name: value for name, value in rows if name.startswith(prefix)}
-
-        return await self._db.read(read)
+        rows = await self._db.read(lambda tx: tx.rows("SELECT name, value FROM cursors"))
+        return {name: value for name, value in rows if name.startswith(prefix)}
 
     async def swap(
         self, swaps: Sequence[tuple[str, str | None, str | None, bool]], *, durable: bool = True

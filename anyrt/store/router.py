@@ -3,15 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import parse_qs, unquote
 
+from anyrt.protocol.paths import match_path
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import not_supported, refusal
 from anyrt.store.data.records import Session
-
-if TYPE_CHECKING:
-    from anyrt.store.live.bus import Bus
+from anyrt.store.live.bus import Bus
 
 MAX_TARGET_BYTES = 8192
 SPACE = "/v1/spaces/:space"
@@ -22,7 +21,7 @@ class Call:
     session: Session
     body: bytes
     query: Mapping[str, list[str]]
-    bus: "Bus"
+    bus: Bus
     started_at: float
 
 
@@ -94,13 +93,9 @@ def resolve(method: str, target: str) -> Match:
         raise refusal("request.bad", "the path is not UTF-8") from None
     others = []
     for candidate in _ROUTES:
-        if len(candidate.segments) != len(segments):
-            continue
-        pairs = list(zip(candidate.segments, segments, strict=True))
-        if all(got if want[:1] == ":" else got == want for want, got in pairs):
+        if (params := match_path(candidate.segments, segments)) is not None:
             if candidate.method == method:
-                params = tuple(got for want, got in pairs if want[:1] == ":")
-                return Match(candidate, params, parse_qs(query))
+                return Match(candidate, tuple(params.values()), parse_qs(query))
             others.append(candidate.method)
     if absent := _ABSENT.intersection(segments):
         raise not_supported(min(absent))

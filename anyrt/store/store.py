@@ -15,7 +15,6 @@ import structlog
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
-from anyrt.store import routes
 from anyrt.store.data import catalog
 from anyrt.store.data.records import Session, slot_of
 from anyrt.store.data.schema import Identity, key_path, prepare, try_write
@@ -29,6 +28,7 @@ from anyrt.store.maintenance import purging, rekeying
 from anyrt.store.maintenance.upkeep import Upkeep
 from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Match, resolve
+from anyrt.store.routes import reading, search
 
 # A request with a larger body goes straight to a thread. So does one whose work is done outside
 # the database, where nothing could cut it off.
@@ -129,11 +129,11 @@ class Store:
             if match.route.writes:
                 write = partial(self._write, match, body, once)
                 return await self.db.write(write, quick=quick, durable=match.route.durable)
-            if match.route.handler is routes.search.search:
+            if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
-            elif match.route.handler is routes.reading.records and self._holds:
-                address = (*match.params, *routes.reading.address_in(body))
+            elif match.route.handler is reading.records and self._holds:
+                address = (*match.params, *reading.address_in(body))
                 if until := self._holds.get(address):
                     await until()
             answer = await self._read(partial(self._answer, match, body), quick=quick)

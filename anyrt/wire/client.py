@@ -17,7 +17,6 @@ from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
 from anyrt.wire.outages import Outage, send_through_outages
-from anyrt.wire.outages import waiting_out_outages as waiting_out_outages
 
 if TYPE_CHECKING:
     from anyrt.store import Store
@@ -47,16 +46,10 @@ class InProcess:
 
     def __init__(self, store: "Store") -> None:
         self.store = store
-        # By collection that is written behind its writer's back: what a query of it waits for.
-        self.pending: dict[bytes, Callable[[], Awaitable[None]]] = {}
 
     async def request(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None
     ) -> Reply:
-        for collection, settled in self.pending.items():
-            if target.endswith("/query") and collection in body:
-                await settled()
-
         async def send() -> Reply:
             reply = await self.store.handle(method, target, body, once=once)
             if reply.status == 503:
@@ -174,19 +167,16 @@ class Client:
         delays = backoff_s()
         while True:
             reply = await self.transport.request(method, target, body)
-            if reply.frames is None:
-                try:
-                    read_reply(reply)
-                except WireError as error:
-                    if not is_outage(error) and error.status != 429:
-                        raise
-                    log.debug("store.stream_refused", target=target, error=str(error))
-            else:
+            if reply.frames:
                 async with aclosing(reply.frames) as frames:
                     async for frame in frames:
                         if frame.event != "closed":
                             delays = backoff_s()
                             yield frame.event, decode(frame.data)
+            elif is_outage(error := refusal_in(reply)) or error.status < 400 or error.status == 429:
+                log.debug("store.stream_refused", target=target, error=str(error))
+            else:
+                raise error
             await asyncio.sleep(next(delays))
 
     async def capabilities(self) -> Capabilities:

@@ -1,7 +1,10 @@
 """A dataset with a quota takes only so many records, of so many characters together."""
 
+from anyrt.settings.load import load_settings
 from anyrt.store.limits import Quota
-from tests.support.wire import with_limits
+from anyrt.wire.connect import open_embedded
+from tests.support.daemon import write_settings
+from tests.support.wire import Wire, with_limits
 
 
 async def refusal(table, record_id, value):
@@ -26,3 +29,12 @@ async def test_full_triggers_take_a_status_but_no_large_args(space):
     await table.upsert({name: {"lastError": "x" * 1000} for name in ("large", "small")})
     for name in "small", "new":
         assert await refusal(table, name, "x" * 9000) == "400 dataset.full"
+
+
+async def test_the_store_that_settings_name_has_a_quota_of_triggers(tmp_path):
+    write_settings(tmp_path)
+    async with open_embedded(load_settings(tmp_path / "anybao.toml"), create=True) as client:
+        table = await (await Wire(client.store).new_space()).new_table("agent_triggers")
+        records = [{"id": str(n)} for n in range(20_001)]
+        body = table.body(records=records, pageSize=len(records))
+        assert await table.space.refused("POST", "/upsert", body) == "400 dataset.full"

@@ -1,4 +1,4 @@
-"""Dataset declarations: checked as drafts, stored as defs, and read back as rules for records."""
+"""Declaring a dataset: a draft is checked, stored as a definition, and read back as rules."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import Body, check_keys, convert, given, not_supported, refusal
+from anyrt.store.bodies import B, Body, convert, given, not_supported, refusal
 from anyrt.store.values import kind_of, new_id, regex
 
 EDITOR = "editor_blocks"
@@ -62,11 +62,16 @@ def bad_declaration(message: str) -> WireError:
     return refusal("dataset.decl_invalid", message)
 
 
+def _draft(source: Json, shape: type[B], *assigned: str) -> B:
+    """Keys that the store `assigned` are ignored, so a stored definition is a valid draft."""
+    if type(source) is dict:
+        source = {key: value for key, value in source.items() if key not in assigned}
+    return convert(source, shape, "dataset.decl_invalid", stray="dataset.decl_invalid")
+
+
 def define(source: Json, type_id: str, part_id: str) -> Object:
-    """The def for a draft."""
-    # A def that was read back will do as a draft.
-    check_keys(source, Draft, "dataset.decl_invalid", "id", "partId", "collection")
-    draft = convert(source, Draft, "dataset.decl_invalid")
+    """Check a draft, and make the definition that is stored for it."""
+    draft = _draft(source, Draft, "id", "partId", "collection")
     ids = {"id": new_id(), "partId": part_id}
     match draft.module:
         case "chat":
@@ -105,8 +110,7 @@ def define(source: Json, type_id: str, part_id: str) -> Object:
 
 
 def define_field(source: Json) -> Object:
-    check_keys(source, FieldDraft, "dataset.decl_invalid", "id")
-    field = convert(source, FieldDraft, "dataset.decl_invalid")
+    field = _draft(source, FieldDraft, "id")
     kind = field.kind or _STAMP_KINDS.get(field.stamp)
     fault = None
     if not is_field_name(field.key):
@@ -124,7 +128,7 @@ def define_field(source: Json) -> Object:
 
 
 def check(definition: Object) -> None:
-    """Check the rules that span a def's fields, and give its search a scope."""
+    """Check the rules that span a definition's fields, and give its search a scope."""
     fields = definition["fields"]
     keys = {field["key"] for field in fields}
     stamps = [field["stamp"] for field in fields if "stamp" in field]
@@ -177,7 +181,7 @@ def _field_schema(field: Object) -> Object:
 
 
 class Rules:
-    """What the def of a records dataset allows."""
+    """What a records dataset allows. A `*_fault` method gives the reason to refuse, or None."""
 
     def __init__(self, definition: Object) -> None:
         fields = definition["fields"]

@@ -1,4 +1,4 @@
-"""Records in slots: the one way in which everything is stored, types and spaces included."""
+"""Reading and writing records. Spaces, types and objects are stored as records too."""
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
@@ -24,7 +24,7 @@ _OVERWRITE = (
 
 
 class Slot(NamedTuple):
-    """One dataset of one host: an object, or a space or the account for their own rows."""
+    """One dataset of one `host`: an object, or for the store's own rows a space or the account."""
 
     id: int
     space: str
@@ -136,7 +136,7 @@ class Session:
         return version_id(self.seq + 1)
 
     def put(self, slot: Slot, records: Collection[Object], sealed: Collection[str] = ()) -> str:
-        """Store records or tombstones, taking them over; those without `_ver` are new.
+        """Store records or tombstones, changing them in place; those without `_ver` are new.
 
         Returns the version of the change.
         """
@@ -186,7 +186,7 @@ class Session:
             self._advance(slot, self.seq + 1, -removed)
 
     def remove(self, slot: Slot, vers: Sequence[int], *, unless_after: int) -> int:
-        """Remove records by number, but for those written after a `seq`. Their ids are freed."""
+        """Remove records by `ver`, except those written after a `seq`. Their ids are freed."""
         tx, sql = self.tx, Sql(self.tx.dialect)
         which = f"{sql.among('ver', vers)} AND seq <= {sql.bind(unless_after)}"
         found = tx.rows(f"SELECT ver FROM records WHERE {which}", sql.params)

@@ -2,7 +2,7 @@
 
 Filters, sorts and indexes are all built on one idea: the *key* of a JSON value, an SQL scalar
 that orders as the wire does (null < numbers < strings < false < true < arrays < objects <
-instants). All arrays share one key, and so do all objects. The record in hand is always `r`.
+instants). All arrays share one key, and so do all objects. The current record is always `r`.
 """
 
 from abc import ABC, abstractmethod

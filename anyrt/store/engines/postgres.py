@@ -1,7 +1,7 @@
 """PostgreSQL, through psycopg in threads.
 
 Writers take turns under one advisory lock, which makes the order of versions the order of
-commits. A writer that falls silent while it holds the lock is thrown out by the server.
+commits. The server disconnects a writer that goes silent while it holds the lock.
 """
 
 import asyncio
@@ -209,7 +209,7 @@ class Postgres(Database):
             except psycopg.Error:
                 if not connection.closed:
                     raise
-                # The server restarted, or threw us out. Nothing was committed: once more.
+                # The server restarted, or disconnected us. Nothing was committed: once more.
                 tx, result = self._work(self._connection(), fn, begin)
             tx.commit()
         except _OUTAGES as error:

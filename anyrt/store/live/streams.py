@@ -1,4 +1,4 @@
-"""Open streams, each behind a mailbox, and the bound on what all the mailboxes hold."""
+"""Open streams. Each queues its frames in a mailbox, and all mailboxes share one size limit."""
 
 import asyncio
 import time

@@ -3,8 +3,8 @@
 A window remembers the records that its query showed. When its slot moves on, in this process or
 in another, it asks the database what changed and sends the difference, a step at a time. Writes
 that come close together therefore arrive as one change. Subscribers with the same request share
-a window. While all of them are backed up it stands still, so what they have yet to read waits in
-the database and not in memory.
+a window. While all of them are behind with their reading it pauses, so that their unread changes
+wait in the database and not in memory.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Giving a store another key. Nothing is destroyed: what no key at hand opens is set aside.
+"""Giving a store another key. Nothing is destroyed: values that no key opens are set aside.
 
 A value that is set aside is a row of `cursors`, so exports carry it. It goes back into its record
 when its key turns up, unless the record has been given another by then.

@@ -91,7 +91,7 @@ _COLUMN_KEYS = {
 
 
 class Selection:
-    """A query's records in one transaction."""
+    """Plans one query as SQL, and runs it in one transaction."""
 
     def __init__(self, session: Session, slot: Slot, query: Query, sql: Sql | None = None) -> None:
         self._session, self._slot, self._query = session, slot, query
@@ -158,7 +158,7 @@ class Selection:
         return self.wrap(self.documents())
 
     def wrap(self, docs: list[bytes]) -> bytes:
-        """The reply around the records, which it takes over."""
+        """The whole reply around the records. It changes `docs` in place, to save a copy."""
         tail = b"]}"
         if self._query.total:
             statement = f"SELECT count(*) FROM {self._source} WHERE {' AND '.join(self._where)}"

@@ -1,6 +1,6 @@
 """The wire's routes. Importing a module registers its handlers."""
 
-from anyrt.store.routes import (
+from anyrt.store.routes import (  # noqa: F401
     bundles,
     chat,
     devices,
@@ -14,8 +14,3 @@ from anyrt.store.routes import (
     types,
     writing,
 )
-
-__all__ = [
-    "bundles", "chat", "devices", "events", "markdown", "objects", "processes", "reading",
-    "search", "spaces", "types", "writing",
-]  # fmt: skip

@@ -1,5 +1,6 @@
 """Queries and subscriptions on records, objects and devices."""
 
+from codecs import BOM_UTF8
 from typing import Annotated
 
 from msgspec import DecodeError, Meta, Struct, json
@@ -30,10 +31,13 @@ class _Address(Struct, rename="camel"):
     dataset: str
 
 
+_decode_address = json.Decoder(_Address).decode
+
+
 def address_in(body: bytes) -> tuple[str, ...]:
     """The object and the dataset that a query of records names; nothing if it is malformed."""
     try:
-        address = json.decode(body, type=_Address)
+        address = _decode_address(body.removeprefix(BOM_UTF8))
     except (DecodeError, UnicodeError, RecursionError):
         return ()
     return address.object_id, address.dataset

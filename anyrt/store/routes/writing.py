@@ -39,7 +39,7 @@ class Modify(Write, frozen=True):
 
 
 class Fields(Body, frozen=True, gc=False, forbid_unknown_fields=True):
-    """Closed, or a value that is put beside `fields` would be dropped without a word."""
+    """Refuses unknown keys, or a value that is put beside `fields` would be silently dropped."""
 
     id: str = ""
     fields: Object | None = None
