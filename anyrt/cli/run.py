@@ -128,11 +128,12 @@ def _named(spec: str) -> tuple[str, Path, Resolved | None]:
         file = Path(spec, MAIN)
     else:
         return click.format_filename(spec), Path("programs"), None  # it need not be UTF-8
-    entry = Path(
-        os.path.normpath(file.absolute().parent if file.name == MAIN else file.with_suffix(""))
-    )
+    entry = file.absolute().parent if file.name == MAIN else file.with_suffix("")
+    entry = Path(os.path.normpath(entry))
+    # A folder of any other name may be a whole project, or a home directory.
+    modules = read_modules(file) if SPEC.fullmatch(entry.name) else {}
     name = click.format_filename(entry.name)
-    return name, entry.parent, Resolved("", name, 0, read_text(file), read_modules(file))
+    return name, entry.parent, Resolved("", name, 0, read_text(file), modules)
 
 
 def finish(result: RunResult) -> NoReturn:

@@ -229,7 +229,7 @@ def test_check_reads_every_module(tmp_path):
         "Skipped loop: a link to a folder is not followed",
         "Skipped notes.txt",
         "Error: 7 problems",
-        "programs/one@v1.py:1: only a folder of several modules has relative imports",
+        "programs/one@v1.py:1: a relative import needs modules in a folder name@v1/",
         "program.py:3: there is no gone.py",
         "a.py:3: a relative import cannot leave",
         "x/b.py:2: there is no x/c.py",

@@ -173,7 +173,7 @@ class _Package:
 def import_relative(importer: object, name: str, wanted: Sequence[str], level: int) -> object:
     """`importer` is the globals of the module that imports."""
     if id(importer) not in _importers:
-        raise ImportError(f"only a folder of several modules has relative imports; {_USE_INSTEAD}")
+        raise ImportError(f"a relative import needs modules in a folder name@v1/; {_USE_INSTEAD}")
     package, file, _ = _importers[id(importer)]
     parts = locate(file, name, level)
     if wanted and "*" not in wanted:
