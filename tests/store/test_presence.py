@@ -126,8 +126,8 @@ async def test_the_latest_claim_wins(place):
 
 
 def test_ties_between_claims():
-    def row(peer, seq, at):
-        return {"id": peer, "apps": {"x": {}}, "activeClaims": {"x": {"seq": seq, "at": at}}}
+    def row(device, seq, at):
+        return {"id": device, "apps": {"x": {}}, "activeClaims": {"x": {"seq": seq, "at": at}}}
 
     assert winners([row("a", 2, 1), row("b", 1, 9)]) == {"x": "a"}
     assert winners([row("a", 1, 2), row("b", 1, 1)]) == {"x": "a"}

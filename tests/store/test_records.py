@@ -130,10 +130,10 @@ async def test_the_store_picks_auto_ids(space):
 
 
 async def test_rejections_leave_the_rest_of_a_batch(space, table):
-    await table.delete("burned")
-    records = [{"id": "unknown"}, {"id": "burned", "upsert": True}, {"id": "a", "upsert": True}]
+    await table.delete("deleted")
+    records = [{"id": "unknown"}, {"id": "deleted", "upsert": True}, {"id": "a", "upsert": True}]
     result = await space.post("/modify", table.body(records=records, stray=1))
-    assert result["recordIds"] == ["unknown", "burned", "a"]
+    assert result["recordIds"] == ["unknown", "deleted", "a"]
     assert [(r["recordIndex"], r["opIndex"]) for r in result["rejections"]] == [(0, -1), (1, -1)]
     assert await table.ids() == ["a"]
 
@@ -162,7 +162,7 @@ async def test_upsert(space, jots):
     assert await jots.ids(filter={"line": "x"}) == ["same", "edit", "frozen", "new"]
 
 
-async def test_deletion_wipes_and_burns(space, table, jots):
+async def test_deletion_wipes_the_fields_and_retires_the_id(space, table, jots):
     await table.upsert({"1": {"x": 1}, "2": {"x": 2}})
     for _ in range(2):
         assert "rejections" not in await table.delete("2", "2")

@@ -17,6 +17,8 @@ _IF_LOST = (
 )
 
 _TABLES = """
+-- A column `peer` holds a device id.
+
 -- One row. `seq` counts the changes to records, in commit order.
 CREATE TABLE anyrt (version BIGINT NOT NULL, account TEXT NOT NULL, fingerprint TEXT NOT NULL,
     seq BIGINT NOT NULL);
