@@ -34,7 +34,7 @@ class Rules:
         listed = [origin.strip().rstrip("/").lower() for origin in origins]
         return cls(origins=frozenset({*own, *DESKTOP_ORIGINS, *listed} - {"null"}), token=token)
 
-    def foreign(self, headers: Mapping[bytes, bytes]) -> WireError | None:
+    def refuse_origin(self, headers: Mapping[bytes, bytes]) -> WireError | None:
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
         if b"x-anyrt-guest" in headers:
             return WireError(403, "request.forbidden", "a program may not call an anyrt port")
@@ -45,7 +45,7 @@ class Rules:
             return WireError(403, "request.forbidden", "this Origin is not in api.origins")
         return None
 
-    def unknown(self, headers: Mapping[bytes, bytes], *, own_user: bool) -> WireError | None:
+    def refuse_user(self, headers: Mapping[bytes, bytes], *, own_user: bool) -> WireError | None:
         if own_user:
             return None
         scheme, _, shown = headers.get(b"authorization", b"").partition(b" ")
@@ -59,7 +59,7 @@ class Rules:
         )
 
 
-def _lost_body(headers: Mapping[bytes, bytes]) -> WireError | None:
+def _refuse_upgrade(headers: Mapping[bytes, bytes]) -> WireError | None:
     """httptools skips the body of a request that offers an upgrade."""
     if b"upgrade" in headers and (
         b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
@@ -76,7 +76,7 @@ class Guard:
         self._rules = rules
         # A preflight carries no token, and a page must be able to read a 401.
         self._with_cors = CORSMiddleware(
-            self._identified,
+            self._authenticated,
             allow_origins=list(rules.origins),
             allow_methods=["*"],
             allow_headers=["Authorization", "Range", "X-Any-Control-Token"],
@@ -84,14 +84,14 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        app: ASGIApp = self._with_cors if b"origin" in headers else self._identified
-        if refusal := self._rules.foreign(headers) or _lost_body(headers):
+        app: ASGIApp = self._with_cors if b"origin" in headers else self._authenticated
+        if refusal := self._rules.refuse_origin(headers) or _refuse_upgrade(headers):
             app = error_reply(scope["path"], refusal)
         await app(scope, receive, send)
 
-    async def _identified(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _authenticated(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        refusal = self._rules.unknown(dict(scope["headers"]), own_user=scope["own_user"])
+        refusal = self._rules.refuse_user(dict(scope["headers"]), own_user=scope["own_user"])
         if refusal and not (scope["method"] == "GET" and _STATIC_PATH.fullmatch(scope["path"])):
             app = error_reply(scope["path"], refusal, {"www-authenticate": "Bearer"})
         await app(scope, receive, send)

@@ -16,6 +16,7 @@ import msgspec
 import structlog
 
 from anyrt.client.requests import MAX_DAYS
+from anyrt.feeds.arrival_feed import ArrivalFeed
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
@@ -77,6 +78,7 @@ def _amount(value: Json) -> float:
 class Daily:
     def __init__(self, feed: Feed, file: Path) -> None:
         self._feed, self._runs = feed, feed.dataset
+        self._by_version = not isinstance(feed, ArrivalFeed)  # else in the order of arrival
         self._file = file
         self._counting = asyncio.Lock()
         self._sums = Sums()
@@ -121,7 +123,7 @@ class Daily:
         sums = self._sums
         if sums.host not in ("", self._runs.object_id):
             return False
-        if not (sums.last and self._runs.client.store):
+        if not (sums.last and self._by_version):
             return True
         if last := await self._runs.get(sums.last):
             return version(last) == sums.cursor
@@ -130,7 +132,7 @@ class Daily:
         return not await self._runs.query(filter=reused, limit=1)
 
     async def _page(self, sums: Sums) -> list[Object]:
-        if self._runs.client.store:  # the feed's order, in far larger pages
+        if self._by_version:  # the feed's order, in far larger pages
             later = {"_ver.id": {"$gt": sums.cursor}}
             return await self._runs.query(
                 filter=later, sort=["_ver.id"], limit=_BATCH, projection=_FIELDS

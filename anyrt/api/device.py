@@ -14,6 +14,8 @@ from anyrt.settings import Settings
 def bind(
     handle: Handlers, agent: AgentSpace, election: Election, secrets: Secrets, settings: Settings
 ) -> None:
+    handle(routes.election)(election.view)
+    handle(routes.status)(election.status)
     handle(routes.list_secrets)(secrets.rows)
     handle(routes.delete_secret)(secrets.remove)
 
@@ -21,21 +23,13 @@ def bind(
     async def set_secret(ref: str, body: requests.SecretBody) -> None:
         await secrets.set(ref, check_pasted(body.value.strip()), body.hosts)
 
-    @handle(routes.election)
-    async def view() -> Object:
-        return election.view()
-
     @handle(routes.activate)
     async def activate() -> Object:
         await election.activate()
         return election.view()
 
-    @handle(routes.status)
-    async def status() -> Object:
-        return election.status()
-
     @handle(routes.home)
-    async def home() -> replies.Home:
+    def home() -> replies.Home:
         datasets = {"config": agent.config, "triggers": agent.triggers, "runs": agent.runs}
         return replies.Home(
             version=__version__,

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, is_typeddict
+from inspect import isawaitable
+from typing import Any, TypeAlias, is_typeddict
 
 import msgspec
 from starlette import routing
@@ -17,8 +18,9 @@ from anyrt.protocol.values import Json, Object, decode
 
 MAX_BODY_BYTES = 16 * 2**20
 
-# It returns the declared reply, the same as plain JSON, or a response that is sent as it is.
-Handler = Callable[P, Awaitable[R | Object | list[Json] | Response]]
+# A response that is sent as it is, or the declared reply, which may be given as plain JSON.
+Reply: TypeAlias = Response | Object | list[Json] | R
+Handler: TypeAlias = Callable[P, Reply[R] | Awaitable[Reply[R]]]
 
 current_request: ContextVar[Request] = ContextVar("request")  # to see whether its caller leaves
 
@@ -49,7 +51,9 @@ class Handlers:
         async def endpoint(request: Request) -> Response:
             current_request.set(request)
             route = by_method[request.method.replace("HEAD", "GET")]
-            reply = await self._bound[route](**await _arguments(route, request))
+            reply = self._bound[route](**await _arguments(route, request))
+            if isawaitable(reply):
+                reply = await reply
             if isinstance(reply, Response):
                 return reply
             return Response(status_code=204) if reply is None else json_reply(reply)

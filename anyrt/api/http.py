@@ -1,4 +1,4 @@
-"""Reading requests and writing replies, the same way on every route."""
+"""Read request bodies and write replies, within limits that both ports share."""
 
 import asyncio
 import codecs
@@ -28,8 +28,8 @@ class ApiError(AnyrtError):
         self.status = status
 
 
-class _Held:
-    """Bytes that requests hold. Each has a task of its own, and counts until that ends."""
+class _ByteBudget:
+    """The bytes that all requests hold. A request's bytes count until its task ends."""
 
     def __init__(self, what: str) -> None:
         self._what = what
@@ -53,12 +53,12 @@ class _Held:
         self._total -= self._sizes.pop(task, 0)
 
 
-_bodies = _Held("the bodies of unanswered requests")
-_replies = _Held("the replies that are being read")
+_bodies = _ByteBudget("the bodies of unanswered requests")
+_replies = _ByteBudget("the replies that are being read")
 
 
 class _LargeReply(Response):
-    """Counts until it has been read. Only a GET is refused for want of room: it did nothing."""
+    """Counts against the budget until it is read. Only a GET, which changed nothing, is refused."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] == "GET":

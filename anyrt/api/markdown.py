@@ -21,8 +21,8 @@ _TARGET_CHARS_PER_CHAR = 12  # of the text; percent-encoding makes at most so ma
 _FOLLOWABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
-class _Overgrown(Exception):
-    """Short rows of a wide table are filled up with cells, by the ten thousand."""
+class _TooManyTokens(Exception):
+    """A wide table's short rows are padded with cells, so a small text can give a huge tree."""
 
 
 async def render_texts(body: MarkdownBody) -> Rendered:
@@ -32,7 +32,7 @@ async def render_texts(body: MarkdownBody) -> Rendered:
 
 
 def render(text: str) -> str:
-    return _remembered(text) if len(text) <= _CACHED_CHARS else _render(text)
+    return _render_cached(text) if len(text) <= _CACHED_CHARS else _render(text)
 
 
 def _render(text: str) -> str:
@@ -40,7 +40,7 @@ def _render(text: str) -> str:
     try:
         blocks = parser.parse(text)
         _check_growth(text, blocks)
-    except _Overgrown:
+    except _TooManyTokens:
         return f"<pre>{html.escape(text)}</pre>\n"
     room = _TARGET_CHARS_PER_CHAR * len(text)
     for block in blocks:
@@ -48,17 +48,17 @@ def _render(text: str) -> str:
         if style := block.attrs.pop("style", None):
             block.attrs["class"] = str(style).removeprefix("text-align:")
         if block.children:
-            room = _disarm(block.children, room)
+            room = _sanitize(block.children, room)
     rendered: str = parser.renderer.render(blocks, parser.options, {})
     return rendered
 
 
-_remembered = lru_cache(maxsize=256)(_render)
+_render_cached = lru_cache(maxsize=256)(_render)
 
 
 def _check_growth(text: str, blocks: "list[Token]") -> None:
     if len(blocks) > 4 * len(text) + 1000:
-        raise _Overgrown
+        raise _TooManyTokens
 
 
 def _before_block(state: "StateBlock", start: int, end: int, silent: bool) -> bool:
@@ -66,7 +66,7 @@ def _before_block(state: "StateBlock", start: int, end: int, silent: bool) -> bo
     return False
 
 
-def _disarm(inline: "list[Token]", room: int) -> int:
+def _sanitize(inline: "list[Token]", room: int) -> int:
     """An image becomes a label, and a link that no browser should follow a span.
 
     One long reference can be used thousands of times, so targets are shown only while they fit

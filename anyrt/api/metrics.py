@@ -33,7 +33,7 @@ _BOUNDS_S = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1200, math.inf)
 _STORE_WAIT_S = 2
 
 
-class _Meter:
+class _Collector:
     """A prometheus_client collector. No label holds what a user wrote, so the series are few."""
 
     def __init__(self, runner: Runner, election: Election) -> None:
@@ -93,7 +93,7 @@ class _Meter:
 
 
 def bind(handle: Handlers, runner: Runner, election: Election, agent: AgentSpace) -> None:
-    meter = _Meter(runner, election)
+    collector = _Collector(runner, election)
 
     @handle(routes.metrics)
     async def metrics() -> Response:
@@ -104,9 +104,9 @@ def bind(handle: Handlers, runner: Runner, election: Election, agent: AgentSpace
             async with asyncio.timeout(_STORE_WAIT_S):
                 stopped = {"lastStatus": "auto_disabled", "enabled": False}
                 tripped = len(await agent.triggers.query(filter=stopped, projection={"kind": 1}))
-        meter.tripped = tripped
+        collector.tripped = tripped
         registry = CollectorRegistry()
-        registry.register(meter)
+        registry.register(collector)
         ProcessCollector(registry=registry)
         text = exposition.generate_latest(registry)
         return Response(text, media_type=exposition.CONTENT_TYPE_PLAIN_0_0_4)

@@ -31,12 +31,8 @@ _REFUSALS = {
 }
 
 
-async def document() -> Object:
-    return _document()
-
-
 @cache
-def _document() -> Object:
+def document() -> Object:
     shapes = [Refusal, *(shape for route in ROUTES for shape in _json_shapes(route))]
     schemas, components = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"

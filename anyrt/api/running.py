@@ -34,7 +34,7 @@ def bind(handle: Handlers, runner: Runner, sandbox: Sandbox) -> None:
         return result.envelope()
 
     @handle(routes.break_run)
-    async def interrupt(run_id: str, body: requests.InterruptBody) -> replies.Interrupted:
+    def interrupt(run_id: str, body: requests.InterruptBody) -> replies.Interrupted:
         if run_id not in runner.live:
             raise ApiError(404, f"no live run: {run_id}")
         runner.live[run_id].interrupt(hard=body.hard)

@@ -69,7 +69,7 @@ class Runs:
             "next": following,
         }
 
-    async def stream_listings(self, query: ListQuery) -> EventStream:
+    def stream_listings(self, query: ListQuery) -> EventStream:
         return EventStream(self._listings(_checked(query)))
 
     async def detail(self, run_id: str, query: TraceQuery) -> Object:
@@ -83,7 +83,7 @@ class Runs:
                 return {"run": summary, "trace": None}  # another device has it, or it has expired
             return await asyncio.to_thread(_read, trace, summary, query)
 
-    async def stream_records(self, run_id: str, query: StreamQuery) -> EventStream:
+    def stream_records(self, run_id: str, query: StreamQuery) -> EventStream:
         return EventStream(self._records(Trace.of(self._traces, run_id), query.offset))
 
     async def record(self, run_id: str, seq: int) -> Json:
@@ -100,7 +100,7 @@ class Runs:
                 if (state := (newest, self._live(query))) != shown:
                     shown = state
                     yield Frame("runs", encode(await self.listing(query)))
-                # A costly filter gets a tenth of the time, no more.
+                # A slow query may take a tenth of the daemon's time at most.
                 await asyncio.sleep(_POLL_S + min(9 * (time.monotonic() - began), 5))
                 if self._runner.draining:
                     return

@@ -25,7 +25,7 @@ COMMANDS = {
     "config": ("config", "Read and change agent config."),
     "status": ("status", "Show this device's role, the devices and the live runs."),
     "activate": ("activate", "Make this device the active one."),
-    "doctor": ("doctor", "Check the set-up and say how to mend it."),
+    "doctor": ("doctor", "Check the set-up and say how to fix it."),
     "store": ("store", "Serve the embedded store alone."),
     "export": ("export", "Write the whole store to a file."),
     "import": ("import_", "Fill an empty store from an export."),

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from anyrt.api.runs import SEARCHED_RUNS
-from anyrt.client import Client, ClientError, RunFailed
+from anyrt.client import Client, ClientError, RunFailed, replies, requests, routes
 from anyrt.protocol.values import decode
 from tests.support.daemon import ok
 from tests.support.runs import store_summaries, summary
@@ -137,7 +137,7 @@ def test_saved_daily_figures_are_used_unless_the_store_has_changed(start_daemon)
         ("/runs/nonsense/stream", 404, "not a run id"),
         ("/runs/run_x/records/1", 404, "run_x"),
         pytest.param("/runs/run_x/records/" + "9" * 5000, 404, "run_x", id="endless seq"),
-        ("/console/%2e%2e/files.py", 404, "no route"),
+        ("/console/%2e%2e/__init__.py", 404, "no route"),
     ],
 )
 def test_a_refusal_names_its_cause(daemon, target, status, says):
@@ -202,6 +202,30 @@ def test_the_client_calls_programs_and_manages_triggers(daemon, client):
     ]
     client.delete_trigger(made.id)
     assert made.id not in [trigger.id for trigger in client.triggers()]
+
+
+def test_any_route_is_called_with_its_declared_types(client):
+    made = client.create_trigger(kind="once", spec={"at": 4e9}, program="absent@v1")
+    started = client.request(routes.run_trigger, made.id, requests.RunNow(wait=False))
+    assert type(started) is replies.Started
+    assert list(client.follow(started.trace_ref))[-1]["kind"] == "cell"
+    assert client.request(routes.get_record, run_id=started.trace_ref, seq=1)["seq"] == 1
+    assert "anyrt_runs_total" in client.request(routes.metrics)
+    client.delete_trigger(made.id)
+
+
+def test_the_client_changes_no_bad_input_and_reports_the_refusal(client):
+    with pytest.raises(ValueError, match="JSON"):
+        client.run(source="main = len", args=[float("nan")])
+    for call, status in [
+        (lambda: client.run(source="main = len", args="x" * 17 * 2**20), 413),
+        (lambda: list(client.runs(status="broken")), 400),
+        (lambda: client.edit_trigger("rollup", enable=False), 400),
+        (lambda: client.delete_trigger("no?such"), 404),
+    ]:
+        with pytest.raises(ClientError) as refusal:
+            call()
+        assert refusal.value.status == status
 
 
 def test_status_fields_of_the_wrong_type_do_not_spoil_the_list_of_triggers(daemon, client):
