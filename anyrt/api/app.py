@@ -8,7 +8,6 @@ from starlette.routing import Route
 
 from anyrt import console
 from anyrt.agent_space.secrets import Secrets
-from anyrt.agent_space.space import AgentSpace
 from anyrt.api import device, markdown, metrics, openapi, running, runs
 from anyrt.api import triggers as trigger_handlers
 from anyrt.api.daily import Daily
@@ -16,35 +15,34 @@ from anyrt.api.handlers import Handlers
 from anyrt.api.http import ApiError, json_reply
 from anyrt.api.wire import WireApp
 from anyrt.client import routes
-from anyrt.election import Election
+from anyrt.durable import Device
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
-from anyrt.runs import Busy, Draining, Runner
+from anyrt.runs import Busy, Draining
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.traces.reader import UnknownRun
 from anyrt.triggers import Triggers
-from anyrt.triggers.catalog import Conflict, UnknownTrigger
+from anyrt.triggers.catalog import UnknownTrigger
+from anyrt.triggers.model import Conflict
 from anyrt.wire.client import is_outage
 
 
 def control_app(
     settings: Settings,
+    here: Device,
     *,
-    agent: AgentSpace,
-    runner: Runner,
     sandbox: Sandbox,
-    election: Election,
     triggers: Triggers,
     secrets: Secrets,
     daily: Daily,
 ) -> Starlette:
     """`/v1` is passed to the store, so that a page needs one origin only."""
-    handle = Handlers()
+    handle, agent, runner, election = Handlers(), here.agent, here.runner, here.election
     running.bind(handle, runner, sandbox)
     reader = runs.Runs(runner, agent.runs, settings.paths.traces, election.device_id)
     runs.bind(handle, reader, daily, settings.agent.timezone)
-    trigger_handlers.bind(handle, triggers, agent)
+    trigger_handlers.bind(handle, here, triggers, settings.agent.timezone)
     device.bind(handle, agent, election, secrets, settings)
     metrics.bind(handle, runner, election, agent)
     handle(routes.render_markdown)(markdown.render_texts)

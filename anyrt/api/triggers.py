@@ -1,25 +1,22 @@
 """The handlers of the `/triggers` routes."""
 
-from anyrt.agent_space.space import AgentSpace
 from anyrt.api.handlers import Handlers
-from anyrt.chat.cursor import ChatCursor, Cursor
+from anyrt.chat.cursor import chat_cursor
 from anyrt.client import replies, requests, routes
-from anyrt.feeds.feed import Feed
+from anyrt.durable import Device
 from anyrt.protocol.values import Object
 from anyrt.triggers import Triggers
 from anyrt.triggers.catalog import Catalog
 
 
-def bind(handle: Handlers, triggers: Triggers, agent: AgentSpace) -> None:
-    election = triggers.election
-    chat = ChatCursor(agent, election.coordinator, Feed(agent.messages))
-
+def bind(handle: Handlers, device: Device, triggers: Triggers, timezone: str) -> None:
     async def conversation() -> Object:
-        cursor = await chat.peek() or Cursor()
-        running = cursor.claim.run if cursor.claim and election.alive(cursor.claim.device) else None
-        return {"running": running, "answeredThrough": cursor.after.id}
+        progress = await chat_cursor(device).load()
+        claim, after = progress.claim, progress.after
+        running = claim.run if claim and device.election.alive(claim.device) else None
+        return {"running": running, "answeredThrough": after and after.id}
 
-    catalog = Catalog(agent, election, triggers.switches, triggers.timezone, conversation)
+    catalog = Catalog(device, timezone, conversation)
     handle(routes.list_triggers)(catalog.all)
     handle(routes.create_trigger)(catalog.create)
     handle(routes.preview_trigger)(catalog.preview)
@@ -40,5 +37,5 @@ def bind(handle: Handlers, triggers: Triggers, agent: AgentSpace) -> None:
         if not body.wait:
             return replies.Started(trace_ref=live.id)
         result = await live.result()
-        await triggers.released(record["id"])
+        await triggers.finished(record["id"])
         return result.envelope()

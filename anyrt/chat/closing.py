@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import structlog
 
 from anyrt.agent_space.config import AgentConfig
@@ -14,72 +13,57 @@ from anyrt.agent_space.manifests import Manifests
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.chat import rules
-from anyrt.chat.cursor import ChatCursor, Cursor, Mark
-from anyrt.chat.rules import Ending
+from anyrt.durable import Ending
 from anyrt.protocol.values import Json, Object
 from anyrt.runs import Runner, RunRequest
 from anyrt.traces.reader import Trace, value_of
-from anyrt.traces.records import CellRecord, EffectRecord, TraceError
+from anyrt.traces.records import EffectRecord, TraceError
 
 log = structlog.get_logger()
 
-
-@dataclass(frozen=True)
-class Traced:
-    """What a run's trace says; the same after a crash as before it."""
-
-    drained: frozenset[str]  # ids of the messages that the run took from its mailbox
-    ending: Ending
+_ERROR_CHARS = 1500
 
 
-async def read_traced(traces: Path, run_id: str) -> Traced | None:
-    """None if the run has no readable trace on this device."""
+async def drained_messages(traces: Path, run_id: str) -> set[str]:
+    """The ids of the messages that the run took from its mailbox, by its trace on this device."""
 
-    def read() -> Traced:
-        trace, drained, ending = Trace.of(traces, run_id), set[str](), rules.LOST
+    def read() -> set[str]:
+        trace, drained = Trace.of(traces, run_id), set[str]()
         for step in trace.steps():
             if isinstance(step, EffectRecord) and step.effect == "mailbox.drain":
                 items = (value_of(trace.whole(step).output) or {}).get("items", ())
                 drained.update(item["messageId"] for item in items if "messageId" in item)
-            elif isinstance(step, CellRecord):
-                ending = Ending.of(step.status, msgspec.to_builtins(step.error))
-        return Traced(frozenset(drained), ending)
+        return drained
 
     with suppress(TraceError):
         return await asyncio.to_thread(read)
-    return None
+    return set()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Closer:
     agent: AgentSpace
-    cursor: ChatCursor
     runner: Runner
     secrets: Secrets
     config: AgentConfig
 
     async def close(
-        self, held: Cursor, ending: Ending, drained: frozenset[str], wanted: Collection[str] = ()
+        self,
+        run_id: str,
+        ending: Ending,
+        asked: Sequence[Object],
+        later: Sequence[Object],
+        wanted: Collection[str],
     ) -> None:
-        """See to the `done: true`, the keys wanted and the turn log, then release the claim.
+        """See to the `done: true`, the keys that the run `wanted`, and the history.
 
-        After a crash `wanted` is lost, and the secrets' rows say which run asked for each.
+        `asked` are the messages that it took, and `later` all since the first of them. After a
+        crash `wanted` is lost, and the secrets' rows say which run asked for each.
         """
-        claim, name = held.claim, self.agent.name
-        assert claim
-        first = await self.agent.messages.query(filter={"id": claim.message.id})
-        later = await self.cursor.later_than(claim.message)
-        asked = first + [message for message in later if message["id"] in drained]
-
-        closed = rules.is_closed(claim.run, ending, later, name)
-        await self._post_ending(claim.run, ending, wanted, closed=closed)
+        closed = _is_closed(run_id, ending, later, self.agent.name)
+        await self._post_ending(run_id, ending, wanted, closed=closed)
         if ending.status != "ok":
-            await self._tell_history(claim.run, ending, asked, later)
-
-        last = rules.last_handled(later, drained, name)
-        by_person = any(rules.sender(message) is None for message in asked)
-        after = Mark.at(last) if last else claim.message
-        await self.cursor.move(held, Cursor(after, None, 0 if by_person else held.agent_turns + 1))
+            await self._tell_history(run_id, ending, asked, later)
 
     async def _post_ending(
         self, run_id: str, ending: Ending, wanted: Collection[str], *, closed: bool
@@ -95,7 +79,7 @@ class Closer:
         manifests = self.agent.manifests
         cause = _key_ref(config.get(manifests.agent.model)) if ending.status == "error" else None
         if not closed and cause not in lacking:
-            await self._post(run_id, ending, rules.closing_text(ending), "end")
+            await self._post(run_id, ending, _closing_text(ending), "end")
         for ref in lacking:
             first_model, once = _is_first_model_key(ref, config, manifests), f"{run_id}:{ref}"
             asked = await self.secrets.request(self.agent, ref, setup_model=first_model, once=once)
@@ -105,7 +89,7 @@ class Closer:
                 await self._post(run_id, ending, text, ref)
 
     async def _post(self, run_id: str, ending: Ending, text: str, step: str) -> None:
-        group = rules.agent_group(self.agent.name, self.agent.space, run_id, ending)
+        group = _agent_group(self.agent.name, self.agent.space, run_id, ending)
         await self.agent.post({"text": text, "agent": group}, once=f"{run_id}:{step}")
 
     async def _tell_history(
@@ -126,7 +110,7 @@ class Closer:
             "asked": list(map(rules.user_text, asked)),
             "posted": posted,
             "status": "lost" if ending.lost else ending.status,
-            "notice": rules.closing_text(ending),
+            "notice": _closing_text(ending),
         }
         request = RunRequest(program=agent.manifests.agent.history, args=args, origin="chat")
         result = await self.runner.start(request).result()
@@ -144,3 +128,28 @@ def _is_first_model_key(ref: str, config: Object, manifests: Manifests) -> bool:
 
 def _key_ref(entry: Json) -> str | None:
     return entry.get("api_key_ref") if isinstance(entry, dict) else None
+
+
+def _is_closed(run_id: str, ending: Ending, later: Sequence[Object], name: str) -> bool:
+    """Whether the chat already shows the run's `done: true`, and no typing indicator after it."""
+    own = [m for m in later if rules.is_own(m, name)]
+    # A loop of the user's may set no `debugLink`; one that returned is taken at its word.
+    closers = rules.posted_by(run_id, own, name) or (own if ending.status == "ok" else [])
+    return any(m["agent"].get("done") for m in closers) and bool(own[-1]["agent"].get("done"))
+
+
+def _closing_text(ending: Ending) -> str:
+    if ending.lost:
+        return (
+            "I was cut off by a restart or a change of device before I could finish. "
+            "Some of the work may have been done; ask again and I will check."
+        )
+    if ending.status != "error":
+        return "Stopped." if ending.status == "interrupted" else "(No reply.)"
+    cause = (ending.error or "")[:_ERROR_CHARS]
+    return "I could not finish:\n\n" + "\n".join(f"    {line}" for line in cause.splitlines())
+
+
+def _agent_group(name: str, space: str, run_id: str, ending: Ending) -> Object:
+    group = {"name": name, "done": True, "debugLink": f"any://{space}/{run_id}"}
+    return group if ending.status == "ok" else group | {"outcome": ending.status}

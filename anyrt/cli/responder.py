@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
+from anyrt.agent_space.responder_record import RESPONDER, find_responder
 from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import daemon_client, is_served
 from anyrt.client import routes
@@ -15,7 +16,6 @@ from anyrt.election.presence import BEAT_S, EVENT
 from anyrt.feeds.feed import version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-from anyrt.triggers.builtin import RESPONDER, RESPONDER_RANGE, is_responder
 from anyrt.wire.client import route
 
 _POLL_S = 1
@@ -50,8 +50,7 @@ class ResponderWatch:
                 self.name = served.agent_name  # it may have been given --agent-name
             elif self._alone:
                 raise AnyrtError(f"nobody answers in {space}: the daemon serves another space")
-        rows = await self._agent.triggers.query(filter=RESPONDER_RANGE, sort=["id"])
-        record = next((row for row in rows if is_responder(row["id"])), None)
+        record = await find_responder(self._agent.triggers)
         if record is None and not self._alone:
             raise AnyrtError(f"nobody answers in {space}: no daemon has served that space")
         self._responder = record["id"] if record else RESPONDER

@@ -10,7 +10,7 @@ from anyrt.api.wire import WireApp
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import Addresses, DataFolder
-from anyrt.wire.connect import open_client
+from anyrt.wire.connect import open_embedded
 
 
 @asynccontextmanager
@@ -37,9 +37,8 @@ async def open_store_server(settings: Settings) -> AsyncIterator[str]:
         raise AnyrtError("`anyrt store` serves the embedded store; remove `addr`")
     async with (
         listening(settings, {"store.port": settings.store.port}) as (listener,),
-        open_client(settings, create=True) as client,
+        open_embedded(settings, create=True) as client,
     ):
-        assert client.store
         listener.app = WireApp(client.transport, gives_secrets=True)
         try:
             addresses = Addresses(pid=os.getpid(), store=listener.url)
@@ -47,4 +46,4 @@ async def open_store_server(settings: Settings) -> AsyncIterator[str]:
                 yield listener.url
         finally:
             listener.close("shutting down")
-            client.store.end_streams()
+            client.end_streams()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,16 @@ from anyrt.agent_space.space import AgentSpace
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireApp
+from anyrt.chat.closing import Closer
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
 from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.durable import Coordinator, Device
+from anyrt.durable.dispatcher import wait_until_idle
+from anyrt.durable.record_cursors import RecordCursors
 from anyrt.election import Election
+from anyrt.feeds.feeds import Feeds
 from anyrt.protocol.values import Json
 from anyrt.retention import pruner
 from anyrt.runs import Runner, heap
@@ -29,7 +34,6 @@ from anyrt.wire.connect import open_client
 
 log = structlog.get_logger()
 
-GRACE_S = 20
 _CHORES = ("daily", "heap", "retention")  # services that hold no state a run depends on
 
 
@@ -47,10 +51,11 @@ async def open_daemon(
     *,
     config: Mapping[str, Json] | None = None,
     secrets_file: Path | None = None,
+    grace_s: float = 20,
 ) -> AsyncIterator[Daemon]:
     """Serve for as long as the block lasts. Signals and logging are left to the caller.
 
-    Leaving gives runs `GRACE_S` to end, while they can still be watched and stopped; being
+    Leaving gives runs `grace_s` to end, while they can still be watched and stopped; being
     cancelled meanwhile cuts that short. A service that crashes ends the block in the same way.
     """
     heap.use_one_arena()
@@ -61,8 +66,8 @@ async def open_daemon(
 
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        control, *faces = await enter(listening(settings, ports))
-        store_url = settings.addr or faces[0].url
+        control, *store_ports = await enter(listening(settings, ports))
+        store_url = settings.addr or store_ports[0].url
         sandbox = await enter(Sandbox())
         client = await enter(open_client(settings, create=True))
         booted = await boot(
@@ -86,19 +91,20 @@ async def open_daemon(
             if run.request.origin == "api":
                 await runner.abandon(run, "the daemon ended before the run did")
 
-        election: Election = Election(agent, settings, booted.device_id, runner)
-        triggers = Triggers(agent, runner, election, settings)
-        responder = Responder(
+        leases = client.coordination(booted.device_id)
+        silence_s = settings.election.silence_s
+        election: Election = Election(client, runner, booted.device_id, leases, silence_s)
+        device = Device(
             agent=agent,
             runner=runner,
             election=election,
-            secrets=booted.secrets,
-            config=booted.config,
+            coordinator=Coordinator(leases or RecordCursors(agent), agent.space),
+            feeds=stack.enter_context(closing(Feeds(settings.paths.data, agent.can))),
             traces=settings.paths.traces,
-            record=lambda: triggers.responder,
         )
-        triggers.watch_responder(responder.wake)
-        daily = Daily(election.feed(agent.runs), settings.paths.data / "daily.json")
+        triggers = Triggers(device, settings.agent.timezone)
+        responder = Responder(device, Closer(agent, runner, booted.secrets, booted.config))
+        daily = Daily(device.feeds.of(agent.runs), settings.paths.data / "daily.json")
         await election.start()
         stack.push_async_callback(election.stop)
         await triggers.start()
@@ -121,35 +127,31 @@ async def open_daemon(
 
         @stack.callback
         def close_ports() -> None:
-            for listener in (control, *faces):
+            for listener in (control, *store_ports):
                 listener.close("shutting down")
-            if client.store:
-                client.store.end_streams()
+            client.end_streams()
 
         stack.push_async_callback(runner.drain, 0)  # if the grace is cut short before it begins
 
         control.app = control_app(
             settings,
-            agent=agent,
-            runner=runner,
+            device,
             sandbox=sandbox,
-            election=election,
             triggers=triggers,
             secrets=booted.secrets,
             daily=daily,
         )
-        for face in faces:
-            face.app = WireApp(client.transport, gives_secrets=True)
+        for listener in store_ports:
+            listener.app = WireApp(client.transport, gives_secrets=True)
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)
         try:
             yield Daemon(agent=agent, runner=runner, control_url=control.url, store_url=store_url)
         finally:
             log.info("daemon.stopping", runs=len(runner.live))
             runner.draining = True
-            triggers.close()
             await election.resign()
-            await runner.drain(GRACE_S)
-            await asyncio.gather(triggers.flush(), responder.flush())
+            await runner.drain(grace_s)
+            await wait_until_idle([responder, *triggers.dispatchers.values()])
 
 
 async def _keep(name: str, serve: Callable[[], Awaitable[None]]) -> None:

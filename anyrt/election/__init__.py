@@ -1,7 +1,6 @@
-"""Which device is active, and the claims and cursors that devices share."""
+"""Which devices are alive, and which of them is active."""
 
-from anyrt.election.coordinator import Coordinator
 from anyrt.election.election import Election
 from anyrt.election.registry import read_device_id
 
-__all__ = ["Coordinator", "Election", "read_device_id"]
+__all__ = ["Election", "read_device_id"]

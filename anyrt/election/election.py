@@ -5,63 +5,58 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import structlog
 
-from anyrt.agent_space.space import AgentSpace
-from anyrt.election.coordinator import Coordinator, RecordCursors
 from anyrt.election.liveness import Leases, Liveness, Silences
 from anyrt.election.presence import BEAT_S, Presence, describe_run
 from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
-from anyrt.election.rules import Sight, Verdict, verdict
-from anyrt.feeds.feeds import Feeds
+from anyrt.election.rules import Heartbeats, Verdict, verdict
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Runner
-from anyrt.settings import Settings
-from anyrt.wire.client import is_outage
+from anyrt.wire.client import Client
+
+if TYPE_CHECKING:
+    from anyrt.store.coordination import Coordination
 
 log = structlog.get_logger()
 
-FAREWELL_S = 2  # how long a stopping daemon waits for a store that does not answer
+STOP_S = 2  # how long a stopping daemon waits for a store that does not answer
 
 
 class Election:
     """Call `start`, keep `serve` running, then `resign`, let runs end, and `stop`."""
 
     def __init__(
-        self, agent: AgentSpace, settings: Settings, device_id: str, runner: Runner
+        self,
+        client: Client,
+        runner: Runner,
+        device_id: str,
+        leases: "Coordination | None",
+        silence_s: float,
     ) -> None:
+        """With no `leases`, a device counts as dead after `silence_s` without a heartbeat."""
         self.device_id = device_id
         self.active = False
         self.pruned = False  # removed from the registry for good: it fires nothing, not even pins
-        self.took_over = False  # another device has held the role since this one started
-        self.outage_at = -math.inf  # when the store last failed to answer, on the monotonic clock
-        self._client = agent.client
+        self.takeovers = 0  # how often it has become active after another device had been
+        self._client = client
         self._runner = runner
         self._enabled = True  # False if the store has no registry
         self._registry = Registry()
         self._registered = False
         self._resigned = False
+        self._saw_other = False  # as the winner, since this device was last active
+        self._failed_at = -math.inf  # when a look last failed, on the monotonic clock
         self._watchers: list[Callable[[], None]] = []
         self._news = asyncio.Event()
         self._looking = asyncio.Lock()
-        self._feeds = Feeds(settings.paths.data)
-        self.feed = self._feeds.of
-        self._liveness: Liveness
-        if (store := agent.client.store) is not None:
-            from anyrt.store.coordination import Coordination
-
-            coordination = Coordination(store.db, device_id)
-            self._presence = Presence(agent.client, runner, device_id, BEAT_S)
-            self._liveness = Leases(coordination)
-            self.coordinator = Coordinator(coordination, agent.space)
-        else:
-            silence_s = settings.election.silence_s
-            self._presence = Presence(agent.client, runner, device_id, min(BEAT_S, silence_s / 3))
-            self._liveness = Silences(self._presence, silence_s)
-            self.coordinator = Coordinator(RecordCursors(agent), agent.space)
+        beat_s = BEAT_S if leases else min(BEAT_S, silence_s / 3)
+        self._presence = Presence(client, runner, device_id, beat_s)
+        self._liveness: Liveness = Leases(leases) if leases else Silences(self._presence, silence_s)
 
     async def start(self) -> None:
         """Take a first look. If the store does not answer, stand by until it does."""
@@ -92,24 +87,23 @@ class Election:
         self._presence.phase = "shutdown"
         self._set_role(active=False)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._presence.beat(), FAREWELL_S)
+            await asyncio.wait_for(self._presence.beat(), STOP_S)
 
     async def stop(self) -> None:
         """Tell the others that nothing runs here any more. `serve` must have been cancelled."""
         self._presence.phase = "shutdown"
         self._set_role(active=False)
         with suppress(TimeoutError, WireError):
-            async with asyncio.timeout(FAREWELL_S):
+            async with asyncio.timeout(STOP_S):
                 await self._liveness.leave()
                 await self._presence.beat(gone=True)
-        self._feeds.close()
 
     def watch(self, callback: Callable[[], None]) -> None:
         """Call back whenever `active` or `pruned` has changed."""
         self._watchers.append(callback)
 
-    def alive(self, peer: str) -> bool:
-        return peer == self.device_id or self._liveness.sight.alive(peer)
+    def alive(self, device: str) -> bool:
+        return device == self.device_id or self._liveness.seen.alive(device)
 
     def set_line(self, line: str) -> Object:
         return self._presence.set_line(line)
@@ -124,7 +118,7 @@ class Election:
         }
 
     def status(self) -> Object:
-        present = self._liveness.sight.present() | {self.device_id}
+        present = self._liveness.seen.present() | {self.device_id}
         devices = [
             {key: row.get(key) for key in ("peerId", "name", "os")}
             | {
@@ -147,22 +141,21 @@ class Election:
             await self._look()
         except WireError as error:
             # The last verdict stands. Claims need the store, so a stale one fires nothing.
-            self._liveness.sight = self._liveness.sight.blinded()
-            if time.monotonic() - self.outage_at > BEAT_S:
-                log.warning("election.blind", error=str(error))
-            if is_outage(error):
-                self.outage_at = time.monotonic()
+            self._liveness.seen = self._liveness.seen.unknown()
+            if time.monotonic() - self._failed_at > BEAT_S:
+                log.warning("election.store_failed", error=str(error))
+            self._failed_at = time.monotonic()
 
     async def _look(self, *, insist: bool = False) -> None:
         async with self._looking:
             if self.pruned or not self._enabled:
-                self._liveness.sight = Sight(now=math.inf, silence_s=0)  # it stands alone
+                self._liveness.seen = Heartbeats(now=math.inf, silence_s=0)  # it stands alone
                 return
             try:
                 await self._decide(insist=insist)
             except WireError as error:
                 if error.code == "device.pruned":
-                    log.error("election.pruned", peer=self.device_id)
+                    log.error("election.pruned", device=self.device_id)
                     self.pruned = True
                     self._set_role(active=False, announce=True)
                     await self._liveness.leave()
@@ -183,14 +176,16 @@ class Election:
         if self._resigned:
             return
         registry = self._registry = await read_registry(self._client)
-        self.took_over |= registry.winner not in (None, me)
+        self._saw_other |= registry.winner not in (None, me)
         beats = self._presence.beats
         found = verdict(
             me,
             winner=registry.winner,
             members=registry.members,
-            leaving=frozenset(peer for peer in beats if beats[peer].get("state") == "shutdown"),
-            sight=self._liveness.sight,
+            leaving=frozenset(
+                device for device in beats if beats[device].get("state") == "shutdown"
+            ),
+            seen=self._liveness.seen,
         )
         if found is Verdict.CLAIM or (insist and found is Verdict.STANDBY):
             await claim_role(self._client)
@@ -207,6 +202,8 @@ class Election:
         if active == self.active and not announce:
             return False
         self.active = active
+        if active and self._saw_other:
+            self.takeovers, self._saw_other = self.takeovers + 1, False
         log.info("election.role", **self._presence.role)
         for callback in self._watchers:
             callback()

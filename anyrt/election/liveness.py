@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING, Protocol
 
 from anyrt.election.presence import Presence
-from anyrt.election.rules import Sight
+from anyrt.election.rules import Heartbeats
 
 if TYPE_CHECKING:
     from anyrt.store.coordination import Coordination, Lease
@@ -14,11 +14,11 @@ ALONE_RENEWAL_S = 600  # a device on its own has no one to convince, and spares 
 
 
 class Liveness(Protocol):
-    sight: Sight
+    seen: Heartbeats
     period_s: float  # between looks
 
     async def look(self, members: frozenset[str]) -> None:
-        """Refresh `sight`, and show that this device lives."""
+        """Refresh `seen`, and show that this device lives."""
 
     async def lead(self) -> bool:
         """Fence out the devices that led before; False if another did so since the look."""
@@ -30,22 +30,22 @@ class Leases:
     period_s = LEASE_S / 4
 
     def __init__(self, coordination: "Coordination") -> None:
-        self.sight = Sight(silence_s=LEASE_S)
+        self.seen = Heartbeats(silence_s=LEASE_S)
         self._coordination = coordination
         self._leases: list[Lease] = []
 
     async def look(self, members: frozenset[str]) -> None:
         me = self._coordination.device_id
         now, self._leases = await self._coordination.leases()
-        heard = {lease.peer: lease.seen_at for lease in self._leases}
-        self.sight = sight = Sight(
+        heard = {device: seen_at for device, _, seen_at in self._leases}
+        self.seen = seen = Heartbeats(
             now=now,
-            since=self.sight.watching_since(now),
+            since=self.seen.watching_since(now),
             silence_s=LEASE_S,
             heard=heard,
             gone=members - heard.keys(),
         )
-        watched = any(sight.alive(peer) for peer in heard if peer != me)
+        watched = any(seen.alive(device) for device in heard if device != me)
         if watched or abs(now - heard.get(me, 0)) > ALONE_RENEWAL_S:
             await self._coordination.renew()
 
@@ -58,18 +58,18 @@ class Leases:
 
 class Silences:
     def __init__(self, presence: Presence, silence_s: float) -> None:
-        self.sight = Sight(silence_s=silence_s)
+        self.seen = Heartbeats(silence_s=silence_s)
         self.period_s = min(1, silence_s / 4)
         self._presence = presence
 
     async def look(self, members: frozenset[str]) -> None:
         now, presence = time.monotonic(), self._presence
-        self.sight = Sight(
+        self.seen = Heartbeats(
             now=now,
-            since=max(self.sight.watching_since(now), presence.connected_at),
-            silence_s=self.sight.silence_s,
+            since=max(self.seen.watching_since(now), presence.connected_at),
+            silence_s=self.seen.silence_s,
             heard=dict(presence.heard),
-            gone=frozenset(peer for peer, data in presence.beats.items() if data.get("gone")),
+            gone=frozenset(device for device, data in presence.beats.items() if data.get("gone")),
         )
 
     async def lead(self) -> bool:

@@ -36,8 +36,8 @@ class Presence:
         self.beat_s = beat_s
         self.phase: str | None = "boot"  # boot, shutdown, or None in between
         self.role: Object = {"role": "standby"}
-        self.heard: dict[str, float] = {}  # peer to the monotonic time of its last beat
-        self.beats: dict[str, Object] = {}  # peer to the data of that beat
+        self.heard: dict[str, float] = {}  # device to the monotonic time of its last beat
+        self.beats: dict[str, Object] = {}  # device to the data of that beat
         self.connected_at = time.monotonic()
         self._client = client
         self._runner = runner
@@ -97,11 +97,11 @@ class Presence:
             self.connected_at = time.monotonic()
 
     def _hear(self, event: Object) -> bool:
-        peer, data = event.get("target"), event.get("data")
-        if not isinstance(peer, str) or not isinstance(data, dict) or peer == self._device_id:
+        device, data = event.get("target"), event.get("data")
+        if not isinstance(device, str) or not isinstance(data, dict) or device == self._device_id:
             return False
-        before = self.beats.get(peer)
-        self.heard[peer], self.beats[peer] = time.monotonic(), data
+        before = self.beats.get(device)
+        self.heard[device], self.beats[device] = time.monotonic(), data
         if before is None or data.get("state") == "boot":
             self.touch()  # so that a newcomer knows of us without waiting for a beat
         stopping = data.get("state") == "shutdown"

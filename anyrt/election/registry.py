@@ -21,7 +21,7 @@ class Registry:
 
 
 async def read_device_id(client: Client, fallback: str) -> str:
-    """This device's peer id, which an `any` server chooses; `fallback` if it has no registry."""
+    """This device's id, which an `any` server chooses; `fallback` if it has no registry."""
     try:
         return (await client.get(route("devices"))).get("self") or fallback
     except WireError as error:

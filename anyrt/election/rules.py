@@ -18,7 +18,7 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sight:
+class Heartbeats:
     """Signs of life, all on one clock."""
 
     now: float = 0
@@ -27,18 +27,20 @@ class Sight:
     heard: Mapping[str, float] = field(default_factory=dict)
     gone: frozenset[str] = frozenset()  # known to have stopped
 
-    def alive(self, peer: str) -> bool:
+    def alive(self, device: str) -> bool:
         """Silence counts only while we listened: our own outage or freeze is not their death."""
-        heard = self.heard.get(peer, self.since)
+        heard = self.heard.get(device, self.since)
         last = heard if self.since < heard <= self.now + self.silence_s else self.since
-        return peer not in self.gone and self.now - last <= self.silence_s
+        return device not in self.gone and self.now - last <= self.silence_s
 
     def present(self) -> frozenset[str]:
         """The devices that have lately shown themselves, with no benefit of the doubt."""
-        recent = (peer for peer, at in self.heard.items() if abs(self.now - at) <= self.silence_s)
+        recent = (
+            device for device, at in self.heard.items() if abs(self.now - at) <= self.silence_s
+        )
         return frozenset(recent) - self.gone
 
-    def blinded(self) -> "Sight":
+    def unknown(self) -> "Heartbeats":
         """After a look that failed: everyone has the benefit of the doubt again."""
         return replace(self, now=-math.inf)
 
@@ -48,14 +50,19 @@ class Sight:
 
 
 def verdict(
-    me: str, *, winner: str | None, members: frozenset[str], leaving: frozenset[str], sight: Sight
+    me: str,
+    *,
+    winner: str | None,
+    members: frozenset[str],
+    leaving: frozenset[str],
+    seen: Heartbeats,
 ) -> Verdict:
     """`members` have the app in the registry; `leaving` are shutting down."""
     if winner == me:
         return Verdict.ACTIVE
     staying = members - leaving
-    if winner is not None and winner in staying and sight.alive(winner):
+    if winner is not None and winner in staying and seen.alive(winner):
         return Verdict.STANDBY
     # Were every standby to claim, the role would pass through each of them.
-    first = min((sight.present() & staying) | {me})
+    first = min((seen.present() & staying) | {me})
     return Verdict.CLAIM if first == me else Verdict.STANDBY

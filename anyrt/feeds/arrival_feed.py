@@ -13,8 +13,8 @@ from anyrt.feeds.arrival_log import ArrivalLog, anchor_of
 from anyrt.feeds.feed import PAGE, Feed, added, both, version
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.wire.client import is_outage
-from anyrt.wire.dataset import ONLY_IDS, Dataset
+from anyrt.wire.client import ONLY_IDS, is_outage
+from anyrt.wire.dataset import Dataset
 
 WINDOW = 100  # a late record among this many of the newest is seen at once; others by a scan
 IDS_PER_QUERY = 1000

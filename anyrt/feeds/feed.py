@@ -8,9 +8,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 
+from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object
-from anyrt.wire.client import retry_outages
-from anyrt.wire.dataset import ONLY_IDS, Dataset
+from anyrt.protocol.wire import WireError
+from anyrt.wire.client import ONLY_IDS, is_outage
+from anyrt.wire.dataset import Dataset
 
 PAGE = 16  # a reader holds this many, and each may have megabytes
 
@@ -61,23 +63,29 @@ class Feed:
                     latest = version(head)
                     yield head
 
+    async def between(
+        self, after: str, through: str, conditions: Object | None = None
+    ) -> AsyncGenerator[Object, None]:
+        """Every record with a version in (after, through]."""
+        while after < through and (page := await self.page(after, through, conditions)):
+            for record in page:
+                yield record
+            after = version(page[-1])
+
     async def since(self, after: str, conditions: Object | None = None) -> list[Object]:
         """Every record that is there now with a version past `after`."""
-        head, records = await self.newest(), list[Object]()
-        while head and after < version(head):
-            page = await self.page(after, version(head), conditions)
-            records += page
-            after = version(page[-1] if page else head)
-        return records
+        head = await self.newest()
+        return (
+            [each async for each in self.between(after, version(head), conditions)] if head else []
+        )
 
-    async def follow(
-        self, after: str, conditions: Object | None = None
-    ) -> AsyncGenerator[Object, None]:
+    async def follow(self, after: str) -> AsyncGenerator[Object, None]:
         """Yield every record with a version past `after`, for ever. Outages are waited out."""
         async with aclosing(self.heads()) as heads:
             async for head in heads:
                 while after < version(head):
-                    page = await retry_outages(partial(self.page, after, version(head), conditions))
+                    read = partial(self.page, after, version(head))
+                    page = await retry(read, WireError, when=is_outage)
                     for record in page:
                         yield record
                     after = version(page[-1] if page else head)

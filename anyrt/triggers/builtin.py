@@ -1,22 +1,14 @@
 """The records that the daemon makes itself: the standing triggers, and the chat's switch."""
 
-import re
-
 import msgspec
 
 from anyrt.agent_space.manifest import Standing
+from anyrt.agent_space.responder_record import RESPONDER, RESPONDER_RANGE, is_responder
 from anyrt.agent_space.space import AgentSpace
+from anyrt.election.ownership import pin_of
 from anyrt.protocol.values import Json, Object
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
-from anyrt.triggers.model import DEFAULTS, pin_of
-
-RESPONDER = "chat-watch"
-RESPONDER_RANGE = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}  # check with `is_responder`
-_RESPONDER_ID = re.compile(rf"{RESPONDER}(-g[0-9]+)?")
-
-
-def is_responder(trigger_id: str) -> bool:
-    return _RESPONDER_ID.fullmatch(trigger_id) is not None
+from anyrt.triggers.model import DEFAULTS
 
 
 def is_builtin(agent: AgentSpace, record_id: str) -> bool:

@@ -9,24 +9,27 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
+from msgspec import convert
 from msgspec.structs import replace
 
-from anyrt.agent_space.space import AgentSpace
-from anyrt.client.replies import Deleted, DueTimes
+from anyrt.agent_space.responder_record import is_responder
+from anyrt.client.replies import Deleted, DueTimes, FailedEvent
 from anyrt.client.requests import Chosen, Preview, TriggerEdit
 from anyrt.deploy.resolve import SpaceResolver
-from anyrt.election import Election
+from anyrt.durable import Cursor, Device
+from anyrt.election.ownership import pin_of
 from anyrt.feeds.feed import Feed
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
-from anyrt.triggers.builtin import is_builtin, is_responder
-from anyrt.triggers.failures import FailedEvent, change_failures, queued, read_failures
+from anyrt.triggers.builtin import is_builtin
+from anyrt.triggers.failures import failures_cursor, queued
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import (
     DEFAULTS,
     NO_TIME_LEFT,
     BadTrigger,
+    Conflict,
     Event,
     Once,
     When,
@@ -34,12 +37,11 @@ from anyrt.triggers.model import (
     fields_of,
     parse_trigger,
     parse_when,
-    pin_of,
     wall_time_of,
 )
-from anyrt.triggers.progress import CURSORS, Progress, armed, from_cursor, upcoming
+from anyrt.triggers.progress import CURSORS, Progress, armed, upcoming
 from anyrt.triggers.sources import CHAT, find_dataset, read_events
-from anyrt.triggers.switches import Switches
+from anyrt.triggers.switches import mark_start, note_switch
 from anyrt.wire.dataset import Dataset
 
 DEFINITION = tuple(TriggerEdit.__annotations__)  # the fields that a person sets
@@ -62,10 +64,6 @@ _CRON_KEYS = ("cron", "every_s", "tz", "catchUpS")
 
 class UnknownTrigger(AnyrtError):
     pass
-
-
-class Conflict(AnyrtError):
-    """The request is valid, but cannot be applied to the trigger in its present state."""
 
 
 def describe(record: Object, progress: Progress, now: float, failed_events: int = 0) -> Object:
@@ -123,17 +121,11 @@ class Catalog:
     """
 
     def __init__(
-        self,
-        agent: AgentSpace,
-        election: Election,
-        switches: Switches,
-        timezone: str,
-        conversation: Callable[[], Awaitable[Object]],
+        self, device: Device, timezone: str, conversation: Callable[[], Awaitable[Object]]
     ) -> None:
-        self._agent = agent
-        self._coordinator = election.coordinator
-        self._alive = election.alive
-        self._switches = switches
+        self._device = device
+        self._agent = agent = device.agent
+        self._coordinator = device.coordinator
         self._timezone = timezone
         self._conversation = conversation
         self._resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
@@ -192,7 +184,7 @@ class Catalog:
         record_id = free_record_id(trigger_id, {row["id"] for row in earlier})
         when = parse_when(fields["kind"], fields["spec"])
         if isinstance(when, Event) and fields["enabled"] is not False:
-            await self._switches.mark_start(record_id, when)
+            await mark_start(self._device, record_id, when)
         await triggers.upsert({record_id: fields})
         return await self.one(trigger_id)
 
@@ -232,20 +224,18 @@ class Catalog:
         return Deleted(id=trigger_id, deleted=True)
 
     async def failed(self, trigger_id: str) -> list[FailedEvent]:
-        return await read_failures(self._coordinator, (await self.record(trigger_id))["id"])
+        return await self._failures(await self.record(trigger_id)).load()
 
     async def retry(self, trigger_id: str, body: Chosen) -> list[FailedEvent]:
         """Queue these failed events, or all. They run before any others that wait."""
         record = await self.record(trigger_id)
-        if await read_failures(self._coordinator, record["id"]):
+        if await self._failures(record).load():
             trigger = parse_trigger(record)
             if not isinstance(trigger.when, Event):
                 raise Conflict(f"{trigger_id} is not an event trigger any more; dismiss its events")
             if not trigger.enabled:
                 raise Conflict(f"{trigger_id} is switched off; enable it first")
-        failures = await change_failures(
-            self._coordinator, record["id"], lambda old: queued(old, _chosen(old, body))
-        )
+        failures = await self._failures(record).update(lambda old: queued(old, _chosen(old, body)))
         await self._write(record, {"retriedAt": time.time()})  # which its owner hears of
         return failures
 
@@ -254,17 +244,19 @@ class Catalog:
             chosen = _chosen(failures, body)
             return [each for each in failures if each.record_id not in chosen]
 
-        record = await self.record(trigger_id)
-        return await change_failures(self._coordinator, record["id"], without)
+        return await self._failures(await self.record(trigger_id)).update(without)
+
+    def _failures(self, record: Object) -> Cursor[list[FailedEvent]]:
+        return failures_cursor(self._coordinator, record["id"])
 
     async def _describe(self, record: Object, cursor: Json, now: float) -> Object:
-        progress = from_cursor(cursor)
+        progress = convert(cursor or {}, Progress)
         if is_responder(record["id"]):
             return describe(record, progress, now) | await self._conversation()
         claim = progress.claim
-        if claim and not claim.waiting and not self._alive(claim.device):
+        if claim and not claim.waiting and not self._device.election.alive(claim.device):
             progress = replace(progress, claim=None)  # it waits for its device, but is not running
-        failures = await read_failures(self._coordinator, record["id"]) if progress.source else ()
+        failures = await self._failures(record).load() if progress.source else ()
         return describe(record, progress, now, len(failures))
 
     async def _checked(self, record: Object, changes: Object) -> Object:
@@ -317,7 +309,7 @@ class Catalog:
         was_on = field(record, "enabled")
         # At once, so that the owner's next claim fails even if it has not yet seen the edit.
         if fields.get("enabled", was_on) != was_on and (now := await triggers.get(record["id"])):
-            await self._switches.note(now)
+            await note_switch(self._device, now)
 
 
 def _has_fired(trigger_id: str) -> Conflict:

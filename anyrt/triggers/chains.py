@@ -1,23 +1,19 @@
 """Runs that other runs cause: when the next one must wait, and when it must not start at all."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
-from pathlib import Path
 
 import structlog
 
-from anyrt.agent_space.space import AgentSpace
-from anyrt.election import Election
+from anyrt.durable import Device
 from anyrt.protocol.values import Object
-from anyrt.runs import LiveRun, Runner
+from anyrt.runs import LiveRun, Unfinished
 from anyrt.traces.files import RUN_ID, RunFiles, is_being_written
-from anyrt.triggers.amend import amend
-from anyrt.triggers.firing import Firings
 from anyrt.triggers.loops import FREE_HOPS, Lineage, Loops, hop_delay_s, loop_key
 from anyrt.triggers.model import Event, Trigger, fields_of
-from anyrt.triggers.outcomes import post_notice
-from anyrt.triggers.stamps import hops_notice, loop_notice, loop_stamp
+from anyrt.triggers.notices import hops_notice, loop_notice, post_notice
+from anyrt.triggers.status import loop_fields
 
 log = structlog.get_logger()
 
@@ -32,15 +28,12 @@ def bare_name(program: str) -> str:
 
 
 class Chains:
-    def __init__(
-        self, agent: AgentSpace, runner: Runner, election: Election, traces: Path, firings: Firings
-    ) -> None:
-        self.loops = Loops(agent.triggers)
-        self._agent = agent
-        self._runner = runner
-        self._election = election
-        self._traces = traces
-        self._firings = firings
+    def __init__(self, device: Device, unfinished: Collection[list[Unfinished]]) -> None:
+        """`unfinished` is a live view of the runs that have yet to be resumed."""
+        self.loops = Loops(device.agent.triggers)
+        self._agent = device.agent
+        self._device = device
+        self._unfinished = unfinished
 
     def follow(self, run: LiveRun, lineage: Lineage) -> None:
         """Note what the run writes, its own summary included."""
@@ -57,7 +50,7 @@ class Chains:
             case {"run": str(run_id), "program": str(program), "device": str(device)} if bare_name(
                 program
             ) == bare_name(trigger.program) and RUN_ID.fullmatch(run_id):
-                if run := self._runner.live.get(run_id):
+                if run := self._device.runner.live.get(run_id):
                     run.task.add_done_callback(wake)
                     return UNTIL_WOKEN_S
                 if await self._goes_on_elsewhere(run_id, device, armed_at):
@@ -73,8 +66,8 @@ class Chains:
 
     async def stop(self, trigger: Trigger, reason: str) -> None:
         """Switch off a trigger that is in a loop."""
-        stamp_of = partial(loop_stamp, reason=reason)
-        for record, _ in await amend(self._agent.triggers, [trigger.id], stamp_of):
+        fields_for = partial(loop_fields, reason=reason)
+        for record, _ in await self._agent.triggers.update([trigger.id], fields_for):
             if self.loops.is_news(loop_key(trigger)):
                 log.warning("trigger.loop_stopped", trigger=trigger.id, reason=reason)
                 alone = isinstance(trigger.when, Event)
@@ -82,8 +75,10 @@ class Chains:
 
     async def _goes_on_elsewhere(self, run_id: str, device: str, armed_at: float) -> bool:
         """In `anyrt run`, which is no device, on another device, or here once it is resumed."""
-        if device not in ("", self._election.device_id):
-            recent = time.time() - armed_at < FAR_RUN_S and self._election.alive(device)
+        election = self._device.election
+        if device not in ("", election.device_id):
+            recent = time.time() - armed_at < FAR_RUN_S and election.alive(device)
             return recent and await self._agent.runs.get(run_id) is None
-        trace = RunFiles(self._traces, run_id).trace
-        return self._firings.will_resume(run_id) or is_being_written(trace)
+        trace = RunFiles(self._device.traces, run_id).trace
+        waiting = (run.request.run_id for runs in self._unfinished for run in runs)
+        return run_id in waiting or is_being_written(trace)

@@ -17,7 +17,7 @@ from typing import Any
 from anyrt.feeds import feed
 from anyrt.protocol.values import Object, decode
 from anyrt.triggers.model import Event, Trigger
-from anyrt.triggers.progress import Claim
+from anyrt.triggers.progress import TriggerClaim
 from anyrt.triggers.sources import CHAT
 from anyrt.wire.dataset import Dataset
 
@@ -140,7 +140,7 @@ class Loops:
         # A record that was there before the run began was only edited by it.
         return writer if writer and feed.version(record) > writer.heads[address] else None
 
-    def refusal(self, trigger: Trigger, parent: Lineage, claim: Claim) -> str | None:
+    def refusal(self, trigger: Trigger, parent: Lineage, claim: TriggerClaim) -> str | None:
         """Count the claim's run, and say why it must not start if so."""
         child, key = f"{trigger.id} {claim.record or claim.slot}", loop_key(trigger)
         is_event = isinstance(trigger.when, Event)

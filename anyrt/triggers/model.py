@@ -37,7 +37,6 @@ NO_TIME_LEFT = "spec.cron names no time in the future"
 _ANY_LIMITS = Limits()
 _STORE_ID = re.compile(r"(?!\.+$)\S{1,256}")  # it goes into a URL's path, where ".." has a meaning
 _QUOTED_SECONDS = re.compile(r"[0-9]{9,20}(\.[0-9]+)?")  # eight digits are an ISO date
-_NO_DEVICE = re.compile(r"(anyrt-[0-9]+)?")
 
 
 class BadTrigger(AnyrtError):
@@ -46,6 +45,10 @@ class BadTrigger(AnyrtError):
     def __init__(self, reason: str, marker: str = "invalid_spec") -> None:
         super().__init__(reason)
         self.marker = marker
+
+
+class Conflict(AnyrtError):
+    """The request is sound, but not with the trigger as it is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,19 +97,6 @@ def fields_of(record: Object) -> Object:
     return {key: value for key, value in record.items() if not key.startswith("_")}
 
 
-def pin_of(record: Object) -> str | None:
-    """The device that a trigger is pinned to; None when it follows the active one."""
-    owner = record.get("owner")
-    if not isinstance(owner, str) or owner == record.get("claimedBy"):
-        return None
-    return None if _NO_DEVICE.fullmatch(owner.strip()) else owner.strip()
-
-
-def runs_here(record: Object, me: str, *, active: bool) -> bool:
-    pin = pin_of(record)
-    return active if pin is None else pin == me
-
-
 def is_number(value: Json) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
@@ -122,7 +112,7 @@ def parse_trigger(record: Object) -> Trigger:
         raise BadTrigger("enabled must be true or false")
     _check_limits(limits)
     if not isinstance(field(record, "owner"), str):
-        raise BadTrigger("owner must be a device's peer id, or empty")
+        raise BadTrigger("owner must be a device's id, or empty")
     args = field(record, "args")
     if isinstance(when, Event) and not isinstance(args, dict):
         raise BadTrigger("args must be an object, so that the event can be added to it")

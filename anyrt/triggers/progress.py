@@ -1,22 +1,16 @@
 """How far a trigger has got, and what it must do next: pure functions of the time.
 
-A trigger's `Progress` lives in one coordinator cursor and changes only by compare-and-swap:
-
-- Every slot up to `through` has been claimed or counted in `missed`, so none is claimed twice.
-- A claim moves `through` and sets `claim` in one step, before the run starts.
-- While `claim` is set nothing else is claimed, so a trigger never overlaps itself.
-- A claim is `waiting` while the machine cannot start its run. No device is making that run.
+Every slot up to `through` has been claimed or counted in `missed`, so none is claimed twice.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace as with_changes
 
-from msgspec import Struct, convert, to_builtins
+from msgspec import Struct
 from msgspec.structs import replace
 
-from anyrt.election import Coordinator
-from anyrt.protocol.values import Json, Object
+from anyrt.durable import Claim, Coordinator, Cursor, Ending
+from anyrt.protocol.values import Object
 from anyrt.triggers.model import Event, Once, Repeat, Trigger, When, is_number, source_key
 from anyrt.triggers.schedules import Cron, Every, Schedule
 
@@ -31,18 +25,10 @@ LAST_BACKOFF_S = 32
 LAST_WAIT_S = 8  # between two tries to start a run that is waiting
 
 
-class Claim(Struct, frozen=True, omit_defaults=True):
-    """The right of one device to make one run."""
-
-    run: str
-    device: str
-    at: float
+class TriggerClaim(Claim, frozen=True, kw_only=True):
     slot: float | None = None  # the due time, for cron and once
     record: str | None = None  # the record's id, for an event
     manual: bool = False
-    attempt: int = 0  # moves each time that the device takes the claim up again
-    acted: int = 0  # how many bytes its trace had at the run's latest change; 0 before the first
-    waiting: str | None = None  # why the run could not start
     retry: bool = False  # of an event that had failed
 
 
@@ -54,31 +40,14 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     record: str | None = None  # the record that has that version
     spent: float | None = None  # the `at` that a once has fired for
     missed: int = 0
-    claim: Claim | None = None
+    claim: TriggerClaim | None = None
     source: str | None = None  # the `source_key` of the dataset that `version` belongs to
     # Spans of versions, (after, through], in which it was switched off. The last may be open.
     off: tuple[tuple[str, str | None], ...] = ()
 
 
-def from_cursor(value: Json) -> Progress:
-    return convert(value or {}, Progress)
-
-
-def to_cursor(progress: Progress) -> Json:
-    return to_builtins(progress) or None
-
-
-async def change_progress(
-    coordinator: Coordinator, record_id: str, change: Callable[[Progress], Progress]
-) -> Progress:
-    """`change` is called again if the cursor moved meanwhile. Returns the new progress."""
-    while True:
-        progress = from_cursor(old := await coordinator.cursor(CURSORS + record_id))
-        changed = change(progress)
-        if changed == progress or await coordinator.advance(
-            CURSORS + record_id, old, to_cursor(changed)
-        ):
-            return changed
+def progress_cursor(coordinator: Coordinator, record_id: str) -> Cursor[Progress]:
+    return Cursor(coordinator, CURSORS + record_id, Progress)
 
 
 def armed(progress: Progress, trigger: Trigger, record: Object, now: float) -> Progress:
@@ -138,7 +107,7 @@ def take_slot(
         EVERY_SETBACK_S if isinstance(schedule, Every) else CRON_SETBACK_S
     ):
         return replace(progress, origin=now, through=now), None
-    slots, last = schedule.tally(progress.through, now)
+    slots, last = schedule.count(progress.through, now)
     if last is None:
         return progress, None
     late_s = now - last
@@ -148,16 +117,22 @@ def take_slot(
     return replace(progress, through=last, missed=missed), last if runs else None
 
 
-def may_try_again(claim: Claim, when: When, progress: Progress, now: float) -> bool:
-    """After an outage made a run void. A repeating trigger's next slot takes the place of this."""
-    if isinstance(when, Repeat):
+def is_owed_again(
+    claim: TriggerClaim, ending: Ending, trigger: Trigger | None, progress: Progress, now: float
+) -> bool:
+    """Whether the input gets another run. A repeating trigger's next slot takes its place."""
+    if not ending.repeatable or claim.manual:
+        return False
+    if ending.unstartable or trigger is None:
+        return True
+    if isinstance(when := trigger.when, Repeat):
         following = schedule_of(when, progress.origin).after(progress.through)
         if following is not None and following <= now:
             return False
     return claim.attempt < MAX_ATTEMPTS
 
 
-def is_still_wanted(claim: Claim, when: When) -> bool:
+def is_still_wanted(claim: TriggerClaim, when: When) -> bool:
     """Whether a run that never started is one that the trigger, as it is now, would make."""
     if isinstance(when, Once):
         return claim.slot == when.at

@@ -1,17 +1,24 @@
 """Keeps the records of `once` triggers that are over from piling up."""
 
+import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 
+import structlog
+
+from anyrt.agent_space.space import AgentSpace
+from anyrt.durable import Device
 from anyrt.protocol.values import Object, encode
+from anyrt.protocol.wire import WireError
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import is_number
-from anyrt.triggers.stamps import TRIPPED
-from anyrt.wire.dataset import Dataset
+from anyrt.triggers.status import TRIPPED
+
+log = structlog.get_logger()
 
 KEPT = 1000  # of those that ended `ok`, and as many of the others
-PRUNE_EVERY = 100  # records that were spent or deleted
+PRUNE_EVERY = 100  # records that were over or deleted
 UNIT_BYTES = 2048  # a larger record counts as several, towards both
 TOMBSTONES_KEPT_S = 3600
 _BATCH = 200
@@ -40,16 +47,41 @@ def surplus(records: Iterable[Object]) -> list[Object]:
     ]
 
 
-async def prune(triggers: Dataset, records: list[Object]) -> None:
-    """Each record's keeper then removes its cursor."""
-    old = surplus(records)
+class Pruning:
+    def __init__(self, device: Device, records: Callable[[], list[Object]]) -> None:
+        self._device = device
+        self._records = records
+        self._ended = 0  # the weight of the records that were over or deleted since the last round
+        self._due = asyncio.Event()
+
+    def note(self, before: Object | None, record: Object | None) -> None:
+        if record is None or (is_over(record) and not (before and is_over(before))):
+            self._ended += weight(record) if record else 1
+            if self._ended >= PRUNE_EVERY:
+                self._due.set()
+
+    async def serve(self) -> None:
+        while True:
+            await self._due.wait()
+            self._due.clear()
+            self._ended = 0
+            try:
+                if self._device.election.active:
+                    await _prune(self._device.agent, self._records())
+            except WireError as error:  # the next round does it
+                log.warning("triggers.not_pruned", error=str(error))
+
+
+async def _prune(agent: AgentSpace, records: list[Object]) -> None:
+    """Each record's dispatcher then removes its cursor."""
+    triggers, old = agent.triggers, surplus(records)
     for start in range(0, len(old), _BATCH):
         batch = old[start : start + _BATCH]
         # One that has just been given a new time stays.
         times = [row["spec"].get("at") for row in batch]
         unchanged = {"enabled": False, "spec.at": {"$in": times}}
         await triggers.purge({"id": {"$in": [row["id"] for row in batch]}, **unchanged})
-    if triggers.client.store is not None:
+    if agent.can.purge:
         # The tombstone of an id that is in use again keeps a second record from taking it.
         reused = [name for row in records if (name := trigger_id_of(row["id"])) != row["id"]]
         before = {"$date": int(time.time() - TOMBSTONES_KEPT_S) * 1000}

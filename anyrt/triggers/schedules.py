@@ -32,7 +32,7 @@ _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,3})
 _ALL_YEARS = range(1970, 2200)  # each may have to be searched, to find that no slot is left
 
 
-class Tally(NamedTuple):
+class SlotCount(NamedTuple):
     """The slots of a period."""
 
     slots: int
@@ -49,11 +49,11 @@ class Every:
     def after(self, time: float) -> float:
         return self._slot(self._index(time) + 1)
 
-    def tally(self, start: float, end: float) -> Tally:
+    def count(self, start: float, end: float) -> SlotCount:
         """The slots after `start`, up to and including `end`."""
         last = self._index(end)
         slots = max(0, last - self._index(start))
-        return Tally(slots, self._slot(last) if slots else None)
+        return SlotCount(slots, self._slot(last) if slots else None)
 
     # Whole milliseconds, so that a slot which was stored and read back is the same slot.
     def _index(self, time: float) -> int:
@@ -78,13 +78,13 @@ class Cron:
         """The first slot later than `time`, if there is one."""
         return _next_slot(self, math.floor(time))
 
-    def tally(self, start: float, end: float) -> Tally:
+    def count(self, start: float, end: float) -> SlotCount:
         """The slots after `start`, up to and including `end`, at a cost that grows with days."""
         slots, last = 0, None
         while (slot := self.after(start)) is not None and slot <= end:
             count, start = self._stride(start, slot, end)
             slots, last = slots + count, slot
-        return Tally(slots, last)
+        return SlotCount(slots, last)
 
     def _stride(self, start: float, slot: float, end: float) -> tuple[int, float]:
         """Count the whole day, hour or minute around `slot`, unless it holds the last slot."""

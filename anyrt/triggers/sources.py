@@ -7,11 +7,13 @@ from contextlib import aclosing, suppress
 import structlog
 
 from anyrt.agent_space.space import AgentSpace
+from anyrt.durable import Device
 from anyrt.feeds import feed
 from anyrt.feeds.feed import Feed
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.triggers.model import BadTrigger, Event, fields_of
+from anyrt.triggers.ids import trigger_id_of
+from anyrt.triggers.model import BadTrigger, Event, Trigger, fields_of
 from anyrt.wire.client import is_outage, route
 from anyrt.wire.dataset import Dataset
 
@@ -56,7 +58,7 @@ async def read_events(records: Feed, event: Event, after: str, through: str) -> 
         raise BadTrigger(f"{culprit}: {error}") from None
 
 
-def event_of(record: Object, dataset: Dataset) -> Object:
+def event_of(dataset: Dataset, record: Object) -> Object:
     """What the program gets as `args["event"]`."""
     where = {"space": dataset.space, "objectId": dataset.object_id}
     if dataset.collection == CHAT:
@@ -64,12 +66,6 @@ def event_of(record: Object, dataset: Dataset) -> Object:
         return where | {"messageId": record["id"], "text": record.get("text", ""), **groups}
     fields = fields_of(record)
     return where | {"dataset": dataset.collection, "recordId": record["id"], "record": fields}
-
-
-def is_own_message(message: Object, agent_name: str, trigger_id: str) -> bool:
-    agent = message.get("agent")
-    own_names = (None, "", agent_name, f"trigger:{trigger_id}")
-    return agent is not None and agent.get("name") in own_names
 
 
 class Source:
@@ -118,12 +114,11 @@ class Source:
 
 
 class Sources:
-    def __init__(
-        self, agent: AgentSpace, feed_of: Callable[[Dataset], Feed], tasks: asyncio.TaskGroup
-    ) -> None:
-        self._agent = agent
-        self._feed_of = feed_of
+    def __init__(self, device: Device, tasks: asyncio.TaskGroup) -> None:
+        self._agent = device.agent
+        self._feed_of = device.feeds.of
         self._tasks = tasks
+        self._run_watchers: set[str] = set()  # the records, of any device, that watch `agent_runs`
         self._open: dict[Event, tuple[Source, asyncio.Task[None]]] = {}
 
     def listen(self, event: Event, listener: Callable[[], None]) -> Source:
@@ -145,6 +140,21 @@ class Sources:
         if not source.listeners:
             task.cancel()
             del self._open[address]
+
+    def note_trigger(self, record_id: str, trigger: Trigger | None) -> None:
+        when = trigger and trigger.when
+        if isinstance(when, Event) and when.dataset.endswith("agent_runs"):
+            self._run_watchers.add(record_id)
+        else:
+            self._run_watchers.discard(record_id)
+
+    def is_echo(self, event: Object, dataset: Dataset, record_id: str) -> bool:
+        """Whether firing on the event could make that trigger feed itself."""
+        if dataset.collection == CHAT:
+            own_names = (None, "", self._agent.name, f"trigger:{trigger_id_of(record_id)}")
+            return (agent := event.get("agent")) is not None and agent.get("name") in own_names
+        is_run = dataset.collection == self._agent.runs.collection
+        return is_run and event.get("triggerId") in [*map(trigger_id_of, self._run_watchers)]
 
     def heads(self) -> dict[tuple[str, str], str]:
         """The newest version of each watched dataset, by its object's id and its collection."""

@@ -54,12 +54,11 @@ async def test_a_chore_that_crashes_begins_again_and_any_other_service_ends_the_
         raise LookupError
 
     async def live():
-        async with serve.open_daemon(settings) as daemon:
+        async with serve.open_daemon(settings, grace_s=0) as daemon:
             runs.append(daemon.runner.start(RunRequest(program="a@v1", source=NAP, origin="chat")))
             await asyncio.Future()
 
     runs = []
-    monkeypatch.setattr(serve, "GRACE_S", 0)
     monkeypatch.setattr(serve.pruner, "serve", retention)
     monkeypatch.setattr(serve.Responder, "serve", chat)
     with pytest.RaisesGroup(LookupError):

@@ -10,6 +10,7 @@ from anyrt.agent_space.space import set_up_agent_space
 from anyrt.feeds.arrival_log import ArrivalLog, open_database
 from anyrt.feeds.feed import version
 from anyrt.feeds.feeds import Feeds
+from anyrt.protocol.wire import Capabilities
 from anyrt.settings import Settings
 from anyrt.wire.connect import open_remote
 from tests.support.any_server import AnyServer
@@ -36,7 +37,7 @@ async def runs(tmp_path):
 
 @pytest.fixture
 def feeds(tmp_path):
-    with closing(Feeds(tmp_path)) as feeds:
+    with closing(Feeds(tmp_path, Capabilities())) as feeds:
         yield feeds
 
 
@@ -44,8 +45,9 @@ async def test_a_page_of_ids_may_end_inside_a_change(runs, feeds):
     names = [f"r{n:04}" for n in range(1300)]
     await runs.upsert({"a": {"keep": True}})
     await runs.upsert({name: {"keep": name.endswith("99")} for name in names})
-    async with aclosing(feeds.of(runs).follow("", {"keep": True})) as records:
-        assert [(await anext(records))["id"] for _ in range(14)] == ["a", *names[99::100]]
+    feed = feeds.of(runs)
+    assert [each["id"] for each in await feed.since("", {"keep": True})] == ["a", *names[99::100]]
+    async with aclosing(feed.follow(version(await feed.newest()))) as records:
         await runs.upsert({"new": {"keep": True}})
         assert (await anext(records))["id"] == "new"
 

@@ -1,7 +1,5 @@
 """An `any` server too old to have a registry of devices."""
 
-from dataclasses import replace
-
 from anyrt.daemon.serve import open_daemon
 from anyrt.election import Election, read_device_id
 from anyrt.settings.load import load_settings
@@ -23,9 +21,7 @@ async def test_the_election_is_off_and_the_device_active(tmp_path):
     async with open_daemon(settings) as daemon:
         client = Client(WithoutDevices(daemon.agent.client.transport))
         device_id = await read_device_id(client, "own")
-        election = Election(
-            replace(daemon.agent, client=client), settings, device_id, daemon.runner
-        )
+        election = Election(client, daemon.runner, device_id, None, settings.election.silence_s)
         await election.start()
     view = election.view()
     assert (view["peerId"], view["enabled"], view["active"]) == ("own", False, True)

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from anyrt.election.rules import Sight, Verdict, verdict
+from anyrt.election.rules import Heartbeats, Verdict, verdict
 
-ALL = Sight(now=100, since=0, silence_s=2, heard={"a": 99.5, "b": 99.5, "c": 99.5})
+ALL = Heartbeats(now=100, since=0, silence_s=2, heard={"a": 99.5, "b": 99.5, "c": 99.5})
 A_SILENT = replace(ALL, heard={"a": 97.9, "b": 99.5, "c": 99.5})
 
 
-def judge(me, sight, winner="a", members="abc", leaving=""):
+def judge(me, seen, winner="a", members="abc", leaving=""):
     return verdict(
-        me, winner=winner, members=frozenset(members), leaving=frozenset(leaving), sight=sight
+        me, winner=winner, members=frozenset(members), leaving=frozenset(leaving), seen=seen
     )
 
 
@@ -23,11 +23,11 @@ def test_the_registrys_winner_is_active_and_the_rest_stand_by():
 @pytest.mark.parametrize(
     "case",
     [
-        {"sight": A_SILENT},
-        {"sight": replace(ALL, gone=frozenset("a"))},
-        {"sight": ALL, "leaving": "a"},
-        {"sight": ALL, "members": "bc"},
-        {"sight": ALL, "members": "bc", "winner": None},
+        {"seen": A_SILENT},
+        {"seen": replace(ALL, gone=frozenset("a"))},
+        {"seen": ALL, "leaving": "a"},
+        {"seen": ALL, "members": "bc"},
+        {"seen": ALL, "members": "bc", "winner": None},
     ],
 )
 def test_exactly_one_standby_replaces_a_winner_that_is_not_there(case):
@@ -38,14 +38,14 @@ def test_a_dead_standby_is_not_waited_for():
     assert judge("c", replace(ALL, heard={"a": 90, "b": 90})) == Verdict.CLAIM
 
 
-def look(sight, now):
-    return replace(sight, now=now, since=sight.watching_since(now))
+def look(seen, now):
+    return replace(seen, now=now, since=seen.watching_since(now))
 
 
 @pytest.mark.parametrize("now", [160, 100 + 86400, 100 - 3600])
 def test_after_an_outage_or_a_jump_of_the_clock_the_winner_gets_a_full_lease(now):
-    sight = look(ALL, now)
+    seen = look(ALL, now)
     for _ in range(4):
-        sight = look(sight, sight.now + 0.5)
-        assert judge("b", sight) == Verdict.STANDBY
-    assert judge("b", look(sight, sight.now + 0.5)) == Verdict.CLAIM
+        seen = look(seen, seen.now + 0.5)
+        assert judge("b", seen) == Verdict.STANDBY
+    assert judge("b", look(seen, seen.now + 0.5)) == Verdict.CLAIM

@@ -128,4 +128,6 @@ def test_triggers_too_large_for_one_snapshot_still_fire(start_daemon):
         db.execute(grow, ["x" * 4_000_000])
     daemon = start_daemon("", daemon.folder)
     assert "I need a key" in daemon.ask("hello")["text"]
+    daemon.put("agent_triggers", "due", {"kind": "once", "spec": {"at": 1}, "program": "absent@v1"})
+    until(lambda: daemon.records("agent_runs", filter={"triggerId": "due"}))
     assert "triggers.polled" in daemon.log

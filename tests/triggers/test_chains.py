@@ -4,7 +4,7 @@ import pytest
 
 from anyrt.triggers.loops import FREE_HOPS, Loops, hop_delay_s, lineage_of
 from anyrt.triggers.model import parse_trigger
-from anyrt.triggers.progress import Claim
+from anyrt.triggers.progress import TriggerClaim
 from anyrt.triggers.pruning import KEPT, surplus
 from anyrt.wire.dataset import Dataset
 from tests.support.daemon import ok
@@ -147,7 +147,7 @@ def test_offspring_add_up_for_one_cause_but_not_over_a_backlog(causes, each, sto
         loops.note_write(second, {}, body, b'{"recordIds": ["job"]}')
         for _ in range(each):
             loops.note_new(job)
-    assert bool(loops.refusal(job, second, Claim("run", "device", 0))) == stopped
+    assert bool(loops.refusal(job, second, TriggerClaim(device="device"))) == stopped
 
 
 def test_large_spent_onces_count_as_several():

@@ -9,7 +9,7 @@ import pytest
 import time_machine
 
 from anyrt.daemon.serve import open_daemon
-from anyrt.election import Coordinator
+from anyrt.durable import Coordinator
 from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
 from anyrt.settings.load import load_settings

@@ -1,4 +1,4 @@
-"""Parsing trigger records, and what is stamped on them."""
+"""Parsing trigger records, and what is written on them."""
 
 import time
 from datetime import UTC, datetime
@@ -9,12 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anyrt.cli.trigger import Duration
+from anyrt.durable import Ending
+from anyrt.election.ownership import pin_of
 from anyrt.protocol.values import encode
 from anyrt.triggers.alarms import SlotTrigger
 from anyrt.triggers.catalog import describe
-from anyrt.triggers.model import BadTrigger, Once, Repeat, parse_trigger, parse_when, pin_of
-from anyrt.triggers.progress import Claim, Progress
-from anyrt.triggers.stamps import Ending, ending_stamp, owner_stamp, upkeep_stamp
+from anyrt.triggers.model import BadTrigger, Once, Repeat, parse_trigger, parse_when
+from anyrt.triggers.progress import Progress, TriggerClaim
+from anyrt.triggers.status import ending_fields, health_fields, owner_fields
 
 RECORD = {"id": "t", "kind": "cron", "spec": {"every_s": 60}, "program": "p@v1"}
 NINE = 1896080400  # 2030-01-31T09:00:00Z
@@ -123,30 +125,30 @@ def test_an_owner_is_a_pin_unless_the_runtime_wrote_it(fields, pin):
 
 
 def test_a_pin_is_never_claimed():
-    assert owner_stamp(RECORD, "A") == {"owner": "A", "claimedBy": "A"}
-    assert owner_stamp(RECORD | {"owner": "A"}, "A") == {}
+    assert owner_fields(RECORD, "A") == {"owner": "A", "claimedBy": "A"}
+    assert owner_fields(RECORD | {"owner": "A"}, "A") == {}
 
 
-def stamped(record, run, status, **ending):
-    claim = Claim(run=run, device="A", at=1)
+def after_run(record, run, status, **ending):
+    claim = TriggerClaim(run=run, device="A", at=1)
     ending = Ending(status=status, error=None, at=2, **ending)
-    return record | ending_stamp(record, claim, ending)
+    return record | ending_fields(record, claim, ending)
 
 
 def test_the_breaker_counts_each_failed_run_once_and_no_outage():
-    record = stamped(stamped(RECORD, "r1", "error"), "r1", "error")
-    record = stamped(record, "r2", "error", blameless=True)
-    record = stamped(record, "r3", "interrupted")
+    record = after_run(after_run(RECORD, "r1", "error"), "r1", "error")
+    record = after_run(record, "r2", "error", blameless=True)
+    record = after_run(record, "r3", "interrupted")
     assert (record["consecutiveFailures"], record.get("enabled")) == (2, None)
-    assert stamped(record, "r4", "ok")["consecutiveFailures"] == 0
-    tripped = stamped(stamped(record, "r4", "error"), "r4", "error")
+    assert after_run(record, "r4", "ok")["consecutiveFailures"] == 0
+    tripped = after_run(after_run(record, "r4", "error"), "r4", "error")
     assert (tripped["enabled"], tripped["lastStatus"]) == (False, "auto_disabled")
 
 
-def test_a_new_time_that_our_stamp_overtook_still_arms_the_once():
+def test_a_new_time_that_our_write_overtook_still_arms_the_once():
     record = RECORD | {"kind": "once", "spec": {"at": 200}, "enabled": False, "spentAt": 100}
-    stamp = upkeep_stamp(record, parse_trigger(record), None, Progress(spent=100))
-    assert stamp == {"enabled": True, "spentAt": None}
+    fields = health_fields(record, parse_trigger(record), None, Progress(spent=100))
+    assert fields == {"enabled": True, "spentAt": None}
 
 
 JSON = st.recursive(
@@ -182,7 +184,7 @@ def survives(record):
     except BadTrigger as flaw:
         assert shown["lastError"] == str(flaw) != ""
         return
-    stamped(record, "r", "error")
+    after_run(record, "r", "error")
     if shown["nextRunAt"] is not None:
         due = datetime.fromtimestamp(shown["nextRunAt"], UTC)
         if isinstance(trigger.when, Repeat):

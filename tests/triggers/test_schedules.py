@@ -107,16 +107,16 @@ def test_counting_in_strides_agrees_with_counting_one_by_one(
     while (slot := cron.after(slots[-1])) <= start + length:
         assert slot > slots[-1]
         slots.append(slot)
-    assert cron.tally(start, start + length) == (len(slots) - 1, (slots[1:] or [None])[-1])
+    assert cron.count(start, start + length) == (len(slots) - 1, (slots[1:] or [None])[-1])
 
 
 def test_years_of_downtime_are_counted_exactly():
     start, end = at("2030-01-01"), at("2033-01-01T00:00:07")
-    assert parse_cron("* * * * * *", ZoneInfo("Europe/Berlin")).tally(start, end) == (
+    assert parse_cron("* * * * * *", ZoneInfo("Europe/Berlin")).count(start, end) == (
         end - start,
         end,
     )
-    assert Every(100, start).tally(start, end) == ((end - start) * 10, end)
+    assert Every(100, start).count(start, end) == ((end - start) * 10, end)
 
 
 NOON = at("2030-01-01T12:00")
@@ -205,7 +205,7 @@ def test_each_slot_is_run_once_or_counted_however_the_clock_moves(spec, steps):
     assert ran == sorted(set(ran))
     period_s = spec.get("every_s")
     slots = Every(round(period_s * 1000), NOON) if period_s else when.schedule
-    assert len(ran) + progress.missed == slots.tally(NOON, latest).slots
+    assert len(ran) + progress.missed == slots.count(NOON, latest).slots
 
 
 def test_a_once_fires_however_late_and_only_once():

@@ -1,23 +1,15 @@
-"""Named values that devices change only by compare-and-swap.
-
-On SQL a swap is a transaction. The `any` wire has no conditional write, so there it is a read and
-then a write: sound within one daemon, best effort between two.
-"""
+"""Named values that devices change only by compare-and-swap."""
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from typing import Protocol
 
-from anyrt.agent_space.cursors import cursor_records
-from anyrt.agent_space.space import AgentSpace
 from anyrt.protocol.values import Json, canonical, decode
 from anyrt.protocol.wire import WireError
-from anyrt.wire.dataset import Dataset
 
 MAX_BATCH = 250
 
-Swap = tuple[str, str | None, str | None, bool]  # name, old, new, only while leading
+Swap = tuple[str, str | None, str | None, bool]  # name, old, new, fenced
 
 
 class Cursors(Protocol):
@@ -49,14 +41,21 @@ class Coordinator:
         found = await self._cursors.read_all(prefix)
         return {name.removeprefix(prefix): decode(text) for name, text in found.items()}
 
-    async def advance(self, name: str, old: Json, new: Json, *, fenced: bool = False) -> bool:
+    async def advance(
+        self, name: str, old: Json, new: Json, *, fenced: bool = False, durable: bool = True
+    ) -> bool:
         """Set the cursor if it still holds `old`; None is no cursor.
 
         If `fenced`, it also fails once another device has taken the active role. Calls that wait
-        together share one commit.
+        together share one commit. Unless `durable`, it does not wait for the disk, so a power cut
+        can undo it.
         """
+        swap = self._scope + name, _text(old), _text(new), fenced
+        if not durable:
+            async with self._turn:
+                return (await self._cursors.swap([swap], durable=False))[0]
         outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiting.append(((self._scope + name, _text(old), _text(new), fenced), outcome))
+        self._waiting.append((swap, outcome))
         try:
             async with self._turn:
                 while not outcome.done():
@@ -64,12 +63,6 @@ class Coordinator:
         finally:
             outcome.cancel()
         return outcome.result()
-
-    async def advance_unsynced(self, name: str, old: Json, new: Json) -> bool:
-        """Like `advance`, without waiting for the disk: only a power cut can undo it."""
-        swap = (self._scope + name, _text(old), _text(new), False)
-        async with self._turn:
-            return (await self._cursors.swap([swap], durable=False))[0]
 
     async def _commit(self) -> None:
         batch = [item for item in self._waiting[:MAX_BATCH] if not item[1].done()]
@@ -91,42 +84,3 @@ class Coordinator:
 
 def _text(value: Json) -> str | None:
     return None if value is None else canonical(value).decode()
-
-
-class RecordCursors:
-    """Cursors as records `{name, value}`, in a child of the agent's bundle."""
-
-    def __init__(self, agent: AgentSpace) -> None:
-        self._agent = agent
-        self._records: Dataset | None = None
-
-    async def read(self, name: str) -> str | None:
-        record = await (await self._dataset()).get(_record_id(name))
-        return (record or {}).get("value") or None
-
-    async def read_all(self, prefix: str) -> dict[str, str]:
-        records = await (await self._dataset()).query(filter={"value": {"$gt": ""}})
-        return {row["name"]: row["value"] for row in records if row["name"].startswith(prefix)}
-
-    async def swap(self, swaps: Sequence[Swap], *, durable: bool = True) -> list[bool]:
-        dataset = await self._dataset()
-        found = await dataset.query(filter={"id": {"$in": [_record_id(s[0]) for s in swaps]}})
-        values = {row["name"]: row["value"] or None for row in found}
-        changes, results = {}, []
-        for name, old, new, _ in swaps:
-            results.append(values.get(name) == old)
-            if results[-1]:
-                values[name] = new
-                # Emptied, not deleted: a deleted id could never be used again.
-                changes[_record_id(name)] = {"name": name, "value": new or ""}
-        await dataset.upsert(changes)
-        return results
-
-    async def _dataset(self) -> Dataset:
-        if self._records is None:
-            self._records = await cursor_records(self._agent)
-        return self._records
-
-
-def _record_id(name: str) -> str:
-    return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()

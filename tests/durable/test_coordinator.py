@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack, aclosing
 import pytest
 
 from anyrt.agent_space.space import set_up_agent_space
-from anyrt.election import Coordinator
-from anyrt.election.coordinator import RecordCursors
+from anyrt.durable import Coordinator
+from anyrt.durable.record_cursors import RecordCursors
 from anyrt.feeds.feed import Feed, version
 from anyrt.settings import Settings
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
-from anyrt.wire.client import Client, InProcess
+from anyrt.wire.embedded import EmbeddedClient
 from tests.support.postgres import postgres  # noqa: F401
 
 
@@ -25,9 +25,9 @@ async def stores(request, tmp_path):
     async with AsyncExitStack() as stack:
         yield [
             await stack.enter_async_context(
-                Store.open(url, key_file=tmp_path / "key", device_id=peer, create=True)
+                Store.open(url, key_file=tmp_path / "key", device_id=device, create=True)
             )
-            for peer in "ab"
+            for device in "ab"
         ]
 
 
@@ -46,7 +46,7 @@ async def test_racing_devices_lose_no_update(stores):
 
 
 async def test_cursors_as_records_are_sound_within_one_daemon(stores):
-    agent = await set_up_agent_space(Client(InProcess(stores[0])), Settings())
+    agent = await set_up_agent_space(EmbeddedClient(stores[0]), Settings())
     coordinator = Coordinator(RecordCursors(agent), agent.space)
     await asyncio.gather(*(count_up(coordinator, 3) for _ in range(3)))
     assert await coordinator.advance("n", 9, None)
@@ -55,7 +55,7 @@ async def test_cursors_as_records_are_sound_within_one_daemon(stores):
 
 
 async def test_a_leader_that_wakes_after_a_takeover_is_fenced_out(stores):
-    old, new = (Coordination(store.db, peer) for store, peer in zip(stores, "ab", strict=True))
+    old, new = (Coordination(store.db, device) for store, device in zip(stores, "ab", strict=True))
     _, before = await old.leases()
     assert await old.lead(before)
     assert await Coordinator(old, "s").advance("slot", None, 1, fenced=True)
@@ -69,15 +69,15 @@ async def test_a_leader_that_wakes_after_a_takeover_is_fenced_out(stores):
 
 
 async def test_a_feed_gives_a_backlog_and_then_another_devices_writes_in_order(stores):
-    reader, writer = [
-        await set_up_agent_space(Client(InProcess(each)), Settings()) for each in stores
-    ]
+    reader, writer = [await set_up_agent_space(EmbeddedClient(each), Settings()) for each in stores]
     await writer.runs.upsert({"old": {"n": -3}})
     feed = Feed(reader.runs)
     after = version(await feed.newest())
     await writer.runs.upsert({f"r{n}": {"n": n, "keep": n % 3 > 0} for n in range(330)})
-    async with aclosing(feed.follow(after, {"keep": True})) as records:
-        assert [(await anext(records))["n"] for _ in range(220)] == [n for n in range(330) if n % 3]
+    kept = await feed.since(after, {"keep": True})
+    assert [record["n"] for record in kept] == [n for n in range(330) if n % 3]
+    async with aclosing(feed.follow(after)) as records:
+        assert [(await anext(records))["n"] for _ in range(330)] == list(range(330))
         await writer.runs.upsert({"r1": {"edited": True}})
         await writer.runs.delete("r329")
         await writer.runs.upsert({"new": {"keep": True}})

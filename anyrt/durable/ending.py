@@ -1,0 +1,96 @@
+"""How a claimed run ended: from its result, its trace, or its row in `agent_runs`."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from anyrt.durable.claims import Claim
+from anyrt.protocol.values import Object
+from anyrt.runs import RunResult
+from anyrt.traces.files import RunFiles
+from anyrt.traces.reader import Trace
+from anyrt.traces.records import TraceError
+from anyrt.wire.dataset import Dataset
+
+INCOMPLETE = "incomplete"  # a summary's status while the run's end is not known
+ERROR_CHARS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    status: str  # ok, error or interrupted
+    error: str | None
+    at: float = field(default_factory=time.time)
+    lost: bool = False  # cut short by a crash or a takeover, not by a person
+    blameless: bool = False  # the machine, the store or the device failed, not the program
+    repeatable: bool = False  # and it had changed nothing, so it can be run again
+    unstartable: bool = False  # repeatable by the machine's fault, and it cost nothing
+
+    def as_last_run(self, run_id: str) -> Object:
+        """The fields in which a trigger's record shows it."""
+        error = self.error and self.error[:ERROR_CHARS]
+        ran = {"lastRunAt": self.at, "lastRunId": run_id}
+        return ran | {"lastStatus": self.status, "lastError": error}
+
+
+def live_ending(result: RunResult, *, blameless: bool) -> Ending:
+    """`blameless` is for what the result cannot show, such as a takeover."""
+    blameless = blameless or result.machine_fault or result.outage
+    repeatable = result.machine_fault or (blameless and result.status == "error")
+    changed = result.changed and not (result.outage and not result.summary["mutations"])
+    return replace(
+        _summarised(result.summary, result.error),
+        lost=result.unresumable,
+        blameless=blameless,
+        repeatable=repeatable and not changed,
+        unstartable=result.machine_fault and not changed and not result.summary["turns"],
+    )
+
+
+def traced_ending(traces: Path, claim: Claim) -> Ending | None:
+    """For a run that is not under way and cannot be resumed. None if it left no trace here."""
+    _remove_if_only_header(RunFiles(traces, claim.run))
+    try:
+        trace = Trace.of(traces, claim.run)
+        row, end = msgspec.to_builtins(trace.summary()), trace.survey()[0].ending
+    except TraceError:
+        return None
+    if end is None:
+        return lost_ending(claim, "its trace stops short, and the run cannot be resumed")
+    repeatable = not row["mutations"] and (end.outage or (end.machine_fault and not claim.acted))
+    ending = _summarised(row, msgspec.to_builtins(end.error))
+    return replace(ending, lost=end.unresumable, repeatable=repeatable)
+
+
+async def recorded_ending(runs: Dataset, claim: Claim) -> Ending | None:
+    row = await runs.get(claim.run)
+    return None if row is None or row.get("status") == INCOMPLETE else _summarised(row, None)
+
+
+def lost_ending(claim: Claim, cause: str | None = None) -> Ending:
+    if cause is None and claim.lost_on:
+        cause = f"device {claim.lost_on} stopped during this run"
+    cause = cause or "its trace is lost, and it had already made changes, so it was not run again"
+    return Ending(status="interrupted", error=cause, at=claim.at, lost=True, blameless=True)
+
+
+def _summarised(row: Object, error: Object | None) -> Ending:
+    """Blameless, since whoever has only a summary cannot know what else was going on."""
+    return Ending(
+        status={"ok": "ok", "FAILED": "error"}.get(row.get("status", ""), "interrupted"),
+        error=f"{error['type']}: {error['message']}" if error else row.get("errorType"),
+        at=row.get("endedAt") or time.time(),
+        blameless=True,
+    )
+
+
+def _remove_if_only_header(files: RunFiles) -> None:
+    """A crash while a trace is being made leaves at most its header: that run never began."""
+    with suppress(FileNotFoundError), Path(files.trace).open("rb") as trace:
+        trace.readline()
+        if not trace.read(1):
+            Path(files.trace).unlink()
+            Path(files.live).unlink()

@@ -1,0 +1,341 @@
+"""One trigger on this device: what its next run is, and what follows from a run's end."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from anyrt.agent_space.responder_record import is_responder
+from anyrt.durable import Device, Dispatcher, Ending
+from anyrt.durable.claims import Role
+from anyrt.durable.ending import lost_ending, recorded_ending
+from anyrt.protocol.values import Object
+from anyrt.runs import LiveRun, RunRequest, Unfinished
+from anyrt.triggers.alarms import Alarms
+from anyrt.triggers.chains import Chains
+from anyrt.triggers.endings import note_ending
+from anyrt.triggers.events import EventReader
+from anyrt.triggers.failures import failures_cursor
+from anyrt.triggers.ids import trigger_id_of
+from anyrt.triggers.loops import Lineage, lineage_of, loop_key
+from anyrt.triggers.model import BadTrigger, Conflict, Event, Once, Trigger, When, parse_trigger
+from anyrt.triggers.progress import (
+    Progress,
+    TriggerClaim,
+    armed,
+    backoff_after,
+    is_owed_again,
+    is_still_wanted,
+    progress_cursor,
+)
+from anyrt.triggers.reader import Input, Reader
+from anyrt.triggers.slots import SlotReader
+from anyrt.triggers.sources import Sources, event_of, find_dataset
+from anyrt.triggers.status import TRIPPED
+from anyrt.triggers.switches import note_switch, switched_at, switched_off
+
+WAITING_CHARS = 300
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shared:
+    """What the dispatchers of all triggers use."""
+
+    device: Device
+    tasks: asyncio.TaskGroup
+    alarms: Alarms
+    sources: Sources
+    chains: Chains
+    started_at: float
+    on_idle: Callable[["TriggerDispatcher"], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Manual:
+    """A run that someone asked for by hand."""
+
+    claim: TriggerClaim
+    trigger: Trigger
+    event: Object | None
+    started: asyncio.Future[LiveRun]
+
+
+class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
+    def __init__(self, shared: Shared, record_id: str, unfinished: list[Unfinished]) -> None:
+        cursor = progress_cursor(shared.device.coordinator, record_id)
+        on_idle = partial(shared.on_idle, self)
+        super().__init__(shared.device, shared.tasks, cursor, unfinished, on_idle)
+        self.id = record_id
+        self.trigger: Trigger | None = None
+        self.manual: _Manual | None = None
+        self.busy_until = shared.started_at
+        self._shared = shared
+        self._invalid: BadTrigger | None = None
+        self._reader: Reader | None = None
+        self._claimed: tuple[str, Progress, Input] | None = None  # run id, and progress before it
+        self._lineage: Lineage | None = None  # of the run that is about to start
+        self._armer: Lineage | None = None  # the run that made the trigger
+        self._switches: tuple[Object, ...] = ()  # the record at each switch not yet in the cursor
+        self._failures = 0  # runs in a row that did not end `ok`, whoever's fault that was
+        self._pause: asyncio.TimerHandle | None = None  # no run starts until it goes off
+
+    @property
+    def problem(self) -> BadTrigger | None:
+        return self._invalid or (self._reader.problem if self._reader else None)
+
+    def update(self, record: Object | None) -> None:
+        """Take the record as it is now; None if it was deleted."""
+        # Off and on again may reach us as no change, though the cursor was disarmed in between.
+        if self.record and record and switched_at(self.record) != switched_at(record):
+            self.reload()
+            if self.role is Role.OWNER and self.trigger and not isinstance(self.trigger.when, Once):
+                self._switches += (record,)
+        before, self.record, self.trigger, self._invalid = self.trigger, record, None, None
+        try:
+            self.trigger = parse_trigger(record) if record else None
+        except BadTrigger as problem:
+            self._invalid = problem
+        if before != self.trigger:
+            self._end_pause()
+        self.wake()
+
+    async def run_now(self, trigger: Trigger, event: Object | None) -> LiveRun:
+        """Start a run on this device, outside the schedule, unless one is under way anywhere."""
+        await self.finished()
+        name = trigger_id_of(self.id)
+        running = Conflict(f"trigger {name} is running already")
+        if self.manual:
+            raise running
+        claim = TriggerClaim(device=self.me, manual=True)
+
+        def claimed(progress: Progress) -> Progress:
+            if (held := progress.claim) and held.waiting:
+                raise Conflict(f"trigger {name} has a run that waits to start: {held.waiting}")
+            # A dead device's event must first be listed as failed.
+            if held and (held.record or self.device.election.alive(held.device)):
+                raise running
+            return replace(progress, claim=claim)
+
+        started: asyncio.Future[LiveRun] = asyncio.get_running_loop().create_future()
+        self.manual = _Manual(claim, trigger, event, started)
+        try:
+            await progress_cursor(self.device.coordinator, self.id).update(claimed)
+            self.reload()
+            if self.task:
+                either: list[asyncio.Future[Any]] = [started, self.task]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self.manual = None
+            self.reload()
+        if not started.done():
+            raise Conflict(f"trigger {name} did not start: the daemon is stopping, or lost it")
+        return started.result()
+
+    async def next_input(self) -> Progress | None:
+        trigger, record, progress = self.trigger, self.record, self.cursor.value
+        if record is None or await self._note_switches():
+            return None
+        if trigger is None or not trigger.enabled or is_responder(self.id):
+            self._rest()
+            if progress.key is not None:
+                await self.save(await switched_off(self.device, progress, record))
+        elif progress.key != trigger.key:
+            await self._arm(trigger, record)
+        elif self._pause:
+            pass
+        elif progress.claim is None:
+            return await self._read(trigger, record)
+        elif is_still_wanted(progress.claim, trigger.when):
+            return replace(progress, claim=progress.claim.restarted(self.me))
+        else:
+            await self.save(replace(progress, claim=None))
+            self.wake()
+        return None
+
+    async def request_for(self, claim: TriggerClaim) -> RunRequest | Ending | None:
+        trigger, claimed, self._claimed = self.trigger, self._claimed, None
+        if claim.manual:
+            manual = self.manual if self.manual and self.manual.claim.run == claim.run else None
+            return self._request(manual.trigger, claim, manual.event) if manual else None
+        if trigger is None:
+            why = "its trigger's record was not valid"
+            return Ending(status="error", error=why, repeatable=True, unstartable=True)
+        if claimed and claimed[0] == claim.run:
+            return await self._unless_looping(trigger, claim, *claimed[1:])
+        if claim.record is None:
+            return self._request(trigger, claim, None)
+        with suppress(BadTrigger):
+            if isinstance(trigger.when, Event):
+                dataset = await find_dataset(self.device.agent, trigger.when)
+                if record := await dataset.get(claim.record):
+                    return self._request(trigger, claim, event_of(dataset, record))
+        why = f"the record {claim.record} is not in the trigger's dataset any more"
+        return Ending(status="error", error=why, blameless=True)
+
+    def on_start(self, claim: TriggerClaim, run: LiveRun) -> None:
+        if self._lineage:
+            self._shared.chains.follow(run, self._lineage)
+            self._lineage = None
+        if self.manual and self.manual.claim.run == run.id:
+            self.manual.started.set_result(run)
+
+    async def finish(self, claim: TriggerClaim, ending: Ending) -> None:
+        released = replace(self.cursor.value, claim=None)
+        if is_owed_again(claim, ending, self.trigger, released, time.time()):
+            cause = (ending.error or ending.status)[:WAITING_CHARS]
+            released = replace(released, claim=claim.postponed(cause))
+        elif await note_ending(self.device, self.id, self.trigger, claim, ending):
+            released = replace(released, key=None)
+        await self.cursor.save(released)
+        if not (claim.manual or claim.lost_on):
+            self._failures = 0 if ending.status == "ok" else self._failures + 1
+            if self._failures:
+                self._pause_for(backoff_after(self._failures, waiting=released.claim is not None))
+
+    async def inherit(self, claim: TriggerClaim) -> None:
+        """Only its device knows how far a once got, so that keeps the claim, to finish it later."""
+        is_once = self.trigger is not None and self.trigger.when == Once(claim.slot or -1)
+        if not is_once or await recorded_ending(self.device.agent.runs, claim):
+            await super().inherit(claim)
+            return
+        lost = replace(claim, lost_on=claim.device)
+        await note_ending(self.device, self.id, self.trigger, lost, lost_ending(lost))
+        self._rest()
+        self.stale = True
+
+    async def idle(self) -> None:
+        self._rest()
+        await self._note_switches()
+        device = self.device
+        leftover = self.record is None and self.cursor.value != self.cursor.empty
+        if leftover and device.election.active and await device.agent.triggers.get(self.id) is None:
+            await failures_cursor(device.coordinator, self.id).update(lambda _: [])
+            await self.cursor.save(Progress())
+
+    async def _note_switches(self) -> bool:
+        """Whether there were any."""
+        if not self._switches:
+            return False
+        await note_switch(self.device, self._switches[0])
+        self._switches = self._switches[1:]
+        self.reload()
+        return True
+
+    def _reader_for(self, when: When) -> Reader:
+        if self._reader and self._reader.when != when:
+            self._close_reader()
+        if self._reader is None:
+            shared = self._shared
+            if isinstance(when, Event):
+                self._reader = EventReader(when, self.device, shared.sources, self.wake)
+            else:
+                self._reader = SlotReader(when, self.id, shared.alarms)
+        return self._reader
+
+    async def _arm(self, trigger: Trigger, record: Object) -> None:
+        triggers, loops, old = (
+            self.device.agent.triggers,
+            self._shared.chains.loops,
+            self.cursor.value,
+        )
+        if old.key is None and (old.origin or record.get("lastStatus")):
+            # Switched on again, unless our copy is from before the breaker switched it off.
+            current = await triggers.get(self.id)
+            if current is None or current.get("enabled") is False:
+                return
+            if current.get("consecutiveFailures"):
+                await triggers.upsert({self.id: {"consecutiveFailures": 0}})
+            if current.get("lastStatus") == TRIPPED:
+                loops.forgive(trigger)
+            record, self._failures = current, 0
+        fresh = armed(old, trigger, record, time.time())
+        if placed := await self._reader_for(trigger.when).place(fresh, old, record):
+            await self.save(placed)
+            self._armer = None if old.origin else loops.note_new(trigger)
+            self.wake()
+
+    async def _read(self, trigger: Trigger, record: Object) -> Progress | None:
+        before = self.cursor.value
+        found = await self._reader_for(trigger.when).next(
+            before, record, busy_until=self.busy_until, blocked_since=self.blocked_since
+        )
+        if isinstance(found, Progress):
+            await self.save(found)
+            return None
+        if isinstance(trigger.when, Once):
+            wait = self._shared.chains.wait_s(trigger, record, before.origin, self._go_on)
+            if wait_s := await wait:
+                self._pause_for(wait_s)
+                return None
+        record_id = found.event[1]["id"] if found.event else found.retry
+        claim = TriggerClaim(
+            device=self.me, slot=found.slot, record=record_id, retry=bool(found.retry)
+        )
+        self._claimed = None if found.retry else (claim.run, before, found)
+        return replace(found.progress, claim=claim)
+
+    async def _unless_looping(
+        self, trigger: Trigger, claim: TriggerClaim, before: Progress, found: Input
+    ) -> RunRequest | None:
+        """Only after the claim's write: a record can be read before its writer gets the reply."""
+        chains = self._shared.chains
+        if found.event:
+            parent = chains.loops.creator(*found.event)
+        else:
+            parent = chains.loops.armer(self.id) if isinstance(trigger.when, Once) else self._armer
+        if parent and (reason := chains.loops.refusal(trigger, parent, claim)):
+            await self.cursor.save(before)
+            await chains.stop(trigger, reason)
+            await self.cursor.save(replace(before, key=None))
+            return None
+        return self._request(
+            trigger, claim, event_of(*found.event) if found.event else None, parent
+        )
+
+    def _request(
+        self,
+        trigger: Trigger,
+        claim: TriggerClaim,
+        event: Object | None,
+        parent: Lineage | None = None,
+    ) -> RunRequest:
+        self._lineage = lineage_of(loop_key(trigger), parent, self._shared.sources.heads(), event)
+        known_as = trigger_id_of(self.id)
+        context: Object = {} if claim.slot is None else {"slot": claim.slot}
+        return RunRequest(
+            program=trigger.program,
+            args=trigger.args if event is None else {**trigger.args, "event": event},
+            limits=trigger.limits,
+            origin="trigger",
+            trigger_id=known_as,
+            title=trigger.name,
+            context=context if known_as == self.id else context | {"record": self.id},
+        )
+
+    def _rest(self) -> None:
+        self._end_pause()
+        self._close_reader()
+
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None
+
+    def _pause_for(self, delay_s: float) -> None:
+        self._end_pause()
+        self._pause = asyncio.get_running_loop().call_later(delay_s, self._go_on)
+
+    def _end_pause(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
+
+    def _go_on(self, *_: object) -> None:
+        if self._pause:
+            self._end_pause()
+            self.wake()
