@@ -26,7 +26,7 @@ from anyrt.traces.files import RUN_ID, RunFiles, names_in
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import SCHEMA, CellRecord, Header, Record, Step
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 
 # JSON escapes the other control characters itself.
 _C1_CONTROLS = re.compile("[\x7f-\x9f]")

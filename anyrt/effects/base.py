@@ -1,7 +1,7 @@
 """The one shape of an effect."""
 
 import errno
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,13 +12,13 @@ from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.traces.blobs import Blobs
-from anyrt.traces.records import Origin
+from anyrt.traces.records import EffectMeta, Origin, new_meta
 
 T = TypeVar("T")
 
 
 class EffectError(Exception):
-    """An effect failed. The program sees `EffectError("<type>: <message>")`."""
+    """An effect failed. The program gets an `EffectError` with the same type and message."""
 
     def __init__(self, type_: str, message: str) -> None:
         super().__init__(f"{type_}: {message}")
@@ -62,14 +62,23 @@ class Scope:
     on_write: Callable[[Mapping[str, str], Object | None, bytes], None] | None = None
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
+    """One call of an effect. The stages of `runs.chain` fill in the fields after `seq`."""
+
     payload: Object
     scope: Scope
-    once: str  # names this call of this run, and stays the same after a resume
-    begun_at: float | None = None  # of a sleep that an earlier attempt began
     name: str = ""
-    outage: bool = False  # set by an effect whose output says that the store is down
+    seq: int = 0  # the number of its record
+    key: str = ""  # the hash of its name and payload
+    access: Access = READ
+    meta: EffectMeta = msgspec.field(default_factory=new_meta)  # goes into its record
+    begun_at: float | None = None  # of a sleep that an earlier attempt began
+    replayed: Sequence[Json] = ()  # of a batch: the results that an earlier attempt recorded
+
+    @property
+    def once(self) -> str:
+        """Names this call of this run, and stays the same after a resume."""
+        return f"{self.scope.run_id}:{self.seq}"
 
 
 Perform = Callable[[Call], Awaitable[Json]]

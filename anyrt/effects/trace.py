@@ -18,7 +18,7 @@ from anyrt.traces.files import RUN_ID
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace, UnknownRun, as_object
 from anyrt.traces.records import TraceError
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 
 T = TypeVar("T")
 

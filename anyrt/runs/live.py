@@ -7,8 +7,6 @@ from anyrt.protocol.values import Object
 from anyrt.runs.admission import Slot
 from anyrt.runs.request import RunRequest, RunResult, Stop, interruption
 
-SOFT_BREAK_S = 20
-
 
 class LiveRun:
     task: asyncio.Task[RunResult]
@@ -32,13 +30,13 @@ class LiveRun:
     def inject(self, item: Object) -> None:
         self.scope.mailbox.append(item)
 
-    def interrupt(self, hard: bool) -> None:
-        """A soft break waits in the mailbox, and turns hard if it is not drained in time."""
+    def interrupt(self, hard: bool, grace_s: float = 20) -> None:
+        """Stop the run, or ask it to finish and stop it if it has not read that in `grace_s`."""
         if hard:
             self.stop(interruption("the run was stopped"))
         elif (item := {"kind": "break"}) not in self.scope.mailbox:
             self.inject(item)
-            timer = asyncio.get_running_loop().call_later(SOFT_BREAK_S, self._harden, item)
+            timer = asyncio.get_running_loop().call_later(grace_s, self._stop_if_unread, item)
             self.task.add_done_callback(lambda _: timer.cancel())
 
     def stop(self, why: Stop) -> None:
@@ -51,6 +49,6 @@ class LiveRun:
         """Cancelling the wait does not stop the run. Raises `Suspended`."""
         return await asyncio.shield(self.task)
 
-    def _harden(self, item: Object) -> None:
+    def _stop_if_unread(self, item: Object) -> None:
         if any(held is item for held in self.scope.mailbox):
             self.interrupt(hard=True)

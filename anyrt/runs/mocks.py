@@ -9,11 +9,13 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
+from anyrt.effects.base import Call, EffectError, Perform
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object, canonical, encode
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import NULL, EffectRecord, Failure, key_of
+from anyrt.traces.totals import OpenSpan
 
 MAX_MOCK_BYTES = 64 * 2**20
 _RECORD_BYTES = 500  # about what an answer takes in memory beside its text
@@ -73,7 +75,6 @@ class Mocks:
             self._spec = convert({"from": spec} if isinstance(spec, str) else spec, _Spec)
         except msgspec.ValidationError as error:
             raise MockError(error) from None
-        self.fails_unmatched = self._spec.unmatched == "fail"
         self.hits = Counter(dict.fromkeys(self._spec.only + self._spec.except_, 0))
         # By key; records that take any input are under their effect's name.
         self._queues: dict[str, deque[Mocked]] = defaultdict(deque)
@@ -91,20 +92,29 @@ class Mocks:
         except AnyrtError as error:
             raise MockError(error) from None
 
-    def covers(self, effect: str, spans: Iterable[str]) -> bool:
+    async def answer(self, live: Perform, call: Call, spans: Iterable[OpenSpan]) -> Json:
+        if not self._covers(call.name, spans):
+            return await live(call)
+        if not (queue := self._queues.get(call.key) or self._queues.get(call.name)):
+            call.meta.mock = {"unmatched": True}
+            if self._spec.unmatched == "live":
+                return await live(call)
+            given = canonical(call.payload)[:200].decode(errors="ignore")
+            raise EffectError("mock_unmatched", f"no mock answers {call.name} {given}")
+        found = queue[0] if queue[0].repeat else queue.popleft()
+        call.meta.mocked, call.meta.mock = True, found.source
+        if found.error:
+            raise EffectError(found.error.type, found.error.message)
+        return found.output
+
+    def _covers(self, effect: str, spans: Iterable[OpenSpan]) -> bool:
         if effect.startswith(_NEVER_MOCKED):
             return False
-        names = [effect, *spans]
+        names = [effect, *(span.name for span in spans)]
         hit = {glob for glob in self.hits if any(fnmatchcase(name, glob) for name in names)}
         self.hits.update(hit)
         only = self._spec.only
         return hit.isdisjoint(self._spec.except_) and not (only and hit.isdisjoint(only))
-
-    def take(self, effect: str, key: str) -> Mocked | None:
-        queue = self._queues.get(key) or self._queues.get(effect)
-        if not queue:
-            return None
-        return queue[0] if queue[0].repeat else queue.popleft()
 
     def _add(self, trace: Trace) -> None:
         for step in trace.steps():

@@ -67,6 +67,15 @@ def interruption(reason: str, *, machine_fault: bool = False) -> Stop:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Caps:
+    """The limits that no setting changes."""
+
+    records: int = 1_000_000  # in one trace
+    trace_bytes: int = 256 * 2**20  # of one trace, with its blobs
+    summaries: int = 10_000  # kept in memory through an outage; the rest are read from their traces
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class RunRequest:
     program: str
     origin: Origin

@@ -20,15 +20,16 @@ from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import heap
 from anyrt.runs.admission import Admission, Slot
-from anyrt.runs.attempt import SHUTDOWN, Attempt, Suspension, Workplace
+from anyrt.runs.attempt import SHUTDOWN, Attempt, Services, Suspension
+from anyrt.runs.chain.recorder import PYTHON
 from anyrt.runs.disk import Disk
-from anyrt.runs.ledger import PYTHON
 from anyrt.runs.live import LiveRun
 from anyrt.runs.machine import Machine
 from anyrt.runs.request import (
     LOWERABLE,
     BeforeChange,
     Busy,
+    Caps,
     Draining,
     RunRequest,
     RunResult,
@@ -36,14 +37,14 @@ from anyrt.runs.request import (
     interruption,
     lowered,
 )
-from anyrt.runs.summaries import Summaries, row_of
+from anyrt.runs.summaries import Summaries
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import RESUMABLE, Run
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
@@ -67,6 +68,7 @@ class Runner:
         summaries: Dataset | None,
         timezone: str = "UTC",
         machine: Machine | None = None,
+        caps: Caps = Caps(),  # noqa: B008 - it is frozen
         resolver: Resolver | None = None,
     ) -> None:
         if resolver:
@@ -74,17 +76,21 @@ class Runner:
         self._disk = Disk(traces)
         self._store = summaries.client if summaries else None
         self._admission = Admission(limits.concurrent_runs, machine or Machine())
-        self._place = Workplace(
+        self._services = Services(
             sandbox=sandbox,
             effects=effects,
             traces=traces,
             disk=self._disk,
             admission=self._admission,
+            caps=caps,
+            on_cell=self._tell,
         )
         self._limits, self._device, self._timezone = limits, device, timezone
         self._blobs, self._index = Blobs(traces), Index(traces)
         self._index.rebuild()  # or the first summary would pass for all that there are
-        self._summaries = Summaries(summaries, self._index, device) if summaries else None
+        self._summaries = (
+            Summaries(summaries, self._index, device, caps.summaries) if summaries else None
+        )
         self._watchers: list[Watcher] = []
         self.draining = False  # once set, no run starts
         self.live: dict[str, LiveRun] = {}
@@ -212,9 +218,7 @@ class Runner:
             inline=None if request.source is None else (request.program, request.source),
         )
         run = self.live[request.run_id] = LiveRun(request, scope, header.started_at)
-        attempt = Attempt(
-            self._place, run, header, limits, earlier, lambda: self._tell(run, None), acted
-        )
+        attempt = Attempt(self._services, run, header, limits, earlier, acted)
         if earlier is None and request.origin in RESUMABLE:
             attempt.register()
         run.slot = Slot(
@@ -224,54 +228,33 @@ class Runner:
             request_bytes=_size(request),
         )
         self._admission.enter(run.slot)
-        run.task = asyncio.create_task(self._see_through(run, attempt), name=run.id)
-        self._tell(run, None)
+        run.task = asyncio.create_task(self._complete(run, attempt), name=run.id)
+        self._tell(run)
         return run
 
-    async def _see_through(self, run: LiveRun, attempt: Attempt) -> RunResult:
-        origin = run.request.origin
+    async def _complete(self, run: LiveRun, attempt: Attempt) -> RunResult:
         try:
             try:
-                outcome = await attempt.make()
+                result, summary = await attempt.make()
             finally:
                 self._admission.leave(run.slot)
-            summary = attempt.tally.summary(
-                attempt.header, ended_at=attempt.ended_at or time.time()
-            )
-            row = row_of(summary)
-            if attempt.has_trace:
-                await self._file(summary, row)
+            if result.has_trace:
+                await self._publish(summary, result.summary)
         finally:
             del self.live[run.id]
-        assert attempt.tally.ending
-        result = RunResult(
-            status=attempt.tally.ending.status,
-            value=outcome.value,
-            error=outcome.error,
-            run_id=run.id,
-            duration_ms=summary.duration_ms or 0,
-            fuel_used=outcome.fuel_used,
-            summary=row,
-            has_trace=attempt.has_trace,
-            machine_fault=attempt.tally.ending.machine_fault,
-            outage=attempt.tally.ending.outage,
-            unresumable=attempt.tally.ending.unresumable,
-            began=attempt.began,
-            changed=attempt.changed,
-        )
         if attempt.moved_bytes > _HEAVY_BYTES:
             run.scope.modules.clear()
             run.scope.resolved.clear()
             heap.shrink()
         self._disk.note_run(suspect=result.machine_fault)
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.
-        if result.has_trace and (origin in RESUMABLE or result.status != "ok"):
-            fields = {name: row[name] for name in ("program", "errorType", "durationMs")}
+        if result.has_trace and (run.request.origin in RESUMABLE or result.status != "ok"):
+            fields = {name: result.summary[name] for name in ("program", "errorType", "durationMs")}
             log.info("run.finished", run=run.id, status=result.status, **fields)
         self._tell(run, result)
         return result
 
-    async def _file(self, summary: Summary, row: Object) -> None:
+    async def _publish(self, summary: Summary, row: Object) -> None:
         if self._summaries is None:
             with suppress(OSError):  # the run's own error already tells of a full disk
                 self._index.add(summary)
@@ -281,7 +264,7 @@ class Runner:
             if not (summary.origin == "api" and self._summaries.readers_wait):
                 await self._summaries.settled()
 
-    def _tell(self, run: LiveRun, result: RunResult | None) -> None:
+    def _tell(self, run: LiveRun, result: RunResult | None = None) -> None:
         for callback in self._watchers:
             callback(run, result)
 

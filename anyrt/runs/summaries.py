@@ -16,13 +16,12 @@ from anyrt.protocol.wire import WireError
 from anyrt.traces.files import LIVE, names_in
 from anyrt.traces.index import Index
 from anyrt.traces.records import TraceError
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 from anyrt.wire.client import is_outage
 from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 
-MAX_BACKLOG = 10_000  # rows kept in memory through an outage; the rest are read from their traces
 _ROWS_PER_WRITE = 200
 _PATIENCE_S = 5
 _RETRY_S = 1
@@ -38,8 +37,9 @@ def row_of(summary: Summary) -> Object:
 class Summaries:
     """A run is retired from the index once its summary is in both places, so none is lost."""
 
-    def __init__(self, dataset: Dataset, index: Index, device: str) -> None:
+    def __init__(self, dataset: Dataset, index: Index, device: str, most_held: int) -> None:
         self._dataset, self._index, self._device = dataset, index, device
+        self._most_held = most_held
         self._backlog: dict[str, Object] = {}
         self._unindexed: dict[str, Summary] = {}
         self._overflowed = False
@@ -50,7 +50,7 @@ class Summaries:
         self.readers_wait = dataset.hold_queries(self.settled)  # so a run's caller need not
 
     def add(self, summary: Summary, row: Object) -> None:
-        if max(len(self._backlog), len(self._unindexed)) >= MAX_BACKLOG:
+        if max(len(self._backlog), len(self._unindexed)) >= self._most_held:
             self._overflowed = True
             return
         self._backlog[summary.run_id] = row
@@ -82,7 +82,7 @@ class Summaries:
                 await asyncio.sleep(_RETRY_S)
             elif self._overflowed:
                 self._overflowed = False
-                left = itertools.islice(self._left_in_traces(), MAX_BACKLOG + 1)
+                left = itertools.islice(self._left_in_traces(), self._most_held + 1)
                 for summary in await asyncio.to_thread(list, left):
                     self.add(summary, row_of(summary))
 

@@ -14,7 +14,7 @@ from anyrt.protocol.values import encode
 from anyrt.traces.files import FINISHED, LIVE, RUN_ID, RunFiles, append, names_in, open_private
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import UNREADABLE, TraceError
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 
 _BLOCK_BYTES = 2**16
 

@@ -30,7 +30,7 @@ from anyrt.traces.records import (
     TraceError,
     parse,
 )
-from anyrt.traces.tally import Summary, Tally
+from anyrt.traces.totals import Summary, Totals
 
 S = TypeVar("S", bound=Step)
 
@@ -143,17 +143,17 @@ class Trace:
             raise TraceError(f"a value that spilled from {where} is lost or damaged") from error
         return replace(record, **values, spilled=())
 
-    def survey(self) -> tuple[Tally, int]:
+    def survey(self) -> tuple[Totals, int]:
         """What the records add up to, and where the last whole line ends."""
-        tally, end = Tally(), self.start
+        totals, end = Totals(), self.start
         for record, end in self.scan():  # noqa: B007 - the last `end` is returned
-            tally.add(record)
-        return tally, end
+            totals.add(record)
+        return totals, end
 
     def summary(self) -> Summary:
         state = self.state()
-        tally = Tally(self.records())
-        return tally.summary(self.run, ended_at=self._stat()[1], unended=state)
+        totals = Totals(self.records())
+        return totals.summary(self.run, ended_at=self._stat()[1], unended=state)
 
     def state(self) -> str:
         """What to call the run if it has no last record: in-flight, queued or incomplete."""

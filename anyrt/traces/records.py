@@ -102,6 +102,11 @@ class EffectMeta(Part, kw_only=True):
     outage: bool = False  # it failed because the store was down or the disk was full
 
 
+def new_meta() -> EffectMeta:
+    """Its fields have no defaults, since a field at its default is left out of a record."""
+    return EffectMeta(dur_ms=0, mocked=False, class_="read")
+
+
 class Performed(Step, kw_only=True):
     effect: str
     input: Raw

@@ -10,7 +10,7 @@ import msgspec
 from anyrt.protocol.values import Object
 from anyrt.traces.reader import Trace, UnknownRun, value_of
 from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, EffectRecord, SpanRecord
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 
 MAX_CHILDREN = 100_000
 

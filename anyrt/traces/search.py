@@ -19,7 +19,7 @@ from anyrt.traces.files import FINISHED
 from anyrt.traces.index import Index
 from anyrt.traces.pipeline import Spread
 from anyrt.traces.records import UNREADABLE, Tokens
-from anyrt.traces.tally import Summary
+from anyrt.traces.totals import Summary
 
 PART_BYTES = 2**18
 _MAX_SPREADS = 2**14

@@ -54,7 +54,7 @@ class Caller:
         self.scope = Scope(run_id="run_0123456789abcdef", blobs=Blobs(folder))
 
     async def effect(self, name, **payload):
-        return await self.effects[name].perform(Call(payload, self.scope, "once"))
+        return await self.effects[name].perform(Call(payload, self.scope))
 
     async def __call__(self, verb, url, **keywords):
         return await self.effect(f"http.{verb}", url=url, **keywords)

@@ -13,7 +13,7 @@ from tests.support.wait import eventually
 @asynccontextmanager
 async def waiting(http, urls, origin):
     scope, perform = replace(http.scope, origin=origin), http.effects["http.get"].perform
-    tasks = [asyncio.create_task(perform(Call({"url": url}, scope, ""))) for url in urls]
+    tasks = [asyncio.create_task(perform(Call({"url": url}, scope))) for url in urls]
     yield
     for task in tasks:
         task.cancel()

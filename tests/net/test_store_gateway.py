@@ -162,7 +162,7 @@ async def test_a_timeout_holds_for_the_store_too(tmp_path):
         agent = replace(agent, client=Client(server := AnyServer(agent.client.transport)))
         effects = await store_effects(agent, base)
         server.inner, scope = Stalled(), Scope(run_id="run_1", blobs=Blobs(tmp_path))
-        call = Call({"url": f"{base}/v1/spaces", "timeout": 0.01}, scope, "")
+        call = Call({"url": f"{base}/v1/spaces", "timeout": 0.01}, scope)
         with pytest.raises(EffectError, match=r"^URLError: the store: timed out"):
             await asyncio.wait_for(effects["http.get"].perform(call), 10)
 
@@ -192,7 +192,7 @@ async def test_only_the_embedded_store_lets_a_write_be_repeated(tmp_path, embedd
         create = {"url": f"{base}/v1/spaces", "json": {"name": "new"}}
         assert await post.access(create) == access
         assert await post.access({"url": f"{base}/v1/spaces/{agent.space}/query"}) == READ
-        made = [await post.perform(Call(create, scope, "run_1:1")) for _ in range(2)]
-        listed = await effects["http.get"].perform(Call({"url": create["url"]}, scope, ""))
+        made = [await post.perform(Call(create, scope)) for _ in range(2)]
+        listed = await effects["http.get"].perform(Call({"url": create["url"]}, scope))
     assert listed["body"].count('"new"') == (1 if embedded else 2)
     assert "push" not in json.dumps([made, listed])

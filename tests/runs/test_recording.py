@@ -4,7 +4,6 @@ import stat
 import pytest
 
 from anyrt.effects.base import EffectError
-from anyrt.runs import ledger
 
 MODEL = """
 @span("llm.chat")
@@ -144,21 +143,6 @@ def test_no_model_call_begins_past_the_cost_limit(anyrt):
     ran = anyrt.run(source=MODEL, args=args, limits={"maxCostPerRun": 0.01})
     assert (ran.error["type"], ran.result.summary["turns"]) == ("CostLimit", 3)
     assert anyrt.replay(ran.trace.path).error == ran.error
-
-
-@pytest.mark.parametrize(
-    ("cap", "call"),
-    [
-        ("MAX_RECORDS", "now()"),
-        ("MAX_TRACE_BYTES", "effect('no.such', {'pad': 'x' * 1000})"),
-        ("MAX_TRACE_BYTES", "blob.from_bytes(str(rand()) * 1000)"),
-    ],
-)
-def test_endless_effects_end_at_a_cap(anyrt, monkeypatch, cap, call):
-    monkeypatch.setattr(ledger, cap, 500 if cap == "MAX_RECORDS" else 100_000)
-    ran = anyrt.run(source=main("while True:", f"  try: {call}", "  except BaseException: pass"))
-    assert ran.error["type"] == "TraceLimit"
-    assert sum(path.stat().st_size for path in anyrt.traces.rglob("*")) < 200_000
 
 
 def test_a_fake_effect_may_fail_the_program_or_the_test(anyrt):

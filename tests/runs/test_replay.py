@@ -22,7 +22,7 @@ def ask(n):
     try:
         return effect("ask", {"n": n})
     except EffectError as error:
-        return str(error).split(":")[0]
+        return error.type
 """
 
 

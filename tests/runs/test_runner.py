@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import resource
 from collections import defaultdict
 from contextlib import contextmanager
@@ -11,23 +12,26 @@ import pytest
 from structlog.testing import capture_logs
 
 from anyrt.deploy.resolve import FolderResolver
+from anyrt.effects import blobs
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Effect, EffectError
 from anyrt.effects.basic import STANDALONE
 from anyrt.effects.modules import module_effect
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import Reply, WireError
-from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended, live, summaries
-from anyrt.runs.broker import BATCH_WIDTH
+from anyrt.runs import Busy, Draining, Runner, RunRequest, Suspended
+from anyrt.runs.chain.batches import BATCH_WIDTH
 from anyrt.runs.local import replay
+from anyrt.runs.request import Caps
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
+from anyrt.traces.files import RunFiles
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
 from anyrt.wire.client import Client
 from anyrt.wire.dataset import Dataset
 from tests.support.wait import eventually
 
-BASIC = STANDALONE | {"module.resolve": module_effect(FolderResolver())}
+BASIC = STANDALONE | blobs.EFFECTS | {"module.resolve": module_effect(FolderResolver())}
 STEPS = """
 def main(args):
     seen = []
@@ -36,7 +40,7 @@ def main(args):
         try:
             seen.append(effect(name, payload))
         except EffectError as error:
-            seen.append(str(error).split(":")[0])
+            seen.append(error.type)
     return seen
 """
 
@@ -65,7 +69,7 @@ class World:
             await self.released[n].wait()
         return n
 
-    def boot(self, device="here", summaries=None, **limits):
+    def boot(self, device="here", summaries=None, caps=None, **limits):
         accesses = {"read": READ, "send": WRITE, "store": IDEMPOTENT_WRITE}
         self.reached.clear()
         return Runner(
@@ -75,6 +79,7 @@ class World:
             limits=Limits(**limits),
             device=device,
             summaries=summaries,
+            caps=caps or Caps(),
         )
 
     async def cut(self, runner, run, *at):
@@ -144,16 +149,15 @@ async def test_limits_may_only_be_lowered(world):
             runner.start(request(limits=bad))
 
 
-async def test_a_soft_break_is_mail_and_turns_hard_if_not_drained(world, monkeypatch):
+async def test_a_soft_interrupt_stops_a_run_that_does_not_read_it(world):
     world.held, runner = {1}, world.boot()
     polite = runner.start(request(("mailbox.drain", {})))
     polite.inject({"kind": "inject", "text": "hi"})
     polite.interrupt(hard=False)
     assert [i["kind"] for i in (await polite.result()).value[0]["items"]] == ["inject", "break"]
-    monkeypatch.setattr(live, "SOFT_BREAK_S", 0)
     deaf = runner.start(request(("read", 1)))
     await world.reached[1].wait()
-    deaf.interrupt(hard=False)
+    deaf.interrupt(hard=False, grace_s=0)
     assert (await deaf.result()).summary["status"] == "interrupted"
     assert Trace.of(world.traces, deaf.id).step(4).error.type == "cancelled"
 
@@ -169,6 +173,21 @@ async def test_a_batch_is_concurrent_bounded_and_recorded_in_order(world):
     steps = list(Trace.of(world.traces, run.id).steps())[3:43]
     assert [(step.seq, int(bytes(step.output))) for step in steps] == list(enumerate(range(40), 4))
     assert len(set(world.onces)) == 40
+
+
+@pytest.mark.parametrize(
+    ("caps", "call"),
+    [
+        (Caps(records=500), "now()"),
+        (Caps(trace_bytes=100_000), "effect('no.such', {'pad': 'x' * 1000})"),
+        (Caps(trace_bytes=100_000), "blob.from_bytes(str(rand()) * 1000)"),
+    ],
+)
+async def test_endless_effects_end_at_a_cap(world, caps, call):
+    source = f"def main(args):\n while True:\n  try: {call}\n  except BaseException: pass"
+    run = world.boot(caps=caps).start(replace(request(origin="cli"), source=source))
+    assert (await run.result()).error["type"] == "TraceLimit"
+    assert sum(path.stat().st_size for path in world.traces.rglob("*")) < 200_000
 
 
 @contextmanager
@@ -219,11 +238,11 @@ class Flaky:
 
 
 @pytest.mark.parametrize("store_is_up", [False, True])
-async def test_more_summaries_than_the_backlog_outlast_a_full_disk(world, monkeypatch, store_is_up):
-    monkeypatch.setattr(summaries, "MAX_BACKLOG", 2)
+async def test_more_summaries_than_the_backlog_outlast_a_full_disk(world, store_is_up):
     store, log = Flaky(), world.traces / ".index/finished"
     store.is_up = store_is_up
-    runner = world.boot(summaries=Dataset(Client(store), "space", "object", "agent_runs"))
+    dataset = Dataset(Client(store), "space", "object", "agent_runs")
+    runner = world.boot(summaries=dataset, caps=Caps(summaries=2))
     log.mkdir(parents=True)
     run_ids = {(await runner.start(request()).result()).run_id for _ in range(7)}
     log.rmdir()
@@ -388,10 +407,10 @@ async def test_a_run_that_never_got_a_slot_is_resumed(world):
     assert (await runner.resume(waiting).result()).value == [2]
 
 
-async def test_a_crash_after_the_last_record_does_not_run_it_again(world, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(Index, "retire", lambda *_: None)
-        await world.boot().start(request(("send", 1))).result()
+async def test_a_crash_after_the_last_record_does_not_run_it_again(world):
+    ended = await world.boot().start(request(("send", 1))).result()
+    files = RunFiles(world.traces, ended.run_id)
+    os.link(files.trace, files.live)
     assert ((await world.finish()).value, world.calls) == ([1], [1])
     assert len(Index(world.traces).newest(None, bool)) == 1
 

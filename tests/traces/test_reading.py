@@ -205,7 +205,7 @@ async def test_a_query_stops_when_its_run_does(tmp_path, monkeypatch):
             ended.set()
 
     monkeypatch.setattr(reading._Reading, "_records", endless)
-    call = Call({"pipeline": [{"$count": "n"}]}, Scope(run_id="run_a", blobs=None), "")
+    call = Call({"pipeline": [{"$count": "n"}]}, Scope(run_id="run_a", blobs=None))
     query = asyncio.create_task(reading.trace_effects(tmp_path)["trace.query"].perform(call))
     await asyncio.to_thread(began.wait)
     query.cancel()

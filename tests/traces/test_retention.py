@@ -17,7 +17,7 @@ from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.records import SCHEMA, Header, Run
 from anyrt.traces.retention import sweep
-from anyrt.traces.tally import Tally
+from anyrt.traces.totals import Totals
 from anyrt.traces.writer import Writer
 
 DAY = 86400
@@ -35,7 +35,7 @@ def record(traces, name, origin, days, *, data=b"", unfinished=False):
     for path in [writer.files.trace, *([blobs.path(ref["__blob"])] if ref else [])]:
         os.utime(path, (0, NOW - days * DAY))
     if not unfinished:
-        Index(traces).add(Tally().summary(run, ended_at=None))
+        Index(traces).add(Totals().summary(run, ended_at=None))
         Index(traces).retire(run.id)
     if unfinished != "running":
         writer.close()
@@ -88,7 +88,7 @@ def test_a_trace_deleted_by_hand_leaves_nothing_behind(tmp_path):
 def summary(name, days, origin="trigger", **fields):
     run = Run(id=f"run_{name}", program="p", host="", started_at=0, seed="", origin=origin)
     at = NOW - days * DAY
-    return replace(Tally().summary(run, ended_at=None), started_at=at, ended_at=at, **fields)
+    return replace(Totals().summary(run, ended_at=None), started_at=at, ended_at=at, **fields)
 
 
 def listed(traces):
@@ -130,7 +130,7 @@ def write_index(traces, rows):
 
 
 async def ask(traces, effect, asked):
-    call = Call(asked, Scope(run_id="run_a", blobs=None), "")
+    call = Call(asked, Scope(run_id="run_a", blobs=None))
     (rows,) = msgspec.to_builtins(await trace_effects(traces)[effect].perform(call)).values()
     return rows
 

@@ -76,7 +76,7 @@ class StoreGateway:
             reply = await (forward if options.timeout is None else _within(options, forward))
         except WireError as error:
             reply = error.reply()
-        call.outage = reply.status == 503
+        call.meta.outage = reply.status == 503
         body = reply.body.decode(errors="replace")
         return {"status": reply.status, "headers": HEADERS, "url": str(url), "body": body}
 

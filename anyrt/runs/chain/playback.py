@@ -4,17 +4,17 @@ import asyncio
 import itertools
 import operator
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from anyrt.effects.base import Call, Effect, EffectError, Scope
+from anyrt.effects.base import Call, Effect, EffectError, Perform, Scope
 from anyrt.protocol.values import Json, Object, canonical
-from anyrt.runs import calls
-from anyrt.runs.broker import Broker
-from anyrt.runs.ledger import PYTHON, Ledger
+from anyrt.runs.chain.calls import RESHAPED, YIELD_EVERY, items_of, result_of
+from anyrt.runs.chain.recorder import PYTHON, Recorder
 from anyrt.runs.request import Stop, Unresumable, interruption
-from anyrt.sandbox import Answer, Outcome
+from anyrt.sandbox import Outcome
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     OPENING_RECORDS,
@@ -26,12 +26,11 @@ from anyrt.traces.records import (
     key_of,
 )
 
-_TURN = 64
 _SHOWN_CHARS = 300
 
 
 class Playback:
-    """Given a `live` broker it hands over where the trace ends; else it copies what it serves.
+    """When `resuming` it goes live where the trace ends. A replay copies the records it serves.
 
     A divergence ends the run: the program cannot catch it.
     """
@@ -39,38 +38,37 @@ class Playback:
     def __init__(
         self,
         trace: Trace,
-        ledger: Ledger,
+        recorder: Recorder,
         scope: Scope,
         effects: Mapping[str, Effect],
-        live: Broker | None,
+        *,
+        resuming: bool,
     ) -> None:
-        self._trace, self._ledger, self._live = trace, ledger, live
+        self._trace, self._recorder, self._resuming = trace, recorder, resuming
         self._scope, self._effects = scope, effects
         self._steps = (step for step in trace.steps() if _seen_by_program(step))
         self._next = next(self._steps, None)
+        self.moved: dict[str, str] = {}  # the store's address, by each that the program was given
+
+    @property
+    def _is_live(self) -> bool:
+        return self._resuming and self._next is None
 
     def print(self, text: str) -> None:
-        if not self._live or self._next is None:
-            self._ledger.print(text)
+        if self._is_live or not self._resuming:
+            self._recorder.print(text)
 
-    async def answer(self, name: str, payload: Object, fuel_used: int) -> Answer:
-        if self._live and self._next is None:
-            return await self._live.answer(name, payload, fuel_used)
-        self._scope.fuel_used = fuel_used
-        results: list[Json] = []
-        if name == "batch":
-            for item_name, item in _items(payload):
-                if self._live and self._next is None:
-                    break
-                results.append(calls.slot(await self._serve(item_name, item)))
-            if self._live and self._next is None:
-                return await self._live.batch(payload, results)
-        return await self._serve(name, payload)
+    async def answer(self, live: Perform, call: Call) -> Json:
+        if call.name == "batch":
+            with suppress(EffectError):  # a bad batch has no items, and its refusal is recorded
+                items = itertools.takewhile(lambda _: not self._is_live, items_of(call))
+                call.replayed = [await result_of(self._serve(item)) for item in items]
+        return await (live(call) if self._is_live else self._serve(call))
 
     def check(self, outcome: Outcome) -> None:
         """Raise `Stop` unless the program ended where and how the trace says."""
         end = self._next
-        if end is None and self._live:
+        if self._is_live:
             return
         self._stop_if_due()
         value = Raw(canonical(outcome.value))
@@ -82,43 +80,40 @@ class Playback:
         if recorded != (value, error, outcome.fuel_used):
             raise self._divergence(_ending(value, error, outcome.fuel_used))
 
-    async def _serve(self, name: str, payload: Object) -> Answer:
+    async def _serve(self, call: Call) -> Json:
         self._stop_if_due()
         record = self._next
-        if not isinstance(record, EffectRecord | SpanRecord) or not _matches(record, name, payload):
-            raise self._divergence(_call(name, payload))
+        if not isinstance(record, EffectRecord | SpanRecord) or not _matches(record, call):
+            raise self._divergence(_call(call.name, call.payload))
         record = self._trace.whole(record)
         self._next = next(self._steps, None)
-        if isinstance(record, EffectRecord):
-            answer = await self._recall(record, payload)
-            record = replace(record, meta=replace(record.meta, mocked=True))
-        elif record.phase == "begin":
-            answer = Answer({"span": record.span})
-        else:
-            answer = Answer(Raw(canonical(record.meta)))
-        if not self._live:
-            self._ledger.write(replace(record, printed=""))
+        if not self._resuming:
+            if isinstance(record, EffectRecord):
+                record.meta.mocked = True
+            self._recorder.write(replace(record, printed=""))
             self._stop_if_due()
-        if not record.seq % _TURN:
+        if not record.seq % YIELD_EVERY:
             await asyncio.sleep(0)
-        return answer
+        if isinstance(record, EffectRecord):
+            return await self._output(record, call)
+        return {"span": record.span} if record.phase == "begin" else Raw(canonical(record.meta))
 
-    async def _recall(self, record: EffectRecord, payload: Object) -> Answer:
+    async def _output(self, record: EffectRecord, call: Call) -> Json:
         if record.error:
-            return calls.failed(record.error)
-        if record.effect == "module.resolve":
-            return Answer(self._module(record))
-        if self._live and (record.effect, payload) == ("runtime.get", {"key": "any.base_url"}):
-            now = await self._effects[record.effect].perform(Call(payload, self._scope, ""))
+            raise EffectError(record.error.type, record.error.message)
+        if call.name == "module.resolve":
+            return self._module(record)
+        if self._resuming and (call.name, call.payload) == ("runtime.get", {"key": "any.base_url"}):
+            now = await self._again(record, call)
             old, new = (told["value"].rstrip("/") for told in (value_of(record.output), now))
-            self._live.moved[old] = new
-        if record.effect not in calls.RESHAPED:
-            return Answer(record.output)
+            self.moved[old] = new
+        return await self._again(record, call) if call.name in RESHAPED else record.output
+
+    async def _again(self, record: EffectRecord, call: Call) -> Json:
         try:
-            again = await self._effects[record.effect].perform(Call(payload, self._scope, ""))
+            return await self._effects[call.name].perform(call)
         except EffectError as error:
-            raise TraceError(f"record #{record.seq} needs a blob: {error.message}") from None
-        return Answer(again)
+            raise TraceError(f"record #{record.seq} cannot be replayed: {error.message}") from None
 
     def _module(self, record: EffectRecord) -> Object:
         modules = self._scope.modules
@@ -147,7 +142,7 @@ class Playback:
         text = f"replay divergence: expected #{record.seq} {expected}, got {got}"
         if (python := self._trace.run.python) not in ("", PYTHON):
             text += f" (recorded on Python {python}; this is {PYTHON})"
-        if self._live:
+        if self._resuming:
             return Unresumable(text)
         return Stop("EffectError", f"DivergenceError: {text}")
 
@@ -158,15 +153,8 @@ def _seen_by_program(step: Numbered) -> bool:
     return step.seq > OPENING_RECORDS and not (step.meta and step.meta.hosted)
 
 
-def _items(payload: Object) -> list[tuple[str, Object]]:
-    try:
-        batch = calls.parse_batch(payload)
-    except EffectError:
-        return []
-    return [(batch.name, item) for item in batch.payloads]
-
-
-def _matches(record: EffectRecord | SpanRecord, name: str, payload: Object) -> bool:
+def _matches(record: EffectRecord | SpanRecord, call: Call) -> bool:
+    name, payload = call.name, call.payload
     if isinstance(record, EffectRecord):
         return record.key == key_of(name, canonical(payload))
     if name != f"span.{record.phase}":

@@ -63,7 +63,7 @@ class OpenSpan(NamedTuple):
     mocked: int
 
 
-class Tally:
+class Totals:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.seq = 0
         self.effects = self.mutations = self.mocked = 0
@@ -76,7 +76,7 @@ class Tally:
         self.idle_resumes = 0  # since the last step
         self.closing = False  # the host had begun to write the end
         self.damaged = False
-        self.outage = False  # one has failed an effect
+        self.outage = False  # whether an outage has failed an effect
         self.ending: CellRecord | None = None
         for record in records:
             self.add(record)
@@ -100,6 +100,10 @@ class Tally:
             return
         self.seq = record.seq
         self.idle_resumes = 0
+
+    def innermost(self) -> str | None:
+        """The id of the innermost open span."""
+        return self.open[-1].id if self.open else None
 
     def span_meta(self) -> SpanMeta:
         """What has happened inside the innermost open span."""

@@ -1,0 +1,95 @@
+"""The chain of stages that answers a run's effects.
+
+An effect is a `Perform`: it takes a `Call`, and gives an output or raises `EffectError`. A stage
+wraps a `Perform` in another. It may answer the call, refuse it or pass it inward, and it returns
+`inner` itself if it has no work in this run, so that it then costs nothing.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from anyrt.effects.base import READ, Access, Call, Effect, EffectError, Perform
+from anyrt.protocol.values import Json, Object
+from anyrt.runs.chain.batches import batched
+from anyrt.runs.chain.calls import YIELD_EVERY
+from anyrt.runs.chain.context import Context
+from anyrt.runs.chain.recovery import journaled, readdressed, recovered
+from anyrt.runs.chain.spans import spanned
+from anyrt.sandbox import Answer
+
+Stage = Callable[[Context, Perform], Perform]
+
+
+def replayed(context: Context, inner: Perform) -> Perform:
+    return partial(context.playback.answer, inner) if context.playback else inner
+
+
+def recorded(context: Context, inner: Perform) -> Perform:
+    return partial(context.recorder.record, inner)
+
+
+def classified(context: Context, inner: Perform) -> Perform:
+    def classify(call: Call) -> Awaitable[Json]:
+        effect = context.effects.get(call.name)
+        return inner(call) if effect is None or effect.access is READ else ask(effect, call)
+
+    async def ask(effect: Effect, call: Call) -> Json:
+        access = effect.access
+        call.access = access if isinstance(access, Access) else await access(call.payload)
+        call.meta.class_ = "mutate" if call.access.mutates else "read"
+        return await inner(call)
+
+    return classify
+
+
+def mocked(context: Context, inner: Perform) -> Perform:
+    spans = context.recorder.totals.open
+    return lambda call: context.mocks.answer(inner, call, spans) if context.mocks else inner(call)
+
+
+def performed(context: Context) -> Perform:
+    def perform(call: Call) -> Awaitable[Json]:
+        if not (effect := context.effects.get(call.name)):
+            raise EffectError("unknown_effect", f"no effect {call.name[:100]!r}")
+        context.changed |= call.access.mutates
+        return effect.perform(call)
+
+    return perform
+
+
+# Outermost first. Those below `recorded` see each item of a batch as a call of its own, and what
+# they answer or raise is in the trace, so a replay never asks them again.
+STAGES: tuple[Stage, ...] = (
+    replayed,  # answers from a trace: all of a replay, and the start of a resume
+    spanned,  # answers `span.begin` and `span.end`
+    batched,  # splits a `batch` into its items
+    recorded,  # writes the call and its outcome to the trace
+    readdressed,  # after a resume, follows the store to its new address
+    classified,  # works out whether the call changes anything, and may be repeated
+    recovered,  # after a resume, settles a call that the crash cut short
+    mocked,  # answers from the mocks
+    journaled,  # puts a durable run's trace on disk before a change
+)
+
+
+class Chain:
+    def __init__(self, context: Context) -> None:
+        self._scope, self._totals = context.run.scope, context.recorder.totals
+        self._flush = context.recorder.flush
+        self._yield_at = YIELD_EVERY
+        self._perform = performed(context)
+        for stage in reversed(STAGES):
+            self._perform = stage(context, self._perform)
+
+    async def answer(self, name: str, payload: Object, fuel_used: int) -> Answer:
+        """The record may be written while the program goes on, but always before its next call."""
+        self._scope.fuel_used, seq = fuel_used, self._totals.seq + 1
+        if seq > self._yield_at:
+            self._yield_at = seq + YIELD_EVERY
+            await asyncio.sleep(0)
+        try:
+            output = await self._perform(Call(payload, self._scope, name, seq))
+        except EffectError as error:
+            return Answer(None, (error.type, error.message), self._flush)
+        return Answer(output, None, self._flush)

@@ -1,0 +1,214 @@
+"""A run's own trace while it is being written: the order of its records, its caps and its end."""
+
+import functools
+import hashlib
+import sys
+import time
+from pathlib import Path
+
+import structlog
+from msgspec import Raw
+from msgspec.structs import asdict
+
+from anyrt import guest
+from anyrt.effects.base import Call, EffectError, Perform, is_outage
+from anyrt.protocol.values import Json, canonical
+from anyrt.runs.chain.calls import RESHAPED, reshape
+from anyrt.runs.request import Caps, Stop
+from anyrt.traces.records import (
+    NULL,
+    SCHEMA,
+    Early,
+    EffectRecord,
+    Failure,
+    Numbered,
+    Record,
+    SpanMeta,
+    SpanRecord,
+    key_of,
+    new_meta,
+)
+from anyrt.traces.totals import Totals
+from anyrt.traces.writer import Writer
+
+log = structlog.get_logger()
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def unpersisted(error: OSError) -> Stop:
+    message = f"trace.unpersisted: cannot write the run's trace: {error}"
+    return Stop("TraceError", message, machine_fault=True)
+
+
+class Recorder:
+    """Methods raise `Stop` when the run must end because its trace cannot go on.
+
+    A `durable` run's outcomes are written at once. Those of other runs wait for `flush`.
+    """
+
+    def __init__(self, writer: Writer, caps: Caps, *, durable: bool) -> None:
+        self.writer, self.caps, self.durable = writer, caps, durable
+        self.totals = Totals()
+        self._printed: list[str] = []
+        self._running: dict[int, tuple[EffectRecord, float]] = {}  # by seq, with when it began
+        self._finished: dict[int, EffectRecord] = {}  # and not yet written
+
+    def print(self, text: str) -> None:
+        self._printed.append(text)
+
+    def open(self) -> None:
+        """Record what the host does for every run, unless a resumed trace already has it."""
+        if missing := _opening()[self.totals.seq :]:
+            try:
+                self.writer.append_lines(_opening_lines(self.totals.seq))
+            except OSError as error:
+                raise unpersisted(error) from error
+            for record in missing:
+                self.totals.add(record)
+
+    async def record(self, perform: Perform, call: Call) -> Json:
+        """The program is given the recorded text of an output, so it sees the same on a replay."""
+        record, payload = self._begin(call), call.payload
+        try:
+            output = await perform(call)
+            if call.name in RESHAPED:
+                reshape(record, payload, output)
+            else:
+                output = record.output = Raw(canonical(output))
+        except EffectError as error:
+            self._finish(record, error)
+            raise
+        except Stop:
+            raise
+        except Exception as bug:
+            log.exception("effect.crashed", run=call.scope.run_id, effect=call.name)
+            message = f"{call.name} failed with {type(bug).__name__}; see the daemon's log"
+            self._finish(record, EffectError("internal", message))
+            raise EffectError("internal", message) from None
+        self._finish(record)
+        return output
+
+    def refuse(self, call: Call, error: EffectError) -> None:
+        self._finish(self._begin(call), error)
+
+    def flush(self) -> None:
+        """Write the finished effects, up to the first that is still running."""
+        while self._finished and (record := self._finished.pop(self.totals.seq + 1, None)):
+            self.add(record)
+
+    def add(self, record: Numbered) -> None:
+        self.write(record)
+        if record.seq >= self.caps.records or self.writer.size > self.caps.trace_bytes:
+            raise self.overflow()
+
+    def overflow(self) -> Stop:
+        return Stop(
+            "TraceLimit",
+            f"a run may record {self.caps.records:,} effects and spans, and "
+            f"{self.caps.trace_bytes >> 20} MiB with its blobs; split the work across runs",
+        )
+
+    def write(self, record: Record) -> None:
+        """Like `add`, whatever the caps."""
+        if self._printed and isinstance(record, Numbered):
+            record.printed = "\n".join([*self._printed, ""])
+            self._printed.clear()
+        try:
+            self.writer.append(record)
+        except OSError as error:
+            raise unpersisted(error) from error
+        self.totals.add(record)
+
+    async def sync(self) -> int:
+        try:
+            return await self.writer.sync()
+        except OSError as error:
+            raise unpersisted(error) from error
+
+    def span_end(self, meta: SpanMeta, ok: bool, output: Raw, error: Failure | None) -> SpanRecord:
+        """The record that ends the innermost open span."""
+        span = self.totals.open[-1]
+        return SpanRecord(
+            seq=self.totals.seq + 1,
+            cell="main",
+            phase="end",
+            span=span.id,
+            name=span.name,
+            ok=ok,
+            output=output,
+            error=error,
+            meta=meta,
+        )
+
+    def close(self) -> None:
+        """Record the effects and spans that the end of the run cut short."""
+        for record, began in self._running.values():
+            record.error = Failure(type="cancelled", message="the run ended during this effect")
+            record.meta.dur_ms = int((time.monotonic() - began) * 1000)
+            self._finished[record.seq] = record
+        for _, record in sorted(self._finished.items()):
+            record.seq, record.meta.hosted = self.totals.seq + 1, True
+            self.write(record)
+        while self.totals.open:
+            error = Failure(type="unclosed_span", message="the run ended inside this span")
+            meta = self.totals.span_meta()
+            meta.hosted = True
+            self.write(self.span_end(meta, False, NULL, error))
+
+    def _begin(self, call: Call) -> EffectRecord:
+        given = canonical(call.payload)
+        call.key = key_of(call.name, given)
+        record = EffectRecord(
+            seq=call.seq,
+            cell="main",
+            effect=call.name,
+            input=Raw(given),
+            key=call.key,
+            output=NULL,
+            error=None,
+            meta=call.meta,
+            span=self.totals.innermost(),
+        )
+        self._running[call.seq] = record, time.monotonic()
+        return record
+
+    def _finish(self, record: EffectRecord, error: EffectError | None = None) -> None:
+        record.meta.dur_ms = int((time.monotonic() - self._running.pop(record.seq)[1]) * 1000)
+        self._finished[record.seq] = record
+        if error:
+            record.error = Failure(type=error.type, message=error.message)
+            record.meta.outage |= is_outage(error.__context__)
+        if self.durable:
+            if record.seq > self.totals.seq + 1 and record.effect not in RESHAPED:
+                self.write(Early(**asdict(record)))
+            self.flush()
+
+
+@functools.cache
+def _opening_lines(start: int) -> bytes:
+    return b"".join(canonical(record) + b"\n" for record in _opening()[start:])
+
+
+@functools.cache
+def _opening() -> tuple[EffectRecord, ...]:
+    sources = sorted(Path(guest.__file__).parent.rglob("*.py"))
+    kernel = hashlib.sha256(b"".join(file.read_bytes() for file in sources))
+    boot = {"kernel_sha256": kernel.hexdigest(), "hashseed": "0", "trace_schema": SCHEMA}
+    calls = [
+        (None, "kernel.boot", boot, boot),
+        ("main", "runtime.get", {"key": "shell"}, {"value": None}),
+    ]
+    return tuple(
+        EffectRecord(
+            seq=seq,
+            cell=cell,
+            effect=name,
+            input=Raw(canonical(given)),
+            key=key_of(name, canonical(given)),
+            output=Raw(canonical(output)),
+            error=None,
+            meta=new_meta(),
+        )
+        for seq, (cell, name, given, output) in enumerate(calls, 1)
+    )

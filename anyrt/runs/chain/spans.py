@@ -1,0 +1,124 @@
+"""`span.begin` and `span.end`, which group the records between them and may bring mocks."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import asdict
+
+from anyrt.effects.base import Call, EffectError, Perform, parse
+from anyrt.protocol.values import Json, canonical
+from anyrt.runs.chain.context import Context
+from anyrt.runs.chain.recovery import lost_place
+from anyrt.runs.cost import add_usage
+from anyrt.runs.mocks import MockError, Mocks
+from anyrt.runs.request import Stop
+from anyrt.traces.files import RUN_ID
+from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, Failure, SpanRecord, key_of
+
+MAX_OPEN_SPANS = 1000
+MAX_NESTED_MOCKS = 4
+
+Name = Annotated[str, Meta(max_length=1000)]
+
+
+class _Begin(Struct):
+    name: Name
+    input: Json = None
+    kind: Name | None = None
+    label: Name | None = None
+
+
+class _Error(Struct):
+    type: str = "Error"
+    message: str = ""
+    traceback: str | None = None
+
+
+class _End(Struct):
+    ok: bool
+    output: Json = None
+    error: _Error | str | None = None
+
+    def failure(self) -> Failure | None:
+        error = _Error(message=self.error) if isinstance(self.error, str) else self.error
+        return Failure(**asdict(error)) if error else None
+
+
+def spanned(context: Context, inner: Perform) -> Perform:
+    answer = _Spans(context).answer
+    return lambda call: answer(call) if call.name in ("span.begin", "span.end") else inner(call)
+
+
+class _Spans:
+    def __init__(self, context: Context) -> None:
+        self._context, self._run = context, context.run
+        self._recorder, self._totals = context.recorder, context.recorder.totals
+        self._begun: dict[str, tuple[str | None, Mocks | None]] = {}  # its kind, the outer mocks
+
+    async def answer(self, call: Call) -> Json:
+        if self._totals.in_flight:
+            raise lost_place()
+        try:
+            if call.name == "span.begin":
+                return await self._begin(parse(call.payload, _Begin))
+            return await self._end(parse(call.payload, _End))
+        except EffectError as error:
+            self._recorder.refuse(call, error)
+            raise
+
+    async def _begin(self, begin: _Begin) -> Json:
+        context, totals, limit = self._context, self._totals, self._run.scope.cost_limit_usd
+        if len(totals.open) >= MAX_OPEN_SPANS:
+            raise EffectError("ValueError", f"at most {MAX_OPEN_SPANS} spans may be open at once")
+        if begin.name == MODEL_SPAN and limit is not None and (totals.cost_usd or 0) >= limit:
+            message = f"model calls have cost ${totals.cost_usd:g}; maxCostPerRun is ${limit:g}"
+            raise Stop("CostLimit", message)
+        fields = begin.input if isinstance(begin.input, dict) else {}
+        mocks = await self._mocks(fields.get("mock"))
+        span, given = f"s{totals.spans + 1}", canonical(begin.input)
+        self._begun[span] = begin.kind, context.mocks
+        context.mocks = mocks or context.mocks
+        self._recorder.add(
+            SpanRecord(
+                seq=totals.seq + 1,
+                cell="main",
+                phase="begin",
+                span=span,
+                name=begin.name,
+                label=begin.label,
+                parent=totals.innermost(),
+                input=Raw(given),
+                key=key_of(begin.name, given),
+                mocking=mocks is not None,
+            )
+        )
+        if begin.name == CELL_SPAN:
+            code = fields.get("code")
+            self._run.cells, self._run.cell = totals.cells, code if isinstance(code, str) else None
+            context.on_cell(self._run)
+        return {"span": span}
+
+    async def _mocks(self, spec: Json) -> Mocks | None:
+        if not (isinstance(spec, dict) or (isinstance(spec, str) and RUN_ID.fullmatch(spec))):
+            return None
+        if sum(span.mocking for span in self._totals.open) >= MAX_NESTED_MOCKS:
+            raise EffectError("mock_spec", f"at most {MAX_NESTED_MOCKS} mock specs may be nested")
+        try:
+            return await asyncio.to_thread(Mocks, spec, self._context.traces)
+        except MockError as error:
+            raise EffectError("mock_spec", str(error)) from None
+
+    async def _end(self, end: _End) -> Json:
+        context, totals, recorder = self._context, self._totals, self._recorder
+        if not totals.open:
+            raise EffectError("no_open_span", "span.end has no span to end")
+        span, meta = totals.open[-1], totals.span_meta()
+        if span.mocking and context.mocks:
+            meta.mock_filter = dict(context.mocks.hits) or None
+        meta.kind, context.mocks = self._begun.pop(span.id, (None, None))
+        if span.name == MODEL_SPAN:
+            await add_usage(meta, end.output)
+        recorder.add(recorder.span_end(meta, end.ok, Raw(canonical(end.output)), end.failure()))
+        self._run.scope.cost_usd = totals.cost_usd
+        return Raw(canonical(meta))
