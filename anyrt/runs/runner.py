@@ -12,9 +12,7 @@ from pathlib import Path
 import structlog
 from msgspec import Raw
 
-from anyrt.deploy.resolve import Resolver
 from anyrt.effects.base import Effect, Scope
-from anyrt.effects.modules import module_effect
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -69,10 +67,7 @@ class Runner:
         timezone: str = "UTC",
         machine: Machine | None = None,
         caps: Caps = Caps(),  # noqa: B008 - it is frozen
-        resolver: Resolver | None = None,
     ) -> None:
-        if resolver:
-            effects = {**effects, "module.resolve": module_effect(resolver)}
         self._disk = Disk(traces)
         self._store = summaries.client if summaries else None
         self._admission = Admission(limits.concurrent_runs, machine or Machine())

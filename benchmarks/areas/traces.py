@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from anyrt.deploy.repo import SHIPPED
 from anyrt.deploy.resolve import Resolved
 from anyrt.effects.basic import STANDALONE
+from anyrt.effects.modules import module_effect
 from anyrt.protocol.values import encode
 from anyrt.runs import Runner, RunRequest
 from anyrt.sandbox import Outcome
@@ -64,8 +65,7 @@ def _host_share(traces: Path) -> Iterator[Row]:
     async def cpu_us(program: str, effects: int, runs: int) -> float:
         runner = Runner(
             sandbox=_NoWorker(),
-            effects=STANDALONE,
-            resolver=_Deployed(),
+            effects=STANDALONE | {"module.resolve": module_effect(_Deployed())},
             traces=traces,
             limits=Limits(),
             device="bench",

@@ -14,8 +14,9 @@ import pytest
 
 from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects import basic
+from anyrt.effects.modules import module_effect
 from anyrt.runs import Runner
-from anyrt.runs.ledger import PYTHON
+from anyrt.runs.chain.recorder import PYTHON
 from anyrt.settings import Limits
 from anyrt.traces.files import LIVE
 from anyrt.traces.reader import Trace
@@ -175,8 +176,7 @@ def test_a_run_from_before_zones_is_resumed(anyrt_sandbox, old_trace):
     async def resume():
         runner = Runner(
             sandbox=anyrt_sandbox.sandbox,
-            effects=basic.STANDALONE,
-            resolver=FolderResolver(),
+            effects=basic.STANDALONE | {"module.resolve": module_effect(FolderResolver())},
             traces=path.parent,
             limits=Limits(),
             device=trace.run.device,

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from anyrt.runs.ledger import PYTHON
 from click.testing import CliRunner
 
 from anyrt.cli import main
+from anyrt.runs.chain.recorder import PYTHON
 from anyrt.settings.model import Span, Traces
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.retention import sweep
