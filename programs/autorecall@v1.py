@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import fmt_ts, span, subcell, use
+    from anyrt.guest.api import check_keys, fmt_ts, span, subcell, use
 
 Record = dict[str, Any]
 Found = tuple[Record, Record]
@@ -37,8 +37,7 @@ def plan(
     Turns from `boot_min_seq` on are left out, since the model has them. Recall is an extra:
     whatever goes wrong, nothing is injected and the conversation goes on.
     """
-    if unknown := (policy or {}).keys() - _POLICY.keys():
-        raise ValueError(f"unknown policy key {min(unknown)!r}; there are {', '.join(_POLICY)}")
+    check_keys(policy or {}, _POLICY, "the policy")
     try:
         lines, injected = _recall(c, space, user_text, boot_min_seq, _POLICY | (policy or {}))
     except Exception as error:

@@ -24,7 +24,7 @@ def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
     jobs.check_args(args, "batch", "tier")
     brain = jobs.Brain(c)
-    tally = {"evolved": 0}
+    counts = {"evolved": 0}
 
     def evolve(item: Record) -> None:
         targets = [edge["to"] for edge in item["edges"] if edge.get("type") != "supersedes"]
@@ -38,14 +38,14 @@ def main(args: Record) -> Record:
         for current in brain.items({"id": item["id"], "context": item["context"]}, 1):
             if changes := _changes(current, jobs.one_line(answer.get("context")), tags):
                 c.evolve_memory(item["id"], changes)
-                tally["evolved"] += 1
+                counts["evolved"] += 1
 
     linked_so_far = {
         "_ver.id": {"$lte": brain.state("linkgen").get("lastVersion", "")},
         "edges.0": {"$exists": True},
     }
     result = brain.sweep_items("evolution", jobs.count(args, "batch", 20), evolve, linked_so_far)
-    return {**result, **tally}
+    return {**result, **counts}
 
 
 def _changes(item: Record, context: str, tags: list[str]) -> Record:

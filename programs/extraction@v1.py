@@ -28,7 +28,7 @@ def main(args: Record) -> Record:
     space, chat_id, tier = args["space"], args["chatId"], args.get("tier", "classify")
     batch = jobs.count(args, "batch", 20)
     log = c.chat_log(space, chat_id)["objectId"]
-    tally = {"saved": 0, "deduplicated": 0, "skipped": 0}
+    counts = {"saved": 0, "deduplicated": 0, "skipped": 0}
 
     def extract(turn: Record) -> None:
         if not turn.get("userText", "").strip():
@@ -38,8 +38,8 @@ def main(args: Record) -> Record:
         memory, recall = use("memory@v1").memory(c), use("recall@v1").recall(c, space)
         for candidate in candidates[:_MAX_PER_TURN]:
             merged = memory.save_with_dedup(candidate, recall).get("deduplicated")
-            tally["deduplicated" if merged else "saved"] += 1
-        tally["skipped"] += len(offered) - len(candidates[:_MAX_PER_TURN])
+            counts["deduplicated" if merged else "saved"] += 1
+        counts["skipped"] += len(offered) - len(candidates[:_MAX_PER_TURN])
 
     # Each chat counts its own turns, so each needs its own cursor.
     general = chat_id == c.general_chat(c.bao_space())
@@ -52,7 +52,7 @@ def main(args: Record) -> Record:
         cursor_at=lambda turn: {"lastSeq": turn["seq"]},
         work=extract,
     )
-    return {"scanned": result.pop("swept"), **tally, **result}
+    return {"scanned": result.pop("swept"), **counts, **result}
 
 
 def _candidate(item: Record, turn: Record, chat_id: str) -> Record | None:

@@ -1,7 +1,7 @@
-"""What the standing jobs share: asking a model, and a cursor that loses nothing.
+"""What the memory jobs share: asking a model, and a cursor that skips no record.
 
-A model that is down, or has no key, does not fail a job: three failed runs would trip the
-trigger's breaker, and an hour's outage would switch memory off for good. The job stops, says why
+A model that is down, or has no key, does not fail a job: three failed runs in a row disable a
+trigger, so an hour's outage would switch memory off for good. The job stops, says why
 in its result (`waiting` or `error`), and takes up the same item next time.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, use
+    from anyrt.guest.api import EffectError, check_keys, use
 
 Record = dict[str, Any]
 
@@ -88,8 +88,7 @@ def exchange(turn: Record) -> Record:
 
 def check_args(args: Record, *own: str) -> None:
     """Refuse an argument that is neither the job's own nor one that a trigger gives any job."""
-    if unknown := args.keys() - {"space", "chatId", "event", *own}:
-        raise ValueError(f"unknown argument {min(unknown)!r}; there are {', '.join(own)}")
+    check_keys(args, (*own, "space", "chatId", "event"), "the arguments")
 
 
 def count(args: Record, name: str, default: int, least: int = 1) -> int:
@@ -105,10 +104,10 @@ def after_seq(seq: int) -> Record:
     return {"id": {"$gt": f"{seq:08d}"}}
 
 
-def setback(error: Exception) -> Record:
+def model_failure(error: Exception) -> Record:
     """What a job's result says of a model's failure. Any other error is raised again."""
-    if isinstance(error, EffectError) and str(error).startswith("SecretMissing:"):
-        return {"waiting": str(error).partition(": ")[2]}
+    if isinstance(error, EffectError) and error.type == "SecretMissing":
+        return {"waiting": error.message}
     if isinstance(error, (UnusableAnswer, use("llm@v1").LlmError)):
         return {"errors": 1, "error": str(error)[:500]}
     raise error
@@ -119,15 +118,15 @@ class Brain:
 
     def __init__(self, c: Any) -> None:
         self._c = c
-        self._place = (c.bao_space(), c.get_brain()["objectId"])
+        self._brain = (c.bao_space(), c.get_brain()["objectId"])
 
     def items(self, matching: Record, limit: int, order: str = "_ver.id") -> list[Record]:
         """Memories, by default in the order in which they were made."""
         options = {"filter": matching, "sort": [order, "id"], "limit": limit}
-        return list(self._c.query(*self._place, MEMORY, **options))
+        return list(self._c.query(*self._brain, MEMORY, **options))
 
     def state(self, job: str) -> Record:
-        rows = self._c.query(*self._place, _STATE, filter={"id": job})
+        rows = self._c.query(*self._brain, _STATE, filter={"id": job})
         return rows[0] if rows else {}
 
     def remember(self, job: str, fields: Record) -> None:
@@ -141,7 +140,7 @@ class Brain:
             {"id": key, "upsert": create, "ops": [{"type": "$set", "path": "", "value": fields}]}
             for key, fields in changes.items()
         ]
-        space, brain = self._place
+        space, brain = self._brain
         try:
             self._c.modify(space, {"objectId": brain, "dataset": dataset, "records": records})
         except self._c.AnyError as error:
@@ -176,8 +175,8 @@ class Brain:
                 work(record)
                 result["swept"] += 1
             except Exception as error:
-                result |= setback(error)
-                if not _lies_with_item(error):
+                result |= model_failure(error)
+                if not _is_fault_of_item(error):
                     break
                 if attempts + 1 < _ATTEMPTS or len(parked) >= _MAX_PARKED:
                     self.remember(job, {"attempts": attempts + 1})
@@ -192,7 +191,7 @@ class Brain:
                     work(record)
                     result["swept"] += 1
             except Exception as error:
-                result |= setback(error)
+                result |= model_failure(error)
                 others.append(oldest)
             self.remember(job, {"parked": others})
         return result
@@ -202,7 +201,7 @@ class Brain:
     ) -> Record:
         """`sweep` over the current memories that match `only`.
 
-        The cursor is `_ver.id`: stamps have one-second resolution, so they cannot order records.
+        The cursor is `_ver.id`: times are in whole seconds, so they cannot order records.
         On an `any` server the records of one write share it, so their ids order those.
         """
         wanted = {"tags": {"$ne": use("recall@v1").SUPERSEDED}, **(only or {})}
@@ -227,5 +226,5 @@ def _unswept(state: Record) -> Record:
     return {"_ver.id": {"$gte": version}, "$nor": [swept]}
 
 
-def _lies_with_item(error: Exception) -> bool:
+def _is_fault_of_item(error: Exception) -> bool:
     return isinstance(error, UnusableAnswer) or getattr(error, "status", None) in _REFUSED_INPUT

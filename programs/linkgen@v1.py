@@ -32,7 +32,7 @@ def main(args: Record) -> Record:
     space, tier = args["space"], args.get("tier", "classify")
     max_links = jobs.count(args, "maxLinks", 3)
     brain = jobs.Brain(c)
-    tally = {"linked": 0}
+    counts = {"linked": 0}
 
     def link(item: Record) -> None:
         candidates = _candidates(use("recall@v1").recall(c, space), item)
@@ -49,9 +49,9 @@ def main(args: Record) -> Record:
         # Read again: the item may have been edited or deleted while the model was thinking.
         for current in brain.items({"id": item["id"]}, 1) if edges else ():
             c.evolve_memory(item["id"], {"edges": [*current.get("edges", ()), *edges]})
-            tally["linked"] += len(edges)
+            counts["linked"] += len(edges)
 
-    return {**brain.sweep_items("linkgen", jobs.count(args, "batch", 20), link), **tally}
+    return {**brain.sweep_items("linkgen", jobs.count(args, "batch", 20), link), **counts}
 
 
 def _candidates(recall: Any, item: Record) -> dict[str, str]:

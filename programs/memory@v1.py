@@ -42,7 +42,7 @@ class Memory:
     def save_with_dedup(self, candidate: Record, recall: Any) -> Record:
         """Save a fact, merge it into an item that has it, or supersede one that it outdates."""
         _check(candidate)
-        candidate = self._c._part("any_agent").new_memory_fields(candidate)
+        candidate = self._c.check_memory(candidate)
         similar = [item for _, item in recall.memories(candidate["context"])]
         action, old = self._judge(candidate, similar)
         if old is None:

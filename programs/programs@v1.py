@@ -13,22 +13,24 @@ import ast
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, effect, fmt_ts, now, span, ts_s, use, uuid4
+    from anyrt.guest.api import EffectError, check_keys, effect, fmt_ts, now, span, ts_s, use, uuid4
 
 __any_tool__ = True
 
 Record = dict[str, Any]
+Files = dict[str, str]  # a program's sources by path
+
+c = use("any@v1")
 
 _TRIGGERS = "agent_triggers"
 _RESPONDER = "internal:chat-watch"
-_BUILT_IN = r"rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g[0-9]+)?"
 _GENERATION = "^:[0-9]+:"  # begins the record of a schedule whose id was used before
 _SHOWN = ("kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
 _EVENT_KEYS = ("objectId", "dataset", "spaceId", "filter")
@@ -38,7 +40,10 @@ _DOCSTRING_RULE = (
 _SOURCE_BYTES = 1_000_000  # it is stored by one request, of 1 MiB at most
 _LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
 _REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
-_TURN_S = 20  # an editor whose turn lasts longer was stopped in the middle
+_LOCK_S = 20  # an editor that holds the lock for longer was stopped in the middle
+_ENTRY = "program.py"
+_MAIN = r"^(def +main\b|main *[:=]|from +\.\S* +import +(\([^)]*|.*)\bmain\b)"
+_MODULES_NOTE = "\n# Its other files, which get_source and edit_program take as a spec: "
 
 
 def _single(key: str, field: str, kind: str) -> Record:
@@ -60,18 +65,17 @@ def _program_type() -> Record:
 
 
 def _ask(name: str, payload: Record) -> Record:
-    """Have the host check something; its objection is the caller's mistake."""
+    """Have the host check something; what it refuses is the caller's mistake."""
     try:
         return dict(effect(name, payload))
     except EffectError as error:
-        kind, _, message = str(error).partition(": ")
-        if kind not in ("ValueError", "KeyError"):
+        if error.type not in ("ValueError", "KeyError"):
             raise
-        raise ValueError(message) from None
+        raise ValueError(error.message) from None
 
 
 def _has_main(source: str) -> bool:
-    return re.search(r"^(def +main\b|main *[:=])", source, re.MULTILINE) is not None
+    return re.search(_MAIN, source, re.MULTILINE) is not None
 
 
 def _tool_problems(source: str) -> list[str]:
@@ -85,13 +89,14 @@ def _tool_problems(source: str) -> list[str]:
     return problems
 
 
-def _checked(spec: str, source: Any) -> Record:
-    """{summary, isTool} of source that may be saved."""
-    if not isinstance(source, str):
+def _checked(spec: str, files: Files) -> Record:
+    """{summary, isTool} of a program that may be saved."""
+    if not all(isinstance(source, str) for source in files.values()):
         raise ValueError("source must be the program's text")
-    if len(json.dumps(source)) > _SOURCE_BYTES:
+    if len(json.dumps(files)) > _SOURCE_BYTES:
         raise ValueError(f"{spec} was not saved: it is over {_SOURCE_BYTES:,} bytes as JSON")
-    found = _ask("program.check", {"spec": spec, "source": source})
+    source, modules = files[_ENTRY], _modules(files)
+    found = _ask("program.check", {"spec": spec, "source": source, "modules": modules})
     problems = found["problems"] or (_tool_problems(source) if found["isTool"] else [])
     doc = found["docstring"]
     lines = doc.splitlines()
@@ -102,63 +107,86 @@ def _checked(spec: str, source: Any) -> Record:
     return {"summary": lines[0].strip(), "isTool": found["isTool"]}
 
 
-def _objects(c: Any, space: str, spec: str) -> list[str]:
+def _objects(space: str, spec: str) -> list[str]:
     """The ids under this spec, oldest first: that one counts."""
     return [row["objectId"] for row in c.list_programs(space) if row["spec"] == spec]
 
 
-def _existing(c: Any, sc: Any, spec: str) -> tuple[str, list[str]]:
-    space = c._space_id(sc)
-    if found := _objects(c, space, spec):
+def _existing(sc: Any, spec: str) -> tuple[str, list[str]]:
+    space = c.space_id(sc)
+    if found := _objects(space, spec):
         return space, found
     known = [row["spec"] for row in c.list_programs(space)]
     raise ValueError(f"{spec!r} is not among the programs of this space: {known}")
 
 
-def _refuse_shadowing(c: Any, space: str, spec: str) -> None:
-    for alias, overlay in c._setting("overlays.aliases").items():
-        if overlay != space and _objects(c, overlay, spec):
+def _refuse_shadowing(space: str, spec: str) -> None:
+    for alias, overlay in effect("runtime.get", {"key": "overlays.aliases"})["value"].items():
+        if overlay != space and _objects(overlay, spec):
             raise ValueError(f"{alias}:{spec} exists; choose another name")
 
 
-def _source_record(c: Any, space: str, object_id: str) -> Record:
+def _source_record(space: str, object_id: str) -> Record:
     rows = c.query(space, object_id, "program_source", filter={"id": "main"})
     return dict(rows[0]) if rows else {}
 
 
+def _files(record: Record) -> Files:
+    modules = {module["path"]: module["code"] for module in record.get("modules") or ()}
+    return {_ENTRY: record.get("code", ""), **modules}
+
+
+def _modules(files: Files) -> Files:
+    return {path: source for path, source in files.items() if path != _ENTRY}
+
+
+def _open(sc: Any, name: str) -> tuple[str, str, str, str, Files]:
+    """The space, object, spec, path and files meant by "digest@v1" or "digest@v1/feeds.py"."""
+    spec, _, path = str(name).partition("/")
+    space, (object_id, *_) = _existing(sc, spec)
+    files = _files(_source_record(space, object_id))
+    if path and path not in files:
+        raise ValueError(f"{path!r} is not among the files of {spec}: {list(files)}")
+    return space, object_id, spec, path or _ENTRY, files
+
+
 @contextmanager
-def _turn(c: Any, space: str, object_id: str) -> Iterator[str]:
-    """Wait for earlier editors, and give the source as they left it.
+def _edit_lock(space: str, object_id: str) -> Iterator[Files]:
+    """Wait for earlier editors, and give the files as they left it.
 
     The store has no conditional write, so editors queue in a list beside the source.
     """
 
     def queue(op: str, ticket: str) -> None:
-        change = {"id": "main", "ops": [{"type": op, "path": "editors", "value": ticket}]}
+        ops = [{"type": op, "path": "editors", "value": ticket}]
+        change = {"id": "main", "upsert": True, "ops": ops}
         c.modify(space, {"objectId": object_id, "dataset": "program_source", "records": [change]})
 
     mine, ahead, since = uuid4(), None, 0.0
     try:
         while True:
-            record = _source_record(c, space, object_id)
+            record = _source_record(space, object_id)
             if mine not in record.get("editors", ()):
                 queue("$addToSet", mine)
             elif record["editors"][0] == mine:
                 break
             elif record["editors"][0] != ahead:
                 ahead, since = record["editors"][0], now()
-            elif now() - since > _TURN_S:
+            elif now() - since > _LOCK_S:
                 queue("$pull", record["editors"][0])
             else:
                 time.sleep(0.05)
-        yield record.get("code", "")
+        yield _files(record)
     finally:
         queue("$pull", mine)
 
 
-def _save(c: Any, space: str, object_id: str, spec: str, source: str, found: Record) -> Record:
+def _save(space: str, object_id: str, spec: str, files: Files, found: Record) -> Record:
     """Store the source, load it once, and list it as a tool only if that worked."""
-    c.upsert_record(space, object_id, "program_source", "main", {"code": source})
+    fields: Record = {"code": files[_ENTRY]}
+    if modules := _modules(files):
+        fields["modules"] = [{"path": path, "code": code} for path, code in modules.items()]
+    c.upsert_record(space, object_id, "program_source", "main", fields)
     result = {"ok": True, "objectId": object_id, "spec": spec, "anyTool": found["isTool"]}
     try:
         use(f"{space}:{spec}")
@@ -178,80 +206,88 @@ def create_program(sc: Any, body: Record) -> Record:
 
     If loading raises, the program is still saved: `ok` is False and `probe` is the error.
     """
-    if unknown := body.keys() - {"name", "source", "version"}:
-        raise ValueError(f"unknown key {min(unknown)!r}; a program is {{name, source, version?}}")
+    check_keys(body, ("name", "source", "version"), "a program")
     name, version = body.get("name"), body.get("version") or "v1"
     if not (isinstance(name, str) and name.isidentifier() and len(name) <= 200):
         raise ValueError(f"a program's name is an identifier, such as daily_digest, not {name!r}")
     if not re.fullmatch(r"v[0-9]{1,9}", str(version)):
         raise ValueError(f"a version is v and a number, such as v1, not {version!r}")
-    c, spec = use("any@v1"), f"{name}@{version}"
-    space, found = c._space_id(sc), _checked(spec, body.get("source"))
-    _refuse_shadowing(c, space, spec)
-    if not _objects(c, space, spec):
+    spec = f"{name}@{version}"
+    files: Record = {_ENTRY: body.get("source")}
+    space, found = c.space_id(sc), _checked(spec, files)
+    _refuse_shadowing(space, spec)
+    if not _objects(space, spec):
         c.create_type(space, _program_type())
         identity = {"program": {"name": name, "version": version}}
         draft = {"type": "program", "name": name, "initialProperties": identity}
         object_id = c.create_object(space, draft)["objectId"]
-        if _objects(c, space, spec)[0] == object_id:
-            return _save(c, space, object_id, spec, body["source"], found)
+        if _objects(space, spec)[0] == object_id:
+            return _save(space, object_id, spec, files, found)
         c.delete_object(space, object_id)  # another run made it at the same moment
     raise ValueError(f"{spec} exists; change it with update_program or edit_program")
 
 
 @span(kind="getter")
 def get_source(sc: Any, spec: str) -> str:
-    """The text of a program, such as "digest@v1"."""
-    c = use("any@v1")
-    space, found = _existing(c, sc, spec)
-    return str(_source_record(c, space, found[0]).get("code", ""))
+    """The text of a program, such as "digest@v1".
+
+    A program with modules ends with a comment that names them, such as "digest@v1/feeds.py".
+    Give that as `spec` to read, update or edit one. Changing one file keeps the others.
+    """
+    *_, spec, path, files = _open(sc, spec)
+    others = ", ".join(f"{spec}/{each}" for each in _modules(files)) if path == _ENTRY else ""
+    return files[path] + (others and _MODULES_NOTE + others)
+
+
+def _change(sc: Any, name: str, rewrite: Callable[[str], str]) -> Record:
+    """Replace the text of one file by what `rewrite` makes of it."""
+    space, object_id, spec, path, seen = _open(sc, name)
+    _refuse_shadowing(space, spec)
+
+    def changed(files: Files) -> tuple[Files, Record]:
+        files = {**files, path: rewrite(files[path])}
+        return files, _checked(spec, files)
+
+    planned = changed(seen)  # before the lock is taken, so that a mistake writes nothing
+    with _edit_lock(space, object_id) as files:
+        return _save(space, object_id, spec, *(planned if files == seen else changed(files)))
 
 
 @span(kind="mutator")
 def update_program(sc: Any, spec: str, source: str) -> Record:
     """Replace a program's source, with the checks and result of create_program."""
-    c = use("any@v1")
-    space, found = _existing(c, sc, spec)
-    _refuse_shadowing(c, space, spec)
-    return _save(c, space, found[0], spec, source, _checked(spec, source))
-
-
-def _edited(c: Any, spec: str, before: str, edits: list[Record]) -> tuple[str, Record]:
-    """The new source, and what `_checked` says of it."""
-    try:
-        after = c._part("any_objects").apply_edits(before, edits)
-    except c.AnyError as error:
-        raise ValueError(f"{spec} was not changed: {error.message}") from None
-    if _has_main(before) and not _has_main(after):
-        raise ValueError(f"{spec} was not changed: the edits remove main")
-    return after, _checked(spec, after)
+    if isinstance(source, str):
+        source = re.sub(re.escape(_MODULES_NOTE) + r"(\S+\.py(, )?)+", "", source)
+    return _change(sc, spec, lambda _: source)
 
 
 @span(kind="mutator")
 def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
     """Apply [{oldText, newText, replaceAll?}] to the source, all or none."""
-    c, edits = use("any@v1"), list(edits)
-    space, found = _existing(c, sc, spec)
-    _refuse_shadowing(c, space, spec)
-    seen = _source_record(c, space, found[0]).get("code", "")
-    edited = _edited(c, spec, seen, edits)  # first, so that a mistake writes nothing
-    with _turn(c, space, found[0]) as source:
-        if source != seen:
-            edited = _edited(c, spec, source, edits)
-        return _save(c, space, found[0], spec, *edited)
+    edits = list(edits)
+
+    def edit(before: str) -> str:
+        try:
+            after: str = c.apply_edits(before, edits)
+        except ValueError as error:
+            raise ValueError(f"{spec} was not changed: {error}") from None
+        if _has_main(before) and not _has_main(after):
+            raise ValueError(f"{spec} was not changed: the edits remove main")
+        return after
+
+    return _change(sc, spec, edit)
 
 
 @span(kind="mutator")
 def delete_program(sc: Any, spec: str) -> Record:
     """Delete a program for good. Its schedules stay, and will fail: unschedule them."""
-    c = use("any@v1")
-    space, found = _existing(c, sc, spec)
+    space, found = _existing(sc, spec)
     for object_id in found:
         c.delete_object(space, object_id)
     return {"ok": True, "objectId": found[0], "spec": spec}
 
 
-def _triggers(c: Any) -> tuple[str, str, str]:
+def _triggers() -> tuple[str, str, str]:
     """Where triggers are kept: the first three arguments of a record call."""
     space = c.bao_space()
     return space, c.bundle_child(space, "bao/v1", "bao/triggers/v1")["objectId"], _TRIGGERS
@@ -274,9 +310,8 @@ def _timing(choices: Record, tz: Any) -> Record:
     if tz and key in ("every_s", "event"):
         raise ValueError(f"tz has no meaning with {key}; for a time of day, give cron")
     if key == "event":
-        if isinstance(value, Mapping) and (unknown := value.keys() - _EVENT_KEYS):
-            known = ", ".join(_EVENT_KEYS)
-            raise ValueError(f"event has the unknown key {min(unknown)!r}; there are {known}")
+        if isinstance(value, Mapping):
+            check_keys(value, _EVENT_KEYS, "event")
         return {"kind": "event", "spec": value}
     if key == "in_s":
         if type(value) not in (int, float) or not value >= 0:
@@ -303,8 +338,7 @@ def _add(record: Record) -> Record:
     # Several schedules may have one name.
     slug = "-".join(re.findall(r"[a-z0-9]+", record["name"].lower()))[:40] or "job"
     trigger_id = f"{slug}-{uuid4()[:8]}"
-    c = use("any@v1")
-    c.upsert_record(*_triggers(c), trigger_id, {**record, "enabled": True})
+    c.upsert_record(*_triggers(), trigger_id, {**record, "enabled": True})
     return {"id": trigger_id, "nextRunAt": due, "next": None if due is None else fmt_ts(due)}
 
 
@@ -323,9 +357,8 @@ def remind(
     if not (isinstance(text, str) and text.strip()) or len(text.encode()) > _REMINDER_BYTES:
         raise ValueError(f"a reminder's text is 1 to {_REMINDER_BYTES} bytes")
     timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron}, tz)
-    c = use("any@v1")
     chat = (sc.get("chatId") if isinstance(sc, Mapping) else None) or c.general_chat(sc)
-    args = {"space": c._space_id(sc), "chatId": chat, "text": text}
+    args = {"space": c.space_id(sc), "chatId": chat, "text": text}
     name = f"remind: {' '.join(text.split())[:60]}"
     return _add({"name": name, **timing, "program": "agent:remind@v1", "args": args})
 
@@ -368,11 +401,10 @@ def list_schedules(include_spent: bool = False) -> list[Record]:
 
     `include_spent` adds the one-time ones that have run.
     """
-    c = use("any@v1")
     wanted: Record = {"program": {"$ne": _RESPONDER}}
     if not include_spent:
         wanted["$nor"] = [{"kind": "once", "enabled": False, "lastRunAt": {"$gt": 0}}]
-    return [_listed(row) for row in c.query(*_triggers(c), filter=wanted, sort=["_ver.id"])]
+    return [_listed(row) for row in c.query(*_triggers(), filter=wanted, sort=["_ver.id"])]
 
 
 def _listed(row: Record) -> Record:
@@ -385,12 +417,14 @@ def _listed(row: Record) -> Record:
     }
 
 
-def _record_of(c: Any, schedule_id: str) -> Record:
-    """It must exist, or a write would create it."""
+def _record_of(schedule_id: str) -> Record:
+    """A schedule's record. Callers need it to exist, since a write would create it."""
     if isinstance(schedule_id, str) and re.fullmatch(r"[!-~]+", schedule_id):
-        again = {"$regex": f"{_GENERATION}{re.escape(schedule_id)}$"}
-        for row in c.query(*_triggers(c), filter={"$or": [{"id": schedule_id}, {"id": again}]}):
-            return dict(row)
+        # Two queries, because the store answers an $or by reading every record.
+        reused = {"$gt": ":", "$lt": ";", "$regex": f"{_GENERATION}{re.escape(schedule_id)}$"}
+        for record_id in (schedule_id, reused):
+            for row in c.query(*_triggers(), filter={"id": record_id}):
+                return dict(row)
     raise ValueError(f"no schedule has the id {schedule_id!r}; see list_schedules()")
 
 
@@ -399,20 +433,20 @@ def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
     """Resume a schedule, or pause it with enabled=False, which also switches off a memory job."""
     if enabled not in (True, False):
         raise ValueError(f"enabled is True or False, not {enabled!r}")
-    c = use("any@v1")
-    record = _record_of(c, schedule_id)
+    record = _record_of(schedule_id)
     if enabled and record.get("kind") == "once" and record.get("spentAt"):
         raise ValueError(f"{schedule_id} was for one time and has run: schedule it anew")
-    c.upsert_record(*_triggers(c), record["id"], {"enabled": bool(enabled)})
+    c.upsert_record(*_triggers(), record["id"], {"enabled": bool(enabled)})
     return {"id": schedule_id, "enabled": bool(enabled)}
 
 
 @span(kind="mutator")
 def unschedule(schedule_id: str) -> Record:
     """Delete a reminder or schedule. To change one, delete it and make another."""
-    c = use("any@v1")
-    record = _record_of(c, schedule_id)
-    if re.fullmatch(_BUILT_IN, _listed(record)["id"]):
-        raise ValueError(f"{schedule_id} is built in and cannot be deleted: pause it instead")
-    c.delete_records(*_triggers(c), [record["id"]])
+    try:
+        c.delete_records(*_triggers(), [_record_of(schedule_id)["id"]])
+    except EffectError as error:
+        if error.type != "forbidden":
+            raise
+        raise ValueError(f"{schedule_id} is built in and cannot be deleted: pause it") from None
     return {"ok": True, "id": schedule_id}

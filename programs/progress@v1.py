@@ -16,16 +16,11 @@ __any_tool__ = True
 
 Record = dict[str, Any]
 
+c = use("any@v1")
+
 _ID_CHARS, _TITLE_BYTES, _MESSAGE_BYTES = 128, 256, 1024
 
 _bars: dict[str, "_Bar"] = {}
-_loaded: list[Any] = []
-
-
-def _client() -> Any:
-    if not _loaded:
-        _loaded.append(use("any@v1"))
-    return _loaded[0]
 
 
 def _clip(text: Any, size: int) -> str:
@@ -45,8 +40,8 @@ class _Bar:
     def post(self, action: str, body: Record) -> bool:
         """False if the row is not there."""
         try:
-            _client()._call("post", "processes", self.id, action, body=body)
-        except _client().AnyError as error:
+            c.request("post", "processes", self.id, action, body=body)
+        except c.AnyError as error:
             if error.code != "process.not_found":
                 raise
             return False
@@ -54,7 +49,7 @@ class _Bar:
 
     def register(self) -> None:
         body = {"id": self.id, "kind": "agent", "title": self.title, "target": self.space}
-        _client()._call("post", "processes", body={**body, "scope": "account"})
+        c.request("post", "processes", body={**body, "scope": "account"})
         self.post("progress", self.state)
 
     def advance(self, changes: Record) -> None:
@@ -64,7 +59,7 @@ class _Bar:
 
     def refresh(self) -> None:
         """Learn what other runs have reported."""
-        for row in _client()._call("get", "processes").get("processes") or []:
+        for row in c.request("get", "processes").get("processes") or []:
             if row["id"] == self.id:
                 self.title = row["title"]
                 self.state = {key: row[key] for key in ("done", "total", "message") if key in row}
@@ -74,7 +69,7 @@ class _Bar:
 
 
 def _bar(space: Any, job: str) -> _Bar:
-    space_id = _client()._space_id(space)
+    space_id = c.space_id(space)
     room = _ID_CHARS - len(space_id) - 1
     if not (isinstance(job, str) and len(job) <= room and re.fullmatch(r"[A-Za-z0-9._-]+", job)):
         raise ValueError(f"a job's name is 1 to {room} letters, digits or ._- , not {job!r}")
@@ -94,7 +89,7 @@ def _notify(target: Any, bar: _Bar, outcome: str) -> None:
         chat = target.get("chatId") if isinstance(target, Mapping) else None
         agent = {"name": f"trigger:{bar.job}", "done": True}
         message = {"text": f"Job {bar.job} {outcome}", "agent": agent}
-        _client().chat_send(target, chat or _client().general_chat(target), message)
+        c.chat_send(target, chat or c.general_chat(target), message)
     except Exception as error:  # the job's outcome stands, whatever becomes of its notice
         print(f"the notice for {bar.job} was not posted: {error}")
 
@@ -172,7 +167,7 @@ def fail(space: Any, job: str, error: Any, detail: str | None = None, notify: An
 @span(kind="getter")
 def jobs(space: Any) -> list[Record]:
     """The space's live bars: [{job, label, status, current, total, detail, error}]."""
-    suffix = f".{_client()._space_id(space)}"
+    suffix = f".{c.space_id(space)}"
     return [
         {
             "job": row["id"].removesuffix(suffix),
@@ -183,6 +178,6 @@ def jobs(space: Any) -> list[Record]:
             "detail": row.get("message", ""),
             "error": (row.get("error") or {}).get("message"),
         }
-        for row in _client().list_processes()
+        for row in c.list_processes()
         if row["kind"] == "agent" and row["id"].endswith(suffix)
     ]

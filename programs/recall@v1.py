@@ -52,7 +52,7 @@ class Recall:
             raise ValueError("the query is blank")
         by_space: dict[str, list[str]] = {}
         for scope in [scopes] if isinstance(scopes, str) else scopes:
-            by_space.setdefault(self._home_of(scope), []).append(scope)
+            by_space.setdefault(self._space_for(scope), []).append(scope)
         rankings = [
             self._c.search(space, query, scopes=within, limit=limit)["hits"]
             for space, within in by_space.items()
@@ -75,8 +75,8 @@ class Recall:
         """Hits for what shares words with any text, in one scope."""
         if not (limit and (terms := self.terms(text))):
             return []
-        search = self._c._part("any_finder").search  # with no span to copy the hits
-        return list(search(self._home_of(scope), terms, [scope], limit, enrich=False)["hits"])
+        search = self._c.search.__wrapped__  # its span would copy the hits into the trace
+        return list(search(self._space_for(scope), terms, [scope], limit, enrich=False)["hits"])
 
     def reading(self, hits: list[Record], first: int) -> Iterator[Found]:
         """As `hydrate`, but the hits after the `first` few are read only if they are asked for."""
@@ -110,7 +110,7 @@ class Recall:
         dated = [
             (ts_s(record[when]) or 0, {**record, "source": source})
             for source, space, host, dataset, when, matching in sources
-            for record in self._c._query(space, host, dataset, filter=matching, sort=[when, "id"])
+            for record in self._query(space, host, dataset, filter=matching, sort=[when, "id"])
         ]
         return [record for _, record in sorted(dated, key=lambda pair: pair[0])]
 
@@ -139,7 +139,7 @@ class Recall:
             ],
         }
 
-    def _home_of(self, scope: str) -> str:
+    def _space_for(self, scope: str) -> str:
         """The id of the space to search for a scope."""
         if scope == "agent" and not self._brain_id and self._agent_space:
             return self._agent_space
@@ -163,7 +163,7 @@ class Recall:
 
     def _with_records(self, hits: Sequence[Record]) -> list[Found]:
         wanted: dict[tuple[str, str, str], list[str]] = {}
-        places = [(self._home_of(hit["scope"]), hit["objectId"], hit["dataset"]) for hit in hits]
+        places = [(self._space_for(hit["scope"]), hit["objectId"], hit["dataset"]) for hit in hits]
         for place, hit in zip(places, hits, strict=True):
             wanted.setdefault(place, []).append(_record_id(hit))
         records = {
@@ -174,12 +174,16 @@ class Recall:
         keys = [(place, _record_id(hit)) for place, hit in zip(places, hits, strict=True)]
         return [(hit, records[key]) for hit, key in zip(hits, keys, strict=True) if key in records]
 
+    def _query(self, *where: Any, **options: Any) -> list[Record]:
+        """`query` without its span, which would copy the records into the trace."""
+        return list(self._c.query.__wrapped__(*where, **options))
+
     def _read(self, space: str, host: str, dataset: str, ids: list[str]) -> list[Record]:
         matching = {"id": {"$in": ids}}
         try:
             if dataset == "prop":
                 return list(self._c.query_objects(space, filter=matching))
-            return list(self._c._query(space, host, dataset, filter=matching))
+            return self._query(space, host, dataset, filter=matching)
         except self._c.AnyError as error:
             if error.status in (404, 410):  # a hit can outlive its object
                 return []

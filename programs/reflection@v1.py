@@ -23,7 +23,7 @@ Answer {"insight": "<the line, or null>", "contradictions": ["<id>"]}."""
 def main(args: Record) -> Record:
     c, jobs = use("any@v1"), use("jobs@v1")
     jobs.check_args(args, "batch", "minAgeDays", "tier")
-    tally = {"insights": 0, "flagged": 0}
+    counts = {"insights": 0, "flagged": 0}
 
     def reflect(seed: Record) -> None:
         recall = use("recall@v1").recall(c, args["space"])
@@ -36,10 +36,10 @@ def main(args: Record) -> Record:
             tags = item.get("tags", [])
             if item["id"] in contradicted and _CONTRADICTED not in tags:
                 c.evolve_memory(item["id"], {"tags": [*tags, _CONTRADICTED]})
-                tally["flagged"] += 1
+                counts["flagged"] += 1
         if insight := jobs.one_line(answer.get("insight")):
             saved = use("memory@v1").memory(c).save_with_dedup(_insight(insight, cluster), recall)
-            tally["insights"] += "itemId" in saved
+            counts["insights"] += "itemId" in saved
 
     unrecalled = {
         "accessCount": 0,
@@ -47,7 +47,7 @@ def main(args: Record) -> Record:
         "createdAt": {"$lte": instant(now() - 86400 * jobs.count(args, "minAgeDays", 7, least=0))},
     }
     batch = jobs.count(args, "batch", 20)
-    return {**jobs.Brain(c).sweep_items("reflection", batch, reflect, unrecalled), **tally}
+    return {**jobs.Brain(c).sweep_items("reflection", batch, reflect, unrecalled), **counts}
 
 
 def _cluster(seed: Record, similar: list[Record]) -> list[Record]:

@@ -6,12 +6,11 @@ args: {text, space?, chatId?}. The defaults are the agent's space and the space'
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import effect, use
+    from anyrt.guest.api import check_keys, effect, use
 
 
 def main(args: dict[str, Any]) -> Any:
-    if unknown := args.keys() - {"text", "space", "chatId", "event"}:
-        raise ValueError(f"unknown argument {min(unknown)!r}; there are text, space, chatId")
+    check_keys(args, ("text", "space", "chatId", "event"), "the arguments")
     text = str(args.get("text") or "").strip()
     if not text:
         raise ValueError("a reminder needs args.text")

@@ -7,7 +7,7 @@ what its report should hold. Use it when the steps would crowd your context."""
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import effect, span, use
+    from anyrt.guest.api import check_keys, effect, span, use
 
 __any_tool__ = True
 
@@ -27,8 +27,7 @@ def delegate(space: Any, task: str, opts: Object | None = None) -> Object:
     stop is "done", "wrapup" (a ceiling cut it short) or "error" (nothing was run).
     """
     opts = {name: value for name, value in (opts or {}).items() if value is not None}
-    if unknown := [name for name in opts if name not in _OPTIONS]:
-        raise ValueError(f"unknown option {unknown[0]!r}; there are {', '.join(_OPTIONS)}")
+    check_keys(opts, _OPTIONS, "the options")
     loop = use("toolcaller@v1")
     parents = loop.enclosing()
     if not isinstance(task, str) or not task.strip():

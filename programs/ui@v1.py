@@ -7,7 +7,7 @@ emailSummary: {space, mailbox_id, record_id, force?} gives {ok, summary, cached?
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import fmt_ts, span, use
+    from anyrt.guest.api import check_keys, fmt_ts, span, use
 
 Record = dict[str, Any]
 
@@ -46,7 +46,7 @@ def _summarise(space: Any, mailbox_id: str, record_id: str, force: bool) -> Reco
     message = {"role": "user", "parts": [{"type": "text", "text": _prompt(found[0])}]}
     reply = llm.chat([message], system=_INSTRUCTIONS, tier="classify", max_tokens=_SUMMARY_TOKENS)
     summary = llm.text_of(reply)
-    if not summary or summary.endswith(llm._WITHHELD):
+    if not summary or summary.endswith(llm.WITHHELD):
         raise ValueError("the model gave no summary")
     change = {"id": record_id, "ops": [{"type": "$set", "path": "summary", "value": summary}]}
     c.modify(space, {"objectId": mailbox_id, "dataset": _DATASET, "records": [change]})
@@ -72,9 +72,10 @@ def main(args: Any) -> Record:
     if method != "emailSummary":
         return {"ok": False, "error": f"unknown method {method!r}; there is emailSummary"}
     known = ("space", "mailbox_id", "record_id", "force")
-    if unknown := args.keys() - {"method", *known}:
-        error = f"unknown argument {min(unknown)!r}; there are {', '.join(known)}"
-        return {"ok": False, "error": error}
+    try:
+        check_keys(args, ("method", *known), "the arguments")
+    except ValueError as error:
+        return {"ok": False, "error": str(error)}
     space, mailbox_id, record_id, force = map(args.get, known)
     if force not in (None, True, False):
         return {"ok": False, "error": "force must be true or false"}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import effect, span
+    from anyrt.guest.api import check_keys, effect, span
 
 __any_tool__ = True
 
@@ -33,7 +33,7 @@ def search(*queries: Any) -> list[str]:
     common = _request(effect("config.get", {"key": _CONFIG_KEY})["value"])
     payloads = [{**common, "json": _body(query)} for query in asked]
     results = effect("batch", {"name": "http.post", "payloads": payloads})["results"]
-    return [_slot(n, *pair) for n, pair in enumerate(zip(asked, results, strict=True), 1)]
+    return [_result_text(n, *pair) for n, pair in enumerate(zip(asked, results, strict=True), 1)]
 
 
 def _request(row: Any) -> Object:
@@ -41,9 +41,7 @@ def _request(row: Any) -> Object:
         raise ValueError(f'{_CONFIG_KEY}: provider must be "gemini"')
     if not all(isinstance(row.get(field), str) for field in ("model", "base_url")):
         raise ValueError(f"{_CONFIG_KEY} needs a model and a base_url")
-    if unknown := row.keys() - _FIELDS:
-        name = min(unknown)[:40]
-        raise ValueError(f"{_CONFIG_KEY}: unknown field {name!r}; there are {', '.join(_FIELDS)}")
+    check_keys(row, _FIELDS, _CONFIG_KEY)
     url = f"{row['base_url'].rstrip('/')}/v1beta/models/{quote(row['model'])}:generateContent"
     request: Object = {"url": url, "response": "text", "timeout": 120}
     if ref := row.get("api_key_ref"):
@@ -60,7 +58,7 @@ def _body(query: str) -> Object:
     }
 
 
-def _slot(number: int, query: str, result: Object) -> str:
+def _result_text(number: int, query: str, result: Object) -> str:
     heading = f"[{number}] {query}"
     if error := result.get("error"):
         return f"[ERROR] {heading}: {error['type']}: {error['message']}"

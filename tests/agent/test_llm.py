@@ -234,12 +234,19 @@ def test_passing_failures_are_retried(chat, tier, provider, kind, failure):
     assert len(provider.requests) == 6
 
 
+def refused(number, **fields):
+    return Answer(status=number, body=json.dumps({"error": {"message": "no", **fields}}))
+
+
 @pytest.mark.parametrize(
     ("failure", "raised"),
     [
         (status(401, "bad key"), "LlmError"),
         (status(400, "bad field"), "LlmError"),
-        (status(429, "insufficient_quota"), "LlmError"),
+        (refused(429, code="insufficient_quota"), "LlmError"),
+        (refused(400, code="context_length_exceeded"), "ContextOverflow"),
+        (refused(413, type="request_too_large"), "ContextOverflow"),
+        (refused(500, code=500, type="exceed_context_size_error"), "ContextOverflow"),
         (status(400, "prompt is too long: 9 tokens > 8 maximum"), "ContextOverflow"),
     ],
 )
@@ -249,6 +256,11 @@ def test_lasting_failures_are_not_retried(chat, tier, provider, failure, raised)
     assert (outcome["raised"], outcome["status"]) == (raised, failure.status)
     assert json.loads(failure.body)["error"]["message"] in outcome["text"]
     assert len(provider.requests) == 1
+
+
+def test_the_words_of_a_message_do_not_stop_a_retry(chat, tier, provider):
+    provider.script(status(429, "not insufficient_quota, and it exceeded the total timeout"))
+    assert chat(tier())["stop"] == "done"
 
 
 def test_an_error_inside_a_stream_is_retried(chat, tier, provider):

@@ -120,6 +120,9 @@ def test_a_long_reply_is_split(room, provider, text):
 def test_a_bubble_in_doubt_is_posted_once(room, arrived):
     """What a resumed run meets on an `any` server, whose writes are not deduplicated."""
     code = """
+    class InDoubt(EffectError):
+        type = "in_doubt"
+
     class Crashing:
         query = staticmethod(c.query)
 
@@ -127,10 +130,10 @@ def test_a_bubble_in_doubt_is_posted_once(room, arrived):
             self.chat_send = c.chat_send
             if args["arrived"]:
                 c.chat_send(*message)
-            raise EffectError("in_doubt: the daemon stopped during this call")
+            raise InDoubt("the daemon stopped during this call")
 
     options = {**args, "agentName": "bao", "traceRef": "run_1"}
-    bubbles = use("agent:toolcaller_chat@v1").Chat(Crashing(), options)
+    bubbles = use("agent:toolcaller@v1").Chat(Crashing(), options)
     bubbles.post("Hello.", done=True, turn=1)
     return bubbles.posted
     """

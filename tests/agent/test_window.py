@@ -1,16 +1,14 @@
 """Whatever a conversation held, its request is well paired and fits. The module is pure."""
 
-import runpy
-from pathlib import Path
+from importlib import import_module
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.provider_wire import blocks, fault
 
-PROGRAMS = Path(__file__).parents[2] / "programs"
-Conversation = runpy.run_path(PROGRAMS / "toolcaller_window@v1.py")["Conversation"]
-render = runpy.run_path(PROGRAMS / "llm_openai@v1.py")["request"]
+Window = import_module("programs.toolcaller@v1.window").Window
+render = import_module("programs.llm@v1.openai").request
 SETTINGS = {"backend": "generic", "model": "m", "stream": False}
 TOOLS = [{"name": "run_cell", "input_schema": {}}]
 
@@ -40,7 +38,7 @@ def message(role, text):
 )
 def test_requests_are_paired_and_fit(window, system, history, asked, script):
     roles = ("user", "assistant")
-    talk = Conversation(system, [m for pair in history for m in map(message, roles, pair)], set())
+    talk = Window(system, [m for pair in history for m in map(message, roles, pair)], set())
     talk.add_text(f"?{asked}")
     for step in [[], *script]:
         if step and isinstance(step[0], tuple):
@@ -52,7 +50,7 @@ def test_requests_are_paired_and_fit(window, system, history, asked, script):
             for text in step:
                 talk.add_text(text)
         prompt, messages, limit = talk.request({"context_window": window, "max_output": 500})
-        body = render(SETTINGS, messages, prompt, TOOLS, limit)
+        body = render(SETTINGS | {"max_tokens": limit}, messages, prompt, TOOLS)
         assert fault(body) is None
         assert sum(len(block[3].encode()) for block in blocks(body)) / 4 + limit <= window
         assert any(block[3].startswith("?") for block in blocks(body))
@@ -60,7 +58,7 @@ def test_requests_are_paired_and_fit(window, system, history, asked, script):
 
 def test_history_goes_before_the_current_task_and_stays_gone():
     history = [message(role, f"{n} " * 200) for n in range(20) for role in ("user", "assistant")]
-    talk = Conversation("Be brief.", history, set())
+    talk = Window("Be brief.", history, set())
     talk.add_text("task " * 400)
     traits = {"context_window": 4096, "max_output": 500}
     first = talk.request(traits)[1]

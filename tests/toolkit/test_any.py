@@ -75,9 +75,8 @@ def test_reading_one_record_loads_one_program_and_lists_nothing(each_daemon):
     envelope = each_daemon.run(source, args=[each_daemon.space, holder, "agent_config"])
     assert envelope["value"] == [7, 7]
     records = effects_of(each_daemon, envelope)
-    assert [r["input"]["spec"] for r in records if r["effect"] == "module.resolve"][1:] == [
-        "agent:any@v1"
-    ]
+    loaded = [r["input"] for r in records if r["effect"] == "module.resolve"][1:]
+    assert [each.get("file", each["spec"]) for each in loaded] == ["agent:any@v1", "client.py"]
     sent = [r["effect"] for r in records if r["effect"].startswith("http.")]
     assert sent == ["http.get", "http.post", "http.post"]
 
@@ -404,7 +403,7 @@ def test_skills_and_programs_are_listed(fresh):
     assert {f"{name}@v1" for name in ("any", "progress", "config", "status", "programs")} <= {
         *tools
     }
-    assert not {"ui@v1", "remind@v1", "any_records@v1"} & {*tools}
+    assert not {"ui@v1", "remind@v1", "toolcaller@v1"} & {*tools}
 
 
 def test_devices_are_listed(each_daemon, run):

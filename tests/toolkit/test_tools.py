@@ -154,6 +154,56 @@ def test_a_program_is_created_edited_and_deleted(programs):
     assert "program not found" in gone[1]
 
 
+@pytest.fixture
+def package(programs):
+    """Like `programs`, with `spec` a package whose main gives 1 + 10."""
+    programs("""
+        made = p.create_program(space, {"name": name, "source": args["tool"]})
+        modules = [
+            {"path": "run.py", "code": "from .ten import n\\ndef main(args): return 1 + n\\n"},
+            {"path": "ten.py", "code": "n = 10\\n"},
+        ]
+        fields = {"code": "'Add.'\\nfrom .run import main\\n", "modules": modules}
+        c.upsert_record(space, made["objectId"], "program_source", "main", fields)
+    """)
+    return programs
+
+
+def test_a_package_shows_its_modules_and_keeps_them_when_it_is_updated(package):
+    spec, shown, again, module, value, trigger = package("""
+        shown = p.get_source(space, spec)
+        p.update_program(space, spec, shown.replace("Add", "Sum"))
+        trigger = p.schedule(spec, in_s=3600)["id"]
+        texts = p.get_source(space, spec), p.get_source(space, f"{spec}/ten.py")
+        return spec, shown, *texts, use(spec).main({}), p.unschedule(trigger)
+    """)
+    assert shown.startswith("'Add.'\nfrom .run import main\n")
+    assert shown.endswith(f"{spec}/run.py, {spec}/ten.py")
+    assert (again, module, value) == (shown.replace("Add", "Sum"), "n = 10\n", 11)
+    assert trigger["ok"]
+
+
+def test_a_module_is_changed_by_its_path_and_checked_with_its_package(package):
+    refusals, value = package("""
+        p.edit_program(space, f"{spec}/run.py", [{"oldText": "1 +", "newText": "2 +"}])
+        p.update_program(space, f"{spec}/ten.py", "n = 20")
+        return {
+            "ten.py, line 1": refusal(p.update_program, space, f"{spec}/ten.py", "import socket"),
+            "'run.py', 'ten.py'": refusal(p.get_source, space, f"{spec}/absent.py"),
+            "not among": refusal(p.delete_program, space, f"{spec}/ten.py"),
+        }, use(spec).main({})
+    """)
+    assert [word for word, (_, message) in refusals.items() if word not in message] == []
+    assert value == 22
+
+
+def test_a_schedule_whose_id_was_used_before_is_found(each_daemon, programs):
+    record = {"kind": "cron", "spec": {"every_s": 3600}, "program": "agent:remind@v1"}
+    each_daemon.put("agent_triggers", ":2:again", record)
+    assert programs("        return p.unschedule('again')") == {"ok": True, "id": "again"}
+    assert each_daemon.records("agent_triggers", filter={"id": ":2:again"}) == []
+
+
 def test_edits_made_at_the_same_time_are_all_kept(programs):
     programs("""
         p.create_program(space, {"name": name, "source": args["tool"] + "# a b c d\\n"})
@@ -171,7 +221,7 @@ def test_an_editor_that_was_stopped_holds_up_no_other_for_long(programs):
     source = programs("""
         made = p.create_program(space, {"name": name, "source": args["tool"]})
         c.upsert_record(space, made["objectId"], "program_source", "main", {"editors": ["gone"]})
-        p._TURN_S = 0
+        p.now = iter(range(0, 600, 15)).__next__  # a clock that leaps
         p.edit_program(space, spec, [{"oldText": "n * 2", "newText": "n * 3"}])
         return p.get_source(space, spec)
     """)

@@ -1,14 +1,13 @@
-"""Part of any@v1: search, and finding the objects of well-known types."""
+"""Search, and finding programs, skills and the user's view."""
 
 from typing import TYPE_CHECKING, Any
 
+from . import objects, types
+from .client import Record, request, space_id
+
 if TYPE_CHECKING:
-    from anyrt.guest.api import ts_s, use
+    from anyrt.guest.api import ts_s
 
-Record = dict[str, Any]
-
-_any = use("any@v1")
-_types = _any._part("any_types")
 
 _SKILL_TYPE = {
     "xKey": "agent_skill",
@@ -30,12 +29,12 @@ def search(
     Best first; `limit` is 10 by default and 100 at most. A hit also has `scope`, `score` and
     `dataset`, whose key is `key`. `enrich` adds its object's `title` and `type`.
     """
-    space = _any._space_id(sc)
+    space = space_id(sc)
     wanted = [scopes] if isinstance(scopes, str) else scopes
     options = {"scopes": wanted, "limit": limit, "mode": mode}
     body = {"query": query, **{key: value for key, value in options.items() if value}}
-    reply = _any._call("post", "spaces", space, "search", body=body)
-    hits = [{**hit, "key": _types.dataset_key(hit["dataset"])} for hit in reply.get("hits") or []]
+    reply = request("post", "spaces", space, "search", body=body)
+    hits = [{**hit, "key": types.dataset_key(hit["dataset"])} for hit in reply.get("hits") or []]
     if enrich and hits:
         _enrich(space, hits)
     return {**reply, "hits": hits}
@@ -43,26 +42,25 @@ def search(
 
 def _enrich(space: str, hits: list[Record]) -> None:
     ids = sorted({hit["objectId"] for hit in hits})
-    rows = _any._part("any_objects").query_objects(space, filter={"id": {"$in": ids}})
-    hosts = {row["id"]: row["any"] for row in rows}
+    rows = objects.query_objects(space, filter={"id": {"$in": ids}})
+    owners = {row["id"]: row["any"] for row in rows}
     for hit in hits:
-        host = hosts.get(hit["objectId"], {})  # a hit can outlive its object
-        hit.update(title=host.get("name", ""), type=host.get("type"))
+        owner = owners.get(hit["objectId"], {})  # a hit can outlive its object
+        hit.update(title=owner.get("name", ""), type=owner.get("type"))
 
 
 def list_search_scopes(sc: Any) -> list[str]:
     """The scopes that search takes in this space."""
-    searched = [row.get("schema", {}).get("x-search") for row in _types.list_datasets(sc)]
+    searched = [row.get("schema", {}).get("x-search") for row in types.list_datasets(sc)]
     declared = {each.get("scope") or "basic" for each in searched if each}
     return sorted({"basic", "chat", "props", *declared})
 
 
-def _objects(sc: Any, type_key: str) -> list[Record]:
+def _of_type(sc: Any, type_key: str) -> list[Record]:
     """The objects of a type, oldest first; none if the space lacks the type."""
-    space = _any._space_id(sc)
-    if not _types.find(space, "types", type_key):
+    space = space_id(sc)
+    if not types.find(space, "types", type_key):
         return []
-    objects = _any._part("any_objects")
     oldest_first = ["createdAt", "_ver.id", "id"]
     rows = objects.query_objects(space, filter={"any.type": type_key}, sort=oldest_first)
     return [{type_key: {}, **row} for row in rows]
@@ -70,7 +68,7 @@ def _objects(sc: Any, type_key: str) -> list[Record]:
 
 def list_programs(sc: Any, tools_only: bool = False) -> list[Record]:
     """A space's programs, oldest first: [{objectId, spec, name, version, anyTool, summary}]."""
-    programs = [(row["id"], row["program"]) for row in _objects(sc, "program")]
+    programs = [(row["id"], row["program"]) for row in _of_type(sc, "program")]
     return [
         {
             "objectId": object_id,
@@ -88,7 +86,7 @@ def list_programs(sc: Any, tools_only: bool = False) -> list[Record]:
 def list_skills(sc: Any) -> list[Record]:
     """A space's skills, oldest first: [{objectId, name, description}]."""
     skills: dict[str, Record] = {}
-    for row in _objects(sc, "agent_skill"):
+    for row in _of_type(sc, "agent_skill"):
         name = row["agent_skill"].get("name") or row["any"].get("name", "")
         description = row["any"].get("description", "")
         skills.setdefault(name, {"objectId": row["id"], "name": name, "description": description})
@@ -100,18 +98,16 @@ def get_skill(sc: Any, name: str) -> str:
     skills = {skill["name"]: skill["objectId"] for skill in list_skills(sc)}
     if name not in skills:
         raise ValueError(f"{name!r} is not among the skills of this space: {sorted(skills)}")
-    return str(_any._part("any_objects").get_markdown(sc, skills[name]))
+    return objects.get_markdown(sc, skills[name])
 
 
 def create_skill(sc: Any, name: str, markdown: str, description: str = "") -> Record:
     """Save a skill; its description says when to read it. Change one with edit_markdown."""
     if not name.strip() or any(skill["name"] == name for skill in list_skills(sc)):
         raise ValueError(f"the skill name {name!r} is blank or taken")
-    _types.ensure_type(_any._space_id(sc), _SKILL_TYPE)
+    types.ensure_type(space_id(sc), _SKILL_TYPE)
     body = {"type": "agent_skill", "name": name, "description": description, "markdown": markdown}
-    body_with_name = {**body, "initialProperties": {"agent_skill": {"name": name}}}
-    objects = _any._part("any_objects")
-    made = dict(objects.create_object(sc, body_with_name))
+    made = objects.create_object(sc, {**body, "initialProperties": {"agent_skill": {"name": name}}})
     if made["objectId"] not in [skill["objectId"] for skill in list_skills(sc)]:
         objects.delete_object(sc, made["objectId"])
         raise ValueError(f"the skill name {name!r} was taken by another run just now")
@@ -123,7 +119,7 @@ def get_ui_context(sc: Any) -> Record | None:
 
     `sc` is the agent's space, where a client keeps this pointer.
     """
-    rows = _objects(sc, "ui_context")
+    rows = _of_type(sc, "ui_context")
     if not rows:
         return None
     newest = max(rows, key=_freshness)["ui_context"]
@@ -137,3 +133,9 @@ def get_ui_context(sc: Any) -> Record | None:
 
 def _freshness(row: Record) -> tuple[float, float]:
     return ts_s(row["ui_context"].get("updated_at")) or 0, ts_s(row.get("modifiedAt")) or 0
+
+
+EXPORTS: Record = {
+    "getter": [search, list_search_scopes, list_programs, list_skills, get_skill, get_ui_context],
+    "mutator": [create_skill],
+}

@@ -1,12 +1,10 @@
-"""llm@v1's messages to and from the Anthropic Messages API."""
+"""Messages to and from the Anthropic Messages API."""
 
 import re
-from typing import Any
 
-Object = dict[str, Any]
+from .validation import Object
 
 HEADERS = {"anthropic-version": "2023-06-01"}
-MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _STATUS = {
@@ -32,14 +30,12 @@ def url(base_url: str) -> str:
     return base_url.removesuffix("/v1") + "/v1/messages"
 
 
-def request(
-    settings: Object, messages: list[Object], system: str, tools: list[Object], max_tokens: int
-) -> Object:
+def request(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> Object:
     """The request body, with cache marks after the system prompt and at `cache_points`."""
     turns = [_message(message) for message in messages]
     for index in cache_points(messages):
         turns[index]["content"][-1].update(_CACHED)
-    body = {"model": settings["model"], "max_tokens": max_tokens, "messages": turns}
+    body = {"model": settings["model"], "max_tokens": settings["max_tokens"], "messages": turns}
     if system.strip():
         body["system"] = [{"type": "text", "text": system, **_CACHED}]
     if tools:

@@ -3,19 +3,19 @@
 import json
 from collections import Counter
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .window import Object
 
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, effect, effects, subcell
-
-Object = dict[str, Any]
 
 _VALUE_CHARS = 4000
 _PREVIEW_CHARS = 400
 _OUTPUT_CHARS = 32_000
 _EFFECT_LINES = 12
 _BATCH_FROM = 4
-_UNREMARKABLE = (
+_NOT_SHOWN = (
     *("module.resolve", "runtime.get", "uuid4", "fuel.state"),
     *("time.now", "time.zone", "time.zones"),
 )
@@ -29,15 +29,15 @@ def run(cell_id: str, code: str) -> Object:
     brief = error and {"type": error["type"], "message": error["message"][:_VALUE_CHARS]}
     with suppress(EffectError):  # the cell may have ended the span itself
         effect("span.end", {"ok": result["ok"], "error": brief})
-    rows = [row for row in effects.of(span=opened["span"]) if _name(row) not in _UNREMARKABLE]
+    rows = [row for row in effects.of(span=opened["span"]) if _name(row) not in _NOT_SHOWN]
     return {
         "ok": result["ok"],
-        "digest": digest(cell_id, result, rows),
+        "digest": _digest(cell_id, result, rows),
         "mutations": _counts([row for row in rows if _mutates(row)]),
     }
 
 
-def digest(cell_id: str, result: Object, rows: list[Object]) -> str:
+def _digest(cell_id: str, result: Object, rows: list[Object]) -> str:
     """What the model is told of a `subcell` result and of the effect rows under it."""
     sections = []
     if result["prints"]:

@@ -15,7 +15,7 @@ _FIXED_TOKENS = 150  # the tool's definition
 _LEAST_CHARS = 400
 
 
-class Conversation:
+class Window:
     def __init__(self, system: str, history: list[Object], call_ids: set[str]) -> None:
         """`call_ids` are those already taken; the set is added to."""
         self._system = system

@@ -7,9 +7,8 @@ xml: <tool_call>{"name": ..., "arguments": {...}}</tool_call>.
 
 import json
 import re
-from typing import Any
 
-Object = dict[str, Any]
+from .validation import Object
 
 
 def flatten(

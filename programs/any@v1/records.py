@@ -1,15 +1,14 @@
-"""Part of any@v1: writing the records of a dataset."""
+"""Writing the records of a dataset."""
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from .client import AnyError, Record, collection_of, request, space_id
+
 if TYPE_CHECKING:
-    from anyrt.guest.api import use
+    from anyrt.guest.api import check_keys
 
-Record = dict[str, Any]
-
-_any = use("any@v1")
 
 _STORE_FIELDS = ("id", "_ver", "_addSeq", "_applySeq", "_traces")
 _PAGE = 500
@@ -17,15 +16,15 @@ _BODY_BYTES = 1_000_000  # the wire takes 1 MiB; the rest is room for the envelo
 
 
 def send(sc: Any, route: str, body: Record) -> Record:
-    space = _any._space_id(sc)
-    collection = _any._collection(space, body["objectId"], body["dataset"])
+    space = space_id(sc)
+    collection = collection_of(space, body["objectId"], body["dataset"])
     try:
-        return dict(
-            _any._call("post", "spaces", space, route, body={**body, "dataset": collection})
-        )
-    except _any.AnyError as error:
+        return request("post", "spaces", space, route, body={**body, "dataset": collection})
+    except AnyError as error:
         if error.code == "dataset.unknown":  # say which keys there are
-            _any._part("any_types").check_query(space, body["objectId"], collection, None)
+            from .types import check_query
+
+            check_query(space, body["objectId"], collection, None)
         raise
 
 
@@ -34,7 +33,7 @@ def accepted(result: Record) -> Record:
     if rejections := result.get("rejections"):
         reasons = [f"{each.get('recordId')}: {each.get('reason')}" for each in rejections[:5]]
         message = f"{len(rejections)} rejected, any others written; {'; '.join(reasons)}"
-        raise _any.AnyError(200, "record.rejected", message, result)
+        raise AnyError(200, "record.rejected", message, result)
     return result
 
 
@@ -50,14 +49,8 @@ def _own_fields(value: Any, record_id: str) -> Record:
     return {key: item for key, item in value.items() if key not in _STORE_FIELDS}
 
 
-def _check_keys(value: Any, noun: str, *known: str) -> None:
-    if not isinstance(value, dict):
-        raise TypeError(f"{noun} is a dict, not {type(value).__name__}")
-    if unknown := value.keys() - set(known):
-        raise ValueError(f"unknown key {min(unknown)!r} in {noun}; use {', '.join(known)}")
-
-
 def _fitting(page: list[Any]) -> Iterator[list[Any]]:
+    """The page, halved until each piece fits in one request."""
     if len(page) > 1 and len(json.dumps(page, default=str)) > _BODY_BYTES:
         yield from _fitting(page[: len(page) // 2])
         yield from _fitting(page[len(page) // 2 :])
@@ -84,11 +77,11 @@ def modify(sc: Any, body: Record) -> Record:
     if missing := {"objectId", "dataset", "records"} - body.keys():
         raise ValueError(f"the body lacks {sorted(missing)}")
     # The wire ignores stray keys on this one route.
-    _check_keys(body, "a change", "objectId", "dataset", "records", "traceIds", "scope")
+    check_keys(body, ("objectId", "dataset", "records", "traceIds", "scope"), "a change")
     for record in body["records"]:
-        _check_keys(record, "a record of a change", "id", "upsert", "ops")
+        check_keys(record, ("id", "upsert", "ops"), "a record of a change")
         for op in record.get("ops") or []:
-            _check_keys(op, "an op", "type", "path", "value")
+            check_keys(op, ("type", "path", "value"), "an op")
     return accepted(send(sc, "modify", body))
 
 
@@ -108,18 +101,18 @@ def upsert_records(
     total: Record = {"created": 0, "updated": 0, "skipped": 0, "rejections": [], "pages": []}
     sent = 0
 
-    def failure(status: int, code: str, message: str) -> Any:
+    def failure(status: int, code: str, message: str) -> AnyError:
         rejected = {each["index"] for each in total["rejections"]}
         stored = [row["id"] for index, row in enumerate(rows[:sent]) if index not in rejected]
         message = f"{message} ({len(stored)} of {len(rows)} records are stored)"
-        return _any.AnyError(status, code, message, {**total, "stored": stored})
+        return AnyError(status, code, message, {**total, "stored": stored})
 
     for start in range(0, len(rows), size):
         for page in _fitting(rows[start : start + size]):
             body = {"objectId": object_id, "dataset": dataset, "records": page, "pageSize": size}
             try:
                 result = send(sc, "upsert", body)
-            except _any.AnyError as error:
+            except AnyError as error:
                 if not sent:
                     raise
                 raise failure(error.status, error.code, error.message) from None
@@ -166,3 +159,9 @@ def delete_records(sc: Any, object_id: str, dataset: str, record_ids: Iterable[s
             rejections.append({**each, "recordIndex": len(before) + each.get("recordIndex", 0)})
         result = {**deleted, "recordIds": before + deleted["recordIds"]}
     return accepted({**result, "rejections": rejections} if rejections else result)
+
+
+EXPORTS: Record = {
+    "getter": [],
+    "mutator": [upsert_record, upsert_records, modify, delete_records],
+}

@@ -1,8 +1,11 @@
-"""Part of any@v1: how a declaration differs from the type, property or dataset that exists."""
+"""How a declaration differs from the type, property or dataset that exists."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-Record = dict[str, Any]
+from .client import Record
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import check_keys
 
 _TYPE_LABELS = ("name", "description", "hidden")
 _PROPERTY_KEYS = ("xKey", "kind", "name", "description", "scope", "xFormat", "meta")
@@ -24,23 +27,30 @@ _SEARCH = {"title": None, "text": None, "scope": "basic"}
 _ASSIGNED = ("id", "partId", "collection")  # by the store, so a listed row will do as a draft
 
 
+def check_type(draft: Record) -> None:
+    check_keys(draft, ("xKey", *_TYPE_LABELS, "properties", "datasets", "body"), "a type")
+    if not draft.get("xKey"):
+        raise ValueError(f"xKey is missing from {draft}")
+    for declared in draft.get("properties") or []:
+        check_property(declared)
+    for declared in draft.get("datasets") or []:
+        check_dataset(declared)
+
+
 def check_property(draft: Record) -> None:
-    _check_keys(draft, "a property", _PROPERTY_KEYS, "xKey")
+    _check(draft, "a property", _PROPERTY_KEYS, "xKey")
 
 
 def check_dataset(draft: Record) -> None:
     keys = ("key", "fields", "search", *_DATASET_RULES, *_DATASET_LABELS)
-    _check_keys(draft, "a dataset", keys, "key")
-    _check_keys(draft.get("search") or {}, "a dataset's search", tuple(_SEARCH))
+    _check(draft, "a dataset", keys, "key")
+    _check(draft.get("search") or {}, "a dataset's search", tuple(_SEARCH))
     for field in draft.get("fields") or []:
-        _check_keys(field, "a field", ("key", *_FIELD_RULES, *_FIELD_DETAILS), "key")
+        _check(field, "a field", ("key", *_FIELD_RULES, *_FIELD_DETAILS), "key")
 
 
-def _check_keys(draft: Record, noun: str, known: tuple[str, ...], name: str = "") -> None:
-    if not isinstance(draft, dict):
-        raise TypeError(f"{noun} is a dict, not {draft!r}")
-    if unknown := draft.keys() - {*known, *_ASSIGNED}:
-        raise ValueError(f"unknown key {min(unknown)!r} in {noun}; use {', '.join(known)}")
+def _check(draft: Record, noun: str, known: tuple[str, ...], name: str = "") -> None:
+    check_keys(draft, (*known, *_ASSIGNED), noun)
     if name and not draft.get(name):
         raise ValueError(f"{name} is missing from {draft}")
 
@@ -61,7 +71,7 @@ def compare_property(row: Record, draft: Record) -> None:
 
 
 def dataset_changes(row: Record, draft: Record) -> tuple[Record, list[Record]]:
-    """The body of a PATCH and the fields to add; ValueError for a difference that neither mends.
+    """The body of a PATCH and the fields to add; ValueError for a difference that needs more.
 
     A rule or a field that `draft` leaves out stays as it is.
     """

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from .window import Object
+
 if TYPE_CHECKING:
     from anyrt.guest.api import describe, use
 
-Object = dict[str, Any]
-
 _SOUL_CHARS = 8000
 _FIRST = ("_core", "_any", "_memory", "_space_context", "_meta_skill")
-_APART = ("_soul", "_coding")  # _coding teaches a shell, which this runtime lacks
+_SEPARATE = ("_soul", "_coding")  # _coding teaches a shell, which this runtime lacks
 _DESCRIPTION_CHARS = 200
 
 
@@ -18,7 +18,7 @@ def render(c: Any, options: Object, *, compact: bool) -> Object:
     own, shipped = options["space"], options["codeSpace"]
     prefixes = {shipped: "agent:"} if own == shipped else {shipped: "agent:", own: ""}
     skills = _skills(c, list(prefixes))
-    others = sorted(name for name in skills if name[:1] == "_" and name not in _FIRST + _APART)
+    others = sorted(name for name in skills if name[:1] == "_" and name not in _FIRST + _SEPARATE)
     names = ("_core",) if compact else (*_FIRST, *others)
     sections = [skills[name]["body"] for name in names if name in skills]
 
@@ -64,5 +64,5 @@ def _tool(tool: Object, *, compact: bool) -> tuple[str, bool]:
     try:
         module = use(f"{tool['space']}:{tool['spec']}")
         return f"## {call}\n\n{describe(module)}", True
-    except Exception as error:  # the agent can mend a broken tool only if it still runs
+    except Exception as error:  # the agent can fix a broken tool only if it still runs
         return f"## {call}\n\n{summary}\nIt fails to load: {type(error).__name__}", False

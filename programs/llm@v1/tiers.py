@@ -1,19 +1,19 @@
 """What a tier's config row means: its backend, its model's traits, and how to reach it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-Object = dict[str, Any]
+from .validation import Object
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import EffectError, check_keys, effect
 
 _FIELDS = (
     *("provider", "model", "base_url", "api_key_ref", "backend", "profile", "traits"),
     *("stream", "timeout", "backoff", "options"),
 )
-# provider: (its program, key header, key prefix)
-_PROVIDERS = {
-    "anthropic": ("llm_anthropic@v1", "x-api-key", ""),
-    "openai-compat": ("llm_openai@v1", "Authorization", "Bearer "),
-}
+# provider: (the header for its key, the key's prefix)
+_PROVIDERS = {"anthropic": ("x-api-key", ""), "openai-compat": ("Authorization", "Bearer ")}
 _HOSTS = {
     "api.anthropic.com": "anthropic",
     "api.openai.com": "openai",
@@ -54,15 +54,28 @@ _PROFILES: dict[str, tuple[tuple[str, ...], Object]] = {
 }
 
 
-def resolve(row: Any) -> Object:
+class ConfigError(Exception):
+    """The tier is absent or malformed."""
+
+
+def settings(tier: str) -> Object:
+    key = f"llm.tier.{tier}"
+    try:
+        return _resolve(effect("config.get", {"key": key})["value"])
+    except ValueError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    except EffectError as error:
+        if error.type != "ConfigError":
+            raise
+        raise ConfigError(error.message) from None
+
+
+def _resolve(row: Any) -> Object:
     """Check a tier and fill in its defaults. Raises ValueError naming the field at fault."""
     if not isinstance(row, dict):
         raise ValueError("a tier is {provider, model, base_url, api_key_ref}")
-    if unknown := row.keys() - _FIELDS:
-        raise ValueError(
-            f"unknown field {min(unknown)[:40]!r}; there are {', '.join(_FIELDS)}. "
-            "What the provider is to be sent, such as a temperature, goes in options"
-        )
+    hint = "What the provider is to be sent, such as a temperature, goes in options"
+    check_keys(row, _FIELDS, "the tier", hint)
     provider = _one_of("provider", row.get("provider"), tuple(_PROVIDERS))
     model = _field(row, "model", str, "").strip()
     if not model:
@@ -81,13 +94,14 @@ def resolve(row: Any) -> Object:
     if not all(_is_number(wait, 0) for wait in backoff):
         raise ValueError("backoff must be a list of seconds")
 
-    wire, header, prefix = _PROVIDERS[provider]
-    transport = _timing(row.get("timeout"), stream)
+    header, prefix = _PROVIDERS[provider]
+    limits = _timeouts(row.get("timeout"))
+    transport = {"stream": True, "timeout": limits} if stream else {"timeout": limits["total"]}
     if ref := _field(row, "api_key_ref", str, ""):
         about = {"label": f"API key for {url.netloc}", "hosts": [url.netloc]}
         transport["credential"] = {"ref": ref, "header": header, "prefix": prefix, "about": about}
     return {
-        "wire": wire,
+        "provider": provider,
         "model": model,
         "base_url": base_url,
         "backend": backend,
@@ -97,6 +111,7 @@ def resolve(row: Any) -> Object:
         "backoff": backoff,
         "options": _field(row, "options", dict, {}),
         "transport": transport,
+        "timeout_s": limits["total"],
     }
 
 
@@ -117,12 +132,12 @@ def _traits(profile: str, own: Object) -> Object:
     return traits
 
 
-def _timing(timeout: Any, stream: bool) -> Object:
+def _timeouts(timeout: Any) -> Object:
     given = {} if timeout is None else timeout if isinstance(timeout, dict) else {"total": timeout}
     limits = {"idle": 60, "total": 900, **given}
     if len(limits) > 2 or not all(_is_number(value, 0.001) for value in limits.values()):
         raise ValueError("timeout must be seconds, or {idle, total}")
-    return {"stream": True, "timeout": limits} if stream else {"timeout": limits["total"]}
+    return limits
 
 
 def _field(row: Object, name: str, kind: type, default: Any) -> Any:

@@ -1,17 +1,17 @@
 """The system prompt: the same bytes for as long as skills, tools and memory categories are.
 
 Describing the tools means loading each of them, which is far too slow to do for every message.
-The text is therefore kept in `agent_job_state`, beside a mark of what it was made from.
+The text is therefore cached in `agent_job_state`, with a `mark` that identifies its inputs.
 """
 
 import hashlib
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, effect, now, ts_s, use
+from .window import Object
 
-Object = dict[str, Any]
+if TYPE_CHECKING:
+    from anyrt.guest.api import EffectError, effect, now, ts_s
 
 _STATE = "agent_job_state"
 _FULL, _COMPACT, _CATEGORY_LIST = "prompt-full", "prompt-compact", "prompt-categories"
@@ -25,8 +25,8 @@ _HELPER = (
 )
 
 
-class _Kept:
-    """Texts that are slow to make, each beside a mark of what it was made from."""
+class _Cache:
+    """Texts that are slow to make, each valid while its `mark` is the same."""
 
     def __init__(self, c: Any, *names: str) -> None:
         self._c = c
@@ -39,7 +39,7 @@ class _Kept:
         return row if row.get("mark") == mark else None
 
     def put(self, name: str, mark: str, fields: Object) -> None:
-        # What is not kept is slower next time, but no less right.
+        # A failed write only makes the next run slower.
         with suppress(self._c.AnyError, EffectError):
             self._c.upsert_record(*self.brain, _STATE, name, {**fields, "mark": mark})
 
@@ -49,11 +49,11 @@ def build(c: Any, options: Object, traits: Object) -> tuple[str, Object]:
     # The full text takes some 6,000 tokens, which a small window cannot spare.
     compact = traits["prompt_style"] == "compact" or traits["context_window"] < 16_000
     name = _COMPACT if compact else _FULL
-    kept = _Kept(c, name, _CATEGORY_LIST)
-    library = _library(c, kept, name, options)
+    cache = _Cache(c, name, _CATEGORY_LIST)
+    library = _library(c, cache, name, options)
     soul = "" if options["quiet"] else library["soul"]
     sections = [_HELPER if options["quiet"] else soul, library["text"]]
-    sections += [_overlays(c, options), _categories(c, kept), _runtime(options)]
+    sections += [_overlays(c, options), _categories(c, cache), _runtime(options)]
     prompt = "\n\n".join(filter(None, sections))
     fingerprints = {"promptFingerprint": _fingerprint(prompt)}
     if soul:
@@ -61,19 +61,21 @@ def build(c: Any, options: Object, traits: Object) -> tuple[str, Object]:
     return prompt, fingerprints
 
 
-def _library(c: Any, kept: _Kept, name: str, options: Object) -> Object:
+def _library(c: Any, cache: _Cache, name: str, options: Object) -> Object:
     """{soul, text}: all that comes from skills and tools."""
     spaces = dict.fromkeys([options["codeSpace"], options["space"]])
     versions = [version for space in spaces for version in _versions(c, space)]
     mark = _fingerprint(repr([*spaces, *versions]))
-    if found := kept.get(name, mark):
+    if found := cache.get(name, mark):
         return found
-    # Stamps are whole seconds, so a second edit may yet get the stamp of a fresh one.
+    from .library import render
+
+    # `modifiedAt` is in whole seconds, so another edit just after a recent one may not move it.
     started = now()
-    settled = all(abs(started - stamp) > _SETTLED_S for _, stamp in versions)
-    library: Object = use("toolcaller_library@v1").render(c, options, compact=name == _COMPACT)
+    settled = all(abs(started - modified) > _SETTLED_S for _, modified in versions)
+    library = render(c, options, compact=name == _COMPACT)
     if library.pop("complete") and settled:
-        kept.put(name, mark, library)
+        cache.put(name, mark, library)
     return library
 
 
@@ -85,7 +87,7 @@ def _versions(c: Any, space: str) -> list[tuple[str, float]]:
         return []
     # query_objects has no projection, and whole rows are ten times the bytes to read and record.
     query = {"filter": {"any.type": {"$in": types}}, "projection": {"modifiedAt": 1}}
-    found = c._call("post", "spaces", space, "objects", "query", body=query).get("records") or []
+    found = c.request("post", "spaces", space, "objects", "query", body=query).get("records") or []
     return sorted((row["id"], ts_s(row.get("modifiedAt")) or 0) for row in found)
 
 
@@ -107,18 +109,18 @@ def _overlays(c: Any, options: Object) -> str:
     return "\n".join([heading, *lines]) if lines else ""
 
 
-def _categories(c: Any, kept: _Kept) -> str:
+def _categories(c: Any, cache: _Cache) -> str:
     """As they were when the newest memory was saved; a memory's category never changes."""
-    memories = (*kept.brain, "agent_memory_items")
+    memories = (*cache.brain, "agent_memory_items")
     query = {"sort": ["-_ver.id"], "projection": {"category": 1}}
     newest = c.query(*memories, limit=1, **query)
     if not newest:
         return ""
-    found = kept.get(_CATEGORY_LIST, newest[0]["id"])
+    found = cache.get(_CATEGORY_LIST, newest[0]["id"])
     if not found:
         items = c.query(*memories, limit=_CATEGORY_ITEMS, **query)
         found = {"text": ", ".join(sorted({item["category"][:40] for item in items})[:_CATEGORIES])}
-        kept.put(_CATEGORY_LIST, newest[0]["id"], found)
+        cache.put(_CATEGORY_LIST, newest[0]["id"], found)
     return f"# Memory categories in use\n\n{found['text']}"
 
 

@@ -1,30 +1,28 @@
-"""Part of any@v1: types, their properties and their datasets."""
+"""Types, their properties and their datasets.
+
+Most runs only look these up, so `declarations` is imported where it is needed.
+"""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from anyrt.guest.api import use
+from .client import MODULE_DATASETS, AnyError, Record, request, space_id, type_of
 
-Record = dict[str, Any]
-
-_any = use("any@v1")
-
-STAMP_TIMES = ("createdAt", "modifiedAt")
+RECORD_TIMES = ("createdAt", "modifiedAt")
 _TYPE_KEYS = ("xKey", "name", "description", "hidden")
 _COMPARISONS = ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte")
 
 _listings: dict[tuple[str, str, str], list[Record]] = {}
 
 
-def listing(space: str, what: str, type_id: str = "", *, fresh: bool = False) -> list[Record]:
+def _listing(space: str, what: str, type_id: str = "", *, fresh: bool = False) -> list[Record]:
     """A space's "types", or one type's "properties" or "datasets", as last seen in this run."""
     key = (space, what, type_id)
     if fresh or key not in _listings:
         if type_id:
-            reply = _any._call("get", "spaces", space, "types", type_id, what)
+            reply = request("get", "spaces", space, "types", type_id, what)
         else:
-            reply = _any._call("get", "spaces", space, what, query="?includeHidden=true")
+            reply = request("get", "spaces", space, what, query="?includeHidden=true")
         _listings[key] = reply.get(what) or []
     return _listings[key]
 
@@ -32,7 +30,7 @@ def listing(space: str, what: str, type_id: str = "", *, fresh: bool = False) ->
 def find(space: str, what: str, name: str, type_id: str = "") -> Record | None:
     """The row of a listing with this key or id. A miss in an old listing reads it again."""
     for fresh in (False, True) if (space, what, type_id) in _listings else (True,):
-        for row in listing(space, what, type_id, fresh=fresh):
+        for row in _listing(space, what, type_id, fresh=fresh):
             if name in (_key(row), row.get("id")):
                 return row
     return None
@@ -41,7 +39,7 @@ def find(space: str, what: str, name: str, type_id: str = "") -> Record | None:
 def require(space: str, what: str, name: str, type_id: str = "") -> Record:
     if row := find(space, what, name, type_id):
         return row
-    known = sorted(_key(row) for row in listing(space, what, type_id))
+    known = sorted(_key(row) for row in _listing(space, what, type_id))
     owner = f"type {_key(require(space, 'types', type_id))!r}" if type_id else "this space"
     raise ValueError(f"{name!r} is not among the {what} of {owner}: {known}")
 
@@ -57,44 +55,42 @@ def _ensure(space: str, what: str, draft: Record, type_id: str = "") -> Record:
         return row
     try:
         _create(space, what, draft, type_id)
-    except _any.AnyError as error:
+    except AnyError as error:
         if not error.code.endswith("key_conflict") or not find(space, what, key, type_id):
             raise
     return require(space, what, key, type_id)
 
 
 def _create(space: str, what: str, draft: Record, type_id: str) -> None:
-    types = ("spaces", space, "types")
+    def post(*route: str, **body: Any) -> None:
+        request("post", "spaces", space, "types", *route, body=body)
+
     if what == "types":
-        _any._call("post", *types, body=draft)
+        post(**draft)
     elif what == "properties":
-        _any._call("post", *types, type_id, what, body=draft)
+        post(type_id, what, **draft)
     elif draft["key"] != "editor_blocks":
-        _any._call(
-            "post", *types, type_id, "parts", body={"key": draft["key"], "datasets": [draft]}
-        )
+        post(type_id, "parts", key=draft["key"], datasets=[draft])
     else:
-        editor = {"module": "editor"}
         try:
-            part = {"key": "body", "datasets": [{**editor, "shared": True}]}
-            _any._call("post", *types, type_id, "parts", body=part)
-        except _any.AnyError as error:
+            post(type_id, "parts", key="body", datasets=[{"module": "editor", "shared": True}])
+        except AnyError as error:
             if error.status != 400:
                 raise
             # Newer servers declare a body without `shared`.
-            _any._call("post", *types, type_id, "parts", body={"key": "body", "datasets": [editor]})
+            post(type_id, "parts", key="body", datasets=[{"module": "editor"}])
 
 
-def _type_id(space: str, type_key: str) -> str:
+def id_of(space: str, type_key: str) -> str:
     return str(require(space, "types", type_key)["id"])
 
 
 def check_query(space: str, object_id: str, collection: str, filter: Record | None) -> None:
     """Raise ValueError for a dataset that the object lacks or a time compared with no instant."""
-    if collection in _any._MODULE_DATASETS:
-        check_times(filter, STAMP_TIMES)
+    if collection in MODULE_DATASETS:
+        check_times(filter, RECORD_TIMES)
         return
-    type_id = _any._type_of(space, object_id)
+    type_id = type_of(space, object_id)
     dataset = require(space, "datasets", collection.removeprefix(f"{type_id}_"), type_id)
     times = [
         field["key"]
@@ -125,39 +121,36 @@ def _operands(condition: Any) -> list[Any]:
 
 def list_types(sc: Any, include_hidden: bool = False) -> list[Record]:
     """The space's types: [{id, xKey, name}]. `page` always exists, and is hidden."""
-    rows = listing(_any._space_id(sc), "types", fresh=True)
+    rows = _listing(space_id(sc), "types", fresh=True)
     return [dict(row) for row in rows if include_hidden or not row.get("hidden")]
 
 
 def list_properties(sc: Any, type_key: str) -> list[Record]:
     """A type's properties: [{id, xKey, name, kind}]."""
-    space = _any._space_id(sc)
-    return [
-        dict(row) for row in listing(space, "properties", _type_id(space, type_key), fresh=True)
-    ]
+    space = space_id(sc)
+    return list(map(dict, _listing(space, "properties", id_of(space, type_key), fresh=True)))
 
 
 def list_datasets(sc: Any, type_key: str | None = None) -> list[Record]:
     """A type's datasets, [{key, collection, fields}], or the space's, [{key, name, schema}]."""
-    space = _any._space_id(sc)
+    space = space_id(sc)
     if type_key is not None:
-        rows = listing(space, "datasets", _type_id(space, type_key), fresh=True)
-        return [dict(row) for row in rows]
-    rows = _any._call("get", "spaces", space, "datasets").get("datasets") or []
+        return list(map(dict, _listing(space, "datasets", id_of(space, type_key), fresh=True)))
+    rows = request("get", "spaces", space, "datasets").get("datasets") or []
     return [{"key": dataset_key(row["name"]), **row} for row in rows]
 
 
 def dataset_key(collection: str) -> str:
     """The key in a collection's name, which is `<typeId>_<key>` unless a module owns it."""
-    if collection in _any._MODULE_DATASETS:
+    if collection in MODULE_DATASETS:
         return collection
     return collection.partition("_")[2] or collection
 
 
 def collection(sc: Any, type_key: str, dataset: str) -> str:
     """A dataset's name on the wire, `<typeId>_<key>`, as raw HTTP needs it."""
-    space = _any._space_id(sc)
-    return str(require(space, "datasets", dataset, _type_id(space, type_key))["collection"])
+    space = space_id(sc)
+    return str(require(space, "datasets", dataset, id_of(space, type_key))["collection"])
 
 
 def ensure_type(space: str, body: Record) -> str:
@@ -182,21 +175,16 @@ def create_type(sc: Any, body: Record) -> Record:
     `description`, `hidden`, and `body: False` for objects with no markdown. See add_property
     and create_dataset for the entries.
     """
-    if unknown := body.keys() - {*_TYPE_KEYS, "properties", "datasets", "body"}:
-        raise ValueError(f"unknown key {min(unknown)!r} in a type")
-    if not body.get("xKey"):
-        raise ValueError(f"xKey is missing from {body}")
-    space, rules = _any._space_id(sc), _any._part("any_declarations")
-    for declared in body.get("properties") or []:
-        rules.check_property(declared)
-    for declared in body.get("datasets") or []:
-        rules.check_dataset(declared)
+    from . import declarations
+
+    declarations.check_type(body)
+    space = space_id(sc)
     if row := find(space, "types", body["xKey"]):
         _compare(space, row["id"], body)  # before anything is changed
     type_id = ensure_type(space, body)
     _compare(space, type_id, body)  # another run may have been first
-    if changes := rules.type_changes(require(space, "types", type_id), body):
-        _any._call("patch", "spaces", space, "types", type_id, body=changes)
+    if changes := declarations.type_changes(require(space, "types", type_id), body):
+        request("patch", "spaces", space, "types", type_id, body=changes)
         del _listings[space, "types", ""]
     for declared in body.get("datasets") or []:
         _change_dataset(space, type_id, declared)
@@ -205,21 +193,24 @@ def create_type(sc: Any, body: Record) -> Record:
 
 def _compare(space: str, type_id: str, body: Record) -> None:
     """Raise ValueError if the type's parts differ from `body`'s in what cannot change."""
-    rules = _any._part("any_declarations")
+    from . import declarations
+
     for declared in body.get("properties") or []:
         if row := find(space, "properties", declared["xKey"], type_id):
-            rules.compare_property(row, declared)
+            declarations.compare_property(row, declared)
     for declared in body.get("datasets") or []:
         if row := find(space, "datasets", declared["key"], type_id):
-            rules.dataset_changes(row, declared)
+            declarations.dataset_changes(row, declared)
     if not body.get("body", True) and find(space, "datasets", "editor_blocks", type_id):
         raise ValueError(f"type {body['xKey']!r} exists with a body, which cannot be taken away")
 
 
 def _change_dataset(space: str, type_id: str, draft: Record) -> None:
-    def changes() -> Any:
+    from . import declarations
+
+    def changes() -> tuple[str, Record, list[Record]]:
         row = require(space, "datasets", draft["key"], type_id)
-        return row["id"], *_any._part("any_declarations").dataset_changes(row, draft)
+        return row["id"], *declarations.dataset_changes(row, draft)
 
     dataset_id, patch, fields = changes()
     route = ("spaces", space, "types", type_id, "datasets", dataset_id)
@@ -227,14 +218,14 @@ def _change_dataset(space: str, type_id: str, draft: Record) -> None:
         del _listings[space, "datasets", type_id]
     for field in fields:
         try:
-            _any._call("post", *route, "fields", body=field)
-        except _any.AnyError:
-            listing(space, "datasets", type_id, fresh=True)
+            request("post", *route, "fields", body=field)
+        except AnyError:
+            _listing(space, "datasets", type_id, fresh=True)
             if field in changes()[2]:  # and not added by another run meanwhile
                 raise
             del _listings[space, "datasets", type_id]
     if patch:
-        _any._call("patch", *route, body=patch)
+        request("patch", *route, body=patch)
 
 
 def add_property(sc: Any, type_key: str, body: Record) -> Record:
@@ -242,10 +233,12 @@ def add_property(sc: Any, type_key: str, body: Record) -> Record:
 
     Returns {propId}. ValueError if it exists and differs, since a property cannot change.
     """
-    space, rules = _any._space_id(sc), _any._part("any_declarations")
-    rules.check_property(body)
-    row = _ensure(space, "properties", {"name": body["xKey"], **body}, _type_id(space, type_key))
-    rules.compare_property(row, body)
+    from . import declarations
+
+    space = space_id(sc)
+    declarations.check_property(body)
+    row = _ensure(space, "properties", {"name": body["xKey"], **body}, id_of(space, type_key))
+    declarations.compare_property(row, body)
     return {"propId": row["id"]}
 
 
@@ -257,9 +250,17 @@ def create_dataset(sc: Any, type_key: str, draft: Record) -> Record:
     `search` is {title?, text?, scope?}, naming fields. One that exists takes new fields and a
     new `search`; any other difference is a ValueError. Returns {collection}.
     """
-    space = _any._space_id(sc)
-    _any._part("any_declarations").check_dataset(draft)
-    type_id = _type_id(space, type_key)
+    from . import declarations
+
+    space = space_id(sc)
+    declarations.check_dataset(draft)
+    type_id = id_of(space, type_key)
     name = _ensure(space, "datasets", draft, type_id)["collection"]
     _change_dataset(space, type_id, draft)
     return {"collection": name}
+
+
+EXPORTS: Record = {
+    "getter": [list_types, list_properties, list_datasets, collection],
+    "mutator": [create_type, add_property, create_dataset],
+}

@@ -1,21 +1,30 @@
-"""Part of any@v1: bundles, the chat, and the agent's own stores, the turn log and the brain."""
+"""Bundles, the chat, and the agent's own data: the turn log and its memories."""
 
 from typing import TYPE_CHECKING, Any
 
+from . import objects, records, types
+from .client import (
+    AnyError,
+    Record,
+    agent_space,
+    collection_of,
+    object_types,
+    request,
+    space_id,
+    without_none,
+)
+
 if TYPE_CHECKING:
-    from anyrt.guest.api import instant, now, use
+    from anyrt.guest.api import instant, now
 
-Record = dict[str, Any]
-
-_any = use("any@v1")
 
 _AGENT_BUNDLE = "bao/v1"
 _CHAT_BUNDLE = "system:general-chat/v1"
 _BRAIN_SEED = "bao/brain/v1"
 _LOG_SEED = "bao/log/v1"
-_SEQ_TRIES = 50  # a try is lost only to another writer's success
+_SEQ_TRIES = 50  # a try fails only when another writer takes the same seq
 
-_STAMPS = [{"key": "creator", "stamp": "creator"}, {"key": "createdAt", "stamp": "createTime"}]
+_CREATED = [{"key": "creator", "stamp": "creator"}, {"key": "createdAt", "stamp": "createTime"}]
 
 
 def _fields(rules: Record | None = None, **keys_by_kind: str) -> list[Record]:
@@ -28,14 +37,8 @@ def _fields(rules: Record | None = None, **keys_by_kind: str) -> list[Record]:
 
 def _log_dataset(key: str, name: str, search: Record, fields: list[Record]) -> Record:
     rules = {"idRule": "user", "deleteBy": "author", "skipHistory": True}
-    searched = {**search, "scope": "history"}
-    return {
-        "key": key,
-        "displayName": name,
-        **rules,
-        "search": searched,
-        "fields": fields + _STAMPS,
-    }
+    search = {**search, "scope": "history"}
+    return {"key": key, "displayName": name, **rules, "search": search, "fields": fields + _CREATED}
 
 
 def _free_dataset(key: str, name: str) -> Record:
@@ -82,7 +85,7 @@ _MEMORY_MUTABLE = [
         number="confidence importance salience accessCount",
     ),
 ]
-_MEMORY = {
+_MEMORY: Record = {
     "key": "agent_memory_items",
     "displayName": "Memories",
     "idRule": "auto",
@@ -91,7 +94,7 @@ _MEMORY = {
     "fields": [
         *_MEMORY_FIXED,
         *_MEMORY_MUTABLE,
-        *_STAMPS,
+        *_CREATED,
         {"key": "modifiedAt", "stamp": "modifyTime"},
     ],
 }
@@ -136,16 +139,16 @@ def ensure_bundle(
     """Find or create the one root object known as `bundle_id`: {bundle: {rootId}, installed}."""
     if bundle_id == _AGENT_BUNDLE:
         raise ValueError(f"{_AGENT_BUNDLE} belongs to the runtime; choose another bundle id")
-    space = _any._space_id(sc)
+    space = space_id(sc)
     options = {
         "name": name,
         "rootCollections": root_collections,
-        "rootProperties": _any._part("any_objects").values_by_id(space, root_properties or {}),
+        "rootProperties": objects.values_by_id(space, root_properties or {}),
         "derived": derived,
     }
-    body = {"id": bundle_id, "rootType": _type_id(space, root_type)}
+    body: Record = {"id": bundle_id, "rootType": _type_id(space, root_type)}
     body.update({key: value for key, value in options.items() if value})
-    reply = _any._call("post", "spaces", space, "bundles", body=body)
+    reply = request("post", "spaces", space, "bundles", body=body)
     return {"installed": False, **reply, "bundle": _bundle(reply["bundle"])}
 
 
@@ -154,20 +157,18 @@ def _bundle(row: Record) -> Record:
 
 
 def _type_id(space: str, type_key: str | None) -> str:
-    return str(
-        _any._part("any_types").require(space, "types", type_key)["id"] if type_key else "page"
-    )
+    return types.id_of(space, type_key) if type_key else "page"
 
 
 def list_bundles(sc: Any) -> list[Record]:
     """A space's bundles: [{id, name, rootId}]."""
-    rows = _any._call("get", "spaces", _any._space_id(sc), "bundles").get("bundles") or []
+    rows = request("get", "spaces", space_id(sc), "bundles").get("bundles") or []
     return [_bundle(row) for row in rows]
 
 
 def get_bundle(sc: Any, bundle_id: str) -> Record:
     """One bundle's row, with `synced`."""
-    reply = _any._call("get", "spaces", _any._space_id(sc), "bundles", bundle_id)
+    reply = request("get", "spaces", space_id(sc), "bundles", bundle_id)
     return {**_bundle(reply["bundle"]), "synced": reply.get("synced", False)}
 
 
@@ -182,35 +183,31 @@ def bundle_child(
 
     `type_key` ("page" by default) counts only when the child is created.
     """
-    space = _any._space_id(sc)
+    space = space_id(sc)
     if (space, bundle_id, seed) not in _children:
         # The first call fixes a child's type for good, so a store's seed always brings its own.
         if seed in _STORES:
             declared = {**_STORES[seed], "hidden": True, "body": False}
-            type_id = _any._part("any_types").ensure_type(space, declared)
+            type_id = types.ensure_type(space, declared)
         else:
             type_id = _type_id(space, type_key)
-        body = {
-            "seed": seed,
-            "type": type_id,
-            **({"collections": collections} if collections else {}),
-        }
-        child = _any._call("post", "spaces", space, "bundles", bundle_id, "children", body=body)
+        body = without_none({"seed": seed, "type": type_id, "collections": collections or None})
+        child = request("post", "spaces", space, "bundles", bundle_id, "children", body=body)
         _children[space, bundle_id, seed] = child["objectId"]
         if seed in _STORES:
-            _any._object_types[space, child["objectId"]] = type_id
+            object_types[space, child["objectId"]] = type_id
     return {"objectId": _children[space, bundle_id, seed]}
 
 
 def general_chat(sc: Any) -> str:
     """The id of a space's chat."""
-    space = _any._space_id(sc)
+    space = space_id(sc)
     try:
         bundle = get_bundle(space, _CHAT_BUNDLE)
-    except _any.AnyError as error:
+    except AnyError as error:
         if error.code != "bundle.not_found":
             raise
-        setup = _any._call("post", "catalog", "general-chat", "setup", body={"spaceId": space})
+        setup = request("post", "catalog", "general-chat", "setup", body={"spaceId": space})
         bundle = setup["bundles"][0]["bundle"]
     _chat_bundles[space, bundle["rootId"]] = _CHAT_BUNDLE
     return str(bundle["rootId"])
@@ -222,18 +219,17 @@ def chat_send(sc: Any, chat_id: str, body: Record) -> Record:
     `attachments` is {key: {type: "link", link}}. `agent`, {name, done}, says who is speaking
     and whether more follows; it defaults to this agent, done.
     """
-    route = ("spaces", _any._space_id(sc), "objects", chat_id, "chat", "messages")
-    reply = _any._call("post", *route, body=body)
-    return dict(_any._part("any_records").accepted(reply) if reply.get("rejections") else reply)
+    route = ("spaces", space_id(sc), "objects", chat_id, "chat", "messages")
+    return records.accepted(request("post", *route, body=body))
 
 
 def chat_log(sc: Any, chat_id: str) -> Record:
     """{objectId} of the object that holds a chat's "agent_turns" and "agent_chunks"."""
-    space = _any._space_id(sc)
+    space = space_id(sc)
     if (space, chat_id) not in _chat_bundles:
         _chat_bundles.update({(space, row["rootId"]): row["id"] for row in list_bundles(space)})
     if (space, chat_id) not in _chat_bundles:
-        raise _any.AnyError(404, "bundle.not_found", f"{chat_id} is not the root of a bundle")
+        raise AnyError(404, "bundle.not_found", f"{chat_id} is not the root of a bundle")
     return bundle_child(space, _chat_bundles[space, chat_id], _LOG_SEED)
 
 
@@ -242,16 +238,16 @@ def append_turn(sc: Any, chat_id: str, body: Record) -> Record:
     texts = [body.get("userText") or "", *(body.get("replies") or [])]
     # The log is write-once, and every later conversation reads it.
     if not all(isinstance(text, str) for text in texts):
-        raise _any.AnyError(400, "request.invalid_field", "userText and each reply must be text")
+        raise AnyError(400, "request.invalid_field", "userText and each reply must be text")
     searched = " ".join(filter(None, texts))
     return _append(sc, chat_id, "agent_turns", {"searchText": searched, **body})
 
 
 def create_chunk(sc: Any, chat_id: str, body: Record) -> Record:
     """Log a summary {level, fromSeq, toSeq, summary, ...}; rollup does this. Returns {seq}."""
-    chunk = {"level": 1, **{key: value for key, value in body.items() if value is not None}}
+    chunk = {"level": 1, **without_none(body)}
     if missing := {"fromSeq", "toSeq", "summary"} - chunk.keys():
-        raise _any.AnyError(400, "request.missing_field", f"a chunk needs {sorted(missing)}")
+        raise AnyError(400, "request.missing_field", f"a chunk needs {sorted(missing)}")
     for key in "periodStart", "periodEnd":
         if key in chunk:
             chunk[key] = instant(chunk[key])
@@ -260,15 +256,15 @@ def create_chunk(sc: Any, chat_id: str, body: Record) -> Record:
 
 def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
     """Write under the next `seq`, or under the body's own; never over another record."""
-    space = _any._space_id(sc)
+    space = space_id(sc)
     log = chat_log(space, chat_id)["objectId"]
-    fields = {key: value for key, value in body.items() if value is not None}
+    fields = without_none(body)
     for _ in range(1 if "seq" in fields else _SEQ_TRIES):
         seq = int(fields["seq"]) if "seq" in fields else _last_seq(space, log, dataset) + 1
         record = {"id": f"{seq:08d}", "fields": {**fields, "seq": seq}}
         # Unlike /modify, /upsert tells a taken id from a malformed record.
-        request = {"objectId": log, "dataset": dataset, "records": [record]}
-        result = _any._part("any_records").send(space, "upsert", request)
+        upsert = {"objectId": log, "dataset": dataset, "records": [record]}
+        result = records.send(space, "upsert", upsert)
         # The seq was free a moment ago, so an equal record that names this run is this very one:
         # the request was sent again after its reply was lost.
         resent = result.get("skipped") and fields.get("traceRef") and "seq" not in fields
@@ -276,33 +272,33 @@ def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
             return {"recordIds": [record["id"]], "seq": seq}
         for rejection in result.get("rejections") or []:
             if rejection["code"] == "upsert.rejected":
-                raise _any.AnyError(200, "record.rejected", rejection["reason"], result)
-    raise _any.AnyError(409, "log.seq_collision", f"{dataset} has used seq {seq} already")
+                raise AnyError(200, "record.rejected", rejection["reason"], result)
+    raise AnyError(409, "log.seq_collision", f"{dataset} has used seq {seq} already")
 
 
 def _last_seq(space: str, log: str, dataset: str) -> int:
-    """The highest seq ever used: a deleted record's id is burned, so it counts."""
-    body = {"objectId": log, "dataset": _any._collection(space, log, dataset), "limit": 1}
+    """The highest seq ever used: a deleted record's id cannot be used again, so it counts."""
+    body = {"objectId": log, "dataset": collection_of(space, log, dataset), "limit": 1}
     body.update(filter={"id": {"$regex": "^[0-9]{8}$"}}, includeDeleted=True)
     body.update(sort=["-id"], projection={"seq": 1})
-    last = _any._call("post", "spaces", space, "query", body=body).get("records")
+    last = request("post", "spaces", space, "query", body=body).get("records")
     return int(last[0]["id"]) if last else 0
 
 
 def get_brain() -> Record:
     """{objectId} of the object in the agent's space that holds "agent_memory_items"."""
-    return bundle_child(_any._agent_space(), _AGENT_BUNDLE, _BRAIN_SEED)
+    return bundle_child(agent_space(), _AGENT_BUNDLE, _BRAIN_SEED)
 
 
 def _memory_fields(given: Record, declared: list[Record]) -> Record:
-    """The fields that have a value, once each is known and sound."""
+    """The fields that have a value, once each is known and valid."""
     known = {field["key"]: field for field in declared}
-    fields = {key: value for key, value in given.items() if value is not None}
+    fields = without_none(given)
     for key, value in fields.items():
         if key not in known:
-            raise _any.AnyError(400, "request.unknown_field", f"{key} is not one of {list(known)}")
+            raise AnyError(400, "request.unknown_field", f"{key} is not one of {list(known)}")
         if problem := _problem(known[key], value):
-            raise _any.AnyError(400, "request.invalid_field", f"{key} must be {problem}")
+            raise AnyError(400, "request.invalid_field", f"{key} must be {problem}")
     return fields
 
 
@@ -315,8 +311,8 @@ def _problem(field: Record, value: Any) -> str | None:
         least, most, _ = _SCORES[field["key"]]
         return None if least <= value <= most else f"from {least} to {most}"
     if field["key"] == "edges":
-        sound = all(isinstance(edge, dict) and isinstance(edge.get("to"), str) for edge in value)
-        return None if sound else "a list of {to, type}"
+        valid = all(isinstance(edge, dict) and isinstance(edge.get("to"), str) for edge in value)
+        return None if valid else "a list of {to, type}"
     if field["kind"] == "datetime":
         try:
             instant(value)
@@ -328,20 +324,20 @@ def _problem(field: Record, value: Any) -> str | None:
 def _write_memory(record: Record, fields: Record) -> Record:
     change = {**record, "ops": [{"type": "$set", "path": "", "value": fields}]}
     body = {"objectId": get_brain()["objectId"], "dataset": _MEMORY["key"], "records": [change]}
-    return dict(_any._part("any_records").modify(_any._agent_space(), body))
+    return records.modify(agent_space(), body)
 
 
-def new_memory_fields(fields: Record) -> Record:
+def check_memory(fields: Record) -> Record:
     """The fields of a new memory that have a value, or AnyError if it could not be stored."""
     given = _memory_fields(fields, _MEMORY_FIXED + _MEMORY_MUTABLE)
     if missing := {"category", "context"} - given.keys():
-        raise _any.AnyError(400, "request.missing_field", f"a memory needs {sorted(missing)}")
+        raise AnyError(400, "request.missing_field", f"a memory needs {sorted(missing)}")
     return given
 
 
 def create_memory(fields: Record) -> Record:
     """Store {category, context, body?, tags?} with no check for duplicates: prefer memory@v1."""
-    given = new_memory_fields(fields)
+    given = check_memory(fields)
     defaults = {key: default for key, (_, _, default) in _SCORES.items()}
     valid_from = instant(given["validFrom"] if "validFrom" in given else now())
     return _write_memory({"id": "", "upsert": True}, {**defaults, **given, "validFrom": valid_from})
@@ -351,11 +347,26 @@ def evolve_memory(item_id: str, fields: Record) -> Record:
     """Change a memory's context, body, tags, edges, confidence, importance or salience."""
     given = _memory_fields(fields, _MEMORY_MUTABLE)
     if not given:
-        raise _any.AnyError(400, "request.missing_field", "there is no field to change")
+        raise AnyError(400, "request.missing_field", "there is no field to change")
     return _write_memory({"id": item_id}, given)
 
 
 def delete_memory(item_id: str) -> Record:
     """Forget a memory for good."""
-    records, brain = _any._part("any_records"), get_brain()["objectId"]
-    return dict(records.delete_records(_any._agent_space(), brain, _MEMORY["key"], [item_id]))
+    return records.delete_records(agent_space(), get_brain()["objectId"], _MEMORY["key"], [item_id])
+
+
+EXPORTS: Record = {
+    "getter": [general_chat, chat_log, get_brain, list_bundles, get_bundle],
+    "mutator": [
+        chat_send,
+        append_turn,
+        create_chunk,
+        create_memory,
+        evolve_memory,
+        delete_memory,
+        ensure_bundle,
+        bundle_child,
+    ],
+    "unlisted": [check_memory],
+}

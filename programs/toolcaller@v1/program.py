@@ -7,10 +7,12 @@ raises has posted none, and leaves that to the host.
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, effect, now, subcell, use
+from . import prompt
+from .chat import Chat
+from .window import Object, Window
 
-Object = dict[str, Any]
+if TYPE_CHECKING:
+    from anyrt.guest.api import EffectError, check_keys, effect, now, subcell, use
 
 _REQUIRED = ("space", "chatId", "userText")
 _DEFAULTS: Object = {
@@ -78,9 +80,7 @@ def enclosing() -> list[Object]:
 
 
 def _options(args: Object) -> Object:
-    if unknown := args.keys() - _DEFAULTS.keys() - set(_REQUIRED) - {"codeSpace", "event"}:
-        known = ", ".join([*_REQUIRED, "codeSpace", *_DEFAULTS])
-        raise ValueError(f"unknown argument {min(unknown)!r}; there are {known}")
+    check_keys(args, (*_REQUIRED, "codeSpace", *_DEFAULTS, "event"), "the arguments")
     options = {**_DEFAULTS, "codeSpace": args.get("space")}
     options.update({name: value for name, value in args.items() if value is not None})
     for name in (*_REQUIRED, "codeSpace", "agentName", "userName", "traceRef"):
@@ -96,21 +96,22 @@ def _options(args: Object) -> Object:
     return options
 
 
-def _bind() -> None:
+def _bind_cell_variables() -> None:
     scope = _scopes[-1]
-    home = {"spaceId": scope["options"]["space"], "chatId": scope["options"]["chatId"]}
-    subcell(f"baoSpaceConfig = {home!r}\ncurrentUserSpace = {scope['view']!r}", "context")
+    config = {"spaceId": scope["options"]["space"], "chatId": scope["options"]["chatId"]}
+    subcell(f"baoSpaceConfig = {config!r}\ncurrentUserSpace = {scope['view']!r}", "context")
 
 
 class _Loop:
+    window: Window  # set by `_open`
+
     def __init__(self, options: Object) -> None:
         self.options = options
         self.quiet = bool(options["quiet"])
         self.c = use("any@v1")
         self.llm = use("llm@v1")
-        self.chat = use("toolcaller_chat@v1").Chat(self.c, options)
+        self.chat = Chat(self.c, options)
         self.scope: Object = {"options": options, "view": None}
-        self.talk: Any = None
         self.profile: Object = {}
         self.fingerprints: Object = {}
         self.asked = [options["userText"]]
@@ -126,7 +127,7 @@ class _Loop:
     def run(self) -> str:
         self._open()
         # In this order: a message that is left in the mailbox gets a run of its own.
-        while not (reason := self._ceiling() or self._drain()):
+        while not (reason := self._limit_reached() or self._read_mailbox()):
             reply = self._ask([_RUN_CELL])
             if reply["stop"] == "done":
                 self._say(self.llm.text_of(reply) or "(No reply.)", done=True)
@@ -137,7 +138,7 @@ class _Loop:
             if reply["stop"] == "length":
                 reason = "the reply reached the model's output limit"
                 break
-            self.talk.add_results([self._call(call) for call in self.talk.unanswered()])
+            self.window.add_results([self._call(call) for call in self.window.unanswered()])
             self._follow_tier()
         self._say(self._wrap_up(reason), done=True)
         return "wrapup"
@@ -145,7 +146,7 @@ class _Loop:
     def leave(self) -> None:
         _scopes.pop()
         if _scopes:
-            _bind()
+            _bind_cell_variables()
 
     def tokens(self) -> int:
         return self.usage["in"] + self.usage["out"]
@@ -182,45 +183,45 @@ class _Loop:
         options = self.options
         space, text = options["space"], options["userText"]
         if not self.quiet:
-            # The next run looks again, and an answer matters more.
+            # If this fails, answer anyway: the next run tries again.
             with suppress(self.c.AnyError, EffectError):
                 self.chat.log_unprompted()
         self.profile = self.llm.profile(options["tier"])
         traits = self.profile["traits"]
-        system, self.fingerprints = use("toolcaller_prompt@v1").build(self.c, options, traits)
+        system, self.fingerprints = prompt.build(self.c, options, traits)
         past: Object = {"messages": [], "minSeq": None}
         budget = int(min(options["bootTokens"], traits["context_window"] // 4))
         if budget and not self.quiet:
             past = use("history@v1").window(self.c, space, options["chatId"], budget)
-        self.talk = use("toolcaller_window@v1").Conversation(system, past["messages"], _call_ids)
-        self._hear(text, options["uiContext"])
+        self.window = Window(system, past["messages"], _call_ids)
+        self._add_user_message(text, options["uiContext"])
         if not self.quiet:
             plan = use("autorecall@v1").plan(self.c, space, text, past["minSeq"])
             self.recalled = plan["injected"]
             if plan["messages"]:
                 call, answer = plan["messages"]
-                self.talk.add(call)
-                self.talk.add_results([(part["content"], False) for part in answer["parts"]])
+                self.window.add(call)
+                self.window.add_results([(part["content"], False) for part in answer["parts"]])
 
-    def _hear(self, text: str, context: Object | None) -> None:
+    def _add_user_message(self, text: str, context: Object | None) -> None:
         self.scope["view"] = view = self.chat.view(context)
-        _bind()
-        self.talk.add_text(f"{text}\n\n{self.chat.suffix(view)}")
+        _bind_cell_variables()
+        self.window.add_text(f"{text}\n\n{self.chat.suffix(view)}")
 
-    def _drain(self) -> str | None:
-        """Take in what arrived meanwhile; give a reason to stop if a break did."""
+    def _read_mailbox(self) -> str | None:
+        """Take in what arrived meanwhile; give a reason to stop if the run was interrupted."""
         outermost = _scopes[0]
         if not (outermost["options"]["quiet"] or outermost.get("stopped")):
-            # A helper heeds a break, and leaves the messages to the conversation.
+            # A subagent obeys an interrupt, but leaves the messages to the conversation.
             for item in effect("mailbox.drain", {"kind": "break"} if self.quiet else {})["items"]:
                 if item["kind"] == "break":
                     outermost["stopped"] = True
                 else:
                     self.asked.append(item["text"])
-                    self._hear(item["text"], item.get("context"))
+                    self._add_user_message(item["text"], item.get("context"))
         return "the user asked to stop" if outermost.get("stopped") else None
 
-    def _ceiling(self) -> str | None:
+    def _limit_reached(self) -> str | None:
         if self.turns >= self.options["maxTurns"]:
             return "the limit on model calls was reached"
         if self._out_of_money():
@@ -242,7 +243,7 @@ class _Loop:
         profile = self.llm.profile(self.options["tier"])
         if profile != self.profile:
             self.profile = profile
-            self.talk.forget_thinking()
+            self.window.forget_thinking()
 
     def _out_of_money(self) -> bool:
         state = effect("cost.state")
@@ -256,7 +257,7 @@ class _Loop:
     def _ask(self, tools: list[Object] | None) -> Object:
         retries = _OVERFLOW_RETRIES
         while True:
-            system, messages, max_tokens = self.talk.request(self.profile["traits"])
+            system, messages, max_tokens = self.window.request(self.profile["traits"])
             try:
                 reply: Object = self.llm.chat(
                     messages, system, self.options["tier"], tools, max_tokens
@@ -266,7 +267,7 @@ class _Loop:
                 if not retries:
                     raise
                 retries -= 1
-                self.talk.overflowed()
+                self.window.overflowed()
         usage = reply["usage"]
         self.turns += 1
         self.usage = {key: total + usage[key] for key, total in self.usage.items()}
@@ -274,8 +275,8 @@ class _Loop:
         self.thoughts += [
             p["text"] for p in reply["parts"] if p["type"] == "thinking" and p["text"]
         ]
-        _prompt_sizes.append(self.talk.measured(self.prompt_tokens))
-        self.talk.add({"role": "assistant", "parts": reply["parts"]})
+        _prompt_sizes.append(self.window.measured(self.prompt_tokens))
+        self.window.add({"role": "assistant", "parts": reply["parts"]})
         return reply
 
     def _call(self, call: Object) -> tuple[str, bool]:
@@ -285,10 +286,12 @@ class _Loop:
             self.malformed += 1
             fault = call.get("error") or 'the only tool is run_cell, and it takes {"code": "..."}'
             return f"Not run: {fault}", True
+        from . import cell
+
         self.cells += 1
-        cell = use("toolcaller_cell@v1").run(call["id"], code)
-        self.mutations += cell["mutations"]
-        return cell["digest"], not cell["ok"]
+        ran = cell.run(call["id"], code)
+        self.mutations += ran["mutations"]
+        return ran["digest"], not ran["ok"]
 
     def _wrap_up(self, reason: str) -> str:
         # The tools stay on offer at first, since removing them would miss the prompt cache.
@@ -296,10 +299,9 @@ class _Loop:
             cost = effect("cost.state")
             if cost["limitUsd"] is not None and (cost["costUsd"] or 0) >= cost["limitUsd"]:
                 break  # the host would end the run at the next model call
-            self.talk.add_results([(f"Not run: {reason}.", True) for _ in self.talk.unanswered()])
-            self.talk.add_text(_WRAP_UP.format(reason))
-            reply = self._ask(tools)
-            if text := self.llm.text_of(reply):
+            self.window.add_results([(f"Not run: {reason}.", True)] * len(self.window.unanswered()))
+            self.window.add_text(_WRAP_UP.format(reason))
+            if text := self.llm.text_of(self._ask(tools)):
                 return str(text)
         return f"I stopped because {reason}."
 

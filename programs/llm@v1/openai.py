@@ -1,15 +1,11 @@
-"""llm@v1's messages to and from the OpenAI chat completions API, and servers that copy it."""
+"""Messages to and from the OpenAI chat completions API, and servers that copy it."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from anyrt.guest.api import use
-
-Object = dict[str, Any]
+from .validation import Object
 
 HEADERS: dict[str, str] = {}
-MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
 # Gemini refuses a call that lacks its signature; this value marks one that it did not make.
@@ -20,9 +16,7 @@ def url(base_url: str) -> str:
     return base_url.removesuffix("/chat/completions") + "/chat/completions"
 
 
-def request(
-    settings: Object, messages: list[Object], system: str, tools: list[Object], max_tokens: int
-) -> Object:
+def request(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> Object:
     backend = settings["backend"]
     turns: list[Object] = [{"role": "system", "content": system}] if system.strip() else []
     ends = []  # the last turn made of each message
@@ -33,12 +27,14 @@ def request(
             turns.append(_assistant(message["parts"], backend))
         ends.append(len(turns) - 1)
     if backend == "openrouter" and settings["profile"] == "claude":
+        from .anthropic import cache_points
+
         _mark_cached(turns[0])
-        for index in use("llm_anthropic@v1").cache_points(messages):
+        for index in cache_points(messages):
             _mark_cached(turns[ends[index]])
 
     limit = "max_completion_tokens" if backend == "openai" else "max_tokens"
-    body = {"model": settings["model"], limit: max_tokens, "messages": turns}
+    body = {"model": settings["model"], limit: settings["max_tokens"], "messages": turns}
     if tools:
         body["tools"] = [{"type": "function", "function": _function(tool)} for tool in tools]
     if settings["stream"]:

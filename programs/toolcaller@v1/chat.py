@@ -1,12 +1,12 @@
-"""The loop's side of the chat: its bubbles, the user's view, and what was posted meanwhile."""
+"""The loop's side of the chat: its messages, the user's view, and what was posted meanwhile."""
 
 import re
 from typing import TYPE_CHECKING, Any
 
+from .window import Object
+
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, fmt_ts, now, use
-
-Object = dict[str, Any]
 
 _MESSAGE_BYTES = 32_768
 _LINK_BYTES = 2048
@@ -27,12 +27,12 @@ class Chat:
 
     def post(self, text: str, *, done: bool, turn: int) -> None:
         """Post a text, in several messages if it is long; only the last can be `done`."""
-        pieces = split(text)
+        pieces = _split(text)
         link = f"any://{self._space}/{self._run}#turn_{turn}"
         for number, piece in enumerate(pieces, 1):
             agent = {"name": self._name, "done": done and number == len(pieces), "debugLink": link}
             body: Object = {"text": piece, "agent": agent}
-            if found := attachments(piece):
+            if found := _attachments(piece):
                 body["attachments"] = found
             self.posted += self._send(body)
 
@@ -40,7 +40,7 @@ class Chat:
         try:
             return list(self._c.chat_send(self._space, self._id, body)["recordIds"])
         except EffectError as error:
-            if not str(error).startswith("in_doubt"):
+            if error.type != "in_doubt":
                 raise
         # A crash hid whether an `any` server took the message, and the chat can tell.
         same = {f"agent.{key}": value for key, value in body["agent"].items()}
@@ -114,7 +114,7 @@ class Chat:
         return posts
 
 
-def split(text: str) -> list[str]:
+def _split(text: str) -> list[str]:
     """Pieces that the chat accepts, cut at a paragraph, a line or a word where there is one."""
     data = text.replace("\0", "\ufffd").strip().encode("utf-8", "surrogatepass")
     pieces, start = [], 0
@@ -130,7 +130,7 @@ def split(text: str) -> list[str]:
     return [piece for piece in texts if piece.strip()]
 
 
-def attachments(text: str) -> Object:
+def _attachments(text: str) -> Object:
     """A link attachment for each Markdown link to an any:// URL, but not to members or spaces."""
     if "any://" not in text:
         return {}

@@ -1,16 +1,25 @@
-"""Part of any@v1: objects, their properties by xKey, and their markdown."""
+"""Objects, their properties by xKey, and their markdown."""
 
 from typing import TYPE_CHECKING, Any
 
+from . import records, types
+from .client import (
+    AnyError,
+    Record,
+    object_types,
+    request,
+    space_id,
+    type_of,
+    unsupported,
+    without_none,
+)
+
 if TYPE_CHECKING:
-    from anyrt.guest.api import instant, use
+    from anyrt.guest.api import check_keys, instant
 
-Record = dict[str, Any]
-
-_any = use("any@v1")
-_types = _any._part("any_types")
 
 _COMMON = ("name", "description")
+_OBJECT_KEYS = ("type", *_COMMON, "markdown", "initialProperties", "collections")
 _ROW_FIELDS = ("id", "spaceId", "author", "modifiedBy", "createdAt", "modifiedAt")
 
 
@@ -23,10 +32,10 @@ def values_by_id(space: str, groups: Record) -> dict[str, Record]:
         if owner == "any":
             found[owner] = dict(values)
             continue
-        type_id = _types.require(space, "types", owner)["id"]
+        type_id = types.id_of(space, owner)
         found[type_id] = {}
         for key, value in values.items():
-            declared = _types.require(space, "properties", key, type_id)
+            declared = types.require(space, "properties", key, type_id)
             is_time = declared["kind"] == "datetime" and value is not None
             found[type_id][declared["id"]] = instant(value) if is_time else value
     return found
@@ -41,7 +50,7 @@ def _check_markdown(space: str, type_id: str, content: Any) -> None:
     """Refuse ahead of the first write what would otherwise fail after it."""
     if not isinstance(content, str):
         raise TypeError(f"markdown is text, not {type(content).__name__}")
-    if type_id != "page" and not _types.find(space, "datasets", "editor_blocks", type_id):
+    if type_id != "page" and not types.find(space, "datasets", "editor_blocks", type_id):
         raise ValueError("objects of this type have no markdown body")
 
 
@@ -58,24 +67,23 @@ def create_object(
     `folder` are refused, and no option lists, so `create_options` changes nothing.
     """
     if parent or folder:
-        _any._unsupported("the page tree (parent, folder)")
-    if unknown := body.keys() - {"type", "collections", "initialProperties", "markdown", *_COMMON}:
-        raise ValueError(f"unknown key {min(unknown)!r}; properties go in initialProperties")
-    space = _any._space_id(sc)
-    type_id = _types.require(space, "types", body.get("type") or "page")["id"]
-    request = {"type": type_id}
+        unsupported("the page tree (parent, folder)")
+    check_keys(body, _OBJECT_KEYS, "an object", hint="Properties go in initialProperties")
+    space = space_id(sc)
+    type_id = types.id_of(space, body.get("type") or "page")
+    draft: Record = {"type": type_id}
     if values := values_by_id(space, _with_common(body.get("initialProperties") or {}, body)):
-        request["initialProperties"] = values
+        draft["initialProperties"] = values
     if body.get("collections"):
-        request["collections"] = body["collections"]
+        draft["collections"] = body["collections"]
     if body.get("markdown"):
         _check_markdown(space, type_id, body["markdown"])
-    object_id = _any._call("post", "spaces", space, "objects", body=request)["objectId"]
-    _any._object_types[space, object_id] = type_id
+    object_id = request("post", "spaces", space, "objects", body=draft)["objectId"]
+    object_types[space, object_id] = type_id
     if body.get("markdown"):
         try:
             put_markdown(space, object_id, body["markdown"])
-        except _any.AnyError as error:
+        except AnyError as error:
             if error.status < 500:  # as for a block over an `any` server's 64 KiB
                 delete_object(space, object_id)
             raise
@@ -84,15 +92,15 @@ def create_object(
 
 def update_object(sc: Any, object_id: str, body: Record, create_options: bool = True) -> Record:
     """Change {name?, description?, markdown?, <type>: {prop: value}}; None clears a value."""
-    space = _any._space_id(sc)
+    space = space_id(sc)
     groups = {key: value for key, value in body.items() if key not in (*_COMMON, "markdown")}
     patches = values_by_id(space, _with_common(groups, body))
     if "markdown" in body:
-        _check_markdown(space, _any._type_of(space, object_id), body["markdown"] or "")
+        _check_markdown(space, type_of(space, object_id), body["markdown"] or "")
     for owner, patch in patches.items():
         route = ("spaces", space, "properties", object_id, "set", owner)
         if patch:
-            _any._part("any_records").accepted(_any._call("post", *route, body={"patch": patch}))
+            records.accepted(request("post", *route, body={"patch": patch}))
     if "markdown" in body:
         put_markdown(space, object_id, body["markdown"] or "")
     return {"objectId": object_id}
@@ -100,14 +108,14 @@ def update_object(sc: Any, object_id: str, body: Record, create_options: bool = 
 
 def delete_object(sc: Any, object_id: str) -> Record:
     """Delete an object and its records for good."""
-    _any._call("delete", "spaces", _any._space_id(sc), "objects", object_id)
+    request("delete", "spaces", space_id(sc), "objects", object_id)
     return {}
 
 
 def get_object(sc: Any, object_id: str) -> Record:
     """One object's row, shaped as in query_objects."""
-    space = _any._space_id(sc)
-    return _by_key(space, _any._call("get", "spaces", space, "objects", object_id)["record"])
+    space = space_id(sc)
+    return _by_key(space, request("get", "spaces", space, "objects", object_id)["record"])
 
 
 def query_objects(
@@ -125,12 +133,11 @@ def query_objects(
     Rows also have createdAt and modifiedAt. Type definitions and binned objects are left out
     unless the filter names "any.type" or "any.collections". `normalize=False` keeps raw ids.
     """
-    if unknown:
-        raise ValueError(f"unknown option {min(unknown)!r}; use filter, sort, limit or offset")
+    check_keys(unknown, ("filter", "sort", "limit", "offset"), "a query's options")
     if isinstance(sort, str):
         raise ValueError(f"sort is a list, such as [{sort!r}]")
-    space = _any._space_id(sc)
-    times = list(_types.STAMP_TIMES)
+    space = space_id(sc)
+    times = list(types.RECORD_TIMES)
     usual = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}
     body = {
         "filter": {**usual, **_filter(space, filter or {}, times)},
@@ -138,10 +145,9 @@ def query_objects(
         "limit": limit,
         "offset": offset,
     }
-    _types.check_times(filter, times)
-    given = {key: value for key, value in body.items() if value is not None}
-    rows = _any._call("post", "spaces", space, "objects", "query", body=given).get("records") or []
-    return [_by_key(space, row) if normalize else row for row in rows]
+    types.check_times(filter, times)
+    reply = request("post", "spaces", space, "objects", "query", body=without_none(body))
+    return [_by_key(space, row) if normalize else row for row in reply.get("records") or []]
 
 
 def _path(space: str, path: str) -> tuple[str, str | None]:
@@ -152,8 +158,8 @@ def _path(space: str, path: str) -> tuple[str, str | None]:
     if not rest:
         raise ValueError(f"{path!r} needs its owner, as in 'any.name' or 'task.status'")
     key, dot, inner = rest.partition(".")
-    type_id = _types.require(space, "types", owner)["id"]
-    declared = _types.require(space, "properties", key, type_id)
+    type_id = types.id_of(space, owner)
+    declared = types.require(space, "properties", key, type_id)
     return f"{type_id}.{declared['id']}{dot}{inner}", declared["kind"]
 
 
@@ -179,7 +185,7 @@ def _filter(space: str, filter: Record, times: list[str]) -> Record:
 
 def _type_ids(space: str, condition: Any) -> Any:
     if isinstance(condition, str) and condition != "__type__":
-        return _types.require(space, "types", condition)["id"]
+        return types.id_of(space, condition)
     if isinstance(condition, list | tuple):
         return [_type_ids(space, each) for each in condition]
     if isinstance(condition, dict):
@@ -192,22 +198,22 @@ def _by_key(space: str, row: Record) -> Record:
     """An object's row with xKeys for ids, and without the store's bookkeeping."""
     shaped = {key: value for key, value in row.items() if not key.startswith("_")}
     type_id = row["any"].get("type")
-    declared = _types.find(space, "types", type_id) if type_id not in (None, "__type__") else None
+    declared = types.find(space, "types", type_id) if type_id not in (None, "__type__") else None
     if not declared:
         return shaped
     type_key = declared.get("xKey") or type_id
     shaped["any"] = {**row["any"], "type": type_key}
     if type_id in shaped and type_key not in ("any", *_ROW_FIELDS):
         shaped[type_key] = {
-            (_types.find(space, "properties", key, type_id) or {}).get("xKey") or key: value
+            (types.find(space, "properties", key, type_id) or {}).get("xKey") or key: value
             for key, value in shaped.pop(type_id).items()
         }
     return shaped
 
 
 def _markdown(verb: str, sc: Any, object_id: str, *rest: str, body: Record | None = None) -> Record:
-    route = ("spaces", _any._space_id(sc), "objects", object_id, "editor", "editor_blocks")
-    return dict(_any._call(verb, *route, "markdown", *rest, body=body))
+    route = ("spaces", space_id(sc), "objects", object_id, "editor", "editor_blocks")
+    return request(verb, *route, "markdown", *rest, body=body)
 
 
 def _blocks(result: Record) -> Record:
@@ -238,33 +244,44 @@ def edit_markdown(sc: Any, object_id: str, edits: list[Record]) -> Record:
 
 def _checked_edit(edit: Record) -> Record:
     given = edit if isinstance(edit, dict) else {}
+    check_keys(given, ("oldText", "newText", "replaceAll"), "an edit")
     old, new = given.get("oldText"), given.get("newText")
     if not (old and isinstance(old, str) and isinstance(new, str)):
         raise ValueError("an edit is {oldText, newText}: both text, and oldText not empty")
-    if unknown := edit.keys() - {"oldText", "newText", "replaceAll"}:
-        raise ValueError(f"unknown key {min(unknown)!r} in an edit; did you mean replaceAll?")
     return {"oldText": old, "newText": new, "replaceAll": bool(edit.get("replaceAll"))}
 
 
 def apply_edits(text: str, edits: list[Record]) -> str:
-    """Make every replacement against the original `text`, or raise AnyError."""
+    """Apply edit_markdown's `edits` to any text, each against the original, or raise ValueError."""
     spans = []
     for edit in map(_checked_edit, edits):
         old, new = edit["oldText"], edit["newText"]
         at = text.find(old)
         if at < 0:
-            raise _any.AnyError(400, "markdown.no_match", f"{old[:80]!r} does not occur")
-        if not edit.get("replaceAll") and text.find(old, at + 1) >= 0:
-            problem = f"{old[:80]!r} occurs more than once; quote more or set replaceAll"
-            raise _any.AnyError(400, "markdown.ambiguous_match", problem)
+            raise ValueError(f"{old[:80]!r} does not occur")
+        if not edit["replaceAll"] and text.find(old, at + 1) >= 0:
+            raise ValueError(f"{old[:80]!r} occurs more than once; quote more or set replaceAll")
         while at >= 0:
             spans.append((at, at + len(old), new))
             at = text.find(old, at + len(old))
     pieces, done = [], 0
     for start, end, new in sorted(spans):
         if start < done:
-            problem = f"two edits cover {text[start:done][:80]!r}"
-            raise _any.AnyError(400, "markdown.overlapping_edits", problem)
+            raise ValueError(f"two edits cover {text[start:done][:80]!r}")
         pieces += [text[done:start], new]
         done = end
     return "".join([*pieces, text[done:]])
+
+
+EXPORTS: Record = {
+    "getter": [query_objects, get_object, get_markdown],
+    "mutator": [
+        create_object,
+        update_object,
+        delete_object,
+        put_markdown,
+        append_markdown,
+        edit_markdown,
+    ],
+    "unlisted": [apply_edits],
+}
