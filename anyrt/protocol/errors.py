@@ -1,4 +1,4 @@
-"""The root of errors that a person can mend."""
+"""The root of errors that a person can fix."""
 
 
 class AnyrtError(Exception):

@@ -35,7 +35,7 @@ SOURCE: Final = 6  # a module's number, answered by OUTPUT
 BYTECODE: Final = 7  # opaque bytes; accepted only from a worker that has run no guest code
 RESULT: Final = 8  # JSON
 FAILURE: Final = 9  # Failure
-NOTE: Final = 16  # as EFFECT, but not answered
+NOTIFY: Final = 16  # as EFFECT, but not answered
 PRINT_PART: Final = 17  # text that the next PRINT continues
 IMPORT: Final = 18  # [a package's number, one of its files], answered by MODULE or ERROR
 
@@ -49,7 +49,7 @@ MODULE: Final = 15  # [number, objectId, is source, *files], a newline, source, 
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"
-FORK_AND_REHEARSE: Final = b"r"
+FORK_AND_WARM_UP: Final = b"w"
 
 
 class Job(msgspec.Struct, frozen=True, array_like=True):

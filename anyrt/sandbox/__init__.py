@@ -1,7 +1,7 @@
 """Runs programs in jailed worker processes, one per run."""
 
 from anyrt.protocol.frames import Checked, Job
-from anyrt.sandbox.conversation import Answer, OnEffect, Outcome
+from anyrt.sandbox.execution import Answer, OnEffect, Outcome
 from anyrt.sandbox.service import Sandbox
 from anyrt.sandbox.worker import Worker
 

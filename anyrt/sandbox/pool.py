@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.retry import retry
 from anyrt.sandbox.template import Template
 from anyrt.sandbox.worker import Frame, JailRefused, TaskUnread, Worker, WorkerLost
 
@@ -16,14 +17,14 @@ log = structlog.get_logger()
 
 _SPARES = 3
 # Forks and exits wait until this long after a run, so as not to compete with it or with its reply.
-_CHORES_DELAY_S = 0.002
-# When runs follow each other more closely than this, there is no idle time to rehearse in.
+_CLEANUP_DELAY_S = 0.002
+# When runs follow each other more closely than this, there is no idle time to warm up in.
 _BUSY_GAP_S = 0.002
 _RETRY_S = 0.05
-_MAX_RESTART_DELAY_S = 5
-_PATIENCE_S = 60
+_START_TIMEOUT_S = 60
 
 OnStart = Callable[[Worker], None]
+StartTemplate = Callable[[], Awaitable[Template]]
 
 
 class Unavailable(AnyrtError):
@@ -32,12 +33,13 @@ class Unavailable(AnyrtError):
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, start_template: StartTemplate) -> None:
+        self._start_template = start_template
         self._template: Template | None = None
         self._spares: deque[Worker] = deque()
         self._finished: list[Worker] = []
-        self._chores: asyncio.TimerHandle | None = None
-        self._keeper: asyncio.Task[None] | None = None
+        self._cleanup: asyncio.TimerHandle | None = None
+        self._supervisor: asyncio.Task[None] | None = None
         self._last_used_at = 0.0
         self._busy = False
         self._shared_bytes = 0
@@ -48,24 +50,24 @@ class Pool:
 
     async def open(self) -> None:
         """Raises Unavailable unless a worker has entered its jail."""
-        self._keeper = asyncio.create_task(self._keep(await self._start()), name="sandbox")
+        self._supervisor = asyncio.create_task(self._supervise(await self._start()), name="sandbox")
 
     async def close(self) -> None:
-        if self._keeper is not None:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
-            self._keeper = None
+        if self._supervisor is not None:
+            self._supervisor.cancel()
+            await asyncio.wait([self._supervisor])
+            self._supervisor = None
         await self._stop()
 
     async def _start(self) -> Template:
         try:
-            template = await Template.start()
+            template = await self._start_template()
         except OSError as error:
             raise Unavailable(error) from error
         except RuntimeError as error:  # pyseccomp's way to say that its library is missing
             raise Unavailable(f"{error}; install libseccomp2 or your system's equivalent") from None
         try:
-            await self._prove(template)
+            await self._probe(template)
         except BaseException:
             await template.stop()
             raise
@@ -73,12 +75,13 @@ class Pool:
         self._refill()
         return template
 
-    async def _prove(self, template: Template) -> None:
+    async def _probe(self, template: Template) -> None:
+        """Start one worker, to see that the jail works and how much memory workers share."""
         try:
-            async with asyncio.timeout(_PATIENCE_S):
-                worker = template.fork(rehearse=False)
+            async with asyncio.timeout(_START_TIMEOUT_S):
+                worker = template.fork(warm_up=False)
                 try:
-                    await worker.greet()
+                    await worker.wait_ready()
                     worker.limit_memory(1)
                     self._shared_bytes = worker.own_bytes()
                 finally:
@@ -93,37 +96,34 @@ class Pool:
         template, self._template = self._template, None
         self._finished += self._spares
         self._spares.clear()
-        self._do_chores()
+        self._clean_up()
         if template is not None:
             await template.stop()
 
-    async def _keep(self, template: Template) -> None:
+    async def _supervise(self, template: Template) -> None:
         """Replace the template whenever it dies."""
         while True:
             log.warning("sandbox.template_died", reason=await template.ended())
             await self._stop()
-            delay_s = _RETRY_S
-            while not self.ready:
-                try:
-                    template = await self._start()
-                except Unavailable as error:
-                    log.error("sandbox.unavailable", error=str(error))
-                    await asyncio.sleep(delay_s)
-                    delay_s = min(2 * delay_s, _MAX_RESTART_DELAY_S)
+            template = await retry(
+                self._start,
+                Unavailable,
+                on_error=lambda error: log.error("sandbox.unavailable", error=str(error)),
+            )
 
     def _refill(self) -> None:
         with suppress(OSError):  # `assign` tries again
             while self._template is not None and len(self._spares) < _SPARES:
-                self._spares.append(self._template.fork(rehearse=not self._busy))
+                self._spares.append(self._template.fork(warm_up=not self._busy))
 
-    def _plan_chores(self) -> None:
-        if self._chores is None:
-            self._chores = asyncio.get_running_loop().call_later(_CHORES_DELAY_S, self._do_chores)
+    def _schedule_cleanup(self) -> None:
+        if self._cleanup is None:
+            self._cleanup = asyncio.get_running_loop().call_later(_CLEANUP_DELAY_S, self._clean_up)
 
-    def _do_chores(self) -> None:
-        if self._chores is not None:
-            self._chores.cancel()
-            self._chores = None
+    def _clean_up(self) -> None:
+        if self._cleanup is not None:
+            self._cleanup.cancel()
+            self._cleanup = None
         self._refill()
         while self._finished:
             self._finished.pop().kill()
@@ -138,13 +138,13 @@ class Pool:
         asked_at = time.monotonic()
         self._busy = asked_at - self._last_used_at < _BUSY_GAP_S
         self._last_used_at = asked_at
-        while self._keeper is not None and time.monotonic() < asked_at + _PATIENCE_S:
+        while self._supervisor is not None and time.monotonic() < asked_at + _START_TIMEOUT_S:
             if len(self._spares) <= 1:
                 self._refill()
             if self._spares:
                 worker = self._spares.popleft()
                 try:
-                    await worker.greet()
+                    await worker.wait_ready()
                     worker.limit_memory(memory_mb)
                     worker.shared_bytes = self._shared_bytes
                     if on_start:
@@ -162,11 +162,11 @@ class Pool:
     def kill(self, worker: Worker) -> None:
         """Stop a worker now."""
         worker.kill()
-        self._plan_chores()
+        self._schedule_cleanup()
 
     def release(self, worker: Worker) -> None:
         """Dispose of a worker that has sent its last frame."""
         worker.stop_listening()
         self._last_used_at = time.monotonic()
         self._finished.append(worker)
-        self._plan_chores()
+        self._schedule_cleanup()

@@ -4,7 +4,7 @@ import errno
 import mmap
 import os
 
-from anyrt.guest.process.link import SOCKET_FD
+from anyrt.guest.hostcalls.ipc import SOCKET_FD
 
 _UNCONDITIONAL = (
     *("brk", "munmap", "mremap", "futex", "rt_sigreturn", "restart_syscall", "exit", "exit_group"),

@@ -10,13 +10,14 @@ from anyrt.protocol import frames
 from anyrt.protocol.frames import Checked, Job, frame
 from anyrt.protocol.values import encode
 from anyrt.sandbox.bytecode import BytecodeCache, Key
-from anyrt.sandbox.conversation import Conversation, OnEffect, Outcome, parsed
-from anyrt.sandbox.pool import OnStart, Pool, Unavailable
+from anyrt.sandbox.execution import Execution, OnEffect, Outcome, parsed
+from anyrt.sandbox.pool import OnStart, Pool, StartTemplate, Unavailable
+from anyrt.sandbox.template import Template
 from anyrt.sandbox.worker import Worker, WorkerLost, decode_failure
 
-# For a worker that only reads a source.
-_READING_TIMEOUT_S = 60
-_READING_MEMORY_MB = 1024
+# For a worker that only compiles or checks a source.
+_COMPILE_TIMEOUT_S = 60
+_COMPILE_MEMORY_MB = 1024
 
 _decode_checked = msgspec.json.Decoder(Checked).decode
 
@@ -24,8 +25,8 @@ _decode_checked = msgspec.json.Decoder(Checked).decode
 class Sandbox:
     """Entering starts the template, and raises AnyrtError where the jail cannot be set up."""
 
-    def __init__(self) -> None:
-        self._pool = Pool()
+    def __init__(self, start_template: StartTemplate = Template.start) -> None:
+        self._pool = Pool(start_template)
         self._cache = BytecodeCache()
 
     async def __aenter__(self) -> Self:
@@ -52,7 +53,7 @@ class Sandbox:
         `on_effect` is cancelled at the deadline, or if the worker dies. If it raises, or this call
         is cancelled, the worker is killed at once. `on_print` gets each print, without a newline.
         """
-        conversation = Conversation(job, on_effect, on_print, self._cache, self._compile)
+        execution = Execution(job, on_effect, on_print, self._cache, self._compile)
         worker: Worker | None = None
         outcome: Outcome | None = None
         deadline = asyncio.timeout(job.timeout_s)
@@ -64,10 +65,10 @@ class Sandbox:
         try:
             async with deadline:
                 worker, first = await self._pool.assign(
-                    await conversation.opening(), job.memory_mb, on_start
+                    await execution.first_frames(), job.memory_mb, on_start
                 )
                 worker.on_lost = stop_waiting
-                outcome = await conversation.follow(worker, first)
+                outcome = await execution.serve(worker, first)
                 return outcome
         except TimeoutError:
             if not deadline.expired():
@@ -81,7 +82,7 @@ class Sandbox:
         except Unavailable as unavailable:
             error = "SandboxUnavailable", str(unavailable)
         finally:
-            conversation.close()
+            execution.close()
             if worker is not None and outcome is not None:
                 self._pool.release(worker)
             elif worker is not None:
@@ -89,15 +90,15 @@ class Sandbox:
         failure = {"type": error[0], "message": error[1]}
         machine_fault = error[0] == "SandboxUnavailable"
         began = worker is not None or not machine_fault
-        return Outcome(None, failure, conversation.fuel_used, machine_fault, began)
+        return Outcome(None, failure, execution.fuel_used, machine_fault, began)
 
     async def check(self, source: str, filename: str, files: Sequence[str] = ()) -> Checked:
-        """Parse a source and hold it against the policy and the import list. Nothing is run.
+        """Parse a source and check it against the policy and the import list. Nothing is run.
 
         For a module of a package, `files` are the paths in its folder, `filename` among them.
         """
         try:
-            kind, body = await self._read(frames.CHECK, (source, filename, files))
+            kind, body = await self._run_task(frames.CHECK, (source, filename, files))
             if kind == frames.RESULT:
                 return parsed(_decode_checked, body)
             reason = parsed(decode_failure, body).type
@@ -107,7 +108,7 @@ class Sandbox:
 
     async def _compile(self, key: Key) -> bytes | None:
         try:
-            kind, body = await self._read(frames.COMPILE, key)
+            kind, body = await self._run_task(frames.COMPILE, key)
         except WorkerLost:
             return None
         if kind != frames.BYTECODE:
@@ -115,12 +116,12 @@ class Sandbox:
         self._cache.put(key, body)
         return body
 
-    async def _read(self, task: int, subject: tuple[object, ...]) -> tuple[int, bytes]:
+    async def _run_task(self, task: int, subject: tuple[object, ...]) -> tuple[int, bytes]:
         """Have a fresh worker do a task that runs no guest code."""
         try:
-            async with asyncio.timeout(_READING_TIMEOUT_S):
+            async with asyncio.timeout(_COMPILE_TIMEOUT_S):
                 request = frame(task, encode(subject))
-                worker, (kind, _, body) = await self._pool.assign(request, _READING_MEMORY_MB)
+                worker, (kind, _, body) = await self._pool.assign(request, _COMPILE_MEMORY_MB)
         except TimeoutError:
             raise WorkerLost("it took too long") from None
         self._pool.release(worker)

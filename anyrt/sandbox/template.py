@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from anyrt.protocol import frames
 from anyrt.sandbox.seccomp import build_filter
 from anyrt.sandbox.worker import Worker
 
-ENTRY = "anyrt.guest.process.template"
+_ENTRY = "anyrt.guest.process.template"
 _EXIT_GRACE_S = 5
 _PACKAGE_ROOT = Path(anyrt.__file__).absolute().parent.parent
 # Some builds of Python cannot start without these.
@@ -30,8 +31,8 @@ def _import_path() -> list[str]:
     return [*map(str, kept), str(_PACKAGE_ROOT)]
 
 
-def _command() -> list[str]:
-    start = f"import sys; sys.path[:] = sys.argv[1:]; from {ENTRY} import main; main()"
+def _command(entry: str) -> list[str]:
+    start = f"import sys; sys.path[:] = sys.argv[1:]; from {entry} import main; main()"
     return [sys.executable, "-S", "-P", "-X", "utf8", "-c", start, *_import_path()]
 
 
@@ -60,13 +61,13 @@ class Template:
         self._control = control
 
     @classmethod
-    async def start(cls) -> Self:
-        """Workers may be asked for at once; they come when it has loaded."""
+    async def start(cls, entry: str = _ENTRY, seccomp: Callable[[], bytes] = build_filter) -> Self:
+        """Run `main` of the module `entry`. Workers may be asked for before it has loaded."""
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         try:
             with theirs:
                 process = await asyncio.create_subprocess_exec(
-                    *_command(),
+                    *_command(entry),
                     stdin=theirs.fileno(),
                     stdout=asyncio.subprocess.DEVNULL,
                     stderr=asyncio.subprocess.PIPE,
@@ -76,17 +77,17 @@ class Template:
                 )
             _offer_to_oom_killer(process.pid)
             with suppress(ConnectionError):  # it has exited already, and `ended` will say why
-                control.send(await asyncio.to_thread(build_filter))
+                control.send(await asyncio.to_thread(seccomp))
         except BaseException:
             control.close()
             raise
         control.setblocking(False)
         return cls(process, control)
 
-    def fork(self, *, rehearse: bool) -> Worker:
+    def fork(self, *, warm_up: bool) -> Worker:
         """Raises OSError if the template is gone or swamped, or there are no descriptors left."""
         ours, theirs = socket.socketpair()
-        request = frames.FORK_AND_REHEARSE if rehearse else frames.FORK
+        request = frames.FORK_AND_WARM_UP if warm_up else frames.FORK
         try:
             with theirs:
                 socket.send_fds(self._control, [request], [theirs.fileno()])

@@ -27,7 +27,7 @@ decode_failure = msgspec.json.Decoder(frames.Failure).decode
 
 
 class WorkerLost(Exception):
-    """The worker died, or sent what no sound worker would."""
+    """The worker died, or sent something that breaks the protocol."""
 
 
 class TaskUnread(WorkerLost):
@@ -35,7 +35,7 @@ class TaskUnread(WorkerLost):
 
 
 class JailRefused(Exception):
-    """The worker could not lock itself in."""
+    """The worker could not enter its jail."""
 
 
 _DIED = "the worker process crashed or was killed"
@@ -55,12 +55,12 @@ class Worker:
         self._listening = True
         self._spinner = Spinner(connection.fileno())
         self._spins = 0
-        self.shared_bytes = 0  # the template's, which it has from birth
+        self.shared_bytes = 0  # inherited from the template
         self.lost: WorkerLost | None = None
         self.on_lost: Callable[[], None] | None = None  # called unless `receive` is waiting
         self._loop.add_reader(connection.fileno(), self._on_readable)
 
-    async def greet(self) -> None:
+    async def wait_ready(self) -> None:
         """Wait until the worker is in its jail."""
         try:
             kind, _, body = await self.receive()

@@ -50,14 +50,14 @@ class DataFolder:
             raise AnyrtError(f"cannot use {self.path} as paths.data: {error.strerror}") from None
 
     def device_id(self) -> str:
-        return self._kept("peer", "peer" + secrets.token_hex(10))
+        return self._read_or_create("peer", "peer" + secrets.token_hex(10))
 
     def token(self) -> str:
-        return self._kept("token", secrets.token_urlsafe(32))
+        return self._read_or_create("token", secrets.token_urlsafe(32))
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Be the one process that serves from this folder: two would share a peer id."""
+        """Be the one process that serves from this folder: two would share a device id."""
         self.create()
         with (self.path / "lock").open("w") as lock:
             try:
@@ -96,7 +96,7 @@ class DataFolder:
                 return msgspec.json.decode(file.read(), type=Addresses)
         return None
 
-    def _kept(self, name: str, fresh: str) -> str:
+    def _read_or_create(self, name: str, fresh: str) -> str:
         """The file's text; `fresh` becomes that, whole or not at all, if it is absent."""
         path = self.path / name
         if not path.exists():

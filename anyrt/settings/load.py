@@ -16,12 +16,12 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.settings.model import Hosts, Overlay, Settings, Span, Table
+from anyrt.settings.model import Duration, Hosts, Overlay, Settings, Table
 from anyrt.settings.zones import no_such_zone, zone_name
 
 FILE_NAME = "anybao.toml"
 
-_SPAN = re.compile(r"(\d{1,12}) *([dhms]?)")
+_DURATION = re.compile(r"(\d{1,12}) *([dhms]?)")
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _ORIGIN = re.compile(r"[A-Za-z][\w+.-]*://[^/\s*]+/?")
 _SQLITE = "sqlite:///"
@@ -54,7 +54,7 @@ def parse_toml(text: str) -> dict[str, Any]:
     document = tomlkit.parse(text)
     raw = document.unwrap()
     if isinstance(raw.get("config"), dict):
-        raw["config"] = _once_each("config", _config_entries(document["config"]))
+        raw["config"] = _without_repeats("config", _config_entries(document["config"]))
     return raw
 
 
@@ -75,7 +75,7 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
             _typed(overlay, Overlay, f"overlays.{alias}")
     _refuse_unknown(raw, Settings, "")
     if isinstance(hosts := raw.get("secret_hosts"), dict):
-        raw["secret_hosts"] = _once_each("secret_hosts", _flatten(hosts))
+        raw["secret_hosts"] = _without_repeats("secret_hosts", _flatten(hosts))
         for ref, listed in raw["secret_hosts"].items():
             _typed(listed, Hosts, f"secret_hosts.{ref}")
     settings: Settings = _typed(raw, Settings, "")
@@ -85,7 +85,8 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
         if not _ORIGIN.fullmatch(origin.strip()):
             raise ValueError(f'api.origins: expected such as "https://ui.example", got {origin!r}')
     agent = replace(settings.agent, timezone=_timezone(settings.agent.timezone))
-    return _located(replace(settings, addr=_addr(settings), agent=agent, file=file), file.parent)
+    settings = replace(settings, addr=_addr(settings), agent=agent, file=file)
+    return _with_absolute_paths(settings, file.parent)
 
 
 def _timezone(given: str) -> str:
@@ -102,7 +103,7 @@ def _typed(value: object, kind: Any, key: str) -> Any:
         raise ValueError(f"{(key + inner).strip('.`')}: {problem}") from None
 
 
-def _once_each(table: str, entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(table: str, entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for key, value in entries:
         if key in found:
@@ -178,10 +179,10 @@ def _convert(kind: type, value: Any) -> Any:
     if kind is Path:
         raise TypeError(f"Expected a path in quotes, got {value!r}")
     text = str(value).strip().lower()
-    if found := _SPAN.fullmatch(text):
-        return Span(int(found[1]) * _UNIT_S[found[2]])
+    if found := _DURATION.fullmatch(text):
+        return Duration(int(found[1]) * _UNIT_S[found[2]])
     if text == "never":
-        return Span(math.inf)
+        return Duration(math.inf)
     raise ValueError(
         f'Expected a time such as "90s", "15m", "12h", "60d" or "never", got {value!r}'
     )
@@ -202,7 +203,7 @@ def _addr(settings: Settings) -> str | None:
     return addr
 
 
-def _located(settings: Settings, folder: Path) -> Settings:
+def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:
     paths, store = settings.paths, settings.store
     paths = replace(paths, data=folder / paths.data, traces=folder / paths.traces)
     key_file = store.key_file and folder / store.key_file

@@ -18,7 +18,7 @@ class Table(Struct, frozen=True, kw_only=True):
     pass
 
 
-class Span(float):
+class Duration(float):
     """Seconds, written as "90", "15m", "60d" or "never" (infinity)."""
 
 
@@ -41,9 +41,9 @@ class Paths(Table, frozen=True):
 
 class Traces(Table, frozen=True):
     backend: Literal["any", "file"] = "file"  # accepted; traces are always files
-    retain_conversations: Span = Span(60 * 86400)
-    retain_jobs: Span = Span(30 * 86400)
-    retain_summaries: Span = Span(90 * 86400)
+    retain_conversations: Duration = Duration(60 * 86400)
+    retain_jobs: Duration = Duration(30 * 86400)
+    retain_summaries: Duration = Duration(90 * 86400)
     max_total_mb: Count = 10240
 
 

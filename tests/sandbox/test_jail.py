@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, frame
-from anyrt.sandbox import Sandbox, template
+from anyrt.sandbox import Sandbox
+from anyrt.sandbox.template import Template
 from tests.support.guest import main, templates
 from tests.support.processes import descriptors
 from tests.support.wait import eventually
@@ -25,8 +26,7 @@ IMPORTS = "import ctypes, os, resource, signal, socket\nlibc = ctypes.CDLL(None,
 async def sandbox():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(CANARY, "secret")
-        patch.setattr(template, "ENTRY", "tests.support.unpoliced")
-        async with Sandbox() as sandbox:
+        async with Sandbox(lambda: Template.start("tests.support.unpoliced")) as sandbox:
             yield sandbox
 
 

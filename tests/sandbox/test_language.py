@@ -245,3 +245,19 @@ async def test_a_function_with_a_very_large_frame_runs(host):
     """CPython keeps frames in blocks that it gets from its arena allocator."""
     names = ", ".join(f"v{n}" for n in range(3000))
     assert await host.value(main(f"{names} = range(3000)\nreturn v5")) == 5
+
+
+async def test_a_seed_gives_the_draws_that_recorded_runs_got(host):
+    source = main("import secrets, uuid\nreturn [rand(), secrets.token_hex(4), str(uuid.uuid1())]")
+    assert await host.value(source) == [
+        0.6823039806885391,
+        "ab326426",
+        "a9764000-10b9-11f2-9099-010000000000",
+    ]
+
+
+async def test_a_class_prints_as_it_did_in_recorded_runs(host):
+    assert await host.value(main("return [repr(cls) for cls in (Blob, Response)]")) == [
+        "<class 'anyrt.guest.blobs.Blob'>",
+        "<class 'anyrt.guest.web.Response'>",
+    ]

@@ -8,7 +8,8 @@ from contextlib import suppress
 import pytest
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.sandbox import Sandbox, template
+from anyrt.sandbox import Sandbox
+from anyrt.sandbox.template import Template
 from tests.support.guest import Host, main, templates
 from tests.support.processes import descendants, descriptors, is_running
 from tests.support.wait import eventually, until
@@ -120,15 +121,14 @@ asyncio.run(serve())
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "reason"),
+    ("options", "reason"),
     [
-        ("build_filter", lambda: bytes(8), "the kernel refused the seccomp filter"),
-        ("ENTRY", "no_such_module", "No module named 'no_such_module'"),
+        ({"seccomp": lambda: bytes(8)}, "the kernel refused the seccomp filter"),
+        ({"entry": "no_such_module"}, "No module named 'no_such_module'"),
     ],
 )
-async def test_without_a_jail_nothing_runs(monkeypatch, name, value, reason):
+async def test_without_a_jail_nothing_runs(options, reason):
     before = templates(os.getpid())
-    monkeypatch.setattr(template, name, value)
     with pytest.raises(AnyrtError, match=reason):
-        await Sandbox().__aenter__()
+        await Sandbox(lambda: Template.start(**options)).__aenter__()
     assert templates(os.getpid()) == before

@@ -1,4 +1,8 @@
-"""The fuel tank. Compiled guest code takes one item from it per step, without leaving C."""
+"""Fuel, the limit on how much a run may compute.
+
+What remains is an iterator with one item for each step. Compiled code takes an item for each call
+and each turn of a loop, which runs no Python code of ours.
+"""
 
 import gc
 from collections.abc import Callable
@@ -8,34 +12,35 @@ from operator import length_hint
 FUEL_PER_STEP = 1000
 
 # The names by which compiled code finds its hooks. No source text can spell them.
-TANK = "<tank>"  # ends when the fuel does
-STEPS = "<steps>"  # the same items, but ends the run instead of ending
+REMAINING = "<remaining>"  # stops when the fuel runs out
+STEPS = "<steps>"  # the same items, but it ends the run when they run out
 EXHAUSTED = "<exhausted>"
 
-_tank = repeat(True, 0)
+_remaining = repeat(True, 0)
 _capacity = 0
-_level_before_collection = 0
+_left_before_collection = 0
 
 
-def fill(budget: int, exhausted: Callable[[], object]) -> dict[str, object]:
+def begin(budget: int, exhausted: Callable[[], object]) -> dict[str, object]:
     """Start metering, and return the hooks. `exhausted` must not return."""
-    global _tank, _capacity
+    global _remaining, _capacity
     _capacity = budget // FUEL_PER_STEP
-    _tank = repeat(True, _capacity)
-    return {TANK: _tank, STEPS: chain(_tank, iter(exhausted, None)), EXHAUSTED: exhausted}
+    _remaining = repeat(True, _capacity)
+    steps = chain(_remaining, iter(exhausted, None))
+    return {REMAINING: _remaining, STEPS: steps, EXHAUSTED: exhausted}
 
 
 def used() -> int:
-    return (_capacity - length_hint(_tank)) * FUEL_PER_STEP
+    return (_capacity - length_hint(_remaining)) * FUEL_PER_STEP
 
 
 def _discount_finalizers(phase: str, _: object) -> None:
     """Leave out what `__del__` methods use in a collection, whose timing a replay cannot repeat."""
-    global _capacity, _level_before_collection
+    global _capacity, _left_before_collection
     if phase == "start":
-        _level_before_collection = length_hint(_tank)
+        _left_before_collection = length_hint(_remaining)
     else:
-        _capacity -= _level_before_collection - length_hint(_tank)
+        _capacity -= _left_before_collection - length_hint(_remaining)
 
 
 def install() -> None:

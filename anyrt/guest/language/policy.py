@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
-from anyrt.guest.language.fuel import EXHAUSTED, STEPS, TANK
+from anyrt.guest.language.fuel import EXHAUSTED, REMAINING, STEPS
 
 # More hooks that no source text can spell; see `fuel`.
 NEXT = "<next>"
@@ -66,7 +66,7 @@ def _on(place: ast.AST, exception: str, hook: str) -> ast.ExceptHandler:
 
 def _step_statement(place: ast.AST) -> ast.stmt:
     """Like `_step`, and a fifth cheaper."""
-    take = _do(_call(place, NEXT, _hook(place, TANK)))
+    take = _do(_call(place, NEXT, _hook(place, REMAINING)))
     return _at(place, ast.Try([take], [_on(place, STOP_ITERATION, EXHAUSTED)], [], []))
 
 
@@ -178,12 +178,12 @@ class Policy(RestrictingNodeTransformer):
         if node.orelse or not self._in_function:
             node.test = _at(test, ast.BoolOp(ast.And(), [_step(test), test]))
             return node
-        # Looping over the tank itself is four times cheaper, but takes a variable and the `else`.
+        # A `for` over the fuel is four times cheaper, but it takes a variable and the `else`.
         ended = _at(test, ast.UnaryOp(ast.Not(), test))
         leave = _at(test, ast.If(ended, [_at(test, ast.Break())], []))
         variable = _at(test, ast.Name("<step>", ast.Store()))
         stop = _do(_call(test, EXHAUSTED))
-        return _at(node, ast.For(variable, _hook(test, TANK), [leave, *node.body], [stop]))
+        return _at(node, ast.For(variable, _hook(test, REMAINING), [leave, *node.body], [stop]))
 
     def visit_Try(self, node: Any) -> Any:
         self._as_written(node)

@@ -6,11 +6,11 @@ import sys
 import warnings
 
 from anyrt.guest import api
-from anyrt.guest.language import attributes, fuel, identity, policy, tracebacks
-from anyrt.guest.process import ending
+from anyrt.guest.hostcalls import limits
+from anyrt.guest.hostcalls.modules import BUILTINS
+from anyrt.guest.language import attributes, fuel, policy, tracebacks
 from anyrt.guest.runtime import cells, output
-from anyrt.guest.runtime.modules import BUILTINS
-from anyrt.guest.stdlib import clock, entropy, imports, library, proxies
+from anyrt.guest.stdlib import clock, entropy, identity, imports, library, proxies
 from anyrt.guest.stdlib.patching import named
 
 _PLAIN_BUILTINS = """
@@ -41,11 +41,23 @@ def _guest_builtins() -> dict[str, object]:
         policy.GETATTR: attributes.guest_getattr,
         policy.STOP_ITERATION: StopIteration,
         policy.MEMORY_ERROR: MemoryError,
-        policy.OUT_OF_MEMORY: ending.out_of_memory,
+        policy.OUT_OF_MEMORY: limits.out_of_memory,
     }
 
 
+def _name_classes_by_file() -> None:
+    """Show a class as `anyrt.guest.<file>.<name>`, whichever folder its file is in.
+
+    A program can print a class, and must print the same when it is replayed.
+    """
+    for name, module in sys.modules.items():
+        for value in vars(module).values() if name.startswith("anyrt.guest.") else ():
+            if isinstance(value, type) and value.__module__ == name:
+                value.__module__ = f"anyrt.guest.{name.rpartition('.')[2]}"
+
+
 def install() -> None:
+    _name_classes_by_file()
     warnings.simplefilter("ignore")
     # The views copy names out of the modules, so they come after whatever changes those.
     for part in (library, clock, entropy, proxies, tracebacks, imports, identity, fuel):

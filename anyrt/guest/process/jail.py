@@ -1,4 +1,4 @@
-"""Locking a freshly forked worker in."""
+"""Putting a newly forked worker in its jail: one descriptor, and a seccomp filter."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ import signal
 import struct
 from collections.abc import Callable
 
-from anyrt.guest.process.link import SOCKET_FD
+from anyrt.guest.hostcalls.ipc import SOCKET_FD
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_SECCOMP = 22

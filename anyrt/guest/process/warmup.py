@@ -1,14 +1,15 @@
-"""A run with no host.
+"""The warm-up: run a small program against canned answers, with no host.
 
-A forked process copies each page when it first writes to it, and that is most of the cost of a
-small run. A spare worker that has rehearsed has done the copying.
+A forked process copies each page when it first writes to it, and that is much of the cost of a
+small run. A spare worker that warms up while it is idle does the copying ahead of time.
 """
 
 import io
 from functools import cache
 
+from anyrt.guest.hostcalls import ipc
 from anyrt.guest.language import compiler
-from anyrt.guest.process import link, worker
+from anyrt.guest.process import worker
 from anyrt.protocol import frames
 from anyrt.protocol.frames import Job, frame
 from anyrt.protocol.values import encode
@@ -37,7 +38,7 @@ class Refused(Exception):
 @span(kind="getter")
 def fetch(key: str, *, options: Record | None = None) -> list[Record]:
     if isinstance(options or {}, Mapping) and key.isalnum():
-        reply = effect("rehearsal", {"url": "/".join(map(quote, sorted([key, *_NAMES])))})
+        reply = effect("warmup", {"url": "/".join(map(quote, sorted([key, *_NAMES])))})
         return json.loads(reply["body"])["records"][:2]
 """
 
@@ -45,7 +46,7 @@ def fetch(key: str, *, options: Record | None = None) -> list[Record]:
 @cache
 def _script() -> bytes:
     """All that the host would send."""
-    job = Job("rehearsal@v0", {"key": "k"}, "0" * 64, 0.5, 10**6, 1, 16)
+    job = Job("warmup@v0", {"key": "k"}, "0" * 64, 0.5, 10**6, 1, 16)
     library = compiler.bytecode(_LIBRARY, "<library@v0>")
     reply = encode({"status": 200, "body": '{"records":[1,2.5,{"a":"b"}]}'})
     return (
@@ -56,10 +57,10 @@ def _script() -> bytes:
     )
 
 
-def rehearse() -> None:
-    """Leaves `link` to be connected again."""
-    link.connect(io.BufferedReader(io.BytesIO(_script())).read, write=len, await_answer=bool)
+def run() -> None:
+    """The caller must connect `ipc` to the real socket afterwards."""
+    ipc.connect(io.BufferedReader(io.BytesIO(_script())).read, write=len, await_answer=bool)
     kind, body = worker.work()
     if kind != frames.RESULT:
-        raise RuntimeError(f"a test program failed: {body.decode()}")
-    link.send(kind, body)
+        raise RuntimeError(f"the warm-up program failed: {body.decode()}")
+    ipc.send(kind, body)

@@ -2,11 +2,11 @@
 
 import msgspec
 
+from anyrt.guest.checker.check import check
+from anyrt.guest.hostcalls import ipc, limits, modules
+from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language import compiler, fuel, tracebacks
-from anyrt.guest.language.check import check
-from anyrt.guest.process import ending, link
-from anyrt.guest.runtime import modules, output
-from anyrt.guest.runtime.encoding import to_json
+from anyrt.guest.runtime import output
 from anyrt.guest.stdlib import clock, entropy, legacy
 from anyrt.protocol import frames
 from anyrt.protocol.frames import Job
@@ -16,8 +16,8 @@ _decode_job = msgspec.json.Decoder(Job).decode
 
 
 def _run(job: Job) -> bytes:
-    modules.BUILTINS.update(fuel.fill(job.fuel, ending.out_of_fuel))
-    ending.begin(job)
+    modules.BUILTINS.update(fuel.begin(job.fuel, limits.out_of_fuel))
+    limits.begin(job)
     legacy.active = not job.timezone
     clock.begin(job.started_at, job.timezone)
     entropy.begin(job.seed)
@@ -31,7 +31,7 @@ def _run(job: Job) -> bytes:
 
 def work() -> tuple[int, bytes]:
     """Do the task that the host sends, and return the last frame's kind and body."""
-    kind, body = link.receive()
+    kind, body = ipc.receive()
     try:
         if kind == frames.RUN:
             return frames.RESULT, _run(_decode_job(body))
@@ -40,5 +40,5 @@ def work() -> tuple[int, bytes]:
         return frames.RESULT, encode(check(*decode(body)))
     except BaseException as error:
         if isinstance(error, MemoryError) and kind == frames.RUN:
-            ending.out_of_memory()
+            limits.out_of_memory()
         return frames.FAILURE, to_json(tracebacks.report(error))

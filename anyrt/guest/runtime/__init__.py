@@ -1,1 +1,1 @@
-"""What stands behind a program's globals."""
+"""The globals that a program gets, such as `http`, `span` and `subcell`."""

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import cache
 from types import CodeType
 
+from anyrt.guest.hostcalls import limits, modules
+from anyrt.guest.hostcalls.encoding import stable_repr
 from anyrt.guest.language import compiler, tracebacks
-from anyrt.guest.process import ending
-from anyrt.guest.runtime import modules, output
+from anyrt.guest.runtime import output
 from anyrt.guest.runtime.describe import inferSchema
-from anyrt.guest.runtime.encoding import stable_repr
 from anyrt.guest.stdlib import imports
 from anyrt.protocol.values import Object
 
@@ -52,10 +52,10 @@ def _stores(code: CodeType, *operations: str) -> Iterator[tuple[int, str]]:
 
 def _run(source: str, filename: str) -> object:
     tree = compiler.parse(source, filename)
-    ending_value = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     codes = [compiler.translate(tree, filename)]
-    if isinstance(ending_value, ast.Expr):
-        codes.append(compiler.translate(ast.Expression(ending_value.value), filename))
+    if isinstance(last, ast.Expr):
+        codes.append(compiler.translate(ast.Expression(last.value), filename))
     if clashes := [found for found in _rebindings(tree, *codes) if found[1] in RESERVED]:
         line, name = min(clashes)
         raise ReservedNameError(f"line {line}: '{name}' is a runtime name; choose another")
@@ -86,7 +86,7 @@ def subcell(code: str, cell_id: str) -> Object:
         if cell.last is not None:
             last = _summary(cell.last, stable_repr(cell.last))
     except MemoryError:
-        ending.out_of_memory()
+        limits.out_of_memory()
     except ReservedNameError as refused:
         error = {"type": "ReservedNameError", "message": str(refused), "traceback": ""}
     except BaseException as raised:

@@ -7,8 +7,9 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from anyrt.guest.runtime import modules, output
-from anyrt.guest.runtime.encoding import stable_repr
+from anyrt.guest.hostcalls import modules
+from anyrt.guest.hostcalls.encoding import stable_repr
+from anyrt.guest.runtime import output
 from anyrt.guest.stdlib import legacy
 
 _SCHEMA_KEYS = 8

@@ -1,6 +1,6 @@
 """The `effects` global: what this run, or an earlier one, did."""
 
-from anyrt.guest.process.link import effect
+from anyrt.guest.hostcalls.ipc import effect
 from anyrt.protocol.values import Json, Object
 
 

@@ -6,13 +6,13 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyrt.guest.process import link
-from anyrt.guest.runtime.encoding import stable_repr, utf8
+from anyrt.guest.hostcalls import ipc
+from anyrt.guest.hostcalls.encoding import stable_repr, utf8
 from anyrt.guest.stdlib import legacy
 from anyrt.protocol.frames import HEADER, MAX_PRINTED_BYTES, PRINT, PRINT_PART
 
 MAX_PRINTS_PER_CELL = 10_000
-_CUT = f"[output past {MAX_PRINTED_BYTES >> 20} MiB is dropped]".encode()
+_TRUNCATED = f"[output past {MAX_PRINTED_BYTES >> 20} MiB is dropped]".encode()
 
 
 @dataclass(slots=True)
@@ -24,27 +24,27 @@ class Cell:
 
 cells: dict[str, Cell] = {}
 active: list[Cell] = []  # innermost last
-_room = 0  # bytes that the host will still take; negative once it has been told so
+_bytes_left = 0  # bytes that the host will still take; negative once it has been told so
 
 
 def begin() -> None:
-    global _room
-    _room = MAX_PRINTED_BYTES - 2 * HEADER.size - len(_CUT)
+    global _bytes_left
+    _bytes_left = MAX_PRINTED_BYTES - 2 * HEADER.size - len(_TRUNCATED)
     cells.clear()
     active[:] = [cells.setdefault("main", Cell())]
 
 
 def _send(text: str, kind: int) -> None:
-    global _room
-    if _room < 0:
+    global _bytes_left
+    if _bytes_left < 0:
         return
-    data = utf8(text[:_room])
-    if len(data) < _room:
-        link.send(kind, data)
-        _room = max(0, _room - len(data) - HEADER.size)
+    data = utf8(text[:_bytes_left])
+    if len(data) < _bytes_left:
+        ipc.send(kind, data)
+        _bytes_left = max(0, _bytes_left - len(data) - HEADER.size)
     else:
-        link.send(PRINT, data[:_room].decode(errors="ignore").encode() + _CUT)
-        _room = -1
+        ipc.send(PRINT, data[:_bytes_left].decode(errors="ignore").encode() + _TRUNCATED)
+        _bytes_left = -1
 
 
 def print(  # noqa: A001
@@ -70,7 +70,7 @@ def print(  # noqa: A001
 
 
 def _show(objects: tuple[object, ...], sep: str = " ", end: str = "\n") -> None:
-    if _room < 0 and len(active) == 1:
+    if _bytes_left < 0 and len(active) == 1:
         return  # nobody would see it
     if len(objects) == 1:
         (value,) = objects

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from anyrt.guest.hostcalls import ipc
+from anyrt.guest.hostcalls.encoding import HasRef, encoder, stable_repr, to_json
 from anyrt.guest.language.tracebacks import message_of
-from anyrt.guest.process import link
-from anyrt.guest.runtime.encoding import Referent, encoder, stable_repr, to_json
 from anyrt.protocol.frames import EFFECT, check_shape
 from anyrt.protocol.values import Json, Object
 
@@ -18,8 +18,8 @@ _R = TypeVar("_R")
 _ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
 
 
-def _stand_in(value: object) -> Json:
-    if isinstance(value, Referent):
+def _placeholder(value: object) -> Json:
+    if isinstance(value, HasRef):
         return value.ref()
     if isinstance(value, bytes | bytearray):
         return f"<{len(value)} bytes>"
@@ -29,7 +29,7 @@ def _stand_in(value: object) -> Json:
         return f"<{type(value).__name__}>"
 
 
-_dumps = encoder(_stand_in)
+_dumps = encoder(_placeholder)
 
 
 def _plain(value: object) -> Json:
@@ -54,9 +54,9 @@ def _record(name: str, payload: Object, field: str) -> None:
     except ValueError as error:
         body = to_json((name, payload | {field: {"unrecorded": str(error)}}))
     if field == "input" and "mock" in payload[field]:
-        link.ask(EFFECT, body)  # a bad mock spec must fail the call
+        ipc.ask(EFFECT, body)  # a bad mock spec must fail the call
     else:
-        link.note(body)
+        ipc.notify(body)
 
 
 def _arguments(function: Any, args: tuple[object, ...], keywords: Object) -> Object:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from anyrt.guest.process.link import EffectError, effect, effect_error
-from anyrt.guest.runtime.blobs import Blob
+from anyrt.guest.hostcalls.blobs import Blob
+from anyrt.guest.hostcalls.ipc import EffectError, effect, effect_error
 from anyrt.protocol.values import Json, Object
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
-from anyrt.guest.process.link import effect
+from anyrt.guest.hostcalls.ipc import effect
 from anyrt.guest.stdlib import legacy, zones
 from anyrt.guest.stdlib.patching import named, override
 from anyrt.protocol.values import Object
@@ -48,7 +48,7 @@ def tz_offset() -> int:
 
 
 def local_rules() -> tzinfo | None:
-    """As `zones.local_rules`, once the clock has had its say: a mocked one may be elsewhere."""
+    """As `zones.local_rules`, after reading the clock once: a mock may give another zone."""
     if not _was_read:
         _read()
     return zones.local_rules()
@@ -82,7 +82,7 @@ RECORDED = {
 }
 
 
-def _learn_names(pattern: object) -> None:
+def _load_zone_names(pattern: object) -> None:
     """`strptime` knows the names of the local zone, such as CEST, once it is loaded."""
     if isinstance(pattern, str) and "%Z" in pattern:
         zones.local_rules()
@@ -126,7 +126,7 @@ def _freeze_time_module() -> None:
         return strftime(pattern, moment or local())
 
     def parsed(text: str, pattern: str = "%a %b %d %H:%M:%S %Y", /) -> time.struct_time:
-        _learn_names(pattern)
+        _load_zone_names(pattern)
         return strptime(text, pattern)
 
     frozen = dict(
@@ -170,7 +170,7 @@ def _record_datetime() -> None:
         return real["astimezone"](self, tz)
 
     def strptime(cls: type[datetime], text: str, pattern: str, /) -> Any:
-        _learn_names(pattern)
+        _load_zone_names(pattern)
         return real["strptime"](cls, text, pattern)
 
     override(

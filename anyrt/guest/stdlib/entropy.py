@@ -1,17 +1,16 @@
 """Every source of randomness, derived from the run's seed so that a replay draws the same."""
 
-import _random
 import hashlib
 import os
 import random
 import socket
 import uuid
+from functools import wraps
 from typing import Any
 
-from anyrt.guest.process.link import effect
+from anyrt.guest.hostcalls.ipc import effect
 
-_generator: random.Random = vars(random)["_inst"]  # behind the module's functions
-_seed_generator = _random.Random.seed
+_NODE = 1 << 40  # in place of the machine's network address
 
 _seed = b""
 _draws = 0
@@ -21,7 +20,7 @@ def begin(seed: str) -> None:
     global _seed, _draws
     _seed, _draws = seed.encode(), 0
     # Through a 64-bit hash, so that what `random` gives away does not reveal the seed.
-    _seed_generator(_generator, hash(seed))
+    random.seed(hash(seed))
 
 
 def draw(size: int, /) -> bytes:
@@ -42,14 +41,20 @@ def uuid4() -> str:
 
 
 def install() -> None:
-    seed = random.Random.seed
+    seed, uuid1 = random.Random.seed, uuid.uuid1
+    generator = random.seed.__self__  # type: ignore[attr-defined]
 
     def seed_from_run(self: random.Random, a: Any = None, version: int = 2) -> None:
         seed(self, int.from_bytes(draw(32)) if a is None else a, version)
 
+    @wraps(uuid1)
+    def uuid1_at_node(node: int | None = None, clock_seq: int | None = None) -> uuid.UUID:
+        return uuid1(_NODE if node is None else node, clock_seq)
+
     random.Random.seed = seed_from_run  # type: ignore[method-assign]
-    vars(random).update(seed=_generator.seed, _urandom=draw)
+    # `SystemRandom`, and so `secrets`, calls `os.urandom` by this private name and has no hook.
+    vars(random).update(seed=generator.seed, _urandom=draw)
     # `uuid1` and `email.utils.make_msgid` would also mix in facts about the machine.
     vars(os).update(urandom=draw, getpid=lambda: 1)
-    vars(uuid).update(_node=1 << 40, _generate_time_safe=None)
+    vars(uuid).update(uuid1=uuid1_at_node, getnode=wraps(uuid.getnode)(lambda: _NODE))
     vars(socket).update(getfqdn=lambda name="": name or "localhost")

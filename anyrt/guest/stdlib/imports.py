@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from anyrt.guest.hostcalls.modules import import_relative
 from anyrt.guest.language.advice import NO_FILES
-from anyrt.guest.runtime.modules import import_relative
 from anyrt.guest.stdlib import legacy
 from anyrt.guest.stdlib.library import ALLOWED
 from anyrt.guest.stdlib.patching import named

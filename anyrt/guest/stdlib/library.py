@@ -31,7 +31,7 @@ _ON_FIRST_USE = """
     """.split()  # noqa: SIM905
 
 # Beautiful Soup would use these if installed, and a page would then parse differently by machine.
-_SHUT_OUT = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
+_BLOCKED = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
 
 
 class _MemoryImporter:
@@ -40,12 +40,12 @@ class _MemoryImporter:
     def __init__(self) -> None:
         self._bytecode: dict[str, bytes] = {}
 
-    def keep(self, package: str) -> None:
+    def preload(self, package: str) -> None:
         """Hold a package's remaining modules as bytecode, to run only if a program wants them."""
         path = getattr(importlib.import_module(package), "__path__", [])
         for _, name, is_package in pkgutil.iter_modules(path, f"{package}."):
             if is_package:
-                self.keep(name)
+                self.preload(name)
             elif name not in sys.modules and not name.endswith(".__main__"):
                 spec = importlib.util.find_spec(name)
                 self._bytecode[name] = marshal.dumps(spec.loader.get_code(name))  # type: ignore[union-attr]
@@ -64,7 +64,7 @@ class _MemoryImporter:
 
 def install() -> None:
     """Load everything, and from then on import from memory only."""
-    sys.modules.update(dict.fromkeys(_SHUT_OUT))  # type: ignore[arg-type]
+    sys.modules.update(dict.fromkeys(_BLOCKED))  # type: ignore[arg-type]
     for name in sorted(ALLOWED):
         importlib.import_module(name)
     # Python 3.15 lists what `lazy import` has put off: modules, and names within them.
@@ -73,6 +73,6 @@ def install() -> None:
             importlib.import_module(name)
     importer = _MemoryImporter()
     for package in sorted({*ALLOWED, "encodings"}):
-        importer.keep(package)
+        importer.preload(package)
     machinery = importlib.machinery
     sys.meta_path[:] = [machinery.BuiltinImporter, machinery.FrozenImporter, importer]

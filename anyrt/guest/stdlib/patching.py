@@ -11,11 +11,11 @@ def _renamed(name: str, value: object) -> object:
         return classmethod(_renamed(name, value.__func__))  # type: ignore[arg-type]
     if not isinstance(value, FunctionType):
         return value
-    twin = FunctionType(
+    copy = FunctionType(
         value.__code__, value.__globals__, name, value.__defaults__, value.__closure__
     )
-    twin.__qualname__, twin.__kwdefaults__ = name, value.__kwdefaults__
-    return twin
+    copy.__qualname__, copy.__kwdefaults__ = name, value.__kwdefaults__
+    return copy
 
 
 def named(stand_ins: Mapping[str, object]) -> dict[str, object]:

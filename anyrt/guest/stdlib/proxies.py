@@ -9,10 +9,10 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from anyrt.guest.hostcalls import blobs
+from anyrt.guest.hostcalls.ipc import effect, effect_error
 from anyrt.guest.language.attributes import check_attribute
 from anyrt.guest.language.policy import REFUSED_ATTRIBUTES
-from anyrt.guest.process.link import effect, effect_error
-from anyrt.guest.runtime import blobs
 from anyrt.guest.stdlib import clock, entropy, legacy, zones
 
 # Allowed without their submodules.

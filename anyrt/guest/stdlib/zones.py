@@ -15,7 +15,7 @@ from datetime import timedelta, timezone, tzinfo
 from functools import cache, lru_cache
 from typing import Any, Self
 
-from anyrt.guest.process.link import EffectError, effect
+from anyrt.guest.hostcalls.ipc import EffectError, effect
 from anyrt.protocol.values import Object
 
 _UTC_NAMES = ("UTC", "Etc/UTC")
@@ -84,7 +84,7 @@ def begin(name: str) -> None:
 
 
 def follow(reading: Object, *, named: bool) -> None:
-    """Take the zone of a `time.now`, which a mock or a resume can make another than the run's."""
+    """Switch to the zone in a `time.now` reading. A mock or a resume can change it in mid-run."""
     global _local
     name, offset_s = reading.get("tz"), reading.get("offset_s")
     if not named or (not name and offset_s is not None):
@@ -96,7 +96,7 @@ def follow(reading: Object, *, named: bool) -> None:
 
 def local_rules() -> ZoneInfo | None:
     """The local zone; None for a fixed offset, which the C library then applies by itself."""
-    return _enter(*_local)
+    return _apply(*_local)
 
 
 def local_zone() -> tzinfo:
@@ -104,8 +104,8 @@ def local_zone() -> tzinfo:
 
 
 @lru_cache(maxsize=1)
-def _enter(name: str | None, offset_s: int | None) -> ZoneInfo | None:
-    """With no files, the C library can be told only the standing rule, a zone's last line."""
+def _apply(name: str | None, offset_s: int | None) -> ZoneInfo | None:
+    """Make this zone local. The C library cannot open its file, so it gets only its last rule."""
     rules, offset_s = None, 0 if name in _UTC_NAMES else offset_s
     if name and name not in _UTC_NAMES:
         try:

@@ -16,15 +16,15 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _FEW = 100
 
 
-class Referent(ABC):
-    """Something that crosses to the host as a reference to it."""
+class HasRef(ABC):
+    """A value, such as a Blob, that is sent to the host as a reference."""
 
     @abstractmethod
     def ref(self) -> Object: ...
 
 
 def _reference(value: object) -> Object:
-    if isinstance(value, Referent):
+    if isinstance(value, HasRef):
         return value.ref()
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
@@ -41,7 +41,8 @@ def encoder(
     default: Callable[[object], Json], check: Callable[[Json], None] = check_shape
 ) -> Callable[[Json], bytes]:
     """A compact `json.dumps` to UTF-8. It raises ValueError for NaN, and for too much."""
-    # What `json.dumps` sets up anew on each call.
+    # The C encoder that `json.dumps` makes on each call. Through `JSONEncoder` an effect would take
+    # two more frames, and a recorded run that recursed until it failed would not replay.
     chunks = c_make_encoder(None, default, encode_basestring, None, ":", ",", False, False, False)
 
     def dumps(value: Json) -> bytes:

@@ -1,12 +1,12 @@
-"""Find what is wrong with a source without running it."""
+"""Check one source: its syntax, the policy, its imports and its names."""
 
 import ast
 from collections.abc import Sequence
 
+from anyrt.guest.checker.needs import Needs
+from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language.compiler import parse, room_to_recurse
-from anyrt.guest.language.needs import Needs
 from anyrt.guest.language.policy import Policy
-from anyrt.guest.runtime.encoding import to_json
 from anyrt.protocol.frames import Checked
 from anyrt.protocol.values import Json, decode
 

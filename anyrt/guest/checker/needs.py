@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import CodeType
 
+from anyrt.guest.hostcalls import modules
 from anyrt.guest.language.advice import advice
-from anyrt.guest.runtime import modules
 from anyrt.guest.stdlib import imports
 
 _OF_A_MODULE = {"__name__", "__doc__", "__package__", "__annotations__"}

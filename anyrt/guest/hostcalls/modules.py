@@ -11,9 +11,9 @@ from contextlib import suppress
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from anyrt.guest.hostcalls import ipc
+from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language import compiler, tracebacks
-from anyrt.guest.process import link
-from anyrt.guest.runtime.encoding import to_json
 from anyrt.protocol import frames
 from anyrt.protocol.values import decode
 
@@ -49,13 +49,13 @@ def new_module(name: str) -> ModuleType:
 
 
 def _source(number: int) -> str:
-    link.send(frames.SOURCE, b"%d" % number)
-    return str(decode(link.answer()))
+    ipc.send(frames.SOURCE, b"%d" % number)
+    return str(decode(ipc.answer()))
 
 
 def _receive(filename: str) -> tuple[int, str, list[str]]:
     """Read a MODULE frame: the source's number, its object id and, of a package, the files."""
-    head, _, data = link.answer().partition(b"\n")
+    head, _, data = ipc.answer().partition(b"\n")
     number, object_id, is_source, *files = decode(head)
     if number not in _payloads:
         _payloads[number] = is_source, data, filename
@@ -68,7 +68,7 @@ def _execute(number: int, module: ModuleType, *, first: bool = False) -> None:
     if is_source:
         data = compiler.bytecode(data.decode(), filename)
         if first:
-            link.send(frames.BYTECODE, data)
+            ipc.send(frames.BYTECODE, data)
     exec(marshal.loads(data), vars(module))
 
 
@@ -97,7 +97,7 @@ def _use_from(object_id: str | None) -> Callable[[str], Any]:
         """Load a program as a module: `name@v1` from this space, `alias:name@v1` from another."""
         if not isinstance(spec, str):
             raise TypeError(f"use() takes a string such as 'name@v1', not {type(spec).__name__}")
-        link.send(frames.USE, to_json((spec, object_id)))
+        ipc.send(frames.USE, to_json((spec, object_id)))
         return load(spec)
 
     return use
@@ -151,7 +151,7 @@ class _Package:
         vars(module)["use"] = self._use
         _importers[id(vars(module))] = self, file, module
         try:
-            link.send(frames.IMPORT, to_json((self._number, file)))
+            ipc.send(frames.IMPORT, to_json((self._number, file)))
             _execute(_receive(f"<{self._spec}/{file}>")[0], module)
         except BaseException:
             del self.modules[parts]

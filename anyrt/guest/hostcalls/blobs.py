@@ -4,8 +4,8 @@ import base64
 import io
 from typing import Any, Self
 
-from anyrt.guest.process import link
-from anyrt.guest.runtime.encoding import Referent, utf8
+from anyrt.guest.hostcalls import ipc
+from anyrt.guest.hostcalls.encoding import HasRef, utf8
 from anyrt.protocol.frames import MAX_BLOB_BYTES, PIECE
 from anyrt.protocol.values import Object
 
@@ -18,7 +18,7 @@ def _check_size(size: int) -> None:
         raise ValueError(f"{size:,} bytes at once is over the limit of {MAX_BLOB_BYTES >> 20} MiB")
 
 
-class Blob(Referent):
+class Blob(HasRef):
     """Bytes held by the host. Read it as a file, or pass it to an effect as it is."""
 
     def __init__(self, sha256: str, size: int, mime: str = DEFAULT_MIME) -> None:
@@ -49,9 +49,7 @@ class Blob(Referent):
         pieces = []
         for offset in range(start, stop, _PIECE_BYTES):
             length = min(_PIECE_BYTES, stop - offset)
-            got = link.effect(
-                "blob.read", {"hash": self.sha256, "offset": offset, "length": length}
-            )
+            got = ipc.effect("blob.read", {"hash": self.sha256, "offset": offset, "length": length})
             pieces.append(base64.b64decode(got["data"]))
         return b"".join(pieces)
 
@@ -143,8 +141,8 @@ class Blobs:
         view = memoryview(utf8(data) if isinstance(data, str) else data).cast("B")
         _check_size(len(view))
         for offset in range(0, len(view) or 1, _PIECE_BYTES):
-            link.send(PIECE, base64.b64encode(view[offset : offset + _PIECE_BYTES]))
-        return Blob.from_ref(link.effect("blob.put", {"mime": mime}))
+            ipc.send(PIECE, base64.b64encode(view[offset : offset + _PIECE_BYTES]))
+        return Blob.from_ref(ipc.effect("blob.put", {"mime": mime}))
 
     def of(self, value: Blob | Object | bytes) -> Blob:
         """A Blob from a Blob, a ref or bytes."""

@@ -1,9 +1,9 @@
-"""The limits that end a run on the spot, whatever the program catches."""
+"""The limits that end a run at once, whatever the program catches."""
 
 import sys
 from typing import NoReturn
 
-from anyrt.guest.process import link
+from anyrt.guest.hostcalls import ipc
 from anyrt.protocol.frames import FAILURE, Failure, Job
 from anyrt.protocol.values import encode
 
@@ -21,7 +21,7 @@ def begin(job: Job) -> None:
 
 def _fail(type_: str, message: str) -> NoReturn:
     sys.setrecursionlimit(sys.getrecursionlimit() + 50)
-    link.finish(FAILURE, encode(Failure(type_, message)))
+    ipc.finish(FAILURE, encode(Failure(type_, message)))
 
 
 def out_of_fuel() -> NoReturn:

@@ -1,4 +1,4 @@
-"""The worker's end of its one socket."""
+"""Sending and receiving frames on the worker's one socket, which leads to the host."""
 
 import io
 import os
@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from anyrt.guest.hostcalls.encoding import call_to_json
 from anyrt.guest.language import fuel
-from anyrt.guest.runtime.encoding import call_to_json
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER
 from anyrt.protocol.values import Json, Object, decode
 
 SOCKET_FD = 0
-_MAX_UNANSWERED_BYTES = 4096  # so that notes cannot outrun the host
+_MAX_UNANSWERED_BYTES = 4096  # so that `notify` cannot get far ahead of the host
 
 
 class EffectError(Exception):
@@ -75,12 +75,12 @@ def ask(kind: int, body: bytes) -> bytes:
     return answer()
 
 
-def note(body: bytes) -> None:
+def notify(body: bytes) -> None:
     """Have an effect performed whose outcome is of no interest, mostly without waiting for it."""
     global _unanswered_bytes
     _unanswered_bytes += len(body)
     if _unanswered_bytes <= _MAX_UNANSWERED_BYTES:
-        send(frames.NOTE, body)
+        send(frames.NOTIFY, body)
     else:
         with suppress(EffectError):
             ask(frames.EFFECT, body)

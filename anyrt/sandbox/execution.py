@@ -1,4 +1,4 @@
-"""One run as the host sees it: answer a worker's frames, and believe none of them."""
+"""One run as the host sees it. It answers the worker's frames, and checks each of them."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 class Answer:
     output: Json = None  # may be a msgspec.Raw, except from `module.resolve`
     error: tuple[str, str] | None = None  # type, message
-    # Called once the answer is on its way, and before the worker is heard again.
+    # Called once the answer is on its way, and before the worker's next frame is read.
     afterwards: Callable[[], None] | None = None
 
 
@@ -50,7 +50,7 @@ def parsed(parse: Callable[[bytes], _T], body: bytes) -> _T:
     return value
 
 
-class Conversation:
+class Execution:
     def __init__(
         self,
         job: Job,
@@ -73,12 +73,12 @@ class Conversation:
         self._line = bytearray()  # printed, and not yet ended
         self.fuel_used = 0
 
-    async def opening(self) -> bytes:
+    async def first_frames(self) -> bytes:
         """The job with its program, which saves the worker asking for it."""
         return frame(frames.RUN, encode(self._job)) + await self._use(self._job.program, None)
 
-    async def follow(self, worker: Worker, first: Frame) -> Outcome:
-        """Serve a worker from its first frame after the opening. Raises WorkerLost."""
+    async def serve(self, worker: Worker, first: Frame) -> Outcome:
+        """Answer the worker's frames, from `first` until its last. Raises WorkerLost."""
         self._begun = True
         kind, fuel_used, body = first
         if kind == frames.BYTECODE and self._uncached is not None:
@@ -95,11 +95,11 @@ class Conversation:
                 try:
                     await worker.send(_reply(answer))
                 finally:
-                    _conclude(answer)
+                    _call_afterwards(answer)
                 del payload, answer  # they may be large, and the program may now wait for long
                 worker.expect_soon()
-            elif kind == frames.NOTE:
-                _conclude(await self._on_effect(*parsed(_decode_effect, body), fuel_used))
+            elif kind == frames.NOTIFY:
+                _call_afterwards(await self._on_effect(*parsed(_decode_effect, body), fuel_used))
                 worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
@@ -122,7 +122,7 @@ class Conversation:
 
     def close(self) -> None:
         if self._line:
-            self._pass_on_line()
+            self._flush_line()
 
     async def _use(self, spec: str, caller: str | None) -> bytes:
         return await self._module({"spec": spec, "frm": caller}, f"<{spec}>")
@@ -138,7 +138,7 @@ class Conversation:
 
     async def _module(self, payload: Object, filename: str) -> bytes:
         answer = await self._on_effect("module.resolve", payload, self.fuel_used)
-        _conclude(answer)
+        _call_afterwards(answer)
         if answer.error is not None:
             return _reply(answer)
         found = answer.output
@@ -172,9 +172,9 @@ class Conversation:
             raise WorkerLost("the worker printed past the limit")
         self._line += body
         if ends_line:
-            self._pass_on_line()
+            self._flush_line()
 
-    def _pass_on_line(self) -> None:
+    def _flush_line(self) -> None:
         if self._on_print is not None:
             self._on_print(self._line.decode(errors="replace"))
         self._line.clear()
@@ -187,7 +187,7 @@ class Conversation:
             raise WorkerLost("the worker sent a blob past the limit")
 
 
-def _conclude(answer: Answer) -> None:
+def _call_afterwards(answer: Answer) -> None:
     if answer.afterwards is not None:
         answer.afterwards()
 
