@@ -2,18 +2,20 @@
 
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from subprocess import PIPE
 
+from anyrt.guest.process.memory import COLLECTOR_THRESHOLDS, GLIBC_TUNABLES
 from anyrt.protocol.values import Json
 from anyrt.sandbox.seccomp import build_filter
 from benchmarks.harness import Row, medians_ms, seconds
@@ -22,6 +24,7 @@ from tests.support.processes import descendants, memory_mb
 
 WORKLOADS = sorted((Path(__file__).parent.parent / "workloads").glob("*.py"))
 TRIVIAL = "def main(args):\n    return 1"
+TUNED = "CPython with a worker's settings"
 EFFECTS = 3000
 PAUSE_S = 0.02
 CALLERS = 4
@@ -45,9 +48,10 @@ def poster(address: str, path: str = "/run") -> Post:
 
 
 @contextmanager
-def baseline(name: str, *args: str) -> Iterator[subprocess.Popen[str]]:
-    command = [sys.executable, "-m", f"benchmarks.baselines.{name}", *args]
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+def baseline(name: str, *args: object, **variables: str) -> Iterator[subprocess.Popen[str]]:
+    command = [sys.executable, "-m", f"benchmarks.baselines.{name}", *map(str, args)]
+    env = os.environ | variables
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=env) as process:
         try:
             yield process
         finally:
@@ -59,33 +63,48 @@ def on_cpython(python: subprocess.Popen[str], source: str) -> Json:
     return json.loads(python.stdout.readline())
 
 
-def compute(run: Post, plain: Post, monty: Post) -> Iterator[Row]:
+def compute(run: Post, plain: Post, tuned: Post, monty: Post) -> Iterator[Row]:
+    """`tuned` has a worker's collector and `malloc` settings, so its rows show what fuel costs."""
     timings = []
     for path in WORKLOADS:
-        works = [partial(each, path.read_text()) for each in (run, plain, monty)]
+        works = [partial(each, path.read_text()) for each in (run, plain, tuned, monty)]
         if len({json.dumps(work()) for work in works}) != 1:
             raise RuntimeError(f"{path.name} does not give the same value everywhere")
         timings.append(medians_ms(*works, repeat=15, pause_s=PAUSE_S))
-        ours, theirs, _ = timings[-1]
-        yield Row(
-            name=path.stem, value=ours, unit="ms", baseline=theirs, against="CPython", at_most=1.6
-        )
-    ours, plain_ms, monty_ms = map(statistics.geometric_mean, zip(*timings, strict=True))
+        ours, plain_ms, tuned_ms, _ = timings[-1]
+        row = partial(Row, name=path.stem, value=ours, unit="ms")
+        yield row(baseline=plain_ms, against="CPython", at_most=1.6)
+        yield row(baseline=tuned_ms, against=TUNED)
+    ours, plain_ms, tuned_ms, monty_ms = map(statistics.geometric_mean, zip(*timings, strict=True))
     mean = partial(Row, name="compute, geometric mean", value=ours, unit="ms")
     yield mean(baseline=plain_ms, against="CPython", at_most=1.05)
+    yield mean(baseline=tuned_ms, against=TUNED)
     yield mean(baseline=monty_ms, against="Monty behind Starlette", at_most=0.5)
 
 
 def effects(run: Post, monty: Post) -> Iterator[Row]:
     source = f"def main(args):\n    for _ in range({EFFECTS}):\n        effect('time.now', {{}})"
 
-    timings = medians_ms(lambda: run(source), lambda: monty(source), repeat=15)
-    ours, theirs = (ms * 1000 / EFFECTS for ms in timings)
+    def each_us() -> list[float]:
+        timings = medians_ms(lambda: run(source), lambda: monty(source), repeat=15)
+        return [ms * 1000 / EFFECTS for ms in timings]
+
+    ours, theirs = each_us()
     with baseline("ping_pong") as pair:
         bare = float(pair.stdout.readline())
     row = partial(Row, name="one recorded effect", value=ours, unit="µs")
     yield row(baseline=theirs, against="host call of Monty behind Starlette", at_most=0.2)
     yield row(baseline=bare, against="empty round trip over a socket pair")
+    with ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            stack.enter_context(baseline("busy_loop"))
+        ours, theirs = each_us()
+    yield row(
+        name="one recorded effect, every core busy",
+        value=ours,
+        baseline=theirs,
+        against="host call of Monty behind Starlette",
+    )
 
 
 def paced(run: Post, monty: Post, echo: Post) -> Iterator[Row]:
@@ -132,6 +151,7 @@ def measure() -> Iterator[Row]:
         tempfile.TemporaryDirectory() as folder,
         Daemon(folder) as daemon,
         baseline("plain_python") as python,
+        baseline("plain_python", *COLLECTOR_THRESHOLDS, GLIBC_TUNABLES=GLIBC_TUNABLES) as tuned,
         baseline("monty_server") as server,
     ):
         ours, theirs = daemon.control_url, f"127.0.0.1:{int(server.stdout.readline())}"
@@ -139,5 +159,6 @@ def measure() -> Iterator[Row]:
         memory = sum(map(memory_mb, descendants(daemon.process.pid)))
         yield Row(name="template and spares, PSS", value=memory, unit="MB", at_most=70)
         yield from effects(poster(ours), poster(theirs))
-        yield from compute(poster(ours), partial(on_cpython, python), poster(theirs))
+        on_plain, on_tuned = partial(on_cpython, python), partial(on_cpython, tuned)
+        yield from compute(poster(ours), on_plain, on_tuned, poster(theirs))
         yield from sustained(daemon)

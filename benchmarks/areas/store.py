@@ -70,8 +70,8 @@ def _turns(start: int, end: int) -> list[dict[str, Any]]:
     ]
 
 
-def _open(folder: Path, peer: str) -> Any:
-    return Store.open(f"sqlite:///{folder}/store.db", key_file=None, device_id=peer, create=True)
+def _open(folder: Path, device: str) -> Any:
+    return Store.open(f"sqlite:///{folder}/store.db", key_file=None, device_id=device, create=True)
 
 
 async def _elapsed(work: Awaitable[object]) -> float:
