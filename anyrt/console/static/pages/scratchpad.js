@@ -12,9 +12,9 @@ const EXAMPLE = `def main(args):
 `;
 
 /** The innermost line of the scratchpad that an error passed through. */
-function failingLine({ message, traceback = "" }) {
+function failingLine({ traceback = "" }) {
   const frames = [...traceback.matchAll(/"<scratchpad@v1>", line (\d+)/g)];
-  return Number((frames.at(-1) ?? /\bline (\d+)/.exec(message))?.[1]) || null;
+  return Number(frames.at(-1)?.[1]) || null;
 }
 
 export default function show(root) {
