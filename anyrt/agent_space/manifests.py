@@ -10,8 +10,7 @@ from contextlib import aclosing, asynccontextmanager
 
 import structlog
 
-from anyrt.agent_space.manifest import AGENT, Agent, Manifest, Standing, parse_manifest
-from anyrt.agent_space.manifest import shipped_manifest as shipped
+from anyrt.agent_space.manifest import AGENT, Manifest, parse_manifest, shipped_manifest
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import WireError
@@ -48,29 +47,19 @@ async def find_manifests(client: Client, space: str) -> Dataset | None:
 
 
 class Manifests:
-    """The agent's manifest is the shipped one until `load` finds another."""
+    """`agent`, `config` and `triggers` are what they declare together.
+
+    The agent's manifest is the shipped one, unless `load` finds another in the overlay.
+    """
 
     def __init__(self, records: Dataset, overlay: str) -> None:
         """`records` is in the agent space, and `overlay` is the space of the `agent` overlay."""
         self.records = records
         self._overlay = overlay
-        self._by_space: dict[str, dict[str, Manifest]] = {overlay: {}, records.space: {}}
+        self._by_space: dict[str, list[Manifest]] = {overlay: [], records.space: []}
         self._watchers: list[Callable[[], None]] = []
         self._following = asyncio.Lock()
-
-    @property
-    def agent(self) -> Agent:
-        agent = self._in_force()[0].agent
-        assert agent
-        return agent
-
-    @property
-    def config(self) -> Object:
-        return {key: value for each in self._in_force() for key, value in each.config.items()}
-
-    @property
-    def triggers(self) -> dict[str, Standing]:
-        return {key: value for each in self._in_force() for key, value in each.triggers.items()}
+        self._merge()
 
     def counts(self, name: str, space: str) -> bool:
         """Whether a manifest of this name has any effect in that space."""
@@ -86,8 +75,10 @@ class Manifests:
                 await self._read(records)
 
     async def serve(self, apply: Callable[[], Awaitable[None]]) -> None:
-        """Follow deploys. `apply` runs after each, and at other times too, before the watchers."""
-        await asyncio.gather(*(self._follow(space, apply) for space in self._by_space))
+        """Follow deploys. `apply` runs after each change, before the watchers hear of it."""
+        async with asyncio.TaskGroup() as tasks:
+            for space in self._by_space:
+                tasks.create_task(self._follow(space, apply))
 
     @asynccontextmanager
     async def applying(self, part: str, declared: Object) -> AsyncIterator[Object]:
@@ -101,24 +92,28 @@ class Manifests:
         if declared != before:
             await self.records.upsert({f":{part}": {"json": encode(declared).decode()}})
 
-    def _in_force(self) -> list[Manifest]:
-        """The agent's first."""
-        deployed = [each for space in self._by_space.values() for each in space.values()]
-        agent = self._by_space[self._overlay].get(AGENT) or shipped()
-        return [agent, *(each for each in deployed if each.name != AGENT)]
+    def _merge(self) -> None:
+        deployed = [each for found in self._by_space.values() for each in found]
+        first = next((each for each in deployed if each.agent), shipped_manifest())
+        assert first.agent
+        ordered = [first, *(each for each in deployed if not each.agent)]
+        self.agent = first.agent
+        self.config = {key: value for each in ordered for key, value in each.config.items()}
+        self.triggers = {key: value for each in ordered for key, value in each.triggers.items()}
 
     async def _find(self, space: str) -> Dataset | None:
         own = self.records
         return own if space == own.space else await find_manifests(own.client, space)
 
     async def _read(self, records: Dataset) -> None:
-        found = {}
+        found = []
         for row in await records.query(filter={"text": {"$exists": True}}, sort=["id"]):
             try:
-                found[row["id"]] = parse_manifest(str(row["text"]))
+                found.append(parse_manifest(str(row["text"])))
             except AnyrtError as error:  # such as a later release's
                 log.warning("manifest.skipped", name=row["id"], error=str(error))
-        self._by_space[records.space] = {each.name: each for each in found.values()}
+        self._by_space[records.space] = [m for m in found if self.counts(m.name, records.space)]
+        self._merge()
 
     async def _follow(self, space: str, apply: Callable[[], Awaitable[None]]) -> None:
         announced = self._by_space[space]

@@ -7,13 +7,16 @@ from pathlib import Path
 
 import click
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import SHIPPED
 from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
 from anyrt.cli.common import given, has_store, open_store, run_async, settings_options
 from anyrt.deploy.repo import (
-    SHIPPED,
     SPEC,
+    ManifestFile,
     Repo,
     program_files,
+    read_manifest,
     read_programs,
     read_repo,
     skipped_files,
@@ -37,6 +40,7 @@ def command(settings: Settings, folder: Path, target: str | None) -> None:
 
     async def check() -> Repo:
         repo, problems = await linted(read_source(folder))
+        problems += manifest_problems(repo.manifest, settings)
         unknown = await unknown_programs(repo, partial(_look_on_disk, repo, target))
         if (unknown or target or given("agent__space")) and has_store(settings):
             async with open_store(settings) as client:
@@ -66,14 +70,32 @@ async def target_space(agent: AgentSpace, target: str | None) -> str:
 
 async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
     """A line for each `use` that neither the folder nor `look_up` can answer."""
-    specs = {spec for program in repo.programs.values() for _, spec in program.uses}
-    reasons = {spec: await look_up(spec) for spec in specs - repo.programs.keys()}
-    return [
-        f"{place}: {reason}"
-        for program in repo.programs.values()
-        for place, spec in program.uses
-        if (reason := reasons.get(spec))
-    ]
+    uses = [use for program in repo.programs.values() for use in program.uses]
+    if file := repo.manifest:
+        for name, standing in file.parsed.triggers.items():
+            uses.append((f"{file.path}: triggers.{name}", standing.program))
+    specs = {spec for _, spec in uses} - repo.programs.keys()
+    reasons = {spec: await look_up(spec) for spec in specs}
+    return [f"{place}: {reasons[spec]}" for place, spec in uses if reasons.get(spec)]
+
+
+def manifest_problems(file: ManifestFile | None, settings: Settings) -> list[str]:
+    """What `anyrt config set` and `anyrt trigger add` would refuse."""
+    if file is None:
+        return []
+    from anyrt.triggers.catalog import check_standing
+
+    problems = []
+    try:
+        AgentConfig(None, secret_refs=settings.secret_hosts).check(file.parsed.config)
+    except AnyrtError as error:
+        problems.append(f"{file.path}: config: {error}")
+    for name, standing in file.parsed.triggers.items():
+        try:
+            check_standing(name, standing)
+        except AnyrtError as error:
+            problems.append(f"{file.path}: triggers.{name}: {error}")
+    return problems
 
 
 def in_store(repo: Repo, agent: AgentSpace, space: str) -> Lookup:
@@ -118,9 +140,11 @@ def read_source(folder: Path) -> Repo:
     for part in parts:
         if not os.access(part, os.R_OK | os.X_OK):  # it would pass for empty
             raise AnyrtError(f"this Unix user may not read {part}")
-    repo = read_repo(folder) if parts else Repo(read_programs(folder), {}, None)
+    repo = (
+        read_repo(folder) if parts else Repo(read_programs(folder), {}, None, read_manifest(folder))
+    )
     for path, reason in skipped_files(folder, repo, flat=not parts):
         click.echo(f"Skipped {path}: {reason}", err=True)
-    if not (repo.programs or repo.skills or repo.readme):
+    if not (repo.programs or repo.skills or repo.readme or repo.manifest):
         raise AnyrtError(f"{folder.absolute()} has no programs/<name>@v1.py or skills/<name>.md")
     return repo

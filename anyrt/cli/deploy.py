@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
-from anyrt.cli.check import in_store, read_source, target_space, unknown_programs
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import FILE_NAME
+from anyrt.cli.check import in_store, manifest_problems, read_source, target_space, unknown_programs
 from anyrt.cli.common import open_agent_space, run_async, settings_options, single_option
 from anyrt.deploy.deployer import Deployer, Origin, Report
 from anyrt.deploy.repo import Repo, read_shipped
@@ -51,7 +53,7 @@ def command(
             repo = _shipped(reset)
         elif not remove:
             repo, problems = await linted(read_source(source or Path()))
-            refuse(problems)
+            refuse(problems + manifest_problems(repo.manifest, settings))
         async with open_agent_space(settings, existing=dry_run or bool(remove)) as agent:
             space = await target_space(agent, "agent" if reset and target is None else target)
             # What is missing may be the next thing deployed, and two folders may use each other.
@@ -60,11 +62,23 @@ def command(
             deployer = Deployer(
                 agent.client, space, Origin.RESET if reset else Origin.USER, dry_run
             )
-            return await (deployer.deploy(repo) if repo else deployer.remove(remove))
+            report = await (deployer.deploy(repo) if repo else deployer.remove(remove))
+            for name in report.manifests:
+                if not agent.manifests.counts(name, space):
+                    click.echo(
+                        f"warning: the manifest {name} has no effect in that space", err=True
+                    )
+                elif not dry_run:  # for the next run, with a daemon or without
+                    await agent.manifests.load()
+                    config = AgentConfig(agent.config, secret_refs=settings.secret_hosts)
+                    await config.apply_defaults(agent.manifests, keep=settings.config)
+            return report
 
     report = run_async(deploy())
     click.echo(f"deploy → {json.dumps(report.programs, ensure_ascii=False)}")
     click.echo(f"skills → {json.dumps(report.skills, ensure_ascii=False)}")
+    if report.manifests:
+        click.echo(f"manifest → {json.dumps(report.manifests)}")
     if report.readme:
         click.echo(f"readme → {report.readme}")
     if dry_run:
@@ -74,7 +88,7 @@ def command(
 def _shipped(names: tuple[str, ...]) -> Repo:
     repo = read_shipped()
     wanted = {name.removeprefix("agent:") for name in names if name}
-    if unknown := wanted - {*repo.programs, *repo.skills}:
+    if unknown := wanted - {*repo.programs, *repo.skills, FILE_NAME}:
         raise AnyrtError(f"anyrt ships no {', '.join(sorted(unknown))}")
     if "" in names:
         return repo
@@ -82,4 +96,5 @@ def _shipped(names: tuple[str, ...]) -> Repo:
         {spec: program for spec, program in repo.programs.items() if spec in wanted},
         {name: text for name, text in repo.skills.items() if name in wanted},
         None,
+        repo.manifest if FILE_NAME in wanted else None,
     )

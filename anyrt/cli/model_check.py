@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import SHIPPED
 from anyrt.agent_space.secrets import Secret, Secrets
 from anyrt.cli.common import has_store, open_agent_space
 from anyrt.daemon.wiring import file_secrets, open_runner
-from anyrt.deploy.repo import SHIPPED
 from anyrt.deploy.resolve import FolderResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object

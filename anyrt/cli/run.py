@@ -11,6 +11,7 @@ import click
 from msgspec.structs import replace
 
 from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import SHIPPED
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
 from anyrt.cli.common import (
@@ -27,7 +28,7 @@ from anyrt.cli.common import (
 from anyrt.cli.pruning import prune_daily
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.daemon.wiring import file_secrets, open_runner
-from anyrt.deploy.repo import MAIN, SHIPPED, SPEC, read_modules, read_object, read_text
+from anyrt.deploy.repo import MAIN, SPEC, default_config, read_modules, read_object, read_text
 from anyrt.deploy.resolve import FolderResolver, GivenFirst, Resolved, Resolver, SpaceResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -111,7 +112,10 @@ def command(
     resolver = FolderResolver(programs or beside, SHIPPED / "programs")
     values = read_object(config) if config else {}
     keys = {ref: value for ref, value in file_secrets(settings, secrets_file).items() if value}
-    result = run_async(_run(request, settings, resolver, given_program, from_space, values, keys))
+    defaults = default_config(programs or beside) if from_space is None else {}
+    result = run_async(
+        _run(request, settings, resolver, given_program, from_space, defaults, values, keys)
+    )
     if mocks is not None and result.has_trace:
         for glob in _idle_globs(mocks, Trace.of(traces_dir, result.run_id)):
             click.echo(f"note: the mock pattern {glob} matched no effect or span", err=True)
@@ -173,6 +177,7 @@ async def _run(
     resolver: Resolver,
     given_program: Resolved | None,
     from_space: str | None,
+    defaults: Object,
     values: Object,
     keys: dict[str, str],
 ) -> RunResult:
@@ -183,10 +188,11 @@ async def _run(
     async with AsyncExitStack() as stack:
         agent = None if from_space is None else await _enter_space(stack, settings, from_space)
         saved = reader(settings, agent)
-        config: AgentConfig = SavedConfig(saved, values, refs)
+        config: AgentConfig = SavedConfig(saved, defaults, values, refs)
         # Keys given to one run are held in memory, and never written to the store.
         secrets: Secrets = SavedSecrets(saved, keys, settings)
         if agent:
+            await agent.manifests.load()
             resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
             config = AgentConfig(agent.config, shadows=values, secret_refs=refs)
             secrets = secrets if keys else Secrets(agent.secrets, settings.secret_hosts)

@@ -60,14 +60,16 @@ async def _read(settings: Settings, agent: AgentSpace) -> Saved:
 
 
 class SavedConfig(AgentConfig):
-    """`given` wins over what is saved, and that over the defaults."""
+    """`given` wins over what is saved, that over `defaults`, and those over the shipped ones."""
 
-    def __init__(self, read: Reader, given: Object, secret_refs: Collection[str]) -> None:
+    def __init__(
+        self, read: Reader, defaults: Object, given: Object, secret_refs: Collection[str]
+    ) -> None:
         super().__init__(None, shadows=given, secret_refs=secret_refs)
-        self._read = read
+        self._read, self._defaults = read, defaults
 
     async def all(self) -> Object:
-        return await super().all() | (await self._read()).config | self._shadows
+        return await super().all() | self._defaults | (await self._read()).config | self._shadows
 
 
 class SavedSecrets(Secrets):

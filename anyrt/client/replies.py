@@ -128,6 +128,7 @@ class Trigger(Reply, frozen=True):
     consecutive_failures: int
     missed_slots: int
     failed_events: int
+    built_in: bool  # declared by a manifest, or the chat's: it cannot be deleted
     answered_through: str | None = None  # of the chat's trigger: the last message it has answered
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import structlog
 
 from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import AGENT, FILE_NAME
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace, join_overlays, set_up_agent_space
 from anyrt.daemon.systemd import notify
@@ -90,7 +91,8 @@ async def _boot(
 
     if agent.deploys_shipped:
         report = await Deployer(client, agent.overlays["agent"], Origin.BOOT).deploy(read_shipped())
-        if kept := [k for k, v in (report.programs | report.skills).items() if v == "kept"]:
+        outcomes = report.programs | report.skills | {FILE_NAME: report.manifests[AGENT]}
+        if kept := [name for name, outcome in outcomes.items() if outcome == "kept"]:
             log.info("boot.kept_yours", names=kept, undo="anyrt deploy --reset <name>")
     await agent.manifests.load()
     apply_defaults = partial(config.apply_defaults, agent.manifests, keep=given)

@@ -1,14 +1,16 @@
-"""Write a folder's programs, skills and README to a space; what is equal is left alone.
+"""Write a folder's programs, skills, README and manifest to a space; what is equal is left alone.
 
 What anyrt ships carries a mark: the digest of the text as shipped. Text that no longer matches
 its mark, by whatever means it changed, is the user's, and a boot never replaces it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
-from anyrt.deploy.repo import Program, Repo
+from anyrt.agent_space.manifests import STORED, find_manifests
+from anyrt.agent_space.space import host_datasets
+from anyrt.deploy.repo import ManifestFile, Program, Repo
 from anyrt.deploy.stored import (
     PROGRAM,
     RECORD,
@@ -39,6 +41,7 @@ class Origin(Enum):
 class Report:
     programs: dict[str, Outcome]
     skills: dict[str, Outcome]
+    manifests: dict[str, Outcome] = field(default_factory=dict)
     readme: Outcome | None = None
 
 
@@ -67,11 +70,15 @@ class Deployer:
             for name, text in repo.skills.items():
                 skills[name] = await self._page(objects, rows.get(name), name, text)
 
+        # After the programs, so that no trigger fires before its program is there.
+        file = repo.manifest
+        manifests = {file.parsed.name: await self._manifest(file)} if file else {}
         if repo.readme is None:
-            return Report(programs, skills)
+            return Report(programs, skills, manifests)
         pages = Objects(self.client, self.space, Type("page", {}, {}))
         row = next(iter(await pages.rows({"any.name": "README"})), None)
-        return Report(programs, skills, await self._page(pages, row, "README", repo.readme))
+        readme = await self._page(pages, row, "README", repo.readme)
+        return Report(programs, skills, manifests, readme)
 
     async def remove(self, names: tuple[str, ...]) -> Report:
         """Delete programs (`name@vN`) and skills; if one is not there, delete nothing."""
@@ -123,6 +130,19 @@ class Deployer:
         else:
             kind = await ensure_type(self.client, self.space, draft)
         return Objects(self.client, self.space, kind) if kind else None
+
+    async def _manifest(self, file: ManifestFile) -> Outcome:
+        if self.dry_run:
+            records = await find_manifests(self.client, self.space)
+        else:
+            records = (await host_datasets(self.client, self.space, [STORED]))["manifests"]
+        held = (records and await records.get(file.parsed.name)) or {}
+        if self.origin is Origin.BOOT and held.get("shipped") is False:
+            return "kept"
+        if records and not self.dry_run:
+            fields = {"text": file.text, "shipped": self.origin is not Origin.USER}
+            await records.upsert({file.parsed.name: fields})
+        return "created" if not held else "unchanged" if held["text"] == file.text else "updated"
 
     async def _program(self, objects: Objects, row: Object | None, program: Program) -> Outcome:
         name, _, version = program.spec.rpartition("@")

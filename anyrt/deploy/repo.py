@@ -6,13 +6,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
-import anyrt
+from anyrt.agent_space.manifest import FILE_NAME, SHIPPED, Manifest, parse_manifest
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 
@@ -25,10 +25,6 @@ _DOCSTRING = re.compile(
 )
 _TOOL = re.compile(r"^__any_tool__(?: *: *bool)? *= *True\b", re.MULTILINE)
 _DECORATOR_OR_DEF = re.compile(r"^[ \t]*(?:@span\(|def +(\w+))", re.MULTILINE)
-
-# A wheel holds the shipped folders inside the package; a checkout holds them beside it.
-_PACKAGE = Path(anyrt.__file__).parent
-SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 
 
 @dataclass(frozen=True)
@@ -81,10 +77,18 @@ class Program:
 
 
 @dataclass(frozen=True)
+class ManifestFile:
+    path: Path
+    text: str
+    parsed: Manifest
+
+
+@dataclass(frozen=True)
 class Repo:
     programs: dict[str, Program]
     skills: dict[str, str]
     readme: str | None
+    manifest: ManifestFile | None = None
 
 
 def decode_text(data: bytes, name: object) -> str:
@@ -172,7 +176,7 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
         found |= {*folder.glob("*.[pP][yY]"), *folder.glob(f"*/{MAIN}")}
     else:
         found |= {*folder.glob("programs/**/*"), *folder.glob("skills/**/*")}
-        found |= set(folder.glob("[rR][eE][aA][dD][mM][eE].[mM][dD]"))
+        found |= {*folder.glob("[rR][eE][aA][dD][mM][eE].[mM][dD]"), *folder.glob(FILE_NAME)}
     found -= {folder / "README.md", *(folder / f"skills/{name}.md" for name in repo.skills)}
     for spec, program in repo.programs.items():
         found -= {program.path.parent / file for file in program.sources}
@@ -180,7 +184,7 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
     packages = {
         program.path.parent for program in repo.programs.values() if program.path.name == MAIN
     }
-    for path in sorted(found - {folder / "programs/manifest.toml"}):
+    for path in sorted(found - {repo.manifest.path} if repo.manifest else found):
         parts = path.relative_to(folder).parts
         if any(part.startswith((".", "__")) for part in parts):
             continue
@@ -191,6 +195,8 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
             continue
         if path.name.lower().endswith("manifest.json"):
             yield path, "a manifest is greet@v1.manifest.json beside greet@v1.py"
+        elif path.suffix.lower() == ".toml":
+            yield path, f"a repo's manifest is programs/{FILE_NAME}"
         elif in_package:
             yield path, "a program's folder holds manifest.json, and modules named like my_tools.py"
         elif (spec := path.parent.name) in repo.programs:
@@ -208,15 +214,30 @@ def read_programs(folder: Path) -> dict[str, Program]:
     return programs
 
 
+def read_manifest(programs: Path) -> ManifestFile | None:
+    if not (path := programs / FILE_NAME).exists():
+        return None
+    text = read_text(path)
+    try:
+        return ManifestFile(path, text, parse_manifest(text))
+    except AnyrtError as error:
+        raise AnyrtError(f"{path}: {error}") from None
+
+
+def default_config(programs: Path) -> Object:
+    file = read_manifest(programs)
+    return file.parsed.config if file else {}
+
+
 def read_repo(folder: Path) -> Repo:
     readme = folder / "README.md"
     return Repo(
         read_programs(folder / "programs"),
         {name: read_text(path) for name, path in skill_files(folder / "skills").items()},
         read_text(readme) if readme.exists() else None,
+        read_manifest(folder / "programs"),
     )
 
 
 def read_shipped() -> Repo:
-    repo = read_repo(SHIPPED)
-    return Repo(repo.programs, repo.skills, readme=None)
+    return replace(read_repo(SHIPPED), readme=None)

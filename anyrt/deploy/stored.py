@@ -100,6 +100,3 @@ class Objects:
 
     def dataset(self, object_id: str, key: str) -> Dataset:
         return Dataset(self.client, self.space, object_id, self.type.collections[key])
-
-
-Shelf = Objects

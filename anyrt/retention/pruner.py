@@ -10,7 +10,7 @@ from contextlib import suppress
 import structlog
 
 from anyrt.agent_space.space import AgentSpace
-from anyrt.deploy.stored import Shelf
+from anyrt.deploy.stored import Objects
 from anyrt.election import Election
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -105,9 +105,9 @@ class Pruner:
         for each in agent.manifests.agent.logs:
             kind = await find_type(agent.client, agent.space, each.type)
             if kind and each.dataset in kind.collections:
-                shelf = Shelf(agent.client, agent.space, kind)
-                for row in await shelf.rows():
-                    await shelf.dataset(row["id"], each.dataset).purge({"ts": {"$lt": before}})
+                objects = Objects(agent.client, agent.space, kind)
+                for row in await objects.rows():
+                    await objects.dataset(row["id"], each.dataset).purge({"ts": {"$lt": before}})
 
 
 def expired_summaries(policy: Traces, conversation: str, now: float) -> list[Object]:

@@ -10,9 +10,10 @@ from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
 from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import SHIPPED
 from anyrt.agent_space.secrets import Secrets
 from anyrt.daemon.wiring import open_runner
-from anyrt.deploy.repo import SHIPPED
+from anyrt.deploy.repo import default_config
 from anyrt.deploy.resolve import FolderResolver
 from anyrt.effects.base import Call, EffectError, Perform
 from anyrt.effects.http.effects import METHODS
@@ -127,7 +128,7 @@ class Harness:
                 Settings(paths=Paths(traces=self.traces), limits=Limits(timeout_s=120)),
                 self.shared.sandbox,
                 agent=None,
-                config=AgentConfig(None, shadows=config),
+                config=AgentConfig(None, shadows=default_config(self.programs) | (config or {})),
                 secrets=Secrets(None, {}),
                 resolver=FolderResolver(self.programs, SHIPPED / "programs"),
                 runtime=runtime,

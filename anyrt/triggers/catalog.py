@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from msgspec import convert
 from msgspec.structs import replace
 
+from anyrt.agent_space.manifest import Standing
 from anyrt.agent_space.responder_record import is_responder
 from anyrt.client.replies import Deleted, DueTimes, FailedEvent
 from anyrt.client.requests import Chosen, Preview, TriggerEdit
@@ -22,7 +23,7 @@ from anyrt.feeds.feed import Feed
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
-from anyrt.triggers.builtin import is_builtin
+from anyrt.triggers.builtin import definition, is_builtin
 from anyrt.triggers.failures import failures_cursor, queued
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import (
@@ -173,8 +174,7 @@ class Catalog:
     async def create(self, body: Mapping[str, Json]) -> Object:
         _refuse_unknown_keys(body, ("id", *DEFINITION))
         trigger_id = f"trigger-{secrets.token_hex(4)}" if body.get("id") is None else body["id"]
-        if not isinstance(trigger_id, str) or not _ID.fullmatch(trigger_id):
-            raise BadTrigger("id must be a letter or digit, then up to 127 more or any of . _ : -")
+        _check_id(trigger_id)
         fields = await self._checked({"id": trigger_id}, DEFAULTS | _definition(body))
         triggers = self._agent.triggers
         earlier = await triggers.query(filter={"id": trigger_id}, includeDeleted=True)
@@ -191,7 +191,7 @@ class Catalog:
     async def edit(self, trigger_id: str, body: Mapping[str, Json]) -> Object:
         """A trigger that was read, with its `id`, can be sent back whole."""
         record, changes = await self.record(trigger_id), _definition(body)
-        _refuse_unusable(body, describe(record, Progress(), time.time()))
+        _refuse_unusable(body, self._shown(record, Progress(), time.time()))
         if not isinstance(changes.get("enabled", True), bool):
             raise BadTrigger("enabled must be true or false")
         if changes.keys() - {"enabled"}:  # a broken trigger can still be switched off
@@ -252,12 +252,16 @@ class Catalog:
     async def _describe(self, record: Object, cursor: Json, now: float) -> Object:
         progress = convert(cursor or {}, Progress)
         if is_responder(record["id"]):
-            return describe(record, progress, now) | await self._conversation()
+            return self._shown(record, progress, now) | await self._conversation()
         claim = progress.claim
         if claim and not claim.waiting and not self._device.election.alive(claim.device):
             progress = replace(progress, claim=None)  # it waits for its device, but is not running
         failures = await self._failures(record).load() if progress.source else ()
-        return describe(record, progress, now, len(failures))
+        return self._shown(record, progress, now, len(failures))
+
+    def _shown(self, record: Object, progress: Progress, now: float, failed: int = 0) -> Object:
+        built_in = is_builtin(self._agent, record["id"])
+        return describe(record, progress, now, failed) | {"builtIn": built_in}
 
     async def _checked(self, record: Object, changes: Object) -> Object:
         """`changes` as they are to be written on `record`."""
@@ -270,22 +274,15 @@ class Catalog:
         if not isinstance(changes.get("name"), str | None):
             raise BadTrigger("name must be text")
         trigger = parse_trigger(record | changes)
-        if isinstance(trigger.when, Event) and "event" in (changes.get("args") or ()):
-            raise BadTrigger("args.event is where the program gets each event; use another key")
+        _check_args(trigger.when, changes.get("args"))
         if retimed:
             await self._check(trigger.when, changes["spec"])
         return changes
 
     async def _check(self, when: When, spec: Object) -> None:
-        """Refuse the mistakes that are tolerated in a record written straight to the store."""
-        if spec.get("cron") is not None and spec.get("every_s") is not None:
-            raise BadTrigger("spec takes cron or every_s, not both")
-        if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
-            raise BadTrigger("spec.tz goes only with a cron expression or a time given as text")
+        _check_spec(when, spec)
         if isinstance(when, Event):
             await read_events(Feed(await find_dataset(self._agent, when)), when, "", "")
-        elif not upcoming(when, Progress(), time.time(), 1):
-            raise BadTrigger(NO_TIME_LEFT)
 
     def _completed(self, kind: Json, spec: Json, stored: Object) -> Json:
         """With what a person may leave out. `stored` is the spec that this one replaces."""
@@ -310,6 +307,37 @@ class Catalog:
         # At once, so that the owner's next claim fails even if it has not yet seen the edit.
         if fields.get("enabled", was_on) != was_on and (now := await triggers.get(record["id"])):
             await note_switch(self._device, now)
+
+
+def check_standing(name: str, standing: Standing) -> None:
+    """Judge a manifest's trigger as a new one is judged, as far as that needs no store."""
+    _check_id(name)
+    if is_responder(name):
+        raise BadTrigger("this id is the chat's")
+    when = parse_trigger({"id": name, **definition(name, standing, {}, "UTC")}).when
+    _refuse_unknown_keys(standing.spec, _SPEC_KEYS.get(type(when), _CRON_KEYS), "spec.")
+    _check_spec(when, standing.spec)
+    _check_args(when, standing.args)
+
+
+def _check_id(trigger_id: Json) -> None:
+    if not isinstance(trigger_id, str) or not _ID.fullmatch(trigger_id):
+        raise BadTrigger("id must be a letter or digit, then up to 127 more or any of . _ : -")
+
+
+def _check_spec(when: When, spec: Object) -> None:
+    """Refuse the mistakes that are tolerated in a record written straight to the store."""
+    if spec.get("cron") is not None and spec.get("every_s") is not None:
+        raise BadTrigger("spec takes cron or every_s, not both")
+    if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
+        raise BadTrigger("spec.tz goes only with a cron expression or a time given as text")
+    if not isinstance(when, Event) and not upcoming(when, Progress(), time.time(), 1):
+        raise BadTrigger(NO_TIME_LEFT)
+
+
+def _check_args(when: When, args: Json) -> None:
+    if isinstance(when, Event) and "event" in (args or ()):
+        raise BadTrigger("args.event is where the program gets each event; use another key")
 
 
 def _has_fired(trigger_id: str) -> Conflict:

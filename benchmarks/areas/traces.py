@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from anyrt.deploy.repo import SHIPPED
+from anyrt.agent_space.manifest import SHIPPED
 from anyrt.deploy.resolve import Resolved
 from anyrt.effects.basic import STANDALONE
 from anyrt.effects.modules import module_effect

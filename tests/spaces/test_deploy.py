@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from anyrt.deploy.repo import SHIPPED, Program
+from anyrt.agent_space.manifest import SHIPPED
+from anyrt.deploy.repo import Program
 from tests.support.daemon import cli, ok, write_settings
 
 TOOL = '''"""Says hello."""

@@ -14,8 +14,8 @@ from anyrt.protocol.values import Json, Object
 def endpoint_at(url: Url, agent: AgentSpace | None) -> Endpoint | None:
     """The kind of model endpoint that the agent's manifest takes this path for."""
     declared = agent.manifests.agent if agent else shipped_manifest().agent
-    endpoints = declared.endpoints if declared else {}
-    return next((each for path, each in endpoints.items() if url.path.endswith(path)), None)
+    assert declared
+    return next((v for path, v in declared.endpoints.items() if url.path.endswith(path)), None)
 
 
 def is_configured_model(url: Url, config: Mapping[str, Json]) -> bool:

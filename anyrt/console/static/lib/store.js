@@ -56,4 +56,3 @@ export const programSpaces = (home) => [
     .filter(([, space]) => space !== home.space)
     .map(([alias, space]) => ({ prefix: `${alias}:`, space })),
 ];
-export const shelves = programSpaces;

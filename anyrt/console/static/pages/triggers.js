@@ -3,18 +3,17 @@
 import { call, every, path } from "../lib/api.js";
 import { badge, button, changes, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, released, select, table, toast } from "../lib/dom.js";
 import { ago, exactly, fromLocalInput, outcome, period, text, timezone, toLocalInput, tone } from "../lib/format.js";
-import { programsIn, RESPONDER, shelves } from "../lib/store.js";
+import { programsIn, programSpaces, RESPONDER } from "../lib/store.js";
 
 const PAGE = 50;
 const OUTCOMES = 10;
-const BUILT_IN = /^(rollup|extraction|linkgen|evolution|decay|reflection|chat-watch(-g\d+)?)$/;
 const BROKEN = ["invalid_spec", "unsupported_source"];
 const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
 
 export default async function show(root, { home, signal }) {
   const list = h("section.shelves");
   const search = h("input", { type: "search", placeholder: "Filter triggers", "aria-label": "Filter triggers", oninput: draw });
-  const strips = new Map(); // trigger id -> {stamp, element}
+  const strips = new Map(); // trigger id -> {lastRun, element}
   const isNew = changes();
   let triggers, devices;
   let limit = PAGE;
@@ -28,8 +27,8 @@ export default async function show(root, { home, signal }) {
   function draw() {
     const words = search.value.trim().toLowerCase();
     const matching = triggers.filter(({ id, name, program }) => [id, name, program].map(text).join(" ").toLowerCase().includes(words));
-    const own = matching.filter(({ id }) => !BUILT_IN.test(id));
-    const builtIn = matching.filter(({ id }) => BUILT_IN.test(id));
+    const own = matching.filter((trigger) => !trigger.builtIn);
+    const builtIn = matching.filter((trigger) => trigger.builtIn);
     // What is due soonest comes first; what will not fire again, last.
     const rank = ({ nextRunAt, enabled, lastRunAt }) => nextRunAt ?? (enabled ? 1e12 : 2e12) - (lastRunAt ?? 0);
     own.sort((a, b) => rank(a) - rank(b));
@@ -78,17 +77,17 @@ export default async function show(root, { home, signal }) {
       [
         trigger.program !== RESPONDER && action("Run now", runNow),
         !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`), "Switch"),
-        !BUILT_IN.test(id) && [action("Edit", () => editTrigger(home, trigger)), action("Delete", remove)],
+        !trigger.builtIn && [action("Edit", () => editTrigger(home, trigger)), action("Delete", remove)],
       ],
     ];
   }
 
   /** The last outcomes, oldest first, read again only when the trigger has run again. */
   function strip({ id, lastRunAt, lastRunId }) {
-    const stamp = `${lastRunAt} ${lastRunId}`;
+    const lastRun = `${lastRunAt} ${lastRunId}`;
     const element = strips.get(id)?.element ?? h("div.outcomes");
-    if (strips.get(id)?.stamp !== stamp) {
-      strips.set(id, { stamp, element });
+    if (strips.get(id)?.lastRun !== lastRun) {
+      strips.set(id, { lastRun, element });
       const mark = ({ runId, status, startedAt }) =>
         h("a", { href: path`#/runs/${runId}`, tabindex: -1, "data-tone": tone(status), title: `${status}, ${exactly(startedAt)}` });
       call("GET", `${path`/triggers/${id}`}/runs`, undefined, signal).then(
@@ -221,7 +220,7 @@ function editTrigger(home, trigger) {
     if (turn === asked) fill(times, content);
   }
 
-  for (const { prefix, space } of shelves(home)) {
+  for (const { prefix, space } of programSpaces(home)) {
     programsIn(space).then((found) => programs.append(...found.map(({ spec }) => h("option", { value: prefix + spec }))));
   }
   choose();
