@@ -14,6 +14,7 @@ from anyrt.protocol.values import Object
 from anyrt.settings.load import parse_toml, refuse_non_json
 
 FILE_NAME = "manifest.toml"
+MAX_CHARS = 100_000
 AGENT = "agent"  # the name of the agent's own manifest
 
 # A wheel holds the shipped folders inside the package; a checkout holds them beside it.
@@ -34,7 +35,7 @@ class Standing(Struct, frozen=True, kw_only=True, rename="camel"):
     max_consecutive_failures: int = 3
 
 
-class Endpoint(Struct, frozen=True):
+class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
     """Where a model's API takes its key."""
 
     header: Annotated[str, Meta(pattern="^[a-z0-9-]+$")] | None = None
@@ -68,13 +69,16 @@ class Manifest(Struct, frozen=True):
 @lru_cache(maxsize=16)
 def parse_manifest(text: str) -> Manifest:
     """Raises `AnyrtError`, which names the key."""
+    if len(text) > MAX_CHARS:
+        raise AnyrtError(f"a manifest has at most {MAX_CHARS:,} characters")
     where = ""
     try:
         raw = parse_toml(text)
         for key, value in raw.items():
             refuse_non_json(key, value)
         # One at a time, since msgspec's errors leave out the keys of a dict.
-        for key, entry in convert(raw.get("triggers", {}), dict).items():
+        triggers = raw.get("triggers")
+        for key, entry in triggers.items() if isinstance(triggers, dict) else ():
             where = f"triggers.{key}: "
             convert(entry, Standing)
         where = ""

@@ -70,7 +70,6 @@ def _stored(repo: Repo) -> dict[str, Json]:
         **{f"the manifest of {program.spec}": program.manifest for program in programs},
         **{f"skills/{name}.md": text for name, text in repo.skills.items()},
         "README.md": repo.readme,
-        "manifest.toml": repo.manifest and repo.manifest.text,
     }
 
 

@@ -19,6 +19,7 @@ SEEDS = {
     "agent_secrets": ("agent_secrets", "bao/secrets/v1"),
     "agent_triggers": ("agent_trigger", "bao/triggers/v1"),
     "agent_runs": ("agent_trigger", "bao/runs/v1"),
+    "agent_manifests": ("agent_manifest", "bao/manifests/v1"),
     "agent_memory_items": ("agent_brain", "bao/brain/v1"),
     "agent_job_state": ("agent_brain", "bao/brain/v1"),
     "agent_roi_injections": ("agent_brain", "bao/brain/v1"),
