@@ -27,7 +27,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         self._newest = ""  # the version of the newest message
         self._passed = ""  # no message between the cursor and this version is input
         self._claimed: Object | None = None  # the message that was claimed last
-        self._wanted_secrets: set[str] = set()  # by the latest run
+        self._wanted_secrets: dict[str, set[str]] = {}  # of the latest run, by its id
 
     async def serve(self) -> None:
         persist = partial(retry, errors=Exception, on_error=warn_once("chat.stalled"))
@@ -78,7 +78,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         )
 
     def on_start(self, claim: ChatClaim, run: LiveRun) -> None:
-        self._wanted_secrets = run.scope.wanted_secrets
+        self._wanted_secrets = {run.id: run.scope.wanted_secrets}
         forwarding = self.tasks.create_task(self._forward(claim, run), name="chat mailbox")
         run.task.add_done_callback(lambda _: forwarding.cancel())
 
@@ -90,7 +90,8 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         later = await self._messages.since(await self._version_of(claim.message))
         asked = await agent.messages.query(filter={"id": claim.message.id})
         asked += [message for message in later if message["id"] in drained]
-        await self._closer.close(claim.run, ending, asked, later, self._wanted_secrets)
+        wanted = self._wanted_secrets.get(claim.run, ())
+        await self._closer.close(claim.run, ending, asked, later, wanted)
         if self.record:  # with no count of failures: a breaker would leave the chat unanswered
             last_run = ending.as_last_run(claim.run) | {"consecutiveFailures": 0}
             await agent.triggers.update([self.record["id"]], lambda _: last_run)
@@ -101,7 +102,6 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         await self.cursor.save(
             ChatProgress(after, None, 0 if by_person else progress.agent_turns + 1)
         )
-        self._wanted_secrets = set()
 
     @property
     def _is_enabled(self) -> bool:

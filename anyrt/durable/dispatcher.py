@@ -30,7 +30,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.runs import LiveRun, Runner, RunRequest, Suspended, Unfinished
+from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
 from anyrt.wire.client import is_outage
 
 log = structlog.get_logger()
@@ -154,14 +154,17 @@ class Dispatcher(ABC, Generic[P, C]):
                 await asyncio.wait_for(self._run[1].wait(), FINISH_S)
 
     async def _work(self) -> None:
-        while self._woken:
-            await retry(self._step, Exception, on_error=self._note_fault)
-            self.blocked_since = math.inf
+        with suppress(Draining, Suspended):  # the claim stays, for the next start of the daemon
+            while self._woken:
+                await retry(self._step, Exception, on_error=self._note_fault)
+                self.blocked_since = math.inf
         self.task = None
         self._on_idle()
 
     def _note_fault(self, error: Exception) -> None:
-        """Whatever it is, it must not end the daemon or the other dispatchers."""
+        """Only a shutdown ends the retries: no fault may end the daemon or other dispatchers."""
+        if isinstance(error, Draining | Suspended):
+            raise error
         if isinstance(error, WireError) and is_outage(error):
             self.blocked_since = min(self.blocked_since, time.time())
         elif not isinstance(error, Moved):
@@ -240,7 +243,7 @@ class Dispatcher(ABC, Generic[P, C]):
             self.wake()
         elif isinstance(request, Ending):
             await self._finish(claim, request)
-        elif self.role is not Role.STOPPING:
+        else:
             note = partial(self._note_change, claim)
             request = dataclasses.replace(request, run_id=claim.run, before_change=note)
             await self._watch(claim, self.device.runner.start(request), resumed=False)
@@ -253,17 +256,15 @@ class Dispatcher(ABC, Generic[P, C]):
         await self._watch(claim, run, resumed=True)
 
     async def _watch(self, claim: C, run: LiveRun, *, resumed: bool) -> None:
-        """Wait for the run's end, and finish it. One that is suspended keeps its claim."""
         self._run, self._met_outage, taken = (run, asyncio.Event()), False, False
         self.on_start(claim, run)
         while not (await asyncio.wait([run.task], timeout=CLAIM_CHECK_S))[0]:
             if not taken and (taken := await self._was_taken(claim)):
                 log.warning("run.taken_over", run=run.id)
                 run.interrupt(hard=True)
-        with suppress(Suspended):
-            # A stop may have left a request in doubt, which is no fault of the program's.
-            blameless = resumed or taken or self._met_outage
-            await self._finish(claim, live_ending(run.task.result(), blameless=blameless))
+        # A stop may have left a request in doubt, which is no fault of the program's.
+        blameless = resumed or taken or self._met_outage
+        await self._finish(claim, live_ending(run.task.result(), blameless=blameless))
 
     async def _finish(self, claim: C, ending: Ending) -> None:
         self._ended, self.busy_until = (claim.run, ending), time.time()

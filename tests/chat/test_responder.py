@@ -3,6 +3,7 @@ import pytest
 from anyrt.chat.rules import MAX_AGENT_TURNS
 from tests.support.daemon import ok
 from tests.support.provider import cell, hang, held, say, status
+from tests.support.triggers import settled
 from tests.support.wait import until
 
 
@@ -296,3 +297,21 @@ def test_a_conversation_that_acted_and_lost_its_trace_is_not_run_again(
     daemon = start_daemon(provider.toml(), first.folder)
     assert "cut off" in until(lambda: finals(daemon))[0]
     assert len(provider.requests) == 2
+
+
+def test_the_chat_watch_record_is_the_switch_and_shows_the_last_run(start_daemon, provider):
+    daemon = start_daemon(provider.toml())
+    ok(daemon.control.post("/triggers/chat-watch/disable"))
+    daemon.put("agent_triggers", "due", {"kind": "once", "spec": {"at": 1}, "program": "absent@v1"})
+    settled(daemon, "due", lastStatus="error")
+    asked = daemon.say("anyone there?")
+    daemon.run("def main(args): pass")  # a round trip, in which the daemon hears of the message
+    assert not runs(daemon) and not provider.requests
+    ok(daemon.control.post("/triggers/chat-watch/enable"))
+    shown = settled(daemon, "chat-watch", answeredThrough=asked, lastStatus="ok")
+    assert shown["lastRunId"] in daemon.messages()[-1]["agent"]["debugLink"]
+
+    deleted = daemon.address("agent_triggers") | {"recordIds": ["chat-watch"]}
+    ok(daemon.store.post(f"{daemon.base}/delete-records", json=deleted))
+    assert daemon.ask("and now?")["text"] == "ok"
+    assert settled(daemon, "chat-watch-g2", lastStatus="ok")
