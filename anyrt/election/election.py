@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from anyrt.election.liveness import Leases, Liveness, Silences
+from anyrt.election.liveness import Leases, Silences
 from anyrt.election.presence import BEAT_S, Presence, describe_run
 from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
 from anyrt.election.rules import Heartbeats, Verdict, verdict
@@ -56,7 +56,7 @@ class Election:
         self._looking = asyncio.Lock()
         beat_s = BEAT_S if leases else min(BEAT_S, silence_s / 3)
         self._presence = Presence(client, runner, device_id, beat_s)
-        self._liveness: Liveness = Leases(leases) if leases else Silences(self._presence, silence_s)
+        self._liveness = Leases(leases) if leases else Silences(self._presence, silence_s)
 
     async def start(self) -> None:
         """Take a first look. If the store does not answer, stand by until it does."""

@@ -1,7 +1,7 @@
 """How a device learns that another has died: by leases on SQL, by silence on an `any` server."""
 
 import time
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from anyrt.election.presence import Presence
 from anyrt.election.rules import Heartbeats
@@ -13,21 +13,8 @@ LEASE_S = 2.0
 ALONE_RENEWAL_S = 600  # a device on its own has no one to convince, and spares the disk
 
 
-class Liveness(Protocol):
-    seen: Heartbeats
-    period_s: float  # between looks
-
-    async def look(self, members: frozenset[str]) -> None:
-        """Refresh `seen`, and show that this device lives."""
-
-    async def lead(self) -> bool:
-        """Fence out the devices that led before; False if another did so since the look."""
-
-    async def leave(self) -> None: ...
-
-
 class Leases:
-    period_s = LEASE_S / 4
+    period_s = LEASE_S / 4  # between looks
 
     def __init__(self, coordination: "Coordination") -> None:
         self.seen = Heartbeats(silence_s=LEASE_S)
@@ -35,6 +22,7 @@ class Leases:
         self._leases: list[Lease] = []
 
     async def look(self, members: frozenset[str]) -> None:
+        """Refresh `seen`, and show that this device lives."""
         me = self._coordination.device_id
         now, self._leases = await self._coordination.leases()
         heard = {device: seen_at for device, _, seen_at in self._leases}
@@ -50,6 +38,7 @@ class Leases:
             await self._coordination.renew()
 
     async def lead(self) -> bool:
+        """Fence out the devices that led before; False if another did so since the look."""
         return await self._coordination.lead(self._leases)
 
     async def leave(self) -> None:
@@ -57,6 +46,8 @@ class Leases:
 
 
 class Silences:
+    """The methods of `Leases`, for a store that has none."""
+
     def __init__(self, presence: Presence, silence_s: float) -> None:
         self.seen = Heartbeats(silence_s=silence_s)
         self.period_s = min(1, silence_s / 4)

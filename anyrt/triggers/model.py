@@ -53,17 +53,23 @@ class Conflict(AnyrtError):
 
 @dataclass(frozen=True, slots=True)
 class Repeat:
+    KEYS = ("cron", "every_s", "tz", "catchUpS")  # of its `spec`
+
     schedule: Schedule
     catch_up_s: float = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Once:
+    KEYS = ("at", "tz")
+
     at: float
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    KEYS = ("dataset", "objectId", "spaceId", "filter")
+
     space: str  # empty for the agent space
     object_id: str
     dataset: str  # a key or a storage collection
