@@ -51,7 +51,7 @@ class _NoWorker:
 
 class _Deployed:
     def __init__(self) -> None:
-        large = (SHIPPED / "programs" / "any@v1.py").read_text() * 30
+        large = (SHIPPED / "programs" / "any@v1" / "program.py").read_text() * 30
         self.programs = {
             "small": Resolved("space", "small", 1, LOOP),
             "large": Resolved("space", "large", 1, large[:30_000]),
