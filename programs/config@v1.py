@@ -17,15 +17,16 @@ Record = dict[str, Any]
 class ConfigError(EffectError):
     """The key is unset, malformed or a secret's."""
 
+    type = "ConfigError"
+
 
 def _ask(name: str, payload: Record) -> Any:
     try:
         return effect(name, payload)
     except EffectError as error:
-        kind, _, message = str(error).partition(": ")
-        if kind != "ConfigError":
+        if error.type != ConfigError.type:
             raise
-        raise ConfigError(message) from None
+        raise ConfigError(error.message) from None
 
 
 @span(kind="getter")

@@ -41,8 +41,8 @@ def _holds(key: str, value: Json, known: str) -> bool:
     )
 
 
-def _keyless(key: str, value: Json) -> Json:
-    """`value`, unless the entry holds a secret itself."""
+def _without_secrets(key: str, value: Json) -> Json:
+    """Return `value`, or raise if the entry holds an API key."""
     try:
         check_config_entry(key, value)
     except AnyrtError as error:
@@ -53,7 +53,7 @@ def _keyless(key: str, value: Json) -> Json:
 class AgentConfig:
     """The `agent_config` rows, read on every call; with no dataset, the shipped defaults.
 
-    `shadows` win over both on reads. Store failures are raised as `WireError`.
+    On reads, `shadows` win over both. Store failures are raised as `WireError`.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class AgentConfig:
             values = {key: row.get("value")} if row else {}
         if key not in values:
             raise ConfigError(f'no config value for "{key}"')
-        return _keyless(key, values[key])
+        return _without_secrets(key, values[key])
 
     async def all(self) -> Object:
         if self._dataset is None:
@@ -86,23 +86,11 @@ class AgentConfig:
         rows = await self._dataset.query(sort=["id"])
         return {row["id"]: row.get("value") for row in rows} | self._shadows
 
-    async def merged_with(self, file: Mapping[str, Json]) -> Object:
-        """The rows under `[config]`, but for those set by `override` since it last changed."""
-        values = dict(file)
-        for row in await self._dataset.query() if self._dataset else []:
-            key, value = row["id"], row.get("value")
-            if key not in file or row.get("overrides") == [file[key], value]:
-                values[key] = value
-        return values
-
-    async def override(self, key: str, value: Json, in_file: Json) -> None:
-        """`set` a key that `[config]` names too."""
-        await self.update({key: value}, overrides=[in_file, value])
-
     async def set(self, key: str, value: Json) -> None:
         await self.update({key: value})
 
     async def update(self, values: Mapping[str, Json], **more: Json) -> None:
+        """`more` are further fields for each row."""
         self.check(values)
         if self._dataset is None:
             raise ConfigError("config cannot be changed in a run that has no store")
@@ -115,11 +103,12 @@ class AgentConfig:
         """
         defaults, held = manifests.config, await self.all()
         async with manifests.applying("config", defaults) as before:
-            edited = {key for key in held if key not in before or held[key] != before[key]}
-            for key in defaults.keys() - edited - {*keep}:
+            outdated = [key for key in before if held.get(key) == before[key] != defaults.get(key)]
+            for key in defaults:
+                if key in keep or (key in held and key not in outdated):
+                    continue
                 try:
-                    if key not in held or held[key] != defaults[key]:
-                        await self.set(key, defaults[key])
+                    await self.set(key, defaults[key])
                 except ConfigError as error:
                     log.warning("manifest.default_skipped", error=str(error))
 
@@ -127,14 +116,14 @@ class AgentConfig:
         """Refuse what cannot be stored, or would be stored where its reader never looks."""
         for key, value in values.items():
             self._check(key)
-            _keyless(key, value)
+            _without_secrets(key, value)
             if meant := _misplaced(key, value):
                 raise ConfigError(
                     f'"{key}" would have no effect: set the key "{meant}", to one whole object'
                 )
 
     def _check(self, key: str) -> None:
-        _keyless(key, None)  # first, since the errors below quote it
+        _without_secrets(key, None)  # first, since the errors below quote it
         if key.startswith(NAMESPACES) or key in self._secret_refs:
             raise ConfigError(f'"{key}" is a secret, not config; use `anyrt secret set {key}`')
         if not _KEY.fullmatch(key):

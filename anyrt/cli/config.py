@@ -1,14 +1,13 @@
 """`anyrt config`: the agent config that programs read with `config.get`."""
 
-from collections.abc import Awaitable, Callable
-
 import click
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.keys import check_config_entry
-from anyrt.cli.common import open_agent_space, parse_json, print_json, run_async, settings_options
+from anyrt.agent_space.space import AgentSpace
+from anyrt.cli.common import in_agent_space, json_option, parse_json, print_json, settings_options
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, encode
+from anyrt.protocol.values import encode
 from anyrt.settings import Settings
 
 
@@ -17,14 +16,8 @@ def command() -> None:
     """Read and change agent config. A running daemon sees a change at once."""
 
 
-def _with_config(
-    settings: Settings, work: Callable[[AgentConfig], Awaitable[Json]], *, existing: bool = True
-) -> Json:
-    async def run() -> Json:
-        async with open_agent_space(settings, existing=existing) as agent:
-            return await work(AgentConfig(agent.config, secret_refs=settings.secret_hosts))
-
-    return run_async(run())
+def _config(agent: AgentSpace, settings: Settings) -> AgentConfig:
+    return AgentConfig(agent.config, secret_refs=settings.secret_hosts)
 
 
 @command.command("get")
@@ -32,7 +25,7 @@ def _with_config(
 @settings_options
 def get(settings: Settings, key: str) -> None:
     """Print the value of KEY as JSON."""
-    print_json(_with_config(settings, lambda config: config.get(key)))
+    print_json(in_agent_space(settings, lambda it: _config(it, settings).get(key), existing=True))
 
 
 @command.command("set", context_settings={"ignore_unknown_options": True})  # -1 is a value
@@ -48,22 +41,19 @@ def set_(settings: Settings, key: str, text: str) -> None:
             raise
         value = text
     in_file = settings.config.get(key, value)
-
-    def write(config: AgentConfig) -> Awaitable[None]:
-        return config.set(key, value) if in_file == value else config.override(key, value, in_file)
-
-    _with_config(settings, write, existing=False)
+    note = {} if in_file == value else {"overrides": [in_file, value]}  # `anyrt run` reads it
+    in_agent_space(settings, lambda it: _config(it, settings).update({key: value}, **note))
     click.echo(f"{key} = {encode(value).decode()}")
-    if in_file != value:
+    if note:
         click.echo(f"note: [config] in {settings.file} will win at the next start", err=True)
 
 
 @command.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 @settings_options
 def list_(settings: Settings, as_json: bool) -> None:
     """Print every key and its value."""
-    values = _with_config(settings, AgentConfig.all)
+    values = in_agent_space(settings, lambda it: _config(it, settings).all(), existing=True)
     for key, value in list(values.items()):
         try:
             check_config_entry(key, value)

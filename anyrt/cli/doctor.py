@@ -132,8 +132,7 @@ async def _store(settings: Settings) -> str:
         if settings.addr and is_outage(error):
             raise AnyrtError(f"{error.message}; start that server, or change `addr`") from None
         raise
-    store = agent.client.store
-    where = store.db.name if store else "the daemon's store" if token() else settings.addr
+    where = "the daemon's store" if token() else agent.client.name
     waiting = [s.set_command() for s in secrets if s.status != "set" and s.row.get("requestedIn")]
     wanted = f"; the agent asked for: {', '.join(f'`{c}`' for c in waiting)}" if waiting else ""
     return f"{where}, space {agent.space}{wanted}"

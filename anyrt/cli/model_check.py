@@ -5,14 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import SHIPPED
-from anyrt.agent_space.secrets import Secret, Secrets
-from anyrt.cli.common import has_store, open_agent_space
+from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.deploy.resolve import FolderResolver
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object
 from anyrt.runs import RunRequest
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -22,7 +19,10 @@ TIMEOUT_S = 120  # a local server may have to load its model first
 PROBE = """
 def main(args):
     message = {"role": "user", "parts": [{"type": "text", "text": "Say OK."}]}
-    use("llm@v1").chat([message], max_tokens=16)
+    try:
+        use("llm@v1").chat([message], max_tokens=16)
+    except EffectError as error:
+        return {"type": error.type, "message": str(error)}
 """
 
 
@@ -31,40 +31,10 @@ async def check_model(settings: Settings, *, after_start: bool) -> str:
 
     `after_start` applies `[config]` and `.connectors.env` first, as a start of the daemon will.
     """
-    values: Object = {}
-    stored: dict[str, Secret] = {}
-    if has_store(settings):
-        async with open_agent_space(settings) as agent:
-            values = await AgentConfig(agent.config).all()
-            stored = {s.ref: s for s in await Secrets(agent.secrets, settings.secret_hosts).all()}
-    config = AgentConfig(None, shadows=values | settings.config if after_start else values)
+    saved = reader(settings)
+    config = SavedConfig(saved, {}, settings.config if after_start else {}, ())
+    secrets = SavedSecrets(saved, file_secrets(settings, None) if after_start else {}, settings)
     tier = await config.get(TIER)
-    ref = str(tier.get("api_key_ref")) if isinstance(tier, dict) else ""
-
-    # A copy in memory, so that the check marks no row.
-    secrets = Secrets(None, settings.secret_hosts)
-    if (secret := stored.get(ref)) and secret.hosts and not secret.unconfirmed:
-        await secrets.bind(ref, list(map(str, secret.hosts)))
-    if secret and secret.value:
-        await secrets.set(ref, secret.value)
-    if after_start:
-        await secrets.seed(file_secrets(settings, None))
-
-    error = await _probe(settings, config, secrets)
-    if error is None:
-        return f"{tier['model']} answered at {tier['base_url']}"
-    # Part of the text is the provider's, and this goes to a terminal.
-    cause = "".join(c if c.isprintable() else " " for c in error["message"])
-    if cause.startswith("SecretMissing"):
-        raise AnyrtError(f"no key is stored; run `anyrt init`, or `anyrt secret set {ref}`")
-    if cause.startswith(("forbidden", "secret_")):
-        raise AnyrtError(cause)  # these say how to mend themselves
-    if (await secrets.get(ref)).status == "rejected":
-        raise AnyrtError(f"{cause}; store another key with `anyrt secret set {ref}`")
-    raise AnyrtError(f"{cause}; check the server and {TIER}, or run `anyrt init`")
-
-
-async def _probe(settings: Settings, config: AgentConfig, secrets: Secrets) -> Object | None:
     request = RunRequest(
         program="check@v1", origin="cli", source=PROBE, limits={"timeoutS": TIMEOUT_S}
     )
@@ -80,4 +50,17 @@ async def _probe(settings: Settings, config: AgentConfig, secrets: Secrets) -> O
                 resolver=FolderResolver(SHIPPED / "programs"),
             ) as runner,
         ):
-            return (await runner.start(request).result()).error
+            run = runner.start(request)
+            result = await run.result()
+    if not (error := result.error or result.value):
+        return f"{tier['model']} answered at {tier['base_url']}"
+
+    # Part of the text is the provider's, and this goes to a terminal.
+    cause = "".join(c if c.isprintable() else " " for c in error["message"])
+    if ref := next(iter(run.scope.wanted_secrets), None):  # the key is missing, or was refused
+        if error["type"] == "SecretMissing":
+            raise AnyrtError(f"no key is stored; run `anyrt init`, or `anyrt secret set {ref}`")
+        raise AnyrtError(f"{cause}; store another key with `anyrt secret set {ref}`")
+    if error["type"].startswith(("forbidden", "secret_")):
+        raise AnyrtError(cause)  # these say how to mend themselves
+    raise AnyrtError(f"{cause}; check the server and {TIER}, or run `anyrt init`")

@@ -12,8 +12,8 @@ import click
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secret, Secrets
-from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
-from anyrt.cli.common import has_store, is_served, open_store
+from anyrt.agent_space.space import AgentSpace
+from anyrt.cli.common import has_store, is_served, open_agent_space
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
@@ -28,7 +28,7 @@ class Saved:
 Reader = Callable[[], Awaitable[Saved]]
 
 
-def reader(settings: Settings, agent: AgentSpace | None) -> Reader:
+def reader(settings: Settings, agent: AgentSpace | None = None) -> Reader:
     @cache
     def reading() -> asyncio.Task[Saved]:
         return asyncio.create_task(_read(settings, agent) if agent else _open_and_read(settings))
@@ -39,10 +39,8 @@ def reader(settings: Settings, agent: AgentSpace | None) -> Reader:
 async def _open_and_read(settings: Settings) -> Saved:
     try:
         if has_store(settings):
-            async with open_store(settings) as client:
-                if await find_space(client, settings.agent.space):
-                    return await _read(settings, await set_up_agent_space(client, settings))
-                raise AnyrtError(f"there is no space {settings.agent.space}")
+            async with open_agent_space(settings, existing=True) as agent:
+                return await _read(settings, agent)
     except AnyrtError as error:
         # The program may need neither: every request asks whether it goes to a model.
         click.echo(f"note: running without the store's config and keys: {error}", err=True)
@@ -50,13 +48,15 @@ async def _open_and_read(settings: Settings) -> Saved:
 
 
 async def _read(settings: Settings, agent: AgentSpace) -> Saved:
-    config = AgentConfig(agent.config)
-    if is_served(settings):  # the daemon has stored [config], and what was set since is newer
-        values = settings.config | await config.all()
-    else:
-        values = await config.merged_with(settings.config)
+    config, served = dict(settings.config), is_served(settings)
+    for row in await agent.config.query():
+        key, value = row["id"], row.get("value")
+        # A daemon has stored `[config]`, so its rows are newer. With none, a row is newer only
+        # if `anyrt config set` replaced the very value that the file still has.
+        if served or key not in config or row.get("overrides") == [config[key], value]:
+            config[key] = value
     secrets = await Secrets(agent.secrets, settings.secret_hosts).all()
-    return Saved(values, {secret.ref: secret for secret in secrets})
+    return Saved(config, {secret.ref: secret for secret in secrets})
 
 
 class SavedConfig(AgentConfig):

@@ -21,16 +21,16 @@ from anyrt.wire.schema import find_type
 
 log = structlog.get_logger()
 
-LOOK_EVERY_S = 60
+CHECK_EVERY_S = 60
 SWEEP_EVERY_S = 3600
-ASK_AGAIN_S = 86400  # whether a blob that a record named still is: that reads the whole store
+RECHECK_BLOBS_S = 86400  # finding the blobs that records refer to reads the whole store
 
 
 async def serve(agent: AgentSpace, election: Election, settings: Settings) -> None:
     """Prune hourly, and sweep sooner if the disk has grown by more than there was room for."""
     pruner, due = Pruner(agent, election, settings), 0.0
     while True:
-        await asyncio.sleep(LOOK_EVERY_S)
+        await asyncio.sleep(CHECK_EVERY_S)
         if time.monotonic() >= due:
             due = time.monotonic() + SWEEP_EVERY_S
             await pruner.prune(time.time())
@@ -42,8 +42,8 @@ class Pruner:
     def __init__(self, agent: AgentSpace, election: Election, settings: Settings) -> None:
         self._agent, self._election = agent, election
         self._traces, self._policy = settings.paths.traces, settings.traces
-        self._named: set[str] = set()
-        self._named_until = 0.0
+        self._in_use: set[str] = set()
+        self._recheck_at = 0.0
         self._full_at = math.inf  # the disk's use at which the folder may be over its cap
 
     async def sweep_if_full(self, now: float) -> None:
@@ -63,23 +63,23 @@ class Pruner:
         from anyrt.traces.retention import sweep_in_thread  # kept out of the boot
 
         try:
-            size = await sweep_in_thread(self._traces, self._policy, self._still_named, now)
+            size = await sweep_in_thread(self._traces, self._policy, self._blobs_in_use, now)
             room = (self._policy.max_total_mb << 20) - size
             self._full_at = shutil.disk_usage(self._traces).used + room
         except OSError as error:
-            self._full_at = 0  # again at the next look
+            self._full_at = 0  # try again at the next check
             if self._traces.exists():
                 log.warning("traces.not_swept", error=str(error))
 
-    async def _still_named(self, digests: Collection[str]) -> set[str]:
-        if time.monotonic() >= self._named_until:
-            self._named, self._named_until = set(), time.monotonic() + ASK_AGAIN_S
+    async def _blobs_in_use(self, digests: Collection[str]) -> set[str]:
+        if time.monotonic() >= self._recheck_at:
+            self._in_use, self._recheck_at = set(), time.monotonic() + RECHECK_BLOBS_S
         try:
-            self._named |= await named_blobs(self._agent.client, set(digests) - self._named)
+            self._in_use |= await named_blobs(self._agent.client, set(digests) - self._in_use)
         except WireError as error:
             log.warning("blobs.not_swept", error=str(error))
-            return set(digests)  # any of them may be
-        return self._named.intersection(digests)
+            return set(digests)  # any of them may be in use
+        return self._in_use.intersection(digests)
 
     async def _prune_summaries(self, now: float) -> None:
         """Each device prunes its own rows, by its own settings, and those of devices long gone."""
@@ -87,12 +87,12 @@ class Pruner:
         if not (expired := expired_summaries(self._policy, conversation, now)):
             return
         others = [each for each in self._election.status()["devices"] if not each["self"]]
-        staying = [each["peerId"] for each in others if await self._is_around(each, now)]
+        staying = [each["peerId"] for each in others if await self._seen_lately(each, now)]
         await self._agent.runs.purge(
             {"$or": expired} | ({"device": {"$nin": staying}} if staying else {})
         )
 
-    async def _is_around(self, device: Object, now: float) -> bool:
+    async def _seen_lately(self, device: Object, now: float) -> bool:
         since = max(now - max(self._policy.retain_summaries, Traces().retain_summaries), 0)
         lately = {"device": device["peerId"], "startedAt": {"$gte": since}}
         return device["online"] or bool(await self._agent.runs.query(filter=lately, limit=1))

@@ -1,4 +1,4 @@
-"""The records that the daemon makes itself: the standing triggers, and the chat's switch."""
+"""The records that the daemon makes itself: the standing triggers, and `chat-watch`."""
 
 import msgspec
 
@@ -18,8 +18,9 @@ def is_builtin(agent: AgentSpace, record_id: str) -> bool:
 async def ensure_builtins(
     agent: AgentSpace, claimant: str, *, take_over: bool, timezone: str
 ) -> None:
-    """Make the records agree with the manifests. What a user changed stays, but for a pin at a
-    takeover. A trigger that is not declared any more is deleted, unless a user changed it.
+    """Make the records agree with the manifests, keeping what users have changed.
+
+    A trigger that is no longer declared is deleted, unless a user changed it.
     """
     places = {"$space": agent.space, "$chat": agent.chat}
     declared = {

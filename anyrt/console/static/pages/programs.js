@@ -9,7 +9,7 @@ export default async function show(root, { home }) {
     programSpaces(home).map((place) => programsIn(place.space).then((programs) => ({ ...place, programs }), (error) => ({ ...place, programs: [], error }))),
   );
   if (places[0].error) throw places[0].error;
-  const list = h("section.shelves");
+  const list = h("section.groups");
   const search = h("input", { type: "search", placeholder: "Filter programs", "aria-label": "Filter programs", oninput: draw });
 
   function draw() {

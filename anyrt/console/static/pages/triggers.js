@@ -11,7 +11,7 @@ const BROKEN = ["invalid_spec", "unsupported_source"];
 const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
 
 export default async function show(root, { home, signal }) {
-  const list = h("section.shelves");
+  const list = h("section.groups");
   const search = h("input", { type: "search", placeholder: "Filter triggers", "aria-label": "Filter triggers", oninput: draw });
   const strips = new Map(); // trigger id -> {lastRun, element}
   const isNew = changes();
