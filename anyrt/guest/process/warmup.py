@@ -28,7 +28,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import quote
 
-Record = dict[str, Any]
+from .part import Record
+
 _NAMES = {name: n for n, name in enumerate("a b".split())}
 
 class Refused(Exception):
@@ -37,6 +38,7 @@ class Refused(Exception):
 
 @span(kind="getter")
 def fetch(key: str, *, options: Record | None = None) -> list[Record]:
+    check_keys({key: 1}, [key], "the keys")
     if isinstance(options or {}, Mapping) and key.isalnum():
         reply = effect("warmup", {"url": "/".join(map(quote, sorted([key, *_NAMES])))})
         return json.loads(reply["body"])["records"][:2]
@@ -48,11 +50,13 @@ def _script() -> bytes:
     """All that the host would send."""
     job = Job("warmup@v0", {"key": "k"}, "0" * 64, 0.5, 10**6, 1, 16)
     library = compiler.bytecode(_LIBRARY, "<library@v0>")
+    part = compiler.bytecode("Record = dict[str, object]", "<library@v0/part.py>")
     reply = encode({"status": 200, "body": '{"records":[1,2.5,{"a":"b"}]}'})
     return (
         frame(frames.RUN, encode(job))
         + frame(frames.MODULE, b'[0,"program",true]\n' + _PROGRAM)
-        + frame(frames.MODULE, b'[1,"library",false]\n' + library)
+        + frame(frames.MODULE, b'[1,"library",false,"part.py"]\n' + library)
+        + frame(frames.MODULE, b'[2,"part",false]\n' + part)
         + frame(frames.OUTPUT, reply)
     )
 
