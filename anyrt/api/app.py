@@ -27,6 +27,8 @@ from anyrt.triggers.catalog import UnknownTrigger
 from anyrt.triggers.model import Conflict
 from anyrt.wire.client import is_outage
 
+_STATUSES = {UnknownRun: 404, UnknownTrigger: 404, Conflict: 409, Busy: 429, Draining: 503}
+
 
 def control_app(
     settings: Settings,
@@ -38,17 +40,16 @@ def control_app(
     daily: Daily,
 ) -> Starlette:
     """`/v1` is passed to the store, so that a page needs one origin only."""
-    handle, agent, runner, election = Handlers(), here.agent, here.runner, here.election
-    running.bind(handle, runner, sandbox)
-    reader = runs.Runs(runner, agent.runs, settings.paths.traces, election.device_id)
-    runs.bind(handle, reader, daily, settings.agent.timezone)
-    trigger_handlers.bind(handle, here, triggers, settings.agent.timezone)
-    device.bind(handle, agent, election, secrets, settings)
-    metrics.bind(handle, runner, election, agent)
+    handle, timezone = Handlers(), settings.agent.timezone
+    running.bind(handle, here.runner, sandbox)
+    runs.bind(handle, here, daily, timezone)
+    trigger_handlers.bind(handle, here, triggers, timezone)
+    device.bind(handle, here, secrets, timezone)
+    metrics.bind(handle, here)
     handle(routes.render_markdown)(markdown.render_texts)
     handle(routes.openapi)(openapi.document)
 
-    store = Route("/v1/{rest:path}", WireApp(agent.client.transport))
+    store = Route("/v1/{rest:path}", WireApp(here.agent.client.transport))
     app = Starlette(
         routes=[*handle.routes(), *console.routes(), store],
         exception_handlers={AnyrtError: _refusal, HTTPException: _no_route, 500: _fault},
@@ -58,20 +59,11 @@ def control_app(
 
 
 def _status(error: Exception) -> int:
-    match error:
-        case ApiError():
-            return error.status
-        case UnknownRun() | UnknownTrigger():
-            return 404
-        case Conflict():
-            return 409
-        case Busy():
-            return 429
-        case Draining():
-            return 503
-        case WireError():
-            return 503 if is_outage(error) else error.status
-    return 400
+    if isinstance(error, ApiError):
+        return error.status
+    if isinstance(error, WireError):
+        return 503 if is_outage(error) else error.status
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

@@ -3,17 +3,14 @@
 from anyrt import __version__
 from anyrt.agent_space.keys import check_pasted
 from anyrt.agent_space.secrets import Secrets
-from anyrt.agent_space.space import AgentSpace
 from anyrt.api.handlers import Handlers
 from anyrt.client import replies, requests, routes
-from anyrt.election import Election
+from anyrt.durable import Device
 from anyrt.protocol.values import Object
-from anyrt.settings import Settings
 
 
-def bind(
-    handle: Handlers, agent: AgentSpace, election: Election, secrets: Secrets, settings: Settings
-) -> None:
+def bind(handle: Handlers, device: Device, secrets: Secrets, timezone: str) -> None:
+    agent, election = device.agent, device.election
     handle(routes.election)(election.view)
     handle(routes.status)(election.status)
     handle(routes.list_secrets)(secrets.rows)
@@ -34,7 +31,7 @@ def bind(
         return replies.Home(
             version=__version__,
             agent_name=agent.name,
-            timezone=settings.agent.timezone,
+            timezone=timezone,
             space=agent.space,
             chat=agent.chat,
             overlays=dict(agent.overlays),

@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING, get_args
 from starlette.responses import Response
 
 from anyrt import __version__
-from anyrt.agent_space.space import AgentSpace
 from anyrt.api.handlers import Handlers
 from anyrt.client import routes
-from anyrt.election import Election
+from anyrt.durable import Device
 from anyrt.protocol.wire import WireError
-from anyrt.runs import LiveRun, Runner, RunResult
+from anyrt.runs import LiveRun, RunResult
 from anyrt.traces.records import Origin
 
 if TYPE_CHECKING:
@@ -36,15 +35,14 @@ _STORE_WAIT_S = 2
 class _Collector:
     """A prometheus_client collector. No label holds what a user wrote, so the series are few."""
 
-    def __init__(self, runner: Runner, election: Election) -> None:
+    def __init__(self, device: Device) -> None:
         self.tripped: int | None = None  # triggers that their breaker stopped; None in an outage
-        self._runner = runner
-        self._election = election
+        self._device = device
         self._runs: Counter[tuple[str, str]] = Counter()
         self._buckets: Counter[tuple[str, int]] = Counter()
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._totals: defaultdict[str, float] = defaultdict(float)
-        runner.watch(self._count)
+        device.runner.watch(self._count)
 
     def _count(self, run: LiveRun, result: RunResult | None) -> None:
         if result is None:
@@ -70,7 +68,7 @@ class _Collector:
         durations = families.HistogramMetricFamily(
             "anyrt_run_duration_seconds", "How long runs took.", labels=["origin"]
         )
-        under_way = Counter(run.request.origin for run in self._runner.live.values())
+        under_way = Counter(run.request.origin for run in self._device.runner.live.values())
         for origin in _ORIGINS:
             for status in _STATUSES:
                 runs.add_metric([origin, status], self._runs[origin, status])
@@ -85,15 +83,15 @@ class _Collector:
         yield counter("anyrt_cost_usd", "Spend on models with a known price.", self._totals["cost"])
         yield counter("anyrt_fuel", "Fuel that runs used.", self._totals["fuel"])
         yield counter("anyrt_effects", "Effects that runs performed.", self._totals["effects"])
-        yield gauge("anyrt_active", "1 on the active device.", self._election.active)
+        yield gauge("anyrt_active", "1 on the active device.", self._device.election.active)
         yield gauge("anyrt_store_up", "1 if the store answers.", self.tripped is not None)
         if self.tripped is not None:
             yield gauge("anyrt_triggers_auto_disabled", "Stopped by their breaker.", self.tripped)
         yield families.InfoMetricFamily("anyrt_build", "This anyrt.", {"version": __version__})
 
 
-def bind(handle: Handlers, runner: Runner, election: Election, agent: AgentSpace) -> None:
-    collector = _Collector(runner, election)
+def bind(handle: Handlers, device: Device) -> None:
+    collector, triggers = _Collector(device), device.agent.triggers
 
     @handle(routes.metrics)
     async def metrics() -> Response:
@@ -103,7 +101,7 @@ def bind(handle: Handlers, runner: Runner, election: Election, agent: AgentSpace
         with suppress(WireError, TimeoutError):
             async with asyncio.timeout(_STORE_WAIT_S):
                 stopped = {"lastStatus": "auto_disabled", "enabled": False}
-                tripped = len(await agent.triggers.query(filter=stopped, projection={"kind": 1}))
+                tripped = len(await triggers.query(filter=stopped, projection={"kind": 1}))
         collector.tripped = tripped
         registry = CollectorRegistry()
         registry.register(collector)

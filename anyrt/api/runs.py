@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
@@ -17,15 +16,15 @@ from anyrt.api.handlers import Handlers
 from anyrt.api.http import ApiError, EventStream
 from anyrt.client import routes
 from anyrt.client.requests import DailyQuery, ListQuery, StreamQuery, TraceQuery
+from anyrt.durable import Device
 from anyrt.election.presence import describe_run
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import Frame
-from anyrt.runs import LiveRun, Runner
+from anyrt.runs import LiveRun
 from anyrt.settings.zones import no_such_zone, zone_name
 from anyrt.traces.reader import Trace, UnknownRun
 from anyrt.traces.records import CellRecord
-from anyrt.wire.dataset import Dataset
 
 SEARCHED_RUNS = 10_000
 _POLL_S = 0.25
@@ -36,7 +35,8 @@ _STATUSES = {"failed": "FAILED", "error": "FAILED"} | {
 }
 
 
-def bind(handle: Handlers, runs: "Runs", daily: Daily, timezone: str) -> None:
+def bind(handle: Handlers, device: Device, daily: Daily, timezone: str) -> None:
+    runs = _Runs(device)
     handle(routes.list_runs)(runs.listing)
     handle(routes.stream_runs)(runs.stream_listings)
     handle(routes.get_run)(runs.detail)
@@ -50,12 +50,10 @@ def bind(handle: Handlers, runs: "Runs", daily: Daily, timezone: str) -> None:
         return await daily.figures(query.days, ZoneInfo(name))
 
 
-class Runs:
-    def __init__(self, runner: Runner, summaries: Dataset, traces: Path, device: str) -> None:
-        self._runner = runner
-        self._summaries = summaries
-        self._traces = traces
+class _Runs:
+    def __init__(self, device: Device) -> None:
         self._device = device
+        self._runner, self._summaries = device.runner, device.agent.runs
         self._reading = asyncio.Semaphore(2)  # an open trace holds its run's args, decoded
 
     async def listing(self, query: ListQuery) -> Object:
@@ -76,7 +74,7 @@ class Runs:
         async with self._reading:
             summary = await self._summary(run_id)
             try:
-                trace = Trace.of(self._traces, run_id)
+                trace = Trace.of(self._device.traces, run_id)
             except UnknownRun:
                 if summary is None:
                     raise
@@ -84,11 +82,11 @@ class Runs:
             return await asyncio.to_thread(_read, trace, summary, query)
 
     def stream_records(self, run_id: str, query: StreamQuery) -> EventStream:
-        return EventStream(self._records(Trace.of(self._traces, run_id), query.offset))
+        return EventStream(self._records(Trace.of(self._device.traces, run_id), query.offset))
 
     async def record(self, run_id: str, seq: int) -> Json:
         async with self._reading:
-            return await asyncio.to_thread(Trace.of(self._traces, run_id).step, seq)
+            return await asyncio.to_thread(Trace.of(self._device.traces, run_id).step, seq)
 
     async def _listings(self, query: ListQuery) -> AsyncGenerator[Frame, None]:
         """The listing, and again whenever it may differ, until the store or the daemon stops."""
@@ -150,7 +148,7 @@ class Runs:
         return {
             "runId": described.pop("id"),
             "program": run.request.program,
-            "device": self._device,
+            "device": self._device.election.device_id,
             "triggerId": run.request.trigger_id,
             "status": "running",
             **described,

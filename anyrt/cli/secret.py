@@ -9,6 +9,7 @@ import click
 from anyrt.agent_space.hosts import Host
 from anyrt.agent_space.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
 from anyrt.agent_space.secrets import Secret, Secrets, read_secrets_file
+from anyrt.cli.columns import print_columns
 from anyrt.cli.common import in_agent_space, json_option, print_json, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
@@ -85,13 +86,10 @@ def list_(settings: Settings, as_json: bool) -> None:
     rows = _with_secrets(settings, Secrets.rows, existing=True)
     if as_json:
         print_json(rows)
-        return
-    if not rows:
+    elif rows:
+        print_columns([(r["ref"], r["status"], " ".join(r["hosts"]) or "(no hosts)") for r in rows])
+    else:
         click.echo("no secrets; add one with `anyrt secret set REF`", err=True)
-    width = max((len(row["ref"]) for row in rows), default=0)
-    for row in rows:
-        hosts = " ".join(row["hosts"]) or "(no hosts)"
-        click.echo(f"{row['ref']:<{width}}  {row['status']:<8}  {hosts}")
 
 
 @command.command("bind")

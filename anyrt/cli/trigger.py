@@ -184,12 +184,13 @@ def _warn(text: str) -> None:
 
 
 def _fields(options: Object) -> Object:
-    fields = {key: options.get(key) for key in ("id", "name", "program")}
+    fields = {key: options.get(key) for key in ("id", "name", "program", "args", "limits")}
     fields |= {"owner": options["pin"], "maxConsecutiveFailures": options["max_failures"]}
-    given = {key: value for key, value in fields.items() if value is not None}
-    return given | {
-        key: _json(options, key) for key in ("args", "limits") if options[key] is not None
-    }
+    return {key: _value(key, text) for key, text in fields.items() if text is not None}
+
+
+def _value(option: str, given: Any) -> Any:
+    return parse_json(given, f"--{option}") if option in ("args", "limits", "filter") else given
 
 
 def _timing(options: Object, current: object) -> Object:
@@ -209,14 +210,10 @@ def _timing(options: Object, current: object) -> Object:
         if options[name] is not None and name not in companions:
             raise click.UsageError(f"--{name.replace('_', '-')} does not go with --{way}")
         if options[name] is not None:
-            spec[spec_key] = _json(options, name) if name == "filter" else options[name]
+            spec[spec_key] = _value(name, options[name])
         elif name in companions and name != "tz" and spec_key in old:  # the daemon keeps a zone
             spec[spec_key] = old[spec_key]
     return {"kind": kind, "spec": spec}
-
-
-def _json(options: Object, name: str) -> object:
-    return parse_json(options[name], f"--{name}")
 
 
 @command.command("rm")

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from anyrt.protocol.frames import Failure as Failure
+
 
 class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
     pass
@@ -14,12 +16,6 @@ class Reply(Struct, frozen=True, kw_only=True, rename="camel"):
 
 class Refusal(Reply, frozen=True):
     error: str
-
-
-class Failure(Reply, frozen=True):
-    type: str
-    message: str
-    traceback: str | None = None
 
 
 class Envelope(Reply, frozen=True):

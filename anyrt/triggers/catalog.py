@@ -33,6 +33,7 @@ from anyrt.triggers.model import (
     Conflict,
     Event,
     Once,
+    Repeat,
     When,
     field,
     fields_of,
@@ -52,6 +53,7 @@ PAGE = 200
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
 _SPEC_KEYS = {
+    Repeat: ("cron", "every_s", "tz", "catchUpS"),
     Once: ("at", "tz"),
     Event: ("dataset", "objectId", "spaceId", "filter"),
 }
@@ -60,7 +62,6 @@ _STATUS_TYPES = {  # the daemon writes these fields, but any program can too
     **dict.fromkeys(("lastStatus", "lastError", "lastRunId"), (str,)),
     **dict.fromkeys(("consecutiveFailures", "missedSlots"), (int,)),
 }
-_CRON_KEYS = ("cron", "every_s", "tz", "catchUpS")
 
 
 class UnknownTrigger(AnyrtError):
@@ -292,8 +293,7 @@ class Catalog:
             for key, dataset in (CHAT, self._agent.messages), ("agent_runs", self._agent.runs):
                 if spec.get("dataset") == key:
                     spec = spec | {"objectId": dataset.object_id}
-        when = parse_when(kind, spec)
-        _refuse_unknown_keys(spec, _SPEC_KEYS.get(type(when), _CRON_KEYS), "spec.")
+        parse_when(kind, spec)  # only a valid spec has a wall time
         if spec.get("tz") or not wall_time_of(spec):
             return spec
         # A stored time with no zone is in UTC, and stays there until it is changed.
@@ -315,7 +315,6 @@ def check_standing(name: str, standing: Standing) -> None:
     if is_responder(name):
         raise BadTrigger("this id is the chat's")
     when = parse_trigger({"id": name, **definition(name, standing, {}, "UTC")}).when
-    _refuse_unknown_keys(standing.spec, _SPEC_KEYS.get(type(when), _CRON_KEYS), "spec.")
     _check_spec(when, standing.spec)
     _check_args(when, standing.args)
 
@@ -327,6 +326,7 @@ def _check_id(trigger_id: Json) -> None:
 
 def _check_spec(when: When, spec: Object) -> None:
     """Refuse the mistakes that are tolerated in a record written straight to the store."""
+    _refuse_unknown_keys(spec, _SPEC_KEYS[type(when)], "spec.")
     if spec.get("cron") is not None and spec.get("every_s") is not None:
         raise BadTrigger("spec takes cron or every_s, not both")
     if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
