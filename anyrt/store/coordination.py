@@ -11,7 +11,7 @@ from anyrt.store.engines.db import Database, Tx
 
 
 class Lease(NamedTuple):
-    peer: str
+    device: str
     epoch: int  # 0 if it has not led
     seen_at: float  # by the database's clock
 
@@ -44,7 +44,7 @@ class Coordination:
     async def lead(self, seen: Sequence[Lease]) -> bool:
         """Take the next epoch, unless another device has taken one since `seen` was read."""
         top = max(seen, key=lambda lease: lease.epoch, default=Lease("", 0, 0))
-        if (top.peer, top.epoch) == (self.device_id, self._epoch):
+        if (top.device, top.epoch) == (self.device_id, self._epoch):
             return True
 
         def take(tx: Tx) -> bool:

@@ -1,4 +1,4 @@
-"""One client of the `any` wire, over either transport."""
+"""A client of the `any` wire, over any transport."""
 
 import asyncio
 import re
@@ -6,25 +6,20 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import quote
 
 import msgspec
 import structlog
 
-from anyrt.protocol.retry import backoff_s as backoff_s
-from anyrt.protocol.retry import retry
+from anyrt.protocol.retry import backoff_s
 from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
-from anyrt.wire.outages import Outage, send_through_outages
 
 if TYPE_CHECKING:
-    from anyrt.store import Store
     from anyrt.store.coordination import Coordination
 
 log = structlog.get_logger()
-
-T = TypeVar("T")
 
 ONLY_IDS = {"id": 1}
 _SCAN_PAGE = 200
@@ -39,24 +34,6 @@ class Transport(Protocol):
 
         The embedded store applies a write only once per `once`; an `any` server ignores it.
         """
-
-
-class InProcess:
-    """The embedded store, with no socket between."""
-
-    def __init__(self, store: "Store") -> None:
-        self.store = store
-
-    async def request(
-        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
-    ) -> Reply:
-        async def send() -> Reply:
-            reply = await self.store.handle(method, target, body, once=once)
-            if reply.status == 503:
-                raise Outage(reply, brief=False)
-            return reply
-
-        return await send_through_outages(send)
 
 
 def route(*segments: str) -> str:
@@ -113,13 +90,6 @@ def is_outage(error: WireError) -> bool:
     return error.status == 401 or (error.status >= 500 and error.status != 501)
 
 
-async def retry_outages(
-    work: Callable[[], Awaitable[T]], on_outage: Callable[[], None] = lambda: None
-) -> T:
-    """Repeat `work` for as long as the store is down. Any other refusal is raised."""
-    return await retry(work, WireError, when=is_outage, on_error=lambda _: on_outage())
-
-
 class Client:
     """Does everything with plain requests; `EmbeddedClient` has better ways for some of it.
 
@@ -129,7 +99,6 @@ class Client:
     def __init__(self, transport: Transport, *, name: str = "") -> None:
         self.transport = transport
         self.name = name  # of the store, for a person to read
-        self.store = transport.store if isinstance(transport, InProcess) else None
 
     async def call(
         self, method: str, target: str, body: Json = None, *, once: str | None = None

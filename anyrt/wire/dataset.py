@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.wire.client import ONLY_IDS as ONLY_IDS
-from anyrt.wire.client import Address, Client
+from anyrt.wire.client import ONLY_IDS, Address, Client
 
 _PART_RECORDS = 15  # of the largest size fit in one reply
 

@@ -1,20 +1,33 @@
-"""The client of the embedded store, which can do more than the wire has words for."""
+"""The client of the embedded store, which can do more than the wire offers."""
 
 from collections.abc import Awaitable, Callable, Hashable
 
 from anyrt.protocol.values import Json, Object
-from anyrt.protocol.wire import Capabilities
+from anyrt.protocol.wire import Capabilities, Reply
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
 from anyrt.store.engines.db import Tx
-from anyrt.wire.client import Address, Client, InProcess, read_reply, wire_body
+from anyrt.wire.client import Address, Client, read_reply, wire_body
+from anyrt.wire.outages import Outage, send_through_outages
 
 
 class EmbeddedClient(Client):
-    store: Store
+    """It is its own transport: a request is a call of the store, with no socket between."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(InProcess(store), name=store.db.name)
+        super().__init__(self, name=store.db.name)
+        self.store = store
+
+    async def request(
+        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+    ) -> Reply:
+        async def send() -> Reply:
+            reply = await self.store.handle(method, target, body, once=once)
+            if reply.status == 503:
+                raise Outage(reply, brief=False)
+            return reply
+
+        return await send_through_outages(send)
 
     async def capabilities(self) -> Capabilities:
         return Capabilities(
