@@ -21,13 +21,16 @@ from anyrt.deploy.repo import (
     read_repo,
     skipped_files,
 )
-from anyrt.deploy.resolve import SpaceResolver, UnknownProgram
+from anyrt.deploy.resolve import SPEC_RULE, SpaceResolver, UnknownProgram
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 
 # Why a spec names no program, or None if it does.
-Lookup = Callable[[str], Awaitable[str | None]]
-_ELSEWHERE = "not checked, since there is no store here in which to look for that overlay"
+Lookup = Callable[[str], Awaitable[AnyrtError | None]]
+
+
+class _Unchecked(AnyrtError):
+    """A spec may be right, but there is no telling."""
 
 
 @click.command("check")
@@ -36,11 +39,9 @@ _ELSEWHERE = "not checked, since there is no store here in which to look for tha
 @settings_options
 def command(settings: Settings, folder: Path, target: str | None) -> None:
     """Apply a deploy's checks to FOLDER: syntax, refused code, names, use() and docstrings."""
-    from anyrt.deploy.lint import linted, refuse
 
     async def check() -> Repo:
-        repo, problems = await linted(read_source(folder))
-        problems += manifest_problems(repo.manifest, settings)
+        repo, problems = await checked_source(folder, settings)
         unknown = await unknown_programs(repo, partial(_look_on_disk, repo, target))
         if (unknown or target or given("agent__space")) and has_store(settings):
             async with open_store(settings) as client:
@@ -48,16 +49,30 @@ def command(settings: Settings, folder: Path, target: str | None) -> None:
                     agent = await set_up_agent_space(client, settings)
                     space = await target_space(agent, target)
                     unknown = await unknown_programs(repo, in_store(repo, agent, space))
-        for line in unknown:
-            if line.endswith(_ELSEWHERE):
-                click.echo(line, err=True)
+        for place, reason in unknown:
+            if isinstance(reason, _Unchecked):
+                click.echo(f"{place}: {reason}", err=True)
             else:
-                problems.append(line)
+                problems.append(f"{place}: {reason}")
         refuse(problems)
         return repo
 
     count = len(run_async(check()).programs)
     click.echo(f"{count} program{'s' * (count != 1)}, no problems")
+
+
+async def checked_source(folder: Path, settings: Settings) -> tuple[Repo, list[str]]:
+    """The folder's repo, and the problems that can be found without a store."""
+    from anyrt.deploy.lint import linted
+
+    repo, problems = await linted(_read_source(folder))
+    return repo, problems + (_manifest_problems(repo.manifest, settings) if repo.manifest else [])
+
+
+def refuse(problems: list[str]) -> None:
+    if problems:
+        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        raise AnyrtError("\n".join([count, *problems]))
 
 
 async def target_space(agent: AgentSpace, target: str | None) -> str:
@@ -68,21 +83,19 @@ async def target_space(agent: AgentSpace, target: str | None) -> str:
     raise AnyrtError(f"no overlay or space {target!r}; overlays: {', '.join(agent.overlays)}")
 
 
-async def unknown_programs(repo: Repo, look_up: Lookup) -> list[str]:
-    """A line for each `use` that neither the folder nor `look_up` can answer."""
+async def unknown_programs(repo: Repo, look_up: Lookup) -> list[tuple[str, AnyrtError]]:
+    """The place of each `use` that neither the folder nor `look_up` can answer, and why."""
     uses = [use for program in repo.programs.values() for use in program.uses]
     if file := repo.manifest:
         for name, standing in file.parsed.triggers.items():
             uses.append((f"{file.path}: triggers.{name}", standing.program))
     specs = {spec for _, spec in uses} - repo.programs.keys()
     reasons = {spec: await look_up(spec) for spec in specs}
-    return [f"{place}: {reasons[spec]}" for place, spec in uses if reasons.get(spec)]
+    return [(place, reason) for place, spec in uses if (reason := reasons.get(spec))]
 
 
-def manifest_problems(file: ManifestFile | None, settings: Settings) -> list[str]:
+def _manifest_problems(file: ManifestFile, settings: Settings) -> list[str]:
     """What `anyrt config set` and `anyrt trigger add` would refuse."""
-    if file is None:
-        return []
     from anyrt.triggers.catalog import check_standing
 
     problems = []
@@ -103,7 +116,7 @@ def in_store(repo: Repo, agent: AgentSpace, space: str) -> Lookup:
     resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
     shipped = program_files(SHIPPED / "programs") if agent.deploys_shipped else {}
 
-    async def look_up(spec: str) -> str | None:
+    async def look_up(spec: str) -> AnyrtError | None:
         prefix, _, name = spec.rpartition(":")
         where = agent.overlays.get(prefix, prefix) or space
         if where == space and name in repo.programs:
@@ -113,28 +126,28 @@ def in_store(repo: Repo, agent: AgentSpace, space: str) -> Lookup:
         try:
             await resolver.resolve(spec, space)
         except UnknownProgram as error:
-            return str(error)
+            return error
         return None
 
     return look_up
 
 
-async def _look_on_disk(repo: Repo, target: str | None, spec: str) -> str | None:
+async def _look_on_disk(repo: Repo, target: str | None, spec: str) -> AnyrtError | None:
     prefix, _, name = spec.rpartition(":")
     if not SPEC.fullmatch(name):
-        return str(UnknownProgram(spec, "a spec is name@v1 or alias:name@v1"))
+        return UnknownProgram(spec, SPEC_RULE)
     shipped = program_files(SHIPPED / "programs")
     known = {*(shipped if (prefix or target) == "agent" else ())}
     known.update(repo.programs if prefix in ("", target) else ())
     if name in known:
         return None
     if prefix not in ("", "agent", target):
-        return _ELSEWHERE
+        return _Unchecked("not checked, since there is no store here to look for that overlay in")
     meant = f"agent:{name}" if name in shipped else ""
-    return str(UnknownProgram(spec, "not in this folder", known, meant))
+    return UnknownProgram(spec, "not in this folder", known, meant)
 
 
-def read_source(folder: Path) -> Repo:
+def _read_source(folder: Path) -> Repo:
     """`folder` holds programs/ and skills/, or is itself a folder of programs."""
     parts = [folder / part for part in ("programs", "skills") if (folder / part).is_dir()]
     for part in parts:

@@ -7,7 +7,7 @@ import click
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import FILE_NAME
-from anyrt.cli.check import in_store, manifest_problems, read_source, target_space, unknown_programs
+from anyrt.cli.check import checked_source, in_store, refuse, target_space, unknown_programs
 from anyrt.cli.common import open_agent_space, run_async, settings_options, single_option
 from anyrt.deploy.deployer import Deployer, Origin, Report
 from anyrt.deploy.repo import Repo, read_shipped
@@ -46,19 +46,18 @@ def command(
         raise click.UsageError("give only one of --source, --remove and --reset")
 
     async def deploy() -> Report:
-        from anyrt.deploy.lint import linted, refuse
-
         repo = None
         if reset:
             repo = _shipped(reset)
         elif not remove:
-            repo, problems = await linted(read_source(source or Path()))
-            refuse(problems + manifest_problems(repo.manifest, settings))
+            repo, problems = await checked_source(source or Path(), settings)
+            refuse(problems)
         async with open_agent_space(settings, existing=dry_run or bool(remove)) as agent:
             space = await target_space(agent, "agent" if reset and target is None else target)
             # What is missing may be the next thing deployed, and two folders may use each other.
-            for line in await unknown_programs(repo, in_store(repo, agent, space)) if repo else ():
-                click.echo(f"warning: {line}", err=True)
+            if repo:
+                for place, reason in await unknown_programs(repo, in_store(repo, agent, space)):
+                    click.echo(f"warning: {place}: {reason}", err=True)
             deployer = Deployer(
                 agent.client, space, Origin.RESET if reset else Origin.USER, dry_run
             )

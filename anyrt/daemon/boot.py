@@ -21,6 +21,7 @@ from anyrt.protocol.values import Json
 from anyrt.protocol.wire import WireError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import DataFolder
+from anyrt.traces.index import Index
 from anyrt.wire.client import Client, is_outage
 
 log = structlog.get_logger()
@@ -90,7 +91,13 @@ async def _boot(
         raise _NotYet(f"waiting to be let into the space of overlay {names}")
 
     if agent.deploys_shipped:
-        report = await Deployer(client, agent.overlays["agent"], Origin.BOOT).deploy(read_shipped())
+        deployer = Deployer(client, agent.overlays["agent"], Origin.BOOT)
+        report = await deployer.deploy(shipped := read_shipped())
+        # A run that is about to resume may still load what the last release shipped.
+        if not Index(settings.paths.traces).unfinished() and (
+            old := await deployer.withdraw(shipped)
+        ):
+            log.info("boot.withdrawn", programs=old)
         outcomes = report.programs | report.skills | {FILE_NAME: report.manifests[AGENT]}
         if kept := [name for name, outcome in outcomes.items() if outcome == "kept"]:
             log.info("boot.kept_yours", names=kept, undo="anyrt deploy --reset <name>")

@@ -4,9 +4,10 @@ What anyrt ships carries a mark: the digest of the text as shipped. Text that no
 its mark, by whatever means it changed, is the user's, and a boot never replaces it.
 """
 
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, TypeVar
 
 from anyrt.agent_space.manifests import STORED, find_manifests
 from anyrt.agent_space.space import host_datasets
@@ -26,8 +27,9 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client, route, wire_body
-from anyrt.wire.schema import Type, TypeDraft, ensure_type, find_type
+from anyrt.wire.schema import Type, TypeDraft, ensure_type
 
+T = TypeVar("T")
 Outcome = Literal["created", "updated", "unchanged", "kept", "removed"]
 
 
@@ -53,23 +55,8 @@ class Deployer:
     dry_run: bool = False
 
     async def deploy(self, repo: Repo) -> Report:
-        programs: dict[str, Outcome] = dict.fromkeys(repo.programs, "created")
-        if programs and (objects := await self._objects(PROGRAM)):
-            rows = {objects.spec(row): row for row in reversed(await objects.rows())}
-            for spec, program in repo.programs.items():
-                try:
-                    programs[spec] = await self._program(objects, rows.get(spec), program)
-                except WireError as error:
-                    raise WireError(error.status, error.code, f"{spec}: {error.message}") from None
-
-        skills: dict[str, Outcome] = dict.fromkeys(repo.skills, "created")
-        if skills and (objects := await self._objects(SKILL)):
-            rows = {
-                objects.values(row).get("name", ""): row for row in reversed(await objects.rows())
-            }
-            for name, text in repo.skills.items():
-                skills[name] = await self._page(objects, rows.get(name), name, text)
-
+        programs = await self._write_each(PROGRAM, repo.programs, self._program)
+        skills = await self._write_each(SKILL, repo.skills, self._page)
         # After the programs, so that no trigger fires before its program is there.
         file = repo.manifest
         manifests = {file.parsed.name: await self._manifest(file)} if file else {}
@@ -82,19 +69,13 @@ class Deployer:
 
     async def remove(self, names: tuple[str, ...]) -> Report:
         """Delete programs (`name@vN`) and skills; if one is not there, delete nothing."""
-        found: dict[str, list[str]] = {}
+        found: dict[str, list[Object]] = {}
         for draft in (PROGRAM, SKILL):
-            if kind := await find_type(self.client, self.space, draft.xkey):
-                objects = Objects(self.client, self.space, kind)
-                for row in await objects.rows():
-                    name = (
-                        objects.spec(row) if draft is PROGRAM else objects.values(row).get("name")
-                    )
-                    found.setdefault(str(name), []).append(row["id"])
+            if objects := await Objects.find(self.client, self.space, draft.xkey):
+                found |= await objects.by_name()
         if absent := [name for name in names if name not in found]:
             raise AnyrtError(f"not deployed in space {self.space}: {', '.join(absent)}")
-        for object_id in () if self.dry_run else {i for name in names for i in found[name]}:
-            await self.client.call("DELETE", self._route("objects", object_id))
+        await self._delete(row["id"] for name in set(names) for row in found[name])
         return Report(
             {name: "removed" for name in names if "@" in name},
             {name: "removed" for name in names if "@" not in name},
@@ -105,31 +86,40 @@ class Deployer:
 
         One that a user has edited stays. All stay while a program of the user's names any of them.
         """
-        if (objects := await self._objects(PROGRAM)) is None:
-            return []
-        rows = await objects.rows()
-        if all(objects.spec(row) in shipped.programs for row in rows):
+        objects = await Objects.find(self.client, self.space, PROGRAM.xkey)
+        if not objects or (held := await objects.by_name()).keys() <= shipped.programs.keys():
             return []
         obsolete, users_code = {}, ""
-        for row in rows:
-            source = await objects.dataset(row["id"], "program_source").get(RECORD) or {}
+        for spec, (row, *_) in held.items():
+            source = await objects.source(row).get(RECORD) or {}
             if not is_shipped(source):
                 users_code += source.get("code", "") + "".join(modules_in(source).values())
-            elif (spec := objects.spec(row)) not in shipped.programs:
-                obsolete[row["id"]] = spec
+            elif spec not in shipped.programs:
+                obsolete[spec] = row["id"]
         # By bare name, since a spec may be put together at run time.
-        if any(spec.rpartition("@")[0] in users_code for spec in obsolete.values()):
+        if any(spec.rpartition("@")[0] in users_code for spec in obsolete):
             return []
-        for object_id in obsolete:
-            await self.client.call("DELETE", self._route("objects", object_id))
-        return sorted(obsolete.values())
+        await self._delete(obsolete.values())
+        return sorted(obsolete)
 
-    async def _objects(self, draft: TypeDraft) -> Objects | None:
-        if self.dry_run:
-            kind = await find_type(self.client, self.space, draft.xkey)
-        else:
-            kind = await ensure_type(self.client, self.space, draft)
-        return Objects(self.client, self.space, kind) if kind else None
+    async def _write_each(
+        self,
+        draft: TypeDraft,
+        items: Mapping[str, T],
+        write: Callable[[Objects, Object | None, str, T], Awaitable[Outcome]],
+    ) -> dict[str, Outcome]:
+        outcomes: dict[str, Outcome] = dict.fromkeys(items, "created")
+        if items and not self.dry_run:
+            await ensure_type(self.client, self.space, draft)
+        if items and (objects := await Objects.find(self.client, self.space, draft.xkey)):
+            held = await objects.by_name()
+            for name, item in items.items():
+                row = held[name][0] if name in held else None
+                try:
+                    outcomes[name] = await write(objects, row, name, item)
+                except WireError as error:
+                    raise WireError(error.status, error.code, f"{name}: {error.message}") from None
+        return outcomes
 
     async def _manifest(self, file: ManifestFile) -> Outcome:
         if self.dry_run:
@@ -144,16 +134,18 @@ class Deployer:
             await records.upsert({file.parsed.name: fields})
         return "created" if not held else "unchanged" if held["text"] == file.text else "updated"
 
-    async def _program(self, objects: Objects, row: Object | None, program: Program) -> Outcome:
-        name, _, version = program.spec.rpartition("@")
+    async def _program(
+        self, objects: Objects, row: Object | None, spec: str, program: Program
+    ) -> Outcome:
+        name, _, version = spec.rpartition("@")
         if row is None and self.dry_run:
             return "created"
         row = row or await self._create(objects, name, {"name": name, "version": version})
-        sources = objects.dataset(row["id"], "program_source")
+        sources = objects.source(row)
         manifests = objects.dataset(row["id"], "program_manifest")
         source = await sources.get(RECORD) or {}
-        code = source.get("code")
-        if self.origin is Origin.BOOT and code and not is_shipped(source):
+        code, modules = source.get("code"), modules_in(source)
+        if self.origin is Origin.BOOT and (code or modules) and not is_shipped(source):
             return "kept"
 
         wanted: Object = {
@@ -166,7 +158,7 @@ class Deployer:
         manifest = decode(wire_body(program.manifest))  # as the store will hold it
         new_manifest = (await manifests.get(RECORD) or {}).get("manifest") != manifest
         mark = "" if self.origin is Origin.USER else mark_of(program.code, program.modules)
-        new_source = (code, modules_in(source)) != (program.code, program.modules)
+        new_source = (code, modules) != (program.code, program.modules)
         if not self.dry_run:
             # One write holds the whole source, and a program is listed as a tool only after it:
             # a crash at any point leaves the old program or the new, and a rerun does the rest.
@@ -178,7 +170,7 @@ class Deployer:
                 fields = source_fields(program.code, program.modules) | {"shipped": mark}
                 await sources.set(RECORD, fields, unset=source.keys() & {"modules"} - fields.keys())
             if patch:
-                await self._set(row, objects.type.id, _by_id(objects, patch))
+                await self._set(row, objects.type.id, objects.by_id(patch))
         if code is None:
             return "created"
         return "updated" if patch or new_manifest or new_source else "unchanged"
@@ -208,23 +200,21 @@ class Deployer:
 
     async def _create(self, objects: Objects, name: str, identity: Object) -> Object:
         """The oldest object with this identity, after making one: two devices may race."""
-        values = _by_id(objects, identity)
+        values = objects.by_id(identity)
         initial = {"any": {"name": name}} | ({objects.type.id: values} if values else {})
         body = {"type": objects.type.id, "initialProperties": initial}
         made = (await self.client.post(self._route("objects"), body))["objectId"]
-        where = {f"{objects.type.id}.{prop}": value for prop, value in values.items()}
-        oldest = (await objects.rows(where or {"any.name": name}))[0]
+        oldest = (await objects.rows(objects.matching(identity) or {"any.name": name}))[0]
         if oldest["id"] != made:
-            await self.client.call("DELETE", self._route("objects", made))
+            await self._delete([made])
         return oldest
+
+    async def _delete(self, object_ids: Iterable[str]) -> None:
+        for object_id in () if self.dry_run else object_ids:
+            await self.client.call("DELETE", self._route("objects", object_id))
 
     async def _set(self, row: Object, owner: str, patch: Object) -> None:
         await self.client.post(self._route("properties", row["id"], "set", owner), {"patch": patch})
 
     def _route(self, *segments: str) -> str:
         return route("spaces", self.space, *segments)
-
-
-def _by_id(objects: Objects, values: Object) -> Object:
-    properties = objects.type.properties
-    return {properties[xkey]: value for xkey, value in values.items() if xkey in properties}

@@ -53,12 +53,6 @@ async def check_files(sandbox: Sandbox, program: Program) -> dict[str, Checked]:
     return {file: await sandbox.check(code, file, files) for file, code in program.sources.items()}
 
 
-def refuse(problems: list[str]) -> None:
-    if problems:
-        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
-        raise AnyrtError("\n".join([count, *problems]))
-
-
 def _stored(repo: Repo) -> dict[str, Json]:
     """Each value that a deploy writes with one request, by what an error calls it."""
     programs = repo.programs.values()

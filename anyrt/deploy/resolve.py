@@ -15,10 +15,12 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client
-from anyrt.wire.schema import find_type
 
-_CACHED_PROGRAMS = 256
+SPEC_RULE = "a spec is name@v1 or alias:name@v1"
+
 _CACHED_BYTES = 16 * 2**20
+_LEAST_BYTES = 2**16  # what a program counts as, so that there are at most 256
+_NEEDED = {"name", "version", "program_source"}  # properties and datasets
 
 
 class UnknownProgram(AnyrtError):
@@ -38,6 +40,10 @@ class Resolved:
     source: str
     modules: Mapping[str, str] = field(default_factory=dict)  # a package's other files, by path
     shipped: bool = False  # as a release of anyrt wrote it
+
+    @cached_property
+    def size(self) -> int:
+        return max(_LEAST_BYTES, sum(map(sys.getsizeof, (self.source, *self.modules.values()))))
 
     @cached_property
     def source_hash(self) -> str:
@@ -98,7 +104,7 @@ class SpaceResolver:
     async def resolve(self, spec: str, from_space: str | None) -> Resolved:
         prefix, _, name = spec.rpartition(":")
         if not SPEC.fullmatch(name):
-            raise UnknownProgram(spec, "a spec is name@v1 or alias:name@v1")
+            raise UnknownProgram(spec, SPEC_RULE)
         space = self._overlays.get(prefix, prefix) or from_space or self._space
         objects = await self._objects(space)
         if objects and (found := await self._cached(objects, name)):
@@ -107,56 +113,48 @@ class SpaceResolver:
         for alias, other in () if prefix else self._overlays.items():
             if (beside := await self._objects(other)) and await self._cached(beside, name):
                 raise UnknownProgram(spec, where, meant=f"{alias}:{name}")
-        raise UnknownProgram(
-            spec, where, map(objects.spec, await objects.rows()) if objects else ()
-        )
+        raise UnknownProgram(spec, where, await objects.by_name() if objects else ())
 
     async def _objects(self, space: str) -> Objects | None:
         if space not in self._programs:
             try:
-                found = await find_type(self._client, space, PROGRAM.xkey)
+                found = await Objects.find(self._client, space, PROGRAM.xkey)
             except WireError as error:
                 if error.code not in ("space.not_found", "space.deleted"):
                     raise
                 return None
-            if not (
-                found
-                and found.properties.keys() >= {"name", "version"}
-                and "program_source" in found.collections
-            ):
+            # A deploy may be halfway through declaring the type.
+            if not found or _NEEDED - {*found.type.properties, *found.type.collections}:
                 return None
-            self._programs[space] = Objects(self._client, space, found)
+            self._programs[space] = found
         return self._programs[space]
 
     async def _cached(self, objects: Objects, name: str) -> Resolved | None:
         key = objects.space, name
         revision = self._client.revision(objects.type.collections["program_source"])
-        seen, known = self._cache.pop(key, (None, None))
-        found = known if revision is not None and revision == seen else await _load(objects, name)
-        if found is None:
-            return None
-        found = known if known == found else found
-        self._cache[key] = revision, found
-        while found is not known and self._is_full():
+        seen, known = self._cache.get(key, (None, None))
+        unchanged = revision is not None and revision == seen
+        found = known if unchanged else await _load(objects, name, known)
+        self._cache.pop(key, None)  # the most recently used go last
+        if found:
+            self._cache[key] = revision, found
+        while found is not known and sum(p.size for _, p in self._cache.values()) > _CACHED_BYTES:
             del self._cache[next(iter(self._cache))]
         return found
 
-    def _is_full(self) -> bool:
-        texts = (text for _, p in self._cache.values() for text in (p.source, *p.modules.values()))
-        size = sum(map(sys.getsizeof, texts))
-        return len(self._cache) > _CACHED_PROGRAMS or size > _CACHED_BYTES
 
-
-async def _load(objects: Objects, spec: str) -> Resolved | None:
+async def _load(objects: Objects, spec: str, known: Resolved | None) -> Resolved | None:
+    """Gives `known` again, without fetching its text, if the store shows that it is unchanged."""
     name, _, version = spec.rpartition("@")
-    rows = await objects.rows(
-        {objects.type.path("name"): name, objects.type.path("version"): version}
-    )
-    for row in rows:
-        record = await objects.dataset(row["id"], "program_source").get(RECORD)
-        if record and isinstance(record.get("code"), str):
-            marker, modules = record.get("_addSeq", 0), modules_in(record)
-            return Resolved(
-                objects.space, row["id"], marker, record["code"], modules, is_shipped(record)
+    for row in await objects.rows(objects.matching({"name": name, "version": version})):
+        source = objects.source(row)
+        if known and known.object_id == row["id"]:
+            heads = await source.query(
+                filter={"id": RECORD}, projection={"code": -1, "modules": -1}
             )
+            if heads and heads[0].get("_addSeq") == known.marker:
+                return known
+        if (record := await source.get(RECORD)) and isinstance(code := record.get("code"), str):
+            marker, modules = record.get("_addSeq", 0), modules_in(record)
+            return Resolved(objects.space, row["id"], marker, code, modules, is_shipped(record))
     return None

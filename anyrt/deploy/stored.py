@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from anyrt.protocol.values import Object
 from anyrt.wire.client import Client, route
 from anyrt.wire.dataset import Dataset
-from anyrt.wire.schema import BODY, Type, TypeDraft
+from anyrt.wire.schema import BODY, Type, TypeDraft, find_type
 
 RECORD = "main"  # the one record of a program's source, and of its manifest
 
@@ -80,6 +81,11 @@ class Objects:
     space: str
     type: Type
 
+    @classmethod
+    async def find(cls, client: Client, space: str, xkey: str) -> Self | None:
+        found = await find_type(client, space, xkey)
+        return cls(client, space, found) if found else None
+
     async def rows(self, where: Object | None = None) -> list[Object]:
         """Oldest first: nothing makes names unique, and the oldest of a name counts."""
         query = {
@@ -94,9 +100,25 @@ class Objects:
         held = row.get(self.type.id) or {}
         return {xkey: held[prop] for xkey, prop in self.type.properties.items() if prop in held}
 
-    def spec(self, row: Object) -> str:
-        values = self.values(row)
-        return f"{values.get('name')}@{values.get('version')}"
+    async def by_name(self) -> dict[str, list[Object]]:
+        """The rows of each skill's name or program's spec."""
+        named: dict[str, list[Object]] = {}
+        for row in await self.rows():
+            held = self.values(row)
+            name = "@".join(str(held[key]) for key in ("name", "version") if key in held)
+            named.setdefault(name, []).append(row)
+        return named
+
+    def by_id(self, values: Object) -> Object:
+        """Properties that are given by xKey, as a write takes them."""
+        return {self.type.properties[k]: v for k, v in values.items() if k in self.type.properties}
+
+    def matching(self, values: Object) -> Object:
+        """A filter for these properties, given by xKey."""
+        return {self.type.path(k): v for k, v in values.items() if k in self.type.properties}
+
+    def source(self, row: Object) -> Dataset:
+        return self.dataset(row["id"], "program_source")
 
     def dataset(self, object_id: str, key: str) -> Dataset:
         return Dataset(self.client, self.space, object_id, self.type.collections[key])

@@ -24,7 +24,6 @@ from anyrt.effects.http.url import Url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.wire.schema import find_type
 
 OPEN_REFS = ("local.key.", "llm.key.")  # any program may ask for these without declaring them
 MAX_WANTED_SECRETS = 8  # each becomes a chat message
@@ -157,10 +156,8 @@ async def _declaration(agent: AgentSpace, ref: str) -> Object | None:
     """What a deployed program says about `ref`. Overlays go first: no program wrote those."""
     for space in (*sorted(agent.read_only_spaces), agent.space):
         with suppress(WireError):  # such as an overlay that is still being joined
-            found = await find_type(agent.client, space, PROGRAM.xkey)
-            if found is None:
+            if (programs := await Objects.find(agent.client, space, PROGRAM.xkey)) is None:
                 continue
-            programs = Objects(agent.client, space, found)
             for row in await programs.rows():
                 text = programs.values(row).get("credentials") or "[]"
                 with suppress(msgspec.DecodeError, TypeError, RecursionError):
