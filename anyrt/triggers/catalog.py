@@ -52,11 +52,6 @@ RECENT_RUNS = 20
 PAGE = 200
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
-_SPEC_KEYS = {
-    Repeat: ("cron", "every_s", "tz", "catchUpS"),
-    Once: ("at", "tz"),
-    Event: ("dataset", "objectId", "spaceId", "filter"),
-}
 _STATUS_TYPES = {  # the daemon writes these fields, but any program can too
     **dict.fromkeys(("lastRunAt", "spentAt"), (int, float)),
     **dict.fromkeys(("lastStatus", "lastError", "lastRunId"), (str,)),
@@ -96,7 +91,7 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
         return described | {"lastError": str(flaw)}
     if trigger.enabled and claim and claim.waiting:
         described |= {"lastError": f"waiting to start: {claim.waiting}", "nextRunAt": claim.slot}
-    elif trigger.enabled and not isinstance(trigger.when, Event):
+    elif trigger.enabled and isinstance(trigger.when, Repeat | Once):
         if progress.key != trigger.key:
             progress = armed(progress, trigger, record, now)
         described["nextRunAt"] = next(iter(upcoming(trigger.when, progress, now, 1)), None)
@@ -164,7 +159,7 @@ class Catalog:
         when, now = parse_when(body.kind, spec), time.time()
         await self._check(when, spec)
         fresh = Progress(origin=now, through=now)
-        due = [] if isinstance(when, Event) else upcoming(when, fresh, now, body.count)
+        due = upcoming(when, fresh, now, body.count) if isinstance(when, Repeat | Once) else []
         try:
             if body.program:
                 await self._resolver.resolve(body.program.strip(), None)
@@ -326,12 +321,12 @@ def _check_id(trigger_id: Json) -> None:
 
 def _check_spec(when: When, spec: Object) -> None:
     """Refuse the mistakes that are tolerated in a record written straight to the store."""
-    _refuse_unknown_keys(spec, _SPEC_KEYS[type(when)], "spec.")
+    _refuse_unknown_keys(spec, when.KEYS, "spec.")
     if spec.get("cron") is not None and spec.get("every_s") is not None:
         raise BadTrigger("spec takes cron or every_s, not both")
     if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
         raise BadTrigger("spec.tz goes only with a cron expression or a time given as text")
-    if not isinstance(when, Event) and not upcoming(when, Progress(), time.time(), 1):
+    if isinstance(when, Repeat | Once) and not upcoming(when, Progress(), time.time(), 1):
         raise BadTrigger(NO_TIME_LEFT)
 
 
