@@ -20,7 +20,7 @@ SPACE = "/v1/spaces/:space"
 class Call:
     session: Session
     body: bytes
-    query: Mapping[str, list[str]]
+    match: "Match"
     bus: Bus
     started_at: float
 

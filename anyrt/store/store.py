@@ -214,7 +214,7 @@ class Store:
     def _answer(self, match: Match, body: bytes, session: Session) -> Any:
         if match.route.in_space:
             catalog.active_space(session, match.params[0])
-        call = Call(session, body, match.query, self._bus, self._started_at)
+        call = Call(session, body, match, self._bus, self._started_at)
         return match.route.handler(call, *match.params)
 
     def _write(self, match: Match, body: bytes, once: str | None, tx: Tx) -> Reply:

@@ -51,7 +51,7 @@ class Tx(ABC):
     def execute(self, sql: str, params: Params = ()) -> Cursor: ...
 
     @abstractmethod
-    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
+    def batches(self, sql: str, params: Params, size: int) -> Batches:
         """Read a result of any length, `size` rows at a time. Close it to stop early."""
 
     @abstractmethod

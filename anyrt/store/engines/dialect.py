@@ -14,7 +14,7 @@ from anyrt.store.values import Path
 
 Phrase: TypeAlias = tuple[tuple[str, ...], bool]  # words in a row; whether the last is a prefix
 Bind: TypeAlias = Callable[[object], str]  # adds a parameter, and gives its placeholder
-Read: TypeAlias = Callable[[str, Sequence[object]], Iterable[list[Any]]]  # gives batches of rows
+Read: TypeAlias = Callable[[str, Sequence[object], int], Iterable[list[Any]]]  # as `Tx.batches`
 
 # Index entries must stay small, so they hold this many leading characters of a string.
 SORTED_CHARS = 256

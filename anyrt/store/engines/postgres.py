@@ -20,17 +20,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store.caching import cached
-from anyrt.store.engines.db import (
-    BATCH_ROWS,
-    Batches,
-    Cursor,
-    Database,
-    Params,
-    Row,
-    T,
-    Tx,
-    Unavailable,
-)
+from anyrt.store.engines.db import Batches, Cursor, Database, Params, Row, T, Tx, Unavailable
 from anyrt.store.engines.postgres_dialect import PostgresDialect
 from anyrt.store.limits import Limits
 
@@ -96,7 +86,7 @@ class _Tx(Tx):
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(self._bound(sql, params))
 
-    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
+    def batches(self, sql: str, params: Params, size: int) -> Batches:
         name = f"batches{next(self._cursors)}"
         self.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
         while rows := self.execute(f"FETCH {size} FROM {name}").fetchall():

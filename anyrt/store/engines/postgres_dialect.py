@@ -65,6 +65,7 @@ BEGIN
 END $$"""
 
 _WHOLE = 2**30
+_STRINGS_AT_ONCE = 500
 
 
 def _node(value: str) -> Node:
@@ -149,6 +150,7 @@ class PostgresDialect(Dialect):
             "SELECT r.ver, e #>> '{}' FROM records r, any_reach(r.parsed, ?, TRUE) e"
             f" WHERE {in_slot('seq')} AND r.seq > ? AND jsonb_typeof(e) = 'string'",
             (list(path), slot, seq),
+            _STRINGS_AT_ONCE,
         )
         search = regex(pattern).search
         return self.among(

@@ -20,17 +20,7 @@ from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store.engines.db import (
-    BATCH_ROWS,
-    Batches,
-    Cursor,
-    Database,
-    Params,
-    Row,
-    T,
-    Tx,
-    Unavailable,
-)
+from anyrt.store.engines.db import Batches, Cursor, Database, Params, Row, T, Tx, Unavailable
 from anyrt.store.engines.notifier import Notifier
 from anyrt.store.engines.sqlite_dialect import FUNCTIONS, SqliteDialect
 from anyrt.store.engines.wal import Wal, WalLock
@@ -71,7 +61,7 @@ class _Tx(Tx):
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         return self._connection.execute(sql, cast(Any, params))
 
-    def batches(self, sql: str, params: Params = (), size: int = BATCH_ROWS) -> Batches:
+    def batches(self, sql: str, params: Params, size: int) -> Batches:
         with closing(self._connection.execute(sql, cast(Any, params))) as cursor:
             while rows := cursor.fetchmany(size):
                 yield rows

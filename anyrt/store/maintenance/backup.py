@@ -16,7 +16,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import encode
 from anyrt.store.data import records, schema
 from anyrt.store.data.sealing import Key, load_key
-from anyrt.store.engines.db import Database, Row, Tx
+from anyrt.store.engines.db import BATCH_ROWS, Database, Row, Tx
 from anyrt.store.maintenance.rekeying import reseal
 
 # Leases, events and process rows mean nothing outside the moment.
@@ -41,17 +41,16 @@ class _Header(msgspec.Struct, frozen=True):
 
 async def export_store(db: Database, out: BinaryIO) -> int:
     """Write one consistent snapshot to a seekable file. Returns the number of records."""
-    start = out.tell()
 
     def write(tx: Tx) -> int:
         tx.lift_timeouts()
-        out.seek(start)
+        out.seek(0)
         out.truncate()
         meta = tx.execute("SELECT version, account, fingerprint, seq FROM anyrt").fetchone()
         out.write(header := encode(_Header("anyrt-store", *meta)) + b"\n")
         digest, count = hashlib.sha256(header), 0
         for table, (columns, _) in _TABLES.items():
-            for rows in tx.batches(f"SELECT {columns} FROM {table} ORDER BY 1"):
+            for rows in tx.batches(f"SELECT {columns} FROM {table} ORDER BY 1", (), BATCH_ROWS):
                 out.write(lines := b"".join([encode((table, row)) + b"\n" for row in rows]))
                 digest.update(lines)
                 count += len(rows) * (table == "records")
@@ -77,14 +76,13 @@ async def import_store(
     With neither key they are refused, or if `keyless` set aside as by `rekeying`.
     The store takes the export's account, so it must be opened again before it is used.
     """
-    start = source.tell()
     older = [load_key(source_key)] if source_key else []
 
     def load(tx: Tx) -> int:
         tx.lift_timeouts()
         if tx.value("SELECT seq FROM anyrt"):
             raise AnyrtError(f"the store at {db.name} is not empty; import needs a new one")
-        source.seek(start)
+        source.seek(0)
         header = _header(source.readline(4096))
         for table, pairs in itertools.groupby(_rows(source), key=lambda pair: pair[0]):
             tx.insert(f"{table} ({_TABLES[table][0]})", (row for _, row in pairs))
@@ -106,7 +104,6 @@ async def import_store(
 
 def check_export(source: BinaryIO) -> None:
     """Raise AnyrtError unless the file is a whole export that this code can read."""
-    start = source.tell()
     first = source.readline(4096)
     _header(first)
     digest, last = hashlib.sha256(), first
@@ -115,7 +112,7 @@ def check_export(source: BinaryIO) -> None:
         last = line
     if last.strip() != _trailer(digest.hexdigest()).strip():
         raise AnyrtError("the export was cut short or changed: its digest does not match")
-    source.seek(start)
+    source.seek(0)
 
 
 def _trailer(digest: str) -> bytes:

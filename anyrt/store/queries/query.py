@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 from operator import itemgetter
@@ -62,7 +63,9 @@ class Query:
     projection: Projection | None = None
 
     @classmethod
-    def parse(cls, body: QueryBody, *, deleted: bool, sealed: frozenset[str]) -> "Query":
+    def parse(
+        cls, body: QueryBody, *, deleted: bool = False, sealed: Collection[str] = ()
+    ) -> "Query":
         conditions = parse_filter(body.filter)
         if len(body.sort) > MAX_SORT_KEYS:
             raise invalid(f"sort takes at most {MAX_SORT_KEYS} keys")
@@ -73,7 +76,7 @@ class Query:
             raise invalid(str(error)) from None
         if sealed:
             used = {test.path[0] for test in tests(conditions)} | {key.path[0] for key in sort}
-            if names := used & sealed:
+            if names := used.intersection(sealed):
                 message = f"{min(names)} is sealed, so it cannot be filtered or sorted on"
                 raise refusal("filter.invalid", message)
         return cls(
@@ -127,8 +130,9 @@ class Selection:
         if 0 < self._query.limit <= BATCH_ROWS:
             self._add(docs, self.rows(columns), room)
             return docs
-        with closing(self._session.tx.batches(self._statement(columns), self._sql.params)) as all_:
-            for rows in all_:
+        batches = self._session.tx.batches(self._statement(columns), self._sql.params, BATCH_ROWS)
+        with closing(batches):
+            for rows in batches:
                 if self._clipped and any(map(_last, rows)):
                     break
                 room = self._add(docs, rows, room)
@@ -140,11 +144,6 @@ class Selection:
     def _add(self, docs: list[bytes], rows: list[Row], room: int) -> int:
         """Returns the room that is left."""
         session, query = self._session, self._query
-        if query.projection is None:  # most batches hold only short records, with nothing sealed
-            plain = [row[0].encode() for row in rows if row[0] and not row[1]]
-            if len(plain) == len(rows) and (size := sum(map(len, plain))) <= room:
-                docs += plain
-                return room - size
         for row in rows:
             doc = show(session, self._slot, query, row)
             if (room := room - len(doc)) < 0:

@@ -74,7 +74,7 @@ def publish(call: Call) -> Object:
 @route("GET /v1/events/subscribe")
 def subscribe(call: Call) -> EventFilter:
     scopes, spaces, types, targets = (
-        tuple(call.query.get(name, ())) for name in ("scope", "spaceId", "type", "target")
+        tuple(call.match.query.get(name, ())) for name in ("scope", "spaceId", "type", "target")
     )
     if sum(map(len, (scopes, spaces, types, targets))) > MAX_PATTERNS:
         message = f"a stream names at most {MAX_PATTERNS} scopes, spaces, types and targets"

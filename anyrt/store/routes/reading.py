@@ -43,59 +43,37 @@ def address_in(body: bytes) -> tuple[str, ...]:
     return address.object_id, address.dataset
 
 
-def _of_records(call: Call, space: str) -> tuple[Slot, RowsQuery, Query]:
+@route(f"POST {SPACE}/query", reads=True)
+@route(f"POST {SPACE}/query/subscribe", reads=True)
+def records(call: Call, space: str) -> bytes | Watch:
     body = parse(call.body, RecordsQuery, bad_date="filter.invalid")
     require(objectId=body.object_id, dataset=body.dataset)
     catalog.find_object(call.session, space, body.object_id)
     rules = catalog.rules_of(call.session, space, body.dataset)
-    sealed = rules.sealed if rules else frozenset()
-    query = Query.parse(body, deleted=body.include_deleted, sealed=sealed)
-    return slot_of(space, body.object_id, body.dataset), body, query
+    query = Query.parse(body, deleted=body.include_deleted, sealed=rules.sealed if rules else ())
+    return _answer(call, slot_of(space, body.object_id, body.dataset), body, query)
 
 
-def _of_rows(call: Call, slot: Slot) -> tuple[Slot, RowsQuery, Query]:
+@route(f"POST {SPACE}/objects/query", reads=True)
+@route(f"POST {SPACE}/objects/query/subscribe", reads=True)
+def objects(call: Call, space: str) -> bytes | Watch:
     body = parse(call.body, RowsQuery, bad_date="filter.invalid")
-    return slot, body, Query.parse(body, deleted=False, sealed=frozenset())
+    return _answer(call, catalog.objects_of(space), body, Query.parse(body))
 
 
-def _answer(call: Call, slot: Slot, _: RowsQuery, query: Query) -> bytes:
-    return Selection(call.session, slot, query).reply()
+@route("POST /v1/devices/query", reads=True)
+@route("POST /v1/devices/query/subscribe", reads=True)
+def devices(call: Call) -> bytes | Watch:
+    body = parse(call.body, RowsQuery, bad_date="filter.invalid")
+    return _answer(call, catalog.DEVICES, body, Query.parse(body))
 
 
-def _watch(call: Call, slot: Slot, body: RowsQuery, query: Query) -> Watch:
+def _answer(call: Call, slot: Slot, body: RowsQuery, query: Query) -> bytes | Watch:
+    if call.match.route.segments[-1] != "subscribe":
+        return Selection(call.session, slot, query).reply()
     if query.deleted:
         raise invalid("a subscription cannot include deleted records")
     if query.limit and not query.sort:
         raise invalid("a subscription with a limit needs a sort")
     capacity = min(max(body.mailbox_capacity or DEFAULT_MAILBOX, MIN_MAILBOX), MAX_MAILBOX)
     return Watch(slot, query, call.body, capacity)
-
-
-@route(f"POST {SPACE}/query", reads=True)
-def records(call: Call, space: str) -> bytes:
-    return _answer(call, *_of_records(call, space))
-
-
-@route(f"POST {SPACE}/query/subscribe", reads=True)
-def watch_records(call: Call, space: str) -> Watch:
-    return _watch(call, *_of_records(call, space))
-
-
-@route(f"POST {SPACE}/objects/query", reads=True)
-def objects(call: Call, space: str) -> bytes:
-    return _answer(call, *_of_rows(call, catalog.objects_of(space)))
-
-
-@route(f"POST {SPACE}/objects/query/subscribe", reads=True)
-def watch_objects(call: Call, space: str) -> Watch:
-    return _watch(call, *_of_rows(call, catalog.objects_of(space)))
-
-
-@route("POST /v1/devices/query", reads=True)
-def devices(call: Call) -> bytes:
-    return _answer(call, *_of_rows(call, catalog.DEVICES))
-
-
-@route("POST /v1/devices/query/subscribe", reads=True)
-def watch_devices(call: Call) -> Watch:
-    return _watch(call, *_of_rows(call, catalog.DEVICES))

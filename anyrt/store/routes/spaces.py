@@ -86,7 +86,7 @@ def create(call: Call) -> Object:
 
 @route("GET /v1/spaces")
 def listing(call: Call) -> Object:
-    status = call.query.get("status", ["active"])[0]
+    status = call.match.query.get("status", ["active"])[0]
     rows = call.session.all(SPACES)
     return {"spaces": [public(row) for row in rows if status in ("all", row["status"])]}
 

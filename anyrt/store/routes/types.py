@@ -111,7 +111,7 @@ def create(call: Call, space: str) -> Object:
 
 @route(f"GET {SPACE}/types")
 def listing(call: Call, space: str) -> Object:
-    hidden_too = call.query.get("includeHidden", [""])[0].lower() in ("true", "1")
+    hidden_too = call.match.query.get("includeHidden", [""])[0].lower() in ("true", "1")
     kinds = [
         kind for kind in all_types(call.session, space) if hidden_too or not kind.get("hidden")
     ]
