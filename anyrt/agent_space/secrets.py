@@ -128,13 +128,13 @@ class Secrets:
         await self._write(ref, fields, unset=["meta"])
 
     async def remove(self, ref: str) -> None:
-        """Forget the value and the hosts. The row stays, since a deleted id is burned."""
+        """Clear the value and the hosts. The row stays, since a deleted id cannot be reused."""
         stale = ["hosts", "meta", "requestedIn", "rejectedAt", "rejectedWith", *ABOUT_FIELDS]
         fields = {"value": "", "status": "missing", "updatedAt": _now()}
         await self._write(ref if (await self.get(ref)).row else check_ref(ref), fields, stale)
 
     async def mark_missing(self, secret: Secret, about: Object, run_id: str) -> None:
-        """`about` is a program's word, and is not heard once a request has been posted."""
+        """`about` comes from a program, and is ignored once a request has been posted."""
         fields: Object = {"status": "missing", "requestedBy": run_id}
         if not secret.unconfirmed:
             fields |= {
@@ -167,7 +167,7 @@ class Secrets:
             await self._write(secret.ref, fields | {"requestedBy": run_id})
 
     async def _unless_replaced(self, secret: Secret) -> Secret | None:
-        """A host's verdict says nothing of a value that was set while the request was out."""
+        """The secret as it is now, or None if its value was replaced during the request."""
         current = await self.get(secret.ref)
         return current if current.value == secret.value else None
 

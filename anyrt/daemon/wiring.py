@@ -16,12 +16,13 @@ from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.modules import module_effect
 from anyrt.effects.store.gateway import StoreGateway, protected_of
-from anyrt.effects.trace import trace_effects
+from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
+from anyrt.traces.index import Index
 from anyrt.triggers.effects import EFFECTS as TRIGGER_EFFECTS
 
 
@@ -66,7 +67,7 @@ async def open_runner(
         **config_effects(config),
         **http_effects(web, store),
         **blobs.EFFECTS,
-        **trace_effects(settings.paths.traces),
+        **trace_effects(Index(settings.paths.traces), SearchLimits()),
         **check_effects(sandbox),
         **TRIGGER_EFFECTS,
         "module.resolve": module_effect(resolver),

@@ -1,4 +1,4 @@
-"""The one shape of an effect."""
+"""What an effect is: a function from a `Call` to an output. `daemon/wiring.py` lists them all."""
 
 import errno
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ class EffectError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """What one call does to the world."""
+    """What a call may change, which decides how it is recorded and resumed."""
 
     mutates: bool  # the trace's `class`
     repeatable: bool  # may be performed again if a crash hid its outcome

@@ -3,9 +3,9 @@
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -22,9 +22,13 @@ from anyrt.traces.totals import Summary
 
 T = TypeVar("T")
 
-MAX_RUNS = 1000
-MAX_QUERIED_RUNS = 100  # whose records a `trace.query` reads when it names no run
-MAX_MATCHED_RUNS = 1_000_000  # a search remembers the id of each
+
+@dataclass(frozen=True, kw_only=True)
+class SearchLimits:
+    listed_runs: int = 1000  # that `trace.runs` gives, and sorts at a time
+    queried_runs: int = 100  # whose records a `trace.query` reads when it names no run
+    matched_runs: int = 1_000_000  # a search remembers the id of each
+
 
 # Not the loop's own threads, which every write of a resumable run waits for.
 _READERS = ThreadPoolExecutor(4, thread_name_prefix="traces")
@@ -59,9 +63,9 @@ class _Query(Struct):
 class _Reading:
     """One call of the run `own`. Its methods block."""
 
-    def __init__(self, traces: Path, own: str) -> None:
-        self._index, self._own = Index(traces), own
-        self.unwanted = threading.Event()  # the run has stopped waiting
+    def __init__(self, index: Index, limits: SearchLimits, own: str) -> None:
+        self._index, self._limits, self._own = index, limits, own
+        self.cancelled = threading.Event()  # the run has stopped waiting
 
     def effects_of(self, asked: _EffectsOf) -> Json:
         trace = self._trace(asked.run)
@@ -74,20 +78,14 @@ class _Reading:
         return report.usage(self._trace(asked.run))
 
     def runs(self, asked: _Runs) -> Json:
-        limit, conditions = min(asked.limit or MAX_RUNS, MAX_RUNS), asked.filter or {}
-        program, matches = asked.program or "", pipeline.matcher(conditions)
-        to_beat: Object = {}
-
-        def wanted(row: Summary) -> bool:
-            self._stop_if_unwanted()
-            return program in row.program and matches(msgspec.to_builtins(row))
-
-        ended = self._candidates(lambda: {"$and": [conditions, to_beat]}, program)
+        most, to_beat = self._limits.listed_runs, dict[str, Json]()
+        limit = min(asked.limit or most, most)
+        wanted, ended = self._search(asked.filter or {}, asked.program or "", lambda: to_beat)
         if not asked.sort:
             return {"runs": self._index.newest(limit, wanted, ended)}
-        rows = _bounded(self._index.rows(wanted, ended))
+        rows = self._bounded(self._index.rows(wanted, ended))
         best: list[Object] = []
-        while more := list(itertools.islice(rows, MAX_RUNS)):
+        while more := list(itertools.islice(rows, most)):
             best = pipeline.ordered(best + more, asked.sort)[:limit]
             if len(best) == limit:
                 to_beat = pipeline.ahead_of(best[-1], asked.sort)
@@ -96,32 +94,40 @@ class _Reading:
     def query(self, asked: _Query) -> Json:
         if asked.coll == "blobs":
             raise EffectError("not_supported", "blobs cannot be queried; use effects.get(seq)")
-        stages = asked.pipeline
-        rows = self._summaries(stages) if asked.coll == "runs" else self._records(stages)
-        return {"records": pipeline.run(stages, self._while_wanted(rows))}
+        first = asked.pipeline[0].get("$match") if asked.pipeline else None
+        conditions = first if isinstance(first, dict) else {}
+        if asked.coll == "runs":
+            rows = self._bounded(self._index.rows(*self._search(conditions)))
+        else:
+            rows = self._records(conditions.get("runId"))
+        return {"records": pipeline.run(asked.pipeline, map(self._unless_cancelled, rows))}
 
-    def _summaries(self, stages: list[Object]) -> Iterator[Object]:
-        conditions = _first_match(stages)
+    def _search(
+        self, conditions: Object, program: str = "", narrowed: Callable[[], Object] = dict
+    ) -> tuple[Callable[[Summary], bool], Iterator[Summary]]:
+        """The test of a run, and the finished runs that may pass both it and `narrowed()`."""
         matches = pipeline.matcher(conditions)
 
         def wanted(row: Summary) -> bool:
-            self._stop_if_unwanted()
-            return not conditions or matches(msgspec.to_builtins(row))
+            named = program in self._unless_cancelled(row).program
+            return named and (not conditions or matches(msgspec.to_builtins(row)))
 
-        return _bounded(self._index.rows(wanted, self._candidates(lambda: conditions, "")))
+        def current() -> Object:
+            return self._unless_cancelled({"$and": [conditions, narrowed()]})
 
-    def _candidates(self, conditions: Callable[[], Object], program: str) -> Iterator[Summary]:
-        def for_next_part() -> Object:
-            self._stop_if_unwanted()
-            return conditions()
+        return wanted, search.candidates(self._index, current, program)
 
-        return search.candidates(self._index, for_next_part, program)
+    def _bounded(self, rows: Iterator[Summary]) -> Iterator[Object]:
+        most = self._limits.matched_runs
+        yield from map(msgspec.to_builtins, itertools.islice(rows, most))
+        if next(rows, None):
+            raise ValueError(f"over {most:,} runs match; narrow them, as by startedAt")
 
-    def _records(self, stages: list[Object]) -> Iterator[Object]:
-        if isinstance(run_id := _first_match(stages).get("runId"), str):
+    def _records(self, run_id: Json) -> Iterator[Object]:
+        if isinstance(run_id, str):
             traces = iter([self._trace(run_id)])
         else:
-            newest = self._index.newest(MAX_QUERIED_RUNS, bool)
+            newest = self._index.newest(self._limits.queried_runs, bool)
             traces = self._index.kept(row.run_id for row in reversed(newest))
         for trace in traces:
             facts = {"runId": trace.run.id, "program": trace.run.program}
@@ -132,31 +138,16 @@ class _Reading:
             raise ValueError(f"{run_id[:80]!r} is not a run id")
         return Trace.of(self._index.traces, run_id or self._own)
 
-    def _while_wanted(self, rows: Iterable[Object]) -> Iterator[Object]:
-        for row in rows:
-            self._stop_if_unwanted()
-            yield row
-
-    def _stop_if_unwanted(self) -> None:
-        if self.unwanted.is_set():
+    def _unless_cancelled(self, value: T) -> T:
+        if self.cancelled.is_set():
             raise EffectError("cancelled", "the run has ended")
+        return value
 
 
-def _first_match(stages: list[Object]) -> Object:
-    first = stages[0].get("$match") if stages else None
-    return first if isinstance(first, dict) else {}
-
-
-def _bounded(rows: Iterator[Summary]) -> Iterator[Object]:
-    yield from map(msgspec.to_builtins, itertools.islice(rows, MAX_MATCHED_RUNS))
-    if next(rows, None):
-        raise ValueError(f"over {MAX_MATCHED_RUNS:,} runs match; narrow them, as by startedAt")
-
-
-def trace_effects(traces: Path) -> dict[str, Effect]:
+def trace_effects(index: Index, limits: SearchLimits) -> dict[str, Effect]:
     def threaded(read: Callable[[_Reading, T], Json], shape: type[T]) -> Effect:
         async def perform(call: Call) -> Json:
-            reading, asked = _Reading(traces, call.scope.run_id), parse(call.payload, shape)
+            reading, asked = _Reading(index, limits, call.scope.run_id), parse(call.payload, shape)
             try:
                 return await asyncio.wrap_future(_READERS.submit(read, reading, asked))
             except ValueError as error:
@@ -166,7 +157,7 @@ def trace_effects(traces: Path) -> dict[str, Effect]:
             except (TraceError, OSError) as error:
                 raise EffectError("IOError", str(error)) from None
             finally:
-                reading.unwanted.set()
+                reading.cancelled.set()
 
         return Effect(perform)
 

@@ -1,4 +1,4 @@
-"""When a run may start, and the watch on what the runs take.
+"""When a run may start, and the check on the memory that the runs take.
 
 - Each origin has a lane with so many slots, and the first run of a lane always starts.
 - Any other starts once there is memory for what its program took the last time.
@@ -9,15 +9,18 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from anyrt.runs.machine import Machine
 from anyrt.runs.pressure import SMALL_BYTES, Usage, to_pause, to_stop
-from anyrt.runs.request import Stop
+from anyrt.runs.request import Busy, Stop
+from anyrt.sandbox import Worker
+from anyrt.settings import Limits
 from anyrt.traces.records import Origin
 
 MIN_TRIGGER_SLOTS = 64  # jobs mostly wait, and a slow one must not delay another
+MAX_QUEUED_BYTES = 64 * 2**20  # of the `POST /run` calls that wait
 
 _FASTEST_GROWTH = 4 * 2**30 * (os.cpu_count() or 1)  # bytes a second
 _SHORTEST_WATCH_S = 0.02
@@ -26,23 +29,17 @@ _FREEING_S = 1.0  # within which a stopped run's memory is back
 _REMEMBERED_PROGRAMS = 1024
 
 
-class Running(Protocol):
-    """A run that has a worker."""
-
-    def held_bytes(self) -> int: ...
-    def set_paused(self, paused: bool) -> None: ...
-    def stop(self, why: Stop) -> None: ...
-
-
 @dataclass(eq=False, kw_only=True, slots=True)
 class Slot(Usage):
     """One run's place in its lane."""
 
     program: int  # the same for runs of the same code
     request_bytes: int  # that it holds while it waits
+    stop: Callable[[Stop], None] | None  # ends the run; None once it has left
     waiting: bool = True
     granted: asyncio.Event = field(default_factory=asyncio.Event)
-    run: Running | None = None
+    worker: Worker | None = None
+    batch_bytes: int = 0  # the results of the batch under way, which the host holds
     promised: int = 0  # bytes that it is expected to take yet
     oom_kills: int = 0  # the machine's count when it started
 
@@ -61,8 +58,9 @@ class _Lane:
 
 
 class Admission:
-    def __init__(self, slots: int, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, limits: Limits, machine: Machine) -> None:
+        self._machine, slots = machine, limits.concurrent_runs
+        self._most_calls = slots + limits.queued_runs
         self._lanes: dict[Origin, _Lane] = {  # in the order in which free memory is offered
             "chat": _Lane(slots),
             "cli": _Lane(slots),
@@ -78,12 +76,14 @@ class Admission:
         self._last_stop = -_FREEING_S, 0  # when, and the spare bytes then
         self._watch: asyncio.TimerHandle | None = None
 
-    def count(self, origin: Origin) -> int:
-        """The runs that are under way or waiting."""
-        return self._lanes[origin].running + len(self._lanes[origin].waiting)
-
-    def waiting_bytes(self, origin: Origin) -> int:
-        return self._lanes[origin].waiting_bytes
+    def check_queue(self, request_bytes: int) -> None:
+        """Raise `Busy` if one more call of `POST /run` may not even wait."""
+        lane, most = self._lanes["api"], self._most_calls
+        if lane.running + len(lane.waiting) >= most:
+            raise Busy(f"{most} runs are under way or waiting (see [limits]); try again shortly")
+        if lane.waiting_bytes and lane.waiting_bytes + request_bytes > MAX_QUEUED_BYTES:
+            most = MAX_QUEUED_BYTES >> 20
+            raise Busy(f"the runs that wait may hold {most} MiB together; try again shortly")
 
     def enter(self, slot: Slot) -> None:
         """Grant the slot now or later. The caller must `leave` in either case."""
@@ -97,7 +97,7 @@ class Admission:
 
     def leave(self, slot: Slot) -> None:
         lane = self._lanes[slot.origin]
-        slot.run = None  # it refers back to the slot
+        slot.stop = slot.worker = None  # the run refers back to its slot
         if slot.waiting:
             self._end_wait(slot, lane)
             return
@@ -159,9 +159,9 @@ class Admission:
         self._watch_in(_SHORTEST_WATCH_S)
 
     def _watch_in(self, delay_s: float) -> None:
-        self._watch = self._watch or asyncio.get_running_loop().call_later(delay_s, self._look)
+        self._watch = self._watch or asyncio.get_running_loop().call_later(delay_s, self._check)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         self._watch = None
         if not self._running:
             return
@@ -170,25 +170,25 @@ class Admission:
         slots = list(self._running)
         paused = set(to_pause(slots, spare))
         for slot in slots:
-            if slot.run and slot.paused != (slot in paused):
+            if slot.worker and slot.paused != (slot in paused):
                 slot.paused, slot.was_paused = not slot.paused, True
-                slot.run.set_paused(slot.paused)
+                slot.worker.set_paused(slot.paused)
         self._any_paused = bool(paused)
         stopped_at, spare_then = self._last_stop
         if spare < 0 and (spare < spare_then or self._read_at > stopped_at + _FREEING_S):
             for slot in to_stop(slots, -spare):
-                assert slot.run
+                assert slot.stop
                 self._last_stop = self._read_at, spare
                 slot.peak = slot.limit  # for all that is known of what it would have taken
-                slot.run.stop(out_of_memory(f"this run was stopped at {slot.size >> 20} MiB"))
+                slot.stop(out_of_memory(f"this run was stopped at {slot.size >> 20} MiB"))
         self._admit()
 
     def _read(self) -> int:
         """Measure the runs and the machine, and return the spare bytes."""
         self._read_at = time.monotonic()
         for slot in self._running:
-            if slot.run:
-                slot.observe(slot.run.held_bytes(), self._read_at)
+            if slot.worker:
+                slot.observe(slot.worker.own_bytes() + slot.batch_bytes, self._read_at)
                 need = self._need(slot)
                 expected = need > SMALL_BYTES and not slot.paused
                 slot.promised = max(need - slot.peak, 0) if expected else 0

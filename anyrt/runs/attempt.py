@@ -25,7 +25,6 @@ from anyrt.runs.mocks import Mocks
 from anyrt.runs.request import Caps, RunResult, Stop, Suspended, Unresumable
 from anyrt.runs.summaries import row_of
 from anyrt.sandbox import Job, Outcome, Sandbox, Worker
-from anyrt.settings import Limits
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     RESUMABLE,
@@ -50,6 +49,9 @@ SHUTDOWN = "the daemon is shutting down"
 class Suspension(Stop):
     """Stops a run and leaves its trace open, for the next boot to resume."""
 
+    def __init__(self) -> None:
+        super().__init__("Suspended", SHUTDOWN)
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Services:
@@ -62,21 +64,6 @@ class Services:
     admission: Admission
     caps: Caps
     on_cell: Callable[[LiveRun], None]
-
-
-@dataclass(frozen=True, slots=True)
-class _Running:
-    context: Context
-    worker: Worker
-
-    def held_bytes(self) -> int:
-        return self.worker.own_bytes() + self.context.held_bytes
-
-    def set_paused(self, paused: bool) -> None:
-        self.worker.set_paused(paused)
-
-    def stop(self, why: Stop) -> None:
-        self.context.run.stop(why)
 
 
 def _obstacle(run: Run, totals: Totals) -> str | None:
@@ -98,19 +85,11 @@ class Attempt:
     """With `earlier`, it goes on with that trace, which must still have `acted_bytes`."""
 
     def __init__(
-        self,
-        services: Services,
-        run: LiveRun,
-        header: Run,
-        limits: Limits,
-        earlier: Trace | None,
-        acted_bytes: int,
+        self, services: Services, run: LiveRun, earlier: Trace | None, acted_bytes: int
     ) -> None:
-        self._services, self._run, self._header, self._limits = services, run, header, limits
+        self._services, self._run = services, run
         self._earlier, self._acted_bytes = earlier, acted_bytes
         self._has_trace = earlier is not None
-        self._had_begun = earlier is not None  # for all that is known, until its trace is read
-        self._begun = False
         self._writer = Writer(services.traces, run.id, run.scope.blobs)
         durable = run.request.origin in RESUMABLE
         self._recorder = Recorder(self._writer, services.caps, durable=durable)
@@ -120,29 +99,24 @@ class Attempt:
             effects=services.effects,
             traces=services.traces,
             on_cell=services.on_cell,
+            changed=earlier is not None,  # for all that is known, until its trace is read
         )
         self._spent_s = 0.0  # by earlier attempts
-        self._began: float | None = None
+        self._clock: float | None = None  # the monotonic time at which it got to run
         self._ended_at: float | None = None  # set if an earlier attempt turns out to have ended it
+        if durable and not earlier:
+            self._register()
 
     @property
     def moved_bytes(self) -> int:
         """What it has recorded, and what it held of a batch that was cut short."""
-        return self._writer.size + self._context.held_bytes
-
-    def register(self) -> None:
-        """Put the run on disk before it has a slot, holding no descriptor while it waits."""
-        try:
-            self._open()
-        except Stop as stop:
-            self._run.stop(stop)
-        self._writer.close()
+        return self._writer.size + self._run.slot.batch_bytes
 
     async def make(self) -> tuple[RunResult, Summary]:
         """Raises `Suspended`."""
         outcome = await self._run_to_end()
         totals = self._recorder.totals
-        summary = totals.summary(self._header, ended_at=self._ended_at or time.time())
+        summary = totals.summary(self._run.header, ended_at=self._ended_at or time.time())
         assert totals.ending
         result = RunResult(
             status=totals.ending.status,
@@ -156,10 +130,17 @@ class Attempt:
             machine_fault=totals.ending.machine_fault,
             outage=totals.ending.outage,
             unresumable=totals.ending.unresumable,
-            began=self._had_begun or self._begun,
-            changed=self._had_begun or self._context.changed,
+            changed=self._context.changed,
         )
         return result, summary
+
+    def _register(self) -> None:
+        """Put the run on disk before it has a slot, holding no descriptor while it waits."""
+        try:
+            self._open()
+        except Stop as stop:
+            self._run.stop(stop)
+        self._writer.close()
 
     async def _run_to_end(self) -> Outcome:
         run, stop = self._run, None
@@ -192,7 +173,7 @@ class Attempt:
     def _open(self) -> None:
         try:
             if not self._has_trace:
-                header = _with_args(self._header, self._run.request.args)
+                header = _with_args(self._run.header, self._run.request.args)
                 self._writer.create(Header(schema=SCHEMA, run=header))
                 self._has_trace = True
             elif not self._writer.is_open:
@@ -204,20 +185,20 @@ class Attempt:
     async def _take_over(self, trace: Trace) -> Outcome | None:
         """The recorded outcome, if the crash came after the last record."""
         written_at = trace.path.stat().st_mtime
-        self._spent_s = max(0, written_at - self._header.started_at)
+        self._spent_s = max(0, written_at - self._run.header.started_at)
         totals, end = await asyncio.to_thread(trace.survey)
         self._recorder.totals, self._run.cells = totals, totals.cells
         self._run.scope.cost_usd = totals.cost_usd
-        self._had_begun = bool(self._acted_bytes or totals.seq)
+        self._context.changed = bool(self._acted_bytes or totals.seq)
         self._writer.reopen(end)
         if last := totals.ending:
-            self._ended_at = max(written_at, self._header.started_at)
+            self._ended_at = max(written_at, self._run.header.started_at)
             value = value_of(trace.whole(last).value)
             return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
         if end < self._acted_bytes:
             cause = "it had already made changes, and the part of its trace that shows them is lost"
             self._run.stop(Unresumable(cause, machine_fault=True))
-        elif reason := _obstacle(self._header, totals):
+        elif reason := _obstacle(self._run.header, totals):
             self._run.stop(Unresumable(reason))
         return None
 
@@ -231,7 +212,7 @@ class Attempt:
                             await run.slot.granted.wait()
                         if self._earlier:  # or a full disk would end a run that could go on
                             await self._services.disk.writable()
-                        with waiting_out_outages(self._limits.timeout_s):
+                        with waiting_out_outages(run.limits.timeout_s):
                             return await self._execute()
             finally:
                 run.stoppable = None
@@ -239,7 +220,7 @@ class Attempt:
 
     async def _execute(self) -> Outcome:
         run, context, recorder = self._run, self._context, self._recorder
-        self._began = time.monotonic()
+        self._clock = time.monotonic()
         self._open()
         if self._earlier:
             # On disk first, so that it counts even if the program takes the machine down.
@@ -248,35 +229,32 @@ class Attempt:
         recorder.open()
         if run.request.mock is not None:
             context.mocks = await asyncio.to_thread(Mocks, run.request.mock, context.traces)
-        self._begun = True
         if trace := self._earlier or run.request.replay:
             resuming = trace is self._earlier
             context.playback = Playback(
                 trace, recorder, run.scope, context.effects, resuming=resuming
             )
         outcome = await self._in_sandbox()
-        if context.playback is None:
-            self._begun = outcome.began
-        elif not _imposed(outcome):
+        if context.playback and not _imposed(outcome):
             context.playback.check(outcome)
         return outcome
 
     async def _in_sandbox(self) -> Outcome:
-        services, context, limits = self._services, self._context, self._limits
-        request, slot = self._run.request, self._run.slot
+        services, context, run = self._services, self._context, self._run
+        request, limits, slot = run.request, run.limits, run.slot
         job = Job(
             request.program,
             request.args,
-            self._header.seed,
-            self._header.started_at,
+            run.header.seed,
+            run.header.started_at,
             limits.fuel_per_run,
             limits.timeout_s,
             limits.memory_mb,
-            self._header.timezone,
+            run.header.timezone,
         )
 
         def on_start(worker: Worker) -> None:
-            slot.run = _Running(context, worker)
+            slot.worker = worker
 
         on_print = (context.playback or context.recorder).print
         outcome = await services.sandbox.execute(job, Chain(context).answer, on_print, on_start)
@@ -298,7 +276,7 @@ class Attempt:
         return outcome
 
     def _last_record(self, outcome: Outcome, stop: Stop | None) -> CellRecord:
-        spent_s = self._spent_s + (time.monotonic() - self._began if self._began else 0)
+        spent_s = self._spent_s + (time.monotonic() - self._clock if self._clock else 0)
         interrupted = stop is not None and stop.interrupted
         return CellRecord(
             seq=self._recorder.totals.seq + 1,

@@ -6,17 +6,34 @@ from anyrt.effects.base import Scope
 from anyrt.protocol.values import Object
 from anyrt.runs.admission import Slot
 from anyrt.runs.request import RunRequest, RunResult, Stop, interruption
+from anyrt.settings import Limits
+from anyrt.traces.blobs import Blobs
+from anyrt.traces.records import Run
 
 
 class LiveRun:
     task: asyncio.Task[RunResult]
-    slot: Slot
 
-    def __init__(self, request: RunRequest, scope: Scope, started_at: float) -> None:
-        self.id = request.run_id
-        self.request = request
-        self.scope = scope
-        self.started_at = started_at
+    def __init__(self, request: RunRequest, header: Run, limits: Limits, blobs: Blobs) -> None:
+        self.id, self.started_at = request.run_id, header.started_at
+        self.request, self.header, self.limits = request, header, limits
+        self.scope = Scope(
+            run_id=self.id,
+            blobs=blobs,
+            origin=request.origin,
+            program=request.program,
+            device=header.device,
+            fuel_budget=limits.fuel_per_run,
+            cost_limit_usd=limits.max_cost_per_run,
+            inline=None if request.source is None else (request.program, request.source),
+        )
+        self.slot = Slot(
+            origin=request.origin,
+            program=hash((request.program, request.source)),
+            limit=limits.memory_mb * 2**20,
+            request_bytes=request.size(),
+            stop=self.stop,
+        )
         self.cells = 0
         self.cell: str | None = None  # the code of the latest one
         self.stopping: Stop | None = None

@@ -1,5 +1,6 @@
 """What starts a run, and what it ends in."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Self
@@ -90,6 +91,11 @@ class RunRequest:
     replay: Trace | None = None  # answer every effect from this trace
     before_change: BeforeChange | None = None
 
+    def size(self) -> int:
+        """The bytes that its caller can make it hold."""
+        args = len(self.args) if isinstance(self.args, msgspec.Raw) else 0
+        return args + sys.getsizeof(self.source) + sys.getsizeof(self.program)
+
     @classmethod
     def recorded_in(cls, run: Run) -> Self:
         if run.args is msgspec.UNSET:
@@ -120,7 +126,6 @@ class RunResult:
     machine_fault: bool = False  # it was ended by the disk, the sandbox or a lack of memory
     outage: bool = False  # it ended in an error after an outage had failed one of its effects
     unresumable: bool = False  # it was interrupted because a resume could not go on with it
-    began: bool = True  # False if it is certain that none of the program ran
     changed: bool = True  # False if it is certain to have changed nothing
 
     def envelope(self) -> Object:

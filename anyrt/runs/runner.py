@@ -3,21 +3,19 @@
 import asyncio
 import dataclasses
 import secrets
-import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import structlog
-from msgspec import Raw
 
-from anyrt.effects.base import Effect, Scope
+from anyrt.effects.base import Effect
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import heap
-from anyrt.runs.admission import Admission, Slot
+from anyrt.runs.admission import Admission
 from anyrt.runs.attempt import SHUTDOWN, Attempt, Services, Suspension
 from anyrt.runs.chain.recorder import PYTHON
 from anyrt.runs.disk import Disk
@@ -26,7 +24,6 @@ from anyrt.runs.machine import Machine
 from anyrt.runs.request import (
     LOWERABLE,
     BeforeChange,
-    Busy,
     Caps,
     Draining,
     RunRequest,
@@ -47,7 +44,6 @@ from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 
-MAX_QUEUED_BYTES = 64 * 2**20  # of the `POST /run` calls that wait
 _STORE_PATIENCE_S = 3
 _HEAVY_BYTES = 2**20  # a run that moves less leaves little behind
 
@@ -70,7 +66,7 @@ class Runner:
     ) -> None:
         self._disk = Disk(traces)
         self._store = summaries.client if summaries else None
-        self._admission = Admission(limits.concurrent_runs, machine or Machine())
+        self._admission = Admission(limits, machine or Machine())
         self._services = Services(
             sandbox=sandbox,
             effects=effects,
@@ -82,7 +78,7 @@ class Runner:
         )
         self._limits, self._device, self._timezone = limits, device, timezone
         self._blobs, self._index = Blobs(traces), Index(traces)
-        self._index.rebuild()  # or the first summary would pass for all that there are
+        self._index.rebuild()  # first, or an index of the next run alone would hide older traces
         self._summaries = (
             Summaries(summaries, self._index, device, caps.summaries) if summaries else None
         )
@@ -100,7 +96,7 @@ class Runner:
         if self.draining:
             raise Draining(SHUTDOWN)
         if request.origin == "api":
-            self._check_queue(request)
+            self._admission.check_queue(request.size())
         return self._launch(request, self._header(request, limits), limits, None, 0)
 
     async def write_problem(self) -> str | None:
@@ -137,7 +133,7 @@ class Runner:
         request = dataclasses.replace(unfinished.request, before_change=before_change)
         run = self._reopen(request, unfinished.trace, acted)
         if self.draining:
-            run.stop(Suspension("Suspended", SHUTDOWN))
+            run.stop(Suspension())
         return run
 
     async def abandon(self, unfinished: Unfinished, reason: str) -> RunResult:
@@ -155,19 +151,10 @@ class Runner:
         finally:
             for run in self.live.values():
                 resumable = run.request.origin in RESUMABLE
-                run.stop(Suspension("Suspended", SHUTDOWN) if resumable else interruption(SHUTDOWN))
+                run.stop(Suspension() if resumable else interruption(SHUTDOWN))
             await asyncio.gather(*(run.task for run in self.live.values()), return_exceptions=True)
             if self._summaries:
                 await self._summaries.close()
-
-    def _check_queue(self, request: RunRequest) -> None:
-        room = self._limits.concurrent_runs + self._limits.queued_runs
-        if self._admission.count("api") >= room:
-            raise Busy(f"{room} runs are under way or waiting (see [limits]); try again shortly")
-        waiting = self._admission.waiting_bytes("api")
-        if waiting and waiting + _size(request) > MAX_QUEUED_BYTES:
-            most = MAX_QUEUED_BYTES >> 20
-            raise Busy(f"the runs that wait may hold {most} MiB together; try again shortly")
 
     def _header(self, request: RunRequest, limits: Limits) -> Run:
         """All but the args, which are added as it is written."""
@@ -202,26 +189,8 @@ class Runner:
     ) -> LiveRun:
         if request.run_id in self.live:
             raise AnyrtError(f"{request.run_id} is already running")
-        scope = Scope(
-            run_id=request.run_id,
-            blobs=self._blobs,
-            origin=request.origin,
-            program=request.program,
-            device=self._device,
-            fuel_budget=limits.fuel_per_run,
-            cost_limit_usd=limits.max_cost_per_run,
-            inline=None if request.source is None else (request.program, request.source),
-        )
-        run = self.live[request.run_id] = LiveRun(request, scope, header.started_at)
-        attempt = Attempt(self._services, run, header, limits, earlier, acted)
-        if earlier is None and request.origin in RESUMABLE:
-            attempt.register()
-        run.slot = Slot(
-            origin=request.origin,
-            program=hash((request.program, request.source)),
-            limit=limits.memory_mb * 2**20,
-            request_bytes=_size(request),
-        )
+        run = self.live[request.run_id] = LiveRun(request, header, limits, self._blobs)
+        attempt = Attempt(self._services, run, earlier, acted)
         self._admission.enter(run.slot)
         run.task = asyncio.create_task(self._complete(run, attempt), name=run.id)
         self._tell(run)
@@ -262,8 +231,3 @@ class Runner:
     def _tell(self, run: LiveRun, result: RunResult | None = None) -> None:
         for callback in self._watchers:
             callback(run, result)
-
-
-def _size(request: RunRequest) -> int:
-    args = len(request.args) if isinstance(request.args, Raw) else 0
-    return args + sys.getsizeof(request.source) + sys.getsizeof(request.program)

@@ -2,11 +2,13 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -16,7 +18,7 @@ from anyrt.traces.reader import Trace
 from anyrt.traces.records import UNREADABLE, TraceError
 from anyrt.traces.totals import Summary
 
-_BLOCK_BYTES = 2**16
+_MARK_BYTES = 4096  # enough to hold a run's id
 
 
 class _Dated(msgspec.Struct, rename="camel", gc=False):
@@ -39,11 +41,37 @@ def locked(path: Path, how: int) -> Iterator[None]:
         os.close(fd)
 
 
+class Block:
+    """The lines of the log that begin from `start` to before `end`, read only if asked for."""
+
+    def __init__(self, file: BinaryIO, start: int, end: int) -> None:
+        self._file, self._start, self._end = file, start, end
+
+    @functools.cached_property
+    def version(self) -> tuple[int, int] | None:
+        """The same for as long as its lines are; None while it may still grow."""
+        # Pruning any line of this block, or an earlier one, moves what follows it.
+        after = os.pread(self._file.fileno(), _MARK_BYTES, self._end)
+        return (self._start, hash(after)) if len(after) == _MARK_BYTES else None
+
+    @functools.cached_property
+    def text(self) -> bytes:
+        file = self._file
+        if file.seek(max(self._start - 1, 0)):
+            file.readline()
+        room = self._end - 1 - file.tell()
+        return file.read(room) + file.readline() if room >= 0 else b""
+
+    def lines(self) -> Iterable[bytes]:
+        """Last first."""
+        return reversed(self.text.split(b"\n"))
+
+
 class Index:
     """Any number of processes may share one."""
 
-    def __init__(self, traces: Path) -> None:
-        self.traces = traces
+    def __init__(self, traces: Path, block_bytes: int = 2**18) -> None:
+        self.traces, self._block_bytes = traces, block_bytes
         self._finished = traces / FINISHED
 
     def add(self, summary: Summary) -> None:
@@ -103,12 +131,12 @@ class Index:
                 draft.unlink(missing_ok=True)
 
     def retire(self, run_id: str) -> None:
-        """Nothing more is owed to this run, so it leaves `unfinished`."""
+        """Take a run out of `unfinished`, once it has ended and its summary is stored."""
         with contextlib.suppress(OSError):
             os.unlink(RunFiles(self.traces, run_id).live)  # noqa: PTH108 - on every run's path
 
     def unfinished(self) -> list[Trace]:
-        """The runs that some process has started and not seen through, oldest first."""
+        """The runs that some process has started and not retired, oldest first."""
         found = self.kept(names_in(self.traces / LIVE))
         return sorted(found, key=lambda trace: trace.run.started_at)
 
@@ -155,26 +183,16 @@ class Index:
                 append(self._finished, b"\n".join(map(encode, rows)))
         return rows
 
-    def finished(self) -> Iterator[Summary]:
-        """Last ended first."""
+    def finished(self, pick: Callable[[Block], Iterable[bytes]] = Block.lines) -> Iterator[Summary]:
+        """Last ended first. `pick` may leave out lines of each block, to save decoding them."""
         if not self._finished.exists():
             yield from reversed(self.rebuild())
             return
-        for block in self._blocks_back():
-            for line in reversed(block.split(b"\n")):
-                with contextlib.suppress(*UNREADABLE):
-                    yield _decode(line)
-
-    def _blocks_back(self) -> Iterator[bytes]:
-        """Whole lines, a block at a time, from the end."""
-        with self._finished.open("rb", buffering=0) as file:
-            end, rest = file.seek(0, os.SEEK_END), b""
-            while end:
-                start = file.seek(max(end - _BLOCK_BYTES, 0))
-                block, end = file.read(end - start) + rest, start
-                if start:
-                    rest, _, block = block.partition(b"\n")
-                yield block
+        with self._finished.open("rb") as file:
+            for start in reversed(range(0, file.seek(0, os.SEEK_END), self._block_bytes)):
+                for line in pick(Block(file, start, start + self._block_bytes)):
+                    with contextlib.suppress(*UNREADABLE):
+                        yield _decode(line)
 
     def kept(self, run_ids: Iterable[str]) -> Iterator[Trace]:
         """The traces of those of these runs that still have a readable one."""

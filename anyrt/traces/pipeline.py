@@ -22,11 +22,11 @@ _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte
 _ACCUMULATORS = ("$sum", "$avg", "$min", "$max")
 
 
-class Spread(NamedTuple):
+class FieldStats(NamedTuple):
     """What some rows hold at a path: each value, or else the least, the greatest and any null."""
 
     values: tuple[Json, ...]
-    whole: bool
+    complete: bool
 
 
 class _Budget:
@@ -39,7 +39,7 @@ class _Budget:
             raise ValueError("too many records; narrow them with $match, $project or $limit")
 
 
-class _Totals:
+class _Accumulator:
     __slots__ = ("count", "greatest", "least", "sum")
 
     def __init__(self) -> None:
@@ -74,34 +74,34 @@ def matcher(conditions: Object) -> Test:
     return lambda row: all(test(row) for test in tests)
 
 
-def spread_of(values: set[Json]) -> Spread:
+def stats_of(values: set[Json]) -> FieldStats:
     """`values` are of one kind, or null."""
     if len(values) <= _FEW_VALUES:
-        return Spread(tuple(values), whole=True)
+        return FieldStats(tuple(values), complete=True)
     nulls, rest = values & {None}, values - {None}
-    return Spread((min(rest), max(rest), *nulls), whole=False)
+    return FieldStats((min(rest), max(rest), *nulls), complete=False)
 
 
-def may_match(conditions: Object, spread_at: Callable[[str], Spread | None]) -> bool:
-    """False only if no row can match, given how the values at each path are spread."""
+def may_match(conditions: Object, stats_at: Callable[[str], FieldStats | None]) -> bool:
+    """False only if no row can match, given how the values at each path are distributed."""
     for key, wanted in conditions.items():
         if key in ("$and", "$or"):
             combine = all if key == "$and" else any
-            if not combine(may_match(each, spread_at) for each in wanted):
+            if not combine(may_match(each, stats_at) for each in wanted):
                 return False
-        elif (spread := spread_at(key)) and not all(
-            _may_pass(spread, *test) for test in tests_of(wanted).items()
+        elif (stats := stats_at(key)) and not all(
+            _may_pass(stats, *test) for test in tests_of(wanted).items()
         ):
             return False
     return True
 
 
-def _may_pass(spread: Spread, name: str, operand: Json) -> bool:
-    if any(map(_operator(name, operand), spread.values)):
+def _may_pass(stats: FieldStats, name: str, operand: Json) -> bool:
+    if any(map(_operator(name, operand), stats.values)):
         return True
-    if spread.whole or name not in ("$eq", "$ne", "$in", "$nin"):
+    if stats.complete or name not in ("$eq", "$ne", "$in", "$nin"):
         return False
-    least, greatest = map(_rank, spread.values[:2])
+    least, greatest = map(_rank, stats.values[:2])
     options = operand if name == "$in" else [operand]
     return name in ("$ne", "$nin") or any(least < _rank(each) < greatest for each in options)
 
@@ -247,12 +247,12 @@ def _group(rows: Rows, fields: Object) -> Rows:
             raise ValueError(f"$group.{name} must be one of {', '.join(_ACCUMULATORS)}")
         [totals[name]] = asked.items()
     inputs = {"_id": fields.get("_id")} | {name: of for name, (_, of) in totals.items()}
-    groups: dict[tuple[int, Any], tuple[Json, dict[str, _Totals]]] = {}
+    groups: dict[tuple[int, Any], tuple[Json, dict[str, _Accumulator]]] = {}
     budget = _Budget()
     for row in (_made(row, inputs) for row in rows):
         if (key := _rank(row["_id"])) not in groups:
             budget.spend(2 * _weight(row["_id"]) + 4 * _VALUE_BYTES * (1 + len(totals)))
-            groups[key] = row["_id"], {name: _Totals() for name in totals}
+            groups[key] = row["_id"], {name: _Accumulator() for name in totals}
         for name, total in groups[key][1].items():
             if type(row[name]) in (int, float):
                 total.add(row[name])

@@ -27,7 +27,7 @@ INDEX_SHARE = 0.1  # of `max_total_mb`, once the folder is over that
 _BLOBS_AT_ONCE = 100_000
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
-# Those of some blobs that records name. If it raises, no blob is deleted.
+# Which of these blobs the store's records refer to. If it raises, no blob is deleted.
 Named = Callable[[Collection[str]], Collection[str]]
 
 _TABLES = """

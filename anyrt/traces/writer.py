@@ -34,17 +34,13 @@ class Writer:
         self._spilled: set[str] = set()
         self._raw: set[str] = set()
         self._unsynced: set[str | Path] = set()
-        self._synced_to = 0
+        self.synced_bytes = 0
         self._syncing = asyncio.Lock()
 
     @property
     def size(self) -> int:
         """The bytes that the run has put on disk, blobs included."""
         return self._end + self._beside
-
-    @property
-    def synced_bytes(self) -> int:
-        return self._synced_to
 
     @property
     def is_open(self) -> bool:
@@ -96,13 +92,13 @@ class Writer:
         wanted = self._end
         async with self._syncing:
             end, paths = self._end, self._unsynced
-            if wanted > self._synced_to:
+            if wanted > self.synced_bytes:
                 self._unsynced = set()
-                if not self._synced_to:
+                if not self.synced_bytes:
                     paths |= {self.files.trace, self.files.live}
                 folders = {Path(path).parent for path in paths}
                 await asyncio.to_thread(_fsync, {self.files.trace, *paths, *folders})
-                self._synced_to = end
+                self.synced_bytes = end
         return wanted
 
     def close(self) -> None:

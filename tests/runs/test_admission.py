@@ -124,7 +124,7 @@ class Limited(Machine):
         self.mb, self.slots = mb, []
 
     def spare_bytes(self):
-        return self.mb * MIB - sum(slot.run.held_bytes() for slot in self.slots if slot.run)
+        return self.mb * MIB - sum(slot.worker.own_bytes() for slot in self.slots if slot.worker)
 
 
 GROW = """

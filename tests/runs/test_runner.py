@@ -210,7 +210,7 @@ async def test_a_full_disk_ends_the_run_with_its_cause(world):
         world.released[0].set()
         result = await run.result()
     assert result.error["message"].startswith("trace.unpersisted: ")
-    assert (result.machine_fault, result.began, result.changed) == (True, True, True)
+    assert (result.machine_fault, 0 in world.calls, result.changed) == (True, True, True)
     assert len(world.calls) < 10
     assert path.read_bytes().endswith(b"}\n")
 
@@ -221,7 +221,7 @@ async def test_a_run_does_nothing_if_its_trace_cannot_begin(world, origin):
         result = await world.boot().start(request(("send", 1), origin=origin)).result()
     assert result.error["message"].endswith("File too large")
     assert not result.has_trace
-    assert (result.machine_fault, result.began, result.changed) == (True, False, False)
+    assert (result.machine_fault, result.fuel_used, result.changed) == (True, 0, False)
     assert (world.calls, list(world.traces.glob("*.jsonl"))) == ([], [])
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from anyrt.cli import main
 from anyrt.cli.timeline import Timeline
-from anyrt.effects import trace as reading
 from anyrt.effects.base import Call, Scope
+from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.protocol.errors import AnyrtError
 from anyrt.traces import pipeline, report
 from anyrt.traces.index import Index
@@ -187,26 +187,32 @@ def test_commands_take_the_daemon_s_config_file(anyrt, ran, tmp_path):
         assert ran.result.run_id in trace(*command, "--config-file", config).stdout
 
 
-def test_runs_are_sorted_a_part_at_a_time(anyrt, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_RUNS", 2)
-    source = "def main(args): return effects.runs(sort=['program'], limit=2)"
-    found = [anyrt.run(name, source=source).value for name in "bdaec"][-1]
+async def test_runs_are_sorted_a_part_at_a_time(anyrt):
+    for name in "bdaec":
+        anyrt.run(name, source="def main(args): pass")
+    effects = trace_effects(Index(anyrt.traces), SearchLimits(listed_runs=2))
+    call = Call({"sort": ["program"], "limit": 2}, Scope(run_id="run_a", blobs=None))
+    found = (await effects["trace.runs"].perform(call))["runs"]
     assert [run["program"] for run in found] == ["a", "b"]
 
 
-async def test_a_query_stops_when_its_run_does(tmp_path, monkeypatch):
+async def test_a_query_stops_when_its_run_does(ran):
     began, ended = threading.Event(), threading.Event()
 
-    def endless(*_):
-        try:
-            began.set()
-            yield from itertools.repeat({})
-        finally:
-            ended.set()
+    class Endless(Index):
+        def kept(self, run_ids):
+            try:
+                began.set()
+                yield from itertools.repeat(ran.trace)
+            finally:
+                ended.set()
 
-    monkeypatch.setattr(reading._Reading, "_records", endless)
+        def newest(self, *_):
+            return []
+
+    effects = trace_effects(Endless(ran.trace.path.parent), SearchLimits())
     call = Call({"pipeline": [{"$count": "n"}]}, Scope(run_id="run_a", blobs=None))
-    query = asyncio.create_task(reading.trace_effects(tmp_path)["trace.query"].perform(call))
+    query = asyncio.create_task(effects["trace.query"].perform(call))
     await asyncio.to_thread(began.wait)
     query.cancel()
     await asyncio.wait([query])

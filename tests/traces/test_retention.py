@@ -10,9 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from anyrt.effects.base import Call, EffectError, Scope
-from anyrt.effects.trace import trace_effects
+from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.settings.model import Span, Traces
-from anyrt.traces import pipeline, search
+from anyrt.traces import index as run_log
+from anyrt.traces import pipeline
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.records import SCHEMA, Header, Run
@@ -129,9 +130,10 @@ def write_index(traces, rows):
     (traces / ".index/finished").write_bytes(msgspec.json.Encoder().encode_lines(rows))
 
 
-async def ask(traces, effect, asked):
+async def ask(traces, effect, asked, block_bytes=2**18, **limits):
     call = Call(asked, Scope(run_id="run_a", blobs=None))
-    (rows,) = msgspec.to_builtins(await trace_effects(traces)[effect].perform(call)).values()
+    effects = trace_effects(Index(traces, block_bytes), SearchLimits(**limits))
+    (rows,) = msgspec.to_builtins(await effects[effect].perform(call)).values()
     return rows
 
 
@@ -153,14 +155,12 @@ async def test_a_query_passes_over_runs_that_cannot_match(
 ):
     rows = [summary("first", 9, status="FAILED", program="Zoë@v1", turns=7)]
     write_index(tmp_path, rows + [summary(number, 1, status="ok") for number in range(6000)])
-    monkeypatch.setattr(search, "_decode", decode := Mock(wraps=search._decode))
+    monkeypatch.setattr(run_log, "_decode", decode := Mock(wraps=run_log._decode))
     assert [row["runId"][4:] for row in await ask(tmp_path, "trace.runs", asked)] == found
     assert decode.call_count <= most_decoded + 1
 
 
-async def test_a_search_finds_what_reading_every_run_would(tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "PART_BYTES", 9000)
-    monkeypatch.setattr("anyrt.effects.trace.MAX_RUNS", 30)
+async def test_a_search_finds_what_reading_every_run_would(tmp_path):
     chance = random.Random(1)
     pick, numbers = chance.choice, [None, *range(60)]
     rows = [
@@ -184,18 +184,18 @@ async def test_a_search_finds_what_reading_every_run_would(tmp_path, monkeypatch
             asked = {"filter": condition(), "sort": sort, "limit": pick([1, 30])}
             matching = filter(pipeline.matcher(asked["filter"]), msgspec.to_builtins(rows[::-1]))
             right = pipeline.ordered(list(matching), sort)[: asked["limit"]]
-            assert await ask(tmp_path, "trace.runs", asked) == right, asked
+            assert await ask(tmp_path, "trace.runs", asked, 9000, listed_runs=30) == right, asked
         del rows[15:40]  # as a sweep does, which keeps the older runs of the chat
 
 
-async def test_a_search_is_whole_or_refused(tmp_path, monkeypatch):
+async def test_a_search_is_whole_or_refused(tmp_path):
     write_index(tmp_path, [summary("old", 9, turns=7)])
     with (tmp_path / ".index/finished").open("ab") as index:
         index.write((msgspec.json.encode(summary("new", 1)) + b"\n") * 100_001)
     assert len(await ask(tmp_path, "trace.runs", {"filter": {"turns": {"$gt": 1}}})) == 1
-    monkeypatch.setattr("anyrt.effects.trace.MAX_MATCHED_RUNS", 1)
+    count = {"coll": "runs", "pipeline": [{"$count": "n"}]}
     with pytest.raises(EffectError, match="runs match; narrow them"):
-        await ask(tmp_path, "trace.query", {"coll": "runs", "pipeline": [{"$count": "n"}]})
+        await ask(tmp_path, "trace.query", count, matched_runs=1)
 
 
 def test_a_pipeline_holds_bounded_memory_however_small_or_wide_its_rows():

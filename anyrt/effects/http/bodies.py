@@ -16,7 +16,7 @@ CHUNK_BYTES = 2**16  # a reply this small always stays in memory
 
 
 @dataclass(slots=True)
-class Room:
+class MemoryBudget:
     """The memory that replies may share while they arrive."""
 
     free: int
@@ -56,15 +56,15 @@ class Body:
 class Spool(Body):
     """A body that grows in memory while there is room, and then in a nameless file."""
 
-    def __init__(self, folder: Path, room: Room) -> None:
+    def __init__(self, folder: Path, budget: MemoryBudget) -> None:
         super().__init__(io.BytesIO())
-        self._folder, self._room, self._held = folder, room, 0
+        self._folder, self._budget, self._held = folder, budget, 0
 
     def write(self, data: bytes) -> None:
         self.size += len(data)
         try:
             if isinstance(self._file, io.BytesIO):
-                if self.size <= CHUNK_BYTES or len(data) <= self._room.free:
+                if self.size <= CHUNK_BYTES or len(data) <= self._budget.free:
                     self._hold(self.size)
                 else:
                     self._move_to_disk()
@@ -85,5 +85,5 @@ class Spool(Body):
         self._file.write(held)
 
     def _hold(self, size: int) -> None:
-        self._room.free -= size - self._held
+        self._budget.free -= size - self._held
         self._held = size

@@ -7,11 +7,11 @@ from contextlib import closing
 from functools import partial
 
 from anyrt.effects.base import Scope
-from anyrt.effects.http.bodies import Room, Spool
+from anyrt.effects.http.bodies import MemoryBudget, Spool
 from anyrt.effects.http.credentials import Credentials
-from anyrt.effects.http.mask import Known
+from anyrt.effects.http.mask import KnownSecret
 from anyrt.effects.http.network import Network
-from anyrt.effects.http.rejection import Use
+from anyrt.effects.http.rejection import KeyUse
 from anyrt.effects.http.request import Options, Request, build_request, encode_body
 from anyrt.effects.http.response import Response, to_output
 from anyrt.effects.http.url import Url
@@ -22,11 +22,11 @@ MAX_ARRIVING_BYTES = 16 * 2**20
 INLINE_BYTES = 2**17  # a larger reply is masked and decoded off the event loop
 
 
-class _Memory:
-    """What the runs of one origin share, so that only one large body at a time is whole."""
+class _Buffers:
+    """Shared by the runs of one `Origin`, so that only one large body at a time is in memory."""
 
     def __init__(self) -> None:
-        self.room = Room(MAX_ARRIVING_BYTES)
+        self.budget = MemoryBudget(MAX_ARRIVING_BYTES)
         self.thread = ThreadPoolExecutor(1, "http")
         self.turn = asyncio.Lock()  # else the thread's results would pile up for the event loop
 
@@ -35,25 +35,25 @@ class WebClient:
     def __init__(self, network: Network, credentials: Credentials) -> None:
         self._network = network
         self._credentials = credentials
-        self._memories: defaultdict[Origin, _Memory] = defaultdict(_Memory)
+        self._buffers: defaultdict[Origin, _Buffers] = defaultdict(_Buffers)
 
     async def aclose(self) -> None:
         await self._network.aclose()
-        for memory in self._memories.values():
-            memory.thread.shutdown(wait=False, cancel_futures=True)
+        for buffers in self._buffers.values():
+            buffers.thread.shutdown(wait=False, cancel_futures=True)
 
     async def send(self, method: str, url: Url, options: Options, scope: Scope) -> Object:
-        memory = self._memories[scope.origin]
-        body, content_type = await encode_body(options, scope.blobs, memory.thread)
-        with closing(body), closing(Spool(scope.blobs.folder, memory.room)) as spool:
+        buffers = self._buffers[scope.origin]
+        body, content_type = await encode_body(options, scope.blobs, buffers.thread)
+        with closing(body), closing(Spool(scope.blobs.folder, buffers.budget)) as spool:
             request = build_request(method, url, options, body, content_type)
             response = await self._fetch(request, options, scope, spool)
             force_text = bool(options.response or options.stream)
             output = partial(to_output, response, scope.blobs, force_text=force_text)
             if spool.size < INLINE_BYTES:
                 return output()
-            async with memory.turn:
-                return await asyncio.get_running_loop().run_in_executor(memory.thread, output)
+            async with buffers.turn:
+                return await asyncio.get_running_loop().run_in_executor(buffers.thread, output)
 
     async def _fetch(
         self, request: Request, options: Options, scope: Scope, spool: Spool
@@ -66,12 +66,12 @@ class WebClient:
             return await fetch(request, credentials.known_at, own, has_credential=False)
         request, secret, known = await credentials.attach(request, credential, scope)
 
-        def known_at(url: Url) -> set[Known]:
+        def known_at(url: Url) -> set[KnownSecret]:
             # Another request may meanwhile have put the key in another header.
             return credentials.known_at(url) | {known}
 
         response = await fetch(request, known_at, own, has_credential=True)
-        await credentials.observe(secret, Use(credential, request), response, scope)
+        await credentials.observe(secret, KeyUse(credential, request), response, scope)
         return response
 
 

@@ -31,10 +31,10 @@ LOOKUP_KEPT_S = 60.0
 MAX_LOOKUPS_KEPT = 1024
 
 
-class Share:
-    """The connections of the runs of one origin, which hold up no other origin."""
+class Pools:
+    """The connections of all runs of one `Origin`, so that jobs cannot hold up a chat."""
 
-    def __init__(self, tls: SSLContext, router: "Router") -> None:
+    def __init__(self, tls: SSLContext, connector: "Connector") -> None:
         def pool(**route: Any) -> httpcore2.AsyncConnectionPool:
             return httpcore2.AsyncConnectionPool(
                 ssl_context=tls,
@@ -44,8 +44,8 @@ class Share:
                 **route,
             )
 
-        self.direct = self.proxied = pool(network_backend=router)
-        if proxy := router.proxy:
+        self.direct = self.proxied = pool(network_backend=connector)
+        if proxy := connector.proxy:
             login = [("proxy-authorization", f"Basic {proxy.login}")] if proxy.login else []
             proxy_tls = tls if proxy.url.scheme == "https" else None
             self.proxied = pool(proxy=httpcore2.Proxy(str(proxy.url), None, login, proxy_tls))
@@ -53,7 +53,7 @@ class Share:
         self._turns: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
     def turn_at(self, url: Url) -> asyncio.Semaphore:
-        """One server that hangs cannot take the whole share."""
+        """One server that hangs cannot take all the connections."""
         return self._turns.setdefault(url.origin, asyncio.Semaphore(MAX_PER_SERVER))
 
     @contextmanager
@@ -74,7 +74,7 @@ class Share:
         await self.proxied.aclose()
 
 
-class Router(httpcore2.AsyncNetworkBackend):
+class Connector(httpcore2.AsyncNetworkBackend):
     """Resolves a name once and connects to the very address that it checked."""
 
     def __init__(self, reach: Reach, store: Url | None, proxy: Proxy | None) -> None:
@@ -123,7 +123,7 @@ class Router(httpcore2.AsyncNetworkBackend):
         return permitted
 
     async def _refuse_store(self, host: str, port: int, addresses: list[Address]) -> None:
-        """A real `any` server ignores the mark, so no other name or redirect may lead to it."""
+        """An `any` server ignores `GUEST_MARK`, so no other name or redirect may reach it."""
         if self._store and port == self._store.port:
             store = await _resolve(self._store.host)
             if any(same_machine(address, store) for address in addresses):

@@ -15,9 +15,9 @@ from anyrt.agent_space.space import AgentSpace
 from anyrt.deploy.stored import PROGRAM, Objects
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.headers import header_value
-from anyrt.effects.http.mask import LEAD_CHARS, Known
+from anyrt.effects.http.mask import LEAD_CHARS, KnownSecret
 from anyrt.effects.http.models import endpoint_at, is_model_call
-from anyrt.effects.http.rejection import Use, blames_key, is_refusal
+from anyrt.effects.http.rejection import KeyUse, blames_key, is_refusal
 from anyrt.effects.http.request import Credential, Request
 from anyrt.effects.http.response import Response
 from anyrt.effects.http.url import Url
@@ -51,9 +51,9 @@ class Credentials:
         self._secrets = secrets
         self._agent = agent
         self._config = config
-        self._bound: list[tuple[Host, Known]] = []
+        self._bound: list[tuple[Host, KnownSecret]] = []
         # A host still knows a value that has since been replaced, or bound elsewhere.
-        self._sent: dict[tuple[Host, str], Known] = {}
+        self._sent: dict[tuple[Host, str], KnownSecret] = {}
         self._loaded_for: deque[str] = deque(maxlen=256)
         self._loading = asyncio.Lock()
 
@@ -65,21 +65,21 @@ class Credentials:
             if scope.run_id not in self._loaded_for:
                 with suppress(WireError):
                     self._bound = [
-                        (host, Known(secret.value.strip()))
+                        (host, KnownSecret(secret.value.strip()))
                         for secret in await self._secrets.all()
                         for host in secret.hosts
                         if secret.value.strip()
                     ]
                 self._loaded_for.appendleft(scope.run_id)
 
-    def known_at(self, url: Url) -> set[Known]:
+    def known_at(self, url: Url) -> set[KnownSecret]:
         """What the host of `url` can echo."""
         pairs = [*self._bound, *((host, known) for (host, _), known in self._sent.items())]
         return {known for host, known in pairs if host.matches(url.host, url.port)}
 
     async def attach(
         self, request: Request, credential: Credential, scope: Scope
-    ) -> tuple[Request, Secret, Known]:
+    ) -> tuple[Request, Secret, KnownSecret]:
         if credential.ref.startswith("connector.oauth."):
             raise EffectError("not_supported", "OAuth credentials are not supported yet")
         try:
@@ -99,13 +99,13 @@ class Credentials:
         check_destination(secret, request.url)
         header, prefix = credential.header.lower(), credential.prefix or ""
         sent = request.with_header(header, header_value(header, prefix + value))
-        known = Known(value, header[-LEAD_CHARS:], prefix.lstrip()[-LEAD_CHARS:])
+        known = KnownSecret(value, header[-LEAD_CHARS:], prefix.lstrip()[-LEAD_CHARS:])
         for host in secret.hosts:
             if host.matches(request.url.host, request.url.port):
                 self._sent[host, value] = known
         return sent, secret, known
 
-    async def observe(self, secret: Secret, use: Use, response: Response, scope: Scope) -> None:
+    async def observe(self, secret: Secret, use: KeyUse, response: Response, scope: Scope) -> None:
         """Note a use that the host accepted, and mark a key that it no longer takes."""
         with suppress(WireError):  # the reply matters more than the mark
             if response.status < 300:
@@ -113,7 +113,7 @@ class Credentials:
             elif await self._is_rejected(secret, use, response) and _want(scope, secret):
                 await self._secrets.mark_rejected(secret, response.status, scope.run_id)
 
-    async def _is_rejected(self, secret: Secret, use: Use, response: Response) -> bool:
+    async def _is_rejected(self, secret: Secret, use: KeyUse, response: Response) -> bool:
         body = response.body.read(REFUSAL_BYTES)
         if not is_refusal(response.status, body):
             return False

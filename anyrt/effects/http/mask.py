@@ -28,7 +28,7 @@ _WORDS_OR_NUMBER = re.compile(f"{_WORDS.pattern}|[0-9]+")
 Span = tuple[int, int]
 
 
-class Known(NamedTuple):
+class KnownSecret(NamedTuple):
     """A value that a host may know, and what came before it in the request, if one carried it."""
 
     value: str
@@ -37,7 +37,7 @@ class Known(NamedTuple):
 
 
 class Mask:
-    def __init__(self, known: Collection[Known], program_sent: Callable[[], bytes]) -> None:
+    def __init__(self, known: Collection[KnownSecret], program_sent: Callable[[], bytes]) -> None:
         # Longest first, so that a secret that contains another goes whole.
         self._known = sorted(known, key=lambda each: len(each.value), reverse=True)
         self._values = dict.fromkeys(each.value for each in self._known)
@@ -46,7 +46,7 @@ class Mask:
     def data(self, data: bytes, *, about_request: bool) -> bytes:
         """`about_request`: this is a header or an error, not content that was asked for."""
         for value in self._values:
-            if self._gives_itself_away(value, data, about_request):
+            if self._must_be_echo(value, data, about_request):
                 data = _masked(data, _occurrences(value, data))
         for known in self._known:
             if known.header and len(known.value) < UNGUESSABLE_CHARS:
@@ -56,7 +56,7 @@ class Mask:
     def text(self, text: str) -> str:
         return self.data(text.encode(errors="replace"), about_request=True).decode(errors="replace")
 
-    def _gives_itself_away(self, value: str, data: bytes, about_request: bool) -> bool:
+    def _must_be_echo(self, value: str, data: bytes, about_request: bool) -> bool:
         """Whether the value, wherever it stands in `data`, can only be an echo of the secret."""
         if len(value) >= UNGUESSABLE_CHARS:
             return True
@@ -80,7 +80,7 @@ def _occurrences(value: str, data: bytes) -> Iterator[Span]:
             yield start, end
 
 
-def _header_echoes(known: Known, data: bytes) -> Iterator[Span]:
+def _header_echoes(known: KnownSecret, data: bytes) -> Iterator[Span]:
     """Where the value follows its prefix or its header's name.
 
     Among many look-alikes in that place, which are a program's guesses, all of them are given.
@@ -127,7 +127,7 @@ def _character_pattern(char: str) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _header_pattern(known: Known) -> Any:
+def _header_pattern(known: KnownSecret) -> Any:
     def one_of(chars: str) -> str:
         return f"(?:{'|'.join(map(spelled, chars))})"
 

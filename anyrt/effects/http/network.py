@@ -15,10 +15,10 @@ import httpx2
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.bodies import CHUNK_BYTES, Spool
-from anyrt.effects.http.connections import Router, Share
+from anyrt.effects.http.connections import Connector, Pools
 from anyrt.effects.http.cookies import Cookies
 from anyrt.effects.http.headers import GUEST_MARK
-from anyrt.effects.http.mask import Known, Mask
+from anyrt.effects.http.mask import KnownSecret, Mask
 from anyrt.effects.http.proxy import Proxy
 from anyrt.effects.http.redirects import next_hop
 from anyrt.effects.http.request import Request
@@ -41,18 +41,18 @@ FAILURES = (
 class Network:
     def __init__(self, reach: Reach, store: Url | None, proxy: Proxy | None) -> None:
         self._reach = reach
-        self._router = router = Router(reach, store, proxy)
+        self._connector = connector = Connector(reach, store, proxy)
         tls = httpcore2.default_ssl_context()
-        self._shares: defaultdict[Origin, Share] = defaultdict(lambda: Share(tls, router))
+        self._pools: defaultdict[Origin, Pools] = defaultdict(lambda: Pools(tls, connector))
 
     async def aclose(self) -> None:
-        for share in self._shares.values():
-            await share.aclose()
+        for pools in self._pools.values():
+            await pools.aclose()
 
     async def fetch(
         self,
         request: Request,
-        known_at: Callable[[Url], set[Known]],
+        known_at: Callable[[Url], set[KnownSecret]],
         program_sent: Callable[[], bytes],
         *,
         origin: Origin,
@@ -60,18 +60,18 @@ class Network:
         has_credential: bool,
     ) -> Response:
         """Send `request`, follow its redirects and read the last reply into `spool`."""
-        share, cookies = self._shares[origin], None
+        pools, cookies = self._pools[origin], None
         proxy, mask = None, Mask((), program_sent)
         try:
             async with asyncio.timeout(request.total_s):
                 while True:
                     url = request.url
-                    proxy = await self._router.proxy_for(url)
+                    proxy = await self._connector.proxy_for(url)
                     mask = Mask(known_at(url) | _known_to(proxy, url), program_sent)
                     sent = self._on_the_wire(cookies.added_to(request) if cookies else request)
-                    pool = share.proxied if proxy else share.direct
+                    pool = pools.proxied if proxy else pools.direct
                     async with (
-                        share.turn_at(url),
+                        pools.turn_at(url),
                         aclosing(await pool.handle_async_request(sent)) as reply,
                     ):
                         if proxy and reply.status == 407:
@@ -82,7 +82,7 @@ class Network:
                         location = headers.get("location")
                         hop = next_hop(request, reply.status, location, has_credential)
                         if hop is None:
-                            await _read(reply, url, spool, share)
+                            await _read(reply, url, spool, pools)
                             return Response(reply.status, headers, url, spool, mask)
                     if "set-cookie" in headers:
                         cookies = cookies or Cookies()
@@ -116,10 +116,10 @@ class Network:
         )
 
 
-def _known_to(proxy: Proxy | None, url: Url) -> set[Known]:
+def _known_to(proxy: Proxy | None, url: Url) -> set[KnownSecret]:
     """Without TLS a reply may be the proxy's own error page, which may quote the request."""
     if proxy and proxy.login and url.scheme == "http":
-        return {Known(proxy.login, "proxy-authorization", "Basic ")}
+        return {KnownSecret(proxy.login, "proxy-authorization", "Basic ")}
     return set()
 
 
@@ -145,7 +145,7 @@ class _Stream(httpx2.AsyncByteStream):
 
 
 def _chunks(reply: httpcore2.Response) -> AsyncGenerator[bytes, None]:
-    """httpx2 decompresses a megabyte at a time, so a bomb is stopped at the cap."""
+    """httpx2 decompresses a megabyte at a time, so a zip bomb is stopped at the cap."""
     if any(name.lower() == b"content-encoding" for name, _ in reply.headers):
         return httpx2.Response(
             reply.status, headers=reply.headers, stream=_Stream(reply)
@@ -153,7 +153,7 @@ def _chunks(reply: httpcore2.Response) -> AsyncGenerator[bytes, None]:
     return reply.aiter_stream()
 
 
-async def _read(reply: httpcore2.Response, url: Url, spool: Spool, share: Share) -> None:
+async def _read(reply: httpcore2.Response, url: Url, spool: Spool, pools: Pools) -> None:
     with ExitStack() as large:
         async with aclosing(_chunks(reply)) as chunks:
             async for chunk in chunks:
@@ -165,7 +165,7 @@ async def _read(reply: httpcore2.Response, url: Url, spool: Spool, share: Share)
                         "ask for less, for instance with a Range header",
                     )
                 if spool.size <= CHUNK_BYTES < size:
-                    large.enter_context(share.downloading(reply))
+                    large.enter_context(pools.downloading(reply))
                 spool.write(chunk)
 
 

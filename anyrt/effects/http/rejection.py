@@ -24,7 +24,7 @@ ID_SEGMENT = re.compile(r"/(?!v\d)[^/]*\d[^/]*")
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
+class KeyUse:
     """One request with a key."""
 
     credential: Credential
@@ -52,7 +52,7 @@ def is_refusal(status: int, body: bytes) -> bool:
 
 
 def blames_key(
-    use: Use, accepted: Collection[str], config: Mapping[str, Json], challenge: str, body: bytes
+    use: KeyUse, accepted: Collection[str], config: Mapping[str, Json], challenge: str, body: bytes
 ) -> bool:
     """`challenge` and `body` are the refusal's `WWW-Authenticate` and the start of its text."""
     digest = use.digest()

@@ -14,7 +14,7 @@ from anyrt import __version__
 from anyrt.agent_space.keys import check_ref
 from anyrt.effects.base import EffectError, parse
 from anyrt.effects.blobs import read_blob
-from anyrt.effects.http.bodies import Body, Room, Spool
+from anyrt.effects.http.bodies import Body, MemoryBudget, Spool
 from anyrt.effects.http.headers import HOST_HEADERS, header_name, parse_headers
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.errors import AnyrtError
@@ -154,7 +154,7 @@ async def encode_body(
 
     def expand() -> Body:
         whole = _with_blobs(options.json, lambda r: read_blob(blobs, r["__blob"], 0, size_of(r)))
-        spool = Spool(blobs.folder, Room(0))
+        spool = Spool(blobs.folder, MemoryBudget(0))
         spool.write(encode(whole))
         return spool
 

@@ -27,8 +27,8 @@ from anyrt.wire import client
 from anyrt.wire.dataset import Dataset
 
 HEADERS = {"content-type": "application/json"}
-# The store speaks JSON to one client, so these are met whatever they say.
-MET_HEADERS = frozenset({"accept", "content-type", "user-agent"})
+# The store speaks JSON to one client, so these are accepted and ignored.
+IGNORED_HEADERS = frozenset({"accept", "content-type", "user-agent"})
 
 
 async def protected_of(agent: AgentSpace) -> Protected:
@@ -118,7 +118,7 @@ def _check_options(method: str, url: Url, options: Options) -> None:
     if options.credential:
         raise EffectError("forbidden", "the store takes no credential")
     for name in options.headers or ():
-        if name.lower() not in MET_HEADERS:
+        if name.lower() not in IGNORED_HEADERS:
             raise EffectError("TypeError", f"the store takes no header {name[:80]!r}")
     if method in GETS and (options.json or options.body):
         raise EffectError("TypeError", f"the store takes no body with a {method}; use params")

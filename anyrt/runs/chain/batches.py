@@ -28,14 +28,14 @@ def batched(context: Context, inner: Perform) -> Perform:
 
 
 async def _gather(context: Context, inner: Perform, items: list[Call], batch: Call) -> Object:
-    recorder, queue = context.recorder, iter(items)
+    recorder, slot, queue = context.recorder, context.run.slot, iter(items)
     results: dict[int, Json] = {}
 
     async def work() -> None:
         for item in queue:
             result = results[item.seq] = await result_of(inner(item))
-            context.held_bytes += len(result if isinstance(result, Raw) else canonical(result))
-            if context.held_bytes > recorder.caps.trace_bytes // 2:
+            slot.batch_bytes += len(result if isinstance(result, Raw) else canonical(result))
+            if slot.batch_bytes > recorder.caps.trace_bytes // 2:
                 raise recorder.overflow()
             recorder.flush()
             if not item.seq % YIELD_EVERY:
@@ -47,5 +47,5 @@ async def _gather(context: Context, inner: Perform, items: list[Call], batch: Ca
                 group.create_task(work())
     except* Stop as stops:
         raise stops.exceptions[0] from None
-    context.held_bytes = 0
+    slot.batch_bytes = 0
     return {"results": [*batch.replayed, *(results[item.seq] for item in items)]}

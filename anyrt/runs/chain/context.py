@@ -21,4 +21,3 @@ class Context:
     playback: Playback | None = None
     mocks: Mocks | None = None  # of the innermost span that has some, or else of the run
     changed: bool = False  # whether the run has begun to change anything
-    held_bytes: int = 0  # the results of the batch under way

@@ -19,7 +19,7 @@ _IN_DOUBT = (
 
 
 def journaled(context: Context, inner: Perform) -> Perform:
-    """See to it that a resume reaches this very call, and knows if it must not repeat it."""
+    """Write ahead, so that a resume reaches this call and knows if it must not repeat it."""
     recorder, before_change = context.recorder, context.run.request.before_change
     if not recorder.durable:
         return inner
