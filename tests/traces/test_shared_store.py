@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from anyrt.agent_space.space import set_up_agent_space
 from anyrt.api.daily import Daily
 from anyrt.feeds.feeds import Feeds
+from anyrt.protocol.wire import Capabilities
 from anyrt.retention.pruner import Pruner
 from anyrt.settings.load import parse_settings
 from anyrt.wire.connect import open_client
@@ -32,7 +33,7 @@ async def test_a_device_prunes_no_rows_of_another_that_is_around(tmp_path):
 
 
 async def test_daily_figures_count_rows_that_share_a_version_and_outlast_them(tmp_path):
-    row, feeds = {"startedAt": time.time(), "status": "ok"}, Feeds(tmp_path)
+    row, feeds = {"startedAt": time.time(), "status": "ok"}, Feeds(tmp_path, Capabilities())
     with AnyServer(tmp_path / "server") as server:
         settings = parse_settings(f"addr = '{server.store_url}'", tmp_path / "anybao.toml")
         async with open_client(settings, create=True) as client:
