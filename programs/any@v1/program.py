@@ -8,7 +8,6 @@ A refusal raises AnyError (`status`, `code`, `message`); an unknown name raises 
 """
 
 from collections.abc import Iterator
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .client import AnyError as AnyError
@@ -26,6 +25,8 @@ _UNSUPPORTED = (
     " list_children patch_property reorder_property delete_property set_option remove_option"
     " list_apps list_available_apps setup_app list_files file_content attach_file"
 )
+
+_functions: dict[str, Any] = {}
 
 
 @span(kind="getter")
@@ -84,13 +85,18 @@ def _listed() -> list[str]:
     return ["query", "bao_space", *(function.__name__ for function in listed)]
 
 
-@cache
 def __getattr__(name: str) -> Any:
-    """A function from a module's EXPORTS. It gets its span here, so calls among them have none."""
     if name == "__all__":
         return _listed()
     if name.startswith("_"):
         raise AttributeError(f"any@v1 has no {name!r}")
+    if name not in _functions:
+        _functions[name] = _find(name)
+    return _functions[name]
+
+
+def _find(name: str) -> Any:
+    """A function from a module's EXPORTS. It gets its span here, so calls among them have none."""
     for module in _modules():
         found: Any = getattr(module, name, None)
         for kind, functions in module.EXPORTS.items():
