@@ -129,7 +129,7 @@ class Brain:
         rows = self._c.query(*self._brain, _STATE, filter={"id": job})
         return rows[0] if rows else {}
 
-    def remember(self, job: str, fields: Record) -> None:
+    def _save_state(self, job: str, fields: Record) -> None:
         self.write(_STATE, {job: fields}, create=True)
 
     def write(self, dataset: str, changes: dict[str, Record], *, create: bool = False) -> int:
@@ -179,11 +179,11 @@ class Brain:
                 if not _is_fault_of_item(error):
                     break
                 if attempts + 1 < _ATTEMPTS or len(parked) >= _MAX_PARKED:
-                    self.remember(job, {"attempts": attempts + 1})
+                    self._save_state(job, {"attempts": attempts + 1})
                     break
                 parked = [*parked, record["id"]]
             attempts = 0
-            self.remember(job, {**cursor_at(record), "attempts": 0, "parked": parked})
+            self._save_state(job, {**cursor_at(record), "attempts": 0, "parked": parked})
         if parked and result["swept"] and not result["errors"] and "waiting" not in result:
             oldest, *others = parked
             try:
@@ -193,7 +193,7 @@ class Brain:
             except Exception as error:
                 result |= model_failure(error)
                 others.append(oldest)
-            self.remember(job, {"parked": others})
+            self._save_state(job, {"parked": others})
         return result
 
     def sweep_items(

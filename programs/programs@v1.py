@@ -29,7 +29,6 @@ Files = dict[str, str]  # a program's sources by path
 
 c = use("any@v1")
 
-_TRIGGERS = "agent_triggers"
 _RESPONDER = "internal:chat-watch"
 _GENERATION = "^:[0-9]+:"  # begins the record of a schedule whose id was used before
 _SHOWN = ("kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
@@ -140,7 +139,7 @@ def _modules(files: Files) -> Files:
     return {path: source for path, source in files.items() if path != _ENTRY}
 
 
-def _open(sc: Any, name: str) -> tuple[str, str, str, str, Files]:
+def _locate(sc: Any, name: str) -> tuple[str, str, str, str, Files]:
     """The space, object, spec, path and files meant by "digest@v1" or "digest@v1/feeds.py"."""
     spec, _, path = str(name).partition("/")
     space, (object_id, *_) = _existing(sc, spec)
@@ -152,7 +151,7 @@ def _open(sc: Any, name: str) -> tuple[str, str, str, str, Files]:
 
 @contextmanager
 def _edit_lock(space: str, object_id: str) -> Iterator[Files]:
-    """Wait for earlier editors, and give the files as they left it.
+    """Wait for earlier editors, and give the files as they left them.
 
     The store has no conditional write, so editors queue in a list beside the source.
     """
@@ -234,14 +233,14 @@ def get_source(sc: Any, spec: str) -> str:
     A program with modules ends with a comment that names them, such as "digest@v1/feeds.py".
     Give that as `spec` to read, update or edit one. Changing one file keeps the others.
     """
-    *_, spec, path, files = _open(sc, spec)
-    others = ", ".join(f"{spec}/{each}" for each in _modules(files)) if path == _ENTRY else ""
-    return files[path] + (others and _MODULES_NOTE + others)
+    *_, spec, path, files = _locate(sc, spec)
+    others = ", ".join(f"{spec}/{each}" for each in _modules(files))
+    return files[path] + (_MODULES_NOTE + others if others and path == _ENTRY else "")
 
 
 def _change(sc: Any, name: str, rewrite: Callable[[str], str]) -> Record:
     """Replace the text of one file by what `rewrite` makes of it."""
-    space, object_id, spec, path, seen = _open(sc, name)
+    space, object_id, spec, path, seen = _locate(sc, name)
     _refuse_shadowing(space, spec)
 
     def changed(files: Files) -> tuple[Files, Record]:
@@ -256,7 +255,7 @@ def _change(sc: Any, name: str, rewrite: Callable[[str], str]) -> Record:
 @span(kind="mutator")
 def update_program(sc: Any, spec: str, source: str) -> Record:
     """Replace a program's source, with the checks and result of create_program."""
-    if isinstance(source, str):
+    if isinstance(source, str):  # the comment that get_source adds is not part of it
         source = re.sub(re.escape(_MODULES_NOTE) + r"(\S+\.py(, )?)+", "", source)
     return _change(sc, spec, lambda _: source)
 
@@ -290,7 +289,7 @@ def delete_program(sc: Any, spec: str) -> Record:
 def _triggers() -> tuple[str, str, str]:
     """Where triggers are kept: the first three arguments of a record call."""
     space = c.bao_space()
-    return space, c.bundle_child(space, "bao/v1", "bao/triggers/v1")["objectId"], _TRIGGERS
+    return space, c.bundle_child(space, "bao/v1", "bao/triggers/v1")["objectId"], "agent_triggers"
 
 
 def _zone(name: str) -> ZoneInfo:

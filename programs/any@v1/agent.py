@@ -146,18 +146,14 @@ def ensure_bundle(
         "rootProperties": objects.values_by_id(space, root_properties or {}),
         "derived": derived,
     }
-    body: Record = {"id": bundle_id, "rootType": _type_id(space, root_type)}
-    body.update({key: value for key, value in options.items() if value})
+    body = {key: value for key, value in options.items() if value}
+    body.update(id=bundle_id, rootType=types.id_of(space, root_type) if root_type else "page")
     reply = request("post", "spaces", space, "bundles", body=body)
     return {"installed": False, **reply, "bundle": _bundle(reply["bundle"])}
 
 
 def _bundle(row: Record) -> Record:
     return {"derived": False, **row}
-
-
-def _type_id(space: str, type_key: str | None) -> str:
-    return types.id_of(space, type_key) if type_key else "page"
 
 
 def list_bundles(sc: Any) -> list[Record]:
@@ -190,7 +186,7 @@ def bundle_child(
             declared = {**_STORES[seed], "hidden": True, "body": False}
             type_id = types.ensure_type(space, declared)
         else:
-            type_id = _type_id(space, type_key)
+            type_id = types.id_of(space, type_key) if type_key else "page"
         body = without_none({"seed": seed, "type": type_id, "collections": collections or None})
         child = request("post", "spaces", space, "bundles", bundle_id, "children", body=body)
         _children[space, bundle_id, seed] = child["objectId"]

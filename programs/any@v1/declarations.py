@@ -28,9 +28,7 @@ _ASSIGNED = ("id", "partId", "collection")  # by the store, so a listed row will
 
 
 def check_type(draft: Record) -> None:
-    check_keys(draft, ("xKey", *_TYPE_LABELS, "properties", "datasets", "body"), "a type")
-    if not draft.get("xKey"):
-        raise ValueError(f"xKey is missing from {draft}")
+    _check(draft, "a type", ("xKey", *_TYPE_LABELS, "properties", "datasets", "body"), "xKey")
     for declared in draft.get("properties") or []:
         check_property(declared)
     for declared in draft.get("datasets") or []:

@@ -62,7 +62,9 @@ def main(args: Object) -> Object:
         loop.log("error", f"[The run failed: {type(error).__name__}: {str(error)[:500]}]")
         raise
     finally:
-        loop.leave()
+        _scopes.pop()
+        if _scopes:  # the parent's cells go on
+            _bind_cell_variables()
     log_error = loop.log(stop)
     return {
         "stop": stop,
@@ -142,11 +144,6 @@ class _Loop:
             self._follow_tier()
         self._say(self._wrap_up(reason), done=True)
         return "wrapup"
-
-    def leave(self) -> None:
-        _scopes.pop()
-        if _scopes:
-            _bind_cell_variables()
 
     def tokens(self) -> int:
         return self.usage["in"] + self.usage["out"]
