@@ -143,7 +143,7 @@ def main(args: Record) -> Record:
     )
     turn["messageIds"] = [message["id"] for message in args["posted"]]
     turn["interrupted"] = args["status"] != "error"
-    return log_turn(use("any@v1"), args["space"], args["chatId"], turn)
+    return log_turn(use("agent:any@v1"), args["space"], args["chatId"], turn)
 
 
 def _newest(

@@ -10,7 +10,7 @@ from contextlib import aclosing, asynccontextmanager
 
 import structlog
 
-from anyrt.agent_space.manifest import AGENT, Manifest, parse_manifest, shipped_manifest
+from anyrt.agent_space.manifest import AGENT, SHIPPED, Manifest, parse_manifest, shipped_manifest
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import WireError
@@ -64,6 +64,13 @@ class Manifests:
     def counts(self, name: str, space: str) -> bool:
         """Whether a manifest of this name has any effect in that space."""
         return space == self._overlay if name == AGENT else space in self._by_space
+
+    def history_source(self) -> str | None:
+        """An overlay that has no manifest has promised no history program: the shipped one runs."""
+        if any(each.agent for each in self._by_space[self._overlay]):
+            return None
+        name = self.agent.history.removeprefix("agent:")
+        return (SHIPPED / "programs" / f"{name}.py").read_text(encoding="utf-8")
 
     def watch(self, callback: Callable[[], None]) -> None:
         """Call back whenever `serve` has seen a manifest change."""

@@ -112,7 +112,8 @@ class Closer:
             "status": "lost" if ending.lost else ending.status,
             "notice": _closing_text(ending),
         }
-        request = RunRequest(program=agent.manifests.agent.history, args=args, origin="chat")
+        program, source = agent.manifests.agent.history, agent.manifests.history_source()
+        request = RunRequest(program=program, source=source, args=args, origin="chat")
         result = await self.runner.start(request).result()
         if result.error:
             log.warning("chat.turn_not_logged", run=run_id, error=result.error["message"])

@@ -48,9 +48,9 @@ async def ensure_builtins(
             if is_builtin(agent, row["id"]) and pin_of(row) not in (None, claimant):
                 writes[row["id"]] = writes.get(row["id"], {}) | claim
         await agent.triggers.upsert({name: fields for name, fields in writes.items() if fields})
-        for name in (before.keys() - declared.keys()) & live.keys():
-            if before[name].items() <= live[name].items():
-                await agent.triggers.delete(live[name]["id"])
+        dropped = (before.keys() - declared.keys()) & live.keys()
+        if unedited := [live[n]["id"] for n in dropped if before[n].items() <= live[n].items()]:
+            await agent.triggers.delete(*unedited)
 
 
 def definition(name: str, standing: Standing, places: Object, timezone: str) -> Object:

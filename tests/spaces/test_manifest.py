@@ -8,12 +8,12 @@ from click.testing import CliRunner
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import SHIPPED, shipped_manifest
-from anyrt.agent_space.space import set_up_agent_space
+from anyrt.agent_space.space import find_space, set_up_agent_space
 from anyrt.cli import check, deploy
 from anyrt.deploy.deployer import Deployer, Origin
-from anyrt.deploy.repo import Repo, read_manifest
+from anyrt.deploy.repo import Repo, read_manifest, read_shipped
 from anyrt.protocol.errors import AnyrtError
-from anyrt.settings.load import parse_settings
+from anyrt.settings.load import load_settings, parse_settings
 from anyrt.triggers.builtin import ensure_builtins
 from anyrt.wire.connect import open_client
 from tests.support.daemon import Daemon, Process, cli, ok
@@ -222,6 +222,10 @@ def test_a_running_daemon_follows_a_deploy_but_not_another_overlays(remote):
     config = {row["id"]: row["value"] for row in remote.records("agent_config")}
     assert config == shipped_manifest().config
 
+    # As another machine's deploy would, which sets no config itself.
+    remote.put("agent_manifests", "afar", {"text": 'name = "afar"\nconfig = {far = 1}'})
+    assert until(lambda: remote.records("agent_config", filter={"id": "far"}))[0]["value"] == 1
+
 
 def test_a_program_can_neither_write_a_manifest_nor_delete_its_trigger(remote):
     until(lambda: shown(remote).get("tick"))
@@ -246,6 +250,17 @@ def test_a_program_can_neither_write_a_manifest_nor_delete_its_trigger(remote):
     """
     refusals = remote.value(source, args={"store": remote.store_url, "all": requests})
     assert refusals == ["forbidden"] * len(requests)
+
+
+async def test_an_overlay_with_no_manifest_still_gets_a_failed_turn_logged(remote):
+    programs = {"any@v1": read_shipped().programs["any@v1"]}  # no loop, and no history@v1
+    settings = load_settings(remote.folder / "anybao.toml")
+    async with open_client(settings, create=False) as client:
+        await Deployer(client, await find_space(client, "agent")).deploy(Repo(programs, {}, None))
+    remote.say("anyone there?")
+    (turn,) = until(lambda: remote.records("agent_turns"))
+    assert (turn["userText"], turn["llm"]) == ("anyone there?", {"stopReason": "error"})
+    assert turn["replies"][0].startswith("I could not finish")
 
 
 def test_a_run_with_no_store_has_the_shipped_defaults_and_its_folders(tmp_path):
