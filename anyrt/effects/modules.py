@@ -5,14 +5,14 @@ the version that the run's `use()` found, whatever has been deployed since. For 
 restart, a run that can be resumed saves them all as one blob, which such runs share.
 """
 
-from collections.abc import Mapping
-
+import msgspec
 from msgspec import Struct
 
 from anyrt.deploy.resolve import Resolved, Resolver, UnknownProgram
 from anyrt.effects.base import Call, Effect, EffectError, Scope, parse
+from anyrt.effects.blobs import put_blob, read_blob
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object, decode, encode
+from anyrt.protocol.values import Object, encode
 from anyrt.traces.records import RESUMABLE
 
 INLINE = "inline"
@@ -60,19 +60,18 @@ async def _program(use: _Use, scope: Scope, resolver: Resolver) -> Resolved:
 
 
 def _module(wanted: _Import, scope: Scope) -> Resolved:
-    program = scope.resolved.get((wanted.frm, wanted.marker))
-    modules = program.modules if program else _saved_modules(wanted, scope)
-    if not isinstance(source := modules.get(wanted.file), str):
+    if program := scope.resolved.get((wanted.frm, wanted.marker)):
+        modules = program.modules
+    else:
+        try:
+            modules = msgspec.json.decode(
+                read_blob(scope.blobs, wanted.package), type=dict[str, str]
+            )
+        except msgspec.DecodeError:
+            raise EffectError("IOError", f"the blob {wanted.package} holds no modules") from None
+    if (source := modules.get(wanted.file)) is None:
         raise EffectError("KeyError", f"the program has no module {wanted.file}")
     return Resolved("", f"{wanted.frm}/{wanted.file}", wanted.marker, source)
-
-
-def _saved_modules(wanted: _Import, scope: Scope) -> Mapping[str, object]:
-    try:
-        return dict(decode(scope.blobs.read(wanted.package)))
-    except (KeyError, ValueError, TypeError):
-        reason = f"cannot load {wanted.file}: the blob {wanted.package} of its program is missing"
-        raise EffectError("blob_missing", reason) from None
 
 
 def _is_same(known: Object, found: Resolved) -> bool:
@@ -99,6 +98,6 @@ def _output(found: Resolved, scope: Scope) -> Object:
     if found.modules:
         output |= {"files": tuple(found.modules), "package": found.modules_hash}
         if scope.origin in RESUMABLE:  # a ref in a record keeps the blob as long as the trace
-            ref = scope.blobs.put(encode(found.modules), "application/json")
+            ref = put_blob(scope.blobs, encode(found.modules), "application/json")
             output["saved"] = dict(sorted(ref.items()))
     return dict(sorted(output.items()))  # the order of its record, since a replay serves that

@@ -48,18 +48,13 @@ def new_module(name: str) -> ModuleType:
     return module
 
 
-def _source(number: int) -> str:
-    ipc.send(frames.SOURCE, b"%d" % number)
-    return str(decode(ipc.answer()))
-
-
-def _receive(filename: str) -> tuple[int, str, list[str]]:
+def _receive(answer: bytes, filename: str) -> tuple[int, str, list[str]]:
     """Read a MODULE frame: the source's number, its object id and, of a package, the files."""
-    head, _, data = ipc.answer().partition(b"\n")
+    head, _, data = answer.partition(b"\n")
     number, object_id, is_source, *files = decode(head)
     if number not in _payloads:
         _payloads[number] = is_source, data, filename
-        tracebacks.register(filename, lambda: _source(number))
+        tracebacks.register(filename, lambda: decode(ipc.ask(frames.SOURCE, b"%d" % number)))
     return number, object_id, files
 
 
@@ -72,12 +67,12 @@ def _execute(number: int, module: ModuleType, *, first: bool = False) -> None:
     exec(marshal.loads(data), vars(module))
 
 
-def load(spec: str, *, first: bool = False) -> ModuleType:
-    """Read the host's answer to a USE, and run the program unless it has run already.
+def load(spec: str, answer: bytes, *, first: bool = False) -> ModuleType:
+    """Run the program in the host's answer to a USE, unless it has run already.
 
     The first module of a run is compiled before any guest code, so the host may cache it.
     """
-    number, object_id, files = _receive(f"<{spec}>")
+    number, object_id, files = _receive(answer, f"<{spec}>")
     if number in _programs:
         return _programs[number]
     module = _programs[number] = new_module(spec.rpartition(":")[2].partition("@")[0])
@@ -97,8 +92,7 @@ def _use_from(object_id: str | None) -> Callable[[str], Any]:
         """Load a program as a module: `name@v1` from this space, `alias:name@v1` from another."""
         if not isinstance(spec, str):
             raise TypeError(f"use() takes a string such as 'name@v1', not {type(spec).__name__}")
-        ipc.send(frames.USE, to_json((spec, object_id)))
-        return load(spec)
+        return load(spec, ipc.ask(frames.USE, to_json((spec, object_id))))
 
     return use
 
@@ -151,8 +145,8 @@ class _Package:
         vars(module)["use"] = self._use
         _importers[id(vars(module))] = self, file, module
         try:
-            ipc.send(frames.IMPORT, to_json((self._number, file)))
-            _execute(_receive(f"<{self._spec}/{file}>")[0], module)
+            answer = ipc.ask(frames.IMPORT, to_json((self._number, file)))
+            _execute(_receive(answer, f"<{self._spec}/{file}>")[0], module)
         except BaseException:
             del self.modules[parts]
             raise

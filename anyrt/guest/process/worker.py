@@ -23,7 +23,7 @@ def _run(job: Job) -> bytes:
     entropy.begin(job.seed)
     modules.begin()
     output.begin()
-    main = getattr(modules.load(job.program, first=True), "main", None)
+    main = getattr(modules.load(job.program, ipc.answer(), first=True), "main", None)
     if main is None:
         raise AttributeError(f"{job.program} does not define main(args)")
     return to_json(main(job.args))
