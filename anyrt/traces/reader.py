@@ -152,8 +152,7 @@ class Trace:
 
     def summary(self) -> Summary:
         state = self.state()
-        totals = Totals(self.records())
-        return totals.summary(self.run, ended_at=self._stat()[1], unended=state)
+        return self.survey()[0].summary(self.run, ended_at=self._stat()[1], unended=state)
 
     def state(self) -> str:
         """What to call the run if it has no last record: in-flight, queued or incomplete."""

@@ -14,6 +14,7 @@ import sqlite3
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from anyrt.settings.model import Traces
@@ -92,19 +93,17 @@ async def sweep_in_thread(
         stop.set()
 
 
+@dataclass
 class _Sweep:
-    def __init__(
-        self,
-        traces: Path,
-        policy: Traces,
-        now: float,
-        named: Named,
-        stop: threading.Event,
-        db: sqlite3.Connection,
-    ) -> None:
-        self._traces, self._policy, self._now = traces, policy, now
-        self._named, self._stop, self._db = named, stop, db
-        self._index, self._blobs = Index(traces), Blobs(traces)
+    traces: Path
+    policy: Traces
+    now: float
+    named: Named
+    stop: threading.Event
+    db: sqlite3.Connection
+
+    def __post_init__(self) -> None:
+        self._index, self._blobs = Index(self.traces), Blobs(self.traces)
         self._needed = {
             trace.run.id
             for trace in self._index.unfinished()
@@ -112,37 +111,37 @@ class _Sweep:
         }
 
     def run(self) -> int:
-        db, policy = self._db, self._policy
+        db, policy = self.db, self.policy
         db.executemany("INSERT INTO parts VALUES (?, ?, ?)", self._unexpired())
         for run_id, size in db.execute("SELECT run, sum(size) FROM beside GROUP BY run"):
             self._note_beside(run_id, size)
-        for run_id, _ in self._stats(self._traces / LIVE):
+        for run_id, _ in self._stats(self.traces / LIVE):
             self._written_at(run_id)
         db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", self._stored_blobs())
 
-        chats, jobs = (self._now - summary_life_s(policy, chat=chat) for chat in (True, False))
+        chats, jobs = (self.now - summary_life_s(policy, chat=chat) for chat in (True, False))
         with suppress(OSError):  # it takes a copy, for which the steps below may make room
             self._index.prune(chats_before=chats, jobs_before=jobs)
         size, cap = self._size(), policy.max_total_mb << 20
         if size > cap:
             size = self._make_room(cap)
         for batch in self._blobs_where(
-            "at < ? AND blob NOT IN (SELECT blob FROM holds)", self._now - BLOB_GRACE_S
+            "at < ? AND blob NOT IN (SELECT blob FROM holds)", self.now - BLOB_GRACE_S
         ):
             self._remove_unnamed(batch)
         return size
 
     def _unexpired(self) -> Iterator[tuple[str, float, int]]:
         """Each trace that stays. The others are removed on the way."""
-        chats, jobs = self._policy.retain_conversations, self._policy.retain_jobs
+        chats, jobs = self.policy.retain_conversations, self.policy.retain_jobs
         shorter, longer = sorted((chats, jobs))
-        for name, stat in self._stats(self._traces):
+        for name, stat in self._stats(self.traces):
             run_id, _, suffix = name.partition(".")
             if not RUN_ID.fullmatch(run_id):
                 continue
-            age = self._now - stat.st_mtime
+            age = self.now - stat.st_mtime
             if suffix in ("jsonl.blobs", "jsonl.refs"):
-                self._db.execute("INSERT INTO beside VALUES (?, ?)", (run_id, _size(stat)))
+                self.db.execute("INSERT INTO beside VALUES (?, ?)", (run_id, _size(stat)))
             elif suffix != "jsonl":
                 continue
             elif run_id in self._needed:
@@ -158,7 +157,7 @@ class _Sweep:
     def _written_at(self, run_id: str) -> float | None:
         """None if the trace is gone; then what is left of its run is removed too."""
         try:
-            at = Path(RunFiles(self._traces, run_id).trace).stat().st_mtime
+            at = Path(RunFiles(self.traces, run_id).trace).stat().st_mtime
         except FileNotFoundError:
             if RUN_ID.fullmatch(run_id):
                 self._remove(run_id)
@@ -168,11 +167,11 @@ class _Sweep:
     def _note_beside(self, run_id: str, size: int) -> None:
         if (at := self._written_at(run_id)) is None:
             return
-        self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", (run_id, at, size))
+        self.db.execute("INSERT INTO parts VALUES (?, ?, ?)", (run_id, at, size))
         with suppress(FileNotFoundError):
-            text = Path(RunFiles(self._traces, run_id).refs).read_text(errors="replace")
+            text = Path(RunFiles(self.traces, run_id).refs).read_text(errors="replace")
             rows = ((digest, run_id, at) for digest in HASH.findall(text))
-            self._db.executemany("INSERT INTO holds VALUES (?, ?, ?)", rows)
+            self.db.executemany("INSERT INTO holds VALUES (?, ?, ?)", rows)
 
     def _stored_blobs(self) -> Iterator[tuple[str, float, int]]:
         """What a crash left of a write or of a sweep is put right on the way."""
@@ -181,19 +180,19 @@ class _Sweep:
                 if digest != name:
                     self._blobs.restore(digest)
                 yield digest, stat.st_mtime, _size(stat)
-            elif _DIGEST.match(name) and self._now - stat.st_mtime > BLOB_GRACE_S:
+            elif _DIGEST.match(name) and self.now - stat.st_mtime > BLOB_GRACE_S:
                 (self._blobs.folder / name).unlink(missing_ok=True)
 
     def _size(self) -> int:
-        (size,) = self._db.execute(f"SELECT total(size) FROM ({_SIZES})").fetchone()
+        (size,) = self.db.execute(f"SELECT total(size) FROM ({_SIZES})").fetchone()
         return int(size) + self._index.size()
 
     def _make_room(self, cap: int) -> int:
         """Go a tenth below the cap, so that the next sweep is not due at once."""
-        db = self._db
+        db = self.db
         for batch in self._blobs_where("blob IN (SELECT blob FROM holds)"):
             # They are the user's data, and removing a trace would not free them.
-            db.executemany("DELETE FROM blobs WHERE blob = ?", zip(self._named(batch)))
+            db.executemany("DELETE FROM blobs WHERE blob = ?", zip(self.named(batch)))
         with suppress(OSError):
             self._index.prune(most_bytes=int(cap * INDEX_SHARE))
         if (size := self._size()) <= cap:
@@ -212,7 +211,7 @@ class _Sweep:
     def _blobs_where(self, condition: str, *values: float) -> Iterator[list[str]]:
         sql = f"SELECT blob FROM blobs WHERE {condition} AND blob > ? ORDER BY blob LIMIT ?"
         after = ""
-        while batch := [row[0] for row in self._db.execute(sql, (*values, after, _BLOBS_AT_ONCE))]:
+        while batch := [row[0] for row in self.db.execute(sql, (*values, after, _BLOBS_AT_ONCE))]:
             yield batch
             after = batch[-1]
 
@@ -221,13 +220,13 @@ class _Sweep:
 
         So a ref that is written during the first look, or moved between records, is seen.
         """
-        if not (unnamed := set(digests).difference(self._named(digests))):
+        if not (unnamed := set(digests).difference(self.named(digests))):
             return
         try:
             for digest in unnamed:
                 self._blobs.set_aside(digest)
-            for digest in unnamed.difference(self._named(unnamed)):
-                self._blobs.discard(digest, unless_used_after=self._now - BLOB_GRACE_S)
+            for digest in unnamed.difference(self.named(unnamed)):
+                self._blobs.discard(digest, unless_used_after=self.now - BLOB_GRACE_S)
         finally:
             for digest in unnamed:
                 self._blobs.restore(digest)
@@ -236,7 +235,7 @@ class _Sweep:
         if folder.is_dir():
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if self._stop.is_set():
+                    if self.stop.is_set():
                         raise Stopped
                     try:
                         stat = entry.stat()
@@ -245,9 +244,9 @@ class _Sweep:
                     yield entry.name, stat
 
     def _remove(self, run_id: str) -> None:
-        if self._stop.is_set():
+        if self.stop.is_set():
             raise Stopped
-        files = RunFiles(self._traces, run_id)
+        files = RunFiles(self.traces, run_id)
         for path in (files.trace, files.spills, files.refs, files.live):
             Path(path).unlink(missing_ok=True)
 

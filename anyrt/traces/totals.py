@@ -1,7 +1,6 @@
 """What a run's records add up to. The same fold serves a live run, a resume and a reader."""
 
 import time
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -64,7 +63,7 @@ class OpenSpan(NamedTuple):
 
 
 class Totals:
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    def __init__(self) -> None:
         self.seq = 0
         self.effects = self.mutations = self.mocked = 0
         self.spans = self.turns = self.cells = 0
@@ -78,8 +77,6 @@ class Totals:
         self.damaged = False
         self.outage = False  # whether an outage has failed an effect
         self.ending: CellRecord | None = None
-        for record in records:
-            self.add(record)
 
     def add(self, record: Record) -> None:
         if isinstance(record, EffectRecord):

@@ -76,16 +76,12 @@ class Writer:
             line = canonical(self._store_beside(record))
         elif unusual:
             self._hold(_raw_hashes(line))
-        self.append_lines(line + b"\n")
-
-    def append_lines(self, lines: bytes) -> None:
-        """Records that are encoded already, and name no blob."""
         try:
-            write_all(self._fd, lines)
+            write_all(self._fd, line + b"\n")
         except OSError:
             os.ftruncate(self._fd, self._end)
             raise
-        self._end += len(lines)
+        self._end += len(line) + 1
 
     async def sync(self) -> int:
         """Return the trace's length at the call, once that much would survive a power cut."""

@@ -59,13 +59,8 @@ class Recorder:
 
     def open(self) -> None:
         """Record what the host does for every run, unless a resumed trace already has it."""
-        if missing := _opening()[self.totals.seq :]:
-            try:
-                self.writer.append_lines(_opening_lines(self.totals.seq))
-            except OSError as error:
-                raise unpersisted(error) from error
-            for record in missing:
-                self.totals.add(record)
+        for record in _opening()[self.totals.seq :]:
+            self.write(record)
 
     async def record(self, perform: Perform, call: Call) -> Json:
         """The program is given the recorded text of an output, so it sees the same on a replay."""
@@ -183,11 +178,6 @@ class Recorder:
             if record.seq > self.totals.seq + 1 and record.effect not in RESHAPED:
                 self.write(Early(**asdict(record)))
             self.flush()
-
-
-@functools.cache
-def _opening_lines(start: int) -> bytes:
-    return b"".join(canonical(record) + b"\n" for record in _opening()[start:])
 
 
 @functools.cache
