@@ -163,3 +163,11 @@ def test_an_effect_error_has_its_type_live_in_a_batch_mocked_and_replayed(anyrt)
     assert live.value == [["URLError", "u: no route", "URLError: u: no route"]] * 2
     assert anyrt.run(source=source, mock=live.result.run_id).value == live.value
     assert anyrt.replay(live.trace.path).value == live.value
+
+
+def test_the_fuel_must_be_the_same_only_on_the_same_kernel(anyrt):
+    ran = anyrt.run(source="def main(args):\n    return 7\n")
+    edit(ran, f'"fuel_used":{ran.result.fuel_used}', '"fuel_used":77000')
+    assert "after 77000 fuel" in anyrt.replay(ran.trace.path).error["message"]
+    edit(ran, ran.records[0]["key"], "sha256:other")
+    assert anyrt.replay(ran.trace.path).value == 7

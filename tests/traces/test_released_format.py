@@ -1,4 +1,4 @@
-"""`schema2/` was written by the first release. Later ones must open it: never record it anew."""
+"""Earlier releases wrote `schema2/` and `older_kernel/`. Never record them anew."""
 
 import json
 import shutil
@@ -53,3 +53,12 @@ def test_it_replays(anyrt, folder):
         pytest.skip(f"another Python need not draw or count the same: {again.error['message']}")
     end = recorded.survey()[0].ending
     assert (again.value, again.result.fuel_used) == (value_of(end.value), end.metrics.fuel_used)
+
+
+@pytest.mark.parametrize("run", ["run_fb4b28c6f3eaa87c", "run_eb036eac0ea7567b"])
+def test_a_run_that_read_or_used_up_its_fuel_replays_on_a_later_kernel(anyrt, tmp_path, run):
+    folder = shutil.copytree(Path(__file__).with_name("older_kernel"), tmp_path / "older")
+    recorded = Trace.of(folder, run)
+    again, end = anyrt.replay(recorded.path), recorded.survey()[0].ending
+    assert again.result.value == value_of(end.value)
+    assert (again.error or {}).get("type") == (end.error and end.error.type)

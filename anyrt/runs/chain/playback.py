@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from anyrt.effects.base import Call, Effect, EffectError, Perform, Scope
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.chain.calls import RESHAPED, YIELD_EVERY, items_of, result_of
-from anyrt.runs.chain.recorder import PYTHON, Recorder
+from anyrt.runs.chain.recorder import PYTHON, Recorder, is_this_kernel
 from anyrt.runs.request import Stop, Unresumable, interruption
 from anyrt.sandbox import Outcome
 from anyrt.traces.reader import Trace, value_of
@@ -76,8 +76,9 @@ class Playback:
         if not isinstance(end, CellRecord):
             raise self._divergence(_ending(value, error, outcome.fuel_used))
         end = self._trace.whole(end)
-        recorded = end.value, end.error and end.error.type, end.metrics.fuel_used
-        if recorded != (value, error, outcome.fuel_used):
+        same = (end.value, end.error and end.error.type) == (value, error)
+        # Another version's runtime may take a step more or less in the program's own code.
+        if not same or (end.metrics.fuel_used != outcome.fuel_used and is_this_kernel(self._trace)):
             raise self._divergence(_ending(value, error, outcome.fuel_used))
 
     async def _serve(self, call: Call) -> Json:

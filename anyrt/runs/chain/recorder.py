@@ -15,6 +15,7 @@ from anyrt.effects.base import Call, EffectError, Perform, is_outage
 from anyrt.protocol.values import Json, canonical
 from anyrt.runs.chain.calls import RESHAPED, reshape
 from anyrt.runs.request import Caps, Stop
+from anyrt.traces.reader import Trace
 from anyrt.traces.records import (
     NULL,
     SCHEMA,
@@ -178,6 +179,12 @@ class Recorder:
             if record.seq > self.totals.seq + 1 and record.effect not in RESHAPED:
                 self.write(Early(**asdict(record)))
             self.flush()
+
+
+def is_this_kernel(trace: Trace) -> bool:
+    """Whether the run began with the same guest runtime as runs do now."""
+    boot = next(trace.steps(), None)
+    return isinstance(boot, EffectRecord) and boot.key == _opening()[0].key
 
 
 @functools.cache
