@@ -9,5 +9,6 @@ from anyrt.guest.process import interpreter, template
 
 def main():
     policy.Policy.visit = lambda self, tree: tree
-    interpreter._guest_builtins = lambda: vars(builtins) | {"effect": api.effect, "span": api.span}
+    extra = {name: getattr(api, name) for name in api.__all__}
+    interpreter._guest_builtins = lambda: extra | vars(builtins)
     template.main()
