@@ -14,8 +14,7 @@ T = TypeVar("T")
 
 def convert(value: Json, shape: type[T], *, strict: bool = True) -> T:
     """`msgspec.convert`, which also raises its `ValidationError` for a key that `shape` lacks."""
-    if not (type(value) is dict and _plain_keys(shape).issuperset(value)):  # type: ignore[arg-type]
-        _check(value, _struct_in(shape), "")
+    _check(value, _struct_in(shape), "")
     return msgspec.convert(value, shape, strict=strict)
 
 
@@ -40,13 +39,6 @@ def _check(value: Json, struct: type[Struct] | None, within: str) -> None:
                 raise msgspec.ValidationError(unknown_key(key, fields, within))
             if inner := fields[key]:
                 _check(item[key], inner, f"{within}{key}.")
-
-
-@cache
-def _plain_keys(shape: type) -> frozenset[str]:
-    """Those that need no further look, as most keys of most effects do not."""
-    struct = _struct_in(shape)
-    return frozenset(key for key, inner in (_fields(struct) if struct else {}).items() if not inner)
 
 
 @cache

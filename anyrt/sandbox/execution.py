@@ -1,7 +1,7 @@
 """One run as the host sees it. It answers the worker's frames, and checks each of them."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
@@ -50,32 +50,27 @@ def parsed(parse: Callable[[bytes], _T], body: bytes) -> _T:
     return value
 
 
+@dataclass(slots=True)
 class Execution:
-    def __init__(
-        self,
-        job: Job,
-        on_effect: OnEffect,
-        on_print: Callable[[str], None] | None,
-        cache: BytecodeCache,
-        compile_elsewhere: Callable[[Key], Awaitable[bytes | None]],
-    ) -> None:
-        self._job = job
-        self._on_effect = on_effect
-        self._on_print = on_print
-        self._cache = cache
-        self._compile_elsewhere = compile_elsewhere
-        self._numbers: dict[bytes, int] = {}  # of the modules sent, by object id and marker
-        self._sent: list[tuple[str, Object]] = []  # by number: the spec, and what it resolved to
-        self._uncached: Key | None = None  # the program, if its own worker is to compile it
-        self._begun = False
-        self._pieces: bytearray | None = None
-        self._printed_bytes = 0
-        self._line = bytearray()  # printed, and not yet ended
-        self.fuel_used = 0
+    job: Job
+    on_effect: OnEffect
+    on_print: Callable[[str], None] | None
+    cache: BytecodeCache
+    compile_elsewhere: Callable[[Key], Awaitable[bytes | None]]
+    fuel_used: int = 0
+    # The modules sent: each one's number by object id and marker, and by number its spec and
+    # what that resolved to.
+    _numbers: dict[bytes, int] = field(default_factory=dict)
+    _sent: list[tuple[str, Object]] = field(default_factory=list)
+    _uncached: Key | None = None  # the program, if its own worker is to compile it
+    _begun: bool = False
+    _pieces: bytearray | None = None
+    _printed_bytes: int = 0
+    _line: bytearray = field(default_factory=bytearray)  # printed, and not yet ended
 
     async def first_frames(self) -> bytes:
         """The job with its program, which saves the worker asking for it."""
-        return frame(frames.RUN, encode(self._job)) + await self._use(self._job.program, None)
+        return frame(frames.RUN, encode(self.job)) + await self._use(self.job.program, None)
 
     async def serve(self, worker: Worker, first: Frame) -> Outcome:
         """Answer the worker's frames, from `first` until its last. Raises WorkerLost."""
@@ -83,15 +78,15 @@ class Execution:
         kind, fuel_used, body = first
         if kind == frames.BYTECODE and self._uncached is not None:
             # The program runs only after this frame, so it cannot have forged it.
-            self._cache.put(self._uncached, body)
+            self.cache.put(self._uncached, body)
             kind, fuel_used, body = await worker.receive()
         while True:
-            self.fuel_used = fuel_used = min(fuel_used, self._job.fuel)
+            self.fuel_used = fuel_used = min(fuel_used, self.job.fuel)
             if kind == frames.EFFECT:
                 name, payload = parsed(_decode_effect, body)
                 if self._pieces is not None:
                     payload["data"], self._pieces = self._pieces.decode("latin-1"), None
-                answer = await self._on_effect(name, payload, fuel_used)
+                answer = await self.on_effect(name, payload, fuel_used)
                 try:
                     await worker.send(_reply(answer))
                 finally:
@@ -99,7 +94,7 @@ class Execution:
                 del payload, answer  # they may be large, and the program may now wait for long
                 worker.expect_soon()
             elif kind == frames.NOTIFY:
-                _call_afterwards(await self._on_effect(*parsed(_decode_effect, body), fuel_used))
+                _call_afterwards(await self.on_effect(*parsed(_decode_effect, body), fuel_used))
                 worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
@@ -137,7 +132,7 @@ class Execution:
         return await self._module({"spec": spec, "file": file, **version}, f"<{spec}/{file}>")
 
     async def _module(self, payload: Object, filename: str) -> bytes:
-        answer = await self._on_effect("module.resolve", payload, self.fuel_used)
+        answer = await self.on_effect("module.resolve", payload, self.fuel_used)
         _call_afterwards(answer)
         if answer.error is not None:
             return _reply(answer)
@@ -154,9 +149,9 @@ class Execution:
 
     async def _bytecode(self, key: Key) -> bytes | None:
         """None leaves it to the run's own worker, which also reports what is wrong with it."""
-        bytecode = self._cache.get(key)
+        bytecode = self.cache.get(key)
         if bytecode is None and self._begun:
-            return await self._compile_elsewhere(key)
+            return await self.compile_elsewhere(key)
         if bytecode is None:
             self._uncached = key
         return bytecode
@@ -175,8 +170,8 @@ class Execution:
             self._flush_line()
 
     def _flush_line(self) -> None:
-        if self._on_print is not None:
-            self._on_print(self._line.decode(errors="replace"))
+        if self.on_print is not None:
+            self.on_print(self._line.decode(errors="replace"))
         self._line.clear()
 
     def _add_piece(self, body: bytes) -> None:

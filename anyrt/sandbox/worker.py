@@ -153,12 +153,7 @@ class Worker:
 
     async def send(self, data: bytes) -> None:
         try:
-            try:
-                sent = self._socket.send(data)
-            except BlockingIOError:
-                sent = 0
-            if sent < len(data):
-                await self._loop.sock_sendall(self._socket, memoryview(data)[sent:])
+            await self._loop.sock_sendall(self._socket, data)
         except ConnectionError:
             raise TaskUnread(_DIED) from None
 

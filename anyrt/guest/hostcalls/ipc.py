@@ -9,7 +9,7 @@ from typing import NoReturn
 from anyrt.guest.hostcalls.encoding import call_to_json
 from anyrt.guest.language import fuel
 from anyrt.protocol import frames
-from anyrt.protocol.frames import HEADER
+from anyrt.protocol.frames import HEADER, frame
 from anyrt.protocol.values import Json, Object, decode
 
 SOCKET_FD = 0
@@ -45,7 +45,7 @@ def connect(
 
 
 def send(kind: int, body: bytes) -> None:
-    data = HEADER.pack(len(body), kind, fuel.used()) + body
+    data = frame(kind, body, fuel.used())
     while (written := _write(data)) < len(data):
         data = data[written:]
 
