@@ -66,7 +66,7 @@ class Manifests:
         return space == self._overlay if name == AGENT else space in self._by_space
 
     def history_source(self) -> str | None:
-        """An overlay that has no manifest has promised no history program: the shipped one runs."""
+        """The shipped history program, to run if the overlay has no manifest that names one."""
         if any(each.agent for each in self._by_space[self._overlay]):
             return None
         name = self.agent.history.removeprefix("agent:")
