@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from anyrt.cli import main
 from anyrt.runs.chain.recorder import PYTHON
-from anyrt.settings.model import Span, Traces
+from anyrt.settings.model import Duration, Traces
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.retention import sweep
 
@@ -36,7 +36,9 @@ def test_it_is_listed_from_its_trace_or_from_its_index(folder, lost):
 
 
 def test_it_is_read_with_its_spill_and_its_blob(folder):
-    sweep(folder, Traces(retain_jobs=Span("inf"), retain_conversations=Span("inf")), now=2**36)
+    sweep(
+        folder, Traces(retain_jobs=Duration("inf"), retain_conversations=Duration("inf")), now=2**36
+    )
     records = [json.loads(line) for line in trace(folder, "show", RUN, "--json").splitlines()]
     kinds = {record["kind"] for record in records}
     assert kinds == {"header", "effect", "span", "intent", "early", "resume", "cell"}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from anyrt.effects.base import Call, EffectError, Scope
 from anyrt.effects.trace import SearchLimits, trace_effects
-from anyrt.settings.model import Span, Traces
+from anyrt.settings.model import Duration, Traces
 from anyrt.traces import index as run_log
 from anyrt.traces import pipeline
 from anyrt.traces.blobs import Blobs
@@ -57,7 +57,7 @@ def test_age_goes_by_kind_and_spares_what_is_still_needed(tmp_path):
     record(tmp_path, "crashed", "chat", 99, data=b"needed", unfinished=True)
     record(tmp_path, "killedcommand", "cli", 99, unfinished=True)
     running = record(tmp_path, "running", "cli", 99, unfinished="running")
-    forever = {"retain_jobs": Span("inf"), "retain_conversations": Span("inf")}
+    forever = {"retain_jobs": Duration("inf"), "retain_conversations": Duration("inf")}
     assert len(left(tmp_path, **forever)[0]) == 7
     assert left(tmp_path) == ({"job", "chat", "crashed", "running"}, {b"s", b"n"})
     assert len(Index(tmp_path).newest(None, bool)) == 6
@@ -99,9 +99,9 @@ def listed(traces):
 def test_summaries_go_after_90_days_but_never_before_their_traces(tmp_path):
     for row in (summary("chat", 92, "chat"), summary("old", 91), summary("job", 89)):
         Index(tmp_path).add(row)
-    left(tmp_path, retain_conversations=Span("inf"))
+    left(tmp_path, retain_conversations=Duration("inf"))
     assert listed(tmp_path) == ["job", "chat"]
-    left(tmp_path, retain_summaries=Span("inf"))
+    left(tmp_path, retain_summaries=Duration("inf"))
     assert listed(tmp_path) == ["job", "chat"]
     left(tmp_path)
     assert listed(tmp_path) == ["job"]
