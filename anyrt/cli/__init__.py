@@ -1,7 +1,7 @@
 """The `anyrt` command: parse, call, print."""
 
-import importlib
 import os
+import pkgutil
 import sys
 from typing import Any
 
@@ -10,27 +10,27 @@ import click
 from anyrt import __version__
 from anyrt.protocol.errors import AnyrtError, os_problem
 
-# Name to (module, help). A module is imported only when its command is used.
+# Name to (`module:attribute`, help). A module is imported only when its command is used.
 COMMANDS = {
-    "serve": ("serve", "Run the daemon."),
-    "init": ("init", "Choose a model provider and store its key."),
-    "chat": ("chat", "Talk to the agent."),
-    "run": ("run", "Run one program and print its result."),
-    "check": ("check", "Lint a folder of programs without deploying it."),
-    "deploy": ("deploy", "Deploy a folder of programs and skills."),
-    "trigger": ("trigger", "Schedule programs."),
-    "trace": ("trace", "Read what runs did."),
-    "replay": ("replay", "Run a recorded run again from its trace."),
-    "secret": ("secret", "Manage keys that programs can use but not read."),
-    "config": ("config", "Read and change agent config."),
-    "status": ("status", "Show this device's role, the devices and the live runs."),
-    "activate": ("activate", "Make this device the active one."),
-    "doctor": ("doctor", "Check the set-up and say how to fix it."),
-    "store": ("store", "Serve the embedded store alone."),
-    "export": ("export", "Write the whole store to a file."),
-    "import": ("import_", "Fill an empty store from an export."),
-    "rekey": ("rekey", "Open a store whose key file is lost."),
-    "completion": ("completion", "Print a shell completion script."),
+    "serve": ("serve:serve", "Run the daemon."),
+    "init": ("init:command", "Choose a model provider and store its key."),
+    "chat": ("chat:command", "Talk to the agent."),
+    "run": ("run:command", "Run one program and print its result."),
+    "check": ("check:command", "Lint a folder of programs without deploying it."),
+    "deploy": ("deploy:command", "Deploy a folder of programs and skills."),
+    "trigger": ("trigger:command", "Schedule programs."),
+    "trace": ("trace:command", "Read what runs did."),
+    "replay": ("replay:command", "Run a recorded run again from its trace."),
+    "secret": ("secret:command", "Manage keys that programs can use but not read."),
+    "config": ("config:command", "Read and change agent config."),
+    "status": ("devices:status", "Show this device's role, the devices and the live runs."),
+    "activate": ("devices:activate", "Make this device the active one."),
+    "doctor": ("doctor:command", "Check the set-up and say how to fix it."),
+    "store": ("serve:store", "Serve the embedded store alone."),
+    "export": ("maintenance:export", "Write the whole store to a file."),
+    "import": ("maintenance:import_", "Fill an empty store from an export."),
+    "rekey": ("maintenance:rekey", "Open a store whose key file is lost."),
+    "completion": ("completion:command", "Print a shell completion script."),
 }
 
 
@@ -41,9 +41,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(
-            f"anyrt.cli.{COMMANDS[cmd_name][0]}"
-        ).command
+        command: click.Command = pkgutil.resolve_name(f"anyrt.cli.{COMMANDS[cmd_name][0]}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

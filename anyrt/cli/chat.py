@@ -1,7 +1,6 @@
 """`anyrt chat`."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
@@ -9,7 +8,7 @@ from anyrt.cli import piped
 from anyrt.cli.common import (
     control,
     given,
-    in_agent_space,
+    open_agent_space,
     open_store,
     print_json,
     run_async,
@@ -18,9 +17,6 @@ from anyrt.cli.common import (
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
-
-if TYPE_CHECKING:
-    from anyrt.agent_space.space import AgentSpace
 
 
 class _Chat(click.Group):
@@ -41,9 +37,8 @@ class _Talk(click.Command):
 
 @command.command(cls=_Talk)
 @click.argument("text", nargs=-1)
-@click.option("--restart-s", default=10.0, hidden=True, help="How long the daemon may be away.")
 @settings_options
-def talk(settings: Settings, text: tuple[str, ...], restart_s: float) -> None:
+def talk(settings: Settings, text: tuple[str, ...]) -> None:
     """Talk to the agent. With TEXT, piped input or both, send that and print the answer.
 
     A `-` before or after TEXT waits for standard input, however late it comes.
@@ -58,13 +53,14 @@ def talk(settings: Settings, text: tuple[str, ...], restart_s: float) -> None:
         control(settings)  # before any input is taken
     message = _message(text) if text or not piped.is_terminal() else None
 
-    async def converse(agent: "AgentSpace") -> bool:
-        responder = ResponderWatch(agent, settings, restart_s)
-        await responder.check()
-        conversation = Conversation(agent, responder)
-        return await (conversation.ask(message) if message else conversation.interact())
+    async def converse() -> bool:
+        async with open_agent_space(settings, existing=True) as agent:
+            responder = ResponderWatch(agent, settings)
+            await responder.check()
+            conversation = Conversation(agent, responder)
+            return await (conversation.ask(message) if message else conversation.interact())
 
-    answered = in_agent_space(settings, converse, existing=True)
+    answered = run_async(converse())
     if piped.has_bytes():
         raise AnyrtError(
             "input came after the message was sent, and the agent has not seen it; "

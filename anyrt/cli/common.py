@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -45,24 +45,27 @@ def single_option(*names: str, **details: Any) -> Callable[[Callable[..., T]], C
     return click.option(*names, multiple=True, callback=_only, **details)
 
 
-def settings_options(command: Callable[..., T]) -> Callable[..., T]:
+def settings_options(command: Callable[..., Any]) -> Callable[..., None]:
     """Add --config-file, --addr and --space, and pass the loaded `settings` in their place.
 
-    An option of the command named `<table>__<key>` overrides that key too.
+    An option of the command named `<table>__<key>` overrides that key too. The command may be
+    an `async def`, unless it waits for input, which Ctrl-C could then not end.
     """
 
     @config_file_option
     @click.option("--addr", metavar="URL", help="An `any` server to use as the store.")
     @click.option("--space", "agent__space", metavar="NAME", help="The agent space.")
     @functools.wraps(command)
-    def wrapper(*args: Any, config_file: Path | None, **options: Any) -> T:
+    def wrapper(*args: Any, config_file: Path | None, **options: Any) -> None:
         chosen = {key: options.pop(key) for key in list(options) if key == "addr" or "__" in key}
         flags = {
             key.replace("__", "."): str(value.absolute()) if isinstance(value, Path) else value
             for key, value in chosen.items()
             if value is not None
         }
-        return command(*args, settings=load_settings(config_file, flags), **options)
+        result = command(*args, settings=load_settings(config_file, flags), **options)
+        if isinstance(result, Coroutine):
+            run_async(result)
 
     return wrapper
 
@@ -73,12 +76,12 @@ def given(option: str) -> Any:
     return context.params.get(option) if context else None
 
 
-def run_async(work: Coroutine[Any, Any, T], *, log_level: str = "warning") -> T:
+def run_async(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     from anyrt.daemon.logs import configure_logs
 
-    configure_logs(log_level)
+    configure_logs("warning")
     return uvloop.run(work)
 
 
@@ -141,18 +144,6 @@ async def open_agent_space(
                 raise AnyrtError(f"there is no space {name}; check --space and agent.space")
             click.echo(f"note: there was no space {name}, so it is being made", err=True)
         yield await set_up_agent_space(client, settings)
-
-
-def in_agent_space(
-    settings: Settings, work: Callable[["AgentSpace"], Awaitable[T]], *, existing: bool = False
-) -> T:
-    """Open the agent space as `open_agent_space` does, and return what `work` makes of it."""
-
-    async def run() -> T:
-        async with open_agent_space(settings, existing=existing) as agent:
-            return await work(agent)
-
-    return run_async(run())
 
 
 def control(settings: Settings) -> "Client":

@@ -5,7 +5,7 @@ import click
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.keys import check_config_entry
 from anyrt.agent_space.space import AgentSpace
-from anyrt.cli.common import in_agent_space, json_option, parse_json, print_json, settings_options
+from anyrt.cli.common import json_option, open_agent_space, parse_json, print_json, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import encode
 from anyrt.settings import Settings
@@ -23,16 +23,17 @@ def _config(agent: AgentSpace, settings: Settings) -> AgentConfig:
 @command.command("get")
 @click.argument("key")
 @settings_options
-def get(settings: Settings, key: str) -> None:
+async def get(settings: Settings, key: str) -> None:
     """Print the value of KEY as JSON."""
-    print_json(in_agent_space(settings, lambda it: _config(it, settings).get(key), existing=True))
+    async with open_agent_space(settings, existing=True) as agent:
+        print_json(await _config(agent, settings).get(key))
 
 
 @command.command("set", context_settings={"ignore_unknown_options": True})  # -1 is a value
 @click.argument("key")
 @click.argument("text", metavar="VALUE")
 @settings_options
-def set_(settings: Settings, key: str, text: str) -> None:
+async def set_(settings: Settings, key: str, text: str) -> None:
     """Set KEY to VALUE, which is JSON or else plain text."""
     try:
         value = parse_json(text, "the value")
@@ -42,7 +43,8 @@ def set_(settings: Settings, key: str, text: str) -> None:
         value = text
     in_file = settings.config.get(key, value)
     note = {} if in_file == value else {"overrides": [in_file, value]}  # `anyrt run` reads it
-    in_agent_space(settings, lambda it: _config(it, settings).update({key: value}, **note))
+    async with open_agent_space(settings) as agent:
+        await _config(agent, settings).update({key: value}, **note)
     click.echo(f"{key} = {encode(value).decode()}")
     if note:
         click.echo(f"note: [config] in {settings.file} will win at the next start", err=True)
@@ -51,9 +53,10 @@ def set_(settings: Settings, key: str, text: str) -> None:
 @command.command("list")
 @json_option
 @settings_options
-def list_(settings: Settings, as_json: bool) -> None:
+async def list_(settings: Settings, as_json: bool) -> None:
     """Print every key and its value."""
-    values = in_agent_space(settings, lambda it: _config(it, settings).all(), existing=True)
+    async with open_agent_space(settings, existing=True) as agent:
+        values = await _config(agent, settings).all()
     for key, value in list(values.items()):
         try:
             check_config_entry(key, value)

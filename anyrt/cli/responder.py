@@ -18,6 +18,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.wire.client import route
 
+_RESTART_S = 10  # a daemon that is back this soon goes on with the conversation
 _POLL_S = 1
 _FIRST_POLL_S = 0.01
 
@@ -28,15 +29,13 @@ def has_own_store(settings: Settings) -> bool:
 
 
 class ResponderWatch:
-    """A daemon that is back within `restart_s` goes on with the conversation."""
-
-    def __init__(self, agent: AgentSpace, settings: Settings, restart_s: float) -> None:
+    def __init__(self, agent: AgentSpace, settings: Settings) -> None:
         self.name = agent.name
         self._agent = agent
         self._settings = settings
         self._alone = has_own_store(settings)
         # Other devices are known only by their heartbeats.
-        self._patience_s = restart_s if self._alone else 2.5 * BEAT_S
+        self._patience_s = _RESTART_S if self._alone else 2.5 * BEAT_S
         self._busy_at = 0.0
         self._responder = RESPONDER
         self._local: str | None = None  # the device id of this folder's daemon

@@ -1,8 +1,8 @@
 """`anyrt secret`: set, list, bind and remove. No command prints a value."""
 
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import click
 
@@ -10,11 +10,9 @@ from anyrt.agent_space.hosts import Host
 from anyrt.agent_space.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
 from anyrt.agent_space.secrets import Secret, Secrets, read_secrets_file
 from anyrt.cli.columns import print_columns
-from anyrt.cli.common import in_agent_space, json_option, print_json, settings_options
+from anyrt.cli.common import json_option, open_agent_space, print_json, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-
-T = TypeVar("T")
 
 
 @click.group("secret")
@@ -22,11 +20,10 @@ def command() -> None:
     """Manage keys that programs can use but not read."""
 
 
-def _with_secrets(
-    settings: Settings, work: Callable[[Secrets], Awaitable[T]], *, existing: bool = False
-) -> T:
-    hosts = settings.secret_hosts
-    return in_agent_space(settings, lambda a: work(Secrets(a.secrets, hosts)), existing=existing)
+@asynccontextmanager
+async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncIterator[Secrets]:
+    async with open_agent_space(settings, existing=existing) as agent:
+        yield Secrets(agent.secrets, settings.secret_hosts)
 
 
 def read_value(prompt: str) -> str:
@@ -63,27 +60,33 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
     check_ref(ref)
     named = [str(Host.parse(host)) for host in hosts]
 
-    async def store(secrets: Secrets) -> Secret:
-        await secrets.set(ref, value, named)
-        return await secrets.get(ref)
+    async def current() -> Secret:
+        async with _open_secrets(settings) as secrets:
+            return await secrets.get(ref)
 
-    asked = sys.stdin.isatty() and not named and _with_secrets(settings, lambda s: s.get(ref))
+    async def store() -> None:
+        async with _open_secrets(settings) as secrets:
+            await secrets.set(ref, value, named)
+            _report(await secrets.get(ref))
+
+    asked = sys.stdin.isatty() and not named and run_async(current())
     if asked and asked.unconfirmed:
         question = f"A program asked to send {ref} to {_hosts(asked)}. Allow that?"
         if click.confirm(question, err=True):
             named = list(map(str, asked.hosts))
     if not (value := read_value(f"Value of {ref}")):
         raise AnyrtError(f"no value was given for {ref}: type it at the prompt, or pipe it in")
-    _report(_with_secrets(settings, store))
+    run_async(store())
     warn_if_seeded(settings, ref, value)
 
 
 @command.command("list")
 @json_option
 @settings_options
-def list_(settings: Settings, as_json: bool) -> None:
+async def list_(settings: Settings, as_json: bool) -> None:
     """Show each secret's status and hosts."""
-    rows = _with_secrets(settings, Secrets.rows, existing=True)
+    async with _open_secrets(settings, existing=True) as secrets:
+        rows = await secrets.rows()
     if as_json:
         print_json(rows)
     elif rows:
@@ -96,31 +99,25 @@ def list_(settings: Settings, as_json: bool) -> None:
 @click.argument("ref")
 @click.argument("hosts", nargs=-1, required=True, metavar="HOST[:PORT]...")
 @settings_options
-def bind(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
+async def bind(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
     """Let REF be sent to these hosts and no others.
 
     Write http://HOST to allow it without TLS; loopback hosts need no such mark.
     """
-
-    async def work(secrets: Secrets) -> Secret:
+    async with _open_secrets(settings) as secrets:
         await secrets.bind(ref, hosts)
-        return await secrets.get(ref)
-
-    _report(_with_secrets(settings, work))
+        _report(await secrets.get(ref))
 
 
 @command.command("remove")
 @click.argument("ref")
 @settings_options
-def remove(settings: Settings, ref: str) -> None:
+async def remove(settings: Settings, ref: str) -> None:
     """Forget the value of REF and the hosts it was bound to."""
-
-    async def work(secrets: Secrets) -> None:
+    async with _open_secrets(settings, existing=True) as secrets:
         if not (await secrets.get(ref)).row:
             raise AnyrtError(f"there is no secret {check_ref(ref)}; see `anyrt secret list`")
         await secrets.remove(ref)
-
-    _with_secrets(settings, work, existing=True)
     click.echo(f"{shown_ref(ref)} is removed")
     warn_if_seeded(settings, ref, "")
 

@@ -99,7 +99,7 @@ def test_a_key_request_that_follows_an_error_is_shown(daemon, provider):
 
 def test_the_wait_ends_when_the_daemon_does(daemon, provider):
     provider.script(hang())
-    with shell(daemon, "timeout 20 anyrt chat --restart-s 1.5 hi") as chat:
+    with shell(daemon, "timeout 20 anyrt chat hi") as chat:
         chat.stdin.close()
         provider.wait(1)
         daemon.process.kill()

@@ -1,4 +1,4 @@
-"""`anyrt status`: this device's role, the devices, and the runs under way."""
+"""`anyrt status` and `anyrt activate`: see which device is active, and change it."""
 
 import click
 
@@ -6,6 +6,7 @@ from anyrt.cli.columns import local_time, print_columns
 from anyrt.cli.common import control, json_option, print_json, settings_options
 from anyrt.client import routes
 from anyrt.client.replies import Device
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
@@ -13,26 +14,36 @@ from anyrt.settings import Settings
 @click.command()
 @json_option
 @settings_options
-def command(settings: Settings, as_json: bool) -> None:
+def status(settings: Settings, as_json: bool) -> None:
     """Show this device's role, the devices and the live runs."""
     daemon = control(settings)
     if as_json:
         print_json(daemon.request_json(routes.status))
         return
-    status = daemon.status()
-    me = status.envelope["data"]
+    state = daemon.status()
+    me = state.envelope["data"]
     facts = [("device", "identity"), ("role", "role"), ("state", "state"), ("status", "line")]
     print_columns([(label, me[key]) for label, key in facts if key in me])
-    if status.devices:
+    if state.devices:
         click.echo()
-        print_columns([("DEVICE", "NAME", "ROLE", "VERSION"), *map(_device, status.devices)])
+        print_columns([("DEVICE", "NAME", "ROLE", "VERSION"), *map(_device, state.devices)])
     click.echo()
-    if status.runs:
+    if state.runs:
         zone = daemon.home().timezone
-        rows = [_run(run, zone) for run in status.runs]
+        rows = [_run(run, zone) for run in state.runs]
         print_columns([("RUN", "STARTED", "FROM", "TITLE"), *rows])
     else:
         click.echo("no runs are under way here")
+
+
+@click.command()
+@settings_options
+def activate(settings: Settings) -> None:
+    """Make this device the active one: it takes the chat and every trigger that is not pinned."""
+    election = control(settings).request(routes.activate)
+    if not election.active:
+        raise AnyrtError(f"this device is still a standby; the role is with {election.winner}")
+    click.echo(f"{election.peer_id} is active")
 
 
 def _device(device: Device) -> tuple[object, ...]:
