@@ -2,13 +2,18 @@
 
 import builtins
 
-from anyrt.guest import api
 from anyrt.guest.language import policy
 from anyrt.guest.process import interpreter, template
+from anyrt.guest.stdlib.imports import guest_import
+
+
+def _import(name, scope=None, local_scope=None, fromlist=(), level=0):
+    """The real one, except for the warm-up's relative import."""
+    return (guest_import if level else __import__)(name, scope, local_scope, fromlist, level)
 
 
 def main():
     policy.Policy.visit = lambda self, tree: tree
-    extra = {name: getattr(api, name) for name in api.__all__}
-    interpreter._guest_builtins = lambda: extra | vars(builtins)
+    guest = interpreter._guest_builtins
+    interpreter._guest_builtins = lambda: guest() | vars(builtins) | {"__import__": _import}
     template.main()
