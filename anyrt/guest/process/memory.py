@@ -23,14 +23,18 @@ COLLECTOR_THRESHOLDS = (100_000, 5, 10)
 
 
 def map_stack() -> None:
-    """Map the whole C stack now, because growing it at the memory limit would crash the worker."""
+    """Map the whole C stack now, because growing it at the memory limit would crash the worker.
+
+    From Python 3.14, freeing a long chain of objects uses the stack almost to its end.
+    """
     allowed, _ = resource.getrlimit(resource.RLIMIT_STACK)
     size = _STACK_BYTES if allowed == resource.RLIM_INFINITY else min(allowed, _STACK_BYTES)
+    size -= size % resource.getpagesize()
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         if line.endswith(b" [stack]"):
             top = int(line.split()[0].partition(b"-")[2], 16)
             # The kernel does the write, so a refusal is a failed call and not a signal.
-            ctypes.CDLL(None).getcwd(ctypes.c_void_p(top - size + 2**16), 16)
+            ctypes.CDLL(None).getcwd(ctypes.c_void_p(top - size), 16)
 
 
 def freeze() -> int:
