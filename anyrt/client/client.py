@@ -53,7 +53,7 @@ class Client:
         get_timeout_s: float | None = None,
     ) -> None:
         self.url = url
-        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
         self._get_timeout_s = get_timeout_s
 
     def __enter__(self) -> Self:
@@ -178,6 +178,8 @@ class Client:
     ) -> Iterator[HTTPResponse]:
         target, body = _encoded(route, dict(zip(route.parameters, args, strict=False)) | kwargs)
         base = urlsplit(self.url)
+        if base.scheme not in ("http", "https") or not base.netloc:
+            raise ClientError(None, f"{self.url} is not a URL such as http://127.0.0.1:7010")
         connect = HTTPSConnection if base.scheme == "https" else HTTPConnection
         try:
             with closing(connect(base.netloc, timeout=_CONNECT_S)) as connection:
@@ -197,9 +199,10 @@ class Client:
 
 def _encoded(route: Route[..., Any], arguments: Object) -> tuple[str, bytes | None]:
     """The request's target and body."""
-    query, body = (msgspec.to_builtins(arguments.pop(part, None)) for part in ("query", "body"))
+    query = msgspec.to_builtins(arguments.pop("query", None))
+    body = msgspec.to_builtins(arguments.pop("body", None), builtin_types=(bytes, bytearray))
     path = route.path.format_map({k: quote(str(v), safe="") for k, v in arguments.items()})
-    # msgspec would send NaN as null.
+    # msgspec would send NaN as null and bytes as base64, where `json` refuses them.
     text = None if body is None else json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     return f"{path}?{urlencode(query)}" if query else path, text
 

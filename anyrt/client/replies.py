@@ -124,7 +124,7 @@ class Trigger(Reply, frozen=True):
     consecutive_failures: int
     missed_slots: int
     failed_events: int
-    built_in: bool  # declared by a manifest, or the chat's: it cannot be deleted
+    built_in: bool = False  # declared by a manifest, or the chat's: it cannot be deleted
     answered_through: str | None = None  # of the chat's trigger: the last message it has answered
 
 
@@ -161,7 +161,7 @@ class Device(Reply, frozen=True):
     peer_id: str
     name: str | None
     os: str | None
-    version: str | None
+    version: Any  # as the device wrote it
     self: bool
     active: bool
     online: bool

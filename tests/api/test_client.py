@@ -217,6 +217,10 @@ def test_any_route_is_called_with_its_declared_types(client):
 def test_the_client_changes_no_bad_input_and_reports_the_refusal(client):
     with pytest.raises(ValueError, match="JSON"):
         client.run(source="main = len", args=[float("nan")])
+    with pytest.raises(TypeError, match="bytes"):
+        client.run(source="main = len", args=b"abc")
+    with pytest.raises(ClientError, match="not a URL"):
+        Client(client.url.replace("http", "ftp")).home()
     for call, status in [
         (lambda: client.run(source="main = len", args="x" * 17 * 2**20), 413),
         (lambda: list(client.runs(status="broken")), 400),
@@ -226,6 +230,17 @@ def test_the_client_changes_no_bad_input_and_reports_the_refusal(client):
         with pytest.raises(ClientError) as refusal:
             call()
         assert refusal.value.status == status
+
+
+def test_a_token_may_be_passed_as_its_file_holds_it(daemon):
+    token = (daemon.folder / ".anyrt/token").read_text().strip()
+    assert Client(daemon.control_url, token=f"{token}\n").home().space == daemon.space
+
+
+def test_the_status_shows_a_version_that_is_not_text(daemon, client):
+    ok(daemon.control.put("/v1/devices/me", json={"apps": {"bao": {"version": 2}}}))
+    assert client.request(routes.activate).active
+    assert [device.version for device in client.status().devices] == [2]
 
 
 def test_status_fields_of_the_wrong_type_do_not_spoil_the_list_of_triggers(daemon, client):
