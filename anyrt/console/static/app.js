@@ -6,16 +6,16 @@ import { call, every, isOutage, pause } from "./lib/api.js";
 import { empty, fill, h, icon, toast } from "./lib/dom.js";
 import { refreshTimes, setTimezone } from "./lib/format.js";
 
+// `item` is the page for an address that names one item, and `also` another page of the section.
 const PAGES = [
   { name: "chat", title: "Chat", key: "c", icon: "M4 5h16v11H9l-5 4z" },
-  { name: "runs", title: "Runs", key: "r", icon: "M3 12h4l3-8 4 16 3-8h4" },
+  { name: "runs", title: "Runs", key: "r", item: "run", icon: "M3 12h4l3-8 4 16 3-8h4" },
   { name: "triggers", title: "Triggers", key: "t", icon: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18m0 4v5l3 2" },
-  { name: "programs", title: "Programs", key: "p", icon: "m8 7-5 5 5 5m8-10 5 5-5 5m-2.5-13-3 16" },
+  { name: "programs", title: "Programs", key: "p", item: "program", also: "scratchpad", icon: "m8 7-5 5 5 5m8-10 5 5-5 5m-2.5-13-3 16" },
   { name: "memory", title: "Memory", key: "m", icon: "M6 3h12v18l-6-4-6 4z" },
   { name: "devices", title: "Devices", key: "d", icon: "M3 5h18v11H3zm5 15h8m-4-4v4" },
   { name: "settings", title: "Settings", key: "s", icon: "M4 7h9m4 0h3M4 17h3m4 0h9M15 4v6M9 14v6" },
 ];
-const SUBPAGES = { runs: "run", programs: "program" }; // shown when the address names an item
 const STORE_WAIT_MS = 3000;
 
 const main = document.getElementById("page");
@@ -28,9 +28,8 @@ async function navigate() {
   const { signal } = (visit = new AbortController());
   const [path, search] = location.hash.slice(2).split("?");
   const [name, ...args] = path.split("/");
-  const page = PAGES.find((candidate) => candidate.name === name) ?? PAGES[0];
-  const file = name === "scratchpad" ? name : (args.length && SUBPAGES[page.name]) || page.name;
-  const section = name === "scratchpad" ? PAGES[3] : page;
+  const section = PAGES.find((page) => page.name === name || page.also === name) ?? PAGES[0];
+  const file = section.also === name ? name : (args.length && section.item) || section.name;
   document.title = `${section.title} · anyrt`;
   for (const link of document.querySelectorAll("#nav a")) {
     link.ariaCurrent = link.hash === `#/${section.name}` ? "page" : null;

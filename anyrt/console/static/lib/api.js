@@ -1,8 +1,8 @@
 // Requests and streams to the daemon that served this page.
 
-import { dialog, field, h } from "./dom.js";
+import { dialog, field, h, released } from "./dom.js";
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -67,6 +67,22 @@ export async function every(ms, work, signal) {
       if (!isOutage(error)) throw error;
     });
   }
+}
+
+/**
+ * Draw what `load` gives, and look again every `ms`. The same data is not drawn twice, which would drop
+ * selections and tooltips. Resolves after the first drawing, with a function that looks again at once.
+ */
+export async function watch(ms, load, draw, signal) {
+  let drawn;
+  async function refresh() {
+    const data = await load();
+    await released();
+    if (drawn !== (drawn = JSON.stringify(data))) draw(data);
+  }
+  await refresh();
+  every(ms, refresh, signal);
+  return refresh;
 }
 
 async function readFrames(response, onFrame) {

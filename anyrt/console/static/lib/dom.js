@@ -1,10 +1,17 @@
 // Building elements. Strings always become text nodes, never markup.
 
+const SVG_TAGS = ["svg", "path"];
 const isAttributes = (value) => value?.constructor === Object;
 const nodes = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
-function build(element, classes, rest) {
-  if (classes.length) element.classList.add(...classes);
+/**
+ * h("a.chip", {href, onclick}?, ...children). Falsy children and attributes are left out.
+ * A stored value that could be an object goes through `text` first, or it would be read as attributes.
+ */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  const element = SVG_TAGS.includes(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  element.classList.add(...classes);
   for (const [name, value] of Object.entries(isAttributes(rest[0]) ? rest.shift() : {})) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
     else if (value || value === 0 || value === "") element.setAttribute(name, value === true ? "" : value);
@@ -13,20 +20,7 @@ function build(element, classes, rest) {
   return element;
 }
 
-/**
- * h("a.chip", {href, onclick}?, ...children). Falsy children and attributes are left out.
- * A stored value that could be an object goes through `text` first, or it would be read as attributes.
- */
-export function h(selector, ...rest) {
-  const [tag, ...classes] = selector.split(".");
-  return build(document.createElement(tag), classes, rest);
-}
-
-export function icon(outline) {
-  const svg = (tag, classes, ...rest) =>
-    build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
-  return svg("svg", ["icon"], { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", [], { d: outline }));
-}
+export const icon = (outline) => h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: outline }));
 
 const focusKey = (scope, key) => key && scope.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 
@@ -35,12 +29,6 @@ export function fill(element, ...children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
   element.replaceChildren(...nodes(children));
   focusKey(element, key);
-}
-
-/** A test of whether data differs from the last it saw. A needless redraw drops selections and tooltips. */
-export function changes() {
-  let last;
-  return (data) => last !== (last = JSON.stringify(data));
 }
 
 let press = null;
@@ -65,6 +53,9 @@ export const badge = (text, tone = "plain") => h("span.badge", { "data-tone": to
 export const field = (label, control, hint) =>
   h("div.field", h("label", h("span", label), control), hint && h("small.muted", hint));
 
+export const searchBox = (label, oninput, attributes) =>
+  h("input", { type: "search", placeholder: label, "aria-label": label, oninput, ...attributes });
+
 export const select = (attributes, options, chosen) =>
   h("select", attributes, Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
 
@@ -78,34 +69,27 @@ export function table(headings, rows) {
   return h("table.table", h("thead", head), h("tbody", rows.map((row) => h("tr", row.map(cell)))));
 }
 
-/** A button that cannot be pressed again until `work` is over. */
-export function button(label, work, { kind = "plain", key, name } = {}) {
-  async function onclick({ currentTarget }) {
-    if (currentTarget.ariaBusy === "true") return;
-    currentTarget.ariaBusy = "true";
-    try {
-      await work();
-    } finally {
-      currentTarget.ariaBusy = null;
-    }
+/** Do `work`, unless `element` is still busy with the last. */
+async function whileBusy(element, work) {
+  if (element.ariaBusy === "true") return;
+  element.ariaBusy = "true";
+  try {
+    await work();
+  } finally {
+    element.ariaBusy = null;
   }
-  return h(`button.${kind}`, { type: "button", onclick, "data-key": key, "aria-label": name }, label);
 }
+
+export const button = (label, work, { kind = "plain", key, name } = {}) =>
+  h(`button.${kind}`, { type: "button", onclick: (event) => whileBusy(event.currentTarget, work), "data-key": key, "aria-label": name }, label);
 
 /** A form whose failure is shown in it. `submit` gets the named controls' values. */
 export function form(submit, body, ...actions) {
   const problem = h("p.problem", { role: "alert" });
-  async function onsubmit(event) {
+  function onsubmit(event) {
     event.preventDefault();
-    if (element.ariaBusy === "true") return;
-    element.ariaBusy = "true";
     problem.textContent = "";
-    try {
-      await submit(Object.fromEntries(new FormData(element)));
-    } catch (error) {
-      problem.textContent = error.message;
-    }
-    element.ariaBusy = null;
+    whileBusy(element, () => submit(Object.fromEntries(new FormData(element)))).catch((error) => (problem.textContent = error.message));
   }
   const element = h("form.form", { onsubmit, autocomplete: "off" }, body, problem, h("div.actions", actions));
   return element;
@@ -142,11 +126,11 @@ export function toast(text, tone = "good") {
 }
 
 /** Call `work` once typing has paused. */
-export function debounced(work, ms = 150) {
+export function debounced(work) {
   let timer;
   return () => {
     clearTimeout(timer);
-    timer = setTimeout(work, ms);
+    timer = setTimeout(work, 150);
   };
 }
 

@@ -18,14 +18,9 @@ const TONES = {
 
 const DAY_MS = 864e5;
 
-let zone;
-
 /** The user's time zone, in which every time is shown and read, wherever the browser is. */
-export const timezone = () => zone;
-
-export function setTimezone(name) {
-  zone = name;
-}
+export let timezone;
+export const setTimezone = (name) => (timezone = name);
 
 // A formatter costs milliseconds to make, so each is made once, when first needed.
 function once(make) {
@@ -33,7 +28,7 @@ function once(make) {
   return () => (made ??= make());
 }
 const relative = once(() => new Intl.RelativeTimeFormat("en", { numeric: "auto", style: "short" }));
-const zoned = (options, locale) => once(() => new Intl.DateTimeFormat(locale, { ...options, timeZone: zone }));
+const zoned = (options, locale) => once(() => new Intl.DateTimeFormat(locale, { ...options, timeZone: timezone }));
 const absolute = zoned({ dateStyle: "medium", timeStyle: "medium" });
 const day = zoned({});
 const clock = zoned({ timeStyle: "short" });
@@ -41,7 +36,7 @@ const offsetName = zoned({ timeZoneName: "longOffset" }, "en");
 const compact = once(() => new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }));
 
 /** Seconds, or an instant of the wire, as a Date; else null. */
-export function toDate(when) {
+function toDate(when) {
   const date = new Date(typeof when === "number" ? when * 1000 : (when?.$date ?? NaN));
   return Number.isNaN(date.getTime()) ? null : date;
 }

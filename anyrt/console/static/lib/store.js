@@ -23,13 +23,12 @@ export function records(space, address) {
   }
   return {
     query: async (query) => (await post("query", query)).records ?? [],
-    set: (id, value, { upsert = false } = {}) =>
-      write("modify", { records: [{ id, upsert, ops: [{ type: "$set", path: "", value }] }] }),
+    set: (id, value) => write("modify", { records: [{ id, ops: [{ type: "$set", path: "", value }] }] }),
     delete: (id) => write("delete-records", { recordIds: [id] }),
   };
 }
 
-/** The programs of a space, by spec: {spec, objectId, summary, tool, modifiedAt, source()}. The source is {code, modules?}. */
+/** The programs of a space, by spec: {spec, summary, tool, modifiedAt, source()}. The source is {code, modules?}. */
 export async function programsIn(space) {
   const type = await findType(space, "program");
   if (!type) return [];

@@ -17,7 +17,6 @@ export default async function show(root, { home, signal }) {
   const post = (message) => call("POST", path`/v1/spaces/${home.space}/objects/${home.chat}/chat/messages`, message);
   const address = { objectId: home.chat, dataset: "chat_messages" };
   const shown = new Map(); // id -> {message, element}
-  let hasEarlier = false;
   let stopAsked = false;
 
   const log = h("div.log", { role: "log", "aria-label": "Messages" });
@@ -42,7 +41,7 @@ export default async function show(root, { home, signal }) {
   async function showEarlier() {
     const filter = { "_ver.id": { $lt: inOrder()[0].message._ver.id } };
     const page = await records(home.space, address).query({ ...NEWEST, filter });
-    hasEarlier = page.length === PAGE;
+    earlier.hidden = page.length < PAGE;
     await add(page);
   }
 
@@ -76,7 +75,6 @@ export default async function show(root, { home, signal }) {
     typing.hidden = stop.hidden = !working && !waiting;
     typing.lastChild.textContent = working ? `${last.agent.name || home.agentName} is typing` : `Waiting for ${home.agentName}`;
     stop.textContent = stopAsked ? "Stop now" : "Stop";
-    earlier.hidden = !hasEarlier;
     welcome.hidden = entries.length > 0;
   }
 
@@ -89,7 +87,7 @@ export default async function show(root, { home, signal }) {
         const older = joint && message._ver.id < joint;
         if (!older && !latest.some((other) => other.id === id)) forget(id);
       }
-      if (!joint) hasEarlier = latest.length === PAGE;
+      if (!joint) earlier.hidden = latest.length < PAGE;
       await add(latest);
       loaded.resolve();
     } else if (event === "changes") {

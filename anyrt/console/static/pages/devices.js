@@ -1,23 +1,22 @@
 // The daemons that share this store, and which of them is active.
 
-import { call, every } from "../lib/api.js";
-import { badge, button, changes, empty, fill, h, header, released, table, toast } from "../lib/dom.js";
+import { call, watch } from "../lib/api.js";
+import { badge, button, empty, fill, h, header, table, toast } from "../lib/dom.js";
 import { text } from "../lib/format.js";
 
 export default async function show(root, { signal }) {
-  const isNew = changes();
-
   async function takeOver() {
     await call("POST", "/election/activate");
     toast("This device is now active.");
-    await load();
+    await refresh();
   }
 
   async function load() {
     const { devices, envelope } = await call("GET", "/status", undefined, signal);
-    const standby = envelope.data.role !== "active";
-    await released();
-    if (!isNew([devices, standby])) return;
+    return { devices, standby: envelope.data.role !== "active" };
+  }
+
+  function draw({ devices, standby }) {
     const row = ({ peerId, name, os, version, self, active, online }) => [
       [h("span.name", text(name) || "Unnamed"), " ", self && badge("this one"), h("small.muted.mono", peerId)],
       active ? badge("active", "busy") : badge("standby"),
@@ -39,6 +38,5 @@ export default async function show(root, { signal }) {
     );
   }
 
-  await load();
-  every(2000, load, signal);
+  const refresh = await watch(2000, load, draw, signal);
 }

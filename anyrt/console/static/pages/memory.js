@@ -1,7 +1,7 @@
 // What the agent remembers: search, correct, forget.
 
 import { call, path } from "../lib/api.js";
-import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header } from "../lib/dom.js";
+import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, searchBox } from "../lib/dom.js";
 import { ago, text } from "../lib/format.js";
 import { findCollection, findType, records } from "../lib/store.js";
 
@@ -25,7 +25,7 @@ export default async function show(root, { home }) {
   if (!memory) return fill(root, title, empty(...NOTHING_YET));
 
   const list = h("section");
-  const search = h("input", { type: "search", placeholder: "Search memory", "aria-label": "Search memory", oninput: debounced(load) });
+  const search = searchBox("Search memory", debounced(load));
   let limit = PAGE;
 
   async function find(words) {
@@ -51,11 +51,7 @@ export default async function show(root, { home }) {
 }
 
 function card(item, memory, reload) {
-  const forget = () =>
-    confirmDelete("Forget this?", item.context, async () => {
-      await memory.delete(item.id);
-      await reload();
-    });
+  const forget = () => confirmDelete("Forget this?", item.context, () => memory.delete(item.id).then(reload));
   return h(
     "article.card.note",
     h("p.name", item.context),

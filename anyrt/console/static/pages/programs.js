@@ -1,6 +1,6 @@
 // What is deployed, and where.
 
-import { badge, empty, fill, h, header } from "../lib/dom.js";
+import { badge, empty, fill, h, header, searchBox } from "../lib/dom.js";
 import { programSpaces, programsIn } from "../lib/store.js";
 
 export default async function show(root, { home }) {
@@ -10,7 +10,7 @@ export default async function show(root, { home }) {
   );
   if (places[0].error) throw places[0].error;
   const list = h("section.groups");
-  const search = h("input", { type: "search", placeholder: "Filter programs", "aria-label": "Filter programs", oninput: draw });
+  const search = searchBox("Filter programs", draw);
 
   function draw() {
     const words = search.value.trim().toLowerCase();

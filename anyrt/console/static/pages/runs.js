@@ -1,7 +1,7 @@
 // Runs as they happen, and what they add up to by day.
 
-import { call, every, stream } from "../lib/api.js";
-import { changes, debounced, empty, fill, h, header, released, select, table } from "../lib/dom.js";
+import { call, stream, watch } from "../lib/api.js";
+import { debounced, empty, fill, h, header, released, searchBox, select, table } from "../lib/dom.js";
 import { ago, amount, dollars, duration, outcome, text, tokens } from "../lib/format.js";
 
 const STATUSES = { "": "Any outcome", running: "Running", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
@@ -15,7 +15,6 @@ const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numer
 export default async function show(root, { query, signal }) {
   const charts = h("div.charts");
   const list = h("section");
-  const isNew = changes();
   let following;
 
   function follow() {
@@ -40,25 +39,13 @@ export default async function show(root, { query, signal }) {
     follow();
   }
 
-  async function drawCharts() {
-    const days = await call("GET", "/runs/daily", undefined, signal);
-    if (isNew(days)) fill(charts, CHARTS.map((kind) => chart(kind, days)));
-  }
-
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search runs",
-    "aria-label": "Search runs",
-    maxlength: 200,
-    value: query.get("q"),
-    oninput: debounced(() => narrow("q", search.value.trim())),
-  });
+  const search = searchBox("Search runs", debounced(() => narrow("q", search.value.trim())), { maxlength: 200, value: query.get("q") });
   const status = select({ "aria-label": "Outcome", onchange: () => narrow("status", status.value) }, STATUSES, query.get("status"));
   const only = query.get("program") ?? query.get("triggerId");
   const clear = only && h("a.chip", { href: "#/runs", title: "Show all runs" }, `${only} ✕`);
   fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, h("div.filters", search, status, clear), list);
-  every(5000, drawCharts, signal);
-  await Promise.all([follow(), drawCharts()]);
+  const drawCharts = (days) => fill(charts, CHARTS.map((kind) => chart(kind, days)));
+  await Promise.all([follow(), watch(5000, () => call("GET", "/runs/daily", undefined, signal), drawCharts, signal)]);
 }
 
 function rows({ live, runs, next }, query) {

@@ -77,10 +77,7 @@ function secretRow(secret, reload) {
   const { ref, label, status, hosts } = secret;
   const verb = status === "missing" ? "Set" : "Replace";
   const remove = () =>
-    confirmDelete("Delete this secret?", `Programs that need ${ref} will ask for it again.`, async () => {
-      await call("DELETE", path`/secrets/${ref}`);
-      await reload();
-    });
+    confirmDelete("Delete this secret?", `Programs that need ${ref} will ask for it again.`, () => call("DELETE", path`/secrets/${ref}`).then(reload));
   return [
     [h("span.name.mono", ref), h("small.muted", text(label))],
     badge(status, { set: "good", rejected: "bad" }[status] ?? "warn"),

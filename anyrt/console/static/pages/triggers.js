@@ -1,7 +1,7 @@
 // What is scheduled, how it has fared, and a form for more.
 
-import { call, every, path } from "../lib/api.js";
-import { badge, button, changes, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, released, select, table, toast } from "../lib/dom.js";
+import { call, path, watch } from "../lib/api.js";
+import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, searchBox, select, table, toast } from "../lib/dom.js";
 import { ago, exactly, fromLocalInput, outcome, period, text, timezone, toLocalInput, tone } from "../lib/format.js";
 import { programsIn, programSpaces, RESPONDER } from "../lib/store.js";
 
@@ -12,16 +12,14 @@ const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
 
 export default async function show(root, { home, signal }) {
   const list = h("section.groups");
-  const search = h("input", { type: "search", placeholder: "Filter triggers", "aria-label": "Filter triggers", oninput: draw });
+  const search = searchBox("Filter triggers", draw);
   const strips = new Map(); // trigger id -> {lastRun, element}
-  const isNew = changes();
   let triggers, devices;
   let limit = PAGE;
 
   async function load() {
     [triggers, { devices }] = await Promise.all([call("GET", "/triggers", undefined, signal), call("GET", "/status", undefined, signal)]);
-    await released();
-    if (isNew([triggers, devices])) draw();
+    return [triggers, devices];
   }
 
   function draw() {
@@ -49,7 +47,7 @@ export default async function show(root, { home, signal }) {
     const { id, enabled, lastStatus, lastError, owner } = trigger;
     const name = text(trigger.name);
     const target = path`/triggers/${id}`;
-    const action = (label, work, role = label) => button(label, () => work().then(load), { kind: "quiet", key: `${role} ${id}`, name: `${label}: ${name}` });
+    const action = (label, work, role = label) => button(label, () => work().then(refresh), { kind: "quiet", key: `${role} ${id}`, name: `${label}: ${name}` });
     async function runNow() {
       await call("POST", `${target}/run`, { wait: false });
       toast(`Started ${name}`);
@@ -98,10 +96,9 @@ export default async function show(root, { home, signal }) {
     return element;
   }
 
-  await load();
-  const create = button("New trigger", () => editTrigger(home).then(load), { kind: "primary" });
+  const refresh = await watch(2000, load, draw, signal);
+  const create = button("New trigger", () => editTrigger(home).then(refresh), { kind: "primary" });
   fill(root, header("Triggers", "Programs that run on a schedule, once, or when something happens.", create), h("div.filters", search), list);
-  every(2000, load, signal);
 }
 
 function schedule({ kind, spec, nextRunAt, spentAt }) {
@@ -120,7 +117,7 @@ function schedule({ kind, spec, nextRunAt, spentAt }) {
 const WHEN = {
   cron: {
     label: "On a schedule",
-    controls: ({ cron, tz = cron ? "UTC" : timezone() }) => [
+    controls: ({ cron, tz = cron ? "UTC" : timezone }) => [
       field("Cron expression", h("input.mono", { name: "cron", required: true, value: cron ?? "0 9 * * 1-5" }), "Minute, hour, day, month, weekday."),
       field("Time zone", h("input", { name: "tz", required: true, value: tz })),
     ],
@@ -139,7 +136,7 @@ const WHEN = {
   },
   once: {
     label: "Once",
-    controls: ({ at }) => field("At", h("input", { name: "at", type: "datetime-local", required: true, value: toLocalInput(at) }), timezone()),
+    controls: ({ at }) => field("At", h("input", { name: "at", type: "datetime-local", required: true, value: toLocalInput(at) }), timezone),
     define: ({ at }) => ({ kind: "once", spec: { at: fromLocalInput(at) } }),
   },
   event: {
