@@ -92,9 +92,9 @@ class Effect:
     access: Access | Callable[[Object], Awaitable[Access]] = READ
 
 
-def is_outage(cause: BaseException | None) -> bool:
-    """Whether this says that the store is down or the disk is full."""
-    if isinstance(cause, WireError):
+def is_due_to_outage(error: EffectError) -> bool:
+    """Whether it was raised in answer to a store that is down or a disk that is full."""
+    if isinstance(cause := error.__context__, WireError):
         return cause.status == 503
     return isinstance(cause, OSError) and cause.errno == errno.ENOSPC
 

@@ -72,7 +72,7 @@ REFUSED = [
     ("POST /v1/events", {"type": "bao.status", "scope": "account"}),
     ("PUT /v1/devices/me", {}),
     ("POST /v1/devices/activate", {"app": "bao"}),
-    ("DELETE /v1/devices/peer", None),
+    ("DELETE /v1/devices/other", None),
     (f"DELETE {S}", None),
     (f"POST {S}/invites", None),
     ("POST /v1/spaces/join", {"inviteToken": "t"}),

@@ -11,7 +11,7 @@ from msgspec import Raw
 from msgspec.structs import asdict
 
 from anyrt import guest
-from anyrt.effects.base import Call, EffectError, Perform, is_outage
+from anyrt.effects.base import Call, EffectError, Perform, is_due_to_outage
 from anyrt.protocol.values import Json, canonical
 from anyrt.runs.chain.calls import RESHAPED, reshape
 from anyrt.runs.request import Caps, Stop
@@ -174,7 +174,7 @@ class Recorder:
         self._finished[record.seq] = record
         if error:
             record.error = Failure(type=error.type, message=error.message)
-            record.meta.outage |= is_outage(error.__context__)
+            record.meta.outage |= is_due_to_outage(error)
         if self.durable:
             if record.seq > self.totals.seq + 1 and record.effect not in RESHAPED:
                 self.write(Early(**asdict(record)))
