@@ -11,6 +11,7 @@ from anyrt.chat import rules
 from anyrt.chat.closing import Closer, drained_messages
 from anyrt.chat.cursor import ChatClaim, ChatProgress, Mark, chat_cursor
 from anyrt.durable import Device, Dispatcher, Ending
+from anyrt.durable.ending import lost_ending
 from anyrt.feeds.feed import version
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
@@ -55,11 +56,12 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         self.wake()
         return None
 
-    async def request_for(self, claim: ChatClaim) -> RunRequest | None:
-        """A claim from before a restart is released, and its message is then claimed again."""
+    async def request_for(self, claim: ChatClaim) -> RunRequest | Ending | None:
+        """A claim from before a restart is released, unless the chat shows that its run began."""
         agent, message, self._claimed = self._agent, self._claimed, None
         if not (message and self.record and message["id"] == claim.message.id):
-            return None
+            posted = rules.posted_by(claim.run, await self._later_than(claim.message), agent.name)
+            return lost_ending(claim) if posted else None
         text = rules.user_text(message)
         args = {
             "space": agent.space,
@@ -87,7 +89,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         if not claim.is_held(progress.claim):
             return  # another device has told the chat that this run was cut off
         drained = await drained_messages(self.device.traces, claim.run)
-        later = await self._messages.since(await self._version_of(claim.message))
+        later = await self._later_than(claim.message)
         asked = await agent.messages.query(filter={"id": claim.message.id})
         asked += [message for message in later if message["id"] in drained]
         wanted = self._wanted_secrets.get(claim.run, ())
@@ -139,12 +141,16 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
     async def _version_of(self, mark: Mark) -> str:
         return await self._messages.locate(mark.version, mark.id)
 
+    async def _later_than(self, mark: Mark) -> list[Object]:
+        return await self._messages.since(await self._version_of(mark))
+
     async def _forward(self, claim: ChatClaim, run: LiveRun) -> None:
         """Give the run the messages that come while it works, and the requests to stop."""
-        name, resumed = self._agent.name, claim.attempt
-        offered = await drained_messages(self.device.traces, run.id) if resumed else set()
+        name, offered = self._agent.name, set[str]()
 
         async def follow() -> None:
+            if claim.attempt:  # it was resumed
+                offered.update(await drained_messages(self.device.traces, run.id))
             holding = False  # once a message waits for the next run, so do all after it
             start = await self._version_of(claim.message)
             async with aclosing(self._messages.follow(start)) as messages:

@@ -110,7 +110,8 @@ class Dispatcher(ABC, Generic[P, C]):
 
     async def inherit(self, claim: C) -> None:
         """The claim's device is dead."""
-        await self._set_claim(replace(claim, device=self.me, lost_on=claim.lost_on or claim.device))
+        ours = replace(claim, device=self.me, lost_on=claim.lost_on or claim.device)
+        await self.save(replace(self.cursor.value, claim=ours))
         self.wake()
 
     @property
@@ -177,6 +178,8 @@ class Dispatcher(ABC, Generic[P, C]):
         if self._must_read or (self.stale and (self.role is Role.OWNER or self.record is None)):
             self.stale = self._must_read = False
             await self.cursor.load()
+            if self._must_read:  # `reload` was called during the read
+                return
         claim = None if self.stale else self.cursor.value.claim
         state, ending = await self._state(claim)
         if not self._must_read:  # which `reload` may have set meanwhile

@@ -114,7 +114,7 @@ class Triggers:
 
     def _on_idle(self, dispatcher: TriggerDispatcher) -> None:
         if dispatcher.record is None and dispatcher.manual is None:
-            del self.dispatchers[dispatcher.id]
+            self.dispatchers.pop(dispatcher.id, None)
         self._upkeep.review(dispatcher)
 
     def _on_record(self, record_id: str, record: Object | None) -> None:

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from anyrt.chat.rules import MAX_AGENT_TURNS
@@ -293,6 +296,22 @@ def test_a_conversation_that_acted_and_lost_its_trace_is_not_run_again(
     else:
         before_the_cell = trace.read_bytes().partition(b"made once")[0]
         trace.write_bytes(before_the_cell[: int(len(before_the_cell) * kept)])
+
+    daemon = start_daemon(provider.toml(), first.folder)
+    assert "cut off" in until(lambda: finals(daemon))[0]
+    assert len(provider.requests) == 2
+
+
+def test_a_conversation_that_posted_is_not_run_again_whatever_else_is_lost(start_daemon, provider):
+    first = start_daemon(provider.toml())
+    provider.script(cell("1", text="Working."), hang())
+    first.say("a long job")
+    provider.wait(2)
+    trace = first.traces / f"{runs(first)[0]['id']}.jsonl"
+    first.kill()
+    trace.unlink()
+    with closing(sqlite3.connect(first.folder / ".anyrt/store.db")) as db, db:
+        db.execute("UPDATE cursors SET value = json_remove(value, '$.claim.acted')")
 
     daemon = start_daemon(provider.toml(), first.folder)
     assert "cut off" in until(lambda: finals(daemon))[0]
