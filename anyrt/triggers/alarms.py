@@ -13,44 +13,26 @@ from datetime import UTC, datetime
 from apscheduler.executors.debug import DebugExecutor
 from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
-from apscheduler.triggers.base import BaseTrigger
-
-from anyrt.triggers.schedules import Schedule
+from apscheduler.triggers.date import DateTrigger
 
 CLOCK_CHECK_S = 1.0
 CLOCK_JUMP_S = 0.25
 
 
-class SlotTrigger(BaseTrigger):  # type: ignore[misc]
-    """An APScheduler trigger with crontab meaning. With no schedule it never repeats."""
-
-    __slots__ = ("schedule",)
-
-    def __init__(self, schedule: Schedule | None) -> None:
-        self.schedule = schedule
-
-    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime | None:
-        # From `now`, or APScheduler would list each slot of a long suspend.
-        start = max(previous or now, now).timestamp()
-        slot = self.schedule.after(start) if self.schedule else None
-        return None if slot is None else datetime.fromtimestamp(slot, UTC)
-
-
 class Alarms:
-    def __init__(self, ring: Callable[[str], None]) -> None:
-        self._ring = ring
+    def __init__(self) -> None:
         self._scheduler = AsyncIOScheduler(
             timezone=UTC,
             executors={"default": DebugExecutor()},  # calls in place, with no thread
             job_defaults={"misfire_grace_time": None},
         )
-        self._wanted: dict[str, tuple[float, Schedule | None]] = {}  # not yet with the scheduler
+        self._wanted: dict[str, tuple[float, Callable[[], None]]] = {}  # not yet handed over
 
-    def set(self, name: str, first: float, schedule: Schedule | None) -> None:
-        """Ring at `first`, at once if that has passed, and then at each slot of `schedule`."""
+    def set(self, name: str, at: float, ring: Callable[[], None]) -> None:
+        """Call `ring` once, as soon as it is `at` or later. A name has one alarm at a time."""
         if not self._wanted:
             asyncio.get_running_loop().call_soon(self._hand_over)
-        self._wanted[name] = first, schedule
+        self._wanted[name] = at, ring
 
     def clear(self, name: str) -> None:
         self._wanted.pop(name, None)
@@ -82,12 +64,9 @@ class Alarms:
         wanted, self._wanted = self._wanted, {}
         scheduler.pause()
         try:
-            for name, (first, schedule) in wanted.items():
-                due, job = datetime.fromtimestamp(first, UTC), scheduler.get_job(name)
-                if job is None:
-                    trigger = SlotTrigger(schedule)
-                    scheduler.add_job(self._ring, trigger, (name,), id=name, next_run_time=due)
-                elif job.next_run_time != due or job.trigger.schedule != schedule:
-                    job.modify(trigger=SlotTrigger(schedule), next_run_time=due)
+            for name, (at, ring) in wanted.items():
+                due, job = datetime.fromtimestamp(at, UTC), scheduler.get_job(name)
+                if job is None or job.next_run_time != due:
+                    scheduler.add_job(ring, DateTrigger(due, UTC), id=name, replace_existing=True)
         finally:
             scheduler.resume()

@@ -24,7 +24,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
 from anyrt.triggers.builtin import definition, is_builtin
-from anyrt.triggers.failures import failures_cursor, queued
+from anyrt.triggers.endings import failures_cursor
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
 from anyrt.triggers.model import (
     DEFAULTS,
@@ -41,7 +41,7 @@ from anyrt.triggers.model import (
     parse_when,
     wall_time_of,
 )
-from anyrt.triggers.progress import CURSORS, Progress, armed, upcoming
+from anyrt.triggers.progress import CURSORS, Progress, armed, first_slots, next_slot
 from anyrt.triggers.sources import CHAT, find_dataset, read_events
 from anyrt.triggers.switches import mark_start, note_switch
 from anyrt.wire.dataset import Dataset
@@ -94,7 +94,7 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
     elif trigger.enabled and isinstance(trigger.when, Repeat | Once):
         if progress.key != trigger.key:
             progress = armed(progress, trigger, record, now)
-        described["nextRunAt"] = next(iter(upcoming(trigger.when, progress, now, 1)), None)
+        described["nextRunAt"] = next_slot(trigger.when, progress, now)
     return described
 
 
@@ -156,10 +156,9 @@ class Catalog:
     async def preview(self, body: Preview) -> DueTimes:
         """The next due times of a trigger made now; none for an event."""
         spec = self._completed(body.kind, body.spec, {})
-        when, now = parse_when(body.kind, spec), time.time()
+        when = parse_when(body.kind, spec)
         await self._check(when, spec)
-        fresh = Progress(origin=now, through=now)
-        due = upcoming(when, fresh, now, body.count) if isinstance(when, Repeat | Once) else []
+        due = first_slots(when, time.time(), body.count)
         try:
             if body.program:
                 await self._resolver.resolve(body.program.strip(), None)
@@ -224,6 +223,11 @@ class Catalog:
 
     async def retry(self, trigger_id: str, body: Chosen) -> list[FailedEvent]:
         """Queue these failed events, or all. They run before any others that wait."""
+
+        def queued(failures: list[FailedEvent]) -> list[FailedEvent]:
+            chosen = _chosen(failures, body)
+            return [replace(f, queued=True) if f.record_id in chosen else f for f in failures]
+
         record = await self.record(trigger_id)
         if await self._failures(record).load():
             trigger = parse_trigger(record)
@@ -231,7 +235,7 @@ class Catalog:
                 raise Conflict(f"{trigger_id} is not an event trigger any more; dismiss its events")
             if not trigger.enabled:
                 raise Conflict(f"{trigger_id} is switched off; enable it first")
-        failures = await self._failures(record).update(lambda old: queued(old, _chosen(old, body)))
+        failures = await self._failures(record).update(queued)
         await self._write(record, {"retriedAt": time.time()})  # which its owner hears of
         return failures
 
@@ -326,7 +330,7 @@ def _check_spec(when: When, spec: Object) -> None:
         raise BadTrigger("spec takes cron or every_s, not both")
     if spec.get("tz") and not (wall_time_of(spec) or isinstance(spec.get("at"), str)):
         raise BadTrigger("spec.tz goes only with a cron expression or a time given as text")
-    if isinstance(when, Repeat | Once) and not upcoming(when, Progress(), time.time(), 1):
+    if isinstance(when, Repeat) and not first_slots(when, time.time(), 1):
         raise BadTrigger(NO_TIME_LEFT)
 
 

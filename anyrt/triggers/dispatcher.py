@@ -18,9 +18,7 @@ from anyrt.protocol.values import Object
 from anyrt.runs import LiveRun, RunRequest, Unfinished
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.chains import Chains
-from anyrt.triggers.endings import note_ending
-from anyrt.triggers.events import EventReader
-from anyrt.triggers.failures import failures_cursor
+from anyrt.triggers.endings import failures_cursor, note_ending
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.loops import Lineage, lineage_of, loop_key
 from anyrt.triggers.model import BadTrigger, Conflict, Event, Once, Trigger, When, parse_trigger
@@ -33,8 +31,7 @@ from anyrt.triggers.progress import (
     is_still_wanted,
     progress_cursor,
 )
-from anyrt.triggers.reader import Input, Reader
-from anyrt.triggers.slots import SlotReader
+from anyrt.triggers.readers import EventReader, Input, Reader, SlotReader
 from anyrt.triggers.sources import Sources, event_of, find_dataset
 from anyrt.triggers.status import TRIPPED
 from anyrt.triggers.switches import note_switch, switched_at, switched_off
@@ -234,15 +231,12 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             if isinstance(when, Event):
                 self._reader = EventReader(when, self.device, shared.sources, self.wake)
             else:
-                self._reader = SlotReader(when, self.id, shared.alarms)
+                self._reader = SlotReader(when, self.id, shared.alarms, self.wake)
         return self._reader
 
     async def _arm(self, trigger: Trigger, record: Object) -> None:
-        triggers, loops, old = (
-            self.device.agent.triggers,
-            self._shared.chains.loops,
-            self.cursor.value,
-        )
+        triggers, loops = self.device.agent.triggers, self._shared.chains.loops
+        old = self.cursor.value
         if old.key is None and (old.origin or record.get("lastStatus")):
             # Switched on again, unless our copy is from before the breaker switched it off.
             current = await triggers.get(self.id)

@@ -5,8 +5,8 @@ import time
 from anyrt.effects.base import Call, Effect, EffectError
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
-from anyrt.triggers.model import NO_TIME_LEFT, Once, Repeat, parse_trigger
-from anyrt.triggers.progress import Progress, next_slot
+from anyrt.triggers.model import NO_TIME_LEFT, Repeat, parse_trigger
+from anyrt.triggers.progress import first_slots
 
 
 async def _check_trigger(call: Call) -> Object:
@@ -17,12 +17,10 @@ async def _check_trigger(call: Call) -> Object:
         trigger = parse_trigger({"id": "new", **record})
     except AnyrtError as error:
         raise EffectError("ValueError", str(error)) from None
-    when, now = trigger.when, time.time()
-    if not isinstance(when, Repeat | Once):
-        return {"nextRunAt": None}
-    if (due := next_slot(when, Progress(origin=now, through=now), now)) is None:
+    due = first_slots(trigger.when, time.time(), 1)
+    if isinstance(trigger.when, Repeat) and not due:
         raise EffectError("ValueError", NO_TIME_LEFT)
-    return {"nextRunAt": due}
+    return {"nextRunAt": due[0] if due else None}
 
 
 EFFECTS = {"trigger.check": Effect(_check_trigger)}

@@ -1,12 +1,16 @@
-"""Putting the end of a run on its trigger's record, and in the lists that people look at."""
+"""Putting the end of a run on its trigger's record, and in the lists that people look at.
+
+An event whose run did not end `ok` is listed until one does or a person dismisses it. A trigger's
+list is a cursor of its own, so any device can read it and queue its events again.
+"""
 
 from functools import partial
 
 import structlog
 
-from anyrt.durable import Device, Ending
+from anyrt.client.replies import FailedEvent
+from anyrt.durable import Coordinator, Cursor, Device, Ending
 from anyrt.durable.ending import INCOMPLETE
-from anyrt.triggers.failures import after_run, failures_cursor
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import Trigger
 from anyrt.triggers.notices import breaker_notice, post_notice
@@ -14,6 +18,14 @@ from anyrt.triggers.progress import TriggerClaim
 from anyrt.triggers.status import TRIPPED, ending_fields
 
 log = structlog.get_logger()
+
+FAILURES = "failed/"  # and the record's id
+MAX_FAILURES = 500  # beyond that the oldest go
+ERROR_CHARS = 200
+
+
+def failures_cursor(coordinator: Coordinator, record_id: str) -> Cursor[list[FailedEvent]]:
+    return Cursor(coordinator, FAILURES + record_id, list[FailedEvent])
 
 
 async def note_ending(
@@ -34,7 +46,7 @@ async def note_ending(
         await agent.runs.upsert({claim.run: row})
     if claim.retry or (claim.record is not None and ending.status != "ok"):
         failures = failures_cursor(device.coordinator, record_id)
-        await failures.update(partial(after_run, claim=claim, ending=ending))
+        await failures.update(partial(_failures_after, claim=claim, ending=ending))
     fields_for = partial(ending_fields, claim=claim, ending=ending)
     for record, fields in await agent.triggers.update([record_id], fields_for):
         if (record | fields).get("lastStatus") == TRIPPED:
@@ -43,3 +55,15 @@ async def note_ending(
                 await post_notice(agent, breaker_notice(record | fields), f"{claim.run}/breaker")
             return True
     return False
+
+
+def _failures_after(
+    failures: list[FailedEvent], claim: TriggerClaim, ending: Ending
+) -> list[FailedEvent]:
+    """Safe to apply twice."""
+    others = [each for each in failures if each.record_id != claim.record]
+    if ending.status == "ok" or claim.record is None:
+        return others
+    error = ending.error and ending.error[:ERROR_CHARS]
+    failed = FailedEvent(claim.record, claim.run, ending.status, error, ending.at, queued=False)
+    return [*others, failed][-MAX_FAILURES:]

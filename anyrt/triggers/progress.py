@@ -168,9 +168,11 @@ def urgency(trigger: Trigger | None, now: float) -> float:
     return math.inf
 
 
-def upcoming(when: Repeat | Once, progress: Progress, now: float, count: int) -> list[float]:
-    """The next due times, `count` at most."""
-    slots: list[float] = []
+def first_slots(when: When, now: float, count: int) -> list[float]:
+    """The due times of a trigger made now, `count` at most; none for an event."""
+    if isinstance(when, Event):
+        return []
+    progress, slots = Progress(origin=now, through=now), list[float]()
     while len(slots) < count and (slot := next_slot(when, progress, now)) is not None:
         slots.append(slot)
         progress = replace(progress, through=slot, spent=slot)

@@ -49,7 +49,7 @@ class Triggers:
         self._shared = Shared(
             device=device,
             tasks=tasks,
-            alarms=Alarms(self._ring),
+            alarms=Alarms(),
             sources=Sources(device, tasks),
             chains=Chains(device, self._unfinished.values()),
             started_at=time.time(),
@@ -107,10 +107,6 @@ class Triggers:
 
     def _records(self) -> list[Object]:
         return [each.record for each in self.dispatchers.values() if each.record]
-
-    def _ring(self, record_id: str) -> None:
-        if dispatcher := self.dispatchers.get(record_id):
-            dispatcher.wake()
 
     def _on_idle(self, dispatcher: TriggerDispatcher) -> None:
         if dispatcher.record is None and dispatcher.manual is None:

@@ -8,8 +8,7 @@ import structlog
 
 from anyrt.agent_space.space import AgentSpace
 from anyrt.durable import Device
-from anyrt.feeds import feed
-from anyrt.feeds.feed import Feed
+from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.triggers.ids import trigger_id_of
@@ -71,21 +70,25 @@ def event_of(dataset: Dataset, record: Object) -> Object:
 class Source:
     """`feed` is set while it is being watched, `problem` while it cannot be."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device, tasks: asyncio.TaskGroup, event: Event) -> None:
         self.feed: Feed | None = None
         self.problem: BadTrigger | None = None
         self.head: Object | None = None  # the newest record
         self.listeners: set[Callable[[], None]] = set()
         self.joined = asyncio.Event()  # a new listener may know that the dataset is there now
+        self.task = tasks.create_task(self._serve(device, event), name="source")
 
-    async def serve(
-        self, agent: AgentSpace, feed_of: Callable[[Dataset], Feed], event: Event
-    ) -> None:
+    @property
+    def version(self) -> str:
+        return version(self.head) if self.head else ""
+
+    async def _serve(self, device: Device, event: Event) -> None:
         delay_s = FIRST_RETRY_S
         while True:
             self.joined.clear()
             try:
-                self.feed, self.problem = feed_of(await find_dataset(agent, event)), None
+                dataset = await find_dataset(device.agent, event)
+                self.feed, self.problem = device.feeds.of(dataset), None
                 self._tell()
                 async with aclosing(self.feed.heads()) as heads:
                     async for self.head in heads:
@@ -116,30 +119,26 @@ class Source:
 class Sources:
     def __init__(self, device: Device, tasks: asyncio.TaskGroup) -> None:
         self._agent = device.agent
-        self._feed_of = device.feeds.of
+        self._device = device
         self._tasks = tasks
         self._run_watchers: set[str] = set()  # the records, of any device, that watch `agent_runs`
-        self._open: dict[Event, tuple[Source, asyncio.Task[None]]] = {}
+        self._open: dict[Event, Source] = {}
 
     def listen(self, event: Event, listener: Callable[[], None]) -> Source:
         address = self._address(event)
         if address not in self._open:
-            source = Source()
-            serving = source.serve(self._agent, self._feed_of, address)
-            task = self._tasks.create_task(serving, name="source")
-            self._open[address] = source, task
-        source, _ = self._open[address]
+            self._open[address] = Source(self._device, self._tasks, address)
+        source = self._open[address]
         source.listeners.add(listener)
         source.joined.set()
         return source
 
     def leave(self, event: Event, listener: Callable[[], None]) -> None:
         address = self._address(event)
-        source, task = self._open[address]
+        source = self._open[address]
         source.listeners.discard(listener)
         if not source.listeners:
-            task.cancel()
-            del self._open[address]
+            self._open.pop(address).task.cancel()
 
     def note_trigger(self, record_id: str, trigger: Trigger | None) -> None:
         when = trigger and trigger.when
@@ -159,10 +158,8 @@ class Sources:
     def heads(self) -> dict[tuple[str, str], str]:
         """The newest version of each watched dataset, by its object's id and its collection."""
         return {
-            (source.feed.dataset.object_id, source.feed.dataset.collection): (
-                feed.version(source.head) if source.head else ""
-            )
-            for source, _ in self._open.values()
+            (source.feed.dataset.object_id, source.feed.dataset.collection): source.version
+            for source in self._open.values()
             if source.feed
         }
 

@@ -12,7 +12,6 @@ from anyrt.cli.trigger import Duration
 from anyrt.durable import Ending
 from anyrt.election.ownership import pin_of
 from anyrt.protocol.values import encode
-from anyrt.triggers.alarms import SlotTrigger
 from anyrt.triggers.catalog import describe
 from anyrt.triggers.model import BadTrigger, Once, Repeat, parse_trigger, parse_when
 from anyrt.triggers.progress import Progress, TriggerClaim
@@ -186,9 +185,9 @@ def survives(record):
         return
     after_run(record, "r", "error")
     if shown["nextRunAt"] is not None:
-        due = datetime.fromtimestamp(shown["nextRunAt"], UTC)
+        due = datetime.fromtimestamp(shown["nextRunAt"], UTC).timestamp()
         if isinstance(trigger.when, Repeat):
-            following = SlotTrigger(trigger.when.schedule).get_next_fire_time(due, due)
+            following = trigger.when.schedule.after(due)
             assert following is None or following > due
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anyrt.triggers.model import Once, parse_trigger, parse_when
-from anyrt.triggers.progress import Progress, armed, next_slot, take_slot, upcoming
+from anyrt.triggers.progress import Progress, armed, first_slots, next_slot, take_slot
 from anyrt.triggers.schedules import Every, parse_cron
 
 ZONES = ["UTC", "Europe/Berlin", "America/Sao_Paulo", "Australia/Lord_Howe", "Asia/Kathmandu"]
@@ -22,7 +22,7 @@ def at(text):
 
 def times(expression, start, count, zone="UTC"):
     when = parse_when("cron", {"cron": expression, "tz": zone})
-    slots = upcoming(when, Progress(), at(start), count)
+    slots = first_slots(when, at(start), count)
     shown = (datetime.fromtimestamp(slot, ZoneInfo(zone)).isoformat() for slot in slots)
     return [text.removesuffix("+00:00") for text in shown]
 

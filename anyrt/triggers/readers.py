@@ -1,27 +1,97 @@
-"""The reader of `event` triggers: their input is a new record, or a failed one queued again."""
+"""What each kind of trigger provides: a reader, which finds the trigger's next input."""
 
+import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
+import structlog
 from msgspec.structs import replace
 
 from anyrt.durable import Device
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Json, Object
-from anyrt.triggers.failures import failures_cursor
-from anyrt.triggers.model import BadTrigger, Event, source_key
-from anyrt.triggers.progress import Progress, came_while_off, past
-from anyrt.triggers.reader import Input
+from anyrt.triggers.alarms import Alarms
+from anyrt.triggers.endings import failures_cursor
+from anyrt.triggers.model import NO_TIME_LEFT, BadTrigger, Event, Once, Repeat, When, source_key
+from anyrt.triggers.progress import Progress, came_while_off, next_slot, past, take_slot
 from anyrt.triggers.sources import Sources, read_events
 from anyrt.triggers.switches import placed
+from anyrt.wire.dataset import Dataset
+
+log = structlog.get_logger()
 
 
-class EventReader:
+@dataclass(frozen=True, slots=True)
+class Input:
+    progress: Progress  # past this input
+    slot: float | None = None  # a due time
+    event: tuple[Dataset, Object] | None = None  # a new record, and where it is
+    retry: str | None = None  # the id of a record whose run had failed
+
+
+class Reader(ABC):
+    """It lasts while this device owns the trigger, it is enabled, and its `when` stays the same."""
+
+    when: When
+    problem: BadTrigger | None = None  # why the trigger cannot fire
+
+    async def place(self, fresh: Progress, old: Progress, record: Object) -> Progress | None:
+        """Where a trigger that is being armed starts; None if that cannot be known yet."""
+        return fresh
+
+    @abstractmethod
+    async def next(
+        self, progress: Progress, record: Object, *, busy_until: float, blocked_since: float
+    ) -> Input | Progress:
+        """The next input, or else how far it has got. It wakes the trigger when there is more."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+@dataclass
+class SlotReader(Reader):
+    """For `cron` and `once` triggers: their input is a slot, which is a due time."""
+
+    when: Repeat | Once
+    record_id: str
+    alarms: Alarms
+    wake: Callable[[], None]
+
+    async def next(
+        self, progress: Progress, record: Object, *, busy_until: float, blocked_since: float
+    ) -> Input | Progress:
+        when, now, missed = self.when, time.time(), progress.missed
+        progress, slot = take_slot(
+            when, progress, now=now, ready_at=busy_until, blocked_at=blocked_since
+        )
+        if progress.missed != missed:
+            log.info("trigger.missed", trigger=self.record_id, slots=progress.missed - missed)
+        if slot is not None:
+            return Input(progress, slot=slot)
+        if (due := next_slot(when, progress, now)) is None:
+            self.close()
+        else:
+            self.alarms.set(self.record_id, due, self.wake)
+        is_exhausted = due is None and isinstance(when, Repeat)
+        self.problem = BadTrigger(NO_TIME_LEFT) if is_exhausted else None
+        return progress
+
+    def close(self) -> None:
+        self.alarms.clear(self.record_id)
+
+
+class EventReader(Reader):
+    """For `event` triggers: their input is a new record, or a failed one that was queued again."""
+
+    when: Event
+
     def __init__(
         self, when: Event, device: Device, sources: Sources, wake: Callable[[], None]
     ) -> None:
         self.when = when
-        self.problem: BadTrigger | None = None
         self._device = device
         self._sources = sources
         self._wake = wake
@@ -74,8 +144,7 @@ class EventReader:
         return replace(progress, version=here, off=off, source=source_key(self.when))
 
     async def _read_page(self, feed: Feed, progress: Progress) -> Progress:
-        head = self._source.head
-        through = version(head) if head else ""
+        head, through = self._source.head, self._source.version
         try:
             # Also with nothing new, so that a filter the store refuses is reported.
             self._page.extend(await read_events(feed, self.when, progress.version, through))
