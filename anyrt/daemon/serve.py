@@ -9,6 +9,7 @@ from pathlib import Path
 
 import structlog
 
+from anyrt.agent_space.cursors import cursor_records
 from anyrt.agent_space.space import AgentSpace
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
@@ -94,11 +95,12 @@ async def open_daemon(
         leases = client.coordination(booted.device_id)
         silence_s = settings.election.silence_s
         election: Election = Election(client, runner, booted.device_id, leases, silence_s)
+        cursors = leases or RecordCursors(await cursor_records(agent))
         device = Device(
             agent=agent,
             runner=runner,
             election=election,
-            coordinator=Coordinator(leases or RecordCursors(agent), agent.space),
+            coordinator=Coordinator(cursors, agent.space),
             feeds=stack.enter_context(closing(Feeds(settings.paths.data, agent.can))),
             traces=settings.paths.traces,
         )

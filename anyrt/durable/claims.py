@@ -63,7 +63,6 @@ class Action(Enum):
     START = auto()
     RESUME = auto()
     FINISH = auto()  # do what follows from the run's end, and release the claim
-    FINISH_LOST = auto()
     POLL = auto()
     INHERIT = auto()  # make the claim this device's, so that the dead one cannot resume its run
     IDLE = auto()
@@ -71,14 +70,14 @@ class Action(Enum):
 
 # fmt: off
 NEXT_ACTION = {
-    #                 Role.OWNER          Role.STANDBY        Role.STOPPING
-    State.FREE:      (Action.CLAIM,       Action.IDLE,        Action.IDLE),
-    State.UNSTARTED: (Action.START,       Action.START,       Action.IDLE),
-    State.SUSPENDED: (Action.RESUME,      Action.RESUME,      Action.IDLE),
-    State.ENDED:     (Action.FINISH,      Action.FINISH,      Action.FINISH),
-    State.LOST:      (Action.FINISH_LOST, Action.FINISH_LOST, Action.IDLE),
-    State.ELSEWHERE: (Action.POLL,        Action.IDLE,        Action.IDLE),
-    State.ORPHANED:  (Action.INHERIT,     Action.IDLE,        Action.IDLE),
+    #                 Role.OWNER      Role.STANDBY   Role.STOPPING
+    State.FREE:      (Action.CLAIM,   Action.IDLE,   Action.IDLE),
+    State.UNSTARTED: (Action.START,   Action.START,  Action.IDLE),
+    State.SUSPENDED: (Action.RESUME,  Action.RESUME, Action.IDLE),
+    State.ENDED:     (Action.FINISH,  Action.FINISH, Action.FINISH),
+    State.LOST:      (Action.FINISH,  Action.FINISH, Action.IDLE),
+    State.ELSEWHERE: (Action.POLL,    Action.IDLE,   Action.IDLE),
+    State.ORPHANED:  (Action.INHERIT, Action.IDLE,   Action.IDLE),
 }
 # fmt: on
 

@@ -20,15 +20,14 @@ from msgspec.structs import replace
 
 from anyrt.agent_space.space import AgentSpace
 from anyrt.durable.claims import Action, Claim, Role, State, next_action, state_of
-from anyrt.durable.coordinator import Coordinator
-from anyrt.durable.cursor import Cursor, Moved
+from anyrt.durable.cursors import Coordinator, Cursor, Moved, Stored
 from anyrt.durable.ending import Ending, live_ending, lost_ending, recorded_ending, traced_ending
 from anyrt.election import Election
 from anyrt.election.ownership import pin_of, runs_here
 from anyrt.feeds.feeds import Feeds
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Draining, LiveRun, Runner, RunRequest, Suspended, Unfinished
 from anyrt.wire.client import is_outage
@@ -138,7 +137,7 @@ class Dispatcher(ABC, Generic[P, C]):
         self.stale = self._must_read = True
         self.wake()
 
-    def preload(self, stored: Json) -> None:
+    def preload(self, stored: Stored) -> None:
         """Offer the cursor as it was just read, to spare an idle dispatcher a read of its own."""
         if self.task is None and (self.stale or self.record is None):
             self.cursor.assume(stored)
@@ -211,7 +210,7 @@ class Dispatcher(ABC, Generic[P, C]):
                 await self._start(await self._set_claim(claim.restarted(self.me)))
             case Action.RESUME:
                 await self._resume(await self._set_claim(claim.restarted(self.me)))
-            case Action.FINISH | Action.FINISH_LOST:
+            case Action.FINISH:
                 await self._finish(claim, ending or lost_ending(claim))
             case Action.POLL:
                 await asyncio.sleep(POLL_S)

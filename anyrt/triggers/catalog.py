@@ -9,7 +9,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
-from msgspec import convert
+import msgspec
 from msgspec.structs import replace
 
 from anyrt.agent_space.manifest import Standing
@@ -128,7 +128,7 @@ class Catalog:
         self._resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
 
     async def all(self) -> list[Object]:
-        cursors, now = await self._coordinator.cursors(CURSORS), time.time()
+        cursors, now = await self._coordinator.read_all(CURSORS), time.time()
         rows = every_record(self._agent.triggers)
         described = [await self._describe(row, cursors.get(row["id"]), now) async for row in rows]
         return sorted(described, key=lambda trigger: trigger["id"])
@@ -144,7 +144,7 @@ class Catalog:
 
     async def one(self, trigger_id: str) -> Object:
         record = await self.record(trigger_id)
-        cursor = await self._coordinator.cursor(CURSORS + record["id"])
+        cursor = await self._coordinator.read(CURSORS + record["id"])
         return await self._describe(record, cursor, time.time())
 
     async def runs(self, trigger_id: str) -> list[Object]:
@@ -249,8 +249,8 @@ class Catalog:
     def _failures(self, record: Object) -> Cursor[list[FailedEvent]]:
         return failures_cursor(self._coordinator, record["id"])
 
-    async def _describe(self, record: Object, cursor: Json, now: float) -> Object:
-        progress = convert(cursor or {}, Progress)
+    async def _describe(self, record: Object, cursor: str | None, now: float) -> Object:
+        progress = msgspec.json.decode(cursor or "{}", type=Progress)
         if is_responder(record["id"]):
             return self._shown(record, progress, now) | await self._conversation()
         claim = progress.claim

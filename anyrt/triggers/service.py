@@ -151,7 +151,7 @@ class Triggers:
 
     async def _load(self, records: dict[str, Object]) -> None:
         async with self._reloading:
-            cursors = await self._device.coordinator.cursors(CURSORS)
+            cursors = await self._device.coordinator.read_all(CURSORS)
             names = [*records, *self.dispatchers, *cursors, *self._unfinished]  # deleted ones too
             for index, name in enumerate(dict.fromkeys(names)):
                 self._dispatcher(name).preload(cursors.get(name))
@@ -173,7 +173,7 @@ class Triggers:
 
     async def _wake_all(self) -> None:
         async with self._reloading:
-            cursors, now = await self._device.coordinator.cursors(CURSORS), time.time()
+            cursors, now = await self._device.coordinator.read_all(CURSORS), time.time()
             ordered = sorted(self.dispatchers.values(), key=lambda each: urgency(each.trigger, now))
             for index, dispatcher in enumerate(ordered):
                 if dispatcher.record is not None:

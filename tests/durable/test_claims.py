@@ -44,7 +44,7 @@ def test_a_run_that_may_have_made_changes_is_never_started_again():
 
 
 def test_a_device_runs_and_finishes_only_its_own_claims():
-    own = Action.START, Action.RESUME, Action.FINISH, Action.FINISH_LOST
+    own = Action.START, Action.RESUME, Action.FINISH
     assert {claim.device for claim, _, _ in cases_of(*own)} == {"me"}
 
 

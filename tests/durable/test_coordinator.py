@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
+from anyrt.agent_space.cursors import cursor_records
 from anyrt.agent_space.space import set_up_agent_space
 from anyrt.durable import Coordinator
 from anyrt.durable.record_cursors import RecordCursors
@@ -33,39 +34,39 @@ async def stores(request, tmp_path):
 
 async def count_up(coordinator, times):
     while times:
-        value = await coordinator.cursor("n")
-        times -= await coordinator.advance("n", value, (value or 0) + 1)
+        value = await coordinator.read("n")
+        times -= await coordinator.advance("n", value, str(int(value or 0) + 1))
 
 
 async def test_racing_devices_lose_no_update(stores):
     devices = [Coordinator(Coordination(store.db, "p"), "s") for store in stores]
     await asyncio.gather(*(count_up(device, 5) for device in devices * 3))
-    assert await devices[0].cursors("") == {"n": 30}
-    assert await devices[1].advance("n", 30, None)
-    assert await devices[0].cursor("n") is None
+    assert await devices[0].read_all("") == {"n": "30"}
+    assert await devices[1].advance("n", "30", None)
+    assert await devices[0].read("n") is None
 
 
 async def test_cursors_as_records_are_sound_within_one_daemon(stores):
     agent = await set_up_agent_space(EmbeddedClient(stores[0]), Settings())
-    coordinator = Coordinator(RecordCursors(agent), agent.space)
+    coordinator = Coordinator(RecordCursors(await cursor_records(agent)), agent.space)
     await asyncio.gather(*(count_up(coordinator, 3) for _ in range(3)))
-    assert await coordinator.advance("n", 9, None)
-    assert await coordinator.cursors("") == {}
-    assert await coordinator.advance("n", None, {"again": True})
+    assert await coordinator.advance("n", "9", None)
+    assert await coordinator.read_all("") == {}
+    assert await coordinator.advance("n", None, "true")
 
 
 async def test_a_leader_that_wakes_after_a_takeover_is_fenced_out(stores):
     old, new = (Coordination(store.db, device) for store, device in zip(stores, "ab", strict=True))
     _, before = await old.leases()
     assert await old.lead(before)
-    assert await Coordinator(old, "s").advance("slot", None, 1, fenced=True)
+    assert await Coordinator(old, "s").advance("slot", None, "1", fenced=True)
     _, seen = await new.leases()
     assert await new.lead(seen)
 
-    assert not await Coordinator(old, "s").advance("slot", 1, 2, fenced=True)
+    assert not await Coordinator(old, "s").advance("slot", "1", "2", fenced=True)
     assert not await old.lead(before)
-    assert await Coordinator(old, "s").advance("pin", None, 1)
-    assert await Coordinator(new, "s").advance("slot", 1, 2, fenced=True)
+    assert await Coordinator(old, "s").advance("pin", None, "1")
+    assert await Coordinator(new, "s").advance("slot", "1", "2", fenced=True)
 
 
 async def test_a_feed_gives_a_backlog_and_then_another_devices_writes_in_order(stores):

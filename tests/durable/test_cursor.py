@@ -1,13 +1,14 @@
 """A cursor's handle, on a real store."""
 
 import asyncio
+import json
 
 import pytest
 from msgspec.structs import replace
 
 from anyrt.chat.cursor import ChatProgress
 from anyrt.durable import Coordinator, Cursor
-from anyrt.durable.cursor import Moved
+from anyrt.durable.cursors import Moved
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
 from anyrt.triggers.progress import Progress
@@ -34,7 +35,7 @@ async def coordinator(tmp_path):
 async def test_a_claim_that_a_released_version_stored_is_read_and_released(
     coordinator, kind, stored
 ):
-    await coordinator.advance("c", None, stored)
+    await coordinator.advance("c", None, json.dumps(stored))
     cursor = Cursor(coordinator, "c", kind)
     held = await cursor.load()
     assert (held.claim.run, held.claim.device, held.claim.acted) == ("run_1", "a", 0)
@@ -51,4 +52,4 @@ async def test_a_save_fails_once_another_handle_has_written_and_an_update_does_n
     await asyncio.gather(*(each.update(lambda old: [*old, 3]) for each in (ours, theirs)))
     assert await ours.load() == [1, 2, 3, 3]
     await ours.save([])
-    assert await coordinator.cursors("") == {}
+    assert await coordinator.read_all("") == {}

@@ -120,7 +120,7 @@ async def test_a_claim_that_a_stop_overtakes_is_left_for_a_standby(tmp_path, mon
     advance, claiming = Coordinator.advance, asyncio.Event()
 
     async def slow_to_claim(self, name, old, new, **options):
-        if "claim" in (new or {}):
+        if "claim" in (new or ""):
             claiming.set()
             await eventually(lambda: daemon.runner.draining)
         return await advance(self, name, old, new, **options)
