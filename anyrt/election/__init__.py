@@ -1,6 +1,5 @@
 """Which devices are alive, and which of them is active."""
 
-from anyrt.election.election import Election
-from anyrt.election.registry import read_device_id
+from anyrt.election.election import Election, read_device_id
 
 __all__ = ["Election", "read_device_id"]

@@ -5,26 +5,48 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import structlog
 
+from anyrt import __version__
 from anyrt.election.liveness import Leases, Silences
 from anyrt.election.presence import BEAT_S, Presence, describe_run
-from anyrt.election.registry import APP, Registry, claim_role, read_registry, register
-from anyrt.election.rules import Heartbeats, Verdict, verdict
+from anyrt.election.rules import Heartbeats, should_claim
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Runner
-from anyrt.wire.client import Client
+from anyrt.wire.client import Client, route
 
 if TYPE_CHECKING:
     from anyrt.store.coordination import Coordination
 
 log = structlog.get_logger()
 
+APP = "bao"  # our name in the store's registry of devices
 STOP_S = 2  # how long a stopping daemon waits for a store that does not answer
+
+
+@dataclass(frozen=True)
+class Registry:
+    winner: str | None = None
+    devices: tuple[Object, ...] = ()  # those that have the app, each with its `peerId`
+
+    @property
+    def members(self) -> frozenset[str]:
+        return frozenset(device["peerId"] for device in self.devices)
+
+
+async def read_device_id(client: Client, fallback: str) -> str:
+    """This device's id, which an `any` server chooses; `fallback` if it has no registry."""
+    try:
+        return (await client.get(route("devices"))).get("self") or fallback
+    except WireError as error:
+        if error.status != 404:
+            raise
+        return fallback
 
 
 class Election:
@@ -168,31 +190,34 @@ class Election:
     async def _decide(self, *, insist: bool) -> None:
         me = self.device_id
         if me not in self._registry.members:
-            await register(self._client)
+            apps = {APP: {"version": __version__}}
+            await self._client.call("PUT", route("devices", "me"), {"apps": apps})
             self._registered = True
-            self._registry = await read_registry(self._client)
+            await self._read_registry()
         # Leases before the registry: if we freeze in between, `lead` finds the epoch moved.
         await self._liveness.look(self._registry.members)
         if self._resigned:
             return
-        registry = self._registry = await read_registry(self._client)
-        self._saw_other |= registry.winner not in (None, me)
-        beats = self._presence.beats
-        found = verdict(
-            me,
-            winner=registry.winner,
-            members=registry.members,
-            leaving=frozenset(
-                device for device in beats if beats[device].get("state") == "shutdown"
-            ),
-            seen=self._liveness.seen,
-        )
-        if found is Verdict.CLAIM or (insist and found is Verdict.STANDBY):
-            await claim_role(self._client)
-            self._registry = await read_registry(self._client)
+        await self._read_registry()
+        winner, beats = self._registry.winner, self._presence.beats
+        self._saw_other |= winner not in (None, me)
+        leaving = {device for device in beats if beats[device].get("state") == "shutdown"}
+        staying = self._registry.members - leaving
+        if (insist and winner != me) or should_claim(me, winner, staying, self._liveness.seen):
+            await self._client.post(route("devices", "activate"), {"app": APP})
+            await self._read_registry()
         leading = self._registry.winner == me and await self._liveness.lead()
         if self._set_role(active=leading and not self._resigned):
             await self._presence.beat()
+
+    async def _read_registry(self) -> None:
+        reply = await self._client.get(route("devices"))
+        devices = tuple(
+            row | {"peerId": row.get("peerId") or row["id"]}
+            for row in reply.get("devices") or ()
+            if (row.get("apps") or {}).get(APP) is not None
+        )
+        self._registry = Registry((reply.get("active") or {}).get(APP) or None, devices)
 
     def _set_role(self, *, active: bool, announce: bool = False) -> bool:
         """Whether it changed."""

@@ -8,13 +8,6 @@ claims are guarded by the coordinator.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-
-
-class Verdict(Enum):
-    ACTIVE = auto()
-    STANDBY = auto()
-    CLAIM = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,20 +42,9 @@ class Heartbeats:
         return self.since if 0 <= now - self.now <= self.silence_s else now
 
 
-def verdict(
-    me: str,
-    *,
-    winner: str | None,
-    members: frozenset[str],
-    leaving: frozenset[str],
-    seen: Heartbeats,
-) -> Verdict:
-    """`members` have the app in the registry; `leaving` are shutting down."""
-    if winner == me:
-        return Verdict.ACTIVE
-    staying = members - leaving
-    if winner is not None and winner in staying and seen.alive(winner):
-        return Verdict.STANDBY
+def should_claim(me: str, winner: str | None, staying: frozenset[str], seen: Heartbeats) -> bool:
+    """`staying` are the devices that have the app in the registry and are not shutting down."""
+    if winner == me or (winner in staying and seen.alive(winner)):
+        return False
     # Were every standby to claim, the role would pass through each of them.
-    first = min((seen.present() & staying) | {me})
-    return Verdict.CLAIM if first == me else Verdict.STANDBY
+    return me == min((seen.present() & staying) | {me})

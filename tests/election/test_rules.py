@@ -4,20 +4,18 @@ from dataclasses import replace
 
 import pytest
 
-from anyrt.election.rules import Heartbeats, Verdict, verdict
+from anyrt.election.rules import Heartbeats, should_claim
 
 ALL = Heartbeats(now=100, since=0, silence_s=2, heard={"a": 99.5, "b": 99.5, "c": 99.5})
 A_SILENT = replace(ALL, heard={"a": 97.9, "b": 99.5, "c": 99.5})
 
 
-def judge(me, seen, winner="a", members="abc", leaving=""):
-    return verdict(
-        me, winner=winner, members=frozenset(members), leaving=frozenset(leaving), seen=seen
-    )
+def claims(me, seen, winner="a", members="abc", leaving=""):
+    return should_claim(me, winner, frozenset(members) - set(leaving), seen)
 
 
-def test_the_registrys_winner_is_active_and_the_rest_stand_by():
-    assert [judge(me, ALL) for me in "abc"] == [Verdict.ACTIVE, Verdict.STANDBY, Verdict.STANDBY]
+def test_nobody_claims_the_role_from_a_winner_that_is_there():
+    assert [claims(me, ALL) for me in "abc"] == [False, False, False]
 
 
 @pytest.mark.parametrize(
@@ -31,11 +29,11 @@ def test_the_registrys_winner_is_active_and_the_rest_stand_by():
     ],
 )
 def test_exactly_one_standby_replaces_a_winner_that_is_not_there(case):
-    assert [judge(me, **case) for me in "bc"] == [Verdict.CLAIM, Verdict.STANDBY]
+    assert [claims(me, **case) for me in "bc"] == [True, False]
 
 
 def test_a_dead_standby_is_not_waited_for():
-    assert judge("c", replace(ALL, heard={"a": 90, "b": 90})) == Verdict.CLAIM
+    assert claims("c", replace(ALL, heard={"a": 90, "b": 90}))
 
 
 def look(seen, now):
@@ -47,5 +45,5 @@ def test_after_an_outage_or_a_jump_of_the_clock_the_winner_gets_a_full_lease(now
     seen = look(ALL, now)
     for _ in range(4):
         seen = look(seen, seen.now + 0.5)
-        assert judge("b", seen) == Verdict.STANDBY
-    assert judge("b", look(seen, seen.now + 0.5)) == Verdict.CLAIM
+        assert not claims("b", seen)
+    assert claims("b", look(seen, seen.now + 0.5))
