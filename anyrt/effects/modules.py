@@ -5,6 +5,8 @@ the version that the run's `use()` found, whatever has been deployed since. For 
 restart, a run that can be resumed saves them all as one blob, which such runs share.
 """
 
+from contextlib import suppress
+
 import msgspec
 from msgspec import Struct
 
@@ -13,6 +15,7 @@ from anyrt.effects.base import Call, Effect, EffectError, Scope, parse
 from anyrt.effects.blobs import put_blob, read_blob
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
+from anyrt.traces.blobs import Blobs
 from anyrt.traces.records import RESUMABLE
 
 INLINE = "inline"
@@ -60,18 +63,15 @@ async def _program(use: _Use, scope: Scope, resolver: Resolver) -> Resolved:
 
 
 def _module(wanted: _Import, scope: Scope) -> Resolved:
-    if program := scope.resolved.get((wanted.frm, wanted.marker)):
-        modules = program.modules
-    else:
+    if (program := scope.resolved.get((wanted.frm, wanted.marker))) is None:
         try:
-            modules = msgspec.json.decode(
-                read_blob(scope.blobs, wanted.package), type=dict[str, str]
-            )
+            saved = msgspec.json.decode(read_blob(scope.blobs, wanted.package), type=dict[str, str])
         except msgspec.DecodeError:
             raise EffectError("IOError", f"the blob {wanted.package} holds no modules") from None
-    if (source := modules.get(wanted.file)) is None:
+        program = Resolved("", wanted.frm, wanted.marker, "", saved)
+    if wanted.file not in program.modules:
         raise EffectError("KeyError", f"the program has no module {wanted.file}")
-    return Resolved("", f"{wanted.frm}/{wanted.file}", wanted.marker, source)
+    return program.resolved_modules[wanted.file]
 
 
 def _is_same(known: Object, found: Resolved) -> bool:
@@ -96,8 +96,16 @@ def _output(found: Resolved, scope: Scope) -> Object:
         "spaceId": found.space_id,
     }
     if found.modules:
-        output |= {"files": tuple(found.modules), "package": found.modules_hash}
+        output |= {"files": tuple(found.modules), "package": found.modules_ref["__blob"]}
         if scope.origin in RESUMABLE:  # a ref in a record keeps the blob as long as the trace
-            ref = put_blob(scope.blobs, encode(found.modules), "application/json")
-            output["saved"] = dict(sorted(ref.items()))
+            output["saved"] = _saved(found, scope.blobs)
     return dict(sorted(output.items()))  # the order of its record, since a replay serves that
+
+
+def _saved(package: Resolved, blobs: Blobs) -> Object:
+    ref = package.modules_ref
+    with suppress(KeyError, OSError):  # an earlier run has usually stored it
+        if blobs.path(ref["__blob"]).stat().st_size == ref["bytes"]:
+            return ref
+    put_blob(blobs, encode(package.modules), ref["mime"])
+    return ref
