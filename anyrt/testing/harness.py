@@ -1,13 +1,13 @@
 """Run a program from synchronous code, with no network and no store."""
 
-import asyncio
 import textwrap
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Thread
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import SHIPPED
@@ -32,28 +32,16 @@ class SandboxLoop(NamedTuple):
     """A sandbox on an event loop in a thread of its own, so that async tests can use it too."""
 
     sandbox: Sandbox
-    loop: asyncio.AbstractEventLoop
+    portal: BlockingPortal
 
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+    def wait(self, work: Awaitable[T]) -> T:
+        return self.portal.call(lambda: work)
 
 
 @contextmanager
 def open_sandbox() -> Iterator[SandboxLoop]:
-    async def enter() -> Sandbox:
-        return await Sandbox().__aenter__()
-
-    loop = asyncio.new_event_loop()
-    thread = Thread(target=loop.run_forever, name="anyrt", daemon=True)
-    thread.start()
-    try:
-        shared = SandboxLoop(asyncio.run_coroutine_threadsafe(enter(), loop).result(), loop)
-        yield shared
-        shared.wait(shared.sandbox.__aexit__())
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Sandbox()) as sandbox:
+        yield SandboxLoop(sandbox, portal)
 
 
 @dataclass(frozen=True)
