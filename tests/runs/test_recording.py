@@ -104,7 +104,8 @@ def test_spans_count_what_is_inside_and_are_closed_at_the_end(anyrt):
 
 def test_a_module_is_recorded_once_and_resolves_from_its_own_place(anyrt):
     ran = anyrt.run(source=main("return [use('any@v1') is use('any@v1')]"))
-    outputs = [r["output"] for r in ran.records if r.get("effect") == "module.resolve"]
+    resolved = (r for r in ran.records if r.get("effect") == "module.resolve")
+    outputs = [r["output"] for r in resolved if "file" not in r["input"]]  # not its own imports
     assert [(o["cache"], "source" in o) for o in outputs[1:]] == [("miss", True), ("hit", False)]
     assert anyrt.replay(ran.trace.path).value == ran.value == [True]
 
