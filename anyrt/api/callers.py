@@ -9,7 +9,6 @@
 import hmac
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -23,16 +22,12 @@ _LOOPBACK_HOST = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.
 _STATIC_PATH = re.compile(r"/(console/.*)?")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rules:
-    origins: frozenset[str]
-    token: str
-
-    @classmethod
-    def of(cls, *, ports: Iterable[int], origins: Iterable[str], token: str) -> "Rules":
+    def __init__(self, *, ports: Iterable[int], origins: Iterable[str], token: str) -> None:
         own = [f"http://{host}:{port}" for port in ports for host in ("127.0.0.1", "localhost")]
         listed = [origin.strip().rstrip("/").lower() for origin in origins]
-        return cls(origins=frozenset({*own, *DESKTOP_ORIGINS, *listed} - {"null"}), token=token)
+        self.origins = {*own, *DESKTOP_ORIGINS, *listed} - {"null"}
+        self._token = token.encode()
 
     def refuse_origin(self, headers: Mapping[bytes, bytes]) -> WireError | None:
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
@@ -49,7 +44,7 @@ class Rules:
         if own_user:
             return None
         scheme, _, shown = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"bearer" and hmac.compare_digest(shown.strip(), self.token.encode()):
+        if scheme.lower() == b"bearer" and hmac.compare_digest(shown.strip(), self._token):
             return None
         return WireError(
             401,

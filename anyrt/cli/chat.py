@@ -1,6 +1,7 @@
 """`anyrt chat`."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -19,26 +20,20 @@ from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 
-class _Chat(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """All but `anyrt chat send …` is for `talk`."""
-        return super().parse_args(ctx, args if args[:1] == ["send"] else ["talk", *args])
+class _Chat(click.Command):
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any
+    ) -> click.Context:
+        """`send` is a subcommand, though any other first word is text."""
+        if args[:1] == ["send"]:
+            return send.make_context("chat send", args[1:], parent, **extra)
+        return super().make_context(info_name, args, parent, **extra)
 
 
-@click.group("chat", cls=_Chat)
-def command() -> None:
-    """Talk to the agent."""
-
-
-class _Talk(click.Command):
-    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write_usage("anyrt chat", "[OPTIONS] [TEXT]...")
-
-
-@command.command(cls=_Talk)
+@click.command("chat", cls=_Chat)
 @click.argument("text", nargs=-1)
 @settings_options
-def talk(settings: Settings, text: tuple[str, ...]) -> None:
+def command(settings: Settings, text: tuple[str, ...]) -> None:
     """Talk to the agent. With TEXT, piped input or both, send that and print the answer.
 
     A `-` before or after TEXT waits for standard input, however late it comes.
@@ -85,7 +80,7 @@ def _message(words: tuple[str, ...]) -> str:
     return message
 
 
-@command.command()
+@click.command()
 @click.argument("space_id")
 @click.argument("chat_id")
 @click.argument("text")

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import signal
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
@@ -39,7 +38,6 @@ class Conversation:
     def __init__(self, agent: AgentSpace, responder: ResponderWatch) -> None:
         self._agent = agent
         self._responder = responder
-        self._unlinked: Object | None = None  # the agent's last final message that named no run
         self._out = Console()
         self._err = Console(stderr=True)  # all but answers, so that a pipe gets only those
         self._jobs: list[Object] = []
@@ -91,16 +89,17 @@ class Conversation:
         async with self._posting:
             self._typed.add(message_id := await self._agent.post({"text": text}))
         sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
-        self._interrupts, self._unlinked = 0, None
+        self._interrupts = 0
         async with background(self._responder.silence(), self._finish(sent)) as (silence, finish):
             if not await self._wait([silence, finish]):
                 return None
             cause = silence.result() if silence.done() else None
-        answers = [m for m in await Feed(self._agent.messages).since(sent) if self._is_answer(m)]
+        finals = list(filter(self._is_final, await Feed(self._agent.messages).since(sent)))
+        answers = list(filter(self._is_answer, finals))
         answer = _own_answer(answers, earlier_run)
         for message in () if self._interactive else answers:
             self._show(message, aside=message is not answer)
-        return answer or self._unlinked_answer(cause)
+        return answer or self._unlinked_answer(finals, cause)
 
     async def _finish(self, sent: str) -> None:
         """The first answer may be an earlier run's, and a request for a key may follow it."""
@@ -133,14 +132,14 @@ class Conversation:
         finally:
             loop.remove_signal_handler(signal.SIGINT)
 
-    def _unlinked_answer(self, cause: str | None) -> Object:
+    def _unlinked_answer(self, finals: list[Object], cause: str | None) -> Object:
         """A loop of the user's may end with a message that does not name its run."""
-        if cause or self._unlinked is None:
+        if cause or not finals:
             cause = cause or "no daemon is working on it; see `anyrt status` and the daemon's log"
             raise AnyrtError(f"the message is in the chat, but no answer came: {cause}")
         if not self._interactive:
-            print(_shown(self._unlinked.get("text", "")), flush=True)
-        return self._unlinked
+            print(_shown(finals[-1].get("text", "")), flush=True)
+        return finals[-1]
 
     async def _follow_messages(self, after: str) -> None:
         async with aclosing(Feed(self._agent.messages).follow(after)) as messages:
@@ -152,8 +151,6 @@ class Conversation:
                     self._show(message, aside=not self._interactive)
                 if self._is_answer(message):
                     self._answers.put_nowait(message)
-                elif self._is_final(message):
-                    self._unlinked = message
 
     async def _follow_jobs(self) -> None:
         client = self._agent.client
@@ -178,7 +175,7 @@ class Conversation:
         if aside:
             self._err.print(Text(text, "dim"), soft_wrap=True)
         elif not self._out.is_terminal:
-            print(text, file=sys.stdout, flush=True)
+            print(text, flush=True)
         else:
             name, agent = sender(message), message.get("agent") or {}
             if self._interactive:

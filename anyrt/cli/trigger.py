@@ -2,10 +2,10 @@
 
 import re
 import time
-from collections.abc import Callable
 from typing import Any
 
 import click
+from click import Option
 
 from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import control, json_option, parse_json, print_json, settings_options
@@ -103,35 +103,27 @@ def _next(trigger: Trigger, zone: str) -> str:
     return "-" if trigger.next_run_at is None else local_time(trigger.next_run_at, zone)
 
 
-def _definition_options(function: Callable[..., None]) -> Callable[..., None]:
-    option = click.option
-    for decorate in reversed(
-        [
-            option("--cron", metavar="EXPR", help='A crontab expression, such as "15 6 * * mon".'),
-            option("--every", type=Duration(), help="A period, such as 10m."),
-            option("--at", metavar="TIME", help="Once, at an ISO 8601 time or unix seconds."),
-            option("--in", type=Duration(), help="Once, after this long."),
-            option("--on", metavar="DATASET", help="On each new record: chat_messages, …"),
-            option("--tz", metavar="ZONE", help="For --cron and --at. Default: agent.timezone."),
-            option("--catch-up", type=Duration(), help="Run a missed slot up to this late."),
-            option("--object", metavar="ID", help="The object that holds the dataset."),
-            option("--in-space", metavar="ID", help="That object's space. Default: the agent's."),
-            option("--filter", metavar="JSON", help="Only records that match."),
-            option("--args", metavar="JSON", help="What main(args) gets."),
-            option("--limits", metavar="JSON", help="Such as '{\"timeoutS\": 60}'."),
-            option("--max-failures", type=int, help="Switch it off after this many in a row."),
-            option("--name", help="A label."),
-            option("--pin", metavar="DEVICE", help="Run on this device, active or not."),
-        ]
-    ):
-        function = decorate(function)
-    return function
+_DEFINITION = (
+    Option(["--cron"], metavar="EXPR", help='A crontab expression, such as "15 6 * * mon".'),
+    Option(["--every"], type=Duration(), help="A period, such as 10m."),
+    Option(["--at"], metavar="TIME", help="Once, at an ISO 8601 time or unix seconds."),
+    Option(["--in"], type=Duration(), help="Once, after this long."),
+    Option(["--on"], metavar="DATASET", help="On each new record: chat_messages, …"),
+    Option(["--tz"], metavar="ZONE", help="For --cron and --at. Default: agent.timezone."),
+    Option(["--catch-up"], type=Duration(), help="Run a missed slot up to this late."),
+    Option(["--object"], metavar="ID", help="The object that holds the dataset."),
+    Option(["--in-space"], metavar="ID", help="That object's space. Default: the agent's."),
+    Option(["--filter"], metavar="JSON", help="Only records that match."),
+    Option(["--args"], metavar="JSON", help="What main(args) gets."),
+    Option(["--limits"], metavar="JSON", help="Such as '{\"timeoutS\": 60}'."),
+    Option(["--max-failures"], type=int, help="Switch it off after this many in a row."),
+    Option(["--name"], help="A label."),
+    Option(["--pin"], metavar="DEVICE", help="Run on this device, active or not."),
+)
 
 
-@command.command()
+@command.command(params=[Option(["--id"], help="Default: a random one."), *_DEFINITION])
 @click.argument("program")
-@click.option("--id", help="Default: a random one.")
-@_definition_options
 @settings_options
 def add(settings: Settings, **options: Any) -> None:
     """Schedule PROGRAM, and print the next times at which it will fire."""
@@ -142,10 +134,8 @@ def add(settings: Settings, **options: Any) -> None:
     _report(daemon, created, preview.next, preview.warning, options)
 
 
-@command.command()
+@command.command(params=[Option(["--program"], help="Run this one instead."), *_DEFINITION])
 @_id_argument
-@click.option("--program", help="Run this one instead.")
-@_definition_options
 @settings_options
 def edit(settings: Settings, trigger_id: str, **options: Any) -> None:
     """Change what the options name, and keep the rest. --pin "" removes a pin."""
@@ -257,8 +247,7 @@ def run(settings: Settings, trigger_id: str, event: str | None) -> None:
     body = RunNow(None if event is None else parse_json(event, "--event"))
     envelope = control(settings).request_json(routes.run_trigger, trigger_id, body)
     print_json(envelope)
-    if envelope["status"] != "ok":
-        raise SystemExit(1)
+    raise SystemExit(envelope["status"] != "ok")
 
 
 @command.command()

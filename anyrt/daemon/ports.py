@@ -20,7 +20,7 @@ async def listening(settings: Settings, ports: dict[str, int]) -> AsyncIterator[
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.held())
         listeners = [Listener(stack.enter_context(bind(port, key))) for key, port in ports.items()]
-        rules = Rules.of(
+        rules = Rules(
             ports=[listener.port for listener in listeners],
             origins=settings.api.origins,
             token=folder.token(),

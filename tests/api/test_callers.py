@@ -81,7 +81,7 @@ def test_another_user_needs_the_token(port, daemon):
 
 
 def test_only_the_token_admits_a_stranger():
-    rules = Rules.of(ports=[], origins=["null"], token="secret")
+    rules = Rules(ports=[], origins=["null"], token="secret")
     assert rules.refuse_user({b"authorization": b"bearer secret"}, own_user=False) is None
     assert rules.refuse_user({b"authorization": b"Bearer "}, own_user=False).status == 401
     assert rules.refuse_origin({b"host": b"localhost", b"origin": b"null"}).status == 403

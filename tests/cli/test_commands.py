@@ -32,6 +32,7 @@ def test_version_and_help(tmp_path):
     assert set(COMMANDS) <= set(cli("--help", folder=tmp_path).stdout.split())
     assert all(main.get_command(None, name).help for name in COMMANDS)
     assert cli("serv", folder=tmp_path).returncode == 2
+    assert "Try 'anyrt chat --help'" in cli("chat", "--bad", folder=tmp_path).stderr
 
 
 def test_completion_offers_commands_and_options(tmp_path):
