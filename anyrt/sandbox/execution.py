@@ -29,7 +29,6 @@ class Outcome:
     error: Object | None  # type, message and, for a program's own exception, traceback
     fuel_used: int
     machine_fault: bool = False
-    began: bool = True  # False if no worker took the job
 
 
 OnEffect = Callable[[str, Object, int], Awaitable[Answer]]  # name, payload, fuel used so far

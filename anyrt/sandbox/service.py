@@ -89,8 +89,7 @@ class Sandbox:
                 self._pool.kill(worker)
         failure = {"type": error[0], "message": error[1]}
         machine_fault = error[0] == "SandboxUnavailable"
-        began = worker is not None or not machine_fault
-        return Outcome(None, failure, execution.fuel_used, machine_fault, began)
+        return Outcome(None, failure, execution.fuel_used, machine_fault)
 
     async def check(self, source: str, filename: str, files: Sequence[str] = ()) -> Checked:
         """Parse a source and check it against the policy and the import list. Nothing is run.

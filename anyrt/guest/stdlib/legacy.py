@@ -5,6 +5,8 @@ Local time is then the fixed offset of the latest `time.now`, ISO text with no o
 a conversation sends them to the model.
 """
 
+from types import FunctionType, MethodType
+
 active = False
 
 DOCSTRINGS = {
@@ -38,7 +40,7 @@ def recorded(texts: dict[str, str], target: object) -> str | None:
     """The entry for one of the runtime's functions or classes, or for an instance."""
     if not active:
         return None
-    owner = target if hasattr(target, "__qualname__") else type(target)
+    owner = target if isinstance(target, type | FunctionType | MethodType) else type(target)
     if str(getattr(owner, "__module__", "")).startswith("anyrt.guest."):
         return texts.get(getattr(owner, "__qualname__", ""))
     return None
