@@ -8,6 +8,20 @@ from .validation import Object
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, Response, effect, http, now
 
+    class Provider(Protocol):
+        """What the module of a provider has."""
+
+        HEADERS: dict[str, str]
+
+        def url(self, base_url: str) -> str: ...
+        def request(
+            self, settings: Object, messages: list[Object], system: str, tools: list[Object]
+        ) -> Object: ...
+        def assemble(self, events: list[Object]) -> Object: ...
+        def status_of(self, error: Object) -> int: ...
+        def reply(self, body: Object) -> Object: ...
+
+
 _LONGEST_WAIT_S = 60
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 # Anthropic, Gemini and vLLM give this error no code of its own, so only their message tells.
@@ -18,20 +32,6 @@ _OVERFLOW_PHRASES = (
     "context limit",
     "exceeds the maximum number of tokens",
 )
-
-
-class Provider(Protocol):
-    """What the module of a provider has."""
-
-    HEADERS: dict[str, str]
-
-    def url(self, base_url: str) -> str: ...
-    def request(
-        self, settings: Object, messages: list[Object], system: str, tools: list[Object]
-    ) -> Object: ...
-    def assemble(self, events: list[Object]) -> Object: ...
-    def status_of(self, error: Object) -> int: ...
-    def reply(self, body: Object) -> Object: ...
 
 
 class LlmError(Exception):
@@ -54,7 +54,7 @@ class ContextOverflow(LlmError):
     """The prompt does not fit the model's window."""
 
 
-def send(settings: Object, provider: Provider, body: Object) -> Object:
+def send(settings: Object, provider: "Provider", body: Object) -> Object:
     """Post until there is a reply, or a failure that waiting will not fix."""
     waits = list(settings["backoff"])
     while True:
@@ -79,7 +79,7 @@ def _is_temporary(error: LlmError) -> bool:
     return error.status in (0, 408, 429) or error.status >= 500
 
 
-def _post(settings: Object, provider: Provider, body: Object) -> "Response":
+def _post(settings: Object, provider: "Provider", body: Object) -> "Response":
     keywords = {"json": body, "response": "text", **settings["transport"]}
     try:
         return http.post(provider.url(settings["base_url"]), headers=provider.HEADERS, **keywords)
@@ -89,7 +89,7 @@ def _post(settings: Object, provider: Provider, body: Object) -> "Response":
         raise LlmError(0, str(error)) from None
 
 
-def _parse(provider: Provider, response: "Response") -> Object:
+def _parse(provider: "Provider", response: "Response") -> Object:
     text = response.text
     if response.status != 200:
         raise _refusal(response.status, text)

@@ -120,7 +120,7 @@ def text_of(reply: Object) -> str:
     return "\n\n".join(part["text"] for part in reply["parts"] if part["type"] == "text").strip()
 
 
-def _provider(name: str) -> exchange.Provider:
+def _provider(name: str) -> "exchange.Provider":
     """The provider's module. A run seldom needs both, so only that one is imported."""
     if name == "anthropic":
         from . import anthropic
