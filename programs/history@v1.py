@@ -152,9 +152,8 @@ def _newest(
     if limit <= 0:  # the wire reads a limit of 0 as "everything"
         return []
     log = c.chat_log(space, chat_id)["objectId"]
-    query = c.query.__wrapped__  # its span would copy the records into the trace a second time
     # An id is the padded seq, so this is the order of seq, on the primary key.
-    records: list[Record] = query(space, log, dataset, sort=["-id"], limit=limit, **options)
+    records: list[Record] = c._query(space, log, dataset, sort=["-id"], limit=limit, **options)
     return records
 
 

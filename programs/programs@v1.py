@@ -112,7 +112,7 @@ def _objects(space: str, spec: str) -> list[str]:
 
 
 def _existing(sc: Any, spec: str) -> tuple[str, list[str]]:
-    space = c.space_id(sc)
+    space = c._space_id(sc)
     if found := _objects(space, spec):
         return space, found
     known = [row["spec"] for row in c.list_programs(space)]
@@ -213,7 +213,7 @@ def create_program(sc: Any, body: Record) -> Record:
         raise ValueError(f"a version is v and a number, such as v1, not {version!r}")
     spec = f"{name}@{version}"
     files: Record = {_ENTRY: body.get("source")}
-    space, found = c.space_id(sc), _checked(spec, files)
+    space, found = c._space_id(sc), _checked(spec, files)
     _refuse_shadowing(space, spec)
     if not _objects(space, spec):
         c.create_type(space, _program_type())
@@ -357,7 +357,7 @@ def remind(
         raise ValueError(f"a reminder's text is 1 to {_REMINDER_BYTES} bytes")
     timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron}, tz)
     chat = (sc.get("chatId") if isinstance(sc, Mapping) else None) or c.general_chat(sc)
-    args = {"space": c.space_id(sc), "chatId": chat, "text": text}
+    args = {"space": c._space_id(sc), "chatId": chat, "text": text}
     name = f"remind: {' '.join(text.split())[:60]}"
     return _add({"name": name, **timing, "program": "agent:remind@v1", "args": args})
 

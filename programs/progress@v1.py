@@ -40,7 +40,7 @@ class _Bar:
     def post(self, action: str, body: Record) -> bool:
         """False if the row is not there."""
         try:
-            c.request("post", "processes", self.id, action, body=body)
+            c._call("post", "processes", self.id, action, body=body)
         except c.AnyError as error:
             if error.code != "process.not_found":
                 raise
@@ -49,7 +49,7 @@ class _Bar:
 
     def register(self) -> None:
         body = {"id": self.id, "kind": "agent", "title": self.title, "target": self.space}
-        c.request("post", "processes", body={**body, "scope": "account"})
+        c._call("post", "processes", body={**body, "scope": "account"})
         self.post("progress", self.state)
 
     def advance(self, changes: Record) -> None:
@@ -59,7 +59,7 @@ class _Bar:
 
     def refresh(self) -> None:
         """Learn what other runs have reported."""
-        for row in c.request("get", "processes").get("processes") or []:
+        for row in c._call("get", "processes").get("processes") or []:
             if row["id"] == self.id:
                 self.title = row["title"]
                 self.state = {key: row[key] for key in ("done", "total", "message") if key in row}
@@ -69,7 +69,7 @@ class _Bar:
 
 
 def _bar(space: Any, job: str) -> _Bar:
-    space_id = c.space_id(space)
+    space_id = c._space_id(space)
     room = _ID_CHARS - len(space_id) - 1
     if not (isinstance(job, str) and len(job) <= room and re.fullmatch(r"[A-Za-z0-9._-]+", job)):
         raise ValueError(f"a job's name is 1 to {room} letters, digits or ._- , not {job!r}")
@@ -167,7 +167,7 @@ def fail(space: Any, job: str, error: Any, detail: str | None = None, notify: An
 @span(kind="getter")
 def jobs(space: Any) -> list[Record]:
     """The space's live bars: [{job, label, status, current, total, detail, error}]."""
-    suffix = f".{c.space_id(space)}"
+    suffix = f".{c._space_id(space)}"
     return [
         {
             "job": row["id"].removesuffix(suffix),

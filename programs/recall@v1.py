@@ -110,7 +110,7 @@ class Recall:
         dated = [
             (ts_s(record[when]) or 0, {**record, "source": source})
             for source, space, host, dataset, when, matching in sources
-            for record in self._query(space, host, dataset, filter=matching, sort=[when, "id"])
+            for record in self._c._query(space, host, dataset, filter=matching, sort=[when, "id"])
         ]
         return [record for _, record in sorted(dated, key=lambda pair: pair[0])]
 
@@ -174,16 +174,12 @@ class Recall:
         keys = [(place, _record_id(hit)) for place, hit in zip(places, hits, strict=True)]
         return [(hit, records[key]) for hit, key in zip(hits, keys, strict=True) if key in records]
 
-    def _query(self, *where: Any, **options: Any) -> list[Record]:
-        """`query` without its span, which would copy the records into the trace."""
-        return list(self._c.query.__wrapped__(*where, **options))
-
     def _read(self, space: str, host: str, dataset: str, ids: list[str]) -> list[Record]:
         matching = {"id": {"$in": ids}}
         try:
             if dataset == "prop":
                 return list(self._c.query_objects(space, filter=matching))
-            return self._query(space, host, dataset, filter=matching)
+            return list(self._c._query(space, host, dataset, filter=matching))
         except self._c.AnyError as error:
             if error.status in (404, 410):  # a hit can outlive its object
                 return []

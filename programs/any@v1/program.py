@@ -26,6 +26,10 @@ _UNSUPPORTED = (
     " list_apps list_available_apps setup_app list_files file_content attach_file"
 )
 
+# The other shipped programs call these, and `_query`. A user may have edited one of them, or this
+# one, and an upgrade leaves such a program as it is, so the names must not change.
+_call, _space_id = request, space_id
+
 _functions: dict[str, Any] = {}
 
 
@@ -36,6 +40,11 @@ def query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
     Also `projection` ({field: 1} keeps, -1 drops) and `includeDeleted`. No limit means all.
     A chat's messages are its dataset "chat_messages"; sort by "-_ver.id" for newest first.
     """
+    return _query(sc, object_id, dataset, **opts)
+
+
+def _query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
+    """`query` with no span, which would copy the records into the trace a second time."""
     check_keys(opts, _QUERY_OPTIONS, "a query's options")
     space = space_id(sc)
     collection = collection_of(space, object_id, dataset)

@@ -87,7 +87,7 @@ def _versions(c: Any, space: str) -> list[tuple[str, float]]:
         return []
     # query_objects has no projection, and whole rows are ten times the bytes to read and record.
     query = {"filter": {"any.type": {"$in": types}}, "projection": {"modifiedAt": 1}}
-    found = c.request("post", "spaces", space, "objects", "query", body=query).get("records") or []
+    found = c._call("post", "spaces", space, "objects", "query", body=query).get("records") or []
     return sorted((row["id"], ts_s(row.get("modifiedAt")) or 0) for row in found)
 
 
