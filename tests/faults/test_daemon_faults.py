@@ -74,7 +74,9 @@ def test_a_first_boot_may_be_killed_anywhere(start_daemon, tmp_path):
     overlay = ok(daemon.control.get("/home"))["overlays"]["agent"]
     assert len(objects(daemon, overlay, "program")) == len(shipped.programs)
     report = daemon.cli("deploy", "--reset").stdout
-    assert report.count('"unchanged"') == len(shipped.programs) + len(shipped.skills)
+    assert report.count('"unchanged"') == len(
+        [*shipped.programs, *shipped.skills, shipped.manifest]
+    )
     assert "kept_yours" not in daemon.log
 
 
