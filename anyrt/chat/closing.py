@@ -41,72 +41,52 @@ async def drained_messages(traces: Path, run_id: str) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Closer:
+class Closing:
     agent: AgentSpace
-    runner: Runner
-    secrets: Secrets
-    config: AgentConfig
+    run_id: str
+    ending: Ending
+    later: Sequence[Object]  # the messages since the one that started the run
 
-    async def close(
-        self,
-        run_id: str,
-        ending: Ending,
-        asked: Sequence[Object],
-        later: Sequence[Object],
-        wanted: Collection[str],
+    async def post_ending(
+        self, secrets: Secrets, config: AgentConfig, wanted: Collection[str]
     ) -> None:
-        """See to the `done: true`, the keys that the run `wanted`, and the history.
+        """Say how the run ended, and ask for keys. Without the model's, that says it all.
 
-        `asked` are the messages that it took, and `later` all since the first of them. After a
-        crash `wanted` is lost, and the secrets' rows say which run asked for each.
+        After a crash `wanted` is lost, and the secrets' rows say which run asked for each key.
         """
-        closed = _is_closed(run_id, ending, later, self.agent.name)
-        await self._post_ending(run_id, ending, wanted, closed=closed)
-        if ending.status != "ok":
-            await self._tell_history(run_id, ending, asked, later)
-
-    async def _post_ending(
-        self, run_id: str, ending: Ending, wanted: Collection[str], *, closed: bool
-    ) -> None:
-        """Say how the run ended, and ask for keys. Without the model's, that says it all."""
+        agent, manifests, closed = self.agent, self.agent.manifests, self._is_closed()
         lacking = [
             secret.ref
-            for secret in await self.secrets.all()
+            for secret in await secrets.all()
             if secret.status != "set"
-            and (secret.ref in wanted or secret.row.get("requestedBy") == run_id)
+            and (secret.ref in wanted or secret.row.get("requestedBy") == self.run_id)
         ]
-        config = await self.config.all() if lacking else {}
-        manifests = self.agent.manifests
-        cause = _key_ref(config.get(manifests.agent.model)) if ending.status == "error" else None
+        values = await config.all() if lacking else {}
+        failed = self.ending.status == "error"
+        cause = _key_ref(values.get(manifests.agent.model)) if failed else None
         if not closed and cause not in lacking:
-            await self._post(run_id, ending, _closing_text(ending), "end")
+            await self._post(_closing_text(self.ending), "end")
         for ref in lacking:
-            first_model, once = _is_first_model_key(ref, config, manifests), f"{run_id}:{ref}"
-            asked = await self.secrets.request(self.agent, ref, setup_model=first_model, once=once)
+            first_model, once = _is_first_model_key(ref, values, manifests), f"{self.run_id}:{ref}"
+            asked = await secrets.request(agent, ref, setup_model=first_model, once=once)
             if ref == cause and not (asked or closed):
-                command = (await self.secrets.get(ref)).set_command()
+                command = (await secrets.get(ref)).set_command()
                 text = f"I still need a working key. In a terminal, run:\n\n    {command}"
-                await self._post(run_id, ending, text, ref)
+                await self._post(text, ref)
 
-    async def _post(self, run_id: str, ending: Ending, text: str, step: str) -> None:
-        group = _agent_group(self.agent.name, self.agent.space, run_id, ending)
-        await self.agent.post({"text": text, "agent": group}, once=f"{run_id}:{step}")
-
-    async def _tell_history(
-        self, run_id: str, ending: Ending, asked: Sequence[Object], later: Sequence[Object]
-    ) -> None:
+    async def tell_history(self, runner: Runner, asked: Sequence[Object]) -> None:
         """Hand over the facts of a run that may not have logged its own turn."""
-        agent = self.agent
+        agent, ending = self.agent, self.ending
         posted = [
             {"id": message["id"], "text": message.get("text", "")}
-            for message in rules.posted_by(run_id, later, agent.name)
+            for message in rules.posted_by(self.run_id, self.later, agent.name)
             if "outcome" not in message["agent"]
         ]
         args = {
             "space": agent.space,
             "chatId": agent.chat,
             "agentName": agent.name,
-            "traceRef": run_id,
+            "traceRef": self.run_id,
             "asked": list(map(rules.user_text, asked)),
             "posted": posted,
             "status": "lost" if ending.lost else ending.status,
@@ -114,9 +94,25 @@ class Closer:
         }
         program, source = agent.manifests.agent.history, agent.manifests.history_source()
         request = RunRequest(program=program, source=source, args=args, origin="chat")
-        result = await self.runner.start(request).result()
+        result = await runner.start(request).result()
         if result.error:
-            log.warning("chat.turn_not_logged", run=run_id, error=result.error["message"])
+            log.warning("chat.turn_not_logged", run=self.run_id, error=result.error["message"])
+
+    async def _post(self, text: str, step: str) -> None:
+        agent, status = self.agent, self.ending.status
+        link = f"any://{agent.space}/{self.run_id}"
+        group = {"name": agent.name, "done": True, "debugLink": link}
+        if status != "ok":
+            group["outcome"] = status
+        await agent.post({"text": text, "agent": group}, once=f"{self.run_id}:{step}")
+
+    def _is_closed(self) -> bool:
+        """Whether the chat shows the run's `done: true`, and no typing indicator after it."""
+        name, returned = self.agent.name, self.ending.status == "ok"
+        own = [message for message in self.later if rules.is_own(message, name)]
+        # A loop of the user's may set no `debugLink`; one that returned is taken at its word.
+        closers = rules.posted_by(self.run_id, own, name) or (own if returned else [])
+        return any(m["agent"].get("done") for m in closers) and bool(own[-1]["agent"].get("done"))
 
 
 def _is_first_model_key(ref: str, config: Object, manifests: Manifests) -> bool:
@@ -131,14 +127,6 @@ def _key_ref(entry: Json) -> str | None:
     return entry.get("api_key_ref") if isinstance(entry, dict) else None
 
 
-def _is_closed(run_id: str, ending: Ending, later: Sequence[Object], name: str) -> bool:
-    """Whether the chat already shows the run's `done: true`, and no typing indicator after it."""
-    own = [m for m in later if rules.is_own(m, name)]
-    # A loop of the user's may set no `debugLink`; one that returned is taken at its word.
-    closers = rules.posted_by(run_id, own, name) or (own if ending.status == "ok" else [])
-    return any(m["agent"].get("done") for m in closers) and bool(own[-1]["agent"].get("done"))
-
-
 def _closing_text(ending: Ending) -> str:
     if ending.lost:
         return (
@@ -149,8 +137,3 @@ def _closing_text(ending: Ending) -> str:
         return "Stopped." if ending.status == "interrupted" else "(No reply.)"
     cause = (ending.error or "")[:_ERROR_CHARS]
     return "I could not finish:\n\n" + "\n".join(f"    {line}" for line in cause.splitlines())
-
-
-def _agent_group(name: str, space: str, run_id: str, ending: Ending) -> Object:
-    group = {"name": name, "done": True, "debugLink": f"any://{space}/{run_id}"}
-    return group if ending.status == "ok" else group | {"outcome": ending.status}

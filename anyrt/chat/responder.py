@@ -6,9 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.responder_record import RESPONDER_RANGE, find_responder
+from anyrt.agent_space.secrets import Secrets
 from anyrt.chat import rules
-from anyrt.chat.closing import Closer, drained_messages
+from anyrt.chat.closing import Closing, drained_messages
 from anyrt.chat.cursor import ChatClaim, ChatProgress, Mark, chat_cursor
 from anyrt.durable import Device, Dispatcher, Ending
 from anyrt.durable.ending import lost_ending
@@ -19,11 +21,11 @@ from anyrt.runs import LiveRun, RunRequest
 
 
 class Responder(Dispatcher[ChatProgress, ChatClaim]):
-    def __init__(self, device: Device, closer: Closer) -> None:
+    def __init__(self, device: Device, secrets: Secrets, config: AgentConfig) -> None:
         unfinished = [run for run in device.runner.unfinished() if run.request.origin == "chat"]
         super().__init__(device, asyncio.TaskGroup(), chat_cursor(device), unfinished)
         self._agent = device.agent
-        self._closer = closer
+        self._secrets, self._config = secrets, config
         self._messages = device.feeds.of(device.agent.messages)
         self._newest = ""  # the version of the newest message
         self._passed = ""  # no message between the cursor and this version is input
@@ -40,7 +42,8 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
 
     async def next_input(self) -> ChatProgress | None:
         progress, name = self.cursor.value, self._agent.name
-        if not self._is_enabled or (message := await self._first_input(progress)) is None:
+        enabled = self.record is not None and self.record.get("enabled") is not False
+        if not enabled or (message := await self._first_input(progress)) is None:
             return None
         stops = await self._messages.since(version(message), {"control.kind": "break"})
         if stop := rules.last_handled(stops, (), name):
@@ -92,8 +95,11 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         later = await self._later_than(claim.message)
         asked = await agent.messages.query(filter={"id": claim.message.id})
         asked += [message for message in later if message["id"] in drained]
+        closing = Closing(agent, claim.run, ending, later)
         wanted = self._wanted_secrets.get(claim.run, ())
-        await self._closer.close(claim.run, ending, asked, later, wanted)
+        await closing.post_ending(self._secrets, self._config, wanted)
+        if ending.status != "ok":
+            await closing.tell_history(self.device.runner, asked)
         if self.record:  # with no count of failures: a breaker would leave the chat unanswered
             last_run = ending.as_last_run(claim.run) | {"consecutiveFailures": 0}
             await agent.triggers.update([self.record["id"]], lambda _: last_run)
@@ -104,10 +110,6 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         await self.cursor.save(
             ChatProgress(after, None, 0 if by_person else progress.agent_turns + 1)
         )
-
-    @property
-    def _is_enabled(self) -> bool:
-        return self.record is not None and self.record.get("enabled") is not False
 
     async def _begin(self) -> None:
         """A chat that is new to anyrt is answered up to the agent's last final message."""

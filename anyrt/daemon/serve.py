@@ -14,7 +14,6 @@ from anyrt.agent_space.space import AgentSpace
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireApp
-from anyrt.chat.closing import Closer
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
@@ -105,7 +104,7 @@ async def open_daemon(
             traces=settings.paths.traces,
         )
         triggers = Triggers(device, settings.agent.timezone)
-        responder = Responder(device, Closer(agent, runner, booted.secrets, booted.config))
+        responder = Responder(device, booted.secrets, booted.config)
         daily = Daily(device.feeds.of(agent.runs), settings.paths.data / "daily.json")
         await election.start()
         stack.push_async_callback(election.stop)

@@ -89,7 +89,7 @@ class Election:
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._presence.listen(self._news.set), name="presence.listen")
-            tasks.create_task(self._presence.speak(), name="presence.speak")
+            tasks.create_task(self._presence.send_beats(), name="presence.send_beats")
             while True:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), self._liveness.period_s)

@@ -72,7 +72,7 @@ class Presence:
         except WireError as error:
             log.debug("presence.unsent", error=str(error))
 
-    async def speak(self) -> None:
+    async def send_beats(self) -> None:
         while True:
             self._changed.clear()
             await self.beat()
@@ -92,7 +92,7 @@ class Presence:
                     elif self._hear(event):
                         on_news()
             except WireError as error:
-                log.warning("presence.deaf", error=str(error))
+                log.warning("presence.subscription_failed", error=str(error))
             await asyncio.sleep(BEAT_S)
             self.connected_at = time.monotonic()
 

@@ -45,11 +45,14 @@ class Chains:
     async def wait_s(
         self, trigger: Trigger, record: Object, armed_at: float, wake: Callable[..., None]
     ) -> float:
-        """How long a once that is due must still wait, at most; `wake` may be called sooner."""
+        """How long a once that is due must wait, at most, for the run of its program that set it.
+
+        A long chain of such runs is also slowed. `wake` may be called sooner.
+        """
         match record.get("armedBy"):
-            case {"run": str(run_id), "program": str(program), "device": str(device)} if bare_name(
-                program
-            ) == bare_name(trigger.program) and RUN_ID.fullmatch(run_id):
+            case {"run": str(run_id), "program": str(program), "device": str(device)} if (
+                RUN_ID.fullmatch(run_id) and bare_name(program) == bare_name(trigger.program)
+            ):
                 if run := self._device.runner.live.get(run_id):
                     run.task.add_done_callback(wake)
                     return UNTIL_WOKEN_S

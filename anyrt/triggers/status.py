@@ -62,7 +62,7 @@ def health_fields(
     if trigger:
         at = trigger.when.at if isinstance(trigger.when, Once) else None
         if record.get("spentAt") not in (None, at):
-            # A new time re-arms it. That also mends an edit that our own write overtook.
+            # A new time re-arms it. That also repairs an edit that our own write overtook.
             fields |= {"enabled": True, "spentAt": None}
         elif at is not None and trigger.enabled and progress.spent == at:
             fields |= {} if progress.claim else {"enabled": False, "spentAt": at}
