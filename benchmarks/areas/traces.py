@@ -43,9 +43,10 @@ class _NoWorker:
     """Asks what a worker would ask, so that what is timed is the runner's part alone."""
 
     async def execute(self, job, on_effect, on_print, on_start):
-        await on_effect("module.resolve", {"spec": job.program, "frm": None}, 0)
+        # `afterwards` writes the record.
+        (await on_effect("module.resolve", {"spec": job.program, "frm": None}, 0)).afterwards()
         for _ in range(job.args):
-            await on_effect("time.now", {}, 0)
+            (await on_effect("time.now", {}, 0)).afterwards()
         return Outcome(None, None, 0)
 
 
