@@ -26,13 +26,16 @@ class Alarms:
             executors={"default": DebugExecutor()},  # calls in place, with no thread
             job_defaults={"misfire_grace_time": None},
         )
+        self._wanted: dict[str, tuple[float, Callable[[], None]]] = {}  # not yet handed over
 
     def set(self, name: str, at: float, ring: Callable[[], None]) -> None:
         """Call `ring` once, as soon as it is `at` or later. A name has one alarm at a time."""
-        due = DateTrigger(datetime.fromtimestamp(at, UTC), UTC)
-        self._scheduler.add_job(ring, due, id=name, replace_existing=True)
+        if not self._wanted:
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._wanted[name] = at, ring
 
     def clear(self, name: str) -> None:
+        self._wanted.pop(name, None)
         with suppress(JobLookupError):
             self._scheduler.remove_job(name)
 
@@ -40,6 +43,7 @@ class Alarms:
         """Timers count neither a suspend nor a change of the clock, so watch for both."""
         self._scheduler.start()
         try:
+            self._hand_over()
             offset = time.time() - time.monotonic()
             while True:
                 await asyncio.sleep(CLOCK_CHECK_S)
@@ -51,3 +55,18 @@ class Alarms:
                         on_setback()
         finally:
             self._scheduler.shutdown(wait=False)
+
+    def _hand_over(self) -> None:
+        """With the scheduler paused, or it would look through its jobs after each one."""
+        scheduler = self._scheduler
+        if not (self._wanted and scheduler.running):
+            return
+        wanted, self._wanted = self._wanted, {}
+        scheduler.pause()
+        try:
+            for name, (at, ring) in wanted.items():
+                due, job = datetime.fromtimestamp(at, UTC), scheduler.get_job(name)
+                if job is None or job.next_run_time != due:
+                    scheduler.add_job(ring, DateTrigger(due, UTC), id=name, replace_existing=True)
+        finally:
+            scheduler.resume()
