@@ -22,9 +22,9 @@ from anyrt.runs import Busy, Draining
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.traces.reader import UnknownRun
-from anyrt.triggers import Triggers
 from anyrt.triggers.catalog import UnknownTrigger
 from anyrt.triggers.model import Conflict
+from anyrt.triggers.service import Triggers
 from anyrt.wire.client import is_outage
 
 _STATUSES = {UnknownRun: 404, UnknownTrigger: 404, Conflict: 409, Busy: 429, Draining: 503}

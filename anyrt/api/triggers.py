@@ -5,8 +5,8 @@ from anyrt.chat.cursor import chat_cursor
 from anyrt.client import replies, requests, routes
 from anyrt.durable import Device
 from anyrt.protocol.values import Object
-from anyrt.triggers import Triggers
 from anyrt.triggers.catalog import Catalog
+from anyrt.triggers.service import Triggers
 
 
 def bind(handle: Handlers, device: Device, triggers: Triggers, timezone: str) -> None:
