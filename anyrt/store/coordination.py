@@ -71,11 +71,10 @@ class Coordination:
         self, swaps: Sequence[tuple[str, str | None, str | None, bool]], *, durable: bool = True
     ) -> list[bool]:
         """Apply each (name, old, new, fenced) that holds, and if `durable` wait for the disk."""
-        fence = (self.device_id, self._epoch)
+        ours = (self.device_id, self._epoch)
 
         def write(tx: Tx) -> list[bool]:
-            top = tx.execute("SELECT peer, epoch FROM leases ORDER BY epoch DESC LIMIT 1")
-            leading = tuple(top.fetchone() or ()) == fence
+            leading = tx.row("SELECT peer, epoch FROM leases ORDER BY epoch DESC LIMIT 1") == ours
             return [(leading or not swap[3]) and _swap(tx, *swap[:3]) for swap in swaps]
 
         return await self._db.write(write, quick=len(swaps) <= 16, durable=durable)

@@ -88,10 +88,8 @@ class Store:
         async with aclosing(_database(url, limits or Limits(), create=create)) as db:
             store = cls(db, await prepare(db, key_file, create=create), device_id, clock)
             # Not a TaskGroup, which would wrap the caller's own exceptions in a group.
-            tasks = [
-                asyncio.create_task(service.serve(), name=f"store.{type(service).__name__}")
-                for service in (db, store._bus, store._windows, store.upkeep)
-            ]
+            jobs = db.serve, db.recheck, store._bus.serve, store._windows.serve, store.upkeep.serve
+            tasks = [asyncio.create_task(job(), name=f"store.{job.__qualname__}") for job in jobs]
             try:
                 yield store
             finally:
@@ -222,7 +220,7 @@ class Store:
         if once is None:
             return _reply(match, self._answer(match, body, session))
         key = hashlib.blake2b(once.encode(errors="replace"), digest_size=16).hexdigest()
-        if row := tx.execute("SELECT status, body FROM replies WHERE once = ?", (key,)).fetchone():
+        if row := tx.row("SELECT status, body FROM replies WHERE once = ?", (key,)):
             return Reply(row[0], row[1].encode())
         reply = _reply(match, self._answer(match, body, session))
         row = (key, session.now, reply.status, reply.body.decode())

@@ -257,8 +257,7 @@ async def test_postgres_stall(new_place, postgres):
         async def healthy():
             return await status() == 200
 
-        with store.db.listening("anything") as connected:
-            await connected.wait()
+        await woken(store, "anything")  # by connecting
         await eventually(healthy)
         with postgres.frozen():
             assert await status() == 503
@@ -268,8 +267,16 @@ async def test_postgres_stall(new_place, postgres):
 async def test_a_commit_wakes_another_device_without_polling(shared_place):
     limits = Limits(recheck_s=3600)
     async with shared_place.open() as store, shared_place.open("there", limits=limits) as other:
-        with other.db.listening("ping") as pinged:
-            for _ in range(2):  # the first wake-up may be the one that follows connecting
-                await store.db.write(lambda tx: tx.notify("ping"))
-                assert await asyncio.wait_for(pinged.wait(), 60)
-                pinged.clear()
+        for _ in range(2):  # the first wake-up may be the one that follows connecting
+            pinged = asyncio.create_task(woken(other, "ping"))
+            await asyncio.sleep(0)
+            await store.db.write(lambda tx: tx.notify("ping"))
+            await asyncio.wait_for(pinged, 60)
+
+
+async def woken(store, topic):
+    async def stop():
+        raise StopAsyncIteration
+
+    with pytest.raises(StopAsyncIteration):
+        await store.db.follow(topic, stop)

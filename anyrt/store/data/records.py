@@ -119,7 +119,7 @@ class Session:
         """How many live records there are, and their stored length in characters. It scans."""
         live = f"FROM records r WHERE {in_slot('ver')} AND deleted = 0"
         sql = f"SELECT count(*), coalesce(sum(length(doc)), 0) {live}"
-        count, chars = self.tx.execute(sql, (slot.id,)).fetchone()
+        count, chars = self.tx.row(sql, (slot.id,))
         return count, chars
 
     def load(self, slot: Slot, doc: str, sealed: bytes | None) -> Object:

@@ -94,7 +94,7 @@ def stored_identity(tx: Tx, name: str) -> tuple[str, str] | None:
             raise AnyrtError(f"{name} has a table {min(taken)} that is not anyrt's")
         return None
     check_version(tx.value("SELECT version FROM anyrt"), f"the store at {name}")
-    account, fingerprint = tx.execute("SELECT account, fingerprint FROM anyrt").fetchone()
+    account, fingerprint = tx.row("SELECT account, fingerprint FROM anyrt")
     return account, fingerprint
 
 

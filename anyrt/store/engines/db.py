@@ -2,10 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
@@ -71,13 +70,17 @@ class Tx(ABC):
     def rows(self, sql: str, params: Params = ()) -> list[Any]:
         return self.execute(sql, params).fetchall()
 
+    def row(self, sql: str, params: Params = ()) -> Any:
+        """The first row; None if there is none."""
+        return self.execute(sql, params).fetchone()
+
     def value(self, sql: str, params: Params = ()) -> Any:
         """The first column of the first row; None if there is no row."""
-        row = self.execute(sql, params).fetchone()
+        row = self.row(sql, params)
         return None if row is None else row[0]
 
     def notify(self, topic: str) -> None:
-        """On commit, wake those who listen for `topic` (a word), in every process."""
+        """On commit, wake whoever follows `topic` (a word), in every process."""
         self.topics.add(topic)
 
 
@@ -96,7 +99,7 @@ class Database(ABC):
         self.limits = limits
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._writer = ThreadPoolExecutor(1, "store-write")
-        self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._followers: dict[str, asyncio.Event] = {}  # by topic
 
     @abstractmethod
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
@@ -107,28 +110,32 @@ class Database(ABC):
         """Run `fn` while no other writer runs, commit, and if `durable` wait for the disk."""
 
     def peek(self, sql: str, params: Params) -> Row | None:
-        """One row, at once; None where that would mean waiting."""
+        """The first row, at once; None where that would mean waiting."""
         return None
 
-    @contextmanager
-    def listening(self, topic: str) -> Iterator[asyncio.Event]:
-        """An event that is set when `topic` may have been notified. Clear it, then look."""
-        event = asyncio.Event()
-        self._listeners[topic].add(event)
-        try:
-            yield event
-        finally:
-            self._listeners[topic].discard(event)
+    async def follow(self, topic: str, look: Callable[[], Awaitable[object]]) -> NoReturn:
+        """Await `look()` whenever `topic` may have been notified. A topic has one follower."""
+        woken = self._followers[topic] = asyncio.Event()
+        while True:
+            await woken.wait()
+            woken.clear()
+            with suppress(Unavailable):  # the next wake-up tries again
+                await look()
 
     def wake(self, topics: Iterable[str]) -> None:
         for topic in topics:
-            for event in self._listeners.get(topic, ()):
-                event.set()
+            if woken := self._followers.get(topic):
+                woken.set()
 
-    async def serve(self) -> NoReturn:
+    async def recheck(self) -> NoReturn:
+        """Wake every follower now and then, since a notification can be lost."""
         while True:
             await asyncio.sleep(self.limits.recheck_s)
-            self.wake(self._listeners)
+            self.wake(self._followers)
+
+    @abstractmethod
+    async def serve(self) -> NoReturn:
+        """The engine's own work in the background."""
 
     @abstractmethod
     async def aclose(self) -> None: ...

@@ -7,7 +7,7 @@ instants). All arrays share one key, and so do all objects. The current record i
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from anyrt.protocol.values import Json
 from anyrt.store.values import Path
@@ -18,8 +18,6 @@ Read: TypeAlias = Callable[[str, Sequence[object], int], Iterable[list[Any]]]  #
 
 # Index entries must stay small, so they hold this many leading characters of a string.
 SORTED_CHARS = 256
-# Longer records are read one by one, so that no batch of rows is large.
-SHORT_BYTES = 8192
 
 
 def in_slot(by: str, slot: str = "?") -> str:
@@ -45,10 +43,11 @@ class Terms(NamedTuple):
 
 
 class Dialect(ABC):
-    ddl: Mapping[str, str]  # fills the blanks in the common tables
+    ddl: ClassVar[Mapping[str, str]]  # fills the blanks in the common tables
     schema: Sequence[str]  # statements that follow the common tables
     tables: str  # a query for the names of all tables
-    short_doc: str  # `r.doc`, or NULL if it is over SHORT_BYTES
+    doc_bytes: str  # the size of `r.doc`
+    array_length: str  # the name of that function
     unlimited: str  # what LIMIT takes for "all"
 
     @abstractmethod
@@ -96,10 +95,6 @@ class Dialect(ABC):
     @abstractmethod
     def among(self, column: str, values: Sequence[str] | Sequence[int], bind: Bind) -> str:
         """Whether a plain column holds one of any number of values."""
-
-    @abstractmethod
-    def length(self, node: Node) -> str:
-        """The length of an array."""
 
     @abstractmethod
     def same(self, node: Node, containers: Sequence[Json], bind: Bind) -> str:

@@ -107,7 +107,7 @@ class _Tx(Tx):
         self.execute(notices + "COMMIT")
 
     def _bound(self, sql: str, params: Params) -> bytes:
-        """What ClientCursor does, less its parsing of a long statement anew each time."""
+        """As ClientCursor does, whose parsing of long statements slows bulk writes by a third."""
         if not params:
             return sql.encode()
         if isinstance(params, Mapping):
@@ -131,9 +131,8 @@ class Postgres(Database):
             raise AnyrtError("store.url is not a valid postgresql:// URL") from None
         self._conninfo = make_conninfo("", **(_LIBPQ | given | {"client_encoding": "UTF8"}))
         self.name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"
-        self._connections: set[Connection] = set()
+        self._connections: dict[int, Connection] = {}  # by thread
         self._stalled = False
-        self._local = threading.local()
 
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
         loop = asyncio.get_running_loop()
@@ -143,11 +142,6 @@ class Postgres(Database):
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._writer, self._run, fn, _BEGIN_WRITE)
 
-    async def serve(self) -> NoReturn:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._listen())
-            await super().serve()
-
     async def aclose(self) -> None:
         await asyncio.to_thread(self._close)
 
@@ -155,7 +149,7 @@ class Postgres(Database):
         self._give_up()
         self._writer.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
-        for connection in self._connections:
+        for connection in self._connections.values():
             connection.close()
 
     def _connection(self) -> Connection:
@@ -163,24 +157,19 @@ class Postgres(Database):
             raise psycopg.OperationalError(
                 f"the server has not answered for {self.limits.stall_s} s"
             )
-        held: Connection | None = getattr(self._local, "connection", None)
-        if held and not held.closed:
+        thread = threading.get_ident()
+        if (held := self._connections.get(thread)) and not held.closed:
             return held
-        if held:
-            self._connections.discard(held)
-            held.close()
         fresh = psycopg.connect(self._conninfo, autocommit=True, prepare_threshold=None)
-        self._connections.add(fresh)
+        self._connections[thread] = fresh
         try:
             self._check_server(fresh.info)
             fresh.execute(
                 f"{_SETTINGS}; SET lock_timeout = '{self.limits.lock_timeout_s}s'".encode()
             )
         except (psycopg.Error, AnyrtError):
-            self._connections.discard(fresh)
             fresh.close()
             raise
-        self._local.connection = fresh
         return fresh
 
     def _check_server(self, info: psycopg.ConnectionInfo) -> None:
@@ -216,7 +205,7 @@ class Postgres(Database):
                 connection.rollback()
             raise
 
-    async def _listen(self) -> NoReturn:
+    async def serve(self) -> NoReturn:
         while True:
             with suppress(psycopg.Error):
                 connection = await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
@@ -242,14 +231,14 @@ class Postgres(Database):
             finally:
                 alarm.cancel()
             self._stalled = False
-            self.wake(self._listeners)  # for what was missed
+            self.wake(self._followers)  # for what was missed
             async for notice in connection.notifies(timeout=self.limits.stall_s):
                 self.wake([notice.payload])
 
     def _give_up(self, *more: psycopg.AsyncConnection[Row]) -> None:
         """Fail the work that is under way, and start no more until the server answers."""
         self._stalled = True
-        for connection in (*more, *self._connections):
+        for connection in (*more, *self._connections.values()):
             _shut_down(connection)
 
 

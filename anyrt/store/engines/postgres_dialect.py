@@ -4,20 +4,10 @@ A key is a bytea: a byte for the kind, then bytes that order as the value does.
 """
 
 from collections.abc import Sequence
-from types import MappingProxyType
+from typing import ClassVar
 
 from anyrt.protocol.values import Json, encode
-from anyrt.store.engines.dialect import (
-    SHORT_BYTES,
-    SORTED_CHARS,
-    Bind,
-    Dialect,
-    Node,
-    Phrase,
-    Read,
-    Terms,
-    in_slot,
-)
+from anyrt.store.engines.dialect import SORTED_CHARS, Bind, Dialect, Node, Read, Terms, in_slot
 from anyrt.store.values import Path, regex
 
 _NUMBER_KEY = r"""
@@ -76,21 +66,15 @@ def _jsonb(value: Json, bind: Bind) -> str:
     return f"CAST({bind(encode(value).decode())} AS jsonb)"
 
 
-def _phrases(phrases: Sequence[Phrase]) -> list[str]:
-    return [f"({' <-> '.join(words)}{':*' * prefix})" for words, prefix in phrases]
-
-
 class PostgresDialect(Dialect):
     # `ver` alone gets a hash index, lest the planner walk every slot to have it in order.
-    ddl = MappingProxyType(
-        {
-            "text": 'TEXT COLLATE "C"',
-            "blob": "BYTEA",
-            "row_key": "BIGINT PRIMARY KEY",
-            "record_key": "BIGINT NOT NULL",
-            "clustered": "",
-        }
-    )
+    ddl: ClassVar = {
+        "text": 'TEXT COLLATE "C"',
+        "blob": "BYTEA",
+        "row_key": "BIGINT PRIMARY KEY",
+        "record_key": "BIGINT NOT NULL",
+        "clustered": "",
+    }
     schema = (
         "CREATE INDEX records_by_ver_alone ON records USING hash (ver)",
         # `doc` stays, since jsonb would reorder a record's fields.
@@ -109,7 +93,8 @@ class PostgresDialect(Dialect):
         "CREATE INDEX texts_by_word ON texts USING gin (stems) WITH (gin_pending_list_limit = 256)",
     )
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
-    short_doc = f"CASE WHEN octet_length(r.doc) <= {SHORT_BYTES} THEN r.doc END"
+    doc_bytes = "octet_length(r.doc)"
+    array_length = "jsonb_array_length"
     unlimited = "ALL"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:
@@ -137,9 +122,6 @@ class PostgresDialect(Dialect):
     def among(self, column: str, values: Sequence[str] | Sequence[int], bind: Bind) -> str:
         return f"{column} = ANY({bind(list(values))})"
 
-    def length(self, node: Node) -> str:
-        return f"jsonb_array_length({node.value})"
-
     def same(self, node: Node, containers: Sequence[Json], bind: Bind) -> str:
         table, element = self.elements(containers, bind)
         return f"coalesce({node.value} IN (SELECT {element.value} FROM {table}), FALSE)"
@@ -158,9 +140,12 @@ class PostgresDialect(Dialect):
         )
 
     def text_search(self, terms: Terms, bind: Bind) -> tuple[str, str]:
-        wanted, required, banned = terms
-        any_of = f"({' | '.join(_phrases(wanted))})"
-        whole = " & ".join([any_of, *_phrases(required), *(f"!{p}" for p in _phrases(banned))])
+        wanted, required, banned = (
+            [f"({' <-> '.join(words)}{':*' * prefix})" for words, prefix in phrases]
+            for phrases in terms
+        )
+        any_of = f"({' | '.join(wanted)})"
+        whole = " & ".join([any_of, *required, *(f"!{p}" for p in banned)])
         return (
             f"texts.stems @@ to_tsquery('any_words', {bind(whole)})",
             f"ts_rank(texts.stems, to_tsquery('any_words', {bind(any_of)}), 1)",

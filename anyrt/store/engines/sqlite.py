@@ -17,6 +17,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any, NoReturn, cast
 
 from anyrt.protocol.errors import AnyrtError
@@ -33,13 +34,15 @@ RESTART_WAIT_MS = 50  # for readers of the old log, while writers wait in turn
 
 _TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_TOOBIG}
 _OUR_FAULT = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISUSE}
+_BEGIN_WRITE = ("BEGIN IMMEDIATE",)
+_BEGIN_READ = ("BEGIN", "PRAGMA schema_version")  # a snapshot, which may wait, starts at a read
 
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_MISUSE) & 0xFF
 
 
-def _when_unlocked(connection: sqlite3.Connection, sql: str, deadline: float) -> None:
+def _when_unlocked(connection: Connection, sql: str, deadline: float) -> None:
     """SQLite's own waiting backs off to 100 ms, and so loses to a busy neighbour every time."""
     while True:
         try:
@@ -54,7 +57,7 @@ def _when_unlocked(connection: sqlite3.Connection, sql: str, deadline: float) ->
 class _Tx(Tx):
     dialect = SqliteDialect()
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
 
@@ -99,16 +102,15 @@ class Sqlite(Database):
             self._loop_lock, self._writer_lock = WalLock(folder), WalLock(folder)
         except OSError as error:
             raise AnyrtError(f"cannot open the store at {path}: {error}") from None
-        self._connections: list[sqlite3.Connection] = []
-        self._local = threading.local()
-        self._inline: sqlite3.Connection | None = None
+        self._connections: dict[int, Connection] = {}  # by thread
+        self._inline: Connection | None = None
         self._inline_deadline = math.inf
         self._queued_writes = 0
         self._written = asyncio.Event()
         self._wal = Wal(Path(f"{self._path}-wal"))
 
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
-        if quick and (done := self._try_inline(fn, "BEGIN")):
+        if quick and (done := self._try_inline(fn, ("BEGIN",))):
             return done[0]
         work = partial(self._in_thread, fn, self._lock_deadline(), writes=False)
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
@@ -130,15 +132,10 @@ class Sqlite(Database):
 
     def peek(self, sql: str, params: Params) -> Row | None:
         try:
-            row: Row | None = _Tx(self._of_loop()).execute(sql, params).fetchone()
+            row: Row | None = _Tx(self._of_loop()).row(sql, params)
         except sqlite3.Error:
             return None
         return row
-
-    async def serve(self) -> NoReturn:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._checkpoint_after_writes())
-            await super().serve()
 
     async def aclose(self) -> None:
         self._notifier.stop_listening()
@@ -167,11 +164,11 @@ class Sqlite(Database):
 
     def _close(self) -> None:
         self._writer.shutdown(cancel_futures=True)
-        for connection in self._connections:
+        for connection in tuple(self._connections.values()):
             connection.interrupt()
         self._readers.shutdown(cancel_futures=True)
         self._wal.close()
-        for connection in self._connections:
+        for connection in self._connections.values():
             # The last to close moves the log into the database, unless it counts as interrupted.
             with suppress(sqlite3.Error):
                 connection.execute("SELECT 1").fetchall()
@@ -180,7 +177,7 @@ class Sqlite(Database):
         self._loop_lock.close()
         self._writer_lock.close()
 
-    def _connect(self, statements: int) -> sqlite3.Connection:
+    def _connect(self, statements: int) -> Connection:
         connection = sqlite3.connect(
             self._path,
             timeout=0,
@@ -203,10 +200,10 @@ class Sqlite(Database):
             raise
         for name, function in FUNCTIONS.items():
             connection.create_function(name, -1, function, deterministic=True)
-        self._connections.append(connection)
+        self._connections[threading.get_ident()] = connection
         return connection
 
-    def _of_loop(self) -> sqlite3.Connection:
+    def _of_loop(self) -> Connection:
         if self._inline is None:
             self._inline = self._connect(128)
             self._inline.execute("PRAGMA wal_autocheckpoint = 0")
@@ -215,13 +212,11 @@ class Sqlite(Database):
             self._inline.set_progress_handler(lambda: time.monotonic() > self._inline_deadline, 500)
         return self._inline
 
-    def _of_thread(self, *, writes: bool) -> sqlite3.Connection:
-        if not hasattr(self._local, "connection"):
-            # Few, for a cached statement keeps its last parameters, which may be megabytes.
-            self._local.connection = self._connect(24 if writes else 6)
-        return cast(sqlite3.Connection, self._local.connection)
+    def _of_thread(self, *, writes: bool) -> Connection:
+        # Few statements are cached, for each keeps its last parameters, which may be megabytes.
+        return self._connections.get(threading.get_ident()) or self._connect(24 if writes else 6)
 
-    def _try_inline(self, fn: Callable[[Tx], T], begin: str) -> tuple[T] | None:
+    def _try_inline(self, fn: Callable[[Tx], T], begin: tuple[str, ...]) -> tuple[T] | None:
         def briefly(tx: Tx) -> T:
             self._inline_deadline = time.monotonic() + self.limits.inline_s
             try:
@@ -230,9 +225,7 @@ class Sqlite(Database):
                 self._inline_deadline = math.inf  # a COMMIT must never be cut off
 
         try:
-            connection = self._of_loop()
-            connection.execute(begin)
-            return (self._finish(connection, briefly),)
+            return (self._transact(self._of_loop(), briefly, begin, deadline=0),)
         except sqlite3.Error as error:
             # FTS5 reports an interruption as an error of its own.
             if _code(error) in _TRY_IN_THREAD | _OUR_FAULT:
@@ -243,29 +236,26 @@ class Sqlite(Database):
         if not self._loop_lock.acquire():
             return None
         try:
-            return self._try_inline(fn, "BEGIN IMMEDIATE")
+            return self._try_inline(fn, _BEGIN_WRITE)
         finally:
             self._loop_lock.release()
 
     def _in_thread(self, fn: Callable[[Tx], T], deadline: float, *, writes: bool) -> T:
         try:
             connection = self._of_thread(writes=writes)
-            _when_unlocked(connection, "BEGIN IMMEDIATE" if writes else "BEGIN", deadline)
-            if not writes:  # a snapshot, which may wait, starts at the first read
-                try:
-                    _when_unlocked(connection, "PRAGMA schema_version", deadline)
-                except sqlite3.Error:
-                    connection.rollback()
-                    raise
-            return self._finish(connection, fn)
+            return self._transact(connection, fn, _BEGIN_WRITE if writes else _BEGIN_READ, deadline)
         except sqlite3.Error as error:
             if _code(error) in _OUR_FAULT:
                 raise
             raise self._unavailable(error) from None
 
-    def _finish(self, connection: sqlite3.Connection, fn: Callable[[Tx], T]) -> T:
+    def _transact(
+        self, connection: Connection, fn: Callable[[Tx], T], begin: tuple[str, ...], deadline: float
+    ) -> T:
         tx = _Tx(connection)
         try:
+            for sql in begin:
+                _when_unlocked(connection, sql, deadline)
             result = fn(tx)
             connection.execute("COMMIT")
         except BaseException:
@@ -292,7 +282,8 @@ class Sqlite(Database):
         if not busy:
             connection.execute("PRAGMA user_version = 0")
 
-    async def _checkpoint_after_writes(self) -> NoReturn:
+    async def serve(self) -> NoReturn:
+        """Make a checkpoint when writes have made the log long."""
         while True:
             await self._written.wait()
             await asyncio.sleep(self.limits.checkpoint_s)

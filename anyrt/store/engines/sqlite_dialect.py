@@ -7,21 +7,11 @@ infinity, and all that sorts after strings is a blob led by a digit.
 import math
 import re
 from collections.abc import Callable, Sequence
-from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 from anyrt.protocol.values import Json, decode, encode
 from anyrt.store.caching import cached
-from anyrt.store.engines.dialect import (
-    SHORT_BYTES,
-    SORTED_CHARS,
-    Bind,
-    Dialect,
-    Node,
-    Phrase,
-    Read,
-    Terms,
-)
+from anyrt.store.engines.dialect import SORTED_CHARS, Bind, Dialect, Node, Read, Terms
 from anyrt.store.values import Path, identity, kind_of, reach, regex
 
 # Versions of SQLite disagree on how a JSON path spells these.
@@ -51,23 +41,18 @@ def _json_path(path: Path) -> str:
     return "$" + "".join(f'."{_UNSPELLABLE.sub("?", segment)}"' for segment in path)
 
 
-def _phrases(phrases: Sequence[Phrase]) -> list[str]:
-    return [f'"{" ".join(words)}"' + "*" * prefix for words, prefix in phrases]
-
-
 class SqliteDialect(Dialect):
-    ddl = MappingProxyType(
-        {
-            "text": "TEXT",
-            "blob": "BLOB",
-            "row_key": "INTEGER PRIMARY KEY",
-            "record_key": "INTEGER PRIMARY KEY",
-            "clustered": "WITHOUT ROWID",
-        }
-    )
+    ddl: ClassVar = {
+        "text": "TEXT",
+        "blob": "BLOB",
+        "row_key": "INTEGER PRIMARY KEY",
+        "record_key": "INTEGER PRIMARY KEY",
+        "clustered": "WITHOUT ROWID",
+    }
     schema = ("CREATE VIRTUAL TABLE texts USING fts5(words, tokenize=porter)",)
     tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    short_doc = f"CASE WHEN length(CAST(r.doc AS BLOB)) <= {SHORT_BYTES} THEN r.doc END"
+    doc_bytes = "length(CAST(r.doc AS BLOB))"
+    array_length = "json_array_length"
     unlimited = "-1"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:
@@ -127,9 +112,6 @@ class SqliteDialect(Dialect):
             return f"{column} = {bind(values[0])}"
         return f"{column} IN (SELECT g.value FROM {self.elements(values, bind)[0]})"
 
-    def length(self, node: Node) -> str:
-        return f"json_array_length({node.value})"
-
     def same(self, node: Node, containers: Sequence[Json], bind: Bind) -> str:
         return (
             f"CASE WHEN {node.kind} IN ('array', 'object')"
@@ -142,8 +124,11 @@ class SqliteDialect(Dialect):
         return f"EXISTS (SELECT 1 FROM {table} WHERE {found})"
 
     def text_search(self, terms: Terms, bind: Bind) -> tuple[str, str]:
-        wanted, required, banned = terms
-        query = " AND ".join([f"({' OR '.join(_phrases(wanted))})", *_phrases(required)])
+        wanted, required, banned = (
+            [f'"{" ".join(words)}"' + "*" * prefix for words, prefix in phrases]
+            for phrases in terms
+        )
+        query = " AND ".join([f"({' OR '.join(wanted)})", *required])
         if banned:
-            query = f"({query}) NOT ({' OR '.join(_phrases(banned))})"
+            query = f"({query}) NOT ({' OR '.join(banned)})"
         return f"texts MATCH {bind(query)}", "-bm25(texts)"

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple, NoReturn
 
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import Frame
 from anyrt.store.data.records import Session
-from anyrt.store.engines.db import Database, Unavailable
+from anyrt.store.engines.db import Database
 from anyrt.store.live.streams import Mailbox
 
 TOPIC = "events"
@@ -64,15 +64,12 @@ class Bus:
             del self._seen[mailbox], self._filters[mailbox]
 
     async def serve(self) -> NoReturn:
-        with self._db.listening(TOPIC) as published:
-            while True:
-                await published.wait()
-                published.clear()
-                if self._seen:
-                    with suppress(Unavailable):
-                        await self._pass_on(min(self._seen.values()))
+        await self._db.follow(TOPIC, self._pass_on)
 
-    async def _pass_on(self, after: int) -> None:
+    async def _pass_on(self) -> None:
+        if not self._seen:
+            return
+        after = min(self._seen.values())
         sql = "SELECT seq, peer, doc FROM events WHERE seq > ? ORDER BY seq LIMIT 16"
         rows = await self._db.read(lambda tx: tx.rows(sql, (after,)), quick=True)
         for seq, device, doc in rows:

@@ -10,7 +10,7 @@ wait in the database and not in memory.
 import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -188,7 +188,7 @@ class Window:
         """The `seq` of the slot's last change, and of the store's last removal."""
         slot = self.slot
         sql = "SELECT seq, size, (SELECT seq FROM slots WHERE id = ?) FROM slots WHERE id = ?"
-        row = session.tx.execute(sql, (REMOVALS.id, slot.id)).fetchone()
+        row = session.tx.row(sql, (REMOVALS.id, slot.id))
         seq, size, removed_at = row or (session.seq, 0, 0)
         if not size and slot.space:  # perhaps erased, along with its host
             catalog.active_space(session, slot.space)
@@ -269,17 +269,14 @@ class Windows:
                 del self._windows[key]
 
     async def serve(self) -> NoReturn:
-        # Each window refreshes in a task of its own, so that a slow one holds up no other.
+        async def refresh_those_behind() -> None:
+            for window in await self._behind():
+                window.refreshing = True
+                tasks.create_task(self._refresh(window))  # so that a slow one holds up no other
+                await asyncio.sleep(0)  # however many there are, others get a turn
+
         async with asyncio.TaskGroup() as tasks:
-            with self._db.listening(TOPIC) as written:
-                while True:
-                    await written.wait()
-                    written.clear()
-                    with suppress(Unavailable):
-                        for window in await self._behind():
-                            window.refreshing = True
-                            tasks.create_task(self._refresh(window))
-                            await asyncio.sleep(0)  # however many there are, others get a turn
+            await self._db.follow(TOPIC, refresh_those_behind)
 
     def _resized(self, by: int) -> None:
         """Past the bound, the windows that were left unread longest close, and then the largest."""

@@ -46,7 +46,7 @@ async def export_store(db: Database, out: BinaryIO) -> int:
         tx.lift_timeouts()
         out.seek(0)
         out.truncate()
-        meta = tx.execute("SELECT version, account, fingerprint, seq FROM anyrt").fetchone()
+        meta = tx.row("SELECT version, account, fingerprint, seq FROM anyrt")
         out.write(header := encode(_Header("anyrt-store", *meta)) + b"\n")
         digest, count = hashlib.sha256(header), 0
         for table, (columns, _) in _TABLES.items():

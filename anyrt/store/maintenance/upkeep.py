@@ -15,7 +15,8 @@ from anyrt.store.live import bus
 from anyrt.store.queries import texts
 from anyrt.store.sql import indexes
 
-EVERY_S = 1
+TOPIC = "upkeep"
+RETRY_S = 5
 PRUNE_EVERY_S = 60
 REPLIES_KEPT_S = 7 * 86400
 SEARCH_WAIT_S = 2
@@ -37,27 +38,24 @@ class Upkeep:
     def __init__(self, db: Database, session: Callable[[Tx], Session]) -> None:
         self._db, self._session = db, session
         self._wanted: set[indexes.Wanted] = set()
-        self._woken = asyncio.Event()
         self._settling = asyncio.Lock()
         self._pruned = time.monotonic()
 
     def want_indexes(self, wanted: set[indexes.Wanted]) -> None:
         if wanted:
             self._wanted |= wanted
-            self._woken.set()
+            self._db.wake([TOPIC])
 
     async def serve(self) -> NoReturn:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(EVERY_S):
-                    await self._woken.wait()
-            self._woken.clear()
+        async def settle_or_pause() -> None:
             try:
                 await self.settle()
             except Exception as error:
                 if not isinstance(error, Unavailable):
                     log.exception("store.upkeep_failed")
-                await asyncio.sleep(5 * EVERY_S)
+                await asyncio.sleep(RETRY_S)
+
+        await self._db.follow(TOPIC, settle_or_pause)
 
     async def settle(self) -> None:
         """Finish all outstanding work. Queries wait for indexes, so those come before text."""

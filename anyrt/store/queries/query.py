@@ -23,6 +23,7 @@ from anyrt.store.sql.filters import COMPARISONS, Filter, Test, parse_filter, tes
 from anyrt.store.values import Path, kind_of, parse_path
 
 MAX_SORT_KEYS = 8
+SHORT_BYTES = 8192  # longer records are read one by one, so that no batch of rows is large
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 _ID, _VER, _SEQ = ("id",), ("_ver", "id"), ("_addSeq",)
@@ -236,7 +237,7 @@ class Selection:
 
 
 def stored_columns(sql: Sql) -> str:
-    return f"{sql.dialect.short_doc}, r.sealed, r.ver"
+    return f"CASE WHEN {sql.dialect.doc_bytes} <= {SHORT_BYTES} THEN r.doc END, r.sealed, r.ver"
 
 
 def show(session: Session, slot: Slot, query: Query, row: Row) -> bytes:

@@ -77,11 +77,11 @@ def _object_reader(session: Session, space: str) -> Reader:
 
 def unfinished(tx: Tx, space: str | None = None) -> Row | None:
     """The slot that is least behind, of one space or of any."""
-    row: Row | None = tx.execute(
+    row: Row | None = tx.row(
         "SELECT id, space, host, dataset, searched, seq FROM slots"
         " WHERE searched < seq AND space = coalesce(?, space) ORDER BY seq - searched LIMIT 1",
         (space,),
-    ).fetchone()
+    )
     return row
 
 

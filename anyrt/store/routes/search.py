@@ -129,9 +129,9 @@ def _hits(session: Session, space: str, body: Search) -> list[Object]:
 def _locate(session: Session, ver: int, scope: str) -> tuple[Object, str] | None:
     """Where a record is, and its text; None if the index is behind and that text is gone."""
     tx = session.tx
-    slot_id, doc = tx.execute("SELECT slot, doc FROM records WHERE ver = ?", (ver,)).fetchone()
+    slot_id, doc = tx.row("SELECT slot, doc FROM records WHERE ver = ?", (ver,))
     sql = "SELECT id, space, host, dataset FROM slots WHERE id = ?"
-    slot, record = Slot._make(tx.execute(sql, (slot_id,)).fetchone()), decode(doc)
+    slot, record = Slot._make(tx.row(sql, (slot_id,))), decode(doc)
     read = texts.reader(session, slot)
     if not read or not (text := read(record).get(scope)):
         return None

@@ -127,8 +127,8 @@ class Sql:
         return self._some(path, lambda node: f"{node.kind} <> ''", spread=False)
 
     def _has_length(self, node: Node, length: int) -> str:
-        size = f"CASE WHEN {node.kind} = 'array' THEN {self.dialect.length(node)} ELSE -1 END"
-        return f"{size} = {self.bind(length)}"
+        size = f"{self.dialect.array_length}({node.value})"
+        return f"CASE WHEN {node.kind} = 'array' THEN {size} ELSE -1 END = {self.bind(length)}"
 
     def _compared(self, path: Path, ends: list[tuple[str, Json]]) -> str:
         def holds(node: Node) -> str:

@@ -43,10 +43,10 @@ def lookup(
     tx: Tx, slot: int, spec: Spec, now: float, wanted: set[Wanted], limits: Limits
 ) -> Index | None:
     """The index, if it is ready. Adds to `wanted` when `ensure` has something to do."""
-    row = tx.execute(
+    row = tx.row(
         "SELECT id, pending, arrays, used FROM indexes WHERE slot = ? AND spec = ?",
         (slot, spec.text()),
-    ).fetchone()
+    )
     if row is None:
         if (
             tx.value("SELECT size FROM slots WHERE id = ?", (slot,)) or 0
@@ -97,11 +97,11 @@ def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> Non
 
 
 def unfinished(tx: Tx) -> tuple[int, int, str, int, int] | None:
-    row: tuple[int, int, str, int, int] | None = tx.execute(
+    row: tuple[int, int, str, int, int] | None = tx.row(
         "SELECT id, slot, spec, pending, arrays FROM indexes WHERE pending > 0 OR slot = ?"
         " ORDER BY pending LIMIT 1",
         (DROPPED,),
-    ).fetchone()
+    )
     return row
 
 
