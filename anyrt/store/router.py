@@ -1,6 +1,6 @@
 """From a method and a target to the function that answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -9,11 +9,17 @@ from urllib.parse import parse_qs, unquote
 from anyrt.protocol.paths import match_path
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import not_supported, refusal
-from anyrt.store.data.records import Session
+from anyrt.store.data.records import Session, Slot
 from anyrt.store.live.bus import Bus
 
 MAX_TARGET_BYTES = 8192
 SPACE = "/v1/spaces/:space"
+
+
+class Hold(NamedTuple):
+    """A handler's answer that means: await `until()`, then ask again."""
+
+    until: Callable[[], Awaitable[None]]
 
 
 @dataclass(slots=True)
@@ -22,6 +28,7 @@ class Call:
     body: bytes
     match: "Match"
     bus: Bus
+    holds: Mapping[Slot, Hold]
     started_at: float
 
 
@@ -48,16 +55,9 @@ class Match(NamedTuple):
 
 _ROUTES: list[Route] = []
 # Parts of an `any` server that this store leaves out.
-_ABSENT = {
-    "aggregate",
-    "files",
-    "history",
-    "members",
-    "acl",
-    "backlinks",
-    "collections",
-    "shutdown",
-}
+_ABSENT = frozenset(
+    ("aggregate", "files", "history", "members", "acl", "backlinks", "collections", "shutdown")
+)
 
 
 def route(

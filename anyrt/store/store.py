@@ -16,7 +16,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.store.data import catalog
-from anyrt.store.data.records import Session, slot_of
+from anyrt.store.data.records import Session, Slot, slot_of
 from anyrt.store.data.schema import Identity, key_path, prepare, try_write
 from anyrt.store.engines.db import Database, T, Tx
 from anyrt.store.engines.sqlite import Sqlite
@@ -24,11 +24,11 @@ from anyrt.store.limits import Limits
 from anyrt.store.live import bus
 from anyrt.store.live.streams import Streams
 from anyrt.store.live.windows import Watch, Windows
-from anyrt.store.maintenance import purging, rekeying
+from anyrt.store.maintenance import rekeying
 from anyrt.store.maintenance.upkeep import Upkeep
 from anyrt.store.queries.query import TooLarge
-from anyrt.store.router import Call, Match, resolve
-from anyrt.store.routes import reading, search
+from anyrt.store.router import Call, Hold, Match, resolve
+from anyrt.store.routes import search
 
 # A request with a larger body goes straight to a thread. So does one whose work is done outside
 # the database, where nothing could cut it off.
@@ -58,13 +58,11 @@ class Store:
     ) -> None:
         self.db = db
         self.identity = identity
-        self._session = partial(
-            Session, identity=identity, device=device_id, limits=db.limits, clock=clock
-        )
+        self._device, self._clock = device_id, clock
         self._started_at = time.time()
         self._streams = Streams(db.limits)
         self._large_read = asyncio.Lock()
-        self._holds: dict[tuple[str, ...], Callable[[], Awaitable[None]]] = {}
+        self._holds: dict[Slot, Hold] = {}
         self._bus = bus.Bus(db, device_id)
         self._windows = Windows(db, self._read)
         self.upkeep = Upkeep(db, self._session)
@@ -130,11 +128,10 @@ class Store:
             if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
-            elif match.route.handler is reading.records and self._holds:
-                address = (*match.params, *reading.address_in(body))
-                if until := self._holds.get(address):
-                    await until()
-            answer = await self._read(partial(self._answer, match, body), quick=quick)
+            answer = await self._read(partial(self._answer, match, body, self._holds), quick=quick)
+            if isinstance(answer, Hold):
+                await answer.until()
+                answer = await self._read(partial(self._answer, match, body, {}), quick=quick)
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity
             elif isinstance(answer, bus.EventFilter):
@@ -159,7 +156,7 @@ class Store:
         self, space: str, host: str, collection: str, until: Callable[[], Awaitable[None]]
     ) -> None:
         """Make each query of the collection await `until()`, for a writer that defers writes."""
-        self._holds[space, host, collection] = until
+        self._holds[slot_of(space, host, collection)] = Hold(until)
 
     def revision(self, collection: str) -> Hashable | None:
         """A value that moves whenever any process changes the collection; None if unknown."""
@@ -167,8 +164,7 @@ class Store:
 
     async def purge(self, space: str, host: str, collection: str, which: Object) -> int:
         """Remove what matches a filter, tombstones too, and free the ids. Raises WireError."""
-        slot = slot_of(space, host, collection)
-        return await purging.purge(self.db, self._session, slot, which)
+        return await self.upkeep.purge(slot_of(space, host, collection), which)
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
         """In a thread, visit the JSON of each record that may hold `word`. Raises WireError."""
@@ -192,6 +188,11 @@ class Store:
         """Close every stream with `server_shutdown`, and open no more."""
         self._streams.end()
 
+    def _session(self, tx: Tx) -> Session:
+        account, key = self.identity
+        now, limits = self._clock() if self._clock else tx.now(), self.db.limits
+        return Session(tx, account, key, self._device, now, limits, limits.reply_bytes)
+
     async def _read(self, fn: Callable[[Session], T], *, quick: bool = True) -> T:
         def run(reply_bytes: int, tx: Tx) -> tuple[T, Session]:
             session = self._session(tx)
@@ -209,20 +210,20 @@ class Store:
         self.upkeep.want_indexes(session.wanted_indexes)
         return result
 
-    def _answer(self, match: Match, body: bytes, session: Session) -> Any:
+    def _answer(self, match: Match, body: bytes, holds: dict[Slot, Hold], session: Session) -> Any:
         if match.route.in_space:
             catalog.active_space(session, match.params[0])
-        call = Call(session, body, match, self._bus, self._started_at)
+        call = Call(session, body, match, self._bus, holds, self._started_at)
         return match.route.handler(call, *match.params)
 
     def _write(self, match: Match, body: bytes, once: str | None, tx: Tx) -> Reply:
         session = self._session(tx)
         if once is None:
-            return _reply(match, self._answer(match, body, session))
+            return _reply(match, self._answer(match, body, {}, session))
         key = hashlib.blake2b(once.encode(errors="replace"), digest_size=16).hexdigest()
         if row := tx.row("SELECT status, body FROM replies WHERE once = ?", (key,)):
             return Reply(row[0], row[1].encode())
-        reply = _reply(match, self._answer(match, body, session))
+        reply = _reply(match, self._answer(match, body, {}, session))
         row = (key, session.now, reply.status, reply.body.decode())
         tx.execute("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
         return reply

@@ -1,7 +1,7 @@
 """Reach the store that the settings name."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,7 @@ def absent_store(settings: Settings) -> Path | None:
 async def open_remote(addr: str, *, token: str | None = None) -> AsyncIterator[Client]:
     from anyrt.wire.remote import Remote
 
-    async with Remote.open(addr, token=token) as remote:
+    async with aclosing(Remote(addr, token)) as remote:
         yield Client(remote, name=addr)
 
 

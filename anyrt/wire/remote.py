@@ -1,8 +1,8 @@
 """The wire over HTTP, to an `any` server or to another anyrt's store."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from functools import partial
 
 import httpx2
@@ -25,23 +25,20 @@ def may_repeat(method: str, path: str) -> bool:
 
 
 class Remote:
-    def __init__(self, http: httpx2.AsyncClient) -> None:
-        self._http = http
-
-    @classmethod
-    @asynccontextmanager
-    async def open(cls, addr: str, *, token: str | None = None) -> AsyncIterator["Remote"]:
+    def __init__(self, addr: str, token: str | None) -> None:
         headers = {"content-type": "application/json"}
         if token:
             headers["authorization"] = f"Bearer {token}"
-        async with httpx2.AsyncClient(
+        self._http = httpx2.AsyncClient(
             base_url=addr,
             headers=headers,
             timeout=TIMEOUT,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=16),
             trust_env=False,
-        ) as http:
-            yield cls(http)
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
 
     async def request(
         self, method: str, target: str, body: bytes = b"", *, once: str | None = None

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client, route
@@ -32,10 +31,6 @@ class Type:
         return f"{self.id}.{self.properties[xkey]}"
 
 
-class _Incomplete(WireError):
-    """Something of a type was missing at the last look."""
-
-
 async def find_type(client: Client, space: str, xkey: str) -> Type | None:
     types = route("spaces", space, "types")
     listed = (await client.get(types + "?includeHidden=true")).get("types") or ()
@@ -55,20 +50,15 @@ async def find_type(client: Client, space: str, xkey: str) -> Type | None:
 async def ensure_type(client: Client, space: str, draft: TypeDraft) -> Type:
     """Safe to repeat, to interrupt, and to run from two devices at once."""
     types = route("spaces", space, "types")
-
-    async def find_or_create() -> Type:
+    # A look for the type, one for its parts, one that finds it whole, and one for a race.
+    for _ in range(4):
         found = await find_type(client, space, draft.xkey)
         missing = _missing(draft, found)
         if found and not missing:
             return found
         for path, body in missing:
             await _create(client, types + path, body)
-        raise _Incomplete(
-            409, "type.incomplete", f"type {draft.xkey} could not be set up in {space}"
-        )
-
-    # A look for the type, one for its parts, one that finds it whole, and one for a race.
-    return await retry(find_or_create, _Incomplete, delays_s=(0, 0, 0))
+    raise WireError(409, "type.incomplete", f"type {draft.xkey} could not be set up in {space}")
 
 
 def _missing(draft: TypeDraft, found: Type | None) -> list[tuple[str, Object]]:

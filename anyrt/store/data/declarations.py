@@ -181,7 +181,7 @@ def _field_schema(field: Object) -> Object:
 
 
 class Rules:
-    """What a records dataset allows. A `*_fault` method gives the reason to refuse, or None."""
+    """What a records dataset allows. Its checks raise ValueError with the reason to refuse."""
 
     def __init__(self, definition: Object) -> None:
         fields = definition["fields"]
@@ -202,33 +202,29 @@ class Rules:
         compile_ = re.compile if self._id_pattern == _ID_PATTERN else regex
         self._is_id: Callable[[str], object] = compile_(self._id_pattern).fullmatch
 
-    def id_fault(self, record_id: str) -> str | None:
-        """Why a caller may not give a new record this id."""
+    def check_id(self, record_id: str) -> None:
+        """That a caller may give a new record this id."""
         if 0 < len(record_id.encode()) <= self._id_max and self._is_id(record_id):
-            return None
+            return
         if not self.user_ids:
-            return 'the dataset picks its own ids: create a record with id ""'
-        return f"id {record_id[:80]!r} must match {self._id_pattern} within {self._id_max} bytes"
+            raise ValueError('the dataset picks its own ids: create a record with id ""')
+        shape = f"{self._id_pattern} within {self._id_max} bytes"
+        raise ValueError(f"id {record_id[:80]!r} must match {shape}")
 
-    def name_fault(self, name: str) -> str | None:
-        """Why a caller may not write this field."""
-        if name in self.kinds:
-            return None
+    def check_name(self, name: str) -> None:
+        """That a caller may write this field."""
         if name in self.stamps:
-            return f"{name} is stamped by the store"
+            raise ValueError(f"{name} is stamped by the store")
         if not is_field_name(name):
-            return f"{name[:80]!r} is reserved, or not a field name"
-        return (
-            None if self.dynamic else f"{name[:80]} is not declared, and the dataset is not dynamic"
-        )
+            raise ValueError(f"{name[:80]!r} is reserved, or not a field name")
+        if not (self.dynamic or name in self.kinds):
+            raise ValueError(f"{name[:80]} is not declared, and the dataset is not dynamic")
 
-    def kind_fault(self, fields: Object) -> str | None:
+    def check_kinds(self, fields: Object) -> None:
         for name, value in fields.items():
             if (declared := self.kinds.get(name)) and kind_of(value) != declared:
-                return f"{name} must be of kind {declared}, not {kind_of(value)}"
-        return None
+                raise ValueError(f"{name} must be of kind {declared}, not {kind_of(value)}")
 
-    def missing_fault(self, fields: Object) -> str | None:
-        if not self.required or fields.keys() >= self.required:
-            return None
-        return f"{min(self.required - fields.keys())} is required"
+    def check_complete(self, fields: Object) -> None:
+        if self.required and not fields.keys() >= self.required:
+            raise ValueError(f"{min(self.required - fields.keys())} is required")

@@ -1,13 +1,14 @@
 """Reading and writing records. Spaces, types and objects are stored as records too."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.store.bodies import refusal
 from anyrt.store.caching import cached
-from anyrt.store.data.schema import Identity
+from anyrt.store.data.sealing import Key
 from anyrt.store.engines.db import Tx
 from anyrt.store.engines.dialect import in_slot
 from anyrt.store.limits import Limits
@@ -50,33 +51,19 @@ def is_live(record: Object) -> bool:
     return "_deletedAt" not in record
 
 
+@dataclass(slots=True)
 class Session:
     """One transaction, on behalf of one device."""
 
-    def __init__(
-        self,
-        tx: Tx,
-        identity: Identity,
-        device: str,
-        limits: Limits,
-        clock: Callable[[], float] | None,
-    ) -> None:
-        self.tx = tx
-        self.account = identity.account
-        self.key = identity.key
-        self.device = device
-        self.limits = limits
-        self.wanted_indexes: set[indexes.Wanted] = set()
-        self.reply_bytes = limits.reply_bytes
-        self._clock = clock or tx.now
-        self._now: float | None = None
-        self._seq: int | None = None
-
-    @property
-    def now(self) -> float:
-        if self._now is None:
-            self._now = self._clock()
-        return self._now
+    tx: Tx
+    account: str
+    key: Key
+    device: str
+    now: float
+    limits: Limits
+    reply_bytes: int  # the most that this attempt may answer with
+    wanted_indexes: set[indexes.Wanted] = field(default_factory=set)
+    _seq: int | None = None
 
     @property
     def seq(self) -> int:

@@ -1,8 +1,8 @@
 """The store's tables, and the checks made on opening them."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store.data.sealing import Key, load_key
@@ -67,8 +67,7 @@ CREATE TABLE leases (peer TEXT PRIMARY KEY, epoch BIGINT NOT NULL,
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Identity:
+class Identity(NamedTuple):
     account: str
     key: Key
 

@@ -21,7 +21,6 @@ Params: TypeAlias = Sequence[object] | Mapping[str, object]
 READERS = 8
 BATCH_ROWS = 500
 INSERT_ROWS = 100
-PAUSE_S = 0.002  # between two steps of long work, so that other processes' writers get the lock
 
 
 class Unavailable(WireError):

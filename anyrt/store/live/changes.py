@@ -16,12 +16,8 @@ _VALUE_BYTES = 32
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-class _Identified(msgspec.Struct):
-    id: str
-
-
 def id_of(doc: bytes) -> str:
-    return msgspec.json.decode(doc, type=_Identified).id
+    return str(decode(_fields(doc)["id"]))
 
 
 def outline(doc: bytes) -> bytes:

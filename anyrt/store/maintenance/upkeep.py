@@ -1,19 +1,24 @@
-"""Work that no request waits for: building indexes, indexing text, and pruning."""
+"""Long work in short steps: building indexes, indexing text, pruning and purging."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
 import structlog
 
-from anyrt.store.data.records import Session
-from anyrt.store.engines.db import PAUSE_S, Database, Tx, Unavailable
+from anyrt.protocol.values import Object, encode
+from anyrt.store.bodies import parse
+from anyrt.store.data.records import Session, Slot, version_id
+from anyrt.store.engines.db import Database, T, Tx, Unavailable
 from anyrt.store.live import bus
 from anyrt.store.queries import texts
+from anyrt.store.queries.query import Query, QueryBody, Selection
 from anyrt.store.sql import indexes
+from anyrt.store.sql.filters import parse_filter
 
 TOPIC = "upkeep"
 RETRY_S = 5
@@ -21,6 +26,8 @@ PRUNE_EVERY_S = 60
 REPLIES_KEPT_S = 7 * 86400
 SEARCH_WAIT_S = 2
 PRUNE_ROWS = 1000
+PURGE_RECORDS = 200  # in one step
+PAUSE_S = 0.002  # after each step, so that other processes' writers get the lock
 
 _OLD_REPLIES = (
     f"DELETE FROM replies WHERE once IN (SELECT once FROM replies WHERE at < ? LIMIT {PRUNE_ROWS})"
@@ -64,40 +71,65 @@ class Upkeep:
                 if time.monotonic() - self._pruned > PRUNE_EVERY_S:
                     await self.prune()
                 elif self._wanted:
-                    await self._write(partial(self._ensure, self._wanted.pop()))
+                    await self._step(partial(_ensure_index, self._wanted.pop()))
                 elif await self._db.read(indexes.unfinished, quick=True):
-                    await self._write(lambda tx: indexes.step(tx, self._db.limits))
-                elif not await self._index_text(None):
+                    await self._step(lambda session: indexes.step(session.tx, session.limits))
+                elif await self._db.read(texts.unfinished, quick=True):
+                    await self._step(texts.step)
+                else:
                     return
-                await asyncio.sleep(PAUSE_S)
 
     async def before_search(self, space: str) -> None:
         """Let a search see what was written before it, unless that would take long."""
-        deadline = time.monotonic() + SEARCH_WAIT_S
+        deadline, behind = time.monotonic() + SEARCH_WAIT_S, partial(texts.unfinished, space=space)
         with suppress(Unavailable):  # a full disk can still be searched
-            while time.monotonic() < deadline and await self._index_text(space):
-                pass
+            while await self._db.read(behind, quick=True) and time.monotonic() < deadline:
+                await self._write(partial(texts.step, space=space))
 
     async def prune(self) -> None:
-        def delete_some(tx: Tx) -> bool:
-            now = self._session(tx).now
-            ends = {_OLD_REPLIES: now - REPLIES_KEPT_S, _OLD_EVENTS: now - bus.KEPT_S}
-            return PRUNE_ROWS in [tx.execute(sql, (end,)).rowcount for sql, end in ends.items()]
-
         self._pruned = time.monotonic()
-        more = True
-        while more:
-            more = await self._db.write(delete_some, durable=False)
-            await asyncio.sleep(PAUSE_S)
+        while await self._step(_prune_some):
+            pass
 
-    async def _write(self, fn: Callable[[Tx], None]) -> None:
-        await self._db.write(fn, durable=False)  # what a power cut undoes is done again
+    async def purge(self, slot: Slot, which: Object) -> int:
+        """Remove the records and tombstones that match a filter; return how many went.
 
-    def _ensure(self, wanted: indexes.Wanted, tx: Tx) -> None:
-        indexes.ensure(tx, wanted, self._session(tx).now, self._db.limits)
+        They are found beside the writers. One that is written before its step comes stays.
+        """
+        body = parse(encode({"filter": which}), QueryBody, bad_date="filter.invalid")
+        query = Query(parse_filter(body.filter), limit=self._db.limits.purge_page, deleted=True)
 
-    async def _index_text(self, space: str | None) -> bool:
-        if not await self._db.read(lambda tx: texts.unfinished(tx, space), quick=True):
-            return False
-        await self._write(lambda tx: texts.step(self._session(tx), space))
-        return True
+        def find(after: int, tx: Tx) -> tuple[int, list[int]]:
+            later = parse_filter({"_ver.id": {"$gt": version_id(after)}})
+            page, session = replace(query, conditions=later + query.conditions), self._session(tx)
+            return session.seq, [row[0] for row in Selection(session, slot, page).rows("r.ver")]
+
+        removed = after = 0
+        while True:
+            seen, found = await self._db.read(partial(find, after))
+            for start in range(0, len(found), PURGE_RECORDS):
+                vers = found[start : start + PURGE_RECORDS]
+                remove = partial(Session.remove, slot=slot, vers=vers, unless_after=seen)
+                removed += await self._step(remove)
+            if len(found) < query.limit:
+                return removed
+            after = found[-1]
+
+    async def _write(self, fn: Callable[[Session], T]) -> T:
+        # What a power cut undoes is done again.
+        return await self._db.write(lambda tx: fn(self._session(tx)), durable=False)
+
+    async def _step(self, fn: Callable[[Session], T]) -> T:
+        result = await self._write(fn)
+        await asyncio.sleep(PAUSE_S)
+        return result
+
+
+def _ensure_index(wanted: indexes.Wanted, session: Session) -> None:
+    indexes.ensure(session.tx, wanted, session.now, session.limits)
+
+
+def _prune_some(session: Session) -> bool:
+    """Returns whether there may be more."""
+    ends = {_OLD_REPLIES: session.now - REPLIES_KEPT_S, _OLD_EVENTS: session.now - bus.KEPT_S}
+    return PRUNE_ROWS in [session.tx.execute(sql, (end,)).rowcount for sql, end in ends.items()]

@@ -1,5 +1,6 @@
 """The text index. It follows writes in the background, and catches up before a search."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -11,11 +12,13 @@ from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT, EDITOR
 from anyrt.store.data.records import Session, Slot
 from anyrt.store.engines.db import Row, Tx
-from anyrt.store.engines.dialect import in_slot
-from anyrt.store.sql.builder import delete_among
+from anyrt.store.engines.dialect import Terms, in_slot
+from anyrt.store.sql.builder import Sql, delete_among
 
 MAX_INDEXED_CHARS = 200_000  # of one record
 AREA_SIZE = 2**40  # above any `ver`
+ROWS_PER_TERM = 5000  # that a search looks at: the newest, in each scope
+SCORED_ROWS = 200
 STEP_CHARS = 400_000
 _OVERHEAD_CHARS = 400  # what any record or slot costs, however short
 _STEP_RECORDS = STEP_CHARS // _OVERHEAD_CHARS
@@ -129,3 +132,54 @@ def _index(
     delete_among(tx, "texts", "rowid", stale)
     tx.insert("texts (rowid, words)", sorted(fresh))
     return stopped_at, room
+
+
+def ranked(
+    session: Session, terms: Terms, bases: list[int], hosts: list[str] | None
+) -> list[tuple[int, float]]:
+    """Row ids with their scores, best first, from the given areas and, if any are given, objects.
+
+    Finding the rows that hold a word is cheap, and scoring one is not. So rows are first compared
+    by how rare their words are, and the engine scores only the best of them, for how often they
+    hold those words and how short they are.
+    """
+    weights: defaultdict[int, float] = defaultdict(float)
+    for term in terms.wanted:
+        alone = terms._replace(wanted=[term])
+        rows = [row for base in bases for row in _holding(session, alone, base, hosts)]
+        rarity = math.log(1 + session.seq / (len(rows) or 1))
+        for row in rows:
+            weights[row] += rarity
+    if not weights:
+        return []
+    # The sort is stable, so among equals the newest come first.
+    best = sorted(weights, key=weights.__getitem__, reverse=True)[:SCORED_ROWS]
+    sql = Sql(session.tx.dialect)
+    matches, score = sql.dialect.text_search(terms, sql.bind)
+    scores = session.tx.rows(
+        f"SELECT rowid, {score} FROM texts WHERE {matches}"
+        f" AND rowid BETWEEN {min(best)} AND {max(best)}"
+        # With the plus, FTS5 runs the search once and not for each row.
+        f" AND {sql.among('(+rowid)', best)}",
+        sql.params,
+    )
+    weighted = sorted(((score * weights[row], row) for row, score in scores), reverse=True)
+    return [(row, score) for score, row in weighted]
+
+
+def _holding(session: Session, terms: Terms, base: int, hosts: list[str] | None) -> list[int]:
+    sql = Sql(session.tx.dialect)
+    dialect = sql.dialect
+    source, where = "texts", [dialect.text_search(terms, sql.bind)[0]]
+    where.append(f"texts.rowid BETWEEN {sql.bind(base)} AND {sql.bind(base + AREA_SIZE - 1)}")
+    if hosts is not None:
+        source += " " + dialect.join("records", "r", "ver", f"texts.rowid - {sql.bind(base)}")
+        source += " " + dialect.join("slots", "s", "id", "r.slot")
+        host = f"CASE WHEN s.dataset = '{catalog.OBJECTS}' THEN r.id ELSE s.host END"
+        where.append(sql.among(host, hosts))
+    rows = session.tx.rows(
+        f"SELECT texts.rowid FROM {source} WHERE {' AND '.join(where)}"
+        f" ORDER BY texts.rowid DESC LIMIT {ROWS_PER_TERM}",
+        sql.params,
+    )
+    return [row for (row,) in rows]

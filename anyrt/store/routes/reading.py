@@ -1,16 +1,15 @@
 """Queries and subscriptions on records, objects and devices."""
 
-from codecs import BOM_UTF8
 from typing import Annotated
 
-from msgspec import DecodeError, Meta, Struct, json
+from msgspec import Meta
 
 from anyrt.store.bodies import invalid, parse, require
 from anyrt.store.data import catalog
 from anyrt.store.data.records import Slot, slot_of
 from anyrt.store.live.windows import Watch
 from anyrt.store.queries.query import Query, QueryBody, Selection
-from anyrt.store.router import SPACE, Call, route
+from anyrt.store.router import SPACE, Call, Hold, route
 
 MIN_MAILBOX, DEFAULT_MAILBOX, MAX_MAILBOX = 16, 256, 4096
 
@@ -26,32 +25,18 @@ class RecordsQuery(RowsQuery, frozen=True):
     include_deleted: bool = False
 
 
-class _Address(Struct, rename="camel"):
-    object_id: str
-    dataset: str
-
-
-_decode_address = json.Decoder(_Address).decode
-
-
-def address_in(body: bytes) -> tuple[str, ...]:
-    """The object and the dataset that a query of records names; nothing if it is malformed."""
-    try:
-        address = _decode_address(body.removeprefix(BOM_UTF8))
-    except (DecodeError, UnicodeError, RecursionError):
-        return ()
-    return address.object_id, address.dataset
-
-
 @route(f"POST {SPACE}/query", reads=True)
 @route(f"POST {SPACE}/query/subscribe", reads=True)
-def records(call: Call, space: str) -> bytes | Watch:
+def records(call: Call, space: str) -> bytes | Watch | Hold:
     body = parse(call.body, RecordsQuery, bad_date="filter.invalid")
     require(objectId=body.object_id, dataset=body.dataset)
+    slot = slot_of(space, body.object_id, body.dataset)
+    if slot in call.holds:
+        return call.holds[slot]
     catalog.find_object(call.session, space, body.object_id)
     rules = catalog.rules_of(call.session, space, body.dataset)
     query = Query.parse(body, deleted=body.include_deleted, sealed=rules.sealed if rules else ())
-    return _answer(call, slot_of(space, body.object_id, body.dataset), body, query)
+    return _answer(call, slot, body, query)
 
 
 @route(f"POST {SPACE}/objects/query", reads=True)

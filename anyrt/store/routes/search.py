@@ -13,7 +13,6 @@ from anyrt.store.data.records import Session, Slot
 from anyrt.store.engines.dialect import Phrase, Terms
 from anyrt.store.queries import texts
 from anyrt.store.queries.query import Query, Selection, TooLarge
-from anyrt.store.queries.ranking import ranked
 from anyrt.store.router import SPACE, Call, route
 from anyrt.store.sql.filters import parse_filter
 
@@ -114,7 +113,7 @@ def _hits(session: Session, space: str, body: Search) -> list[Object]:
         hosts = [row[0] for row in rows]
     hits: dict[int, Object] = {}  # an object may match in several scopes
     room = session.reply_bytes
-    for rowid, score in ranked(session, Terms(wanted, required, banned), list(scopes), hosts):
+    for rowid, score in texts.ranked(session, Terms(wanted, required, banned), [*scopes], hosts):
         ver = rowid % texts.AREA_SIZE
         if ver not in hits and (found := _locate(session, ver, scopes[rowid - ver])):
             hit, text = found

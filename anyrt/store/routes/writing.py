@@ -129,26 +129,22 @@ def modify(call: Call, space: str) -> Object:
 
 
 def _modified(session: Session, rules: Rules, existing: Object | None, change: Change) -> Object:
-    def check(fault: str | None) -> None:
-        if fault:
-            raise ValueError(fault)
-
     if existing is None and (change.id or rules.user_ids):
-        check(rules.id_fault(change.id))
+        rules.check_id(change.id)
     record = existing or {"id": change.id or new_record_id()}
     edited = set()
     for op in change.ops:
         for edit in edits.edits_of(op):
             name = edit.path[0]
-            check(rules.name_fault(name))
+            rules.check_name(name)
             if existing and name in rules.write_once:
-                check(f"{name} is write-once")
+                raise ValueError(f"{name} is write-once")
             edits.apply(record, edit)
             edited.add(name)
-    check(rules.kind_fault({name: record[name] for name in edited & record.keys()}))
+    rules.check_kinds({name: record[name] for name in edited & record.keys()})
     if existing:
         return _edited(session, rules, record, edited)
-    check(rules.missing_fault(record))
+    rules.check_complete(record)
     return record | _creation_stamps(session, rules)
 
 
@@ -181,44 +177,40 @@ class _Upserter:
         rules, stamps = self._rules, _creation_stamps(self._session, self._rules)
         records, seen = [], set()
         for index, item in enumerate(items, start):
-            record_id, fields, code = item.id, item.fields or {}, "upsert.rejected"
-            fault = None
-            if record_id in seen:
-                fault = "the id is repeated in its page"
-            elif rules.kinds or not self._writable.issuperset(fields):
-                fault = self._fault(fields)
-            seen.add(record_id)
-            if fault:
-                pass
-            elif (record := held.get(record_id)) is None:
-                if not (fault := rules.id_fault(record_id) or rules.missing_fault(fields)):
-                    records.append({"id": record_id, **fields, **stamps})
+            fields, code = item.fields or {}, "upsert.rejected"
+            try:
+                if item.id in seen:
+                    raise ValueError("the id is repeated in its page")
+                seen.add(item.id)
+                if rules.kinds or not self._writable.issuperset(fields):
+                    self._check(fields)
+                if (record := held.get(item.id)) is None:
+                    rules.check_id(item.id)
+                    rules.check_complete(fields)
+                    records.append({"id": item.id, **fields, **stamps})
                     self.counts["created"] += 1
-            elif not is_live(record):
-                code, fault = "upsert.record_deleted", DELETED_ID
-            else:
+                    continue
+                if not is_live(record):
+                    code = "upsert.record_deleted"
+                    raise ValueError(DELETED_ID)
                 new = {k: v for k, v in fields.items() if k not in record or not same(v, record[k])}
                 if frozen := new.keys() & rules.write_once:
-                    code, fault = "upsert.immutable_field", f"{min(frozen)} is write-once"
-                elif new:
+                    code = "upsert.immutable_field"
+                    raise ValueError(f"{min(frozen)} is write-once")
+                if new:
                     records.append(_edited(self._session, rules, record | new, new))
-                    self.counts["updated"] += 1
-                else:
-                    self.counts["skipped"] += 1
-            if fault:
-                self.rejections.append(
-                    {"index": index, "id": record_id, "code": code, "reason": fault}
-                )
+                self.counts["updated" if new else "skipped"] += 1
+            except ValueError as why:
+                rejection = {"index": index, "id": item.id, "code": code, "reason": str(why)}
+                self.rejections.append(rejection)
         return records
 
-    def _fault(self, fields: Object) -> str | None:
-        rules = self._rules
-        if not self._writable.issuperset(fields):
-            for name in fields:
-                if fault := rules.name_fault(name):
-                    return fault
-            self._writable.update(fields)
-        return rules.kind_fault(fields)
+    def _check(self, fields: Object) -> None:
+        for name in fields:
+            if name not in self._writable:
+                self._rules.check_name(name)
+                self._writable.add(name)
+        self._rules.check_kinds(fields)
 
 
 @route(f"POST {SPACE}/delete-records")

@@ -48,9 +48,8 @@ def lookup(
         (slot, spec.text()),
     )
     if row is None:
-        if (
-            tx.value("SELECT size FROM slots WHERE id = ?", (slot,)) or 0
-        ) >= limits.index_from_records:
+        size = tx.value("SELECT size FROM slots WHERE id = ?", (slot,)) or 0
+        if size >= limits.index_from_records:
             wanted.add((slot, spec))
         return None
     index, pending, arrays, used = row
