@@ -53,7 +53,7 @@ class Remote:
         except httpx2.InvalidURL as error:
             return WireError(400, "request.bad", str(error)[:200]).reply()
         except httpx2.RequestError as error:
-            cause = f"{self._http.base_url} did not answer: {error or type(error).__name__}"
+            cause = f"{self._http.base_url} did not answer: {str(error) or type(error).__name__}"
             reply = WireError(503, "server.unavailable", cause).reply()
             if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise Outage(reply, brief=True) from None  # nothing was sent

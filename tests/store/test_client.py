@@ -1,12 +1,14 @@
 """The wire's client: what a store says it can do, and what works the same on every store."""
 
 import asyncio
+import socket
+import struct
 
 import pytest
 
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import decode, encode
-from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply
+from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
 from anyrt.wire.client import Client
 from anyrt.wire.connect import open_remote
 from anyrt.wire.dataset import Dataset
@@ -37,6 +39,19 @@ async def test_of_stores_that_state_nothing_an_earlier_anyrt_still_seals(wire, n
             return Reply(200, encode(health))
 
     assert await Client(Server()).capabilities() == can
+
+
+async def test_a_connection_that_is_cut_is_named_as_the_cause():
+    async def reset(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        linger = struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        writer.transport.abort()
+
+    async with await asyncio.start_server(reset, "127.0.0.1", 0) as server:
+        async with open_remote(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as client:
+            with pytest.raises(WireError, match=r"did not answer: \S"):
+                await client.post("/v1/spaces")
 
 
 @pytest.mark.parametrize("embedded", [True, False])
