@@ -90,7 +90,8 @@ class Dataset:
         """Write `fields_for(record)`, which must be pure, on each of the records that exists.
 
         On the embedded store that is one transaction. The `any` wire has no conditional write, so
-        there an edit of the same fields can be lost between the read and the write.
+        there an edit of the same fields can be lost between the read and the write, and a record
+        that is deleted in that moment is passed over without an error.
         """
         updates: list[Update] = []
 

@@ -48,10 +48,11 @@ async def test_a_connection_that_is_cut_is_named_as_the_cause():
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         writer.transport.abort()
 
-    async with await asyncio.start_server(reset, "127.0.0.1", 0) as server:
-        async with open_remote(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as client:
-            with pytest.raises(WireError, match=r"did not answer: \S"):
-                await client.post("/v1/spaces")
+    server = await asyncio.start_server(reset, "127.0.0.1", 0)
+    addr = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    async with server, open_remote(addr) as client:
+        with pytest.raises(WireError, match=r"did not answer: \S"):
+            await client.post("/v1/spaces")
 
 
 @pytest.mark.parametrize("embedded", [True, False])

@@ -15,42 +15,10 @@ from anyrt.store.queries.query import TooLarge
 MAX_MAILBOX_BYTES = 16 * 2**20
 
 
-class Backlog:
-    """The frames in all mailboxes. One that waits for several readers counts once."""
-
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
-        self.mailboxes: set[Mailbox] = set()
-        self._holders: dict[int, int] = {}  # by the identity of a frame
-        self._bytes = 0
-
-    def add(self, frame: Frame) -> None:
-        holders = self._holders.get(id(frame), 0)
-        self._holders[id(frame)] = holders + 1
-        if not holders:
-            self._bytes += len(frame.data)
-            if self._bytes > self.limits.queued_bytes:
-                self._shed()
-
-    def remove(self, frame: Frame) -> None:
-        if holders := self._holders.pop(id(frame)) - 1:
-            self._holders[id(frame)] = holders
-        else:
-            self._bytes -= len(frame.data)
-
-    def _shed(self) -> None:
-        """End the streams whose readers have kept a frame waiting longest."""
-        stalled = [box for box in self.mailboxes if box.frames and not box.awaited]
-        for mailbox in sorted(stalled, key=lambda box: box.untouched_since):
-            if self._bytes <= self.limits.queued_bytes:
-                return
-            mailbox.overflow()
-
-
 class Mailbox:
     """Frames that wait for one reader. Rather than skip one, the stream ends."""
 
-    def __init__(self, capacity: int, backlog: Backlog) -> None:
+    def __init__(self, capacity: int, streams: "Streams") -> None:
         self.frames: deque[Frame] = deque()
         self.awaited = False
         self.untouched_since = time.monotonic()
@@ -58,13 +26,13 @@ class Mailbox:
         self.given = 0  # bytes, since the reader last found it empty
         self.on_close: Callable[[], None] = lambda: None
         self.on_caught_up: Callable[[], None] = lambda: None  # after it was `backed_up`
-        self._capacity, self._backlog = capacity, backlog
+        self._capacity, self._streams = capacity, streams
         self._bytes = self._held_back = 0
         self._ready = asyncio.Event()
 
     @property
     def backed_up(self) -> bool:
-        return self.given > self._backlog.limits.backed_up_bytes
+        return self.given > self._streams.limits.backed_up_bytes
 
     def put(self, frame: Frame) -> None:
         if len(self.frames) >= self._capacity or self._bytes > MAX_MAILBOX_BYTES:
@@ -76,7 +44,7 @@ class Mailbox:
             self._bytes += len(frame.data)
             self.given += len(frame.data)
             self._ready.set()
-            self._backlog.add(frame)
+            self._streams.count(frame)
 
     def hold_back(self) -> None:
         """Count a change that is not sent yet, because the mailbox is `backed_up`."""
@@ -111,7 +79,7 @@ class Mailbox:
         frame = self.frames.popleft()
         self._bytes -= len(frame.data)
         self._held_back = 0
-        self._backlog.remove(frame)
+        self._streams.discount(frame)
         if self.frames:
             self.untouched_since = time.monotonic()
         return frame
@@ -122,27 +90,53 @@ Source = Callable[[Mailbox], AbstractAsyncContextManager[list[Frame]]]
 
 
 class Streams:
+    """The open streams, and the size of their frames. One that waits for many counts once."""
+
     def __init__(self, limits: Limits) -> None:
-        self._limits, self._backlog = limits, Backlog(limits)
-        self._open = self._backlog.mailboxes
+        self.limits = limits
+        self._open: set[Mailbox] = set()
+        self._holders: dict[int, int] = {}  # by the identity of a frame
+        self._bytes = 0
         self._ended = False
 
     def open(self, source: Source, capacity: int) -> AsyncGenerator[Frame, None]:
         if self._ended:
             raise Unavailable("the store is shutting down")
-        if len(self._open) >= self._limits.streams:
-            raise Unavailable(f"{self._limits.streams} streams are open already")
-        return self._frames(source, Mailbox(capacity, self._backlog))
+        if len(self._open) >= self.limits.streams:
+            raise Unavailable(f"{self.limits.streams} streams are open already")
+        return self._frames(source, Mailbox(capacity, self))
 
     def end(self) -> None:
         self._ended = True
         for mailbox in self._open:
             mailbox.close("server_shutdown")
 
+    def count(self, frame: Frame) -> None:
+        holders = self._holders.get(id(frame), 0)
+        self._holders[id(frame)] = holders + 1
+        if not holders:
+            self._bytes += len(frame.data)
+            if self._bytes > self.limits.queued_bytes:
+                self._shed()
+
+    def discount(self, frame: Frame) -> None:
+        if holders := self._holders.pop(id(frame)) - 1:
+            self._holders[id(frame)] = holders
+        else:
+            self._bytes -= len(frame.data)
+
+    def _shed(self) -> None:
+        """End the streams whose readers have kept a frame waiting longest."""
+        stalled = [box for box in self._open if box.frames and not box.awaited]
+        for mailbox in sorted(stalled, key=lambda box: box.untouched_since):
+            if self._bytes <= self.limits.queued_bytes:
+                return
+            mailbox.overflow()
+
     async def _frames(self, source: Source, mailbox: Mailbox) -> AsyncGenerator[Frame, None]:
         """It keeps no frame that it has yielded, for the reader may never come back."""
         # Either may have come about since `open`.
-        if self._ended or len(self._open) >= self._limits.streams:
+        if self._ended or len(self._open) >= self.limits.streams:
             yield _closed("server_shutdown" if self._ended else "overflow")
             return
         self._open.add(mailbox)

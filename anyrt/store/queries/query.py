@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
-from operator import itemgetter
+from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
@@ -85,7 +85,6 @@ class Query:
         )
 
 
-_last = itemgetter(-1)
 _INDEX_KEY = "x.ordered"
 _MAY_BE_CLIPPED = f", length({_INDEX_KEY}) >= {SORTED_CHARS}"
 _BY_CREATION = (Sort(_VER, False), Sort(_VER, True))
@@ -119,40 +118,31 @@ class Selection:
     def rows(self, columns: str) -> list[Row]:
         """Rows that start with these columns, all small; `documents` gives whole records."""
         rows = self._session.tx.rows(self._statement(columns), self._sql.params)
-        if self._clipped and any(map(_last, rows)):
+        if self._clipped and any(row[-1] for row in rows):
             self._clipped = False
             return self.rows(columns)
         return rows
 
     def documents(self) -> list[bytes]:
         """The records as the reader sees them. Raises TooLarge."""
+        session, query, params = self._session, self._query, self._sql.params
+        statement, room = self._statement(stored_columns(self._sql)), session.reply_bytes
+        few = 0 < query.limit <= BATCH_ROWS  # reading those at once saves a round trip
         docs: list[bytes] = []
-        columns, room = stored_columns(self._sql), self._session.reply_bytes
-        if 0 < self._query.limit <= BATCH_ROWS:
-            self._add(docs, self.rows(columns), room)
-            return docs
-        batches = self._session.tx.batches(self._statement(columns), self._sql.params, BATCH_ROWS)
-        with closing(batches):
-            for rows in batches:
-                if self._clipped and any(map(_last, rows)):
+        with closing(session.tx.batches(statement, params, BATCH_ROWS)) as batches:
+            for row in session.tx.rows(statement, params) if few else chain.from_iterable(batches):
+                if self._clipped and row[-1]:
                     break
-                room = self._add(docs, rows, room)
+                doc = show(session, self._slot, query, row)
+                if (room := room - len(doc)) < 0:
+                    fitting = len(docs)
+                    docs.clear()  # the traceback would keep them
+                    raise TooLarge(session.reply_bytes, fitting)
+                docs.append(doc)
             else:
                 return docs
         self._clipped = False
         return self.documents()
-
-    def _add(self, docs: list[bytes], rows: list[Row], room: int) -> int:
-        """Returns the room that is left."""
-        session, query = self._session, self._query
-        for row in rows:
-            doc = show(session, self._slot, query, row)
-            if (room := room - len(doc)) < 0:
-                fitting = len(docs)
-                docs.clear()  # the traceback would keep them
-                raise TooLarge(session.reply_bytes, fitting)
-            docs.append(doc)
-        return room
 
     def reply(self) -> bytes:
         return self.wrap(self.documents())

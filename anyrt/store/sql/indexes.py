@@ -11,7 +11,7 @@ import msgspec
 
 from anyrt.protocol.values import encode
 from anyrt.store.caching import cached
-from anyrt.store.engines.db import Tx
+from anyrt.store.engines.db import Row, Tx
 from anyrt.store.engines.dialect import Dialect, in_slot
 from anyrt.store.limits import Limits
 from anyrt.store.sql.builder import Sql, delete_among
@@ -95,12 +95,9 @@ def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> Non
         _add_entries(tx, slot, Index(index, arrays), spec, after, upto)
 
 
-def unfinished(tx: Tx) -> tuple[int, int, str, int, int] | None:
-    row: tuple[int, int, str, int, int] | None = tx.row(
-        "SELECT id, slot, spec, pending, arrays FROM indexes WHERE pending > 0 OR slot = ?"
-        " ORDER BY pending LIMIT 1",
-        (DROPPED,),
-    )
+def unfinished(tx: Tx) -> Row | None:
+    sql = "SELECT id, slot, spec, pending, arrays FROM indexes WHERE pending > 0 OR slot = ?"
+    row: Row | None = tx.row(f"{sql} ORDER BY pending LIMIT 1", (DROPPED,))
     return row
 
 
