@@ -18,10 +18,6 @@ _MODEL_FIELDS = ("provider", "model", "base_url", "api_key_ref")
 _KEY = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
-class ConfigError(AnyrtError):
-    pass
-
-
 def _misplaced(key: str, value: Json) -> str | None:
     """The shipped key that this entry holds, or is a field of."""
     tier, _, field = key.rpartition(".")
@@ -39,15 +35,6 @@ def _holds(key: str, value: Json, known: str) -> bool:
         and isinstance(value, dict)
         and any(f"{key}.{k}" == known or _holds(f"{key}.{k}", v, known) for k, v in value.items())
     )
-
-
-def _without_secrets(key: str, value: Json) -> Json:
-    """Return `value`, or raise if the entry holds an API key."""
-    try:
-        check_config_entry(key, value)
-    except AnyrtError as error:
-        raise ConfigError(str(error)) from None
-    return value
 
 
 class AgentConfig:
@@ -77,8 +64,9 @@ class AgentConfig:
             row = await self._dataset.get(key)
             values = {key: row.get("value")} if row else {}
         if key not in values:
-            raise ConfigError(f'no config value for "{key}"')
-        return _without_secrets(key, values[key])
+            raise AnyrtError(f'no config value for "{key}"')
+        check_config_entry(key, values[key])
+        return values[key]
 
     async def all(self) -> Object:
         if self._dataset is None:
@@ -93,7 +81,7 @@ class AgentConfig:
         """`more` are further fields for each row."""
         self.check(values)
         if self._dataset is None:
-            raise ConfigError("config cannot be changed in a run that has no store")
+            raise AnyrtError("config cannot be changed in a run that has no store")
         await self._dataset.upsert({k: {"key": k, "value": v, **more} for k, v in values.items()})
 
     async def apply_defaults(self, manifests: Manifests, *, keep: Collection[str]) -> None:
@@ -104,27 +92,29 @@ class AgentConfig:
         defaults, held = manifests.config, await self.all()
         async with manifests.applying("config", defaults) as before:
             outdated = [key for key in before if held.get(key) == before[key] != defaults.get(key)]
-            for key in defaults:
+            for key, value in defaults.items():
                 if key in keep or (key in held and key not in outdated):
                     continue
                 try:
-                    await self.set(key, defaults[key])
-                except ConfigError as error:
+                    self.check({key: value})
+                except AnyrtError as error:
                     log.warning("manifest.default_skipped", error=str(error))
+                else:
+                    await self.set(key, value)
 
     def check(self, values: Mapping[str, Json]) -> None:
         """Refuse what cannot be stored, or would be stored where its reader never looks."""
         for key, value in values.items():
             self._check(key)
-            _without_secrets(key, value)
+            check_config_entry(key, value)
             if meant := _misplaced(key, value):
-                raise ConfigError(
+                raise AnyrtError(
                     f'"{key}" would have no effect: set the key "{meant}", to one whole object'
                 )
 
     def _check(self, key: str) -> None:
-        _without_secrets(key, None)  # first, since the errors below quote it
+        check_config_entry(key, None)  # first, since the errors below quote it
         if key.startswith(NAMESPACES) or key in self._secret_refs:
-            raise ConfigError(f'"{key}" is a secret, not config; use `anyrt secret set {key}`')
+            raise AnyrtError(f'"{key}" is a secret, not config; use `anyrt secret set {key}`')
         if not _KEY.fullmatch(key):
-            raise ConfigError(f"config key {key[:140]!r} must be 1-128 letters, digits or ._:-")
+            raise AnyrtError(f"config key {key[:140]!r} must be 1-128 letters, digits or ._:-")

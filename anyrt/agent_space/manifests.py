@@ -16,25 +16,19 @@ from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client, is_outage, route
 from anyrt.wire.dataset import Dataset
-from anyrt.wire.schema import TypeDraft, find_type
+from anyrt.wire.schema import find_type
 
 log = structlog.get_logger()
 
 # A manifest is the record {id: its name, text}. An id that starts with ":" is `applying`'s.
-DATASET = "agent_manifests"
-STORED = TypeDraft(
-    xkey="agent_manifest",
-    name="Agent Manifest",
-    hidden=True,
-    datasets=({"key": DATASET, "idRule": "user", "dynamic": True, "fields": []},),
-)
+TYPE, DATASET = "agent_manifest", "agent_manifests"
 _LOOK_AGAIN_S = 5
 
 
 async def find_manifests(client: Client, space: str) -> Dataset | None:
     """None if no manifest was ever deployed there. Writes nothing."""
     try:
-        found = await find_type(client, space, STORED.xkey)
+        found = await find_type(client, space, TYPE)
     except WireError as error:
         if is_outage(error):
             raise

@@ -1,12 +1,12 @@
 """The agent space: its chat, its bundle, the host's stores in it, and its overlays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
-from anyrt.agent_space.manifests import STORED, Manifests
+from anyrt.agent_space.manifests import DATASET, TYPE, Manifests
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json, Object
@@ -68,8 +68,15 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
     setup = await _when_ready(client, route("catalog", "general-chat", "setup"), {"spaceId": space})
     chat = setup["bundles"][0]["bundle"]["rootId"]
     can = await client.capabilities()
-    # An `any` server has no sealed fields: it encrypts the whole space.
-    stores = await host_datasets(client, space, [*_host_types(sealing=can.sealed_fields), STORED])
+    key_field = {"key": "key", "kind": "string", "mutableBy": "any"}
+    stores = await _host_datasets(
+        client,
+        space,
+        _host_type("agent_config", "agent_config", fields=[key_field]),
+        _secrets_type(sealed=can.sealed_fields),
+        _host_type("agent_trigger", "agent_triggers", "agent_runs"),
+        _host_type(TYPE, DATASET),
+    )
 
     overlays = {alias: overlay.space for alias, overlay in settings.overlays.items()}
     deploys_shipped = settings.addr is None and "agent" not in overlays
@@ -88,7 +95,18 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
     )
 
 
-async def host_datasets(client: Client, space: str, drafts: list[TypeDraft]) -> dict[str, Dataset]:
+async def manifest_records(client: Client, space: str) -> Dataset:
+    """Find or create the dataset that holds a space's manifests."""
+    return (await _host_datasets(client, space, _host_type(TYPE, DATASET)))["manifests"]
+
+
+async def cursor_records(agent: AgentSpace) -> Dataset:
+    """Find or create the dataset for cursors on an `any` server, which has no table for them."""
+    draft = _host_type("agent_cursor", "agent_cursors")
+    return (await _host_datasets(agent.client, agent.space, draft))["cursors"]
+
+
+async def _host_datasets(client: Client, space: str, *drafts: TypeDraft) -> dict[str, Dataset]:
     """Find or create each dataset of these types, on an object of its own in the host's bundle."""
     bundle = {"id": BUNDLE, "name": "bao", "rootType": "page"}
     await _when_ready(client, route("spaces", space, "bundles"), bundle)
@@ -196,25 +214,19 @@ async def _when_ready(client: Client, target: str, body: Object) -> Json:
     )
 
 
-def _host_types(*, sealing: bool) -> list[TypeDraft]:
-    def dataset(key: str, fields: list[Object], *, dynamic: bool = True) -> Object:
-        rules = {"idRule": "user", "deleteBy": "anyone", "skipHistory": True}
-        return {"key": key, "dynamic": dynamic, "fields": fields, **rules}
+def _host_type(xkey: str, *keys: str, fields: Sequence[Object] = (), **rules: Json) -> TypeDraft:
+    """A hidden type, with a dataset for each of `keys`."""
+    usual = {"idRule": "user", "deleteBy": "anyone", "skipHistory": True, "dynamic": True}
+    datasets = tuple({"key": key, "fields": list(fields)} | usual | rules for key in keys)
+    return TypeDraft(xkey=xkey, name=xkey.replace("_", " ").title(), hidden=True, datasets=datasets)
 
-    secret_fields = [
+
+def _secrets_type(*, sealed: bool) -> TypeDraft:
+    """An `any` server has no sealed fields: it encrypts the whole space."""
+    fields = [
         {"key": key, "kind": kind, "mutableBy": "any"}
-        | ({"sealed": True} if sealing and key == "value" else {})
+        | ({"sealed": True} if sealed and key == "value" else {})
         for kind, keys in _SECRET_FIELDS.items()
         for key in keys.split()
     ]
-    declared = {
-        "agent_config": [
-            dataset("agent_config", [{"key": "key", "kind": "string", "mutableBy": "any"}])
-        ],
-        "agent_secrets": [dataset("agent_secrets", secret_fields, dynamic=False)],
-        "agent_trigger": [dataset("agent_triggers", []), dataset("agent_runs", [])],
-    }
-    return [
-        TypeDraft(xkey=xkey, name=xkey.replace("_", " ").title(), hidden=True, datasets=(*parts,))
-        for xkey, parts in declared.items()
-    ]
+    return _host_type("agent_secrets", "agent_secrets", fields=fields, dynamic=False)

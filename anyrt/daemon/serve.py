@@ -9,8 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from anyrt.agent_space.cursors import cursor_records
-from anyrt.agent_space.space import AgentSpace
+from anyrt.agent_space.space import AgentSpace, cursor_records
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireApp

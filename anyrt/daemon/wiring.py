@@ -11,10 +11,9 @@ from anyrt.deploy.resolve import Resolver
 from anyrt.effects import blobs
 from anyrt.effects.base import READ, Effect, EffectError, Perform
 from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
-from anyrt.effects.checks import check_effects
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
-from anyrt.effects.modules import module_effect
+from anyrt.effects.modules import check_effect, module_effect
 from anyrt.effects.store.gateway import StoreGateway, protected_of
 from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.protocol.errors import AnyrtError
@@ -68,9 +67,9 @@ async def open_runner(
         **http_effects(web, store),
         **blobs.EFFECTS,
         **trace_effects(Index(settings.paths.traces), SearchLimits()),
-        **check_effects(sandbox),
         **TRIGGER_EFFECTS,
         "module.resolve": module_effect(resolver),
+        "program.check": check_effect(sandbox),
     }
     for name, perform in (stand_ins or {}).items():
         effects[name] = Effect(perform, effects[name].access if name in effects else READ)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, TypeVar
 
-from anyrt.agent_space.manifests import STORED, find_manifests
-from anyrt.agent_space.space import host_datasets
+from anyrt.agent_space.manifests import find_manifests
+from anyrt.agent_space.space import manifest_records
 from anyrt.deploy.repo import ManifestFile, Program, Repo
 from anyrt.deploy.stored import (
     PROGRAM,
@@ -122,10 +122,8 @@ class Deployer:
         return outcomes
 
     async def _manifest(self, file: ManifestFile) -> Outcome:
-        if self.dry_run:
-            records = await find_manifests(self.client, self.space)
-        else:
-            records = (await host_datasets(self.client, self.space, [STORED]))["manifests"]
+        find = find_manifests if self.dry_run else manifest_records
+        records = await find(self.client, self.space)
         held = (records and await records.get(file.parsed.name)) or {}
         if self.origin is Origin.BOOT and held.get("shipped") is False:
             return "kept"

@@ -12,7 +12,7 @@ from typing import Protocol
 from anyrt.deploy.repo import SPEC, program_files, read_modules, read_text
 from anyrt.deploy.stored import PROGRAM, RECORD, Objects, is_shipped, modules_in
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object, encode
+from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client
 
@@ -50,18 +50,9 @@ class Resolved:
         return "sha256:" + hashlib.sha256(self.source.encode()).hexdigest()
 
     @cached_property
-    def modules_ref(self) -> Object:
-        """The ref that the modules have as one JSON blob."""
-        data = encode(self.modules)
-        digest = hashlib.sha256(data).hexdigest()
-        return {"__blob": f"sha256:{digest}", "bytes": len(data), "mime": "application/json"}
-
-    @cached_property
-    def resolved_modules(self) -> dict[str, "Resolved"]:
-        return {
-            file: Resolved("", f"{self.object_id}/{file}", self.marker, source)
-            for file, source in self.modules.items()
-        }
+    def modules_hash(self) -> str:
+        """The name that the modules have as one JSON blob."""
+        return "sha256:" + hashlib.sha256(encode(self.modules)).hexdigest()
 
 
 class Resolver(Protocol):

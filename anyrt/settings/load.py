@@ -30,10 +30,6 @@ _ADDR = re.compile(r"(?i)https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(
 _STRAY_AT = re.compile(r"\w+://(?:[^@/]*@|[^@/?]*/)[^?]*@")
 
 
-class SettingsError(AnyrtError):
-    pass
-
-
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """Read `file`, else `./anybao.toml` if it is there. `flags` has dotted keys."""
     path = file or Path(FILE_NAME)
@@ -42,11 +38,11 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
         text = path.read_text(encoding="utf-8-sig") if file or path.exists() else ""
         return parse_settings(text, path, flags)
     except UnicodeDecodeError:
-        raise SettingsError(f"{path} is not UTF-8; save it as UTF-8") from None
+        raise AnyrtError(f"{path} is not UTF-8; save it as UTF-8") from None
     except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+        raise AnyrtError(f"cannot read {path}: {error.strerror}") from None
     except (TOMLKitError, ValueError) as error:
-        raise SettingsError(f"{path}{' or a flag' if flags else ''}: {error}") from None
+        raise AnyrtError(f"{path}{' or a flag' if flags else ''}: {error}") from None
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -6,17 +6,19 @@ Put `pytest_plugins = ["anyrt.testing"]` in conftest.py, and ask for the `anyrt`
 from collections.abc import Iterator
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from anyrt.effects.base import EffectError
-from anyrt.testing.harness import Harness, Ran, SandboxLoop, open_sandbox
+from anyrt.sandbox import Sandbox
+from anyrt.testing.harness import Harness, Ran, SandboxLoop
 
 __all__ = ["EffectError", "Harness", "Ran", "anyrt", "anyrt_sandbox"]
 
 
 @pytest.fixture(scope="session")
 def anyrt_sandbox() -> Iterator[SandboxLoop]:
-    with open_sandbox() as shared:
-        yield shared
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Sandbox()) as sandbox:
+        yield SandboxLoop(sandbox, portal)
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 """Run a program from synchronous code, with no network and no store."""
 
 import textwrap
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import SHIPPED
@@ -36,12 +35,6 @@ class SandboxLoop(NamedTuple):
 
     def wait(self, work: Awaitable[T]) -> T:
         return self.portal.call(lambda: work)
-
-
-@contextmanager
-def open_sandbox() -> Iterator[SandboxLoop]:
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Sandbox()) as sandbox:
-        yield SandboxLoop(sandbox, portal)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from anyrt.agent_space.config import AgentConfig, ConfigError
+from anyrt.agent_space.config import AgentConfig
 from anyrt.cli.init import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
@@ -76,7 +76,7 @@ def test_a_command_that_only_reads_makes_no_space(daemon):
 )
 def test_a_tier_under_another_key_is_refused(values):
     AgentConfig(None).check({"llm": {"mine": 1}, "search": "x", "llm.tier.judge": {}})
-    with pytest.raises(ConfigError, match=r'set the key "llm\.tier\.codegen"'):
+    with pytest.raises(AnyrtError, match=r'set the key "llm\.tier\.codegen"'):
         AgentConfig(None).check(values)
 
 

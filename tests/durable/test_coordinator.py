@@ -5,8 +5,7 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from anyrt.agent_space.cursors import cursor_records
-from anyrt.agent_space.space import set_up_agent_space
+from anyrt.agent_space.space import cursor_records, set_up_agent_space
 from anyrt.durable import Coordinator
 from anyrt.durable.record_cursors import RecordCursors
 from anyrt.feeds.feed import Feed, version

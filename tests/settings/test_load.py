@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Overlay
-from anyrt.settings.load import SettingsError, load_settings
+from anyrt.settings.load import load_settings
 
 EXAMPLE = Path(__file__).parents[2] / "anybao.toml.example"
 
@@ -109,7 +110,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
     ],
 )
 def test_a_mistake_is_named(load, text, message):
-    with pytest.raises(SettingsError, match=re.escape(message)):
+    with pytest.raises(AnyrtError, match=re.escape(message)):
         load(text)
 
 
@@ -123,7 +124,7 @@ def test_a_mistake_is_named(load, text, message):
     ],
 )
 def test_a_password_that_messages_would_show_is_refused_unquoted(load, line):
-    with pytest.raises(SettingsError, match="password") as caught:
+    with pytest.raises(AnyrtError, match="password") as caught:
         load(f'{line}\nstore.key_file = "k"')
     assert "hunter2" not in str(caught.value)
 
@@ -139,5 +140,5 @@ def test_a_tilde_that_names_no_user_is_a_folder(load, tmp_path):
 
 
 def test_a_named_file_must_exist(tmp_path):
-    with pytest.raises(SettingsError, match="cannot read"):
+    with pytest.raises(AnyrtError, match="cannot read"):
         load_settings(tmp_path / "absent.toml")

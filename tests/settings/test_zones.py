@@ -3,7 +3,8 @@ from importlib.resources import files
 
 import pytest
 
-from anyrt.settings.load import SettingsError, load_settings
+from anyrt.protocol.errors import AnyrtError
+from anyrt.settings.load import load_settings
 
 ZONES = files("tzdata") / "zoneinfo"
 
@@ -39,7 +40,7 @@ def test_the_setting_wins_in_any_letter_case(zone):
     ],
 )
 def test_a_bad_name_is_refused_with_the_nearest(zone, named, advice):
-    with pytest.raises(SettingsError, match=f"agent.timezone: .*{advice}"):
+    with pytest.raises(AnyrtError, match=f"agent.timezone: .*{advice}"):
         zone(named)
 
 
@@ -69,5 +70,5 @@ def test_a_link_and_a_copy_of_a_zone_file_are_named(zone, tmp_path):
 
 @pytest.mark.parametrize("variable", ["Europe/Berln", ":/no/such/file", "ODD-1:23"])
 def test_a_variable_that_names_no_zone_is_not_taken_for_utc(zone, variable):
-    with pytest.raises(SettingsError, match=r"set agent\.timezone"):
+    with pytest.raises(AnyrtError, match=r"set agent\.timezone"):
         zone(variable=variable)

@@ -6,8 +6,7 @@ from contextlib import closing
 
 import msgspec
 
-from anyrt.agent_space.cursors import cursor_records
-from anyrt.agent_space.space import BUNDLE, AgentSpace
+from anyrt.agent_space.space import BUNDLE, AgentSpace, cursor_records
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Access, Call, EffectError
 from anyrt.effects.http.addresses import LOCALHOST
 from anyrt.effects.http.effects import GETS
