@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from anyrt.effects.base import READ, WRITE, EffectError
 from anyrt.effects.blobs import MAX_READ_BYTES
-from anyrt.effects.http.network import MAX_RESPONSE_BYTES
+from anyrt.effects.http.client import MAX_RESPONSE_BYTES
 from tests.support.wait import eventually
 from tests.support.web import Web
 

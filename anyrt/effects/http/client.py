@@ -1,16 +1,27 @@
-"""Requests to any server but the store. Imported on first use."""
+"""Requests to any server but the store. Slow to import.
+
+This sits below httpx2's client on purpose: at this level there is no lasting cookie jar, no proxy
+or netrc from the environment, and no redirect that we did not check.
+"""
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, aclosing, closing
 from functools import partial
 
-from anyrt.effects.base import Scope
-from anyrt.effects.http.bodies import MemoryBudget, Spool
+import httpcore2
+import httpx2
+
+from anyrt.effects.base import EffectError, Scope
+from anyrt.effects.http.bodies import CHUNK_BYTES, MemoryBudget, Spool
+from anyrt.effects.http.connections import Connector, Pools
 from anyrt.effects.http.credentials import Credentials
-from anyrt.effects.http.mask import KnownSecret
-from anyrt.effects.http.network import Network
+from anyrt.effects.http.headers import GUEST_MARK
+from anyrt.effects.http.mask import KnownSecret, Mask
+from anyrt.effects.http.proxy import Proxy
+from anyrt.effects.http.redirects import Cookies, next_hop
 from anyrt.effects.http.rejection import KeyUse
 from anyrt.effects.http.request import Options, Request, build_request, encode_body
 from anyrt.effects.http.response import Response, to_output
@@ -18,63 +29,174 @@ from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object
 from anyrt.traces.records import Origin
 
+MAX_RESPONSE_BYTES = 32 * 2**20
 MAX_ARRIVING_BYTES = 16 * 2**20
 INLINE_BYTES = 2**17  # a larger reply is masked and decoded off the event loop
 
+FAILURES = (
+    httpcore2.NetworkError,
+    httpcore2.ProtocolError,
+    httpcore2.ProxyError,
+    httpcore2.TimeoutException,
+    httpx2.DecodingError,
+    OSError,
+)
 
-class _Buffers:
-    """Shared by the runs of one `Origin`, so that only one large body at a time is in memory."""
 
-    def __init__(self) -> None:
+class _Resources:
+    """Shared by the runs of one `Origin`. Only one of their large bodies at a time is in memory."""
+
+    def __init__(self, pools: Pools) -> None:
+        self.pools = pools
         self.budget = MemoryBudget(MAX_ARRIVING_BYTES)
         self.thread = ThreadPoolExecutor(1, "http")
         self.turn = asyncio.Lock()  # else the thread's results would pile up for the event loop
 
 
 class WebClient:
-    def __init__(self, network: Network, credentials: Credentials) -> None:
-        self._network = network
+    def __init__(self, connector: Connector, credentials: Credentials) -> None:
+        self._connector = connector
         self._credentials = credentials
-        self._buffers: defaultdict[Origin, _Buffers] = defaultdict(_Buffers)
+        tls = httpcore2.default_ssl_context()
+        self._resources = defaultdict[Origin, _Resources](lambda: _Resources(Pools(tls, connector)))
 
     async def aclose(self) -> None:
-        await self._network.aclose()
-        for buffers in self._buffers.values():
-            buffers.thread.shutdown(wait=False, cancel_futures=True)
+        for shared in self._resources.values():
+            shared.thread.shutdown(wait=False, cancel_futures=True)
+            await shared.pools.aclose()
 
     async def send(self, method: str, url: Url, options: Options, scope: Scope) -> Object:
-        buffers = self._buffers[scope.origin]
-        body, content_type = await encode_body(options, scope.blobs, buffers.thread)
-        with closing(body), closing(Spool(scope.blobs.folder, buffers.budget)) as spool:
+        shared, credential = self._resources[scope.origin], options.credential
+        body, content_type = await encode_body(options, scope.blobs, shared.thread)
+        with closing(body), closing(Spool(scope.blobs.folder, shared.budget)) as spool:
             request = build_request(method, url, options, body, content_type)
-            response = await self._fetch(request, options, scope, spool)
+            await self._credentials.load(scope)
+            use = await self._credentials.attach(request, credential, scope) if credential else None
+            response = await self._fetch(request, use, shared.pools, spool)
+            if use:
+                await self._credentials.observe(use, response, scope)
             force_text = bool(options.response or options.stream)
             output = partial(to_output, response, scope.blobs, force_text=force_text)
             if spool.size < INLINE_BYTES:
                 return output()
-            async with buffers.turn:
-                return await asyncio.get_running_loop().run_in_executor(buffers.thread, output)
+            async with shared.turn:
+                return await asyncio.get_running_loop().run_in_executor(shared.thread, output)
 
     async def _fetch(
-        self, request: Request, options: Options, scope: Scope, spool: Spool
+        self, asked: Request, use: KeyUse | None, pools: Pools, spool: Spool
     ) -> Response:
-        credentials, credential = self._credentials, options.credential
-        await credentials.load(scope)
-        fetch = partial(self._network.fetch, origin=scope.origin, spool=spool)
-        own = partial(_program_sent, request, credential.prefix if credential else None)
-        if credential is None:
-            return await fetch(request, credentials.known_at, own, has_credential=False)
-        request, secret, known = await credentials.attach(request, credential, scope)
+        """Send it, with the key if any; follow redirects, and read the last reply into `spool`."""
+        request = use.request if use else asked
+        program_sent = partial(_program_sent, asked, use.prefix if use else "")
+        proxy, cookies, mask = None, None, Mask((), program_sent)
+        try:
+            async with asyncio.timeout(request.total_s):
+                while True:
+                    url = request.url
+                    proxy = await self._connector.proxy_for(url)
+                    known = self._credentials.known_at(url, use) | _known_to(proxy, url)
+                    mask = Mask(known, program_sent)
+                    sent = self._on_the_wire(cookies.added_to(request) if cookies else request)
+                    pool = pools.proxied if proxy else pools.direct
+                    async with (
+                        pools.turn_at(url),
+                        aclosing(await pool.handle_async_request(sent)) as reply,
+                    ):
+                        if proxy and reply.status == 407:
+                            raise httpcore2.ProxyError("407: it did not accept the login")
+                        # Masked before a redirect or a cookie can carry an echo to another host.
+                        lines = _header_lines(reply.headers, mask)
+                        headers = _joined(lines)
+                        location = headers.get("location")
+                        hop = next_hop(request, reply.status, location, has_credential=bool(use))
+                        if hop is None:
+                            await _read(reply, url, spool, pools)
+                            return Response(reply.status, headers, url, spool, mask)
+                    if "set-cookie" in headers:
+                        cookies = cookies or Cookies()
+                        cookies.keep(url, (text for name, text in lines if name == "set-cookie"))
+                    request = hop
+        except TimeoutError:
+            cause = f"timed out: exceeded the total timeout of {request.total_s:g} s"
+        except httpcore2.TimeoutException:
+            cause = "timed out"
+            if request.idle_s:
+                cause += f": idle for {request.idle_s:g} s"
+        except FAILURES as error:
+            cause = mask.text(_cause(error))
+        way = f" through the proxy {proxy.url.authority}" if proxy else ""
+        raise EffectError("URLError", f"{request.url.authority}{way}: {cause}"[:500])
 
-        def known_at(url: Url) -> set[KnownSecret]:
-            # Another request may meanwhile have put the key in another header.
-            return credentials.known_at(url) | {known}
+    def _on_the_wire(self, request: Request) -> httpcore2.Request:
+        url = request.url
+        headers = {"host": url.authority, "accept-encoding": "gzip, deflate", **request.headers}
+        if request.body.size or request.method in ("POST", "PUT", "PATCH"):
+            headers["content-length"] = str(request.body.size)
+        if self._connector.reach.may_be_private(url.port):
+            headers[GUEST_MARK] = "1"
+        return httpcore2.Request(
+            request.method,
+            httpcore2.URL(scheme=url.scheme, host=url.host, port=url.own_port, target=url.target),
+            headers=[(name.encode(), value.encode()) for name, value in headers.items()],
+            content=request.body.content(),
+            extensions={"timeout": dict.fromkeys(("connect", "read", "write"), request.idle_s)},
+        )
 
-        response = await fetch(request, known_at, own, has_credential=True)
-        await credentials.observe(secret, KeyUse(credential, request), response, scope)
-        return response
 
-
-def _program_sent(request: Request, prefix: str | None) -> bytes:
-    head = "\n".join([str(request.url), *request.headers, *request.headers.values(), prefix or ""])
+def _program_sent(request: Request, prefix: str) -> bytes:
+    head = "\n".join([str(request.url), *request.headers, *request.headers.values(), prefix])
     return b"\n".join([head.encode(), request.body.read()])
+
+
+def _known_to(proxy: Proxy | None, url: Url) -> set[KnownSecret]:
+    """Without TLS a reply may be the proxy's own error page, which may quote the request."""
+    if proxy and proxy.login and url.scheme == "http":
+        return {KnownSecret(proxy.login, "proxy-authorization", "Basic ")}
+    return set()
+
+
+def _header_lines(pairs: Iterable[tuple[bytes, bytes]], mask: Mask) -> list[tuple[str, str]]:
+    block = mask.data(b"\n".join(map(b": ".join, pairs)), about_request=True)
+    lines = (line.partition(": ") for line in block.decode(errors="replace").split("\n") if line)
+    return [(name.lower(), value) for name, _, value in lines]
+
+
+def _joined(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in lines:
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def _chunks(reply: httpcore2.Response) -> AsyncGenerator[bytes, None]:
+    """httpx2 decompresses a megabyte at a time, so a zip bomb is stopped at the cap."""
+    chunks = reply.aiter_stream()
+    if any(name.lower() == b"content-encoding" for name, _ in reply.headers):
+        return httpx2.Response(reply.status, headers=reply.headers, content=chunks).aiter_bytes()
+    return chunks
+
+
+async def _read(reply: httpcore2.Response, url: Url, spool: Spool, pools: Pools) -> None:
+    with ExitStack() as large:
+        async with aclosing(_chunks(reply)) as chunks:
+            async for chunk in chunks:
+                size = spool.size + len(chunk)
+                if size > MAX_RESPONSE_BYTES:
+                    raise EffectError(
+                        "too_large",
+                        f"the reply from {url.authority} exceeds {MAX_RESPONSE_BYTES} bytes; "
+                        "ask for less, for instance with a Range header",
+                    )
+                if spool.size <= CHUNK_BYTES < size:
+                    large.enter_context(pools.downloading(reply))
+                spool.write(chunk)
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost text: the wrappers around a socket error often have none, or a vague one."""
+    text = ""
+    cause: BaseException | None = error
+    while cause is not None:
+        text = str(cause) or text
+        cause = cause.__cause__
+    return text or "the connection was lost"

@@ -79,13 +79,13 @@ class Connector(httpcore2.AsyncNetworkBackend):
 
     def __init__(self, reach: Reach, store: Url | None, proxy: Proxy | None) -> None:
         self.proxy = proxy
-        self._reach = reach
+        self.reach = reach
         self._store = store
         self._backend = httpcore2.AnyIOBackend()
         self._lookups: dict[str, tuple[float, list[Address]]] = {}
 
     async def proxy_for(self, url: Url) -> Proxy | None:
-        if not self.proxy or (url.host, url.port) in self._reach.allowed:
+        if not self.proxy or (url.host, url.port) in self.reach.allowed:
             return None
         addresses = await self._known_here(url.host)
         if not is_for_proxy(url.host, addresses):
@@ -112,7 +112,7 @@ class Connector(httpcore2.AsyncNetworkBackend):
     async def _permitted(self, host: str, port: int) -> list[Address]:
         addresses = await _resolve(host)
         await self._refuse_store(host, port, addresses)
-        permitted = [address for address in addresses if self._reach.permits(host, port, address)]
+        permitted = [address for address in addresses if self.reach.permits(host, port, address)]
         if not permitted:
             name = authority(host, port)
             raise EffectError(

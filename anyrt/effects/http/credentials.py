@@ -16,7 +16,7 @@ from anyrt.deploy.stored import PROGRAM, Objects
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.headers import header_value
 from anyrt.effects.http.mask import LEAD_CHARS, KnownSecret
-from anyrt.effects.http.models import endpoint_at, is_model_call
+from anyrt.effects.http.models import endpoint_at
 from anyrt.effects.http.rejection import KeyUse, blames_key, is_refusal
 from anyrt.effects.http.request import Credential, Request
 from anyrt.effects.http.response import Response
@@ -72,14 +72,14 @@ class Credentials:
                     ]
                 self._loaded_for.appendleft(scope.run_id)
 
-    def known_at(self, url: Url) -> set[KnownSecret]:
+    def known_at(self, url: Url, use: KeyUse | None) -> set[KnownSecret]:
         """What the host of `url` can echo."""
         pairs = [*self._bound, *((host, known) for (host, _), known in self._sent.items())]
-        return {known for host, known in pairs if host.matches(url.host, url.port)}
+        found = {known for host, known in pairs if host.matches(url.host, url.port)}
+        # Another request may meanwhile have put the key of `use` in another header.
+        return found | {_known(use)} if use else found
 
-    async def attach(
-        self, request: Request, credential: Credential, scope: Scope
-    ) -> tuple[Request, Secret, KnownSecret]:
+    async def attach(self, request: Request, credential: Credential, scope: Scope) -> KeyUse:
         if credential.ref.startswith("connector.oauth."):
             raise EffectError("not_supported", "OAuth credentials are not supported yet")
         try:
@@ -99,31 +99,27 @@ class Credentials:
         check_destination(secret, request.url)
         header, prefix = credential.header.lower(), credential.prefix or ""
         sent = request.with_header(header, header_value(header, prefix + value))
-        known = KnownSecret(value, header[-LEAD_CHARS:], prefix.lstrip()[-LEAD_CHARS:])
+        use = KeyUse(secret, header, prefix, sent)
         for host in secret.hosts:
             if host.matches(request.url.host, request.url.port):
-                self._sent[host, value] = known
-        return sent, secret, known
+                self._sent[host, value] = _known(use)
+        return use
 
-    async def observe(self, secret: Secret, use: KeyUse, response: Response, scope: Scope) -> None:
+    async def observe(self, use: KeyUse, response: Response, scope: Scope) -> None:
         """Note a use that the host accepted, and mark a key that it no longer takes."""
         with suppress(WireError):  # the reply matters more than the mark
             if response.status < 300:
-                await self._secrets.mark_accepted(secret, use.digest(), scope.run_id)
-            elif await self._is_rejected(secret, use, response) and _want(scope, secret):
-                await self._secrets.mark_rejected(secret, response.status, scope.run_id)
+                await self._secrets.mark_accepted(use.secret, use.digest(), scope.run_id)
+            elif await self._is_rejected(use, response) and _want(scope, use.secret):
+                await self._secrets.mark_rejected(use.secret, response.status, scope.run_id)
 
-    async def _is_rejected(self, secret: Secret, use: KeyUse, response: Response) -> bool:
+    async def _is_rejected(self, use: KeyUse, response: Response) -> bool:
         body = response.body.read(REFUSAL_BYTES)
         if not is_refusal(response.status, body):
             return False
+        endpoint = endpoint_at(use.request.url, self._agent)
         challenge = response.headers.get("www-authenticate", "")
-        url, config = use.request.url, await self._config.all()
-        return (
-            secret.status == "rejected"
-            or is_model_call(url, use.credential, config, endpoint_at(url, self._agent))
-            or blames_key(use, secret.accepted, config, challenge, body)
-        )
+        return blames_key(use, await self._config.all(), endpoint, challenge, body)
 
     async def _ask_for(self, secret: Secret, about: Object, url: Url, scope: Scope) -> None:
         if self._agent and not secret.hosts:
@@ -138,6 +134,11 @@ class Credentials:
         if _want(scope, secret):
             hosts = about.get("hosts") or [url.authority]
             await self._secrets.mark_missing(secret, {**about, "hosts": hosts}, scope.run_id)
+
+
+def _known(use: KeyUse) -> KnownSecret:
+    header, prefix = use.header[-LEAD_CHARS:], use.prefix.lstrip()[-LEAD_CHARS:]
+    return KnownSecret(use.secret.value.strip(), header, prefix)
 
 
 def _want(scope: Scope, secret: Secret) -> bool:

@@ -9,7 +9,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import READ, WRITE, Access, Call, Effect, EffectError
 from anyrt.effects.http.addresses import Reach
-from anyrt.effects.http.models import endpoint_at, is_configured_model
+from anyrt.effects.http.models import endpoint_at, model_entries, serves
 from anyrt.effects.http.proxy import parse_proxy
 from anyrt.effects.http.request import Options, parse_options
 from anyrt.effects.http.url import Url
@@ -79,9 +79,10 @@ class Web:
         if method != "POST" or endpoint_at(url, self._agent) is None:
             return WRITE
         try:
-            return READ if is_configured_model(url, await self._config.all()) else WRITE
+            models = model_entries(await self._config.all())
         except WireError:
             return WRITE
+        return READ if any(serves(model, url) for model in models) else WRITE
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
         if self._store_url and url.origin == self._store_url.origin:
@@ -94,8 +95,8 @@ class Web:
 
     def _open(self) -> "WebClient":
         from anyrt.effects.http.client import WebClient
+        from anyrt.effects.http.connections import Connector
         from anyrt.effects.http.credentials import Credentials
-        from anyrt.effects.http.network import Network
 
-        network = Network(self._reach, self._store_url, self._proxy)
-        return WebClient(network, Credentials(self._secrets, self._agent, self._config))
+        connector = Connector(self._reach, self._store_url, self._proxy)
+        return WebClient(connector, Credentials(self._secrets, self._agent, self._config))

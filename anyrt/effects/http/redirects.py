@@ -1,15 +1,26 @@
 """Whether a reply leads to another hop, and what that hop sends. No I/O."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from http.client import HTTPMessage
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from types import SimpleNamespace
+from typing import Any
 from urllib.parse import urljoin
+from urllib.request import Request as JarRequest
 
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.bodies import Body
 from anyrt.effects.http.request import Request
-from anyrt.effects.http.url import parse_url
+from anyrt.effects.http.url import Url, parse_url
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 ORIGIN_HEADERS = frozenset({"authorization", "cookie", "proxy-authorization"})
+# As in browsers, a cookie with no `Domain` is for its very host, and `.co.uk` is nobody's domain.
+POLICY = DefaultCookiePolicy(
+    strict_domain=True, strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain
+)
 
 
 def next_hop(
@@ -39,3 +50,29 @@ def next_hop(
 def _without(request: Request, names: frozenset[str]) -> Request:
     headers = {name: value for name, value in request.headers.items() if name not in names}
     return replace(request, headers=headers)
+
+
+class Cookies:
+    """The cookies of one call, which its redirects set for its later hops."""
+
+    def __init__(self) -> None:
+        # A service on a port of its own shares nothing with its neighbours.
+        self._jars: defaultdict[int | None, CookieJar] = defaultdict(lambda: CookieJar(POLICY))
+
+    def keep(self, url: Url, set_cookie: Iterable[str]) -> None:
+        headers = HTTPMessage()
+        for line in set_cookie:
+            headers["set-cookie"] = line
+        reply: Any = SimpleNamespace(info=lambda: headers)
+        self._jars[url.own_port].extract_cookies(reply, JarRequest(str(url)))
+
+    def added_to(self, request: Request) -> Request:
+        """A cookie that was set replaces the program's own of that name."""
+        asked = JarRequest(str(request.url))
+        self._jars[request.url.own_port].add_cookie_header(asked)
+        if not (kept := asked.get_header("Cookie")):
+            return request
+        names = {pair.partition("=")[0] for pair in kept.split("; ")}
+        pairs = (pair.strip() for pair in request.headers.get("cookie", "").split(";"))
+        own = [pair for pair in pairs if pair and pair.partition("=")[0] not in names]
+        return request.with_header("cookie", "; ".join([*own, kept]))

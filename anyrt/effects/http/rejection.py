@@ -6,12 +6,14 @@ that it does not open. So the uses that a key's host has accepted are kept, as s
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from anyrt.effects.http.models import names_key
-from anyrt.effects.http.request import Credential, Request
+from anyrt.agent_space.manifest import Endpoint
+from anyrt.agent_space.secrets import Secret
+from anyrt.effects.http.models import model_entries, serves
+from anyrt.effects.http.request import Request
 from anyrt.protocol.values import Json
 
 BAD_KEY_SIGNS = (b"API_KEY_INVALID", b"anthropic-workspace-id is required")
@@ -27,16 +29,14 @@ ID_SEGMENT = re.compile(r"/(?!v\d)[^/]*\d[^/]*")
 class KeyUse:
     """One request with a key."""
 
-    credential: Credential
+    secret: Secret
+    header: str  # in lower case
+    prefix: str
     request: Request  # with the key in it
-
-    @property
-    def header(self) -> str:
-        return self.credential.header.lower()
 
     def digest(self) -> str:
         """`<how the key is put>/<what is asked with it>`; ids and the query make no difference."""
-        url, prefix = self.request.url, self.credential.prefix or ""
+        url, prefix = self.request.url, self.prefix
         path = ID_SEGMENT.sub("/*", url.path[:200]).split("/")[:5]
         asked = " ".join([self.request.method, *path, *sorted(self.request.headers)])
         return f"{_digest(f'{url.authority} {self.header} {prefix[:100]}')}/{_digest(asked[:999])}"
@@ -52,16 +52,18 @@ def is_refusal(status: int, body: bytes) -> bool:
 
 
 def blames_key(
-    use: KeyUse, accepted: Collection[str], config: Mapping[str, Json], challenge: str, body: bytes
+    use: KeyUse, config: Mapping[str, Json], endpoint: Endpoint | None, challenge: str, body: bytes
 ) -> bool:
     """`challenge` and `body` are the refusal's `WWW-Authenticate` and the start of its text."""
-    digest = use.digest()
-    if digest in accepted:
+    secret, digest = use.secret, use.digest()
+    if secret.status == "rejected" or digest in secret.accepted:
         return True
-    # A model's next call will tell, and providers call a good key invalid at their admin endpoints.
-    if names_key(config, use.credential.ref):
-        return False
-    if accepted:
+    # Providers call a good key invalid at their admin endpoints, so a model's key is judged only
+    # by a call of that model, with the key put in the way that it takes it.
+    if models := [each for each in model_entries(config) if each.get("api_key_ref") == secret.ref]:
+        put_right = endpoint == Endpoint(use.header, use.prefix)
+        return put_right and any(serves(model, use.request.url) for model in models)
+    if accepted := secret.accepted:
         put_right = any(each.startswith(digest.partition("/")[0]) for each in accepted)
         return put_right and bool(DEAD_KEY.search(challenge.encode() + b" " + body))
     # A key that has never worked is the likelier culprit, unless the request is plainly amiss.

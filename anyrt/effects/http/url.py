@@ -25,8 +25,13 @@ class Url:
         return self.scheme, self.host, self.port
 
     @property
+    def own_port(self) -> int | None:
+        """None for the scheme's default."""
+        return None if self.port == DEFAULT_PORTS[self.scheme] else self.port
+
+    @property
     def authority(self) -> str:
-        return authority(self.host, None if self.port == DEFAULT_PORTS[self.scheme] else self.port)
+        return authority(self.host, self.own_port)
 
     @property
     def target(self) -> str:
