@@ -15,7 +15,7 @@ from anyrt.effects.base import Effect
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, canonical, decode, encode
 from anyrt.runs.admission import Admission, out_of_memory
-from anyrt.runs.chain import Chain
+from anyrt.runs.chain import compose
 from anyrt.runs.chain.context import Context
 from anyrt.runs.chain.playback import Playback
 from anyrt.runs.chain.recorder import PYTHON, Recorder, unpersisted
@@ -114,7 +114,8 @@ class Attempt:
 
     async def make(self) -> tuple[RunResult, Summary]:
         """Raises `Suspended`."""
-        outcome = await self._run_to_end()
+        with contextlib.closing(self._writer):
+            outcome = await self._run_to_end()
         totals = self._recorder.totals
         summary = totals.summary(self._run.header, ended_at=self._ended_at or time.time())
         assert totals.ending
@@ -145,20 +146,17 @@ class Attempt:
     async def _run_to_end(self) -> Outcome:
         run, stop = self._run, None
         try:
-            try:
-                if self._earlier and (ended := await self._take_over(self._earlier)):
-                    return ended
-                outcome = await self._stoppable()
-            except Suspension:
-                raise Suspended(f"{run.id} resumes at the next boot") from None
-            except Exception as error:
-                stop = self._as_stop(error)
-                # Its frames refer back to it, and would keep all that the run had in hand.
-                stop.__traceback__ = stop.__context__ = stop.__cause__ = None
-                outcome = Outcome(None, msgspec.to_builtins(stop.failure), run.scope.fuel_used)
-            return self._end(outcome, stop)
-        finally:
-            self._writer.close()
+            if self._earlier and (ended := await self._take_over(self._earlier)):
+                return ended
+            outcome = await self._stoppable()
+        except Suspension:
+            raise Suspended(f"{run.id} resumes at the next boot") from None
+        except Exception as error:
+            stop = self._as_stop(error)
+            # Its frames refer back to it, and would keep all that the run had in hand.
+            stop.__traceback__ = stop.__context__ = stop.__cause__ = None
+            outcome = Outcome(None, stop.error, run.scope.fuel_used)
+        return self._end(outcome, stop)
 
     def _as_stop(self, error: Exception) -> Stop:
         if isinstance(error, Stop):
@@ -204,19 +202,19 @@ class Attempt:
 
     async def _stoppable(self) -> Outcome:
         run = self._run
-        with contextlib.suppress(TimeoutError):
-            try:
-                if run.stopping is None:
-                    async with asyncio.timeout(None) as run.stoppable:
-                        if run.slot.waiting:
-                            await run.slot.granted.wait()
-                        if self._earlier:  # or a full disk would end a run that could go on
-                            await self._services.disk.writable()
-                        with waiting_out_outages(run.limits.timeout_s):
-                            return await self._execute()
-            finally:
-                run.stoppable = None
-        raise run.stopping or TimeoutError
+        if run.stopping:
+            raise run.stopping
+        try:
+            async with asyncio.timeout(None) as run.stoppable:
+                await run.slot.granted.wait()
+                if self._earlier:  # or a full disk would end a run that could go on
+                    await self._services.disk.writable()
+                with waiting_out_outages(run.limits.timeout_s):
+                    return await self._execute()
+        except TimeoutError as timeout:
+            raise run.stopping or timeout from None
+        finally:
+            run.stoppable = None
 
     async def _execute(self) -> Outcome:
         run, context, recorder = self._run, self._context, self._recorder
@@ -230,10 +228,7 @@ class Attempt:
         if run.request.mock is not None:
             context.mocks = await asyncio.to_thread(Mocks, run.request.mock, context.traces)
         if trace := self._earlier or run.request.replay:
-            resuming = trace is self._earlier
-            context.playback = Playback(
-                trace, recorder, run.scope, context.effects, resuming=resuming
-            )
+            context.playback = Playback(trace, recorder, run.scope, context.effects)
         outcome = await self._in_sandbox()
         if context.playback and not _imposed(outcome):
             context.playback.check(outcome)
@@ -257,7 +252,7 @@ class Attempt:
             slot.worker = worker
 
         on_print = (context.playback or context.recorder).print
-        outcome = await services.sandbox.execute(job, Chain(context).answer, on_print, on_start)
+        outcome = await services.sandbox.execute(job, compose(context), on_print, on_start)
         imposed = _imposed(outcome)
         if imposed == "Timeout" and slot.was_paused:
             raise out_of_memory("this run's time ran out after it had waited for some")
@@ -271,7 +266,7 @@ class Attempt:
             self._recorder.close()
             self._recorder.write(self._last_record(outcome, stop))
         except Stop as refusal:
-            outcome = Outcome(None, msgspec.to_builtins(refusal.failure), outcome.fuel_used)
+            outcome = Outcome(None, refusal.error, outcome.fuel_used)
             self._recorder.totals.add(self._last_record(outcome, refusal))
         return outcome
 

@@ -14,7 +14,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.settings import Limits
 from anyrt.traces.files import new_run_id
 from anyrt.traces.reader import Trace, value_of
-from anyrt.traces.records import Failure, Origin, Run
+from anyrt.traces.records import Origin, Run
 
 LOWERABLE = {
     "fuelPerRun": "fuel_per_run",
@@ -50,7 +50,7 @@ class Stop(Exception):
         self, type_: str, message: str, *, interrupted: bool = False, machine_fault: bool = False
     ) -> None:
         super().__init__(message)
-        self.failure = Failure(type=type_, message=message)
+        self.error = {"type": type_, "message": message}
         self.interrupted = interrupted
         self.machine_fault = machine_fault
 
@@ -113,8 +113,7 @@ class RunRequest:
         )
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class RunResult:
+class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     status: str
     value: Json
     error: Object | None
@@ -122,11 +121,11 @@ class RunResult:
     duration_ms: int
     fuel_used: int
     summary: Object  # the `agent_runs` row
-    has_trace: bool = True  # False if the disk refused even the header, so nothing ran
-    machine_fault: bool = False  # it was ended by the disk, the sandbox or a lack of memory
-    outage: bool = False  # it ended in an error after an outage had failed one of its effects
-    unresumable: bool = False  # it was interrupted because a resume could not go on with it
-    changed: bool = True  # False if it is certain to have changed nothing
+    has_trace: bool  # False if the disk refused even the header, so nothing ran
+    machine_fault: bool  # it was ended by the disk, the sandbox or a lack of memory
+    outage: bool  # it ended in an error after an outage had failed one of its effects
+    unresumable: bool  # it was interrupted because a resume could not go on with it
+    changed: bool  # False if it is certain to have changed nothing
 
     def envelope(self) -> Object:
         return {

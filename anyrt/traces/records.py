@@ -211,8 +211,3 @@ def parse(line: bytes, offset: int) -> Record:
 
 def key_of(name: str, canonical_input: bytes) -> str:
     return "sha256:" + hashlib.sha256(b"%b\0%b" % (name.encode(), canonical_input)).hexdigest()
-
-
-def value_fields(record: Step) -> tuple[Literal["input", "output", "value"], ...]:
-    """The fields that hold a recorded value."""
-    return ("value",) if isinstance(record, CellRecord) else ("input", "output")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from anyrt.protocol.values import Object, canonical
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.files import RunFiles, append, creating, open_private, write_all
-from anyrt.traces.records import Header, Record, Step, value_fields
+from anyrt.traces.records import CellRecord, Header, Record, Step
 
 SPILL_BYTES = 65_536
 RAW_SPILL_BYTES = 700 * 1024
@@ -76,12 +76,16 @@ class Writer:
             line = canonical(self._store_beside(record))
         elif unusual:
             self._hold(_raw_hashes(line))
+        self.append_lines(line + b"\n")
+
+    def append_lines(self, lines: bytes) -> None:
+        """Records that are already encoded, and have no blob or large value."""
         try:
-            write_all(self._fd, line + b"\n")
+            write_all(self._fd, lines)
         except OSError:
             os.ftruncate(self._fd, self._end)
             raise
-        self._end += len(line) + 1
+        self._end += len(lines)
 
     async def sync(self) -> int:
         """Return the trace's length at the call, once that much would survive a power cut."""
@@ -109,7 +113,7 @@ class Writer:
     def _store_beside(self, record: Step) -> Step:
         changes: Object = {}
         hashes = set(record.blobs)
-        for field in value_fields(record):
+        for field in ("value",) if isinstance(record, CellRecord) else ("input", "output"):
             text = bytes(getattr(record, field))
             hashes |= _raw_hashes(text)
             if len(text) > SPILL_BYTES:

@@ -16,7 +16,7 @@ from anyrt.runs.chain.calls import YIELD_EVERY
 from anyrt.runs.chain.context import Context
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered
 from anyrt.runs.chain.spans import spanned
-from anyrt.sandbox import Answer
+from anyrt.sandbox import Answer, OnEffect
 
 Stage = Callable[[Context, Perform], Perform]
 
@@ -59,7 +59,8 @@ def performed(context: Context) -> Perform:
 
 
 # Outermost first. Those below `recorded` see each item of a batch as a call of its own, and what
-# they answer or raise is in the trace, so a replay never asks them again.
+# they answer or raise is in the trace, so a replay never asks them again. A stage that permits or
+# meters calls goes below `mocked`: it then has `call.access`, and sees only what is really done.
 STAGES: tuple[Stage, ...] = (
     replayed,  # answers from a trace: all of a replay, and the start of a resume
     spanned,  # answers `span.begin` and `span.end`
@@ -73,23 +74,23 @@ STAGES: tuple[Stage, ...] = (
 )
 
 
-class Chain:
-    def __init__(self, context: Context) -> None:
-        self._scope, self._totals = context.run.scope, context.recorder.totals
-        self._flush = context.recorder.flush
-        self._yield_at = YIELD_EVERY
-        self._perform = performed(context)
-        for stage in reversed(STAGES):
-            self._perform = stage(context, self._perform)
+def compose(context: Context) -> OnEffect:
+    """The whole chain, as the sandbox calls it."""
+    scope, recorder, yield_at = context.run.scope, context.recorder, YIELD_EVERY
+    perform = performed(context)
+    for stage in reversed(STAGES):
+        perform = stage(context, perform)
 
-    async def answer(self, name: str, payload: Object, fuel_used: int) -> Answer:
+    async def answer(name: str, payload: Object, fuel_used: int) -> Answer:
         """The record may be written while the program goes on, but always before its next call."""
-        self._scope.fuel_used, seq = fuel_used, self._totals.seq + 1
-        if seq > self._yield_at:
-            self._yield_at = seq + YIELD_EVERY
+        nonlocal yield_at
+        scope.fuel_used, seq = fuel_used, recorder.totals.seq + 1
+        if seq > yield_at:
+            yield_at = seq + YIELD_EVERY
             await asyncio.sleep(0)
         try:
-            output = await self._perform(Call(payload, self._scope, name, seq))
+            return Answer(await perform(Call(payload, scope, name, seq)), None, recorder.flush)
         except EffectError as error:
-            return Answer(None, (error.type, error.message), self._flush)
-        return Answer(output, None, self._flush)
+            return Answer(None, (error.type, error.message), recorder.flush)
+
+    return answer

@@ -30,22 +30,16 @@ _SHOWN_CHARS = 300
 
 
 class Playback:
-    """When `resuming` it goes live where the trace ends. A replay copies the records it serves.
+    """A resume goes live where its own trace ends. A replay copies the records that it serves.
 
     A divergence ends the run: the program cannot catch it.
     """
 
     def __init__(
-        self,
-        trace: Trace,
-        recorder: Recorder,
-        scope: Scope,
-        effects: Mapping[str, Effect],
-        *,
-        resuming: bool,
+        self, trace: Trace, recorder: Recorder, scope: Scope, effects: Mapping[str, Effect]
     ) -> None:
-        self._trace, self._recorder, self._resuming = trace, recorder, resuming
-        self._scope, self._effects = scope, effects
+        self._trace, self._recorder, self._scope, self._effects = trace, recorder, scope, effects
+        self._resuming = trace.run.id == scope.run_id
         self._steps = (step for step in trace.steps() if _seen_by_program(step))
         self._next = next(self._steps, None)
         self.moved: dict[str, str] = {}  # the store's address, by each that the program was given

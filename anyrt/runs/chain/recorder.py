@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from anyrt import guest
 from anyrt.effects.base import Call, EffectError, Perform, is_due_to_outage
-from anyrt.protocol.values import Json, canonical
+from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.chain.calls import RESHAPED, reshape
 from anyrt.runs.request import Caps, Stop
 from anyrt.traces.reader import Trace
@@ -20,6 +20,7 @@ from anyrt.traces.records import (
     NULL,
     SCHEMA,
     Early,
+    EffectMeta,
     EffectRecord,
     Failure,
     Numbered,
@@ -60,8 +61,13 @@ class Recorder:
 
     def open(self) -> None:
         """Record what the host does for every run, unless a resumed trace already has it."""
-        for record in _opening()[self.totals.seq :]:
-            self.write(record)
+        missing = _opening()[self.totals.seq :]
+        try:
+            self.writer.append_lines(b"".join([line for _, line in missing]))
+        except OSError as error:
+            raise unpersisted(error) from error
+        for record, _ in missing:
+            self.totals.add(record)
 
     async def record(self, perform: Perform, call: Call) -> Json:
         """The program is given the recorded text of an output, so it sees the same on a replay."""
@@ -153,19 +159,8 @@ class Recorder:
             self.write(self.span_end(meta, False, NULL, error))
 
     def _begin(self, call: Call) -> EffectRecord:
-        given = canonical(call.payload)
-        call.key = key_of(call.name, given)
-        record = EffectRecord(
-            seq=call.seq,
-            cell="main",
-            effect=call.name,
-            input=Raw(given),
-            key=call.key,
-            output=NULL,
-            error=None,
-            meta=call.meta,
-            span=self.totals.innermost(),
-        )
+        record = _draft(call.seq, call.name, call.payload, call.meta)
+        call.key, record.span = record.key, self.totals.innermost()
         self._running[call.seq] = record, time.monotonic()
         return record
 
@@ -181,31 +176,35 @@ class Recorder:
             self.flush()
 
 
+def _draft(seq: int, name: str, payload: Object, meta: EffectMeta) -> EffectRecord:
+    """An effect's record, with no outcome yet."""
+    given = canonical(payload)
+    return EffectRecord(
+        seq=seq,
+        cell="main",
+        effect=name,
+        input=Raw(given),
+        key=key_of(name, given),
+        output=NULL,
+        error=None,
+        meta=meta,
+    )
+
+
 def is_this_kernel(trace: Trace) -> bool:
     """Whether the run began with the same guest runtime as runs do now."""
-    boot = next(trace.steps(), None)
-    return isinstance(boot, EffectRecord) and boot.key == _opening()[0].key
+    recorded, (boot, _) = next(trace.steps(), None), _opening()[0]
+    return isinstance(recorded, EffectRecord) and recorded.key == boot.key
 
 
 @functools.cache
-def _opening() -> tuple[EffectRecord, ...]:
+def _opening() -> list[tuple[EffectRecord, bytes]]:
+    """The records that every run begins with, each with its line."""
     sources = sorted(Path(guest.__file__).parent.rglob("*.py"))
     kernel = hashlib.sha256(b"".join(file.read_bytes() for file in sources))
-    boot = {"kernel_sha256": kernel.hexdigest(), "hashseed": "0", "trace_schema": SCHEMA}
-    calls = [
-        (None, "kernel.boot", boot, boot),
-        ("main", "runtime.get", {"key": "shell"}, {"value": None}),
-    ]
-    return tuple(
-        EffectRecord(
-            seq=seq,
-            cell=cell,
-            effect=name,
-            input=Raw(canonical(given)),
-            key=key_of(name, canonical(given)),
-            output=Raw(canonical(output)),
-            error=None,
-            meta=new_meta(),
-        )
-        for seq, (cell, name, given, output) in enumerate(calls, 1)
-    )
+    facts = {"kernel_sha256": kernel.hexdigest(), "hashseed": "0", "trace_schema": SCHEMA}
+    boot = _draft(1, "kernel.boot", facts, new_meta())
+    boot.cell, boot.output = None, boot.input
+    shell = _draft(2, "runtime.get", {"key": "shell"}, new_meta())
+    shell.output = Raw(canonical({"value": None}))
+    return [(record, canonical(record) + b"\n") for record in (boot, shell)]
