@@ -145,7 +145,7 @@ def _listed(run: Summary, zone: str) -> tuple[object, ...]:
 @folder_options
 @json_option
 def show(
-    run: str, stats: bool, seq: int | None, folders: list[Path], as_json: bool, **view: bool
+    run: str, stats: bool, seq: int | None, folders: list[Path], as_json: bool, **view: Any
 ) -> None:
     """Show a run as a timeline: * changed something, ~ is a span, ≈ was mocked."""
     trace = find_trace(run, folders)
@@ -154,9 +154,7 @@ def show(
     elif stats:
         _show_usage(trace, as_json)
     else:
-        timeline = Timeline(
-            trace, view["full"], view["system"], view["boot"], view["unmocked"], _zone()
-        )
+        timeline = Timeline(trace, zone=_zone(), **view)
         _print_head(timeline, as_json)
         if not _print_records(timeline, trace.records(), as_json) and not as_json:
             click.secho(trace.state(), fg="yellow")

@@ -83,8 +83,15 @@ class Pruner:
 
     async def _prune_summaries(self, now: float) -> None:
         """Each device prunes its own rows, by its own settings, and those of devices long gone."""
+        from anyrt.traces.retention import summary_life_s
+
         conversation = self._agent.manifests.agent.conversation
-        if not (expired := expired_summaries(self._policy, conversation, now)):
+        expired = [
+            {"program": program, "startedAt": {"$lt": before}}
+            for chat, program in ((True, conversation), (False, {"$ne": conversation}))
+            if (before := now - summary_life_s(self._policy, chat=chat)) > 0
+        ]
+        if not expired:
             return
         others = [each for each in self._election.status()["devices"] if not each["self"]]
         staying = [each["peerId"] for each in others if await self._seen_lately(each, now)]
@@ -108,14 +115,3 @@ class Pruner:
                 objects = Objects(agent.client, agent.space, kind)
                 for row in await objects.rows():
                     await objects.dataset(row["id"], each.dataset).purge({"ts": {"$lt": before}})
-
-
-def expired_summaries(policy: Traces, conversation: str, now: float) -> list[Object]:
-    """A filter for each kind of `agent_runs` row that expires."""
-    from anyrt.traces.retention import summary_life_s
-
-    return [
-        {"program": program, "startedAt": {"$lt": before}}
-        for chat, program in ((True, conversation), (False, {"$ne": conversation}))
-        if (before := now - summary_life_s(policy, chat=chat)) > 0
-    ]

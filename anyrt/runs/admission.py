@@ -54,7 +54,6 @@ class _Lane:
     width: int
     running: int = 0
     waiting: dict[Slot, None] = field(default_factory=dict)  # oldest first
-    waiting_bytes: int = 0
 
 
 class Admission:
@@ -81,7 +80,8 @@ class Admission:
         lane, most = self._lanes["api"], self._most_calls
         if lane.running + len(lane.waiting) >= most:
             raise Busy(f"{most} runs are under way or waiting (see [limits]); try again shortly")
-        if lane.waiting_bytes and lane.waiting_bytes + request_bytes > MAX_QUEUED_BYTES:
+        held = sum(slot.request_bytes for slot in lane.waiting)
+        if held and held + request_bytes > MAX_QUEUED_BYTES:
             most = MAX_QUEUED_BYTES >> 20
             raise Busy(f"the runs that wait may hold {most} MiB together; try again shortly")
 
@@ -89,7 +89,6 @@ class Admission:
         """Grant the slot now or later. The caller must `leave` in either case."""
         lane = self._lanes[slot.origin]
         lane.waiting[slot] = None
-        lane.waiting_bytes += slot.request_bytes
         if lane.running and time.monotonic() > self._read_at + _LONGEST_WATCH_S:
             self._read()
         if self._may_start(slot, lane):
@@ -99,7 +98,7 @@ class Admission:
         lane = self._lanes[slot.origin]
         slot.stop = slot.worker = None  # the run refers back to its slot
         if slot.waiting:
-            self._end_wait(slot, lane)
+            del lane.waiting[slot]
             return
         self._running.remove(slot)
         lane.running -= 1
@@ -143,13 +142,9 @@ class Admission:
                     break
                 self._grant(slot, lane)
 
-    def _end_wait(self, slot: Slot, lane: _Lane) -> None:
-        del lane.waiting[slot]
-        lane.waiting_bytes -= slot.request_bytes
-        slot.waiting = False
-
     def _grant(self, slot: Slot, lane: _Lane) -> None:
-        self._end_wait(slot, lane)
+        del lane.waiting[slot]
+        slot.waiting = False
         self._running.add(slot)
         lane.running += 1
         slot.promised, slot.oom_kills = self._need(slot), self._oom_kills

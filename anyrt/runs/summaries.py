@@ -5,7 +5,6 @@ Rows are written behind the runs, many at a time when runs end faster than write
 
 import asyncio
 import itertools
-from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -13,9 +12,7 @@ import structlog
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.traces.files import LIVE, names_in
-from anyrt.traces.index import Index
-from anyrt.traces.records import TraceError
+from anyrt.traces.index import Index, summaries_of
 from anyrt.traces.totals import Summary
 from anyrt.wire.client import is_outage
 from anyrt.wire.dataset import Dataset
@@ -43,10 +40,9 @@ class Summaries:
         self._backlog: dict[str, Object] = {}
         self._unindexed: dict[str, Summary] = {}
         self._overflowed = False
-        self._untried: set[str] = set()
         self._tried = asyncio.Condition()
         self._task: asyncio.Task[None] | None = None
-        self._failing = False
+        self._failing = False  # nobody is kept waiting for a store that is down
         self.readers_wait = dataset.hold_queries(self.settled)  # so a run's caller need not
 
     def add(self, summary: Summary, row: Object) -> None:
@@ -55,16 +51,14 @@ class Summaries:
             return
         self._backlog[summary.run_id] = row
         self._unindexed[summary.run_id] = summary  # until then, readers find it by its trace
-        if not self._failing:  # nobody is kept waiting for a store that is down
-            self._untried.add(summary.run_id)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._catch_up(), name="summaries")
 
     async def settled(self) -> None:
         """Return once the rows added so far are in the store, or it has failed to take them."""
-        if awaited := self._untried.copy():
+        if last := next(reversed(self._backlog), None):  # they are written in order
             async with self._tried:
-                await self._tried.wait_for(lambda: awaited.isdisjoint(self._untried))
+                await self._tried.wait_for(lambda: self._failing or last not in self._backlog)
 
     async def close(self) -> None:
         await self.settled()
@@ -82,7 +76,9 @@ class Summaries:
                 await asyncio.sleep(_RETRY_S)
             elif self._overflowed:
                 self._overflowed = False
-                left = itertools.islice(self._left_in_traces(), self._most_held + 1)
+                unretired = summaries_of(self._index.unretired())
+                ended = (row for row in unretired if row.device == self._device and row.ended_at)
+                left = itertools.islice(ended, self._most_held + 1)
                 for summary in await asyncio.to_thread(list, left):
                     self.add(summary, row_of(summary))
 
@@ -94,13 +90,6 @@ class Summaries:
                 if run_id not in self._backlog:
                     self._index.retire(run_id)
 
-    def _left_in_traces(self) -> Iterator[Summary]:
-        """Of this device's runs that have ended and are not retired."""
-        for trace in self._index.kept(names_in(self._index.traces / LIVE)):
-            with suppress(TraceError):
-                if trace.run.device == self._device and (summary := trace.summary()).ended_at:
-                    yield summary
-
     async def _write_some(self) -> None:
         rows = dict(itertools.islice(self._backlog.items(), _ROWS_PER_WRITE))
         self._failing = not await self._write(rows)
@@ -108,7 +97,6 @@ class Summaries:
             del self._backlog[run_id]
             if run_id not in self._unindexed:
                 self._index.retire(run_id)
-        self._untried = set() if self._failing else self._untried - rows.keys()
         async with self._tried:
             self._tried.notify_all()
         if self._failing:

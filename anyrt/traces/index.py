@@ -135,10 +135,13 @@ class Index:
         with contextlib.suppress(OSError):
             os.unlink(RunFiles(self.traces, run_id).live)  # noqa: PTH108 - on every run's path
 
+    def unretired(self) -> Iterator[Trace]:
+        """The runs that some process has started and not retired. Nothing is read until asked."""
+        yield from self.kept(names_in(self.traces / LIVE))
+
     def unfinished(self) -> list[Trace]:
-        """The runs that some process has started and not retired, oldest first."""
-        found = self.kept(names_in(self.traces / LIVE))
-        return sorted(found, key=lambda trace: trace.run.started_at)
+        """The same, oldest first."""
+        return sorted(self.unretired(), key=lambda trace: trace.run.started_at)
 
     def rows(
         self, wanted: Callable[[Summary], bool], ended: Iterable[Summary] | None = None
@@ -150,7 +153,7 @@ class Index:
         ended = self.finished() if ended is None else ended
         # A run is logged twice if a crash came between its summary and its retirement.
         seen = set()
-        for row in itertools.chain(_summarize(reversed(self.unfinished())), ended):
+        for row in itertools.chain(summaries_of(reversed(self.unfinished())), ended):
             if row.run_id not in seen and wanted(row):
                 seen.add(row.run_id)
                 yield row
@@ -178,7 +181,7 @@ class Index:
         with contextlib.suppress(OSError):
             names = {name.removesuffix(".jsonl") for name in names_in(self.traces)}
             traces = self.kept(names.difference(names_in(self.traces / LIVE)))
-            rows = sorted(_summarize(traces), key=lambda row: row.started_at)
+            rows = sorted(summaries_of(traces), key=lambda row: row.started_at)
             if rows:
                 append(self._finished, b"\n".join(map(encode, rows)))
         return rows
@@ -201,7 +204,7 @@ class Index:
                 yield Trace.of(self.traces, name)
 
 
-def _summarize(traces: Iterable[Trace]) -> Iterator[Summary]:
+def summaries_of(traces: Iterable[Trace]) -> Iterator[Summary]:
     for trace in traces:
         with contextlib.suppress(TraceError):
             yield trace.summary()

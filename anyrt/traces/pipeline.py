@@ -19,7 +19,7 @@ Test = Callable[[Json], bool]
 Rows = Iterable[Object]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_ACCUMULATORS = ("$sum", "$avg", "$min", "$max")
+_ACCUMULATORS: Object = {"$sum": operator.add, "$avg": operator.add, "$min": min, "$max": max}
 
 
 class FieldStats(NamedTuple):
@@ -39,22 +39,19 @@ class _Budget:
             raise ValueError("too many records; narrow them with $match, $project or $limit")
 
 
-class _Accumulator:
-    __slots__ = ("count", "greatest", "least", "sum")
+class _Accumulator(msgspec.Struct):
+    how: str
+    count: int = 0
+    value: Any = None
 
-    def __init__(self) -> None:
-        self.count, self.sum = 0, 0
-        self.least: Any = None
-        self.greatest: Any = None
+    def add(self, number: float) -> None:
+        self.value = _ACCUMULATORS[self.how](self.value, number) if self.count else number
+        self.count += 1
 
-    def add(self, number: Any) -> None:
-        self.least = min(self.least, number) if self.count else number
-        self.greatest = max(self.greatest, number) if self.count else number
-        self.count, self.sum = self.count + 1, self.sum + number
-
-    def result(self, how: str) -> Json:
-        mean = self.sum / self.count if self.count else None
-        return {"$sum": self.sum, "$avg": mean, "$min": self.least, "$max": self.greatest}[how]
+    def result(self) -> Json:
+        if not self.count:
+            return 0 if self.how == "$sum" else None
+        return self.value / self.count if self.how == "$avg" else self.value
 
 
 def run(stages: list[Object], rows: Rows) -> list[Object]:
@@ -252,12 +249,12 @@ def _group(rows: Rows, fields: Object) -> Rows:
     for row in (_made(row, inputs) for row in rows):
         if (key := _rank(row["_id"])) not in groups:
             budget.spend(2 * _weight(row["_id"]) + 4 * _VALUE_BYTES * (1 + len(totals)))
-            groups[key] = row["_id"], {name: _Accumulator() for name in totals}
+            groups[key] = row["_id"], {name: _Accumulator(totals[name][0]) for name in totals}
         for name, total in groups[key][1].items():
             if type(row[name]) in (int, float):
                 total.add(row[name])
     for group_id, sums in groups.values():
-        yield {"_id": group_id} | {name: sums[name].result(totals[name][0]) for name in sums}
+        yield {"_id": group_id} | {name: total.result() for name, total in sums.items()}
 
 
 _STAGES: dict[str, tuple[Any, Callable[[Rows, Any], Rows]]] = {

@@ -237,11 +237,8 @@ class _Sweep:
                 for entry in entries:
                     if self.stop.is_set():
                         raise Stopped
-                    try:
-                        stat = entry.stat()
-                    except FileNotFoundError:
-                        continue
-                    yield entry.name, stat
+                    with suppress(FileNotFoundError):
+                        yield entry.name, entry.stat()
 
     def _remove(self, run_id: str) -> None:
         if self.stop.is_set():
