@@ -1,5 +1,6 @@
 """A repo's `programs/manifest.toml`: its standing triggers and its default config."""
 
+import re
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
@@ -60,10 +61,23 @@ class Agent(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True):
-    name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z")]
+    name: str
     config: Object = {}
     triggers: dict[str, Standing] = {}
     agent: Agent | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9._-]{0,63}", self.name):
+            raise ValueError("name must be 1-64 of A-Z a-z 0-9 . _ -, with a letter or digit first")
+        if (self.name == AGENT) != (self.agent is not None):
+            raise ValueError(f'the table [agent] and name = "{AGENT}" go together')
+
+    def programs(self) -> dict[str, str]:
+        """The spec of each program that it names, by the key that does."""
+        named = {f"triggers.{key}": each.program for key, each in self.triggers.items()}
+        if agent := self.agent:
+            named |= {"agent.conversation": agent.conversation, "agent.history": agent.history}
+        return named
 
 
 @lru_cache(maxsize=16)
@@ -82,12 +96,9 @@ def parse_manifest(text: str) -> Manifest:
             where = f"triggers.{key}: "
             convert(entry, Standing)
         where = ""
-        manifest = convert(raw, Manifest)
+        return convert(raw, Manifest)
     except (TOMLKitError, ValidationError, ValueError) as error:
         raise AnyrtError(f"{where}{error}") from None
-    if (manifest.name == AGENT) != (manifest.agent is not None):
-        raise AnyrtError(f'the table [agent] and name = "{AGENT}" go together')
-    return manifest
 
 
 @cache

@@ -1,8 +1,7 @@
 """`anyrt check`."""
 
 import os
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -10,8 +9,9 @@ import click
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import SHIPPED
 from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
-from anyrt.cli.common import given, has_store, open_store, run_async, settings_options
+from anyrt.cli.common import given, has_store, open_store, settings_options
 from anyrt.deploy.repo import (
+    MAIN,
     SPEC,
     ManifestFile,
     Repo,
@@ -25,9 +25,6 @@ from anyrt.deploy.resolve import SPEC_RULE, SpaceResolver, UnknownProgram
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 
-# Why a spec names no program, or None if it does.
-Lookup = Callable[[str], Awaitable[AnyrtError | None]]
-
 
 class _Unchecked(AnyrtError):
     """A spec may be right, but there is no telling."""
@@ -37,27 +34,23 @@ class _Unchecked(AnyrtError):
 @click.argument("folder", default=".", type=click.Path(True, file_okay=False, path_type=Path))
 @click.option("--target", metavar="ALIAS|SPACE", help="Where it will go. Default: the agent space.")
 @settings_options
-def command(settings: Settings, folder: Path, target: str | None) -> None:
+async def command(settings: Settings, folder: Path, target: str | None) -> None:
     """Apply a deploy's checks to FOLDER: syntax, refused code, names, use() and docstrings."""
-
-    async def check() -> Repo:
-        repo, problems = await checked_source(folder, settings)
-        unknown = await unknown_programs(repo, partial(_look_on_disk, repo, target))
-        if (unknown or target or given("agent__space")) and has_store(settings):
-            async with open_store(settings) as client:
-                if await find_space(client, settings.agent.space):
-                    agent = await set_up_agent_space(client, settings)
-                    space = await target_space(agent, target)
-                    unknown = await unknown_programs(repo, in_store(repo, agent, space))
-        for place, reason in unknown:
-            if isinstance(reason, _Unchecked):
-                click.echo(f"{place}: {reason}", err=True)
-            else:
-                problems.append(f"{place}: {reason}")
-        refuse(problems)
-        return repo
-
-    count = len(run_async(check()).programs)
+    repo, problems = await checked_source(folder, settings)
+    alias = target if target and target != settings.agent.space else ""
+    unknown = await unknown_programs(repo, alias, None)
+    if (unknown or target or given("agent__space")) and has_store(settings):
+        async with open_store(settings) as client:
+            if await find_space(client, settings.agent.space):
+                agent = await set_up_agent_space(client, settings)
+                unknown = await unknown_programs(repo, await target_space(agent, target), agent)
+    for place, reason in unknown:
+        if isinstance(reason, _Unchecked):
+            click.echo(f"{place}: {reason}", err=True)
+        else:
+            problems.append(f"{place}: {reason}")
+    refuse(problems)
+    count = len(repo.programs)
     click.echo(f"{count} program{'s' * (count != 1)}, no problems")
 
 
@@ -83,15 +76,46 @@ async def target_space(agent: AgentSpace, target: str | None) -> str:
     raise AnyrtError(f"no overlay or space {target!r}; overlays: {', '.join(agent.overlays)}")
 
 
-async def unknown_programs(repo: Repo, look_up: Lookup) -> list[tuple[str, AnyrtError]]:
-    """The place of each `use` that neither the folder nor `look_up` can answer, and why."""
-    uses = [use for program in repo.programs.values() for use in program.uses]
-    if file := repo.manifest:
-        for name, standing in file.parsed.triggers.items():
-            uses.append((f"{file.path}: triggers.{name}", standing.program))
-    specs = {spec for _, spec in uses} - repo.programs.keys()
-    reasons = {spec: await look_up(spec) for spec in specs}
-    return [(place, reason) for place, spec in uses if (reason := reasons.get(spec))]
+async def unknown_programs(
+    repo: Repo, target: str, agent: AgentSpace | None
+) -> list[tuple[str, AnyrtError]]:
+    """Each place that names a program which a run will not find once `repo` is in `target`.
+
+    With no `agent` there is no store to ask: a space goes by its alias, and the agent's by "".
+    """
+    overlays, agent_space = (agent.overlays, agent.space) if agent else ({"agent": "agent"}, "")
+    resolver = agent and SpaceResolver(agent.client, agent_space, overlays)
+    coming = defaultdict(set, {target: set(repo.programs)})  # by space
+    if not agent or agent.deploys_shipped:  # at the next start
+        coming[overlays["agent"]].update(program_files(SHIPPED / "programs"))
+
+    async def why_unknown(spec: str, from_space: str) -> AnyrtError | None:
+        prefix, _, name = spec.rpartition(":")
+        space = overlays.get(prefix, prefix) or from_space
+        if name in coming[space]:
+            return None
+        if not SPEC.fullmatch(name):
+            return UnknownProgram(spec, SPEC_RULE)
+        if resolver:
+            try:
+                await resolver.resolve(spec, from_space)
+            except UnknownProgram as error:
+                return error
+            return None
+        if space not in ("", "agent", target):
+            return _Unchecked(
+                "not checked, since there is no store here to look for that overlay in"
+            )
+        where = "this folder goes elsewhere" if name in repo.programs else "not in this folder"
+        meant = f"agent:{name}" if name in coming["agent"] else ""
+        return UnknownProgram(spec, where, coming[space], meant)
+
+    uses = [(place, (spec, target)) for p in repo.programs.values() for place, spec in p.uses]
+    if file := repo.manifest:  # the daemon looks from the agent space, wherever the manifest is
+        named = file.parsed.programs()
+        uses += [(f"{file.path}: {key}", (spec, agent_space)) for key, spec in named.items()]
+    reasons = {use: await why_unknown(*use) for use in {use for _, use in uses}}
+    return [(place, reason) for place, use in uses if (reason := reasons[use])]
 
 
 def _manifest_problems(file: ManifestFile, settings: Settings) -> list[str]:
@@ -111,44 +135,10 @@ def _manifest_problems(file: ManifestFile, settings: Settings) -> list[str]:
     return problems
 
 
-def in_store(repo: Repo, agent: AgentSpace, space: str) -> Lookup:
-    """Looks as a run will, once `repo` is in `space`."""
-    resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
-    shipped = program_files(SHIPPED / "programs") if agent.deploys_shipped else {}
-
-    async def look_up(spec: str) -> AnyrtError | None:
-        prefix, _, name = spec.rpartition(":")
-        where = agent.overlays.get(prefix, prefix) or space
-        if where == space and name in repo.programs:
-            return None
-        if where == agent.overlays["agent"] and name in shipped:
-            return None  # the next start deploys it
-        try:
-            await resolver.resolve(spec, space)
-        except UnknownProgram as error:
-            return error
-        return None
-
-    return look_up
-
-
-async def _look_on_disk(repo: Repo, target: str | None, spec: str) -> AnyrtError | None:
-    prefix, _, name = spec.rpartition(":")
-    if not SPEC.fullmatch(name):
-        return UnknownProgram(spec, SPEC_RULE)
-    shipped = program_files(SHIPPED / "programs")
-    known = {*(shipped if (prefix or target) == "agent" else ())}
-    known.update(repo.programs if prefix in ("", target) else ())
-    if name in known:
-        return None
-    if prefix not in ("", "agent", target):
-        return _Unchecked("not checked, since there is no store here to look for that overlay in")
-    meant = f"agent:{name}" if name in shipped else ""
-    return UnknownProgram(spec, "not in this folder", known, meant)
-
-
 def _read_source(folder: Path) -> Repo:
     """`folder` holds programs/ and skills/, or is itself a folder of programs."""
+    if SPEC.fullmatch(folder.resolve().name) and (folder / MAIN).exists():
+        raise AnyrtError(f"{folder} is one program; name the folder that it is in")
     parts = [folder / part for part in ("programs", "skills") if (folder / part).is_dir()]
     for part in parts:
         if not os.access(part, os.R_OK | os.X_OK):  # it would pass for empty

@@ -7,9 +7,9 @@ import click
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import FILE_NAME
-from anyrt.cli.check import checked_source, in_store, refuse, target_space, unknown_programs
-from anyrt.cli.common import open_agent_space, run_async, settings_options, single_option
-from anyrt.deploy.deployer import Deployer, Origin, Report
+from anyrt.cli.check import checked_source, refuse, target_space, unknown_programs
+from anyrt.cli.common import open_agent_space, settings_options, single_option
+from anyrt.deploy.deployer import Deployer, Origin
 from anyrt.deploy.repo import Repo, read_shipped
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
@@ -33,7 +33,7 @@ from anyrt.settings import Settings
     metavar="[NAME]",
     help="Return a program or skill, or all, to the shipped one. The target defaults to `agent`.",
 )
-def command(
+async def command(
     settings: Settings,
     source: Path | None,
     target: str | None,
@@ -44,36 +44,24 @@ def command(
     """Check a folder and write what changed to a space. The next use() sees it."""
     if sum(map(bool, (source, remove, reset))) > 1:
         raise click.UsageError("give only one of --source, --remove and --reset")
-
-    async def deploy() -> Report:
-        repo = None
-        if reset:
-            repo = _shipped(reset)
-        elif not remove:
-            repo, problems = await checked_source(source or Path(), settings)
-            refuse(problems)
-        async with open_agent_space(settings, existing=dry_run or bool(remove)) as agent:
-            space = await target_space(agent, "agent" if reset and target is None else target)
-            # What is missing may be the next thing deployed, and two folders may use each other.
-            if repo:
-                for place, reason in await unknown_programs(repo, in_store(repo, agent, space)):
-                    click.echo(f"warning: {place}: {reason}", err=True)
-            deployer = Deployer(
-                agent.client, space, Origin.RESET if reset else Origin.USER, dry_run
-            )
-            report = await (deployer.deploy(repo) if repo else deployer.remove(remove))
-            for name in report.manifests:
-                if not agent.manifests.counts(name, space):
-                    click.echo(
-                        f"warning: the manifest {name} has no effect in that space", err=True
-                    )
-                elif not dry_run:  # for the next run, with a daemon or without
-                    await agent.manifests.load()
-                    config = AgentConfig(agent.config, secret_refs=settings.secret_hosts)
-                    await config.apply_defaults(agent.manifests, keep=settings.config)
-            return report
-
-    report = run_async(deploy())
+    repo = _shipped(reset) if reset else None
+    if not (reset or remove):
+        repo, problems = await checked_source(source or Path(), settings)
+        refuse(problems)
+    async with open_agent_space(settings, existing=dry_run or bool(remove)) as agent:
+        space = await target_space(agent, "agent" if reset and target is None else target)
+        # What is missing may be the next thing deployed, and two folders may use each other.
+        for place, reason in await unknown_programs(repo, space, agent) if repo else ():
+            click.echo(f"warning: {place}: {reason}", err=True)
+        deployer = Deployer(agent.client, space, Origin.RESET if reset else Origin.USER, dry_run)
+        report = await (deployer.deploy(repo) if repo else deployer.remove(remove))
+        for name in report.manifests:
+            if not agent.manifests.counts(name, space):
+                click.echo(f"warning: the manifest {name} has no effect in that space", err=True)
+            elif not dry_run:  # for the next run, with a daemon or without
+                await agent.manifests.load()
+                config = AgentConfig(agent.config, secret_refs=settings.secret_hosts)
+                await config.apply_defaults(agent.manifests, keep=settings.config)
     click.echo(f"deploy → {json.dumps(report.programs, ensure_ascii=False)}")
     click.echo(f"skills → {json.dumps(report.skills, ensure_ascii=False)}")
     if report.manifests:

@@ -1,7 +1,6 @@
 """`anyrt doctor`: check what the daemon needs, and say how to mend what fails."""
 
 import shutil
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -57,16 +56,10 @@ async def _examine(config_file: Path | None) -> bool:
     except AnyrtError as error:
         _report("FAIL", "config", str(error))
         return False
-    checks: dict[str, tuple[Callable[[Settings], Awaitable[str]], tuple[str, ...]]] = {
-        "config": (_config, ()),
-        "ports": (_ports, ()),
-        "store": (_store, ()),
-        "jail": (_jail, ()),
-        "model": (_model, ("config", "store", "jail")),
-    }
+    checks = {"config": _config, "ports": _ports, "store": _store, "jail": _jail, "model": _model}
     failed: list[str] = []
-    for name, (check, needs) in checks.items():
-        if blockers := [need for need in needs if need in failed]:
+    for name, check in checks.items():
+        if name == "model" and (blockers := [each for each in failed if each != "ports"]):
             _report("skip", name, f"mend {' and '.join(blockers)} first")
             continue
         try:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable, Table
+from tomlkit.items import Table
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.hosts import Host, authority, is_loopback
@@ -172,7 +172,9 @@ def write_choice(path: Path, choice: Choice, allow: str | None) -> None:
             _put(document.setdefault("secret_hosts", {}), choice.ref or "", choice.binding)
         config = document.setdefault("config", {})
         for key, row in choice.tiers().items():
-            _put(config, key, _inline(row))
+            table = tomlkit.inline_table()
+            table.update(row)
+            _put(config, key, table)
         text = tomlkit.dumps(document)
         if not choice.tiers().items() <= parse_settings(text, path.absolute()).config.items():
             raise ValueError("remove its llm.tier entries and try again")
@@ -197,12 +199,6 @@ def _put(table: Any, key: str, value: object) -> None:
         holder[name].update(dict(value))
     else:
         holder[name] = value
-
-
-def _inline(row: Object) -> InlineTable:
-    table = tomlkit.inline_table()
-    table.update(row)
-    return table
 
 
 async def _store(settings: Settings, choice: Choice, key: str) -> None:

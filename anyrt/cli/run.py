@@ -109,13 +109,10 @@ def command(
         args=parse_json(args, "--args"),
         mock=mocks,
     )
-    resolver = FolderResolver(programs or beside, SHIPPED / "programs")
     values = read_object(config) if config else {}
     keys = {ref: value for ref, value in file_secrets(settings, secrets_file).items() if value}
-    defaults = default_config(programs or beside) if from_space is None else {}
-    result = run_async(
-        _run(request, settings, resolver, given_program, from_space, defaults, values, keys)
-    )
+    folder = programs or beside
+    result = run_async(_run(request, settings, folder, given_program, from_space, values, keys))
     if mocks is not None and result.has_trace:
         for glob in _idle_globs(mocks, Trace.of(traces_dir, result.run_id)):
             click.echo(f"note: the mock pattern {glob} matched no effect or span", err=True)
@@ -174,10 +171,9 @@ def _idle_globs(mocks: Object, trace: Trace) -> list[str]:
 async def _run(
     request: RunRequest,
     settings: Settings,
-    resolver: Resolver,
+    folder: Path,
     given_program: Resolved | None,
     from_space: str | None,
-    defaults: Object,
     values: Object,
     keys: dict[str, str],
 ) -> RunResult:
@@ -188,34 +184,33 @@ async def _run(
     async with AsyncExitStack() as stack:
         agent = None if from_space is None else await _enter_space(stack, settings, from_space)
         saved = reader(settings, agent)
-        config: AgentConfig = SavedConfig(saved, defaults, values, refs)
         # Keys given to one run are held in memory, and never written to the store.
         secrets: Secrets = SavedSecrets(saved, keys, settings)
         if agent:
             await agent.manifests.load()
-            resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
+            resolver: Resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
             config = AgentConfig(agent.config, shadows=values, secret_refs=refs)
             secrets = secrets if keys else Secrets(agent.secrets, settings.secret_hosts)
+        else:
+            resolver = FolderResolver(folder, SHIPPED / "programs")
+            config = SavedConfig(saved, default_config(folder), values, refs)
         if given_program and given_program.modules:
             resolver = GivenFirst(request.program, given_program, resolver)
-        runner = await stack.enter_async_context(
-            open_runner(
-                settings,
-                await stack.enter_async_context(Sandbox()),
-                agent=agent,
-                config=config,
-                secrets=secrets,
-                resolver=resolver,
-                runtime=runtime,
-            )
-        )
-        return await runner.start(request).result()
+        async with open_runner(
+            settings,
+            await stack.enter_async_context(Sandbox()),
+            agent=agent,
+            config=config,
+            secrets=secrets,
+            resolver=resolver,
+            runtime=runtime,
+        ) as runner:
+            return await runner.start(request).result()
 
 
 async def _enter_space(stack: AsyncExitStack, settings: Settings, name: str) -> AgentSpace:
     client = await stack.enter_async_context(open_store(settings))
     if await find_space(client, name) is None:
         raise AnyrtError(f"--from-space: there is no space {name!r}")
-    return await set_up_agent_space(
-        client, replace(settings, agent=replace(settings.agent, space=name))
-    )
+    agent = replace(settings.agent, space=name)
+    return await set_up_agent_space(client, replace(settings, agent=agent))

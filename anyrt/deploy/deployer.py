@@ -74,7 +74,7 @@ class Deployer:
             if objects := await Objects.find(self.client, self.space, draft.xkey):
                 found |= await objects.by_name()
         if absent := [name for name in names if name not in found]:
-            raise AnyrtError(f"not deployed in space {self.space}: {', '.join(absent)}")
+            raise AnyrtError(f"space {self.space} has no program or skill {', '.join(absent)}")
         await self._delete(row["id"] for name in set(names) for row in found[name])
         return Report(
             {name: "removed" for name in names if "@" in name},

@@ -138,28 +138,23 @@ def program_files(folder: Path) -> dict[str, Path]:
     }
 
 
-def _module_files(folder: Path) -> Iterator[Path]:
-    """What a relative import can name. A link to a file counts; a link to a folder does not."""
-    for parent, folders, names in os.walk(folder, onerror=_unreadable):
-        folders[:] = [name for name in folders if name.isidentifier() and name != "__pycache__"]
-        for name in names:
-            if name.endswith(".py") and name.removesuffix(".py").isidentifier():
-                yield Path(parent, name)
-
-
 def read_modules(main: Path) -> dict[str, str]:
-    """The other modules of the program whose main file this is, sorted by their paths."""
+    """What a relative import in `main` can name, sorted by path.
+
+    A link to a file counts; a link to a folder does not.
+    """
     if main.name != MAIN:
         return {}
-    others = (path for path in _module_files(main.parent) if path != main)
-    paths = {str(p.relative_to(main.parent)): p for p in itertools.islice(others, MAX_MODULES + 1)}
-    if len(paths) > MAX_MODULES:
-        raise AnyrtError(f"{main.parent} has over {MAX_MODULES} modules, the most for one program")
-    return {name: read_text(paths[name]) for name in sorted(paths)}
-
-
-def skill_files(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(folder.glob("[!.]*.md"))}
+    files = []
+    for parent, folders, names in os.walk(main.parent, onerror=_unreadable):
+        folders[:] = [name for name in folders if name.isidentifier() and name != "__pycache__"]
+        paths = (Path(parent, name) for name in names)
+        files += [p for p in paths if p.suffix == ".py" and p.stem.isidentifier() and p != main]
+        if len(files) > MAX_MODULES:
+            raise AnyrtError(
+                f"{main.parent} has over {MAX_MODULES} modules, the most for one program"
+            )
+    return {str(path.relative_to(main.parent)): read_text(path) for path in sorted(files, key=str)}
 
 
 def _manifest_file(spec: str, source: Path) -> Path:
@@ -172,11 +167,12 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
     A `flat` folder has its programs at the top, perhaps among much else.
     """
     found = {*folder.glob("*@[vV]*"), *folder.glob("*@[vV]*/**/*")}
+    found |= {path for path in folder.glob("*") if path.name.lower() == FILE_NAME}
     if flat:
         found |= {*folder.glob("*.[pP][yY]"), *folder.glob(f"*/{MAIN}")}
     else:
         found |= {*folder.glob("programs/**/*"), *folder.glob("skills/**/*")}
-        found |= {*folder.glob("[rR][eE][aA][dD][mM][eE].[mM][dD]"), *folder.glob(FILE_NAME)}
+        found |= {path for path in folder.glob("*") if path.name.lower() == "readme.md"}
     found -= {folder / "README.md", *(folder / f"skills/{name}.md" for name in repo.skills)}
     for spec, program in repo.programs.items():
         found -= {program.path.parent / file for file in program.sources}
@@ -185,15 +181,15 @@ def skipped_files(folder: Path, repo: Repo, *, flat: bool) -> Iterator[tuple[Pat
         program.path.parent for program in repo.programs.values() if program.path.name == MAIN
     }
     for path in sorted(found - {repo.manifest.path} if repo.manifest else found):
-        parts = path.relative_to(folder).parts
-        if any(part.startswith((".", "__")) for part in parts):
+        if any(part.startswith((".", "__")) for part in path.relative_to(folder).parts):
             continue
         in_package = not packages.isdisjoint(path.parents)
         if path.is_dir():
             if in_package and path.is_symlink():
                 yield path, "a link to a folder is not followed; link each module instead"
-            continue
-        if path.name.lower().endswith("manifest.json"):
+            elif SPEC.fullmatch(path.name) and not (path / MAIN).exists():
+                yield path, f"a program's folder needs a {MAIN}"
+        elif path.name.lower().endswith("manifest.json"):
             yield path, "a manifest is greet@v1.manifest.json beside greet@v1.py"
         elif path.suffix.lower() == ".toml":
             yield path, f"a repo's manifest is programs/{FILE_NAME}"
@@ -233,7 +229,7 @@ def read_repo(folder: Path) -> Repo:
     readme = folder / "README.md"
     return Repo(
         read_programs(folder / "programs"),
-        {name: read_text(path) for name, path in skill_files(folder / "skills").items()},
+        {path.stem: read_text(path) for path in sorted(folder.glob("skills/[!.]*.md"))},
         read_text(readme) if readme.exists() else None,
         read_manifest(folder / "programs"),
     )

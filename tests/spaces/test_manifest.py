@@ -11,7 +11,7 @@ from anyrt.agent_space.manifest import SHIPPED, shipped_manifest
 from anyrt.agent_space.space import find_space, set_up_agent_space
 from anyrt.cli import check, deploy
 from anyrt.deploy.deployer import Deployer, Origin
-from anyrt.deploy.repo import Repo, read_manifest, read_shipped
+from anyrt.deploy.repo import Repo, read_manifest, read_repo, read_shipped
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.load import load_settings, parse_settings
 from anyrt.triggers.builtin import ensure_builtins
@@ -35,7 +35,7 @@ def write(folder, text):
     ("text", "said"),
     [
         ("", "missing required field `name`"),
-        ('name = "a/b"', "$.name"),
+        ('name = "a/b"', "name must be 1-64 of"),
         (MINE + "[trigger.a]", "did you mean `triggers`"),
         (MINE + "triggers = 1", "$.triggers"),
         (MINE + "[config", "line 2"),
@@ -84,6 +84,27 @@ def test_check_and_deploy_name_each_bad_entry_and_write_nothing(tmp_path, monkey
         assert said in checked and said in deployed
     assert "triggers.d d: program not found: absent@v1" in checked
     assert [path.name for path in tmp_path.iterdir()] == ["programs"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (HOURLY.replace("agent:remind", "agent:own"), None),
+        (HOURLY.replace("agent:remind", "own"), "did you mean agent:own@v1?"),
+        (AGENT.replace("toolcaller@v1", "own@v1"), None),
+        (AGENT.replace("toolcaller@v1", "no@v1"), "agent.conversation: program not found"),
+        (AGENT.replace("history@v1", "no@v1"), "agent.history: program not found"),
+    ],
+    ids=range(5),
+)
+@pytest.mark.parametrize("stored", [False, True])
+async def test_its_programs_are_looked_for_from_the_agent_space(host, tmp_path, stored, text, said):
+    (write(tmp_path, text) / "programs/own@v1.py").touch()
+    target, agent = (host.agent.overlays["agent"], host.agent) if stored else ("agent", None)
+    repo = read_repo(tmp_path)
+    await Deployer(host.agent.client, host.agent.overlays["agent"]).deploy(repo)
+    unknown = await check.unknown_programs(repo, target, agent)
+    assert [said in f"{place}: {why}" for place, why in unknown] == [True] * bool(said)
 
 
 class Host:

@@ -241,6 +241,20 @@ def test_check_reads_every_module(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("folder", "message"),
+    [
+        (".", "Skipped programs/lib@v1: a program's folder needs a program.py"),
+        ("programs", "Skipped programs/Manifest.toml: a repo's manifest is"),
+        ("programs/shop@v1", "is one program; name the folder that it is in"),
+    ],
+)
+def test_check_says_what_it_does_not_read(tmp_path, folder, message):
+    files = ("lib@v1/__init__.py", "Manifest.toml", "shop@v1/program.py")
+    write(tmp_path / "programs", dict.fromkeys(files, ""))
+    assert message in cli("check", folder, folder=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
     ("count", "size", "message"),
     [(201, 0, "over 200 modules"), (2, 600_000, "shop@v1: over the store's limit")],
 )
