@@ -20,15 +20,7 @@ from anyrt.traces.totals import Summary
 
 _MARK_BYTES = 4096  # enough to hold a run's id
 
-
-class _Dated(msgspec.Struct, rename="camel", gc=False):
-    started_at: float
-    ended_at: float | None = None
-    origin: str | None = None
-
-
 _decode = msgspec.json.Decoder(Summary).decode
-_decode_dated = msgspec.json.Decoder(_Dated).decode
 
 
 @contextlib.contextmanager
@@ -95,7 +87,7 @@ class Index:
 
         def stays(line: bytes, slack_s: float = 0) -> bool:
             try:
-                row = _decode_dated(line)
+                row = _decode(line)
             except UNREADABLE:
                 return bool(slack_s)
             before = chats_before if row.origin == "chat" else jobs_before

@@ -11,9 +11,9 @@ from functools import partial
 
 from anyrt.effects.base import READ, Access, Call, Effect, EffectError, Perform
 from anyrt.protocol.values import Json, Object
-from anyrt.runs.chain.batches import batched
-from anyrt.runs.chain.calls import YIELD_EVERY
+from anyrt.runs.chain import batches
 from anyrt.runs.chain.context import Context
+from anyrt.runs.chain.recorder import YIELD_EVERY
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered
 from anyrt.runs.chain.spans import spanned
 from anyrt.sandbox import Answer, OnEffect
@@ -23,6 +23,11 @@ Stage = Callable[[Context, Perform], Perform]
 
 def replayed(context: Context, inner: Perform) -> Perform:
     return partial(context.playback.answer, inner) if context.playback else inner
+
+
+def batched(context: Context, inner: Perform) -> Perform:
+    split = partial(batches.split, context.recorder, context.run.slot, inner)
+    return lambda call: split(call) if call.name == "batch" else inner(call)
 
 
 def recorded(context: Context, inner: Perform) -> Perform:

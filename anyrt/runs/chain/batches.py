@@ -1,34 +1,59 @@
 """`batch`: many calls of one effect, several at a time. Its record follows those of its items."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
+from typing import Annotated
 
-from msgspec import Raw
+from msgspec import Meta, Raw, Struct
 
-from anyrt.effects.base import Call, EffectError, Perform
+from anyrt.effects.base import Call, EffectError, Perform, parse
 from anyrt.protocol.values import Json, Object, canonical
-from anyrt.runs.chain.calls import YIELD_EVERY, items_of, result_of
-from anyrt.runs.chain.context import Context
+from anyrt.runs.admission import Slot
+from anyrt.runs.chain.recorder import YIELD_EVERY, Recorder
 from anyrt.runs.request import Stop
 
 BATCH_WIDTH = 16
+MAX_BATCH_ITEMS = 1000
+_NOT_IN_A_BATCH = ("batch", "span.begin", "span.end", "module.resolve")
 
 
-def batched(context: Context, inner: Perform) -> Perform:
-    async def split(batch: Call) -> Json:
-        try:
-            items = items_of(batch)
-        except EffectError as error:
-            context.recorder.refuse(batch, error)
-            raise
-        batch.seq += len(items)
-        return await context.recorder.record(partial(_gather, context, inner, items), batch)
-
-    return lambda call: split(call) if call.name == "batch" else inner(call)
+class _Batch(Struct):
+    name: str
+    payloads: Annotated[list[Object], Meta(max_length=MAX_BATCH_ITEMS)]
 
 
-async def _gather(context: Context, inner: Perform, items: list[Call], batch: Call) -> Object:
-    recorder, slot, queue = context.recorder, context.run.slot, iter(items)
+def items_of(call: Call) -> list[Call]:
+    """Those of a batch that have not been replayed. Raises `EffectError` for a bad batch."""
+    batch = parse(call.payload, _Batch)
+    if batch.name in _NOT_IN_A_BATCH:
+        raise EffectError("TypeError", f"{batch.name} cannot be batched")
+    rest = enumerate(batch.payloads[len(call.replayed) :], call.seq)
+    return [Call(payload, call.scope, batch.name, seq) for seq, payload in rest]
+
+
+async def result_of(item: Awaitable[Json]) -> Json:
+    """What stands for an item in the results of its batch."""
+    try:
+        return await item
+    except EffectError as error:
+        return {"error": {"type": error.type, "message": error.message}}
+
+
+async def split(recorder: Recorder, slot: Slot, inner: Perform, batch: Call) -> Json:
+    try:
+        items = items_of(batch)
+    except EffectError as error:
+        recorder.refuse(batch, error)
+        raise
+    batch.seq += len(items)
+    return await recorder.record(partial(_gather, recorder, slot, inner, items), batch)
+
+
+async def _gather(
+    recorder: Recorder, slot: Slot, inner: Perform, items: list[Call], batch: Call
+) -> Object:
+    queue = iter(items)
     results: dict[int, Json] = {}
 
     async def work() -> None:

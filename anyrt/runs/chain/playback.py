@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from anyrt.effects.base import Call, Effect, EffectError, Perform, Scope
 from anyrt.protocol.values import Json, Object, canonical
-from anyrt.runs.chain.calls import RESHAPED, YIELD_EVERY, items_of, result_of
-from anyrt.runs.chain.recorder import PYTHON, Recorder, is_this_kernel
+from anyrt.runs.chain.batches import items_of, result_of
+from anyrt.runs.chain.recorder import PYTHON, RESHAPED, YIELD_EVERY, Recorder, is_this_kernel
 from anyrt.runs.request import Stop, Unresumable, interruption
 from anyrt.sandbox import Outcome
 from anyrt.traces.reader import Trace, value_of

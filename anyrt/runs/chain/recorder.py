@@ -12,8 +12,8 @@ from msgspec.structs import asdict
 
 from anyrt import guest
 from anyrt.effects.base import Call, EffectError, Perform, is_due_to_outage
+from anyrt.effects.modules import INLINE
 from anyrt.protocol.values import Json, Object, canonical
-from anyrt.runs.chain.calls import RESHAPED, reshape
 from anyrt.runs.request import Caps, Stop
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import (
@@ -36,6 +36,11 @@ from anyrt.traces.writer import Writer
 log = structlog.get_logger()
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+YIELD_EVERY = 64  # records between two chances for the event loop's other tasks
+_CACHED_SOURCE_CHARS = 2**16
+
+# A module's source is recorded once per run, and a blob's bytes never: they are on the disk.
+RESHAPED = frozenset({"module.resolve", "blob.put", "blob.read"})
 
 
 def unpersisted(error: OSError) -> Stop:
@@ -75,7 +80,7 @@ class Recorder:
         try:
             output = await perform(call)
             if call.name in RESHAPED:
-                reshape(record, payload, output)
+                _reshape(record, payload, output)
             else:
                 output = record.output = Raw(canonical(output))
         except EffectError as error:
@@ -189,6 +194,30 @@ def _draft(seq: int, name: str, payload: Object, meta: EffectMeta) -> EffectReco
         error=None,
         meta=meta,
     )
+
+
+def _reshape(record: EffectRecord, payload: Object, output: Object) -> None:
+    """Fill in the record of one of the `RESHAPED` effects."""
+    if record.effect == "blob.put":
+        record.input, record.output = Raw(canonical({"ref": output})), Raw(canonical(output))
+    elif record.effect == "blob.read":
+        record.output = Raw(canonical({"bytes": output["bytes"]}))
+        record.blobs = (payload["hash"],)
+    elif output["cache"] == "hit":
+        record.output = Raw(canonical({k: v for k, v in output.items() if k != "source"}))
+    elif (
+        "saved" in output
+        or output["objectId"] == INLINE
+        or len(output["source"]) > _CACHED_SOURCE_CHARS
+    ):
+        record.output = Raw(canonical(output))
+    else:
+        record.output = _encoded_module(tuple(output.items()))
+
+
+@functools.lru_cache(maxsize=64)
+def _encoded_module(fields: tuple[tuple[str, Json], ...]) -> Raw:
+    return Raw(canonical(dict(fields)))
 
 
 def is_this_kernel(trace: Trace) -> bool:
