@@ -61,6 +61,7 @@ class _Forker:
             ipc.finish(frames.FAILURE, encode(failure))
         ipc.send(frames.HELLO, b"[%d,%d]" % (getpid(), self._mapped_bytes))
         if warm_up:
+            memory.touch()
             warmup.run()
             ipc.connect(*self._io)
         gc.enable()
