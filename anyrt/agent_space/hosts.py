@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from anyrt.agent_space.keys import looks_like_key
@@ -11,27 +11,33 @@ from anyrt.protocol.errors import AnyrtError
 
 NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63}){0,30}")
 
+Address = IPv4Address | IPv6Address
+
+
+def literal(host: str) -> Address | None:
+    """The address that `host` spells, unless it is a name."""
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None
+
 
 @lru_cache(maxsize=256)
 def normal_host(name: str) -> str:
     """The one spelling of a host name or address. Raises `ValueError` if it is neither."""
     if "%" not in name:
-        try:
-            return str(ip_address(name))
-        except ValueError:
-            ascii_name = name.encode("idna").decode().lower().removesuffix(".")
-            if NAME.fullmatch(ascii_name):
-                return ascii_name
+        if address := literal(name):
+            return str(address)
+        ascii_name = name.encode("idna").decode().lower().removesuffix(".")
+        if NAME.fullmatch(ascii_name):
+            return ascii_name
     raise ValueError(f"{name[:80]!r} is not a host name")
 
 
-@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     """Whether a normal host is this machine by its spelling alone."""
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
+    address = literal(host)
+    return address.is_loopback if address else host == "localhost"
 
 
 def authority(host: str, port: int | None) -> str:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from functools import lru_cache
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
@@ -45,7 +44,6 @@ def _has_random_run(text: str) -> bool:
     )
 
 
-@lru_cache(maxsize=64)
 def check_ref(ref: str) -> str:
     if looks_like_key(ref):
         raise AnyrtError(

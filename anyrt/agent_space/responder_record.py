@@ -10,7 +10,7 @@ from anyrt.wire.dataset import Dataset
 
 RESPONDER = "chat-watch"
 RESPONDER_RANGE = {"id": {"$gte": RESPONDER, "$lt": f"{RESPONDER}-h"}}  # check with `is_responder`
-_RESPONDER_ID = re.compile(rf"{RESPONDER}(-g[0-9]+)?")
+_RESPONDER_ID = re.compile(rf"{RESPONDER}(-g\d+)?")
 
 
 def is_responder(record_id: str) -> bool:

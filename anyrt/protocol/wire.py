@@ -1,6 +1,6 @@
-"""Replies of the `any` wire, as the embedded store gives them and its clients read them."""
+"""The `any` wire's paths and replies, as the embedded store and its clients both know them."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,3 +59,16 @@ class WireError(AnyrtError):
         if self.details:
             error["details"] = self.details
         return Reply(self.status, encode({"error": error}))
+
+
+def match_path(template: Sequence[str], segments: Sequence[str]) -> dict[str, str] | None:
+    """The segments at the template's `:names`, in order, or None if the path does not fit it."""
+    if len(template) != len(segments):
+        return None
+    found = {}
+    for wanted, segment in zip(template, segments, strict=True):
+        if segment and wanted[:1] == ":":
+            found[wanted[1:]] = segment
+        elif wanted != segment:
+            return None
+    return found

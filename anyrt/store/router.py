@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import parse_qs, unquote
 
-from anyrt.protocol.paths import match_path
-from anyrt.protocol.wire import WireError
+from anyrt.protocol.wire import WireError, match_path
 from anyrt.store.bodies import not_supported, refusal
 from anyrt.store.data.records import Session, Slot
 from anyrt.store.live.bus import Bus

@@ -47,6 +47,8 @@ REFUSED = [
     (f"POST {S}/upsert", TRIGGERS | {"records": [{"id": "a"}, {"id": "chat-watch"}]}),
     (f"POST {S}/modify", TRIGGERS | {"records": [{"ID": "chat-watch"}]}),
     (f"POST {S}/delete-records", TRIGGERS | {"recordIds": ["chat-watch-g2"]}),
+    (f"POST {S}/modify", TRIGGERS | {"records": [{"id": " :2:chat-watch-g\u0663 "}]}),
+    (f"POST {S}/upsert", {"objectId": "x", "dataset": "t9_agent_manifests"}),
     *(
         (f"POST {S}/delete-records", TRIGGERS | {"recordIds": ["mine", name]})
         for name in (*shipped_manifest().triggers, ":2:extraction")

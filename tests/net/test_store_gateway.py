@@ -108,12 +108,15 @@ def test_what_is_the_hosts_stays_as_it_is(each_daemon, guest):
     base = each_daemon.base
     root = ok(each_daemon.store.get(f"{base}/bundles/bao%2Fv1"))["bundle"]["rootId"]
     triggers, runs = each_daemon.address("agent_triggers"), each_daemon.address("agent_runs")
+    manifests = each_daemon.address("agent_manifests")
     aliases = "def main(args): return effect('runtime.get', {'key': 'overlays.aliases'})['value']"
     for verb, url, body in [
         ("delete", f"{base}/objects/{root}", None),
         ("post", f"{base}/properties/{runs['objectId']}/set/any", {"patch": {"type": "page"}}),
         ("post", f"{base}/types/{runs['dataset'].partition('_')[0]}/parts", {"key": "more"}),
         ("post", f"{base}/upsert", runs | {"records": [{"id": "run_1", "fields": {}}]}),
+        ("post", f"{base}/upsert", manifests | {"records": [{"id": "a", "fields": {"text": ""}}]}),
+        ("delete", f"{base}/objects/{manifests['objectId']}", None),
         ("post", f"{base}/delete-records", triggers | {"recordIds": ["chat-watch"]}),
         ("post", f"{base}/delete-records", triggers | {"recordIds": ["extraction"]}),
         ("post", f"/v1/spaces/{each_daemon.value(aliases)['agent']}/objects", {"type": "page"}),

@@ -2,12 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_network
 
-from anyrt.agent_space.hosts import Host
+from anyrt.agent_space.hosts import Address, Host
 from anyrt.protocol.errors import AnyrtError
-
-Address = IPv4Address | IPv6Address
 
 # What `is_global` lets through, in some or all Python versions, that is no public server.
 NOT_PUBLIC = tuple(
@@ -56,13 +54,6 @@ def same_machine(address: Address, others: Collection[Address]) -> bool:
     if is_this_machine(address):
         return any(map(is_this_machine, others))
     return unmapped(address) in map(unmapped, others)
-
-
-def literal(host: str) -> Address | None:
-    try:
-        return ip_address(host)
-    except ValueError:
-        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ or netrc from the environment, and no redirect that we did not check.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing
 from functools import partial
@@ -105,16 +105,15 @@ class WebClient:
                         if proxy and reply.status == 407:
                             raise httpcore2.ProxyError("407: it did not accept the login")
                         # Masked before a redirect or a cookie can carry an echo to another host.
-                        lines = _header_lines(reply.headers, mask)
-                        headers = _joined(lines)
+                        headers = _masked_headers(reply, mask)
                         location = headers.get("location")
                         hop = next_hop(request, reply.status, location, has_credential=bool(use))
                         if hop is None:
                             await _read(reply, url, spool, pools)
-                            return Response(reply.status, headers, url, spool, mask)
+                            return Response(reply.status, dict(headers.items()), url, spool, mask)
                     if "set-cookie" in headers:
                         cookies = cookies or Cookies()
-                        cookies.keep(url, (text for name, text in lines if name == "set-cookie"))
+                        cookies.keep(url, headers.get_list("set-cookie"))
                     request = hop
         except TimeoutError:
             cause = f"timed out: exceeded the total timeout of {request.total_s:g} s"
@@ -155,17 +154,10 @@ def _known_to(proxy: Proxy | None, url: Url) -> set[KnownSecret]:
     return set()
 
 
-def _header_lines(pairs: Iterable[tuple[bytes, bytes]], mask: Mask) -> list[tuple[str, str]]:
-    block = mask.data(b"\n".join(map(b": ".join, pairs)), about_request=True)
+def _masked_headers(reply: httpcore2.Response, mask: Mask) -> httpx2.Headers:
+    block = mask.data(b"\n".join(map(b": ".join, reply.headers)), about_request=True)
     lines = (line.partition(": ") for line in block.decode(errors="replace").split("\n") if line)
-    return [(name.lower(), value) for name, _, value in lines]
-
-
-def _joined(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for name, value in lines:
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    return headers
+    return httpx2.Headers([(name, value) for name, _, value in lines], encoding="utf-8")
 
 
 def _chunks(reply: httpcore2.Response) -> AsyncGenerator[bytes, None]:

@@ -5,16 +5,16 @@ import socket
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from ipaddress import ip_address
 from ssl import SSLContext
-from typing import Any
 from weakref import WeakValueDictionary
 
 import httpcore2
 
-from anyrt.agent_space.hosts import authority
+from anyrt.agent_space.hosts import Address, authority, literal
 from anyrt.effects.base import EffectError
-from anyrt.effects.http.addresses import Address, Reach, literal, same_machine
+from anyrt.effects.http.addresses import Reach, same_machine
 from anyrt.effects.http.proxy import Proxy, is_for_proxy
 from anyrt.effects.http.url import Url
 
@@ -35,15 +35,13 @@ class Pools:
     """The connections of all runs of one `Origin`, so that jobs cannot hold up a chat."""
 
     def __init__(self, tls: SSLContext, connector: "Connector") -> None:
-        def pool(**route: Any) -> httpcore2.AsyncConnectionPool:
-            return httpcore2.AsyncConnectionPool(
-                ssl_context=tls,
-                max_connections=MAX_CONNECTIONS,
-                max_keepalive_connections=MAX_IDLE_CONNECTIONS,
-                keepalive_expiry=KEEPALIVE_S,
-                **route,
-            )
-
+        pool = partial(
+            httpcore2.AsyncConnectionPool,
+            ssl_context=tls,
+            max_connections=MAX_CONNECTIONS,
+            max_keepalive_connections=MAX_IDLE_CONNECTIONS,
+            keepalive_expiry=KEEPALIVE_S,
+        )
         self.direct = self.proxied = pool(network_backend=connector)
         if proxy := connector.proxy:
             login = [("proxy-authorization", f"Basic {proxy.login}")] if proxy.login else []
@@ -103,10 +101,8 @@ class Connector(httpcore2.AsyncNetworkBackend):
     ) -> httpcore2.AsyncNetworkStream:
         *others, last = await self._permitted(host, port)
         for address in others:
-            try:
+            with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
                 return await self._backend.connect_tcp(str(address), port, NEXT_ADDRESS_S)
-            except (httpcore2.ConnectError, httpcore2.ConnectTimeout):
-                continue
         return await self._backend.connect_tcp(str(last), port, timeout)
 
     async def _permitted(self, host: str, port: int) -> list[Address]:

@@ -1,6 +1,7 @@
 """The `http.*` effects, which hand each request to the destination that serves its URL."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -11,7 +12,7 @@ from anyrt.effects.base import READ, WRITE, Access, Call, Effect, EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.models import endpoint_at, model_entries, serves
 from anyrt.effects.http.proxy import parse_proxy
-from anyrt.effects.http.request import Options, parse_options
+from anyrt.effects.http.request import GETS, Options, parse_options
 from anyrt.effects.http.url import Url
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -20,7 +21,6 @@ from anyrt.settings.model import Http
 if TYPE_CHECKING:
     from anyrt.effects.http.client import WebClient
 
-GETS = ("GET", "HEAD")
 METHODS = (*GETS, "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -41,10 +41,10 @@ def http_effects(web: "Web", store: Destination | None = None) -> dict[str, Effe
         except EffectError:
             return READ  # `send` will refuse it too, having done nothing
 
-    async def send(method: str, call: Call) -> Object:
+    def send(method: str, call: Call) -> Awaitable[Object]:
         options = parse_options(call.payload)
         url = options.full_url()
-        return await destination(url).send(method, url, options, call)
+        return destination(url).send(method, url, options, call)
 
     return {
         f"http.{method.lower()}": Effect(

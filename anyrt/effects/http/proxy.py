@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from anyrt.agent_space.hosts import normal_host
-from anyrt.effects.http.addresses import Address, is_public
+from anyrt.agent_space.hosts import Address, normal_host
+from anyrt.effects.http.addresses import is_public
 from anyrt.effects.http.url import DEFAULT_PORTS, Url
 from anyrt.protocol.errors import AnyrtError
 

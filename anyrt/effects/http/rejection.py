@@ -8,7 +8,6 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 from anyrt.agent_space.manifest import Endpoint
 from anyrt.agent_space.secrets import Secret
@@ -42,7 +41,6 @@ class KeyUse:
         return f"{_digest(f'{url.authority} {self.header} {prefix[:100]}')}/{_digest(asked[:999])}"
 
 
-@lru_cache(maxsize=64)
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 

@@ -21,6 +21,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.traces.blobs import Blobs
 
+GETS = ("GET", "HEAD")
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REDIRECTS = 20
 TIMEOUT_S = 180.0

@@ -1,7 +1,7 @@
 """A URL, parsed once: what is checked is what is connected to."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from urllib.parse import quote, urlsplit
 
 from anyrt.agent_space.hosts import authority, normal_host
@@ -12,7 +12,7 @@ DEFAULT_PORTS = {"http": 80, "https": 443}
 _KEPT = "%/?:@!$&'()*+,;=[]"  # RFC 3986's delimiters, and escapes that are already there
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Url:
     scheme: str
     host: str
@@ -20,7 +20,7 @@ class Url:
     path: str
     query: str
 
-    @property
+    @cached_property
     def origin(self) -> tuple[str, str, int]:
         return self.scheme, self.host, self.port
 
@@ -29,7 +29,7 @@ class Url:
         """None for the scheme's default."""
         return None if self.port == DEFAULT_PORTS[self.scheme] else self.port
 
-    @property
+    @cached_property
     def authority(self) -> str:
         return authority(self.host, self.own_port)
 

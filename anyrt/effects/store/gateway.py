@@ -9,8 +9,7 @@ import msgspec
 from anyrt.agent_space.space import BUNDLE, AgentSpace, cursor_records
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Access, Call, EffectError
 from anyrt.effects.http.addresses import LOCALHOST
-from anyrt.effects.http.effects import GETS
-from anyrt.effects.http.request import Options, encode_body, holds_blobs
+from anyrt.effects.http.request import GETS, Options, encode_body, holds_blobs
 from anyrt.effects.http.url import Url
 from anyrt.effects.store.rules import (
     Protected,
@@ -101,7 +100,7 @@ class StoreGateway:
         reply = await self._client.transport.request(method, target, sent, once=once)
         if scope.on_write and not route.reads and reply.status < 300:
             scope.on_write(route.ids, body, reply.body)
-        return _without_push_keys(reply) if _lists_spaces(route) else reply
+        return _without_push_keys(reply) if route.shows_spaces else reply
 
     async def _check_message(self, route: Route) -> None:
         chat = Dataset(self._client, route.ids["space"], route.ids["object"], "chat_messages")
@@ -153,11 +152,6 @@ async def _body(options: Options, call: Call) -> Object | None:
     if body is None or isinstance(body, dict):
         return body
     raise WireError(400, "request.bad_json", "the body must be a JSON object")
-
-
-def _lists_spaces(route: Route) -> bool:
-    path = route.path
-    return path.startswith("/v1/spaces") and (path.count("/") <= 3 or "name" in route.ids)
 
 
 def _without_push_keys(reply: Reply) -> Reply:

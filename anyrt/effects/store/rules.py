@@ -10,15 +10,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
+from anyrt.agent_space.responder_record import is_responder
 from anyrt.effects.base import EffectError
-from anyrt.protocol.paths import match_path
 from anyrt.protocol.values import Json, Object
+from anyrt.protocol.wire import match_path
 
 SECRETS = "agent_secrets"
 HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests")
-# A trigger that is added again under a deleted id has the record `:<n>:<id>`.
-GENERATION = re.compile(r"\A:\d+:")
-RESPONDER = re.compile(r"(:\d+:)?chat-watch(-g\d+)?")
 HOST_ATTACHMENTS = ("credential_request", "credential_set")
 HOST_EVENTS = ("bao.", "anyrt.")
 MAX_PATH_CHARS = 2048
@@ -52,6 +50,7 @@ class Route:
     path: str  # in its one spelling
     ids: Ids
     reads: bool
+    shows_spaces: bool  # its reply is a space or a list of them
     rule: Rule | None
 
 
@@ -93,7 +92,8 @@ def find_route(method: str, path: str) -> Route:
             ids = match_path(template, asked)
             if ids is not None and all(map(_is_plain, ids, ids.values())):
                 spelled = "".join(f"/{quote(segment, safe='')}" for segment in segments)
-                return Route(spelled, ids, reads, rule)
+                shows_spaces = segments[1] == "spaces" and (len(segments) <= 3 or "name" in ids)
+                return Route(spelled, ids, reads, shows_spaces, rule)
     if "subscribe" in segments:
         raise EffectError(
             "not_supported",
@@ -141,6 +141,11 @@ def _items(value: Json, name: str) -> list[Json]:
     return items if isinstance(items, list) else []
 
 
+def _trigger_ids(record_ids: list[Json]) -> set[str]:
+    """A trigger that is added again under a deleted id has the record `:<n>:<id>`."""
+    return {re.sub(r"\A:\d+:", "", _word(each)) for each in record_ids}
+
+
 def _read_records(protected: Protected, ids: Ids, body: Object) -> Object:
     # By name too: the store may hold another agent's secrets, in another space.
     dataset = _text(body, "dataset").casefold()
@@ -153,8 +158,8 @@ def _write_records(protected: Protected, ids: Ids, body: Object) -> Object:
     _read_records(protected, ids, body)
     address = _, dataset = _text(body, "objectId"), _text(body, "dataset")
     if address == protected.triggers:
-        named = [_text(record, "id") for record in _items(body, "records")]
-        if any(map(RESPONDER.fullmatch, named + list(map(_word, _items(body, "recordIds"))))):
+        named = [_field(record, "id") for record in _items(body, "records")]
+        if any(map(is_responder, _trigger_ids(named + _items(body, "recordIds")))):
             raise _forbidden("change the chat responder's record")
     elif dataset == "chat_messages":
         raise _forbidden("write chat messages as records; post them to the chat")
@@ -166,12 +171,10 @@ def _write_records(protected: Protected, ids: Ids, body: Object) -> Object:
 
 
 def _delete_records(protected: Protected, ids: Ids, body: Object) -> Object:
-    if _text(body, "dataset") == protected.config[1]:
+    dataset, given = _text(body, "dataset"), _items(body, "recordIds")
+    if dataset == protected.config[1]:
         raise _forbidden("delete config, whose keys could never be set again; store null")
-    ids_given = map(_word, _items(body, "recordIds"))
-    if _text(body, "dataset") == protected.triggers[1] and any(
-        GENERATION.sub("", each) in protected.standing() for each in ids_given
-    ):
+    if dataset == protected.triggers[1] and _trigger_ids(given).intersection(protected.standing()):
         raise _forbidden("delete a built-in trigger; switch it off with `enabled: false`")
     return _write_records(protected, ids, body)
 
