@@ -301,6 +301,15 @@ async def test_a_batch_resumes_with_the_items_that_had_finished(world, name, see
     assert world.calls == again
 
 
+async def test_spans_that_are_open_at_a_crash_keep_their_kinds(world):
+    a, b, c = (("span.begin", {"name": "tool", "kind": kind}) for kind in "abc")
+    end = "span.end", {"ok": True}
+    path = await world.cut_short(a, b, end, c, ("read", 1), end, end, at=[1])
+    await world.finish()
+    ends = [step for step in Trace(path).steps() if getattr(step, "phase", "") == "end"]
+    assert [step.meta.kind for step in ends] == ["b", "c", "a"]
+
+
 async def test_three_resumes_without_progress_end_it(world):
     await world.cut_short(("read", 1), at=[1])
     world.held = {1}

@@ -91,7 +91,11 @@ class Playback:
             await asyncio.sleep(0)
         if isinstance(record, EffectRecord):
             return await self._output(record, call)
-        return {"span": record.span} if record.phase == "begin" else Raw(canonical(record.meta))
+        if record.phase == "begin":
+            self._recorder.span_kinds.append(call.payload.get("kind"))
+            return {"span": record.span}
+        del self._recorder.span_kinds[-1:]
+        return Raw(canonical(record.meta))
 
     async def _output(self, record: EffectRecord, call: Call) -> Json:
         if record.error:

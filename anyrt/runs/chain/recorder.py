@@ -57,6 +57,7 @@ class Recorder:
     def __init__(self, writer: Writer, caps: Caps, *, durable: bool) -> None:
         self.writer, self.caps, self.durable = writer, caps, durable
         self.totals = Totals()
+        self.span_kinds: list[str | None] = []  # of the open spans; only their ends record them
         self._printed: list[str] = []
         self._running: dict[int, tuple[EffectRecord, float]] = {}  # by seq, with when it began
         self._finished: dict[int, EffectRecord] = {}  # and not yet written

@@ -54,7 +54,7 @@ class _Spans:
     def __init__(self, context: Context) -> None:
         self._context, self._run = context, context.run
         self._recorder, self._totals = context.recorder, context.recorder.totals
-        self._begun: dict[str, tuple[str | None, Mocks | None]] = {}  # its kind, the outer mocks
+        self._outer_mocks: list[Mocks | None] = []  # to put back as each span with mocks ends
 
     async def answer(self, call: Call) -> Json:
         if self._totals.in_flight:
@@ -77,8 +77,10 @@ class _Spans:
         fields = begin.input if isinstance(begin.input, dict) else {}
         mocks = await self._mocks(fields.get("mock"))
         span, given = f"s{totals.spans + 1}", canonical(begin.input)
-        self._begun[span] = begin.kind, context.mocks
-        context.mocks = mocks or context.mocks
+        self._recorder.span_kinds.append(begin.kind)
+        if mocks:
+            self._outer_mocks.append(context.mocks)
+            context.mocks = mocks
         self._recorder.add(
             SpanRecord(
                 seq=totals.seq + 1,
@@ -116,7 +118,8 @@ class _Spans:
         span, meta = totals.open[-1], totals.span_meta()
         if span.mocking and context.mocks:
             meta.mock_filter = dict(context.mocks.hits) or None
-        meta.kind, context.mocks = self._begun.pop(span.id, (None, None))
+            context.mocks = self._outer_mocks.pop()
+        meta.kind = recorder.span_kinds.pop()
         if span.name == MODEL_SPAN:
             await add_usage(meta, end.output)
         recorder.add(recorder.span_end(meta, end.ok, Raw(canonical(end.output)), end.failure()))
