@@ -96,18 +96,18 @@ async def unknown_programs(
             return None
         if not SPEC.fullmatch(name):
             return UnknownProgram(spec, SPEC_RULE)
+        where = "this folder goes elsewhere" if name in repo.programs else "not in this folder"
+        meant = f"agent:{name}" if name in coming[overlays["agent"]] else ""
         if resolver:
             try:
                 await resolver.resolve(spec, from_space)
             except UnknownProgram as error:
-                return error
+                return UnknownProgram(spec, where, meant=meant) if meant else error
             return None
         if space not in ("", "agent", target):
             return _Unchecked(
                 "not checked, since there is no store here to look for that overlay in"
             )
-        where = "this folder goes elsewhere" if name in repo.programs else "not in this folder"
-        meant = f"agent:{name}" if name in coming["agent"] else ""
         return UnknownProgram(spec, where, coming[space], meant)
 
     uses = [(place, (spec, target)) for p in repo.programs.values() for place, spec in p.uses]

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import sys
+import zlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,7 +37,7 @@ class Resolved:
 
     space_id: str
     object_id: str
-    marker: int  # moves with every edit
+    marker: int  # moves with every edit: the write's number, or a checksum if it has none
     source: str
     modules: Mapping[str, str] = field(default_factory=dict)  # a package's other files, by path
     shipped: bool = False  # as a release of anyrt wrote it
@@ -155,6 +156,7 @@ async def _load(objects: Objects, spec: str, known: Resolved | None) -> Resolved
             if heads and heads[0].get("_addSeq") == known.marker:
                 return known
         if (record := await source.get(RECORD)) and isinstance(code := record.get("code"), str):
-            marker, modules = record.get("_addSeq", 0), modules_in(record)
+            modules = modules_in(record)
+            marker = record.get("_addSeq") or zlib.crc32(encode((code, modules)))
             return Resolved(objects.space, row["id"], marker, code, modules, is_shipped(record))
     return None

@@ -101,9 +101,7 @@ def test_check_and_deploy_name_each_bad_entry_and_write_nothing(tmp_path, monkey
 async def test_its_programs_are_looked_for_from_the_agent_space(host, tmp_path, stored, text, said):
     (write(tmp_path, text) / "programs/own@v1.py").touch()
     target, agent = (host.agent.overlays["agent"], host.agent) if stored else ("agent", None)
-    repo = read_repo(tmp_path)
-    await Deployer(host.agent.client, host.agent.overlays["agent"]).deploy(repo)
-    unknown = await check.unknown_programs(repo, target, agent)
+    unknown = await check.unknown_programs(read_repo(tmp_path), target, agent)
     assert [said in f"{place}: {why}" for place, why in unknown] == [True] * bool(said)
 
 

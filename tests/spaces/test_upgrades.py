@@ -1,5 +1,6 @@
 """What a boot does with the programs of an earlier release, and with the runs that use them."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from anyrt.deploy.deployer import Deployer, Origin
 from anyrt.deploy.repo import Program, Repo
 from anyrt.deploy.stored import PROGRAM, RECORD, Objects
 from anyrt.wire.connect import open_remote
+from tests.support.any_server import AnyServer
 from tests.support.daemon import ok
 from tests.support.replay import assert_replays
 from tests.support.sink import Sink
@@ -64,6 +66,31 @@ async def test_a_run_resumes_with_the_versions_it_had_and_then_the_old_ones_go(s
     daemon.stop()
     daemon = start_daemon(folder=daemon.folder)
     assert "program not found" in daemon.run(program="agent:ui_part@v1")["error"]["message"]
+
+
+async def test_a_redeploy_in_mid_run_shows_on_a_server_that_numbers_no_writes(
+    start_daemon, tmp_path
+):
+    source = """
+        def main(args):
+            old = use("pair@v1")
+            http.get(args["url"] + "gate")
+            return use("pair@v1").word(), old.word()
+    """
+    pair = {"pair@v1": "def word():\n    from .late import WORD\n    return WORD\n"}
+    with AnyServer(tmp_path / "server") as server, Sink() as sink:
+        daemon = start_daemon(f'addr = "{server.store_url}"\n{sink.toml}')
+        async with open_remote(server.store_url, token=None) as client:
+            user = Deployer(client, daemon.space)
+            await user.deploy(repo(pair, late="WORD = 'old'"))
+            run = asyncio.create_task(
+                asyncio.to_thread(daemon.value, source, args={"url": sink.url})
+            )
+            await asyncio.to_thread(until, lambda: sink.waiting)
+            await user.deploy(repo(pair, late="WORD = 'new'"))
+        sink.release("gate")
+        assert await run == ["new", "old"]
+        daemon.stop()
 
 
 async def test_what_a_user_wrote_or_names_is_not_withdrawn(deployer):
