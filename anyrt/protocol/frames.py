@@ -45,7 +45,7 @@ COMPILE: Final = 11  # [source, file name], answered by BYTECODE or FAILURE
 CHECK: Final = 12  # [source, file name, files of its package], answered by RESULT: Checked
 OUTPUT: Final = 13  # JSON
 ERROR: Final = 14  # [type, message]
-MODULE: Final = 15  # [number, objectId, is source, *files], a newline, source, bytecode or nothing
+MODULE: Final = 15  # [number, objectId, file name, is source, *files], a newline, the code if new
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"

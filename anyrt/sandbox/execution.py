@@ -142,7 +142,7 @@ class Execution:
         if number == len(self._sent):
             self._sent.append((payload["spec"], found))
             data = await self._bytecode((found["source"], filename))
-        head = encode((number, found["objectId"], data is None, *found.get("files", ())))
+        head = encode((number, found["objectId"], filename, data is None, *found.get("files", ())))
         body = found["source"].encode() if data is None else data
         return frame(frames.MODULE, b"%b\n%b" % (head, body))
 

@@ -114,6 +114,8 @@ SEND = IMPORTS + main("""
         (frame(frames.RESULT, b"[" * 100_000), 1, "malformed"),
         (frame(frames.FAILURE, b'{"type":1}'), 1, "malformed"),
         (frame(frames.SOURCE, b"-1"), 1, "never given"),
+        (frame(frames.IMPORT, b'[1,"a.py"]'), 1, "never given"),
+        (frame(frames.IMPORT, b'["job@v1","a.py"]'), 1, "malformed"),
         (frame(frames.PRINT, b"x" * 1000), 1100, "printed past"),
         (frame(frames.PIECE, b"x" * 100_000), 900, "blob past"),
     ],
@@ -126,10 +128,11 @@ async def test_garbage_fails_that_run_alone(host, data, times, reason):
     assert await host.value(main("return 1")) == 1
 
 
-JSON_SCRAPS = [b'["a",{}]', b'["job@v1",null]', b"0", b'{"type":"T","message":""}', b"1e999", b""]
+JSON_SCRAPS = [b'["a",{}]', b'["job@v1",null]', b'[0,"a.py"]', b'{"type":"T","message":""}']
+JSON_SCRAPS += [b"0", b"1e999", b""]
 FRAMES = st.builds(
     frame,
-    st.integers(0, 16),
+    st.integers(0, 19),
     st.sampled_from(JSON_SCRAPS) | st.binary(max_size=8),
     st.integers(0, 2**64 - 1),
 )

@@ -198,6 +198,22 @@ def test_a_package_named_as_a_library_gets_only_its_own_modules_under_the_policy
     assert message in run(files, spec="os@v1").error["message"]
 
 
+def test_a_module_does_not_replace_the_library_module_of_its_name(run):
+    files = {
+        "program.py": "from . import policy as mine\nfrom email import policy\n"
+        "def main(args): return repr(mine.Rule(policy.SMTP.linesep))",
+        "policy.py": "from dataclasses import dataclass\n@dataclass\nclass Rule:\n    end: 'str'",
+    }
+    assert run(files, spec="email@v1").value == r"Rule(end='\r\n')"
+
+
+def test_a_traceback_shows_a_module_whichever_spec_loaded_its_package(run, tmp_path):
+    flaky = "import json\njson.first = not hasattr(json, 'first')\nassert not json.first\n"
+    package(tmp_path, {"program.py": flaky + "from . import a", "a.py": "1 / 0"}, "flaky@v1")
+    source = "try:\n    use('agent:flaky@v1')\nexcept AssertionError:\n    use('flaky@v1')"
+    assert 'flaky@v1/a.py>", line 1' in run({"program.py": source}).error["traceback"]
+
+
 def test_a_module_is_metered(run):
     files = {"program.py": "from . import spin", "spin.py": "while True: pass"}
     assert run(files, limits={"fuelPerRun": 10**7}).error["type"] == "FuelExhausted"

@@ -4,6 +4,7 @@ Each runs once per run and version. A package is a program's folder, and `progra
 modules. The host sends the others one at a time, when they are first imported.
 """
 
+import importlib
 import marshal
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -42,16 +43,19 @@ def new_module(name: str) -> ModuleType:
     module = ModuleType(name)
     vars(module)["__builtins__"] = BUILTINS
     # `dataclasses` and `typing` look a class's module up by name. A library keeps its own.
+    if "." in name and name.partition(".")[0] in sys.stdlib_module_names:
+        with suppress(ImportError):  # such as `email.policy`, which may not be loaded yet
+            importlib.import_module(name)
     taken = sys.modules.get(name)
     if taken is None or getattr(taken, "__builtins__", None) is BUILTINS:
         sys.modules[name] = module
     return module
 
 
-def _receive(answer: bytes, filename: str) -> tuple[int, str, list[str]]:
+def _receive(answer: bytes) -> tuple[int, str, list[str]]:
     """Read a MODULE frame: the source's number, its object id and, of a package, the files."""
     head, _, data = answer.partition(b"\n")
-    number, object_id, is_source, *files = decode(head)
+    number, object_id, filename, is_source, *files = decode(head)
     if number not in _payloads:
         _payloads[number] = is_source, data, filename
         tracebacks.register(filename, lambda: decode(ipc.ask(frames.SOURCE, b"%d" % number)))
@@ -72,13 +76,13 @@ def load(spec: str, answer: bytes, *, first: bool = False) -> ModuleType:
 
     The first module of a run is compiled before any guest code, so the host may cache it.
     """
-    number, object_id, files = _receive(answer, f"<{spec}>")
+    number, object_id, files = _receive(answer)
     if number in _programs:
         return _programs[number]
     module = _programs[number] = new_module(spec.rpartition(":")[2].partition("@")[0])
     vars(module)["use"] = _use_from(object_id)
     if files:
-        _Package(number, spec, files, module)
+        _Package(number, files, module)
     try:
         _execute(number, module, first=first)
     except BaseException:
@@ -122,8 +126,8 @@ def file_of(parts: Parts, files: Collection[str]) -> str:
 class _Package:
     """The modules of one version of a program."""
 
-    def __init__(self, number: int, spec: str, files: list[str], program: ModuleType) -> None:
-        self._number, self._spec, self._files = number, spec, ["program.py", *files]
+    def __init__(self, number: int, files: list[str], program: ModuleType) -> None:
+        self._number, self._files = number, ["program.py", *files]
         self._name, self._use = program.__name__, program.use
         self.modules: dict[Parts, ModuleType] = {("program",): program}
         _importers[id(vars(program))] = self, "program.py", program
@@ -146,7 +150,7 @@ class _Package:
         _importers[id(vars(module))] = self, file, module
         try:
             answer = ipc.ask(frames.IMPORT, to_json((self._number, file)))
-            _execute(_receive(answer, f"<{self._spec}/{file}>")[0], module)
+            _execute(_receive(answer)[0], module)
         except BaseException:
             del self.modules[parts]
             raise

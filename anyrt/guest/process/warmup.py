@@ -54,9 +54,9 @@ def _script() -> bytes:
     reply = encode({"status": 200, "body": '{"records":[1,2.5,{"a":"b"}]}'})
     return (
         frame(frames.RUN, encode(job))
-        + frame(frames.MODULE, b'[0,"program",true]\n' + _PROGRAM)
-        + frame(frames.MODULE, b'[1,"library",false,"part.py"]\n' + library)
-        + frame(frames.MODULE, b'[2,"part",false]\n' + part)
+        + frame(frames.MODULE, b'[0,"program","<warmup@v0>",true]\n' + _PROGRAM)
+        + frame(frames.MODULE, b'[1,"library","<library@v0>",false,"part.py"]\n' + library)
+        + frame(frames.MODULE, b'[2,"part","<library@v0/part.py>",false]\n' + part)
         + frame(frames.OUTPUT, reply)
     )
 
