@@ -2,21 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import objects, records, types
 from .client import (
     AnyError,
     Record,
+    accepted,
     agent_space,
-    collection_of,
     object_types,
     request,
+    send,
     space_id,
     without_none,
 )
 
 if TYPE_CHECKING:
     from anyrt.guest.api import instant, now
-
 
 _AGENT_BUNDLE = "bao/v1"
 _CHAT_BUNDLE = "system:general-chat/v1"
@@ -137,6 +136,8 @@ def ensure_bundle(
     derived: bool = False,
 ) -> Record:
     """Find or create the one root object known as `bundle_id`: {bundle: {rootId}, installed}."""
+    from . import objects, types
+
     if bundle_id == _AGENT_BUNDLE:
         raise ValueError(f"{_AGENT_BUNDLE} belongs to the runtime; choose another bundle id")
     space = space_id(sc)
@@ -179,6 +180,8 @@ def bundle_child(
 
     `type_key` ("page" by default) counts only when the child is created.
     """
+    from . import types
+
     space = space_id(sc)
     if (space, bundle_id, seed) not in _children:
         # The first call fixes a child's type for good, so a store's seed always brings its own.
@@ -216,7 +219,7 @@ def chat_send(sc: Any, chat_id: str, body: Record) -> Record:
     and whether more follows; it defaults to this agent, done.
     """
     route = ("spaces", space_id(sc), "objects", chat_id, "chat", "messages")
-    return records.accepted(request("post", *route, body=body))
+    return accepted(request("post", *route, body=body))
 
 
 def chat_log(sc: Any, chat_id: str) -> Record:
@@ -260,7 +263,7 @@ def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
         record = {"id": f"{seq:08d}", "fields": {**fields, "seq": seq}}
         # Unlike /modify, /upsert tells a taken id from a malformed record.
         upsert = {"objectId": log, "dataset": dataset, "records": [record]}
-        result = records.send(space, "upsert", upsert)
+        result = send(space, "upsert", upsert)
         # The seq was free a moment ago, so an equal record that names this run is this very one:
         # the request was sent again after its reply was lost.
         resent = result.get("skipped") and fields.get("traceRef") and "seq" not in fields
@@ -274,10 +277,9 @@ def _append(sc: Any, chat_id: str, dataset: str, body: Record) -> Record:
 
 def _last_seq(space: str, log: str, dataset: str) -> int:
     """The highest seq ever used: a deleted record's id cannot be used again, so it counts."""
-    body = {"objectId": log, "dataset": collection_of(space, log, dataset), "limit": 1}
-    body.update(filter={"id": {"$regex": "^[0-9]{8}$"}}, includeDeleted=True)
-    body.update(sort=["-id"], projection={"seq": 1})
-    last = request("post", "spaces", space, "query", body=body).get("records")
+    body = {"objectId": log, "dataset": dataset, "sort": ["-id"], "limit": 1}
+    body.update(filter={"id": {"$regex": "^[0-9]{8}$"}}, includeDeleted=True, projection={"seq": 1})
+    last = send(space, "query", body).get("records")
     return int(last[0]["id"]) if last else 0
 
 
@@ -319,8 +321,12 @@ def _problem(field: Record, value: Any) -> str | None:
 
 def _write_memory(record: Record, fields: Record) -> Record:
     change = {**record, "ops": [{"type": "$set", "path": "", "value": fields}]}
-    body = {"objectId": get_brain()["objectId"], "dataset": _MEMORY["key"], "records": [change]}
-    return records.modify(agent_space(), body)
+    return _send_memory("modify", records=[change])
+
+
+def _send_memory(route: str, **body: Any) -> Record:
+    memories = {"objectId": get_brain()["objectId"], "dataset": _MEMORY["key"]}
+    return accepted(send(agent_space(), route, memories | body))
 
 
 def check_memory(fields: Record) -> Record:
@@ -349,20 +355,4 @@ def evolve_memory(item_id: str, fields: Record) -> Record:
 
 def delete_memory(item_id: str) -> Record:
     """Forget a memory for good."""
-    return records.delete_records(agent_space(), get_brain()["objectId"], _MEMORY["key"], [item_id])
-
-
-EXPORTS: Record = {
-    "getter": [general_chat, chat_log, get_brain, list_bundles, get_bundle],
-    "mutator": [
-        chat_send,
-        append_turn,
-        create_chunk,
-        create_memory,
-        evolve_memory,
-        delete_memory,
-        ensure_bundle,
-        bundle_child,
-    ],
-    "unlisted": [check_memory],
-}
+    return _send_memory("delete-records", recordIds=[item_id])

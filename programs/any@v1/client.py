@@ -126,9 +126,26 @@ def type_of(space: str, object_id: str) -> str:
     return object_types[space, object_id]
 
 
-def collection_of(space: str, object_id: str, dataset: str) -> str:
-    """The storage collection that `dataset`, a key or a collection, means on an object."""
-    if dataset in MODULE_DATASETS:
-        return dataset
-    prefix = type_of(space, object_id) + "_"
-    return prefix + dataset.removeprefix(prefix)
+def send(sc: Any, route: str, body: Record) -> Record:
+    """Post to a route that takes {objectId, dataset}. The dataset is a key or a collection."""
+    space, collection = space_id(sc), body["dataset"]
+    if collection not in MODULE_DATASETS:
+        prefix = type_of(space, body["objectId"]) + "_"
+        collection = prefix + collection.removeprefix(prefix)
+    try:
+        return request("post", "spaces", space, route, body={**body, "dataset": collection})
+    except AnyError as error:
+        if error.code == "dataset.unknown":  # say which keys there are
+            from .types import check_query
+
+            check_query(space, body)
+        raise
+
+
+def accepted(result: Record) -> Record:
+    """Turn the refusals that a 200 can carry into an error; its details are the whole result."""
+    if rejections := result.get("rejections"):
+        reasons = [f"{each.get('recordId')}: {each.get('reason')}" for each in rejections[:5]]
+        message = f"{len(rejections)} rejected, any others written; {'; '.join(reasons)}"
+        raise AnyError(200, "record.rejected", message, result)
+    return result

@@ -1,8 +1,9 @@
-"""How a declaration differs from the type, property or dataset that exists."""
+"""Declaring types, properties and datasets: add what is missing, change or refuse what differs."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .client import Record
+from . import types
+from .client import AnyError, Record, request, space_id
 
 if TYPE_CHECKING:
     from anyrt.guest.api import check_keys
@@ -27,19 +28,96 @@ _SEARCH = {"title": None, "text": None, "scope": "basic"}
 _ASSIGNED = ("id", "partId", "collection")  # by the store, so a listed row will do as a draft
 
 
-def check_type(draft: Record) -> None:
-    _check(draft, "a type", ("xKey", *_TYPE_LABELS, "properties", "datasets", "body"), "xKey")
-    for declared in draft.get("properties") or []:
-        check_property(declared)
-    for declared in draft.get("datasets") or []:
-        check_dataset(declared)
+def create_type(sc: Any, body: Record) -> Record:
+    """Ensure a type: {xKey, name?, properties?: [{xKey, kind}], datasets?}. Returns {typeId}.
+
+    Safe to repeat: it adds what is missing, and changes or refuses what differs. Also takes
+    `description`, `hidden`, and `body: False` for objects with no markdown. See add_property
+    and create_dataset for the entries.
+    """
+    _check(body, "a type", ("xKey", *_TYPE_LABELS, "properties", "datasets", "body"), "xKey")
+    for declared in body.get("properties") or []:
+        _check(declared, "a property", _PROPERTY_KEYS, "xKey")
+    for declared in body.get("datasets") or []:
+        _check_dataset(declared)
+    space = space_id(sc)
+    if row := types.find(space, "types", body["xKey"]):
+        _compare(space, row["id"], body)  # before anything is changed
+    type_id = types.ensure_type(space, body)
+    _compare(space, type_id, body)  # another run may have been first
+    row = types.require(space, "types", type_id)
+    given = {key: body[key] for key in _TYPE_LABELS if body.get(key) is not None}
+    changes = {key: new for key, new in given.items() if (new or None) != (row.get(key) or None)}
+    if changes:
+        request("patch", "spaces", space, "types", type_id, body=changes)
+        types.forget(space, "types")
+    for declared in body.get("datasets") or []:
+        _change_dataset(space, type_id, declared)
+    return {"typeId": type_id}
 
 
-def check_property(draft: Record) -> None:
-    _check(draft, "a property", _PROPERTY_KEYS, "xKey")
+def _compare(space: str, type_id: str, body: Record) -> None:
+    """Raise ValueError if the type's parts differ from `body`'s in what cannot change."""
+    for declared in body.get("properties") or []:
+        if row := types.find(space, "properties", declared["xKey"], type_id):
+            _compare_property(row, declared)
+    for declared in body.get("datasets") or []:
+        if row := types.find(space, "datasets", declared["key"], type_id):
+            _dataset_changes(row, declared)
+    if not body.get("body", True) and types.find(space, "datasets", "editor_blocks", type_id):
+        raise ValueError(f"type {body['xKey']!r} exists with a body, which cannot be taken away")
 
 
-def check_dataset(draft: Record) -> None:
+def _change_dataset(space: str, type_id: str, draft: Record) -> None:
+    def changes() -> tuple[str, Record, list[Record]]:
+        row = types.require(space, "datasets", draft["key"], type_id)
+        return row["id"], *_dataset_changes(row, draft)
+
+    dataset_id, patch, fields = changes()
+    route = ("spaces", space, "types", type_id, "datasets", dataset_id)
+    for field in fields:
+        try:
+            request("post", *route, "fields", body=field)
+        except AnyError:
+            types.forget(space, "datasets", type_id)
+            if field in changes()[2]:  # and not added by another run meanwhile
+                raise
+        types.forget(space, "datasets", type_id)
+    if patch:
+        request("patch", *route, body=patch)
+        types.forget(space, "datasets", type_id)
+
+
+def add_property(sc: Any, type_key: str, body: Record) -> Record:
+    """Ensure a property {xKey, kind, name?}: string, number, boolean, array, object or datetime.
+
+    Returns {propId}. ValueError if it exists and differs, since a property cannot change.
+    """
+    space = space_id(sc)
+    _check(body, "a property", _PROPERTY_KEYS, "xKey")
+    type_id = types.id_of(space, type_key)
+    row = types.ensure(space, "properties", {"name": body["xKey"], **body}, type_id)
+    _compare_property(row, body)
+    return {"propId": row["id"]}
+
+
+def create_dataset(sc: Any, type_key: str, draft: Record) -> Record:
+    """Ensure a dataset on a type's objects, such as {key, idRule: "user", dynamic: True}.
+
+    `idRule` "auto" (the default) has the store pick ids. `dynamic` admits undeclared fields.
+    `fields` are [{key, kind, required?, mutableBy?}], write-once without `mutableBy: "any"`.
+    `search` is {title?, text?, scope?}, naming fields. One that exists takes new fields and a
+    new `search`; any other difference is a ValueError. Returns {collection}.
+    """
+    space = space_id(sc)
+    _check_dataset(draft)
+    type_id = types.id_of(space, type_key)
+    name = types.ensure(space, "datasets", draft, type_id)["collection"]
+    _change_dataset(space, type_id, draft)
+    return {"collection": name}
+
+
+def _check_dataset(draft: Record) -> None:
     keys = ("key", "fields", "search", *_DATASET_RULES, *_DATASET_LABELS)
     _check(draft, "a dataset", keys, "key")
     _check(draft.get("search") or {}, "a dataset's search", tuple(_SEARCH))
@@ -53,13 +131,7 @@ def _check(draft: Record, noun: str, known: tuple[str, ...], name: str = "") -> 
         raise ValueError(f"{name} is missing from {draft}")
 
 
-def type_changes(row: Record, draft: Record) -> Record:
-    """The body of the PATCH that makes a type as declared; empty if it is."""
-    given = {key: draft[key] for key in _TYPE_LABELS if draft.get(key) is not None}
-    return {key: value for key, value in given.items() if (value or None) != (row.get(key) or None)}
-
-
-def compare_property(row: Record, draft: Record) -> None:
+def _compare_property(row: Record, draft: Record) -> None:
     """Raise ValueError if `draft` says anything else than `row`: no property can change."""
     held = {"scope": "synced", **row}
     wanted = {key: draft[key] for key in _PROPERTY_KEYS[1:] if draft.get(key)}
@@ -68,7 +140,7 @@ def compare_property(row: Record, draft: Record) -> None:
     _refuse_difference(f"property {draft['xKey']!r}", held, wanted)
 
 
-def dataset_changes(row: Record, draft: Record) -> tuple[Record, list[Record]]:
+def _dataset_changes(row: Record, draft: Record) -> tuple[Record, list[Record]]:
     """The body of a PATCH and the fields to add; ValueError for a difference that needs more.
 
     A rule or a field that `draft` leaves out stays as it is.

@@ -8,7 +8,6 @@ from .client import Record, request, space_id
 if TYPE_CHECKING:
     from anyrt.guest.api import ts_s
 
-
 _SKILL_TYPE = {
     "xKey": "agent_skill",
     "name": "Agent Skill",
@@ -133,9 +132,3 @@ def get_ui_context(sc: Any) -> Record | None:
 
 def _freshness(row: Record) -> tuple[float, float]:
     return ts_s(row["ui_context"].get("updated_at")) or 0, ts_s(row.get("modifiedAt")) or 0
-
-
-EXPORTS: Record = {
-    "getter": [search, list_search_scopes, list_programs, list_skills, get_skill, get_ui_context],
-    "mutator": [create_skill],
-}

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import records, types
+from . import types
 from .client import (
     AnyError,
     Record,
+    accepted,
     object_types,
     request,
     space_id,
@@ -16,7 +17,6 @@ from .client import (
 
 if TYPE_CHECKING:
     from anyrt.guest.api import check_keys, instant
-
 
 _COMMON = ("name", "description")
 _OBJECT_KEYS = ("type", *_COMMON, "markdown", "initialProperties", "collections")
@@ -100,7 +100,7 @@ def update_object(sc: Any, object_id: str, body: Record, create_options: bool = 
     for owner, patch in patches.items():
         route = ("spaces", space, "properties", object_id, "set", owner)
         if patch:
-            records.accepted(request("post", *route, body={"patch": patch}))
+            accepted(request("post", *route, body={"patch": patch}))
     if "markdown" in body:
         put_markdown(space, object_id, body["markdown"] or "")
     return {"objectId": object_id}
@@ -137,15 +137,13 @@ def query_objects(
     if isinstance(sort, str):
         raise ValueError(f"sort is a list, such as [{sort!r}]")
     space = space_id(sc)
-    times = list(types.RECORD_TIMES)
     usual = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}
     body = {
-        "filter": {**usual, **_filter(space, filter or {}, times)},
+        "filter": {**usual, **_filter(space, filter or {})},
         "sort": [_sort_key(space, key) for key in sort] if sort else None,
         "limit": limit,
         "offset": offset,
     }
-    types.check_times(filter, times)
     reply = request("post", "spaces", space, "objects", "query", body=without_none(body))
     return [_by_key(space, row) if normalize else row for row in reply.get("records") or []]
 
@@ -167,19 +165,19 @@ def _sort_key(space: str, key: str) -> str:
     return ("-" if key.startswith("-") else "") + _path(space, key.removeprefix("-"))[0]
 
 
-def _filter(space: str, filter: Record, times: list[str]) -> Record:
-    """Turn a filter by xKey into one by id, adding to `times` its paths that hold a time."""
+def _filter(space: str, filter: Record) -> Record:
+    """Turn a filter by xKey into one by id."""
     found: Record = {}
     for path, condition in filter.items():
         if path in ("$and", "$or", "$nor"):
-            found[path] = [_filter(space, branch, times) for branch in condition]
+            found[path] = [_filter(space, branch) for branch in condition]
         elif path == "any.type":
             found[path] = _type_ids(space, condition)
         else:
             by_id, kind = _path(space, path)
             found[by_id] = condition
-            if kind == "datetime":
-                times.append(path)
+            if kind == "datetime" or path in types.RECORD_TIMES:
+                types.check_time(path, condition)
     return found
 
 
@@ -271,17 +269,3 @@ def apply_edits(text: str, edits: list[Record]) -> str:
         pieces += [text[done:start], new]
         done = end
     return "".join([*pieces, text[done:]])
-
-
-EXPORTS: Record = {
-    "getter": [query_objects, get_object, get_markdown],
-    "mutator": [
-        create_object,
-        update_object,
-        delete_object,
-        put_markdown,
-        append_markdown,
-        edit_markdown,
-    ],
-    "unlisted": [apply_edits],
-}

@@ -7,11 +7,10 @@ A refusal raises AnyError (`status`, `code`, `message`); an unknown name raises 
 `help(c.<function>)` gives the shapes. Not available: aggregate, files, links, collections, trash.
 """
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .client import AnyError as AnyError
-from .client import Record, agent_space, collection_of, request, space_id, unsupported, without_none
+from .client import Record, agent_space, request, send, space_id, unsupported, without_none
 
 if TYPE_CHECKING:
     from anyrt.guest.api import check_keys, span
@@ -19,6 +18,24 @@ if TYPE_CHECKING:
 __any_tool__ = True
 
 _QUERY_OPTIONS = ("filter", "sort", "limit", "offset", "projection", "includeDeleted")
+
+# A run imports only the module that has the function it calls: all of them would slow it by 30%.
+_RECORDS = "upsert_record upsert_records modify delete_records"
+_OBJECTS = (
+    "query_objects get_object get_markdown create_object update_object delete_object put_markdown"
+    " append_markdown edit_markdown"
+)
+_TYPES = "list_types list_properties list_datasets collection"
+_DECLARATIONS = "create_type add_property create_dataset"
+_LOOKUP = (
+    "search list_search_scopes list_programs list_skills get_skill get_ui_context create_skill"
+)
+_SPACES = "list_spaces get_space list_devices list_processes create_space open_in_ui cancel_process"
+_AGENT = (
+    "general_chat chat_log get_brain list_bundles get_bundle chat_send append_turn create_chunk"
+    " create_memory evolve_memory delete_memory ensure_bundle bundle_child"
+)
+_GETTER_PREFIXES = ("get_", "list_", "query", "search", "collection", "general_chat", "chat_log")
 _UNSUPPORTED = (
     "aggregate links backlinks backlinks_everywhere resolve_loser trash restore set_type"
     " list_collections create_collection add_to_collection remove_from_collection move_object"
@@ -26,9 +43,9 @@ _UNSUPPORTED = (
     " list_apps list_available_apps setup_app list_files file_content attach_file"
 )
 
-# The other shipped programs call these, and `_query`. A user may have edited one of them, or this
-# one, and an upgrade leaves such a program as it is, so the names must not change.
-_call, _space_id = request, space_id
+__all__ = (
+    f"query bao_space {_RECORDS} {_OBJECTS} {_TYPES} {_DECLARATIONS} {_LOOKUP} {_SPACES} {_AGENT}"
+).split()
 
 _functions: dict[str, Any] = {}
 
@@ -40,23 +57,16 @@ def query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
     Also `projection` ({field: 1} keeps, -1 drops) and `includeDeleted`. No limit means all.
     A chat's messages are its dataset "chat_messages"; sort by "-_ver.id" for newest first.
     """
-    return _query(sc, object_id, dataset, **opts)
-
-
-def _query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
-    """`query` with no span, which would copy the records into the trace a second time."""
     check_keys(opts, _QUERY_OPTIONS, "a query's options")
-    space = space_id(sc)
-    collection = collection_of(space, object_id, dataset)
-    body = {**without_none(opts), "objectId": object_id, "dataset": collection}
-    found: list[Record] = request("post", "spaces", space, "query", body=body).get("records") or []
+    body = {**without_none(opts), "objectId": object_id, "dataset": dataset}
+    found: list[Record] = send(sc, "query", body).get("records") or []
     # The store takes a misspelt dataset, or a time compared with a number, without complaint.
     # Either leaves the answer empty, unless under $or or a negation: only then pay for a check.
     operators = repr(body.get("filter"))
     if not found or "$or" in operators or "$n" in operators:
         from .types import check_query
 
-        check_query(space, object_id, collection, body.get("filter"))
+        check_query(space_id(sc), body)
     return found
 
 
@@ -66,55 +76,42 @@ def bao_space() -> str:
     return agent_space()
 
 
-def _modules() -> Iterator[Any]:
-    """Import the modules one at a time, most used first. Loading them all slows a run by 30%."""
-    from . import records
-
-    yield records
-    from . import objects, types
-
-    yield from (objects, types)
-    from . import agent
-
-    yield agent
-    from . import lookup
-
-    yield lookup
-    from . import spaces
-
-    yield spaces
-
-
-def _listed() -> list[str]:
-    """The functions that `help` shows, in its order."""
-    from . import agent, lookup, objects, records, spaces, types
-
-    exports = [module.EXPORTS for module in (records, objects, types, lookup, spaces, agent)]
-    listed = [each for kinds in exports for each in (*kinds["getter"], *kinds["mutator"])]
-    return ["query", "bao_space", *(function.__name__ for function in listed)]
+# The other shipped programs call these. A user may have edited one of them, or this one, and an
+# upgrade leaves such a program as it is, so the names must not change.
+_call, _space_id, _query = request, space_id, query.__wrapped__  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__all__":
-        return _listed()
-    if name.startswith("_"):
-        raise AttributeError(f"any@v1 has no {name!r}")
     if name not in _functions:
-        _functions[name] = _find(name)
+        _functions[name] = _load(name)
     return _functions[name]
 
 
-def _find(name: str) -> Any:
-    """A function from a module's EXPORTS. It gets its span here, so calls among them have none."""
-    for module in _modules():
-        found: Any = getattr(module, name, None)
-        for kind, functions in module.EXPORTS.items():
-            if found in functions:
-                return found if kind == "unlisted" else span(f"any.{name}", kind=kind)(found)
-    if name in _UNSUPPORTED.split():
+def _load(name: str) -> Any:
+    """Import a function. It gets its span here, so that calls among the modules record none."""
+    module: Any
+    if name in _RECORDS.split():
+        from . import records as module
+    elif name in _OBJECTS.split() or name == "apply_edits":
+        from . import objects as module
+    elif name in _TYPES.split():
+        from . import types as module
+    elif name in _DECLARATIONS.split():
+        from . import declarations as module
+    elif name in _LOOKUP.split():
+        from . import lookup as module
+    elif name in _SPACES.split():
+        from . import spaces as module
+    elif name in _AGENT.split() or name == "check_memory":
+        from . import agent as module
+    elif name in _UNSUPPORTED.split():
         return lambda *args, **options: unsupported(name)
-    raise AttributeError(f"any@v1 has no {name!r}; it has {', '.join(_listed())}")
+    else:
+        raise AttributeError(f"any@v1 has no {name!r}; it has {', '.join(__all__)}")
+    function = getattr(module, name)
+    kind = "getter" if name.startswith(_GETTER_PREFIXES) else "mutator"
+    return span(f"any.{name}", kind=kind)(function) if name in __all__ else function
 
 
 def __dir__() -> list[str]:
-    return ["AnyError", *_listed()]
+    return ["AnyError", *__all__]

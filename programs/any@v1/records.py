@@ -4,37 +4,14 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .client import AnyError, Record, collection_of, request, space_id
+from .client import AnyError, Record, accepted, send
 
 if TYPE_CHECKING:
     from anyrt.guest.api import check_keys
 
-
 _STORE_FIELDS = ("id", "_ver", "_addSeq", "_applySeq", "_traces")
 _PAGE = 500
 _BODY_BYTES = 1_000_000  # the wire takes 1 MiB; the rest is room for the envelope
-
-
-def send(sc: Any, route: str, body: Record) -> Record:
-    space = space_id(sc)
-    collection = collection_of(space, body["objectId"], body["dataset"])
-    try:
-        return request("post", "spaces", space, route, body={**body, "dataset": collection})
-    except AnyError as error:
-        if error.code == "dataset.unknown":  # say which keys there are
-            from .types import check_query
-
-            check_query(space, body["objectId"], collection, None)
-        raise
-
-
-def accepted(result: Record) -> Record:
-    """Turn the refusals that a 200 can carry into an error; its details are the whole result."""
-    if rejections := result.get("rejections"):
-        reasons = [f"{each.get('recordId')}: {each.get('reason')}" for each in rejections[:5]]
-        message = f"{len(rejections)} rejected, any others written; {'; '.join(reasons)}"
-        raise AnyError(200, "record.rejected", message, result)
-    return result
 
 
 def _own_fields(value: Any, record_id: str) -> Record:
@@ -159,9 +136,3 @@ def delete_records(sc: Any, object_id: str, dataset: str, record_ids: Iterable[s
             rejections.append({**each, "recordIndex": len(before) + each.get("recordIndex", 0)})
         result = {**deleted, "recordIds": before + deleted["recordIds"]}
     return accepted({**result, "rejections": rejections} if rejections else result)
-
-
-EXPORTS: Record = {
-    "getter": [],
-    "mutator": [upsert_record, upsert_records, modify, delete_records],
-}

@@ -42,9 +42,3 @@ def open_in_ui(sc: Any, object_id: str | None = None) -> Record:
     kind = "ui.open_object" if object_id else "ui.open_space"
     event = {"type": kind, "scope": "device", "data": data}
     return {"subscribers": 0, **request("post", "events", body=event)}
-
-
-EXPORTS: Record = {
-    "getter": [list_spaces, get_space, list_devices, list_processes],
-    "mutator": [create_space, open_in_ui, cancel_process],
-}

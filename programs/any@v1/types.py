@@ -1,7 +1,4 @@
-"""Types, their properties and their datasets.
-
-Most runs only look these up, so `declarations` is imported where it is needed.
-"""
+"""Looking up types, their properties and their datasets, and creating those that are missing."""
 
 from collections.abc import Collection
 from typing import Any
@@ -27,6 +24,11 @@ def _listing(space: str, what: str, type_id: str = "", *, fresh: bool = False) -
     return _listings[key]
 
 
+def forget(space: str, what: str, type_id: str = "") -> None:
+    """Have the next look-up read this listing again."""
+    _listings.pop((space, what, type_id), None)
+
+
 def find(space: str, what: str, name: str, type_id: str = "") -> Record | None:
     """The row of a listing with this key or id. A miss in an old listing reads it again."""
     for fresh in (False, True) if (space, what, type_id) in _listings else (True,):
@@ -48,7 +50,7 @@ def _key(row: Record) -> str:
     return str(row.get("xKey") or row.get("key") or row["id"])
 
 
-def _ensure(space: str, what: str, draft: Record, type_id: str = "") -> Record:
+def ensure(space: str, what: str, draft: Record, type_id: str = "") -> Record:
     """Find a type, property or dataset, or create it, even while another run does the same."""
     key = draft["key" if what == "datasets" else "xKey"]
     if row := find(space, what, key, type_id):
@@ -85,38 +87,40 @@ def id_of(space: str, type_key: str) -> str:
     return str(require(space, "types", type_key)["id"])
 
 
-def check_query(space: str, object_id: str, collection: str, filter: Record | None) -> None:
+def check_query(space: str, body: Record) -> None:
     """Raise ValueError for a dataset that the object lacks or a time compared with no instant."""
-    if collection in MODULE_DATASETS:
-        check_times(filter, RECORD_TIMES)
+    if body["dataset"] in MODULE_DATASETS:
+        _check_times(body.get("filter"), RECORD_TIMES)
         return
-    type_id = type_of(space, object_id)
-    dataset = require(space, "datasets", collection.removeprefix(f"{type_id}_"), type_id)
+    type_id = type_of(space, body["objectId"])
+    dataset = require(space, "datasets", body["dataset"].removeprefix(f"{type_id}_"), type_id)
     times = [
         field["key"]
         for field in dataset.get("fields") or []
         if field.get("kind") == "datetime" or field.get("stamp") in ("createTime", "modifyTime")
     ]
-    check_times(filter, times)
+    _check_times(body.get("filter"), times)
 
 
-def check_times(filter: Record | None, times: Collection[str]) -> None:
+def _check_times(filter: Record | None, times: Collection[str]) -> None:
     for path, condition in (filter or {}).items():
         if path in ("$and", "$or", "$nor"):
             for branch in condition:
-                check_times(branch, times)
+                _check_times(branch, times)
         elif path in times:
-            for operand in _operands(condition):
-                if operand is not None and not (isinstance(operand, dict) and "$date" in operand):
-                    raise ValueError(f"{path} is a time: compare it with instant({operand!r})")
+            check_time(path, condition)
 
 
-def _operands(condition: Any) -> list[Any]:
+def check_time(path: str, condition: Any) -> None:
+    """Raise ValueError if a filter's condition on a time has an operand that is no instant."""
     if not isinstance(condition, dict) or "$date" in condition:
-        return [condition]
-    found = [condition[op] for op in _COMPARISONS if op in condition]
-    found += [*condition.get("$in", ()), *condition.get("$nin", ())]
-    return found + (_operands(condition["$not"]) if "$not" in condition else [])
+        condition = {"$eq": condition}
+    operands = [condition.get(op) for op in _COMPARISONS]
+    for operand in [*operands, *condition.get("$in", ()), *condition.get("$nin", ())]:
+        if operand is not None and not (isinstance(operand, dict) and "$date" in operand):
+            raise ValueError(f"{path} is a time: compare it with instant({operand!r})")
+    if "$not" in condition:
+        check_time(path, condition["$not"])
 
 
 def list_types(sc: Any, include_hidden: bool = False) -> list[Record]:
@@ -159,108 +163,10 @@ def ensure_type(space: str, body: Record) -> str:
     This suits the agent's own types, which another runtime may have declared in its own words.
     """
     draft = {"name": body["xKey"], **{key: body[key] for key in _TYPE_KEYS if key in body}}
-    type_id = str(_ensure(space, "types", draft)["id"])
+    type_id = str(ensure(space, "types", draft)["id"])
     for declared in body.get("properties") or []:
-        _ensure(space, "properties", {"name": declared["xKey"], **declared}, type_id)
+        ensure(space, "properties", {"name": declared["xKey"], **declared}, type_id)
     editor = [{"key": "editor_blocks"}] if body.get("body", True) else []
     for declared in [*editor, *(body.get("datasets") or [])]:
-        _ensure(space, "datasets", declared, type_id)
+        ensure(space, "datasets", declared, type_id)
     return type_id
-
-
-def create_type(sc: Any, body: Record) -> Record:
-    """Ensure a type: {xKey, name?, properties?: [{xKey, kind}], datasets?}. Returns {typeId}.
-
-    Safe to repeat: it adds what is missing, and changes or refuses what differs. Also takes
-    `description`, `hidden`, and `body: False` for objects with no markdown. See add_property
-    and create_dataset for the entries.
-    """
-    from . import declarations
-
-    declarations.check_type(body)
-    space = space_id(sc)
-    if row := find(space, "types", body["xKey"]):
-        _compare(space, row["id"], body)  # before anything is changed
-    type_id = ensure_type(space, body)
-    _compare(space, type_id, body)  # another run may have been first
-    if changes := declarations.type_changes(require(space, "types", type_id), body):
-        request("patch", "spaces", space, "types", type_id, body=changes)
-        del _listings[space, "types", ""]
-    for declared in body.get("datasets") or []:
-        _change_dataset(space, type_id, declared)
-    return {"typeId": type_id}
-
-
-def _compare(space: str, type_id: str, body: Record) -> None:
-    """Raise ValueError if the type's parts differ from `body`'s in what cannot change."""
-    from . import declarations
-
-    for declared in body.get("properties") or []:
-        if row := find(space, "properties", declared["xKey"], type_id):
-            declarations.compare_property(row, declared)
-    for declared in body.get("datasets") or []:
-        if row := find(space, "datasets", declared["key"], type_id):
-            declarations.dataset_changes(row, declared)
-    if not body.get("body", True) and find(space, "datasets", "editor_blocks", type_id):
-        raise ValueError(f"type {body['xKey']!r} exists with a body, which cannot be taken away")
-
-
-def _change_dataset(space: str, type_id: str, draft: Record) -> None:
-    from . import declarations
-
-    def changes() -> tuple[str, Record, list[Record]]:
-        row = require(space, "datasets", draft["key"], type_id)
-        return row["id"], *declarations.dataset_changes(row, draft)
-
-    dataset_id, patch, fields = changes()
-    route = ("spaces", space, "types", type_id, "datasets", dataset_id)
-    if patch or fields:
-        del _listings[space, "datasets", type_id]
-    for field in fields:
-        try:
-            request("post", *route, "fields", body=field)
-        except AnyError:
-            _listing(space, "datasets", type_id, fresh=True)
-            if field in changes()[2]:  # and not added by another run meanwhile
-                raise
-            del _listings[space, "datasets", type_id]
-    if patch:
-        request("patch", *route, body=patch)
-
-
-def add_property(sc: Any, type_key: str, body: Record) -> Record:
-    """Ensure a property {xKey, kind, name?}: string, number, boolean, array, object or datetime.
-
-    Returns {propId}. ValueError if it exists and differs, since a property cannot change.
-    """
-    from . import declarations
-
-    space = space_id(sc)
-    declarations.check_property(body)
-    row = _ensure(space, "properties", {"name": body["xKey"], **body}, id_of(space, type_key))
-    declarations.compare_property(row, body)
-    return {"propId": row["id"]}
-
-
-def create_dataset(sc: Any, type_key: str, draft: Record) -> Record:
-    """Ensure a dataset on a type's objects, such as {key, idRule: "user", dynamic: True}.
-
-    `idRule` "auto" (the default) has the store pick ids. `dynamic` admits undeclared fields.
-    `fields` are [{key, kind, required?, mutableBy?}], write-once without `mutableBy: "any"`.
-    `search` is {title?, text?, scope?}, naming fields. One that exists takes new fields and a
-    new `search`; any other difference is a ValueError. Returns {collection}.
-    """
-    from . import declarations
-
-    space = space_id(sc)
-    declarations.check_dataset(draft)
-    type_id = id_of(space, type_key)
-    name = _ensure(space, "datasets", draft, type_id)["collection"]
-    _change_dataset(space, type_id, draft)
-    return {"collection": name}
-
-
-EXPORTS: Record = {
-    "getter": [list_types, list_properties, list_datasets, collection],
-    "mutator": [create_type, add_property, create_dataset],
-}

@@ -81,6 +81,18 @@ def test_reading_one_record_loads_one_program_and_lists_nothing(each_daemon):
     assert sent == ["http.get", "http.post", "http.post"]
 
 
+@pytest.mark.parametrize(
+    ("call", "module"),
+    [("list_spaces()", "spaces.py"), ("general_chat(c.bao_space())", "agent.py")],
+)
+def test_a_call_loads_only_the_module_that_has_it(each_daemon, call, module):
+    envelope = each_daemon.run(f'def main(args):\n    c = use("agent:any@v1")\n    c.{call}')
+    assert envelope["status"] == "ok"
+    records = effects_of(each_daemon, envelope)
+    loaded = [r["input"] for r in records if r["effect"] == "module.resolve"]
+    assert [each["file"] for each in loaded if "file" in each] == ["client.py", module]
+
+
 def test_a_space_goes_by_name_id_or_mapping(run):
     made, found, refusals = run("""
         made = c.create_space("Work Notes", "for the office")
