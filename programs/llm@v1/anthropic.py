@@ -2,20 +2,11 @@
 
 import re
 
-from .validation import Object
+from .tiers import Object
 
 HEADERS = {"anthropic-version": "2023-06-01"}
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_STATUS = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
-    "overloaded_error": 529,
-}
 _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 # delta type: the field that it carries
 _DELTAS = {
@@ -120,11 +111,6 @@ def assemble(events: list[Object]) -> Object:
                 blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
             return {**message, "content": list(blocks.values())}
     raise EOFError
-
-
-def status_of(error: Object) -> int:
-    """The status that an error inside a 200 stands for."""
-    return _STATUS.get(error["type"], 500)
 
 
 def reply(body: Object) -> Object:

@@ -1,9 +1,10 @@
 """Send one request to a provider, try again while that may help, and read the reply."""
 
 import json
-from typing import TYPE_CHECKING, Protocol
+import re
+from typing import TYPE_CHECKING, Any, Protocol
 
-from .validation import Object
+from .tiers import Object
 
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, Response, effect, http, now
@@ -18,11 +19,19 @@ if TYPE_CHECKING:
             self, settings: Object, messages: list[Object], system: str, tools: list[Object]
         ) -> Object: ...
         def assemble(self, events: list[Object]) -> Object: ...
-        def status_of(self, error: Object) -> int: ...
         def reply(self, body: Object) -> Object: ...
 
 
 _LONGEST_WAIT_S = 60
+_STATUS = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 # Anthropic, Gemini and vLLM give this error no code of its own, so only their message tells.
 _OVERFLOW_PHRASES = (
@@ -99,12 +108,19 @@ def _parse(provider: "Provider", response: "Response") -> Object:
         else:
             body = json.loads(text)
         if body.get("error"):
-            raise _refusal(provider.status_of(body["error"]), json.dumps(body))
+            raise _refusal(_status_of(body["error"]), json.dumps(body))
         return provider.reply(body)
     except EOFError:
         raise IncompleteReply("the stream ended before the reply did") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise IncompleteReply(f"unreadable reply ({error!r}): {text[:200]}") from None
+
+
+def _status_of(error: Any) -> int:
+    """The status that an error inside a 200 stands for."""
+    fields: Object = error if isinstance(error, dict) else {}
+    code = fields.get("code")
+    return code if isinstance(code, int) else _STATUS.get(fields.get("type", ""), 500)
 
 
 def _refusal(status: int, body: str) -> LlmError:
@@ -113,12 +129,8 @@ def _refusal(status: int, body: str) -> LlmError:
 
 
 def _codes(body: str) -> set[str]:
-    """The `code` and `type` of an error reply. Providers differ in which of them they fill."""
-    try:
-        error = json.loads(body)["error"]
-        return {str(error.get("code")), str(error.get("type"))}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return set()
+    """Each `code` and `type` in an error reply, also in one that a gateway quotes as JSON text."""
+    return set(re.findall(r'"(?:code|type)"\s*:\s*"(\w+)"', body.replace('\\"', '"')))
 
 
 def _events(text: str) -> list[Object]:

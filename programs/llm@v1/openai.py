@@ -1,9 +1,8 @@
 """Messages to and from the OpenAI chat completions API, and servers that copy it."""
 
 import json
-from typing import Any
 
-from .validation import Object
+from .tiers import Object
 
 HEADERS: dict[str, str] = {}
 
@@ -153,14 +152,6 @@ def _details(pieces: list[Object]) -> list[Object]:
         else:
             details.append(piece)
     return details
-
-
-def status_of(error: Any) -> int:
-    """The status that an error inside a 200 stands for."""
-    fields: Object = error if isinstance(error, dict) else {}
-    if isinstance(code := fields.get("code"), int):
-        return code
-    return 400 if fields.get("type") == "invalid_request_error" else 500
 
 
 def reply(body: Object) -> Object:

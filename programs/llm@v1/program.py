@@ -5,23 +5,39 @@ A message is {role: "user" | "assistant", parts}; the commonest part is
 llm.tier.<tier>. Use classify for cheap bulk work.
 """
 
+import base64
 import json
 from typing import TYPE_CHECKING, Any
 
-from . import exchange, tiers, validation
+from . import exchange, tiers
 from .exchange import ContextOverflow as ContextOverflow
 from .exchange import IncompleteReply as IncompleteReply
 from .exchange import LlmError as LlmError
 from .tiers import ConfigError as ConfigError
-from .validation import Object
-from .validation import UnsupportedMedia as UnsupportedMedia
+from .tiers import Object
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import blob, span, use
+    from anyrt.guest.api import Blob, blob, check_keys, span, use
 
 __any_tool__ = True
 
 WITHHELD = "[The model's provider stopped this answer.]"  # ends a reply that a filter stopped
+
+_MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
+# A part's type: the fields that it needs, and those that it may have.
+_PART_FIELDS: dict[Any, tuple[dict[str, type], list[str]]] = {
+    "text": ({"text": str}, []),
+    "tool_call": ({"id": str, "name": str, "args": dict}, ["error"]),
+    "tool_result": ({"call_id": str, "content": str}, ["is_error"]),
+    "thinking": ({}, ["text"]),
+    "file": ({"media_type": str, "data": object}, ["name"]),
+}
+# A reply may be sent back whole, with a role added.
+_MESSAGE_KEYS = ("role", "parts", "stop", "usage", "model", "backend")
+
+
+class UnsupportedMedia(Exception):
+    """The tier's provider does not take this kind of file."""
 
 
 @span("llm.chat", kind="getter")
@@ -46,7 +62,7 @@ def chat(
     if max_tokens is not None and max_tokens < 1:
         raise ValueError(f"max_tokens must be at least 1, or None, not {max_tokens!r}")
     settings["max_tokens"] = max_tokens or traits["max_output"]
-    messages, tools = validation.messages(messages), validation.tools(list(tools or ()))
+    messages, tools = _checked_messages(messages), [_checked_tool(tool) for tool in tools or ()]
 
     # Providers refuse tool traffic in a request that offers no tools, so it goes as text too.
     mode = traits["tool_mode"]
@@ -129,6 +145,56 @@ def _provider(name: str) -> "exchange.Provider":
     from . import openai
 
     return openai
+
+
+def _checked_tool(tool: Object) -> Object:
+    check_keys(tool, ("name", "description", "input_schema"), "a tool")
+    return {"input_schema": {"type": "object", "properties": {}}, **tool}
+
+
+def _checked_messages(given: list[Object]) -> list[Object]:
+    """Drop blank text and messages that say nothing, and join neighbours of one role."""
+    result: list[Object] = []
+    for index, message in enumerate(given):
+        role = message.get("role") if isinstance(message, dict) else None
+        if role not in ("user", "assistant") or not isinstance(message.get("parts"), list):
+            shape = '{role: "user" | "assistant", parts: [...]}'
+            raise ValueError(f"message {index} must be {shape}")
+        check_keys(message, _MESSAGE_KEYS, f"message {index}")
+        parts = [_checked_part(part) for part in message["parts"]]
+        parts = [part for part in parts if part["type"] != "text" or part["text"].strip()]
+        if all(part["type"] == "thinking" for part in parts):
+            continue
+        if result and result[-1]["role"] == role:
+            result[-1]["parts"] += parts
+        else:
+            result.append({"role": role, "parts": parts})
+    if not any(message["role"] == "user" for message in result):
+        raise ValueError("messages hold no user message with any content")
+    return result
+
+
+def _checked_part(part: Object) -> Object:
+    kind = part.get("type") if isinstance(part, dict) else None
+    if kind not in _PART_FIELDS:
+        raise ValueError(f"a part's type is one of {', '.join(_PART_FIELDS)}, not {kind!r}")
+    required, optional = _PART_FIELDS[kind]
+    for field, expected in required.items():
+        if field not in part or not isinstance(part[field], expected):
+            raise ValueError(f"a {kind} part needs {field} ({expected.__name__})")
+    check_keys(part, ("type", *required, *optional, "provider_state"), f"a {kind} part")
+    if kind != "file":
+        return part
+    media_type = part["media_type"].partition(";")[0].strip().lower()
+    data = part["data"] if isinstance(part["data"], str) else blob.of(part["data"])
+    if media_type.startswith("text/") or media_type.endswith(("json", "/xml")):
+        raw = bytes(data) if isinstance(data, Blob) else base64.b64decode(data)
+        return {"type": "text", "text": raw.decode("utf-8-sig", "replace")}
+    if media_type not in _MEDIA:
+        raise UnsupportedMedia(f"{media_type}: this tier takes text and {', '.join(_MEDIA)}")
+    if isinstance(data, Blob) and data.mime != media_type:
+        data = Blob.from_ref({**data.ref(), "mime": media_type})
+    return {**part, "media_type": media_type, "data": data}
 
 
 def _has_calls(messages: list[Object]) -> bool:

@@ -8,7 +8,7 @@ xml: <tool_call>{"name": ..., "arguments": {...}}</tool_call>.
 import json
 import re
 
-from .validation import Object
+from .tiers import Object
 
 
 def flatten(

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .validation import Object
-
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, check_keys, effect
+
+Object = dict[str, Any]
 
 _FIELDS = (
     *("provider", "model", "base_url", "api_key_ref", "backend", "profile", "traits"),

@@ -238,6 +238,11 @@ def refused(number, **fields):
     return Answer(status=number, body=json.dumps({"error": {"message": "no", **fields}}))
 
 
+def forwarded(code):
+    """OpenRouter passes a provider's own error on as text."""
+    return {"raw": json.dumps({"error": {"message": "no", "code": code}}, indent=2)}
+
+
 @pytest.mark.parametrize(
     ("failure", "raised"),
     [
@@ -245,6 +250,8 @@ def refused(number, **fields):
         (status(400, "bad field"), "LlmError"),
         (refused(429, code="insufficient_quota"), "LlmError"),
         (refused(400, code="context_length_exceeded"), "ContextOverflow"),
+        (refused(400, code=400, metadata=forwarded("context_length_exceeded")), "ContextOverflow"),
+        (refused(429, code=429, metadata=forwarded("insufficient_quota")), "LlmError"),
         (refused(413, type="request_too_large"), "ContextOverflow"),
         (refused(500, code=500, type="exceed_context_size_error"), "ContextOverflow"),
         (status(400, "prompt is too long: 9 tokens > 8 maximum"), "ContextOverflow"),
