@@ -47,8 +47,7 @@ _OVERFLOW_RETRIES = 3
 # Each prompt is traced twice, as a span and as a request, and the host ends a run at 256 MiB.
 _TRACED_TOKENS = 20_000_000
 
-# The cell variables of each loop in progress. A subagent shares its parent's kernel.
-_scopes: list[Object] = []
+_loops: list["_Loop"] = []  # those in progress. A subagent shares its parent's cell variables.
 _prompt_sizes: list[int] = []  # of every loop in this run
 _call_ids: set[str] = set()  # likewise, since a cell's values are kept under its id
 
@@ -56,15 +55,16 @@ _call_ids: set[str] = set()  # likewise, since a cell's values are kept under it
 def main(args: Object) -> Object:
     """Answer {space, chatId, userText}: {stop, turns, tokens, replies, injected, logError?}."""
     loop = _Loop(_options(args))
+    _loops.append(loop)
     try:
         stop = loop.run()
     except Exception as error:
         loop.log("error", f"[The run failed: {type(error).__name__}: {str(error)[:500]}]")
         raise
     finally:
-        _scopes.pop()
-        if _scopes:  # the parent's cells go on
-            _bind_cell_variables()
+        _loops.pop()
+        if _loops:  # the parent's cells go on
+            _loops[-1].bind_cell_variables()
     log_error = loop.log(stop)
     return {
         "stop": stop,
@@ -78,7 +78,7 @@ def main(args: Object) -> Object:
 
 def enclosing() -> list[Object]:
     """The options of the loops in progress in this run, outermost first."""
-    return [scope["options"] for scope in _scopes]
+    return [loop.options for loop in _loops]
 
 
 def _options(args: Object) -> Object:
@@ -98,12 +98,6 @@ def _options(args: Object) -> Object:
     return options
 
 
-def _bind_cell_variables() -> None:
-    scope = _scopes[-1]
-    config = {"spaceId": scope["options"]["space"], "chatId": scope["options"]["chatId"]}
-    subcell(f"baoSpaceConfig = {config!r}\ncurrentUserSpace = {scope['view']!r}", "context")
-
-
 class _Loop:
     window: Window  # set by `_open`
 
@@ -113,7 +107,8 @@ class _Loop:
         self.c = use("any@v1")
         self.llm = use("llm@v1")
         self.chat = Chat(self.c, options)
-        self.scope: Object = {"options": options, "view": None}
+        self.view: Object | None = None
+        self.interrupted = False
         self.profile: Object = {}
         self.fingerprints: Object = {}
         self.asked = [options["userText"]]
@@ -124,7 +119,6 @@ class _Loop:
         self.usage = {"in": 0, "out": 0, "cacheRead": 0, "cacheWrite": 0}
         self.turns = self.cells = self.malformed = self.prompt_tokens = 0
         self.spent_usd: float | None = None
-        _scopes.append(self.scope)
 
     def run(self) -> str:
         self._open()
@@ -201,22 +195,26 @@ class _Loop:
                 self.window.add_results([(part["content"], False) for part in answer["parts"]])
 
     def _add_user_message(self, text: str, context: Object | None) -> None:
-        self.scope["view"] = view = self.chat.view(context)
-        _bind_cell_variables()
-        self.window.add_text(f"{text}\n\n{self.chat.suffix(view)}")
+        self.view = self.chat.view(context)
+        self.bind_cell_variables()
+        self.window.add_text(f"{text}\n\n{self.chat.suffix(self.view)}")
+
+    def bind_cell_variables(self) -> None:
+        config = {"spaceId": self.options["space"], "chatId": self.options["chatId"]}
+        subcell(f"baoSpaceConfig = {config!r}\ncurrentUserSpace = {self.view!r}", "context")
 
     def _read_mailbox(self) -> str | None:
         """Take in what arrived meanwhile; give a reason to stop if the run was interrupted."""
-        outermost = _scopes[0]
-        if not (outermost["options"]["quiet"] or outermost.get("stopped")):
+        outermost = _loops[0]
+        if not (outermost.quiet or outermost.interrupted):
             # A subagent obeys an interrupt, but leaves the messages to the conversation.
             for item in effect("mailbox.drain", {"kind": "break"} if self.quiet else {})["items"]:
                 if item["kind"] == "break":
-                    outermost["stopped"] = True
+                    outermost.interrupted = True
                 else:
                     self.asked.append(item["text"])
                     self._add_user_message(item["text"], item.get("context"))
-        return "the user asked to stop" if outermost.get("stopped") else None
+        return "the user asked to stop" if outermost.interrupted else None
 
     def _limit_reached(self) -> str | None:
         if self.turns >= self.options["maxTurns"]:
