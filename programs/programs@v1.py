@@ -43,24 +43,19 @@ _LOCK_S = 20  # an editor that holds the lock for longer was stopped in the midd
 _ENTRY = "program.py"
 _MAIN = r"^(def +main\b|main *[:=]|from +\.\S* +import +(\([^)]*|.*)\bmain\b)"
 _MODULES_NOTE = "\n# Its other files, which get_source and edit_program take as a spec: "
-
-
-def _single(key: str, field: str, kind: str) -> Record:
-    fields = [{"key": field, "kind": kind, "mutableBy": "any"}]
-    return {"key": key, "idRule": "user", "dynamic": True, "fields": fields}
-
-
-def _program_type() -> Record:
-    kinds = dict.fromkeys(("name", "version", "summary"), "string") | {"any_tool": "boolean"}
-    return {
-        "xKey": "program",
-        "name": "Program",
-        "properties": [{"xKey": k, "kind": v, "meta": {"index": "none"}} for k, v in kinds.items()],
-        "datasets": [
-            _single("program_source", "code", "string"),
-            _single("program_manifest", "manifest", "object"),
-        ],
-    }
+_KINDS = {"name": "string", "version": "string", "summary": "string", "any_tool": "boolean"}
+_PROGRAM_TYPE = {
+    "xKey": "program",
+    "name": "Program",
+    "properties": [{"xKey": k, "kind": v, "meta": {"index": "none"}} for k, v in _KINDS.items()],
+    "datasets": [
+        {"key": key, "idRule": "user", "dynamic": True, "fields": [{**field, "mutableBy": "any"}]}
+        for key, field in (
+            ("program_source", {"key": "code", "kind": "string"}),
+            ("program_manifest", {"key": "manifest", "kind": "object"}),
+        )
+    ],
+}
 
 
 def _ask(name: str, payload: Record) -> Record:
@@ -216,7 +211,7 @@ def create_program(sc: Any, body: Record) -> Record:
     space, found = c._space_id(sc), _checked(spec, files)
     _refuse_shadowing(space, spec)
     if not _objects(space, spec):
-        c.create_type(space, _program_type())
+        c.create_type(space, _PROGRAM_TYPE)
         identity = {"program": {"name": name, "version": version}}
         draft = {"type": "program", "name": name, "initialProperties": identity}
         object_id = c.create_object(space, draft)["objectId"]

@@ -6,7 +6,7 @@ args: {text, space?, chatId?}. The defaults are the agent's space and the space'
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import check_keys, effect, use
+    from anyrt.guest.api import check_keys, use
 
 
 def main(args: dict[str, Any]) -> Any:
@@ -16,7 +16,5 @@ def main(args: dict[str, Any]) -> Any:
         raise ValueError("a reminder needs args.text")
     c = use("any@v1")
     space = args.get("space") or c.bao_space()
-    # Under the agent's own name, so that the agent does not answer it.
-    agent = {"name": effect("runtime.get", {"key": "agent.name"})["value"], "done": True}
-    message = {"text": f"⏰ Reminder: {text}", "agent": agent}
+    message = {"text": f"⏰ Reminder: {text}"}  # sent as the agent, which does not answer itself
     return c.chat_send(space, args.get("chatId") or c.general_chat(space), message)

@@ -5,6 +5,7 @@ Every run that uses any@v1 loads this module, so it holds only what the others a
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import quote
 
@@ -17,7 +18,6 @@ MODULE_DATASETS = ("chat_messages", "editor_blocks")  # their names have no type
 _BUNDLE_TRIES = 5
 
 object_types: dict[tuple[str, str], str] = {}  # by space and object, as far as this run knows
-_settings: dict[str, Any] = {}
 _space_ids: dict[str, str] = {}
 
 
@@ -55,10 +55,9 @@ def request(verb: str, *segments: str, body: Any = None, query: str = "") -> Rec
         effect("sleep", {"seconds": 2})
 
 
+@cache
 def _setting(key: str) -> Any:
-    if key not in _settings:
-        _settings[key] = effect("runtime.get", {"key": key})["value"]
-    return _settings[key]
+    return effect("runtime.get", {"key": key})["value"]
 
 
 def _segment(text: str) -> str:

@@ -7,6 +7,7 @@ A refusal raises AnyError (`status`, `code`, `message`); an unknown name raises 
 `help(c.<function>)` gives the shapes. Not available: aggregate, files, links, collections, trash.
 """
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .client import AnyError as AnyError
@@ -47,8 +48,6 @@ __all__ = (
     f"query bao_space {_RECORDS} {_OBJECTS} {_TYPES} {_DECLARATIONS} {_LOOKUP} {_SPACES} {_AGENT}"
 ).split()
 
-_functions: dict[str, Any] = {}
-
 
 @span(kind="getter")
 def query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
@@ -81,13 +80,8 @@ def bao_space() -> str:
 _call, _space_id, _query = request, space_id, query.__wrapped__  # type: ignore[attr-defined]
 
 
+@cache
 def __getattr__(name: str) -> Any:
-    if name not in _functions:
-        _functions[name] = _load(name)
-    return _functions[name]
-
-
-def _load(name: str) -> Any:
     """Import a function. It gets its span here, so that calls among the modules record none."""
     module: Any
     if name in _RECORDS.split():

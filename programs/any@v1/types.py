@@ -9,19 +9,17 @@ RECORD_TIMES = ("createdAt", "modifiedAt")
 _TYPE_KEYS = ("xKey", "name", "description", "hidden")
 _COMPARISONS = ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte")
 
-_listings: dict[tuple[str, str, str], list[Record]] = {}
+_listings: dict[tuple[str, str, str], list[Record]] = {}  # as last read in this run
 
 
-def _listing(space: str, what: str, type_id: str = "", *, fresh: bool = False) -> list[Record]:
-    """A space's "types", or one type's "properties" or "datasets", as last seen in this run."""
-    key = (space, what, type_id)
-    if fresh or key not in _listings:
-        if type_id:
-            reply = request("get", "spaces", space, "types", type_id, what)
-        else:
-            reply = request("get", "spaces", space, what, query="?includeHidden=true")
-        _listings[key] = reply.get(what) or []
-    return _listings[key]
+def _read(space: str, what: str, type_id: str = "") -> list[Record]:
+    """Copies of a space's "types", or of one type's "properties" or "datasets"."""
+    if type_id:
+        reply = request("get", "spaces", space, "types", type_id, what)
+    else:
+        reply = request("get", "spaces", space, what, query="?includeHidden=true")
+    rows = _listings[space, what, type_id] = reply.get(what) or []
+    return [dict(row) for row in rows]
 
 
 def forget(space: str, what: str, type_id: str = "") -> None:
@@ -31,17 +29,17 @@ def forget(space: str, what: str, type_id: str = "") -> None:
 
 def find(space: str, what: str, name: str, type_id: str = "") -> Record | None:
     """The row of a listing with this key or id. A miss in an old listing reads it again."""
-    for fresh in (False, True) if (space, what, type_id) in _listings else (True,):
-        for row in _listing(space, what, type_id, fresh=fresh):
-            if name in (_key(row), row.get("id")):
-                return row
-    return None
+
+    def among(rows: list[Record]) -> Record | None:
+        return next((row for row in rows if name in (_key(row), row.get("id"))), None)
+
+    return among(_listings.get((space, what, type_id), [])) or among(_read(space, what, type_id))
 
 
 def require(space: str, what: str, name: str, type_id: str = "") -> Record:
     if row := find(space, what, name, type_id):
         return row
-    known = sorted(_key(row) for row in _listing(space, what, type_id))
+    known = sorted(_key(row) for row in _listings[space, what, type_id])
     owner = f"type {_key(require(space, 'types', type_id))!r}" if type_id else "this space"
     raise ValueError(f"{name!r} is not among the {what} of {owner}: {known}")
 
@@ -125,21 +123,20 @@ def check_time(path: str, condition: Any) -> None:
 
 def list_types(sc: Any, include_hidden: bool = False) -> list[Record]:
     """The space's types: [{id, xKey, name}]. `page` always exists, and is hidden."""
-    rows = _listing(space_id(sc), "types", fresh=True)
-    return [dict(row) for row in rows if include_hidden or not row.get("hidden")]
+    return [row for row in _read(space_id(sc), "types") if include_hidden or not row.get("hidden")]
 
 
 def list_properties(sc: Any, type_key: str) -> list[Record]:
     """A type's properties: [{id, xKey, name, kind}]."""
     space = space_id(sc)
-    return list(map(dict, _listing(space, "properties", id_of(space, type_key), fresh=True)))
+    return _read(space, "properties", id_of(space, type_key))
 
 
 def list_datasets(sc: Any, type_key: str | None = None) -> list[Record]:
     """A type's datasets, [{key, collection, fields}], or the space's, [{key, name, schema}]."""
     space = space_id(sc)
     if type_key is not None:
-        return list(map(dict, _listing(space, "datasets", id_of(space, type_key), fresh=True)))
+        return _read(space, "datasets", id_of(space, type_key))
     rows = request("get", "spaces", space, "datasets").get("datasets") or []
     return [{"key": dataset_key(row["name"]), **row} for row in rows]
 
