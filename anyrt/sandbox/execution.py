@@ -20,7 +20,7 @@ class Answer:
     output: Json = None  # may be a msgspec.Raw, except from `module.resolve`
     error: tuple[str, str] | None = None  # type, message
     # Called once the answer is on its way, and before the worker's next frame is read.
-    afterwards: Callable[[], None] | None = None
+    afterwards: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ def parsed(parse: Callable[[bytes], _T], body: bytes) -> _T:
 class Execution:
     job: Job
     on_effect: OnEffect
-    on_print: Callable[[str], None] | None
+    on_print: Callable[[str], None]
     cache: BytecodeCache
     compile_elsewhere: Callable[[Key], Awaitable[bytes | None]]
     fuel_used: int = 0
@@ -89,11 +89,11 @@ class Execution:
                 try:
                     await worker.send(_reply(answer))
                 finally:
-                    _call_afterwards(answer)
+                    answer.afterwards()
                 del payload, answer  # they may be large, and the program may now wait for long
                 worker.expect_soon()
             elif kind == frames.NOTIFY:
-                _call_afterwards(await self.on_effect(*parsed(_decode_effect, body), fuel_used))
+                (await self.on_effect(*parsed(_decode_effect, body), fuel_used)).afterwards()
                 worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
@@ -123,16 +123,13 @@ class Execution:
 
     async def _import(self, number: int, file: str) -> bytes:
         spec, found = self._numbered(number)
-        version = {
-            "frm": found["objectId"],
-            "marker": found["marker"],
-            "package": found.get("package"),
-        }
-        return await self._module({"spec": spec, "file": file, **version}, f"<{spec}/{file}>")
+        payload = {"spec": spec, "file": file, "frm": found["objectId"]}
+        payload |= {"marker": found["marker"], "package": found.get("package")}
+        return await self._module(payload, f"<{spec}/{file}>")
 
     async def _module(self, payload: Object, filename: str) -> bytes:
         answer = await self.on_effect("module.resolve", payload, self.fuel_used)
-        _call_afterwards(answer)
+        answer.afterwards()
         if answer.error is not None:
             return _reply(answer)
         found = answer.output
@@ -169,8 +166,7 @@ class Execution:
             self._flush_line()
 
     def _flush_line(self) -> None:
-        if self.on_print is not None:
-            self.on_print(self._line.decode(errors="replace"))
+        self.on_print(self._line.decode(errors="replace"))
         self._line.clear()
 
     def _add_piece(self, body: bytes) -> None:
@@ -179,11 +175,6 @@ class Execution:
         self._pieces += body
         if len(self._pieces) > _MAX_PIECES_BYTES:
             raise WorkerLost("the worker sent a blob past the limit")
-
-
-def _call_afterwards(answer: Answer) -> None:
-    if answer.afterwards is not None:
-        answer.afterwards()
 
 
 def _reply(answer: Answer) -> bytes:

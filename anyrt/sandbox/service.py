@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Self
 
 import msgspec
@@ -45,7 +46,7 @@ class Sandbox:
         self,
         job: Job,
         on_effect: OnEffect,
-        on_print: Callable[[str], None] | None = None,
+        on_print: Callable[[str], None],
         on_start: OnStart | None = None,
     ) -> Outcome:
         """Run a job in a worker of its own. However the program fails, that is an Outcome.
@@ -55,7 +56,7 @@ class Sandbox:
         """
         execution = Execution(job, on_effect, on_print, self._cache, self._compile)
         worker: Worker | None = None
-        outcome: Outcome | None = None
+        dispose = self._pool.kill
         deadline = asyncio.timeout(job.timeout_s)
 
         def stop_waiting() -> None:
@@ -69,6 +70,7 @@ class Sandbox:
                 )
                 worker.on_lost = stop_waiting
                 outcome = await execution.serve(worker, first)
+                dispose = self._pool.release
                 return outcome
         except TimeoutError:
             if not deadline.expired():
@@ -83,10 +85,8 @@ class Sandbox:
             error = "SandboxUnavailable", str(unavailable)
         finally:
             execution.close()
-            if worker is not None and outcome is not None:
-                self._pool.release(worker)
-            elif worker is not None:
-                self._pool.kill(worker)
+            if worker is not None:
+                dispose(worker)
         failure = {"type": error[0], "message": error[1]}
         machine_fault = error[0] == "SandboxUnavailable"
         return Outcome(None, failure, execution.fuel_used, machine_fault)
@@ -106,14 +106,12 @@ class Sandbox:
         return Checked([(1, f"the source could not be checked: {reason}")])
 
     async def _compile(self, key: Key) -> bytes | None:
-        try:
+        with suppress(WorkerLost):
             kind, body = await self._run_task(frames.COMPILE, key)
-        except WorkerLost:
-            return None
-        if kind != frames.BYTECODE:
-            return None
-        self._cache.put(key, body)
-        return body
+            if kind == frames.BYTECODE:
+                self._cache.put(key, body)
+                return body
+        return None
 
     async def _run_task(self, task: int, subject: tuple[object, ...]) -> tuple[int, bytes]:
         """Have a fresh worker do a task that runs no guest code."""

@@ -2,15 +2,17 @@
 
 import io
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from anyrt.guest.hostcalls.encoding import call_to_json
 from anyrt.guest.language import fuel
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, frame
-from anyrt.protocol.values import Json, Object, decode
+from anyrt.protocol.spinning import Spinner
+from anyrt.protocol.values import Json, Object, decode, encode
 
 SOCKET_FD = 0
 _MAX_UNANSWERED_BYTES = 4096  # so that `notify` cannot get far ahead of the host
@@ -30,18 +32,27 @@ def effect_error(type_: str, message: str) -> EffectError:
     return error
 
 
-_read: Callable[[int], bytes] = io.BytesIO().read
-_write: Callable[[bytes], int] = len
-_await_answer: Callable[[], object] = bool
+_read: Callable[[int], bytes]  # gives fewer bytes than asked only at the end
+_write: Callable[[bytes], int]  # may take only some
+_await_answer: Callable[[], object]
 _unanswered_bytes = 0
 
 
-def connect(
-    read: Callable[[int], bytes], write: Callable[[bytes], int], await_answer: Callable[[], object]
-) -> None:
-    """`read` gives fewer bytes than asked only at the end; `write` may take only some."""
+def connect() -> None:
     global _read, _write, _await_answer
-    _read, _write, _await_answer = read, write, await_answer
+    socket = io.FileIO(SOCKET_FD, "r+", closefd=False)
+    _read, _write = io.BufferedReader(socket).read, socket.write
+    _await_answer = Spinner(SOCKET_FD).spin
+
+
+@contextmanager
+def scripted(answers: bytes) -> Iterator[None]:
+    """Read `answers` as if the host had sent them, and drop what is written."""
+    global _read, _write, _await_answer
+    real = _read, _write, _await_answer
+    _read, _write, _await_answer = io.BufferedReader(io.BytesIO(answers)).read, len, bool
+    yield
+    _read, _write, _await_answer = real
 
 
 def send(kind: int, body: bytes) -> None:
@@ -94,6 +105,12 @@ def finish(kind: int, body: bytes) -> NoReturn:
         _read(1)
     finally:
         os._exit(0)
+
+
+def fail(type_: str, message: str) -> NoReturn:
+    """End the run with this error, however deep the stack is."""
+    sys.setrecursionlimit(sys.getrecursionlimit() + 50)
+    finish(frames.FAILURE, encode(frames.Failure(type_, message)))
 
 
 def effect(name: str, payload: Object | None = None) -> Json:

@@ -5,6 +5,7 @@ names are checked here once, so attribute access, indexing and arithmetic run at
 """
 
 import ast
+from types import ModuleType
 from typing import Any, TypeVar
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
@@ -26,13 +27,34 @@ REFUSED_ATTRIBUTES = frozenset(
         *("__loader__", "__spec__"),
     }
 )
+_WATCHED = REFUSED_ATTRIBUTES | {"__self__"}
+_NO_DEFAULT = object()
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _Scope = TypeVar("_Scope", ast.FunctionDef, ast.ClassDef)
 
 
-def refusal(attribute: str) -> str:
+def _refusal(attribute: str) -> str:
     return f"the attribute {attribute} is not allowed: it leads to the interpreter's internals"
+
+
+def check_attribute(name: str) -> None:
+    """The rule on attributes, for a name that is known only at run time."""
+    if name in REFUSED_ATTRIBUTES:
+        raise AttributeError(_refusal(name))
+
+
+def guest_getattr(target: object, name: str, default: object = _NO_DEFAULT, /) -> Any:
+    if name in _WATCHED:
+        check_attribute(name)
+        if isinstance(getattr(target, name, None), ModuleType):
+            raise AttributeError(_refusal(name))
+    return getattr(target, name) if default is _NO_DEFAULT else getattr(target, name, default)
+
+
+def guest_setattr(target: object, name: str, value: object, /) -> None:
+    check_attribute(name)
+    setattr(target, name, value)
 
 
 def _at(place: Any, node: _Node) -> _Node:
@@ -92,7 +114,7 @@ class Policy(RestrictingNodeTransformer):
 
     def _check_attribute(self, node: ast.AST, name: str) -> None:
         if name in REFUSED_ATTRIBUTES:
-            self.error(node, refusal(name))
+            self.error(node, _refusal(name))
 
     def _as_written(self, node: _Node) -> _Node:
         self.node_contents_visit(node)

@@ -8,7 +8,7 @@ import warnings
 from anyrt.guest import api
 from anyrt.guest.hostcalls import limits
 from anyrt.guest.hostcalls.modules import BUILTINS
-from anyrt.guest.language import attributes, fuel, policy, tracebacks
+from anyrt.guest.language import fuel, policy, tracebacks
 from anyrt.guest.runtime import cells, output
 from anyrt.guest.stdlib import clock, entropy, identity, imports, library, proxies
 from anyrt.guest.stdlib.patching import named
@@ -33,12 +33,12 @@ def _guest_builtins() -> dict[str, object]:
         **{name: getattr(api, name) for name in api.__all__},
         "datetime": imports.view("datetime"),
         "tempfile": imports.view("tempfile"),
-        **named({"getattr": attributes.guest_getattr, "setattr": attributes.guest_setattr}),
+        **named({"getattr": policy.guest_getattr, "setattr": policy.guest_setattr}),
         "__import__": imports.guest_import,
         "__lazy_import__": imports.guest_import,  # nothing to put off: the modules are loaded
         policy.NEXT: next,
         policy.COMPRESS: itertools.compress,
-        policy.GETATTR: attributes.guest_getattr,
+        policy.GETATTR: policy.guest_getattr,
         policy.STOP_ITERATION: StopIteration,
         policy.MEMORY_ERROR: MemoryError,
         policy.OUT_OF_MEMORY: limits.out_of_memory,

@@ -4,7 +4,6 @@ A forked process copies each page when it first writes to it, and that is much o
 small run. A spare worker that warms up while it is idle does the copying ahead of time.
 """
 
-import io
 from functools import cache
 
 from anyrt.guest.hostcalls import ipc
@@ -62,9 +61,8 @@ def _script() -> bytes:
 
 
 def run() -> None:
-    """The caller must connect `ipc` to the real socket afterwards."""
-    ipc.connect(io.BufferedReader(io.BytesIO(_script())).read, write=len, await_answer=bool)
-    kind, body = worker.work()
+    with ipc.scripted(_script()):
+        kind, body = worker.work()
+        ipc.send(kind, body)
     if kind != frames.RESULT:
         raise RuntimeError(f"the warm-up program failed: {body.decode()}")
-    ipc.send(kind, body)

@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 
 from anyrt.guest.hostcalls import blobs
 from anyrt.guest.hostcalls.ipc import effect, effect_error
-from anyrt.guest.language.attributes import check_attribute
-from anyrt.guest.language.policy import REFUSED_ATTRIBUTES
+from anyrt.guest.language.policy import REFUSED_ATTRIBUTES, check_attribute
 from anyrt.guest.stdlib import clock, entropy, legacy, zones
 
 # Allowed without their submodules.
