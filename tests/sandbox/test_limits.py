@@ -66,3 +66,16 @@ def test_the_bytecode_cache_forgets_the_least_recently_used():
         cache.put((name, "<f>"), bytes(10_000))
     assert [cache.get((name, "<f>")) is not None for name in "abc"] == [True, False, True]
     assert cache.get(("a", "<other>")) is None
+
+
+async def test_a_program_has_as_many_frames_as_recorded_runs_had(host):
+    host.programs["deep@v1"] = (
+        "def down(n):\n"
+        "    try:\n"
+        "        return down(n + 1)\n"
+        "    except RecursionError:\n"
+        "        return n\n"
+        "at_top = down(0)"
+    )
+    depths = await host.value(main("deep = use('deep@v1')\nreturn deep.at_top, deep.down(0)"))
+    assert depths == [999, 1002]

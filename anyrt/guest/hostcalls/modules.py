@@ -62,13 +62,13 @@ def _receive(answer: bytes) -> tuple[int, str, list[str]]:
     return number, object_id, files
 
 
-def _execute(number: int, module: ModuleType, *, first: bool = False) -> None:
+def _code(number: int, *, first: bool = False) -> Any:
     is_source, data, filename = _payloads[number]
     if is_source:
         data = compiler.bytecode(data.decode(), filename)
         if first:
             ipc.send(frames.BYTECODE, data)
-    exec(marshal.loads(data), vars(module))
+    return marshal.loads(data)
 
 
 def load(spec: str, answer: bytes, *, first: bool = False) -> ModuleType:
@@ -84,7 +84,7 @@ def load(spec: str, answer: bytes, *, first: bool = False) -> ModuleType:
     if files:
         _Package(number, files, module)
     try:
-        _execute(number, module, first=first)
+        exec(_code(number, first=first), vars(module))
     except BaseException:
         del _programs[number]
         raise
@@ -150,7 +150,7 @@ class _Package:
         _importers[id(vars(module))] = self, file, module
         try:
             answer = ipc.ask(frames.IMPORT, to_json((self._number, file)))
-            _execute(_receive(answer)[0], module)
+            exec(_code(_receive(answer)[0]), vars(module))
         except BaseException:
             del self.modules[parts]
             raise
