@@ -4,8 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import quote
 
@@ -18,6 +17,7 @@ from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
 
 if TYPE_CHECKING:
     from anyrt.store.coordination import Coordination
+    from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 
@@ -38,24 +38,6 @@ class Transport(Protocol):
 
 def route(*segments: str) -> str:
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
-
-
-@dataclass(frozen=True)
-class Address:
-    """Where the records of one collection of one object are."""
-
-    space: str
-    object_id: str
-    collection: str
-
-    @cached_property
-    def base(self) -> str:
-        return route("spaces", self.space)
-
-    def body(self, fields: Object) -> Object:
-        """A request about these records. Fields that are None are left out."""
-        given = {key: value for key, value in fields.items() if value is not None}
-        return {"objectId": self.object_id, "dataset": self.collection, **given}
 
 
 def wire_body(value: Json) -> bytes:
@@ -112,18 +94,6 @@ class Client:
     async def post(self, target: str, body: Json = None, *, once: str | None = None) -> Json:
         return await self.call("POST", target, body, once=once)
 
-    async def write(
-        self, address: Address, path: str, fields: Object, *, once: str | None = None
-    ) -> None:
-        """Change records. A record that is rejected inside a 200 is raised too."""
-        reply = await self.post(address.base + path, address.body(fields), once=once)
-        for rejection in reply.get("rejections") or ():
-            code = rejection.get("code", "record.rejected")
-            raise WireError(409, code, rejection.get("reason", ""), rejection)
-
-    async def records(self, address: Address, query: Object) -> list[Object]:
-        return (await self.post(address.base + "/query", address.body(query))).get("records") or []
-
     async def subscribe(
         self, target: str, query: Object | None = None
     ) -> AsyncGenerator[tuple[str, Json], None]:
@@ -155,20 +125,20 @@ class Client:
             return OVER_HTTP  # an earlier release, which must still be told to seal secrets
         return msgspec.convert(health.get("capabilities") or {}, Capabilities)
 
-    async def purge(self, address: Address, which: Object) -> int:
+    async def purge(self, dataset: "Dataset", which: Object) -> int:
         """See `Dataset.purge`."""
-        query, removed = {"filter": which, "limit": 500, "projection": ONLY_IDS}, 0
-        while rows := await self.records(address, query):
-            await self.write(address, "/delete-records", {"recordIds": [r["id"] for r in rows]})
+        removed = 0
+        while rows := await dataset.query(filter=which, limit=500, projection=ONLY_IDS):
+            await dataset.delete(*(row["id"] for row in rows))
             removed += len(rows)
         return removed
 
     async def read_then_upsert(
-        self, address: Address, ids: list[str], rows_for: Callable[[list[Object]], list[Object]]
+        self, dataset: "Dataset", ids: list[str], rows_for: Callable[[list[Object]], list[Object]]
     ) -> None:
         """Upsert what `rows_for` makes of the records with these ids. See `Dataset.update`."""
-        if rows := rows_for(await self.records(address, {"filter": {"id": {"$in": ids}}})):
-            await self.post(address.base + "/upsert", address.body({"records": rows}))
+        if rows := rows_for(await dataset.records({"filter": {"id": {"$in": ids}}})):
+            await self.post(dataset.base + "/upsert", dataset.body({"records": rows}))
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
         """Pass `visit` the JSON of every live record and object that may hold `word`."""
@@ -176,7 +146,7 @@ class Client:
             async for page in self._everything(route("spaces", space["id"])):
                 visit(encode(page).decode())
 
-    def hold_queries(self, address: Address, until: Callable[[], Awaitable[None]]) -> bool:
+    def hold_queries(self, dataset: "Dataset", until: Callable[[], Awaitable[None]]) -> bool:
         """See `Dataset.hold_queries`."""
         return False
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.wire.client import ONLY_IDS, Address, Client
+from anyrt.wire.client import ONLY_IDS, Client, route
 
 _PART_RECORDS = 15  # of the largest size fit in one reply
 
@@ -26,10 +26,22 @@ class Dataset:
     object_id: str
     collection: str
 
+    @cached_property
+    def base(self) -> str:
+        return route("spaces", self.space)
+
+    def body(self, fields: Object) -> Object:
+        """A request about these records. Fields that are None are left out."""
+        given = {key: value for key, value in fields.items() if value is not None}
+        return {"objectId": self.object_id, "dataset": self.collection, **given}
+
+    async def records(self, query: Object) -> list[Object]:
+        return (await self.client.post(self.base + "/query", self.body(query))).get("records") or []
+
     async def query(self, **query: Json) -> list[Object]:
         """Takes the wire's own fields: `filter`, `sort`, `limit`, `projection` and so on."""
         try:
-            return await self.client.records(self._address, query)
+            return await self.records(query)
         except WireError as error:
             if error.code != "query.too_large" or query.get("projection") == ONLY_IDS:
                 raise
@@ -42,9 +54,7 @@ class Dataset:
         for start in range(0, len(ids), _PART_RECORDS):
             part = {"id": {"$in": ids[start : start + _PART_RECORDS]}}
             which = {"$and": [part, query["filter"]]} if query.get("filter") else part
-            rows = await self.client.records(
-                self._address, query | {"filter": which, "offset": None}
-            )
+            rows = await self.records(query | {"filter": which, "offset": None})
             found |= {row["id"]: row for row in rows}
         return [found[record_id] for record_id in ids if record_id in found]
 
@@ -64,17 +74,17 @@ class Dataset:
         ops: list[Object] = [{"type": "$set", "path": "", "value": fields}] if fields else []
         ops += [{"type": "$unset", "path": path} for path in unset]
         record = {"id": record_id, "upsert": create, "ops": ops}
-        await self.client.write(self._address, "/modify", {"records": [record]}, once=once)
+        await self._write("/modify", {"records": [record]}, once=once)
 
     async def upsert(self, records: Mapping[str, Object]) -> None:
         """Like `set` for each, but safe to repeat, and equal values are not written."""
         if records:
             rows = [{"id": record_id, "fields": fields} for record_id, fields in records.items()]
-            await self.client.write(self._address, "/upsert", {"records": rows})
+            await self._write("/upsert", {"records": rows})
 
     async def delete(self, *record_ids: str) -> None:
         """A deleted id can never be used again."""
-        await self.client.write(self._address, "/delete-records", {"recordIds": record_ids})
+        await self._write("/delete-records", {"recordIds": record_ids})
 
     async def purge(self, which: Object) -> int:
         """Remove the records that match a filter, a few at a time; return how many went.
@@ -82,7 +92,7 @@ class Dataset:
         The embedded store keeps nothing of them, removes matching tombstones too, and frees the
         ids. An `any` server can only delete.
         """
-        return await self.client.purge(self._address, which)
+        return await self.client.purge(self, which)
 
     async def update(
         self, record_ids: Iterable[str], fields_for: Callable[[Object], Object]
@@ -99,7 +109,7 @@ class Dataset:
             updates[:] = [Update(record, fields_for(record)) for record in records]
             return [{"id": record["id"], "fields": fields} for record, fields in updates if fields]
 
-        await self.client.read_then_upsert(self._address, list(record_ids), rows_for)
+        await self.client.read_then_upsert(self, list(record_ids), rows_for)
         return updates
 
     def hold_queries(self, until: Callable[[], Awaitable[None]]) -> bool:
@@ -107,13 +117,14 @@ class Dataset:
 
         With that, a writer may reply to its own caller before it has written.
         """
-        return self.client.hold_queries(self._address, until)
+        return self.client.hold_queries(self, until)
 
     def subscribe(self, **query: Json) -> AsyncGenerator[tuple[str, Json], None]:
         """See `Client.subscribe`."""
-        address = self._address
-        return self.client.subscribe(address.base + "/query/subscribe", address.body(query))
+        return self.client.subscribe(self.base + "/query/subscribe", self.body(query))
 
-    @cached_property
-    def _address(self) -> Address:
-        return Address(self.space, self.object_id, self.collection)
+    async def _write(self, path: str, fields: Object, *, once: str | None = None) -> None:
+        reply = await self.client.post(self.base + path, self.body(fields), once=once)
+        for rejection in reply.get("rejections") or ():
+            code = rejection.get("code", "record.rejected")
+            raise WireError(409, code, rejection.get("reason", ""), rejection)

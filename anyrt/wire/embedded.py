@@ -7,7 +7,8 @@ from anyrt.protocol.wire import Capabilities, Reply
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
 from anyrt.store.engines.db import Tx
-from anyrt.wire.client import Address, Client, read_reply, wire_body
+from anyrt.wire.client import Client, read_reply, wire_body
+from anyrt.wire.dataset import Dataset
 from anyrt.wire.outages import Outage, send_through_outages
 
 
@@ -34,16 +35,16 @@ class EmbeddedClient(Client):
             sealed_fields=True, order_versions=True, write_once=True, purge=True, coordinate=True
         )
 
-    async def purge(self, address: Address, which: Object) -> int:
-        return await self.store.purge(address.space, address.object_id, address.collection, which)
+    async def purge(self, dataset: Dataset, which: Object) -> int:
+        return await self.store.purge(dataset.space, dataset.object_id, dataset.collection, which)
 
     async def read_then_upsert(
-        self, address: Address, ids: list[str], rows_for: Callable[[list[Object]], list[Object]]
+        self, dataset: Dataset, ids: list[str], rows_for: Callable[[list[Object]], list[Object]]
     ) -> None:
         def transaction(tx: Tx) -> None:
             def post(path: str, **fields: Json) -> Json:
-                body = wire_body(address.body(fields))
-                return read_reply(self.store.call(tx, "POST", address.base + path, body))
+                body = wire_body(dataset.body(fields))
+                return read_reply(self.store.call(tx, "POST", dataset.base + path, body))
 
             if rows := rows_for(post("/query", filter={"id": {"$in": ids}})["records"]):
                 post("/upsert", records=rows)
@@ -53,8 +54,8 @@ class EmbeddedClient(Client):
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
         await self.store.scan(word, visit)
 
-    def hold_queries(self, address: Address, until: Callable[[], Awaitable[None]]) -> bool:
-        self.store.hold_queries(address.space, address.object_id, address.collection, until)
+    def hold_queries(self, dataset: Dataset, until: Callable[[], Awaitable[None]]) -> bool:
+        self.store.hold_queries(dataset.space, dataset.object_id, dataset.collection, until)
         return True
 
     def revision(self, collection: str) -> Hashable | None:
