@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
@@ -83,9 +83,7 @@ class ArrivalLog:
         return {row.id: row.position for row in self._select(f"AND {_AMONG}", _array(ids))}
 
     def count(self) -> int:
-        sql = "SELECT count(*) FROM arrivals WHERE source = ?"
-        with _as_outage():
-            return int(self._database.execute(sql, (self._source,)).fetchone()[0])
+        return int(self._run("SELECT count(*) FROM arrivals WHERE source = ?")[0][0])
 
     def add(self, records: Sequence[tuple[str, str]]) -> None:
         """Take (version, id) pairs, and append those that are new."""
@@ -98,14 +96,15 @@ class ArrivalLog:
             self._database.executemany("INSERT INTO arrivals VALUES (?, ?, ?)", rows)
 
     def remove(self, ids: Iterable[str]) -> None:
-        sql = f"DELETE FROM arrivals WHERE source = ? AND {_AMONG}"
-        with _as_outage(), self._database:
-            self._database.execute(sql, (self._source, _array(ids)))
+        self._run(f"DELETE FROM arrivals WHERE source = ? AND {_AMONG}", _array(ids))
 
     def _select(self, clause: str, *values: object) -> list[Arrival]:
         sql = f"SELECT position, id FROM arrivals WHERE source = ? {clause}"
-        with _as_outage():
-            return [Arrival(*row) for row in self._database.execute(sql, (self._source, *values))]
+        return [Arrival(*row) for row in self._run(sql, *values)]
+
+    def _run(self, sql: str, *values: object) -> list[Any]:
+        with _as_outage(), self._database:
+            return self._database.execute(sql, (self._source, *values)).fetchall()
 
 
 def _array(ids: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Request bodies, parsed once into structs, and the refusals that routes share."""
 
 import codecs
+import re
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar, get_args
@@ -38,6 +39,11 @@ def require(**fields: object) -> None:
     for name, value in fields.items():
         if not value:
             raise refusal("request.missing_field", f"{name} is required")
+
+
+def check_match(name: str, text: str, pattern: re.Pattern[str]) -> None:
+    if not pattern.fullmatch(text):
+        raise invalid(f"{name} must match {pattern.pattern}")
 
 
 def check_size(name: str, text: str, most: int, code: str = "request.invalid_field") -> None:

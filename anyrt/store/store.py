@@ -17,7 +17,7 @@ from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.store.data import catalog
 from anyrt.store.data.records import Session, Slot, slot_of
-from anyrt.store.data.schema import Identity, key_path, prepare, try_write
+from anyrt.store.data.schema import Identity, key_path, prepare
 from anyrt.store.engines.db import Database, T, Tx
 from anyrt.store.engines.sqlite import Sqlite
 from anyrt.store.limits import Limits
@@ -179,10 +179,6 @@ class Store:
                         visit(self.identity.key.unseal(sealed, *place).decode())
 
         await self.db.read(read)
-
-    async def check_writable(self) -> None:
-        """Raise WireError unless the store takes a write now."""
-        await self.db.write(try_write, quick=True, durable=False)
 
     def end_streams(self) -> None:
         """Close every stream with `server_shutdown`, and open no more."""

@@ -6,6 +6,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import Capabilities, Reply
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
+from anyrt.store.data.schema import try_write
 from anyrt.store.engines.db import Tx
 from anyrt.wire.client import Client, read_reply, wire_body
 from anyrt.wire.dataset import Dataset
@@ -65,7 +66,7 @@ class EmbeddedClient(Client):
         return Coordination(self.store.db, device_id)
 
     async def check_writable(self) -> None:
-        await self.store.check_writable()
+        await self.store.db.write(try_write, quick=True, durable=False)
 
     def end_streams(self) -> None:
         self.store.end_streams()

@@ -7,7 +7,7 @@ import sys
 from anyrt import __version__
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import Body, check_size, invalid, parse, refusal, require
+from anyrt.store.bodies import Body, check_match, check_size, invalid, parse, refusal, require
 from anyrt.store.data.catalog import DEVICES, public
 from anyrt.store.data.records import Session, is_live
 from anyrt.store.router import Call, route
@@ -44,11 +44,6 @@ def _own_row(session: Session) -> Object:
     return (row or fresh) | {"os": sys.platform, "version": __version__}
 
 
-def _check_app(app: str) -> None:
-    if not _APP.fullmatch(app):
-        raise invalid(f"an app's name must match {_APP.pattern}")
-
-
 @route("GET /v1/devices")
 def listing(call: Call) -> Object:
     rows = call.session.all(DEVICES)
@@ -64,7 +59,7 @@ def describe(call: Call) -> None:
     row = _own_row(session)
     row["name"] = body.name or row["name"]
     for app, details in (body.apps or {}).items():
-        _check_app(app)
+        check_match("an app's name", app, _APP)
         if details is None:
             row["apps"].pop(app, None)
         elif type(details) is dict and not {dict, list} & set(map(type, details.values())):
@@ -79,7 +74,7 @@ def describe(call: Call) -> None:
 def activate(call: Call) -> None:
     session, app = call.session, parse(call.body, Activation).app
     require(app=app)
-    _check_app(app)
+    check_match("an app's name", app, _APP)
     row = _own_row(session)
     claims = [other["activeClaims"].get(app, {"seq": 0}) for other in session.all(DEVICES)]
     highest = max((claim["seq"] for claim in claims), default=0)

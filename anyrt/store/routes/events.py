@@ -5,7 +5,7 @@ from typing import Any
 
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import Body, given, invalid, parse, refusal, require
+from anyrt.store.bodies import Body, check_match, given, invalid, parse, refusal, require
 from anyrt.store.data.catalog import active_space
 from anyrt.store.live.bus import EventFilter
 from anyrt.store.router import Call, route
@@ -15,7 +15,7 @@ MAX_PATTERNS = 100
 SCOPES = ("device", "account", "space")
 
 _TYPE = re.compile(r"(?=.{1,128}$)[a-z0-9_]+(\.[a-z0-9_]+)*")
-_TARGET = re.compile(r"[A-Za-z0-9._-]{1,128}")
+NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 
 
 class Addressed(Body, frozen=True):
@@ -27,11 +27,6 @@ class Addressed(Body, frozen=True):
 class Event(Addressed, frozen=True):
     type: str = ""
     data: Any = None
-
-
-def check_name(field: str, value: str) -> None:
-    if not _TARGET.fullmatch(value):
-        raise invalid(f"{field} must match {_TARGET.pattern}")
 
 
 def _check_type(value: str) -> None:
@@ -54,7 +49,7 @@ def check_address(call: Call, body: Addressed) -> None:
     elif body.space_id:
         raise invalid("spaceId goes only with the scope `space`")
     if body.target:
-        check_name("target", body.target)
+        check_match("target", body.target, NAME)
 
 
 @route("POST /v1/events", durable=False)
@@ -84,7 +79,7 @@ def subscribe(call: Call) -> EventFilter:
     for pattern in types:
         _check_type(pattern.removesuffix(".*"))
     for target in targets:
-        check_name("target", target)
+        check_match("target", target, NAME)
     return EventFilter(
         scopes or (("space",) if spaces else ("device", "account")), spaces, types, targets
     )

@@ -1,12 +1,10 @@
 """The registry of running processes. A row that nobody reports on expires."""
 
-from typing import Any
-
 from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import Body, check_size, given, invalid, parse, require
+from anyrt.store.bodies import Body, check_match, check_size, given, invalid, parse, require
 from anyrt.store.router import Call, route
-from anyrt.store.routes.events import Addressed, check_address, check_name
+from anyrt.store.routes.events import NAME, Addressed, check_address
 
 RUNNING_S = 45
 FINISHED_S = 60
@@ -40,7 +38,7 @@ class Cancel(Body, frozen=True):
     identity: str = ""
 
 
-def _rows(call: Call, condition: str = "TRUE", *params: Any) -> list[Object]:
+def _rows(call: Call, condition: str = "TRUE", *params: object) -> list[Object]:
     session = call.session
     sql = f"SELECT peer, doc FROM processes WHERE expires > ? AND {condition} ORDER BY seen"
     rows = [(device, decode(doc)) for device, doc in session.tx.rows(sql, (session.now, *params))]
@@ -89,8 +87,8 @@ def listing(call: Call) -> Object:
 def register(call: Call) -> Object:
     body = parse(call.body, Registration)
     require(id=body.id, kind=body.kind, title=body.title)
-    check_name("id", body.id)
-    check_name("kind", body.kind)
+    check_match("id", body.id, NAME)
+    check_match("kind", body.kind, NAME)
     check_size("title", body.title, 256)
     check_address(call, body)
     others = "SELECT count(*) FROM processes WHERE expires > ? AND id <> ?"
@@ -125,9 +123,8 @@ def finish(call: Call, process_id: str) -> Object:
     error = given(body.error) if body.error else {}
     for key, text in error.items():
         check_size(f"error.{key}", text, 1024)
-    return _save(
-        call, _find(call, process_id) | {"state": body.status, "error": error}, body.status
-    )
+    row = _find(call, process_id) | {"state": body.status, "error": error}
+    return _save(call, row, body.status)
 
 
 @route("POST /v1/processes/:id/cancel", durable=False)
