@@ -44,7 +44,6 @@ async def check_model(settings: Settings, *, after_start: bool) -> str:
             open_runner(
                 replace(settings, paths=replace(settings.paths, traces=Path(traces))),
                 sandbox,
-                agent=None,
                 config=config,
                 secrets=secrets,
                 resolver=FolderResolver(SHIPPED / "programs"),

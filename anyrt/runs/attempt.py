@@ -3,28 +3,23 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 import structlog
 from msgspec import Raw
 
-from anyrt.effects.base import Effect
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, canonical, decode, encode
-from anyrt.runs.admission import Admission, out_of_memory
+from anyrt.runs.admission import out_of_memory
 from anyrt.runs.chain import compose
-from anyrt.runs.chain.context import Context
+from anyrt.runs.chain.context import Context, Services
 from anyrt.runs.chain.playback import Playback
 from anyrt.runs.chain.recorder import PYTHON, Recorder, unpersisted
-from anyrt.runs.disk import Disk
 from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
-from anyrt.runs.request import Caps, RunResult, Stop, Suspended, Unresumable
+from anyrt.runs.request import RunResult, Stop, Suspended, Unresumable
 from anyrt.runs.summaries import row_of
-from anyrt.sandbox import Job, Outcome, Sandbox, Worker
+from anyrt.sandbox import Job, Outcome, Worker
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     RESUMABLE,
@@ -53,19 +48,6 @@ class Suspension(Stop):
         super().__init__("Suspended", SHUTDOWN)
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Services:
-    """What all the runs of a runner use."""
-
-    sandbox: Sandbox
-    effects: Mapping[str, Effect]
-    traces: Path
-    disk: Disk
-    admission: Admission
-    caps: Caps
-    on_cell: Callable[[LiveRun], None]
-
-
 def _obstacle(run: Run, totals: Totals) -> str | None:
     """Why this trace cannot be resumed, if it cannot."""
     if run.python != PYTHON:
@@ -82,25 +64,16 @@ def _obstacle(run: Run, totals: Totals) -> str | None:
 
 
 class Attempt:
-    """With `earlier`, it goes on with that trace, which must still have `acted_bytes`."""
+    """With `earlier`, it goes on with that trace."""
 
-    def __init__(
-        self, services: Services, run: LiveRun, earlier: Trace | None, acted_bytes: int
-    ) -> None:
-        self._services, self._run = services, run
-        self._earlier, self._acted_bytes = earlier, acted_bytes
+    def __init__(self, services: Services, run: LiveRun, earlier: Trace | None) -> None:
+        self._services, self._run, self._earlier = services, run, earlier
         self._has_trace = earlier is not None
         self._writer = Writer(services.traces, run.id, run.scope.blobs)
         durable = run.request.origin in RESUMABLE
         self._recorder = Recorder(self._writer, services.caps, durable=durable)
-        self._context = Context(
-            run=run,
-            recorder=self._recorder,
-            effects=services.effects,
-            traces=services.traces,
-            on_cell=services.on_cell,
-            changed=earlier is not None,  # for all that is known, until its trace is read
-        )
+        # A resumed run has changed something for all that is known, until its trace is read.
+        self._context = Context(services, run, self._recorder, changed=earlier is not None)
         self._spent_s = 0.0  # by earlier attempts
         self._clock: float | None = None  # the monotonic time at which it got to run
         self._ended_at: float | None = None  # set if an earlier attempt turns out to have ended it
@@ -187,13 +160,13 @@ class Attempt:
         totals, end = await asyncio.to_thread(trace.survey)
         self._recorder.totals, self._run.cells = totals, totals.cells
         self._run.scope.cost_usd = totals.cost_usd
-        self._context.changed = bool(self._acted_bytes or totals.seq)
+        self._context.changed = bool(self._run.request.acted or totals.seq)
         self._writer.reopen(end)
         if last := totals.ending:
             self._ended_at = max(written_at, self._run.header.started_at)
             value = value_of(trace.whole(last).value)
             return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
-        if end < self._acted_bytes:
+        if end < self._run.request.acted:
             cause = "it had already made changes, and the part of its trace that shows them is lost"
             self._run.stop(Unresumable(cause, machine_fault=True))
         elif reason := _obstacle(self._run.header, totals):
@@ -217,7 +190,7 @@ class Attempt:
             run.stoppable = None
 
     async def _execute(self) -> Outcome:
-        run, context, recorder = self._run, self._context, self._recorder
+        services, run, context, recorder = self._services, self._run, self._context, self._recorder
         self._clock = time.monotonic()
         self._open()
         if self._earlier:
@@ -226,9 +199,9 @@ class Attempt:
             await recorder.sync()
         recorder.open()
         if run.request.mock is not None:
-            context.mocks = await asyncio.to_thread(Mocks, run.request.mock, context.traces)
+            context.mocks = await asyncio.to_thread(Mocks, run.request.mock, services.traces)
         if trace := self._earlier or run.request.replay:
-            context.playback = Playback(trace, recorder, run.scope, context.effects)
+            context.playback = Playback(trace, recorder, run.scope, services.effects)
         outcome = await self._in_sandbox()
         if context.playback and not _imposed(outcome):
             context.playback.check(outcome)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from anyrt.traces.files import LIVE, open_private, write_all
+from anyrt.traces.files import LIVE, open_private
 
 log = structlog.get_logger()
 
@@ -45,9 +45,6 @@ class Disk:
     def _probe(self) -> None:
         for folder, size in (self._traces, _PROBE_BYTES), (self._traces / LIVE, 0):
             path = folder / f".probe{os.getpid()}"
-            fd = open_private(path, os.O_WRONLY)
-            try:
+            with open(path, "wb", opener=open_private) as file:
                 path.unlink()
-                write_all(fd, bytes(size))
-            finally:
-                os.close(fd)
+                file.write(bytes(size))

@@ -29,8 +29,6 @@ async def replay(sandbox: Sandbox, trace: Trace, *, timeout_s: float | None = No
         effects=blobs.EFFECTS,  # the only ones that a trace does not answer
         traces=trace.path.parent,
         limits=lowered(_WIDEST, asked) if trace.run.limits else Limits(),
-        device="",
-        summaries=None,
     )
     try:
         return await runner.start(request).result()

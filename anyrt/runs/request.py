@@ -90,6 +90,7 @@ class RunRequest:
     mock: Json = None  # a run id or a mock spec
     replay: Trace | None = None  # answer every effect from this trace
     before_change: BeforeChange | None = None
+    acted: int = 0  # of a resumed run: the bytes that its trace must still have
 
     def size(self) -> int:
         """The bytes that its caller can make it hold."""

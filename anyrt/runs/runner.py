@@ -16,7 +16,8 @@ from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import heap
 from anyrt.runs.admission import Admission
-from anyrt.runs.attempt import SHUTDOWN, Attempt, Services, Suspension
+from anyrt.runs.attempt import SHUTDOWN, Attempt, Suspension
+from anyrt.runs.chain.context import Services
 from anyrt.runs.chain.recorder import PYTHON
 from anyrt.runs.disk import Disk
 from anyrt.runs.live import LiveRun
@@ -58,8 +59,8 @@ class Runner:
         effects: Mapping[str, Effect],
         traces: Path,
         limits: Limits,
-        device: str,
-        summaries: Dataset | None,
+        device: str = "",
+        summaries: Dataset | None = None,
         timezone: str = "UTC",
         machine: Machine | None = None,
         caps: Caps = Caps(),  # noqa: B008 - it is frozen
@@ -97,7 +98,7 @@ class Runner:
             raise Draining(SHUTDOWN)
         if request.origin == "api":
             self._admission.check_queue(request.size())
-        return self._launch(request, self._header(request, limits), limits, None, 0)
+        return self._launch(request, limits)
 
     async def write_problem(self) -> str | None:
         """Why the traces folder or the embedded store takes no writes, if either does not."""
@@ -130,15 +131,15 @@ class Runner:
 
         `acted` is the last number that the run's `before_change` was given.
         """
-        request = dataclasses.replace(unfinished.request, before_change=before_change)
-        run = self._reopen(request, unfinished.trace, acted)
+        request = dataclasses.replace(unfinished.request, before_change=before_change, acted=acted)
+        run = self._reopen(request, unfinished.trace)
         if self.draining:
             run.stop(Suspension())
         return run
 
     async def abandon(self, unfinished: Unfinished, reason: str) -> RunResult:
         """Close the run as `interrupted`, unless its trace shows that it had ended."""
-        run = self._reopen(unfinished.request, unfinished.trace, 0)
+        run = self._reopen(unfinished.request, unfinished.trace)
         run.stop(interruption(reason))
         return await run.result()
 
@@ -178,19 +179,18 @@ class Runner:
             replay_of=replayed.id if replayed else None,
         )
 
-    def _reopen(self, request: RunRequest, trace: Trace, acted: int) -> LiveRun:
+    def _reopen(self, request: RunRequest, trace: Trace) -> LiveRun:
         limits = self._limits
         with suppress(AnyrtError):  # a damaged header gets the configured ones
             limits = lowered(limits, request.limits)
-        return self._launch(request, trace.run, limits, trace, acted)
+        return self._launch(request, limits, trace)
 
-    def _launch(
-        self, request: RunRequest, header: Run, limits: Limits, earlier: Trace | None, acted: int
-    ) -> LiveRun:
+    def _launch(self, request: RunRequest, limits: Limits, earlier: Trace | None = None) -> LiveRun:
         if request.run_id in self.live:
             raise AnyrtError(f"{request.run_id} is already running")
+        header = earlier.run if earlier else self._header(request, limits)
         run = self.live[request.run_id] = LiveRun(request, header, limits, self._blobs)
-        attempt = Attempt(self._services, run, earlier, acted)
+        attempt = Attempt(self._services, run, earlier)
         self._admission.enter(run.slot)
         run.task = asyncio.create_task(self._complete(run, attempt), name=run.id)
         self._tell(run)

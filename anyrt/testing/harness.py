@@ -93,7 +93,7 @@ class Harness:
         if "module.resolve" in (effects or {}):
             raise ValueError("module.resolve cannot be replaced; set `anyrt.programs`")
         raised: list[BaseException] = []
-        stand_ins = {name: _unanswered(name) for name in (f"http.{m.lower()}" for m in METHODS)}
+        stand_ins: dict[str, Perform] = {f"http.{m.lower()}": _unanswered for m in METHODS}
         stand_ins |= {name: _answering(given, raised) for name, given in (effects or {}).items()}
         request = RunRequest(
             program=program,
@@ -108,7 +108,6 @@ class Harness:
             async with open_runner(
                 Settings(paths=Paths(traces=self.traces), limits=Limits(timeout_s=120)),
                 self.shared.sandbox,
-                agent=None,
                 config=AgentConfig(None, shadows=default_config(self.programs) | (config or {})),
                 secrets=Secrets(None, {}),
                 resolver=FolderResolver(self.programs, SHIPPED / "programs"),
@@ -128,11 +127,8 @@ class Harness:
         return Ran(result, Trace.of(trace.parent, result.run_id))
 
 
-def _unanswered(name: str) -> Perform:
-    async def refuse(call: Call) -> Json:
-        raise EffectError("mock_unmatched", f"the test gave no answer for {name}")
-
-    return refuse
+async def _unanswered(call: Call) -> Json:
+    raise EffectError("mock_unmatched", f"the test gave no answer for {call.name}")
 
 
 def _answering(given: Json, raised: list[BaseException]) -> Perform:

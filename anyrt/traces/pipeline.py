@@ -55,6 +55,7 @@ class _Accumulator(msgspec.Struct):
 
 
 def run(stages: list[Object], rows: Rows) -> list[Object]:
+    """The rows that come out, unless they would take more than `MAX_HELD_BYTES`."""
     if len(stages) > MAX_STAGES:
         raise ValueError(f"a pipeline has at most {MAX_STAGES} stages")
     for stage in stages:
@@ -63,7 +64,11 @@ def run(stages: list[Object], rows: Rows) -> list[Object]:
         [(name, argument)] = stage.items()
         shape, apply = _STAGES[name]
         rows = apply(rows, _typed(argument, shape, name))
-    return _held(rows)
+    found, budget = [], _Budget()
+    for row in rows:
+        budget.spend(_weight(row))
+        found.append(row)
+    return found
 
 
 def matcher(conditions: Object) -> Test:
@@ -119,7 +124,7 @@ def ahead_of(row: Object, keys: list[str] | dict[str, int]) -> Object:
 def ordered(rows: list[Object], keys: list[str] | dict[str, int]) -> list[Object]:
     """`keys` is `["-a", "b"]` or `{"a": -1, "b": 1}`."""
     for path, direction in reversed(_directions(keys).items()):
-        rows = _sorted_by(rows, path, descending=direction < 0)
+        rows = sorted(rows, key=lambda row: _rank(_at(row, path)), reverse=direction < 0)
     return rows
 
 
@@ -129,24 +134,11 @@ def _directions(keys: list[str] | dict[str, int]) -> dict[str, int]:
     return keys
 
 
-def _sorted_by(rows: list[Object], path: str, *, descending: bool) -> list[Object]:
-    return sorted(rows, key=lambda row: _rank(_at(row, path)), reverse=descending)
-
-
 def _typed(value: Json, shape: Any, where: str) -> Any:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise ValueError(f"{where}: {error}") from None
-
-
-def _held(rows: Rows) -> list[Object]:
-    """The rows as a list, unless they would take more than `MAX_HELD_BYTES`."""
-    found, budget = [], _Budget()
-    for row in rows:
-        budget.spend(_weight(row))
-        found.append(row)
-    return found
 
 
 def _weight(value: Json) -> int:

@@ -35,8 +35,10 @@ def recorded(context: Context, inner: Perform) -> Perform:
 
 
 def classified(context: Context, inner: Perform) -> Perform:
+    effects = context.services.effects
+
     def classify(call: Call) -> Awaitable[Json]:
-        effect = context.effects.get(call.name)
+        effect = effects.get(call.name)
         return inner(call) if effect is None or effect.access is READ else ask(effect, call)
 
     async def ask(effect: Effect, call: Call) -> Json:
@@ -55,7 +57,7 @@ def mocked(context: Context, inner: Perform) -> Perform:
 
 def performed(context: Context) -> Perform:
     def perform(call: Call) -> Awaitable[Json]:
-        if not (effect := context.effects.get(call.name)):
+        if not (effect := context.services.effects.get(call.name)):
             raise EffectError("unknown_effect", f"no effect {call.name[:100]!r}")
         context.changed |= call.access.mutates
         return effect.perform(call)

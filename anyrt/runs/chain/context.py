@@ -1,23 +1,38 @@
-"""What the stages of one run share."""
+"""What the stages of one run share, and what all the runs of a runner share."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from anyrt.effects.base import Effect
+from anyrt.runs.admission import Admission
 from anyrt.runs.chain.playback import Playback
 from anyrt.runs.chain.recorder import Recorder
+from anyrt.runs.disk import Disk
 from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
+from anyrt.runs.request import Caps
+from anyrt.sandbox import Sandbox
 
 
-@dataclass(kw_only=True, slots=True)
-class Context:
-    run: LiveRun
-    recorder: Recorder
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Services:
+    """What all the runs of a runner use."""
+
+    sandbox: Sandbox
     effects: Mapping[str, Effect]
     traces: Path
+    disk: Disk
+    admission: Admission
+    caps: Caps
     on_cell: Callable[[LiveRun], None]
+
+
+@dataclass(slots=True)
+class Context:
+    services: Services
+    run: LiveRun
+    recorder: Recorder
     playback: Playback | None = None
     mocks: Mocks | None = None  # of the innermost span that has some, or else of the run
     changed: bool = False  # whether the run has begun to change anything

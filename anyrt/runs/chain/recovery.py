@@ -63,7 +63,7 @@ def recovered(context: Context, inner: Perform) -> Perform:
         if left.key != call.key:
             raise lost_place()
         if isinstance(left, Early):
-            left = Trace.of(context.traces, context.run.id).whole(left)
+            left = Trace.of(context.services.traces, context.run.id).whole(left)
             call.meta.outage = left.meta.outage
             if left.error:
                 raise EffectError(left.error.type, left.error.message)

@@ -98,7 +98,7 @@ class _Spans:
         if begin.name == CELL_SPAN:
             code = fields.get("code")
             self._run.cells, self._run.cell = totals.cells, code if isinstance(code, str) else None
-            context.on_cell(self._run)
+            context.services.on_cell(self._run)
         return {"span": span}
 
     async def _mocks(self, spec: Json) -> Mocks | None:
@@ -107,7 +107,7 @@ class _Spans:
         if sum(span.mocking for span in self._totals.open) >= MAX_NESTED_MOCKS:
             raise EffectError("mock_spec", f"at most {MAX_NESTED_MOCKS} mock specs may be nested")
         try:
-            return await asyncio.to_thread(Mocks, spec, self._context.traces)
+            return await asyncio.to_thread(Mocks, spec, self._context.services.traces)
         except MockError as error:
             raise EffectError("mock_spec", str(error)) from None
 
