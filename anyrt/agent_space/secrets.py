@@ -27,6 +27,7 @@ MAX_ACCEPTED_USES = 64
 MAX_PROPOSED_HOSTS = 8
 MAX_ABOUT_CHARS = 300
 ABOUT_FIELDS = ("label", "help", "note")
+_WANTED_FIELDS = ("requestedIn", "rejectedAt", "rejectedWith")
 
 WELL_KNOWN = {
     "llm.key.anthropic": ("Anthropic API key", "api.anthropic.com"),
@@ -114,7 +115,7 @@ class Secrets:
         """Without `hosts`, those of an unanswered request lapse: nobody agreed to them."""
         secret = await self.get(check_ref(ref))
         fields: Object = {"value": check_value(value), "status": "set", "updatedAt": _now()}
-        stale = ["requestedIn", "rejectedAt", "rejectedWith", "meta"]
+        stale = [*_WANTED_FIELDS, "meta"]
         if hosts:
             fields["hosts"] = self._binding(ref, hosts)
         elif not secret.value and _meta(secret.row).get("hostsFrozen"):
@@ -129,7 +130,7 @@ class Secrets:
 
     async def remove(self, ref: str) -> None:
         """Clear the value and the hosts. The row stays, since a deleted id cannot be reused."""
-        stale = ["hosts", "meta", "requestedIn", "rejectedAt", "rejectedWith", *ABOUT_FIELDS]
+        stale = ["hosts", "meta", *_WANTED_FIELDS, *ABOUT_FIELDS]
         fields = {"value": "", "status": "missing", "updatedAt": _now()}
         await self._write(ref if (await self.get(ref)).row else check_ref(ref), fields, stale)
 
@@ -158,8 +159,7 @@ class Secrets:
         if current := await self._unless_replaced(secret):
             uses = [*(each for each in current.accepted if each != use), use][-MAX_ACCEPTED_USES:]
             meta = _meta(current.row) | {"accepted": uses, "acceptedIn": run_id}
-            stale = ["rejectedAt", "rejectedWith", "requestedIn"]
-            await self._write(secret.ref, {"status": "set", "meta": meta}, unset=stale)
+            await self._write(secret.ref, {"status": "set", "meta": meta}, unset=_WANTED_FIELDS)
 
     async def mark_rejected(self, secret: Secret, status: int, run_id: str) -> None:
         if await self._unless_replaced(secret):

@@ -35,6 +35,7 @@ BASE_URLS = {
     "openai-compat": "https://api.openai.com/v1",
     "local": "http://127.0.0.1:11434/v1",
 }
+PROVIDERS = click.Choice(list(BASE_URLS), case_sensitive=False)
 MENU = """\
   anthropic      Claude, with an API key
   openai-compat  OpenAI, OpenRouter, Gemini, Groq and others, with an API key
@@ -80,7 +81,7 @@ class Choice:
 
 
 @click.command("init")
-@click.option("--provider", type=click.Choice(list(BASE_URLS), case_sensitive=False))
+@click.option("--provider", type=PROVIDERS)
 @click.option("--base-url", metavar="URL", help="Where the provider's API starts.")
 @click.option("--model", metavar="NAME")
 @click.option("--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", default=FILE_NAME)
@@ -132,8 +133,7 @@ def _ask(provider: str | None, base_url: str | None, model: str | None) -> Choic
 
     if provider is None:
         click.echo(MENU, err=True)
-        kinds = click.Choice(list(BASE_URLS), case_sensitive=False)
-        provider = ask("Provider", "--provider", "anthropic", type=kinds, show_choices=False)
+        provider = ask("Provider", "--provider", "anthropic", type=PROVIDERS, show_choices=False)
     if base_url is None and provider != "anthropic":
         base_url = ask("Base URL", "--base-url", BASE_URLS[provider])
     endpoint = (base_url or BASE_URLS[provider]).strip().rstrip("/")

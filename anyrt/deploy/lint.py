@@ -56,15 +56,13 @@ async def check_files(sandbox: Sandbox, program: Program) -> dict[str, Checked]:
 def _stored(repo: Repo) -> dict[str, Json]:
     """Each value that a deploy writes with one request, by what an error calls it."""
     programs = repo.programs.values()
-    return {
-        **{
-            str(p.path.parent if p.modules else p.path): source_fields(p.code, p.modules)
-            for p in programs
-        },
-        **{f"the manifest of {program.spec}": program.manifest for program in programs},
-        **{f"skills/{name}.md": text for name, text in repo.skills.items()},
-        "README.md": repo.readme,
-    }
+    stored: dict[str, Json] = {}
+    for program in programs:
+        path = program.path.parent if program.modules else program.path
+        stored[str(path)] = source_fields(program.code, program.modules)
+    stored |= {f"the manifest of {program.spec}": program.manifest for program in programs}
+    stored |= {f"skills/{name}.md": text for name, text in repo.skills.items()}
+    return stored | {"README.md": repo.readme}
 
 
 def _credential_problems(declared: Json) -> list[str]:

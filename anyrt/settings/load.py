@@ -62,13 +62,10 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
         if isinstance(section := raw.setdefault(table, {}) if table else raw, dict):
             section[name] = value
     if isinstance(overlays := raw.get("overlays"), dict):
-        raw["overlays"] = {
-            alias: {"space": value} if isinstance(value, str) else value
-            for alias, value in overlays.items()
-        }
-        for alias, overlay in raw["overlays"].items():
-            _refuse_unknown(overlay, Overlay, f"overlays.{alias}.")
-            _typed(overlay, Overlay, f"overlays.{alias}")
+        for alias, value in overlays.items():
+            overlays[alias] = {"space": value} if isinstance(value, str) else value
+            _refuse_unknown(overlays[alias], Overlay, f"overlays.{alias}.")
+            _typed(overlays[alias], Overlay, f"overlays.{alias}")
     _refuse_unknown(raw, Settings, "")
     if isinstance(hosts := raw.get("secret_hosts"), dict):
         raw["secret_hosts"] = _without_repeats("secret_hosts", _flatten(hosts))
@@ -80,15 +77,11 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
     for origin in settings.api.origins:
         if not _ORIGIN.fullmatch(origin.strip()):
             raise ValueError(f'api.origins: expected such as "https://ui.example", got {origin!r}')
-    agent = replace(settings.agent, timezone=_timezone(settings.agent.timezone))
+    if not (timezone := zone_name(settings.agent.timezone)):
+        raise ValueError(f"agent.timezone: {no_such_zone(settings.agent.timezone)}")
+    agent = replace(settings.agent, timezone=timezone)
     settings = replace(settings, addr=_addr(settings), agent=agent, file=file)
     return _with_absolute_paths(settings, file.parent)
-
-
-def _timezone(given: str) -> str:
-    if name := zone_name(given):
-        return name
-    raise ValueError(f"agent.timezone: {no_such_zone(given)}")
 
 
 def _typed(value: object, kind: Any, key: str) -> Any:

@@ -37,7 +37,6 @@ FAILURES = (
     httpcore2.NetworkError,
     httpcore2.ProtocolError,
     httpcore2.ProxyError,
-    httpcore2.TimeoutException,
     httpx2.DecodingError,
     OSError,
 )
@@ -118,9 +117,7 @@ class WebClient:
         except TimeoutError:
             cause = f"timed out: exceeded the total timeout of {request.total_s:g} s"
         except httpcore2.TimeoutException:
-            cause = "timed out"
-            if request.idle_s:
-                cause += f": idle for {request.idle_s:g} s"
+            cause = f"timed out: idle for {request.idle_s:g} s" if request.idle_s else "timed out"
         except FAILURES as error:
             cause = mask.text(_cause(error))
         way = f" through the proxy {proxy.url.authority}" if proxy else ""

@@ -29,9 +29,8 @@ def parse_proxy(text: str | None) -> Proxy | None:
         return None
     try:
         parts = urlsplit(text.strip())
-        if parts.scheme not in DEFAULT_PORTS or parts.port == 0:
-            raise ValueError
-        if parts.path.strip("/") or parts.query or parts.fragment:
+        extra = parts.path.strip("/") or parts.query or parts.fragment
+        if extra or parts.scheme not in DEFAULT_PORTS or parts.port == 0:
             raise ValueError
         port = parts.port or DEFAULT_PORTS[parts.scheme]
         url = Url(parts.scheme, normal_host(parts.hostname or ""), port, "/", "")

@@ -34,22 +34,18 @@ def next_hop(
     except (EffectError, ValueError):
         return None  # such as an app's own scheme: the program can read the header
     # The program's own `Host` and `Content-Length` were those of the first hop.
-    request = _without(request, frozenset({"host", "content-length"}))
-    hop = replace(request, url=url, redirects=request.redirects - 1)
+    dropped = {"host", "content-length"}
     if url.origin != request.url.origin:
         if has_credential:
             return None
-        hop = _without(hop, ORIGIN_HEADERS)
+        dropped |= ORIGIN_HEADERS
     # RFC 9110 §15.4
-    see_other = status == 303 and hop.method != "HEAD"
-    if see_other or (status in (301, 302) and hop.method == "POST"):
-        hop = replace(_without(hop, frozenset({"content-type"})), method="GET", body=Body.of(b""))
-    return hop
-
-
-def _without(request: Request, names: frozenset[str]) -> Request:
-    headers = {name: value for name, value in request.headers.items() if name not in names}
-    return replace(request, headers=headers)
+    see_other = status == 303 and request.method != "HEAD"
+    if see_other or (status in (301, 302) and request.method == "POST"):
+        request = replace(request, method="GET", body=Body.of(b""))
+        dropped.add("content-type")
+    headers = {name: value for name, value in request.headers.items() if name not in dropped}
+    return replace(request, url=url, headers=headers, redirects=request.redirects - 1)
 
 
 class Cookies:
