@@ -7,20 +7,19 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import console
-from anyrt.agent_space.secrets import Secrets
 from anyrt.api import device, markdown, metrics, openapi, running, runs
 from anyrt.api import triggers as trigger_handlers
 from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
 from anyrt.api.http import ApiError, json_reply
 from anyrt.api.wire import WireApp
+from anyrt.chat.responder import Responder
 from anyrt.client import routes
 from anyrt.durable import Device
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
 from anyrt.runs import Busy, Draining
 from anyrt.sandbox import Sandbox
-from anyrt.settings import Settings
 from anyrt.traces.reader import UnknownRun
 from anyrt.triggers.catalog import UnknownTrigger
 from anyrt.triggers.model import Conflict
@@ -31,20 +30,14 @@ _STATUSES = {UnknownRun: 404, UnknownTrigger: 404, Conflict: 409, Busy: 429, Dra
 
 
 def control_app(
-    settings: Settings,
-    here: Device,
-    *,
-    sandbox: Sandbox,
-    triggers: Triggers,
-    secrets: Secrets,
-    daily: Daily,
+    here: Device, sandbox: Sandbox, triggers: Triggers, responder: Responder, daily: Daily
 ) -> Starlette:
     """`/v1` is passed to the store, so that a page needs one origin only."""
-    handle, timezone = Handlers(), settings.agent.timezone
+    handle = Handlers()
     running.bind(handle, here.runner, sandbox)
-    runs.bind(handle, here, daily, timezone)
-    trigger_handlers.bind(handle, here, triggers, timezone)
-    device.bind(handle, here, secrets, timezone)
+    runs.bind(handle, here, daily)
+    trigger_handlers.bind(handle, here, triggers, responder)
+    device.bind(handle, here)
     metrics.bind(handle, here)
     handle(routes.render_markdown)(markdown.render_texts)
     handle(routes.openapi)(openapi.document)

@@ -2,16 +2,15 @@
 
 from anyrt import __version__
 from anyrt.agent_space.keys import check_pasted
-from anyrt.agent_space.secrets import Secrets
 from anyrt.api.handlers import Handlers
 from anyrt.client import replies, requests, routes
 from anyrt.durable import Device
-from anyrt.protocol.values import Object
 
 
-def bind(handle: Handlers, device: Device, secrets: Secrets, timezone: str) -> None:
-    agent, election = device.agent, device.election
+def bind(handle: Handlers, device: Device) -> None:
+    agent, election, secrets = device.agent, device.election, device.secrets
     handle(routes.election)(election.view)
+    handle(routes.activate)(election.activate)
     handle(routes.status)(election.status)
     handle(routes.list_secrets)(secrets.rows)
     handle(routes.delete_secret)(secrets.remove)
@@ -20,18 +19,13 @@ def bind(handle: Handlers, device: Device, secrets: Secrets, timezone: str) -> N
     async def set_secret(ref: str, body: requests.SecretBody) -> None:
         await secrets.set(ref, check_pasted(body.value.strip()), body.hosts)
 
-    @handle(routes.activate)
-    async def activate() -> Object:
-        await election.activate()
-        return election.view()
-
     @handle(routes.home)
     def home() -> replies.Home:
         datasets = {"config": agent.config, "triggers": agent.triggers, "runs": agent.runs}
         return replies.Home(
             version=__version__,
             agent_name=agent.name,
-            timezone=timezone,
+            timezone=device.timezone,
             space=agent.space,
             chat=agent.chat,
             overlays=dict(agent.overlays),

@@ -35,7 +35,7 @@ _STATUSES = {"failed": "FAILED", "error": "FAILED"} | {
 }
 
 
-def bind(handle: Handlers, device: Device, daily: Daily, timezone: str) -> None:
+def bind(handle: Handlers, device: Device, daily: Daily) -> None:
     runs = _Runs(device)
     handle(routes.list_runs)(runs.listing)
     handle(routes.stream_runs)(runs.stream_listings)
@@ -45,7 +45,7 @@ def bind(handle: Handlers, device: Device, daily: Daily, timezone: str) -> None:
 
     @handle(routes.daily_figures)
     async def figures(query: DailyQuery) -> list[Object]:
-        if not (name := zone_name(query.tz or timezone)):
+        if not (name := zone_name(query.tz or device.timezone)):
             raise ApiError(400, f"tz: {no_such_zone(query.tz)}")
         return await daily.figures(query.days, ZoneInfo(name))
 

@@ -1,7 +1,7 @@
 """The handlers of the `/triggers` routes."""
 
 from anyrt.api.handlers import Handlers
-from anyrt.chat.cursor import chat_cursor
+from anyrt.chat.responder import Responder
 from anyrt.client import replies, requests, routes
 from anyrt.durable import Device
 from anyrt.protocol.values import Object
@@ -9,14 +9,8 @@ from anyrt.triggers.catalog import Catalog
 from anyrt.triggers.service import Triggers
 
 
-def bind(handle: Handlers, device: Device, triggers: Triggers, timezone: str) -> None:
-    async def conversation() -> Object:
-        progress = await chat_cursor(device).load()
-        claim, after = progress.claim, progress.after
-        running = claim.run if claim and device.election.alive(claim.device) else None
-        return {"running": running, "answeredThrough": after and after.id}
-
-    catalog = Catalog(device, timezone, conversation)
+def bind(handle: Handlers, device: Device, triggers: Triggers, responder: Responder) -> None:
+    catalog = Catalog(device, responder.view)
     handle(routes.list_triggers)(catalog.all)
     handle(routes.create_trigger)(catalog.create)
     handle(routes.preview_trigger)(catalog.preview)

@@ -8,14 +8,11 @@ from pathlib import Path
 
 import structlog
 
-from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifests import Manifests
-from anyrt.agent_space.secrets import Secrets
-from anyrt.agent_space.space import AgentSpace
 from anyrt.chat import rules
-from anyrt.durable import Ending
+from anyrt.durable import Device, Ending
 from anyrt.protocol.values import Json, Object
-from anyrt.runs import Runner, RunRequest
+from anyrt.runs import RunRequest
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import EffectRecord, TraceError
 
@@ -42,41 +39,39 @@ async def drained_messages(traces: Path, run_id: str) -> set[str]:
 
 @dataclass(frozen=True)
 class Closing:
-    agent: AgentSpace
+    device: Device
     run_id: str
     ending: Ending
     later: Sequence[Object]  # the messages since the one that started the run
 
-    async def post_ending(
-        self, secrets: Secrets, config: AgentConfig, wanted: Collection[str]
-    ) -> None:
+    async def post_ending(self, wanted: Collection[str]) -> None:
         """Say how the run ended, and ask for keys. Without the model's, that says it all.
 
         After a crash `wanted` is lost, and the secrets' rows say which run asked for each key.
         """
-        agent, manifests, closed = self.agent, self.agent.manifests, self._is_closed()
+        agent, secrets, closed = self.device.agent, self.device.secrets, self._is_closed()
         lacking = [
             secret.ref
             for secret in await secrets.all()
             if secret.status != "set"
             and (secret.ref in wanted or secret.row.get("requestedBy") == self.run_id)
         ]
-        values = await config.all() if lacking else {}
+        values = await self.device.config.all() if lacking else {}
         failed = self.ending.status == "error"
-        cause = _key_ref(values.get(manifests.agent.model)) if failed else None
+        cause = _key_ref(values.get(agent.manifests.agent.model)) if failed else None
         if not closed and cause not in lacking:
             await self._post(_closing_text(self.ending), "end")
         for ref in lacking:
-            first_model, once = _is_first_model_key(ref, values, manifests), f"{self.run_id}:{ref}"
-            asked = await secrets.request(agent, ref, setup_model=first_model, once=once)
+            first, once = _is_first_model_key(ref, values, agent.manifests), f"{self.run_id}:{ref}"
+            asked = await secrets.request(agent, ref, setup_model=first, once=once)
             if ref == cause and not (asked or closed):
                 command = (await secrets.get(ref)).set_command()
                 text = f"I still need a working key. In a terminal, run:\n\n    {command}"
                 await self._post(text, ref)
 
-    async def tell_history(self, runner: Runner, asked: Sequence[Object]) -> None:
+    async def tell_history(self, asked: Sequence[Object]) -> None:
         """Hand over the facts of a run that may not have logged its own turn."""
-        agent, ending = self.agent, self.ending
+        agent, ending = self.device.agent, self.ending
         posted = [
             {"id": message["id"], "text": message.get("text", "")}
             for message in rules.posted_by(self.run_id, self.later, agent.name)
@@ -94,12 +89,12 @@ class Closing:
         }
         program, source = agent.manifests.agent.history, agent.manifests.history_source()
         request = RunRequest(program=program, source=source, args=args, origin="chat")
-        result = await runner.start(request).result()
+        result = await self.device.runner.start(request).result()
         if result.error:
             log.warning("chat.turn_not_logged", run=self.run_id, error=result.error["message"])
 
     async def _post(self, text: str, step: str) -> None:
-        agent, status = self.agent, self.ending.status
+        agent, status = self.device.agent, self.ending.status
         link = f"any://{agent.space}/{self.run_id}"
         group = {"name": agent.name, "done": True, "debugLink": link}
         if status != "ok":
@@ -108,7 +103,7 @@ class Closing:
 
     def _is_closed(self) -> bool:
         """Whether the chat shows the run's `done: true`, and no typing indicator after it."""
-        name, returned = self.agent.name, self.ending.status == "ok"
+        name, returned = self.device.agent.name, self.ending.status == "ok"
         own = [message for message in self.later if rules.is_own(message, name)]
         # A loop of the user's may set no `debugLink`; one that returned is taken at its word.
         closers = rules.posted_by(self.run_id, own, name) or (own if returned else [])

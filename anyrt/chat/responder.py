@@ -4,15 +4,13 @@ import asyncio
 from contextlib import aclosing
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.responder_record import RESPONDER_RANGE, find_responder
-from anyrt.agent_space.secrets import Secrets
 from anyrt.chat import rules
 from anyrt.chat.closing import Closing, drained_messages
-from anyrt.chat.cursor import ChatClaim, ChatProgress, Mark, chat_cursor
-from anyrt.durable import Device, Dispatcher, Ending
+from anyrt.durable import Claim, Cursor, Device, Dispatcher, Ending
 from anyrt.durable.ending import lost_ending
 from anyrt.feeds.feed import version
 from anyrt.protocol.retry import retry, warn_once
@@ -20,12 +18,33 @@ from anyrt.protocol.values import Object
 from anyrt.runs import LiveRun, RunRequest
 
 
+class Mark(Struct, frozen=True):
+    """A place in the chat; the default is before every message."""
+
+    version: str = ""
+    id: str | None = None
+
+    @classmethod
+    def at(cls, message: Object) -> "Mark":
+        return cls(version(message), message["id"])
+
+
+class ChatClaim(Claim, frozen=True, kw_only=True):
+    message: Mark
+
+
+class ChatProgress(Struct, frozen=True):
+    after: Mark | None = None  # every message up to here is dealt with; None for a new chat
+    claim: ChatClaim | None = None
+    agent_turns: int = 0  # since a person last wrote
+
+
 class Responder(Dispatcher[ChatProgress, ChatClaim]):
-    def __init__(self, device: Device, secrets: Secrets, config: AgentConfig) -> None:
+    def __init__(self, device: Device) -> None:
         unfinished = [run for run in device.runner.unfinished() if run.request.origin == "chat"]
-        super().__init__(device, asyncio.TaskGroup(), chat_cursor(device), unfinished)
+        cursor = Cursor(device.coordinator, f"chat/{device.agent.chat}", ChatProgress)
+        super().__init__(device, asyncio.TaskGroup(), cursor, unfinished)
         self._agent = device.agent
-        self._secrets, self._config = secrets, config
         self._messages = device.feeds.of(device.agent.messages)
         self._newest = ""  # the version of the newest message
         self._passed = ""  # no message between the cursor and this version is input
@@ -39,6 +58,13 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             self.device.election.watch(self.wake)
             self.tasks.create_task(persist(self._follow_record), name="chat record")
             await persist(self._follow_messages)
+
+    async def view(self) -> Object:
+        """The chat's progress, as fields of its trigger."""
+        progress = await self.cursor.peek()
+        claim, after = progress.claim, progress.after
+        running = claim.run if claim and self.device.election.alive(claim.device) else None
+        return {"running": running, "answeredThrough": after and after.id}
 
     async def next_input(self) -> ChatProgress | None:
         progress, name = self.cursor.value, self._agent.name
@@ -95,11 +121,10 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         later = await self._later_than(claim.message)
         asked = await agent.messages.query(filter={"id": claim.message.id})
         asked += [message for message in later if message["id"] in drained]
-        closing = Closing(agent, claim.run, ending, later)
-        wanted = self._wanted_secrets.get(claim.run, ())
-        await closing.post_ending(self._secrets, self._config, wanted)
+        closing = Closing(self.device, claim.run, ending, later)
+        await closing.post_ending(self._wanted_secrets.get(claim.run, ()))
         if ending.status != "ok":
-            await closing.tell_history(self.device.runner, asked)
+            await closing.tell_history(asked)
         if self.record:  # with no count of failures: a breaker would leave the chat unanswered
             last_run = ending.as_last_run(claim.run) | {"consecutiveFailures": 0}
             await agent.triggers.update([self.record["id"]], lambda _: last_run)

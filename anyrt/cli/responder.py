@@ -12,11 +12,10 @@ from anyrt.cli.common import daemon_client, is_served
 from anyrt.client import routes
 from anyrt.client.replies import Trigger
 from anyrt.client.routes import P, R, Route
-from anyrt.election.presence import BEAT_S, EVENT
+from anyrt.election.presence import BEAT_S, BEATS
 from anyrt.feeds.feed import version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
-from anyrt.wire.client import route
 
 _RESTART_S = 10  # a daemon that is back this soon goes on with the conversation
 _POLL_S = 1
@@ -100,8 +99,7 @@ class ResponderWatch:
         return None
 
     async def _watch_heartbeats(self) -> None:
-        target = route("events", "subscribe") + f"?scope=account&type={EVENT}"
-        async with aclosing(self._agent.client.subscribe(target)) as frames:
+        async with aclosing(self._agent.client.subscribe(BEATS)) as frames:
             async for _, event in frames:
                 match event:
                     case {"target": device, "data": {"run": _}} if device != self._local:

@@ -83,7 +83,7 @@ async def open_daemon(
                 resolver=booted.resolver,
                 device=booted.device_id,
                 runtime={"any.base_url": store_url},
-                status_line=lambda line: election.set_line(line),
+                status_line=lambda line: election.presence.set_line(line),
             )
         )
         for run in runner.unfinished():
@@ -96,14 +96,17 @@ async def open_daemon(
         cursors = leases or RecordCursors(await cursor_records(agent))
         device = Device(
             agent=agent,
+            config=booted.config,
+            secrets=booted.secrets,
             runner=runner,
             election=election,
             coordinator=Coordinator(cursors, agent.space),
             feeds=stack.enter_context(closing(Feeds(settings.paths.data, agent.can))),
             traces=settings.paths.traces,
+            timezone=settings.agent.timezone,
         )
-        triggers = Triggers(device, settings.agent.timezone)
-        responder = Responder(device, booted.secrets, booted.config)
+        triggers = Triggers(device)
+        responder = Responder(device)
         daily = Daily(device.feeds.of(agent.runs), settings.paths.data / "daily.json")
         await election.start()
         stack.push_async_callback(election.stop)
@@ -133,14 +136,7 @@ async def open_daemon(
 
         stack.push_async_callback(runner.drain, 0)  # if the grace is cut short before it begins
 
-        control.app = control_app(
-            settings,
-            device,
-            sandbox=sandbox,
-            triggers=triggers,
-            secrets=booted.secrets,
-            daily=daily,
-        )
+        control.app = control_app(device, sandbox, triggers, responder, daily)
         for listener in store_ports:
             listener.app = WireApp(client.transport, gives_secrets=True)
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)

@@ -18,6 +18,8 @@ from typing import Any, Generic, TypeVar, assert_never
 import structlog
 from msgspec.structs import replace
 
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.durable.claims import Action, Claim, Role, State, next_action, state_of
 from anyrt.durable.cursors import Coordinator, Cursor, Moved, Stored
@@ -47,11 +49,14 @@ class Device:
     """What the services of one daemon share."""
 
     agent: AgentSpace
+    config: AgentConfig
+    secrets: Secrets
     runner: Runner
     election: Election
     coordinator: Coordinator
     feeds: Feeds
     traces: Path
+    timezone: str  # the user's, for a time that names no offset or zone
 
 
 class Dispatcher(ABC, Generic[P, C]):

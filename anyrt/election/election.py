@@ -77,48 +77,49 @@ class Election:
         self._news = asyncio.Event()
         self._looking = asyncio.Lock()
         beat_s = BEAT_S if leases else min(BEAT_S, silence_s / 3)
-        self._presence = Presence(client, runner, device_id, beat_s)
-        self._liveness = Leases(leases) if leases else Silences(self._presence, silence_s)
+        self.presence = Presence(client, runner, device_id, beat_s)
+        self._liveness = Leases(leases) if leases else Silences(self.presence, silence_s)
 
     async def start(self) -> None:
         """Take a first look. If the store does not answer, stand by until it does."""
-        await self._presence.beat()
+        await self.presence.beat()
         await self._try_look()
-        self._presence.phase = None
+        self.presence.phase = None
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._presence.listen(self._news.set), name="presence.listen")
-            tasks.create_task(self._presence.send_beats(), name="presence.send_beats")
+            tasks.create_task(self.presence.listen(self._news.set), name="presence.listen")
+            tasks.create_task(self.presence.send_beats(), name="presence.send_beats")
             while True:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), self._liveness.period_s)
                 self._news.clear()
                 await self._try_look()
 
-    async def activate(self) -> None:
-        """Move the role to this device."""
+    async def activate(self) -> Object:
+        """Move the role to this device, and give the `view` after that."""
         if self._enabled and not self._resigned:
             await self._look(insist=True)
         if self.pruned:
             raise AnyrtError("this device was removed from the registry and cannot be active")
+        return self.view()
 
     async def resign(self) -> None:
         """Let a standby have the role now, while runs that are under way here finish."""
         self._resigned = True
-        self._presence.phase = "shutdown"
+        self.presence.phase = "shutdown"
         self._set_role(active=False)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._presence.beat(), STOP_S)
+            await asyncio.wait_for(self.presence.beat(), STOP_S)
 
     async def stop(self) -> None:
         """Tell the others that nothing runs here any more. `serve` must have been cancelled."""
-        self._presence.phase = "shutdown"
+        self.presence.phase = "shutdown"
         self._set_role(active=False)
         with suppress(TimeoutError, WireError):
             async with asyncio.timeout(STOP_S):
                 await self._liveness.leave()
-                await self._presence.beat(gone=True)
+                await self.presence.beat(gone=True)
 
     def watch(self, callback: Callable[[], None]) -> None:
         """Call back whenever `active` or `pruned` has changed."""
@@ -126,9 +127,6 @@ class Election:
 
     def alive(self, device: str) -> bool:
         return device == self.device_id or self._liveness.seen.alive(device)
-
-    def set_line(self, line: str) -> Object:
-        return self._presence.set_line(line)
 
     def view(self) -> Object:
         return {
@@ -155,7 +153,7 @@ class Election:
             describe_run(run) | {"origin": run.request.origin, "triggerId": run.request.trigger_id}
             for run in self._runner.live.values()
         ]
-        beat = {"envelope": self._presence.envelope(), "beatSec": self._presence.beat_s}
+        beat = {"envelope": self.presence.envelope(), "beatSec": self.presence.beat_s}
         return beat | {"devices": devices, "runs": runs}
 
     async def _try_look(self) -> None:
@@ -199,7 +197,7 @@ class Election:
         if self._resigned:
             return
         await self._read_registry()
-        winner, beats = self._registry.winner, self._presence.beats
+        winner, beats = self._registry.winner, self.presence.beats
         self._saw_other |= winner not in (None, me)
         leaving = {device for device in beats if beats[device].get("state") == "shutdown"}
         staying = self._registry.members - leaving
@@ -208,7 +206,7 @@ class Election:
             await self._read_registry()
         leading = self._registry.winner == me and await self._liveness.lead()
         if self._set_role(active=leading and not self._resigned):
-            await self._presence.beat()
+            await self.presence.beat()
 
     async def _read_registry(self) -> None:
         reply = await self._client.get(route("devices"))
@@ -223,13 +221,13 @@ class Election:
         """Whether it changed."""
         winner = self._registry.winner
         role = {"role": "active" if active else "standby"}
-        self._presence.role = role | ({"winner": winner} if winner else {})
+        self.presence.role = role | ({"winner": winner} if winner else {})
         if active == self.active and not announce:
             return False
         self.active = active
         if active and self._saw_other:
             self.takeovers, self._saw_other = self.takeovers + 1, False
-        log.info("election.role", **self._presence.role)
+        log.info("election.role", **self.presence.role)
         for callback in self._watchers:
             callback()
         return True

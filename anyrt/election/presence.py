@@ -15,6 +15,7 @@ from anyrt.wire.client import Client, route
 log = structlog.get_logger()
 
 EVENT = "bao.status"
+BEATS = route("events", "subscribe") + f"?scope=account&type={EVENT}"  # those of all devices
 BEAT_S = 10
 MIN_GAP_S = 0.5  # between beats, however many runs start and end
 LINE_LIFE_S = 90
@@ -43,17 +44,13 @@ class Presence:
         self._runner = runner
         self._device_id = device_id
         self._line: Object = {}
-        self._changed = asyncio.Event()
-        runner.watch(lambda _run, _result: self.touch())
-
-    def touch(self) -> None:
-        """Have a beat sent soon."""
-        self._changed.set()
+        self._changed = asyncio.Event()  # set it to have a beat sent soon
+        runner.watch(lambda _run, _result: self._changed.set())
 
     def set_line(self, line: str) -> Object:
         line, now = " ".join(line.split())[:LINE_CHARS], time.time()
         self._line = {"line": line, "lineAt": now} if line else {}
-        self.touch()
+        self._changed.set()
         return {"ok": True, "line": line, "at": now}
 
     def envelope(self, **extra: bool) -> Object:
@@ -83,10 +80,9 @@ class Presence:
 
     async def listen(self, on_news: Callable[[], None]) -> None:
         """Calls `on_news` when a device changes its role or stops."""
-        target = route("events", "subscribe") + f"?scope=account&type={EVENT}"
         while True:
             try:
-                async for frame, event in self._client.subscribe(target):
+                async for frame, event in self._client.subscribe(BEATS):
                     if frame == "ready":
                         self.connected_at = time.monotonic()
                     elif self._hear(event):
@@ -103,6 +99,6 @@ class Presence:
         before = self.beats.get(device)
         self.heard[device], self.beats[device] = time.monotonic(), data
         if before is None or data.get("state") == "boot":
-            self.touch()  # so that a newcomer knows of us without waiting for a beat
+            self._changed.set()  # so that a newcomer knows of us without waiting for a beat
         stopping = data.get("state") == "shutdown"
         return stopping or before is None or before.get("role") != data.get("role")

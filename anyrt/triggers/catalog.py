@@ -112,18 +112,12 @@ async def every_record(triggers: Dataset) -> AsyncIterator[Object]:
 
 
 class Catalog:
-    """A time with no offset is in `timezone`, unless its spec names another.
+    """`conversation` gives the fields that the chat's own cursor holds for the responder."""
 
-    `conversation` gives the fields that the chat's own cursor holds for the responder.
-    """
-
-    def __init__(
-        self, device: Device, timezone: str, conversation: Callable[[], Awaitable[Object]]
-    ) -> None:
+    def __init__(self, device: Device, conversation: Callable[[], Awaitable[Object]]) -> None:
         self._device = device
         self._agent = agent = device.agent
         self._coordinator = device.coordinator
-        self._timezone = timezone
         self._conversation = conversation
         self._resolver = SpaceResolver(agent.client, agent.space, agent.overlays)
 
@@ -297,7 +291,7 @@ class Catalog:
             return spec
         # A stored time with no zone is in UTC, and stays there until it is changed.
         same_time = all(spec.get(key) == stored.get(key) for key in ("cron", "at"))
-        return spec | {"tz": stored.get("tz") or ("UTC" if same_time else self._timezone)}
+        return spec | {"tz": stored.get("tz") or ("UTC" if same_time else self._device.timezone)}
 
     async def _write(self, record: Object, fields: Object) -> None:
         triggers = self._agent.triggers

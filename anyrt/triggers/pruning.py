@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
 import structlog
@@ -11,6 +11,7 @@ from anyrt.agent_space.space import AgentSpace
 from anyrt.durable import Device
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import WireError
+from anyrt.triggers.dispatcher import TriggerDispatcher
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import is_number
 from anyrt.triggers.status import TRIPPED
@@ -48,9 +49,9 @@ def surplus(records: Iterable[Object]) -> list[Object]:
 
 
 class Pruning:
-    def __init__(self, device: Device, records: Callable[[], list[Object]]) -> None:
+    def __init__(self, device: Device, dispatchers: Mapping[str, TriggerDispatcher]) -> None:
         self._device = device
-        self._records = records
+        self._dispatchers = dispatchers
         self._ended = 0  # the weight of the records that were over or deleted since the last round
         self._due = asyncio.Event()
 
@@ -67,7 +68,8 @@ class Pruning:
             self._ended = 0
             try:
                 if self._device.election.active:
-                    await _prune(self._device.agent, self._records())
+                    records = [each.record for each in self._dispatchers.values() if each.record]
+                    await _prune(self._device.agent, records)
             except WireError as error:  # the next round does it
                 log.warning("triggers.not_pruned", error=str(error))
 

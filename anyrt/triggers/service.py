@@ -36,10 +36,9 @@ POLL_S = 2
 class Triggers:
     """Call `start`, then keep `serve` running until the runner has drained."""
 
-    def __init__(self, device: Device, timezone: str) -> None:
+    def __init__(self, device: Device) -> None:
         self.dispatchers: dict[str, TriggerDispatcher] = {}  # by the id of the trigger's record
         self._device = device
-        self._timezone = timezone
         self._unfinished: dict[str, list[Unfinished]] = {}  # the same
         for run in device.runner.unfinished():
             if run.request.origin == "trigger":
@@ -56,7 +55,7 @@ class Triggers:
             on_idle=self._on_idle,
         )
         self._upkeep = Upkeep(device, self.dispatchers)
-        self._pruning = Pruning(device, self._records)
+        self._pruning = Pruning(device, self.dispatchers)
         self._loaded = asyncio.Event()
         self._followed = False  # the subscription has given a snapshot
         self._reloading = asyncio.Lock()
@@ -104,9 +103,6 @@ class Triggers:
             unfinished = self._unfinished.get(record_id, [])
             self.dispatchers[record_id] = TriggerDispatcher(self._shared, record_id, unfinished)
         return self.dispatchers[record_id]
-
-    def _records(self) -> list[Object]:
-        return [each.record for each in self.dispatchers.values() if each.record]
 
     def _on_idle(self, dispatcher: TriggerDispatcher) -> None:
         if dispatcher.record is None and dispatcher.manual is None:
@@ -188,7 +184,7 @@ class Triggers:
         if election.active:
             me, takeovers = election.device_id, election.takeovers
             take_over = takeovers > self._takeovers
-            await ensure_builtins(agent, me, take_over=take_over, timezone=self._timezone)
+            await ensure_builtins(agent, me, take_over=take_over, timezone=self._device.timezone)
             self._takeovers = takeovers
 
 

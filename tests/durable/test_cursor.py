@@ -6,7 +6,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from anyrt.chat.cursor import ChatProgress
+from anyrt.chat.responder import ChatProgress
 from anyrt.durable import Coordinator, Cursor
 from anyrt.durable.cursors import Moved
 from anyrt.store import Store
