@@ -48,9 +48,3 @@ def freeze() -> int:
     gc.set_threshold(*COLLECTOR_THRESHOLDS)
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     return in_use + _TOP_PAD_BYTES + _HUGE_PAGE_BYTES
-
-
-def touch() -> None:
-    """In an idle worker: take the page faults that loading a few modules would, and free it all."""
-    blocks = [b"." * size for size in range(1, 192, 16) for _ in range(200)]
-    blocks += [b"." * 2**14 for _ in range(16)]

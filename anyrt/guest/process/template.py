@@ -32,7 +32,6 @@ def _be_worker(jail: Jail, connection: int, mapped_bytes: int, *, warm_up: bool)
         ipc.fail("OSError", f"the kernel refused the seccomp filter: {error}")
     ipc.send(frames.HELLO, b"[%d,%d]" % (getpid(), mapped_bytes))
     if warm_up:
-        memory.touch()
         warmup.run()
     gc.enable()
     ipc.finish(*worker.work())
