@@ -208,7 +208,7 @@ class Catalog:
     async def delete(self, trigger_id: str) -> Deleted:
         record = await self.record(trigger_id)
         if is_builtin(self._agent, record["id"]):
-            raise Conflict(f"{trigger_id} is built in; disable it instead")
+            raise Conflict(f"{trigger_id} is built in, or a manifest declares it; disable it")
         await self._agent.triggers.delete(record["id"])
         return Deleted(id=trigger_id, deleted=True)
 
