@@ -4,6 +4,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any, Protocol
 
+from .errors import ContextOverflow, IncompleteReply, LlmError
 from .tiers import Object
 
 if TYPE_CHECKING:
@@ -43,26 +44,6 @@ _OVERFLOW_PHRASES = (
 )
 
 
-class LlmError(Exception):
-    """The provider refused or failed. `status` is 0 if it never answered."""
-
-    def __init__(self, status: int, body: str) -> None:
-        cause = f"answered {status}" if status else "could not be reached"
-        super().__init__(f"the model provider {cause}: {body[:600]}")
-        self.status, self.body = status, body
-
-
-class IncompleteReply(LlmError):
-    """The reply was cut short or unreadable."""
-
-    def __init__(self, body: str) -> None:
-        super().__init__(502, body)
-
-
-class ContextOverflow(LlmError):
-    """The prompt does not fit the model's window."""
-
-
 def send(settings: Object, provider: "Provider", body: Object) -> Object:
     """Post until there is a reply, or a failure that waiting will not fix."""
     waits = list(settings["backoff"])
@@ -95,7 +76,7 @@ def _post(settings: Object, provider: "Provider", body: Object) -> "Response":
     except EffectError as error:
         if error.type != "URLError":
             raise
-        raise LlmError(0, str(error)) from None
+        raise LlmError(0, str(error), "unreachable") from None
 
 
 def _parse(provider: "Provider", response: "Response") -> Object:

@@ -10,10 +10,12 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from . import exchange, tiers
-from .exchange import ContextOverflow as ContextOverflow
-from .exchange import IncompleteReply as IncompleteReply
-from .exchange import LlmError as LlmError
-from .tiers import ConfigError as ConfigError
+from .errors import ConfigError as ConfigError
+from .errors import ContextOverflow as ContextOverflow
+from .errors import CutOff as CutOff
+from .errors import IncompleteReply as IncompleteReply
+from .errors import LlmError as LlmError
+from .errors import UnsupportedMedia as UnsupportedMedia
 from .tiers import Object
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ __any_tool__ = True
 
 WITHHELD = "[The model's provider stopped this answer.]"  # ends a reply that a filter stopped
 
+_PART_TOKENS = 12  # a part's framing
 _MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 # A part's type: the fields that it needs, and those that it may have.
 _PART_FIELDS: dict[Any, tuple[dict[str, type], list[str]]] = {
@@ -34,10 +37,6 @@ _PART_FIELDS: dict[Any, tuple[dict[str, type], list[str]]] = {
 }
 # A reply may be sent back whole, with a role added.
 _MESSAGE_KEYS = ("role", "parts", "stop", "usage", "model", "backend")
-
-
-class UnsupportedMedia(Exception):
-    """The tier's provider does not take this kind of file."""
 
 
 @span("llm.chat", kind="getter")
@@ -134,6 +133,36 @@ def profile(tier: str = "codegen") -> Object:
 def text_of(reply: Object) -> str:
     """Join the text parts of a reply or message."""
     return "\n\n".join(part["text"] for part in reply["parts"] if part["type"] == "text").strip()
+
+
+def whole_text(reply: Object) -> str:
+    """As text_of, but raise CutOff if the output limit or a filter ended the reply."""
+    text = text_of(reply)
+    if reply.get("stop") == "length" or text.endswith(WITHHELD):
+        raise CutOff(text)
+    return text
+
+
+def tokens(content: str | list[Object]) -> int:
+    """Estimate the tokens of a text, or of a list of messages."""
+    if isinstance(content, str):
+        # By bytes, since scripts other than Latin take more tokens a character.
+        size = len(content) if content.isascii() else len(content.encode("utf-8", "replace"))
+        return -(-size // 4)
+    parts = [part for message in content for part in message["parts"]]
+    texts = [part.get("text") or part.get("content") or part.get("args") or "" for part in parts]
+    return sum(tokens(str(text)) + _PART_TOKENS for text in texts)
+
+
+def explain(error: BaseException) -> str | None:
+    """A sentence for a person, with a next step; None if the error is not about a model."""
+    if isinstance(error, LlmError):
+        return error.advice
+    if isinstance(error, ConfigError):
+        return f"The model is not set up correctly ({error}). Correct that, or run `anyrt init`."
+    if isinstance(error, UnsupportedMedia):
+        return f"The model cannot read this file ({error}). Convert it and ask again."
+    return None
 
 
 def _provider(name: str) -> "exchange.Provider":

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from .errors import ConfigError
+
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, check_keys, effect
 
@@ -52,10 +54,6 @@ _PROFILES: dict[str, tuple[tuple[str, ...], Object]] = {
     "small": (("smollm",), {**_SMALL, "context_window": 8192, "max_output": 1024}),
     "generic": (("",), {}),
 }
-
-
-class ConfigError(Exception):
-    """The tier is absent or malformed."""
 
 
 def settings(tier: str) -> Object:
