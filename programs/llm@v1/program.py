@@ -16,6 +16,8 @@ from .errors import CutOff as CutOff
 from .errors import IncompleteReply as IncompleteReply
 from .errors import LlmError as LlmError
 from .errors import UnsupportedMedia as UnsupportedMedia
+from .sizes import clip as clip
+from .sizes import tokens as tokens
 from .tiers import Object
 
 if TYPE_CHECKING:
@@ -25,7 +27,6 @@ __any_tool__ = True
 
 WITHHELD = "[The model's provider stopped this answer.]"  # ends a reply that a filter stopped
 
-_PART_TOKENS = 12  # a part's framing
 _MEDIA = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 # A part's type: the fields that it needs, and those that it may have.
 _PART_FIELDS: dict[Any, tuple[dict[str, type], list[str]]] = {
@@ -141,17 +142,6 @@ def whole_text(reply: Object) -> str:
     if reply.get("stop") == "length" or text.endswith(WITHHELD):
         raise CutOff(text)
     return text
-
-
-def tokens(content: str | list[Object]) -> int:
-    """Estimate the tokens of a text, or of a list of messages."""
-    if isinstance(content, str):
-        # By bytes, since scripts other than Latin take more tokens a character.
-        size = len(content) if content.isascii() else len(content.encode("utf-8", "replace"))
-        return -(-size // 4)
-    parts = [part for message in content for part in message["parts"]]
-    texts = [part.get("text") or part.get("content") or part.get("args") or "" for part in parts]
-    return sum(tokens(str(text)) + _PART_TOKENS for text in texts)
 
 
 def explain(error: BaseException) -> str | None:
