@@ -51,11 +51,13 @@ async def open_daemon(
     config: Mapping[str, Json] | None = None,
     secrets_file: Path | None = None,
     grace_s: float = 20,
+    sandbox: Sandbox | None = None,
 ) -> AsyncIterator[Daemon]:
     """Serve for as long as the block lasts. Signals and logging are left to the caller.
 
     Leaving gives runs `grace_s` to end, while they can still be watched and stopped; being
     cancelled meanwhile cuts that short. A service that crashes ends the block in the same way.
+    It starts a `sandbox` of its own unless it is given an open one.
     """
     heap.use_one_arena()
     keys = file_secrets(settings, secrets_file)
@@ -67,7 +69,7 @@ async def open_daemon(
         enter = stack.enter_async_context
         control, *store_ports = await enter(listening(settings, ports))
         store_url = settings.addr or store_ports[0].url
-        sandbox = await enter(Sandbox())
+        sandbox = sandbox or await enter(Sandbox())
         client = await enter(open_client(settings, create=True))
         booted = await boot(
             client, settings, config=config or {}, secrets=keys, waiting=control.close

@@ -52,6 +52,8 @@ Watcher = Callable[[LiveRun, RunResult | None], None]
 
 
 class Runner:
+    """`effects` and `timezone` may be changed between runs, as `anyrt.testing` does."""
+
     def __init__(
         self,
         *,
@@ -65,19 +67,20 @@ class Runner:
         machine: Machine | None = None,
         caps: Caps = Caps(),  # noqa: B008 - it is frozen
     ) -> None:
+        self.effects, self.timezone = dict(effects), timezone
         self._disk = Disk(traces)
         self._store = summaries.client if summaries else None
         self._admission = Admission(limits, machine or Machine())
         self._services = Services(
             sandbox=sandbox,
-            effects=effects,
+            effects=self.effects,
             traces=traces,
             disk=self._disk,
             admission=self._admission,
             caps=caps,
             on_cell=self._tell,
         )
-        self._limits, self._device, self._timezone = limits, device, timezone
+        self._limits, self._device = limits, device
         self._blobs, self._index = Blobs(traces), Index(traces)
         self._index.rebuild()  # first, or an index of the next run alone would hide older traces
         self._summaries = (
@@ -170,7 +173,7 @@ class Runner:
             origin=request.origin,
             device=self._device,
             python=PYTHON,
-            timezone=replayed.timezone if replayed else self._timezone,
+            timezone=replayed.timezone if replayed else self.timezone,
             limits={key: getattr(limits, name) for key, name in LOWERABLE.items()},
             trigger_id=request.trigger_id,
             title=request.title,

@@ -1,9 +1,10 @@
-"""Test programs with pytest, in the real sandbox, with their effects mocked.
+"""Test programs with pytest: in the real sandbox, with a temporary store and a scripted model.
 
 Put `pytest_plugins = ["anyrt.testing"]` in conftest.py, and ask for the `anyrt` fixture.
 """
 
 from collections.abc import Iterator
+from contextlib import closing
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -11,8 +12,9 @@ from anyio.from_thread import start_blocking_portal
 from anyrt.effects.base import EffectError
 from anyrt.sandbox import Sandbox
 from anyrt.testing.harness import Harness, Ran, SandboxLoop
+from anyrt.testing.model import Failure, Reply
 
-__all__ = ["EffectError", "Harness", "Ran", "anyrt", "anyrt_sandbox"]
+__all__ = ["EffectError", "Failure", "Harness", "Ran", "Reply", "anyrt", "anyrt_sandbox"]
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +28,8 @@ def anyrt(
     anyrt_sandbox: SandboxLoop,
     tmp_path_factory: pytest.TempPathFactory,
     pytestconfig: pytest.Config,
-) -> Harness:
+) -> Iterator[Harness]:
     """Runs the programs in `programs/` under pytest's root folder, and the shipped ones."""
-    traces = tmp_path_factory.mktemp("traces")
-    return Harness(anyrt_sandbox, programs=pytestconfig.rootpath / "programs", traces=traces)
+    programs, traces = pytestconfig.rootpath / "programs", tmp_path_factory.mktemp("traces")
+    with closing(Harness(anyrt_sandbox, programs=programs, traces=traces)) as harness:
+        yield harness

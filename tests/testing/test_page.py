@@ -11,4 +11,5 @@ def test_the_example_project_passes(tmp_path):
         (tmp_path / name).write_text(text)
     command = [sys.executable, "-m", "pytest", "-q"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "5 passed" in done.stdout
