@@ -24,6 +24,7 @@ from anyrt.traces.records import (
 )
 
 _LABEL_CHARS = 200
+_MESSAGE_CHARS = 500
 
 
 class Summary(Struct, kw_only=True, rename="camel"):
@@ -38,6 +39,7 @@ class Summary(Struct, kw_only=True, rename="camel"):
     duration_ms: Count | None
     status: str  # ok, FAILED or interrupted; with no last record queued, in-flight or incomplete
     error_type: str | None
+    error_message: str | None = None
     turns: Count
     cells: Count
     effects: Count
@@ -125,6 +127,7 @@ class Totals:
             duration_ms=end.metrics.duration_ms if end else None,
             status=end.status.replace("error", "FAILED") if end else unended,
             error_type=end.error.type[:_LABEL_CHARS] if end and end.error else None,
+            error_message=end.error.message[:_MESSAGE_CHARS] if end and end.error else None,
             turns=self.turns,
             cells=self.cells,
             effects=self.effects,

@@ -15,6 +15,7 @@ def summary(number, started_at, **fields):
         "durationMs": 1000,
         "status": "ok",
         "errorType": None,
+        "errorMessage": None,
         **dict.fromkeys(("turns", "cells", "effects", "mutations"), 0),
         "tokens": dict.fromkeys(("in", "out", "cacheRead", "cacheWrite"), 0),
         "costUsd": None,
