@@ -213,22 +213,27 @@ async def test_a_temporary_file_heeds_its_options(host, blobs):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("name", "line"),
     [
-        "use = 1",
-        "del print",
-        "def now(): pass",
-        "import json as http",
-        "for values in []: pass",
-        "def f(): global span",
-        "[blob := x for x in [1]]",
+        ("use", "use = 1"),
+        ("print", "print = 1"),
+        ("now", "def now(): pass"),
+        ("http", "import json as http"),
+        ("values", "for values in [1]: pass"),
+        ("span", "def f():\n global span\n span = 1\nf()"),
+        ("blob", "[blob := x for x in [1]]"),
     ],
 )
-async def test_a_cell_cannot_rebind_a_runtime_name(host, line):
-    cell = await host.value(main("return subcell(args['c'], 'c')"), {"c": f"print(1)\n{line}"})
-    assert cell["error"]["type"] == "ReservedNameError"
-    assert cell["error"]["message"].startswith("line 2: ")
-    assert cell["prints"] == []
+async def test_a_cell_rebinds_a_global_for_cells_alone_until_it_deletes_it(host, name, line):
+    source = main(f"""
+        ours = {name}
+        subcell(args["line"] + "\\n[{name}]", "bind")
+        subcell("[{name}]", "later")
+        subcell("del {name}\\n[{name}]", "back")
+        (bound,), (later,), (back,) = map(values.get, ["bind", "later", "back"])
+        return later is bound, describe(bound) == describe(ours), describe(back) == describe(ours)
+    """)
+    assert await host.value(source, {"line": line}) == [True, False, True]
 
 
 async def test_a_cell_may_use_those_names_locally(host):

@@ -34,6 +34,7 @@ class Host:
         default_factory=lambda: {"time.now": NOW, "span.begin": {}, "span.end": {}}
     )
     marker: int = 0
+    timezone: str = "UTC"  # empty for the rules of a trace that has none
     calls: list = field(default_factory=list)
     printed: list = field(default_factory=list)
 
@@ -55,7 +56,7 @@ class Host:
 
     async def run(self, source, args=None, *, seed="5e" * 32, fuel=10**12, timeout_s=120, mb=1024):
         self.programs["job@v1"] = textwrap.dedent(source) if source.startswith("\n") else source
-        job = Job("job@v1", args or {}, seed, STARTED_AT, fuel, timeout_s, mb)
+        job = Job("job@v1", args or {}, seed, STARTED_AT, fuel, timeout_s, mb, self.timezone)
         return await self.sandbox.execute(job, self.on_effect, self.printed.append)
 
     async def value(self, source, args=None, **limits):

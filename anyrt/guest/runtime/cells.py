@@ -13,7 +13,7 @@ from anyrt.guest.hostcalls.encoding import stable_repr
 from anyrt.guest.language import compiler, tracebacks
 from anyrt.guest.runtime import output
 from anyrt.guest.runtime.describe import inferSchema
-from anyrt.guest.stdlib import imports
+from anyrt.guest.stdlib import imports, legacy
 from anyrt.protocol.values import Object
 
 # The runtime's names, which a cell may not rebind; the worker fills them in.
@@ -56,7 +56,7 @@ def _run(source: str, filename: str) -> object:
     codes = [compiler.translate(tree, filename)]
     if isinstance(last, ast.Expr):
         codes.append(compiler.translate(ast.Expression(last.value), filename))
-    if clashes := [found for found in _rebindings(tree, *codes) if found[1] in RESERVED]:
+    if legacy.active and (clashes := [at for at in _rebindings(tree, *codes) if at[1] in RESERVED]):
         line, name = min(clashes)
         raise ReservedNameError(f"line {line}: '{name}' is a runtime name; choose another")
     return [eval(code, _namespace()) for code in codes][-1]
