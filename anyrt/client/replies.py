@@ -58,6 +58,7 @@ class Run(Reply, frozen=True):
     ended_at: float | None = None
     duration_ms: int | None = None
     error_type: str | None = None
+    error_message: str | None = None
     turns: int = 0
     cells: int = 0
     effects: int = 0
@@ -126,6 +127,9 @@ class Trigger(Reply, frozen=True):
     failed_events: int
     built_in: bool = False  # declared by a manifest, or the chat's: it cannot be deleted
     answered_through: str | None = None  # of the chat's trigger: the last message it has answered
+    retry: Any = None
+    run_status: str | None = None  # of `running`: queued, running or waiting
+    attempt: int | None = None  # the number of the retry that is due or under way, from 2
 
 
 class FailedEvent(Reply, frozen=True):

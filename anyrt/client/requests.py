@@ -50,6 +50,13 @@ class DailyQuery(Input):
     tz: Annotated[Text, Meta(description="the zone in which days begin; default: the user's")] = ""
 
 
+class Retry(TypedDict, total=False):
+    """`attempts` counts the first run too. The wait begins at `backoffS` seconds, and doubles."""
+
+    attempts: int
+    backoffS: float
+
+
 class TriggerOptions(TypedDict, total=False):
     name: str
     args: Json
@@ -57,6 +64,7 @@ class TriggerOptions(TypedDict, total=False):
     owner: str
     enabled: bool
     maxConsecutiveFailures: int
+    retry: Retry
 
 
 class TriggerEdit(TriggerOptions, total=False):
