@@ -88,6 +88,7 @@ class WebClient:
         request = use.request if use else asked
         program_sent = partial(_program_sent, asked, use.prefix if use else "")
         proxy, cookies, mask = None, None, Mask((), program_sent)
+        history: list[Object] = []
         try:
             async with asyncio.timeout(request.total_s):
                 while True:
@@ -107,9 +108,11 @@ class WebClient:
                         headers = _masked_headers(reply, mask)
                         location = headers.get("location")
                         hop = next_hop(request, reply.status, location, has_credential=bool(use))
+                        shown = dict(headers.items())
                         if hop is None:
                             await _read(reply, url, spool, pools)
-                            return Response(reply.status, dict(headers.items()), url, spool, mask)
+                            return Response(reply.status, shown, url, spool, mask, history)
+                    history.append({"status": reply.status, "headers": shown, "url": str(url)})
                     if "set-cookie" in headers:
                         cookies = cookies or Cookies()
                         cookies.keep(url, headers.get_list("set-cookie"))

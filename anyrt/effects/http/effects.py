@@ -21,7 +21,7 @@ from anyrt.settings.model import Http
 if TYPE_CHECKING:
     from anyrt.effects.http.client import WebClient
 
-METHODS = (*GETS, "POST", "PUT", "PATCH", "DELETE")
+METHODS = (*GETS, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 class Destination(Protocol):

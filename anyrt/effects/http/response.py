@@ -1,6 +1,7 @@
 """A server's reply, and the form in which a program gets it. Imported on first use."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from w3lib.encoding import html_to_unicode
@@ -26,6 +27,7 @@ class Response:
     url: Url
     body: Body  # decompressed, and still to be masked
     mask: Mask
+    history: Sequence[Object] = ()  # {status, headers, url} of each redirect that led here
 
 
 def to_output(response: Response, blobs: Blobs, *, force_text: bool) -> Object:
@@ -38,6 +40,8 @@ def to_output(response: Response, blobs: Blobs, *, force_text: bool) -> Object:
         "headers": response.headers,
         "url": str(response.url),
     }
+    if response.history:
+        output["history"] = response.history
     data = response.mask.data(response.body.read(), about_request=response.status >= 400)
     content_type = response.headers.get("content-type", "")
     mime = content_type.partition(";")[0].strip().lower()
