@@ -107,7 +107,8 @@ class StoreGateway:
         message = await chat.get(route.ids["edited"])
         if message and not may_change_message(message):
             raise EffectError(
-                "forbidden", "a program may not edit or delete a person's message or a key request"
+                "forbidden",
+                "a program may not edit or delete a person's message, a key request or a question",
             )
 
 

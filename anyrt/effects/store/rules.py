@@ -17,7 +17,7 @@ from anyrt.protocol.wire import match_path
 
 SECRETS = "agent_secrets"
 HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests")
-HOST_ATTACHMENTS = ("credential_request", "credential_set")
+HOST_ATTACHMENTS = ("credential_request", "credential_set", "question")
 HOST_EVENTS = ("bao.", "anyrt.")
 MAX_PATH_CHARS = 2048
 
@@ -225,7 +225,8 @@ def _post_message(protected: Protected, ids: Ids, body: Object) -> Object:
     attachments = _field(body, "attachments")
     for attachment in attachments.values() if isinstance(attachments, dict) else ():
         if _text(attachment, "type").casefold() in HOST_ATTACHMENTS:
-            raise EffectError("host_only", "only the host asks for a key, and a person answers")
+            message = "only the host asks for a key or posts a question, and a person answers"
+            raise EffectError("host_only", message)
     if _field(body, "control") is not None:
         raise _forbidden("post a control message, such as a break")
     if _field(body, "agent"):
