@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 Found = tuple[Record, Record]
 
-CALL_ID = "autorecall_0"
+CALL_ID = "recall000"  # the strictest providers take nine letters or digits
 
 # Hits are taken by rank: scores compare only within one reply, on a scale that servers differ on.
 _POLICY: Record = {"min_score": None, "max_memory": 5, "max_history": 3, "token_budget": 1500}
@@ -75,12 +75,15 @@ def _recall(
     # One search for each scope: in a shared ranking, a long history crowds memory out.
     r = use("recall@v1").recall(c, space)
     chosen = _memories(r, text, policy) + _history(r, text, first_raw, policy)
-    room = 4 * policy["token_budget"] - len(_HEADING)
+    if not chosen:
+        return [], []
+    tokens = use("llm@v1").tokens
+    room = policy["token_budget"] - tokens(_HEADING)
     lines, injected = [], []
     for hit, record in chosen:
         line = _line(hit, record)
-        if len(line) < room:
-            room -= len(line) + 1
+        if (size := tokens(line)) < room:
+            room -= size + 1
             lines.append(line)
             if hit["scope"] == "agent":
                 injected.append((hit, record))

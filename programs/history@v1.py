@@ -4,19 +4,17 @@
 a chunk of level 2 or more sums up the chunks fromSeq..toSeq of the level below.
 To find something by its words or its date, use recall@v1."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from anyrt.guest.api import check_keys, span, ts_s, use
-
-__any_tool__ = True
 
 Record = dict[str, Any]
 
 _WINDOW_TURNS = 200
 _WINDOW_CHUNKS = 100
 _WINDOW_LEVELS = 3
-_CHARS_PER_TOKEN = 4
 _RAW_FRACTION = 0.5
 _TURN_FIELDS = dict.fromkeys(("seq", "userText", "replies", "interrupted"), 1)
 _CHUNK_FIELDS = dict.fromkeys(("seq", "level", "fromSeq", "toSeq", "summary", "periodStart"), 1)
@@ -173,14 +171,14 @@ def _from_chunk_boundary(tail: list[Record], chunks: list[Record]) -> list[Recor
 def _render(
     tail: list[Record], chunks_by_level: dict[Any, list[Record]], total: int, fraction: float
 ) -> list[Record]:
-    share = int(total * fraction) * _CHARS_PER_TOKEN
+    share = int(total * fraction)
     messages = []
     room = total
     for turn in tail:
         asked, answered = _sides(turn)
-        if len(asked) + len(answered) > share:  # only the one turn that is always kept
-            asked = _shorten(asked, max(share // 2, share - len(answered)))
-            answered = _shorten(answered, share - len(asked))
+        if len(tail) == 1:  # it is kept whatever its size
+            asked = _llm().clip(asked, max(share // 2, share - _tokens(answered)))
+            answered = _llm().clip(answered, share - _tokens(asked))
         room -= _tokens(asked) + _tokens(answered)
         messages += [_message("user", asked), _message("assistant", answered)]
     first_raw = tail[0].get("seq") if tail else None
@@ -220,15 +218,13 @@ def _sides(turn: Record) -> tuple[str, str]:
     return asked or "[No message: you posted the next one unprompted.]", answered or "[No reply.]"
 
 
-def _shorten(text: str, chars: int) -> str:
-    if len(text) <= chars:
-        return text
-    half = max(chars - 5, 2) // 2
-    return f"{text[:half]} […] {text[-half:]}"
+@cache
+def _llm() -> Any:
+    return use("llm@v1")
 
 
 def _tokens(text: str) -> int:
-    return -(-len(text) // _CHARS_PER_TOKEN)
+    return int(_llm().tokens(text))
 
 
 def _message(role: str, text: str) -> Record:

@@ -1,8 +1,8 @@
 """Keep lasting facts: preferences, decisions with their reasons, lessons.
 
-m = use("agent:memory@v1").memory(c), where `c` is any@v1.
-m.save_with_dedup({"category": "preference", "context": "<one line>"}, r) is the
-usual way in; `r` is a recall@v1 handle. Optional fields: body, tags, entities,
+m = use("agent:memory@v1").memory()
+m.save_with_dedup({"category": "preference", "context": "<one line>"}) is the
+usual way in. Optional fields: body, tags, entities,
 keywords, edges, confidence (0-10), importance (1-10).
 m.add(category, context, **fields) saves without looking for duplicates.
 m.evolve(item_id, **fields) corrects an item; m.delete(item_id) forgets it.
@@ -39,10 +39,11 @@ class Memory:
         self._llm_chat = llm_chat
 
     @span("memory.save_with_dedup", kind="mutator")
-    def save_with_dedup(self, candidate: Record, recall: Any) -> Record:
+    def save_with_dedup(self, candidate: Record, recall: Any = None) -> Record:
         """Save a fact, merge it into an item that has it, or supersede one that it outdates."""
         _check(candidate)
         candidate = self._c.check_memory(candidate)
+        recall = recall or use("recall@v1").recall(self._c, self._c.bao_space())
         similar = [item for _, item in recall.memories(candidate["context"])]
         action, old = self._judge(candidate, similar)
         if old is None:
@@ -109,10 +110,13 @@ class Memory:
         raise jobs.UnusableAnswer(f"the model's verdict names no action or no item: {verdict}")
 
 
+Memory.bump_access.__any_listed__ = False  # type: ignore[attr-defined]
+
+
 @span(kind="setup")
-def memory(c: Any, llm_chat: Callable[..., Record] | None = None) -> Memory:
-    """A handle for writing memory; `llm_chat` stands in for llm@v1's chat."""
-    return Memory(c, llm_chat)
+def memory(c: Any = None, llm_chat: Callable[..., Record] | None = None) -> Memory:
+    """A handle for writing memory. `c` is any@v1; `llm_chat` stands in for llm@v1's chat."""
+    return Memory(c or use("any@v1"), llm_chat)
 
 
 def _check(item: Record) -> None:

@@ -1,6 +1,6 @@
 """Find memories, past conversation and pages: by words, by time or by links.
 
-r = use("agent:recall@v1").recall(c, baoSpaceConfig), where `c` is any@v1.
+r = use("agent:recall@v1").recall(), or .recall(space=...) for another space
 r.search(query, scopes=("agent", "history", "basic", "email"), limit=10) -> hits
 r.hydrate(hits) -> [(hit, record)]
 r.memories(query, limit=8) -> [(hit, item)], without superseded ones
@@ -17,7 +17,7 @@ from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import instant, span, ts_s
+    from anyrt.guest.api import instant, span, ts_s, use
 
 __any_tool__ = True
 
@@ -186,11 +186,21 @@ class Recall:
             raise
 
 
+for _helper in (Recall.similar, Recall.reading, Recall.is_current, Recall.terms):
+    _helper.__any_listed__ = False  # type: ignore[union-attr]
+
+
 @span(kind="setup")
 def recall(
-    c: Any, space: Any, brain_object_id: str | None = None, chat_object_id: str | None = None
+    c: Any = None,
+    space: Any = None,
+    brain_object_id: str | None = None,
+    chat_object_id: str | None = None,
 ) -> Recall:
-    """A handle for searching `space`; the chat defaults to space["chatId"]."""
+    """A handle for searching `space`, by default the agent's with its chat. `c` is any@v1."""
+    c = c or use("any@v1")
+    if space is None:
+        space = {"spaceId": c.bao_space(), "chatId": c.general_chat(c.bao_space())}
     if chat_object_id is None and isinstance(space, Mapping):
         chat_object_id = space.get("chatId")
     return Recall(c, space, brain_object_id, chat_object_id)

@@ -1,6 +1,7 @@
 """Sum up each full batch of turns in a chunk, and each full batch of chunks in a higher one.
 
 The newest chunk of a level says how far that level has come, so there is no cursor to lose.
+Chunks may have no gaps, so a batch that the model keeps failing on gets an excerpt for a summary.
 Args: space, chatId, batch=10, maxLevel=2, tier="classify".
 """
 
@@ -15,6 +16,8 @@ Record = dict[str, Any]
 c, jobs = use("any@v1"), use("jobs@v1")
 
 _MAX_CHUNKS_PER_LEVEL = 50  # in one run: a long backlog is worked off over several
+_EXCERPT_TOKENS = 250
+_EASY_BATCH = [{"userText": "When does the bakery open?", "replies": ["At seven."]}]
 _TASK = """\
 Sum up this stretch of a conversation between a person and their assistant in two to four \
 sentences. You get {what}, oldest first. Keep the names, numbers, decisions and open questions \
@@ -29,7 +32,7 @@ def main(args: Record) -> Record:
     for level in range(1, jobs.count(args, "maxLevel", 2) + 1):
         for units in _uncovered(space, chat_id, level, batch):
             try:
-                summary = _summarize(units, level, tier)
+                summary = _summary_or_excerpt(units, level, tier, f"rollup:{chat_id}")
             except Exception as error:
                 return {**result, **jobs.model_failure(error)}
             c.create_chunk(space, chat_id, _chunk(units, level, summary))
@@ -53,12 +56,32 @@ def _uncovered(space: Any, chat_id: str, level: int, batch: int) -> Iterator[lis
         covered = units[-1]["seq"]
 
 
+def _summary_or_excerpt(units: list[Record], level: int, tier: str, job: str) -> str:
+    try:
+        return _summarize(units, level, tier)
+    except Exception as error:
+        if not jobs.is_fault_of_item(error):
+            raise
+        brain, batch = jobs.Brain(c), [level, units[0]["seq"]]
+        state = brain.state(job)
+        attempts = 1 + (state["attempts"] if state.get("batch") == batch else 0)
+        brain.save_state(job, {"batch": batch, "attempts": attempts})
+        if attempts < jobs.ATTEMPTS:
+            raise
+    _summarize(_EASY_BATCH, 1, tier)  # if this fails too, the fault is the tier's: wait for a fix
+    clip, share = use("llm@v1").clip, max(_EXCERPT_TOKENS // len(units), 20)
+    texts = (u.get("summary") or u.get("userText") or " ".join(u.get("replies", ())) for u in units)
+    return "Excerpts: " + " | ".join(" ".join(clip(text, share).split()) for text in texts)
+
+
 def _summarize(units: list[Record], level: int, tier: str) -> str:
+    of_parts = _TASK.format(what="summaries of its parts")
     if level == 1:
-        what, material = "its turns", [jobs.exchange(turn) for turn in units]
+        task, entries = _TASK.format(what="its turns"), [jobs.exchange(turn) for turn in units]
     else:
-        what, material = "summaries of its parts", [chunk["summary"] for chunk in units]
-    return str(jobs.ask(_TASK.format(what=what), material, tier))
+        task, entries = of_parts, [chunk["summary"] for chunk in units]
+    summaries = jobs.ask_in_pieces(task, entries, tier)
+    return str(summaries[0] if len(summaries) == 1 else jobs.ask(of_parts, summaries, tier))
 
 
 def _chunk(units: list[Record], level: int, summary: str) -> Record:

@@ -142,7 +142,7 @@ def test_auto_recall_shows_the_best_few_as_a_cell_and_logs_their_use(agent, daem
     (best,) = agent.remember("Grace is allergic to walnut")
     plan = agent.do(PLAN, text='Can Grace eat this "walnut* cake?')
     call, result = (message["parts"][0] for message in plan["messages"])
-    assert (call["id"], call["name"], result["call_id"]) == ("autorecall_0", "run_cell", call["id"])
+    assert (call["id"], call["name"], result["call_id"]) == ("recall000", "run_cell", call["id"])
     injected = [item["id"] for _, item in plan["injected"]]
     assert (len(injected), injected[0]) == (5, best)
 
