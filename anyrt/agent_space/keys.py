@@ -18,7 +18,7 @@ _ISSUED = (
     r"|(?:AIza|AKIA|eyJ)[\w-]{16}"
 )
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_KEY_FIELD = r"(?i)(?:api[_-]?)?(?:key|token|secret)"
+_KEY_FIELD = r"(?i)(?:api[_-]?)?(?:key|token|secret)|headers\..*(?:authorization|api-?key)"
 _QUOTES = "\"'`"
 
 
@@ -93,7 +93,10 @@ def check_config_entry(key: str, value: Json) -> None:
         check_ref(key)
     if key.endswith(".api_key_ref"):
         value = {"api_key_ref": value}
-    for field, held in value.items() if isinstance(value, dict) else ():
+    fields = dict(value) if isinstance(value, dict) else {}
+    if key.startswith(MODEL_ENTRIES) and isinstance(headers := fields.get("headers"), dict):
+        fields |= {f"headers.{name}": held for name, held in headers.items()}
+    for field, held in fields.items():
         if not (held and isinstance(held, str)):
             continue
         if field == "api_key_ref":
@@ -102,7 +105,7 @@ def check_config_entry(key: str, value: Json) -> None:
             except AnyrtError as error:
                 raise AnyrtError(f"api_key_ref of {key}: {error}") from None
         elif key.startswith(MODEL_ENTRIES) and (
-            re.fullmatch(_KEY_FIELD, field) or re.match(_ISSUED, held)
+            re.fullmatch(_KEY_FIELD, field) or re.match(_ISSUED, held.removeprefix("Bearer "))
         ):
             raise AnyrtError(
                 f"{field} of {key}: config holds no keys; store the key with "

@@ -34,9 +34,11 @@ WELL_KNOWN = {
     "llm.key.deepseek": ("DeepSeek API key", "api.deepseek.com"),
     "llm.key.gemini": ("Gemini API key", "generativelanguage.googleapis.com"),
     "llm.key.groq": ("Groq API key", "api.groq.com"),
+    "llm.key.mistral": ("Mistral API key", "api.mistral.ai"),
     "llm.key.openai": ("OpenAI API key", "api.openai.com"),
     "llm.key.openrouter": ("OpenRouter API key", "openrouter.ai"),
     "llm.key.together": ("Together API key", "api.together.xyz"),
+    "llm.key.xai": ("xAI API key", "api.x.ai"),
     "google.key.gemini": ("Gemini API key", "generativelanguage.googleapis.com"),
 }
 

@@ -5,6 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.agent_space.secrets import Secrets, read_secrets_file
 from anyrt.agent_space.space import AgentSpace
 from anyrt.deploy.resolve import Resolver
@@ -52,6 +53,8 @@ async def open_runner(
     """
     facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
     facts["agent.timezone"] = settings.agent.timezone
+    defaults = shipped_manifest().config
+    facts["config.defaults"] = {k: v for k, v in defaults.items() if k not in settings.config}
     if agent:
         facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
         facts |= {"bao.space": agent.space, "overlays.aliases": agent.overlays}

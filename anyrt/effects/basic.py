@@ -144,10 +144,11 @@ STANDALONE = {
 def host_effects(runtime: Object, status_line: StatusLine | None) -> dict[str, Effect]:
     async def runtime_get(call: Call) -> Object:
         key = parse(call.payload, _Keyed).key
-        if key not in runtime:
-            known = ", ".join(sorted(runtime))
+        facts = {"run.origin": call.scope.origin, **runtime}
+        if key not in facts:
+            known = ", ".join(sorted(facts))
             raise EffectError("KeyError", f"no runtime value {key[:100]!r}; there are {known}")
-        return {"value": runtime[key]}
+        return {"value": facts[key]}
 
     async def status(call: Call) -> Object:
         if status_line is None:

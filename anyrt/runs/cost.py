@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 from anyrt.protocol.values import Json
 from anyrt.traces.records import SpanMeta, Tokens
 
-_OWN_HARDWARE = ("ollama", "llamacpp", "vllm")
+_OWN_HARDWARE = ("ollama", "lmstudio", "llamacpp", "vllm")
+_PRICED_AS = {"gemini": "google", "xai": "x-ai"}  # where the price table has another name
 
 Label = Annotated[str, Meta(max_length=200)]
 
@@ -19,6 +20,7 @@ class _Reply(Struct):
     usage: Tokens
     model: Label | None = None
     backend: Label | None = None
+    local: bool = False
 
 
 async def add_usage(meta: SpanMeta, output: Json) -> None:
@@ -27,7 +29,7 @@ async def add_usage(meta: SpanMeta, output: Json) -> None:
     with suppress(msgspec.ValidationError):
         reply = msgspec.convert(output, _Reply)
         meta.model, meta.usage = reply.model, reply.usage
-        if reply.model and reply.backend not in _OWN_HARDWARE:
+        if reply.model and not (reply.local or reply.backend in _OWN_HARDWARE):
             # In a thread, since the first call loads the price table.
             meta.cost_usd = await asyncio.to_thread(price, reply.model, reply.backend, reply.usage)
 
@@ -42,7 +44,7 @@ def price(model: str, backend: str | None, tokens: Tokens) -> float | None:
         cache_write_tokens=tokens.cache_write,
         output_tokens=tokens.out,
     )
-    for provider in (backend, None):
+    for provider in (_PRICED_AS.get(backend or "", backend), None):
         with suppress(LookupError, ValueError):
             return float(calc_price(usage, model, provider_id=provider).total_price)
     return None

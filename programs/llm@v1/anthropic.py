@@ -4,7 +4,7 @@ import re
 
 from .tiers import Object
 
-HEADERS = {"anthropic-version": "2023-06-01"}
+PATH = "/messages"
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
@@ -15,10 +15,6 @@ _DELTAS = {
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
-
-
-def url(base_url: str) -> str:
-    return base_url.removesuffix("/v1") + "/v1/messages"
 
 
 def request(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> Object:
@@ -34,7 +30,7 @@ def request(settings: Object, messages: list[Object], system: str, tools: list[O
         body["tools"] = [{key: tool[key] for key in keys if key in tool} for tool in tools]
     if settings["stream"]:
         body["stream"] = True
-    return body
+    return {**body, **settings["options"]}
 
 
 def cache_points(messages: list[Object]) -> list[int]:
@@ -85,17 +81,17 @@ def _block(part: Object) -> Object | None:
 
 def _id(call_id: str) -> str:
     """Ids from other providers may hold characters that this one refuses."""
-    return call_id if call_id.isidentifier() else re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
 
 
-def assemble(events: list[Object]) -> Object:
-    """Fold a stream into the body of an unstreamed reply. Raises EOFError if it was cut."""
+def _whole(events: list[Object]) -> Object:
+    """The message that the events add up to."""
     message: Object = {}
     blocks: dict[int, Object] = {}
     pieces: dict[tuple[int, str], list[str]] = {}
     for event in events:
-        kind = event["type"]
-        if kind == "error":
+        kind = event.get("type", "message")
+        if kind == "message":
             return event
         if kind == "message_start":
             message = event["message"]
@@ -105,7 +101,8 @@ def assemble(events: list[Object]) -> Object:
             pieces.setdefault((event["index"], field), []).append(event["delta"][field])
         elif kind == "message_delta":
             message.update(event["delta"])
-            message["usage"].update({k: n for k, n in event["usage"].items() if n is not None})
+            counted = {k: n for k, n in (event.get("usage") or {}).items() if n is not None}
+            message["usage"] = {**(message.get("usage") or {}), **counted}
         elif kind == "message_stop":
             for (index, field), texts in pieces.items():
                 blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
@@ -113,9 +110,9 @@ def assemble(events: list[Object]) -> Object:
     raise EOFError
 
 
-def reply(body: Object) -> Object:
-    """{parts, cut, withheld, usage, model}; a call's `args` may still be JSON text."""
-    reason, usage = body.get("stop_reason"), body["usage"]
+def reply(events: list[Object], ended: bool) -> Object:
+    body = _whole(events)
+    reason, usage = body.get("stop_reason"), body.get("usage") or {}
     if reason == "schema_enforcement_failed":
         raise ValueError(reason)
     return {
@@ -124,8 +121,8 @@ def reply(body: Object) -> Object:
         "withheld": reason == "refusal",
         "model": body.get("model"),
         "usage": {
-            "in": int(usage["input_tokens"]),
-            "out": int(usage["output_tokens"]),
+            "in": int(usage.get("input_tokens") or 0),
+            "out": int(usage.get("output_tokens") or 0),
             "cacheRead": int(usage.get("cache_read_input_tokens") or 0),
             "cacheWrite": int(usage.get("cache_creation_input_tokens") or 0),
         },
@@ -137,8 +134,8 @@ def _part(block: Object) -> Object | None:
     if kind == "text" and block["text"].strip():
         return {"type": "text", "text": block["text"]}
     if kind == "tool_use":
-        args = block.get("partial_json") or block["input"]
-        return {"type": "tool_call", "id": block["id"], "name": block["name"], "args": args}
+        args = block.get("partial_json") or block.get("input") or {}
+        return {"type": "tool_call", "id": block.get("id"), "name": block["name"], "args": args}
     if kind in ("thinking", "redacted_thinking"):
         text = block.get("thinking", "")
         return {"type": "thinking", "text": text, "provider_state": {"anthropic": block}}

@@ -4,6 +4,8 @@
 _ADVICE = {
     "key": "{server} did not accept the API key. Store a working one with "
     "`anyrt secret set {ref}`.",
+    "no_key": "{server} wants an API key. Store one with `anyrt secret set NAME`, and give "
+    "that name as `api_key_ref` of {key}.",
     "credit": "The account at {server} is out of credit or over its quota. Add credit there, "
     "or choose another model with `anyrt init`.",
     "permission": "{server} does not let this account use {model}. Check the key's permissions "
@@ -13,15 +15,15 @@ _ADVICE = {
     "wrong. Correct it, or run `anyrt init`.",
     "unreachable": "I could not reach {server}. Check that it is running and that `base_url` of "
     "{key} is right, then ask again.",
-    "timeout": "{model} took too long to answer. Ask again, or raise `timeout` of {key}.",
+    "timeout": "There was no answer from {model} in time. Ask again, or raise `timeout` of {key}.",
     "rate_limit": "{server} is limiting how fast this account may ask. Ask again in a few "
     "minutes, or give {key} a `fallback`.",
     "server": "{server} is down or overloaded. Ask again in a few minutes, or give {key} a "
     "`fallback`.",
     "overflow": "This is more than {model} can read at once. Ask for less at a time, or use a "
     "larger window and set `traits.context_window` of {key} to it.",
-    "incomplete": "{model} did not send a complete answer. Ask again, and run `anyrt doctor` if "
-    "it keeps happening.",
+    "incomplete": "{server} did not send a complete answer. Ask again, and run `anyrt doctor` "
+    "if it keeps happening.",
     "cut_off": "The answer of {model} was cut off before its end. Ask for less at a time, or "
     "raise `traits.max_output` of {key}.",
     "tools": "{model} cannot call tools at {server}. Choose another model with `anyrt init`, or "
@@ -30,7 +32,7 @@ _ADVICE = {
     "`anyrt doctor` tests them.",
 }
 # Of these, the server's own words say more than ours can.
-_QUOTED = ("credit", "permission", "request")
+_QUOTED = ("credit", "permission", "model", "tools", "request")
 _UNKNOWN = {"server": "The provider", "model": "the model", "key": "the tier", "ref": "NAME"}
 
 
@@ -54,24 +56,27 @@ class LlmError(Exception):
         super().__init__(f"the model provider {cause}: {body[:600]}")
         self.status, self.body, self.kind, self.said = status, body, kind, said
         self.about: dict[str, str] = {}  # the call's server, model, key and ref
+        self.headers: dict[str, str] = {}  # of the reply
         self.note = ""  # what became of the fallback
 
     @property
     def advice(self) -> str:
-        sentences = [_ADVICE[self.kind].format(**{**_UNKNOWN, **self.about}), self.note]
+        about = {**_UNKNOWN, **self.about}
+        kind = "no_key" if self.kind == "key" and not about["ref"] else self.kind
+        sentences = [_ADVICE[kind].format(**about)]
         if self.said and self.kind in _QUOTED:
             # As code, so that a chat shows a stranger's text and follows no link in it.
             said = "".join(c if c.isprintable() and c != "`" else " " for c in self.said[:300])
             sentences.append(f"It said: `{' '.join(said.split())}`")
-        return " ".join(filter(None, sentences))
+        return " ".join([*sentences, self.note]).strip()
 
 
 class IncompleteReply(LlmError):
     """The reply was cut short or unreadable."""
 
-    def __init__(self, body: str) -> None:
-        super().__init__(502, body, "incomplete")
-        self.args = (f"the model's reply is incomplete: {body[:600]}",)
+    def __init__(self, body: str, kind: str = "incomplete") -> None:
+        super().__init__(502, body, kind)
+        self.args = (f"the model's reply cannot be used: {body[:600]}",)
 
 
 class ContextOverflow(LlmError):

@@ -1,125 +1,188 @@
-"""Send one request to a provider, try again while that may help, and read the reply."""
+"""One attempt: write the request in a tier's wire format, post it, and read the reply."""
 
 import json
 import re
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .errors import ContextOverflow, IncompleteReply, LlmError
+from . import messages as turns
+from . import transport
+from .backends import BACKENDS
+from .errors import ContextOverflow, IncompleteReply
+from .sizes import tokens
 from .tiers import Object
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, Response, effect, http, now
+    from anyrt.guest.api import Response
 
-    class Provider(Protocol):
-        """What the module of a provider has."""
+    class Wire(Protocol):
+        """What the module of a wire format has."""
 
-        HEADERS: dict[str, str]
+        PATH: str
 
-        def url(self, base_url: str) -> str: ...
         def request(
             self, settings: Object, messages: list[Object], system: str, tools: list[Object]
         ) -> Object: ...
-        def assemble(self, events: list[Object]) -> Object: ...
-        def reply(self, body: Object) -> Object: ...
+
+        def reply(self, events: list[Object], ended: bool) -> Object:
+            """{parts, cut, withheld, usage, model}, or {error}. `args` may still be JSON text.
+
+            Raises EOFError if the reply is not all there, and ValueError if the model failed.
+            """
 
 
-_LONGEST_WAIT_S = 60
-_STATUS = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
-    "overloaded_error": 529,
-}
-_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
-# Anthropic, Gemini and vLLM give this error no code of its own, so only their message tells.
-_OVERFLOW_PHRASES = (
-    "prompt is too long",
-    "maximum context length",
-    "context size",
-    "context limit",
-    "exceeds the maximum number of tokens",
-)
+WITHHELD = "[The model's provider stopped this answer.]"  # ends a reply that a filter stopped
 
 
-def send(settings: Object, provider: "Provider", body: Object) -> Object:
-    """Post until there is a reply, or a failure that waiting will not fix."""
-    waits = list(settings["backoff"])
-    while True:
-        asked, deadline = "", now() + settings["timeout_s"]
-        try:
-            response = _post(settings, provider, body)
-            asked = response.headers.get("retry-after", "")
-            return _parse(provider, response)
-        except LlmError as error:
-            timed_out = error.status == 0 and now() >= deadline
-            if not waits or timed_out or not _is_temporary(error):
-                raise
-        wait = waits.pop(0)
-        if asked.replace(".", "", 1).isdecimal():
-            wait = min(float(asked), _LONGEST_WAIT_S)
-        effect("sleep", {"seconds": wait})
+def attempt(settings: Object, request: Object) -> Object:
+    """The reply to {messages, system, tools, max_tokens}, in the form that `chat` gives."""
+    settings = {**settings, "max_tokens": _output_limit(settings, request["max_tokens"])}
+    settings["wire"] = _wire_for(settings, request["tools"])
+    messages, system, tools = _fitted(settings, request)
+    if settings.get("cuts_silently"):
+        _check_fit(settings, messages, system, tools)
+    wire, limits = _wire(settings["wire"]), settings["timeout"]
+    how = (
+        {"stream": True, "timeout": limits} if settings["stream"] else {"timeout": limits["total"]}
+    )
+    body = wire.request(settings, messages, system, tools)
+    url = transport.api_url(settings, wire.PATH)
+    reply = _read(wire, transport.send(settings, "POST", url, json=body, **how))
+    if reply.get("fingerprint") == "fp_ollama" and settings["backend"] == "generic":
+        window = settings["own_traits"].get("context_window", BACKENDS["ollama"]["context_window"])
+        ollama = {**settings, **BACKENDS["ollama"], "traits": {"context_window": window}}
+        _check_fit(ollama, messages, system, tools)
+    parts = _parts(settings, request, reply)
+    calls = [part for part in parts if part["type"] == "tool_call"]
+    turns.complete_calls(calls, turns.calls_in(request["messages"]))
+    return {
+        "parts": parts,
+        "stop": "length" if reply["cut"] else "tool" if calls else "done",
+        "usage": reply["usage"],
+        "model": reply["model"] or settings["model"],
+        "backend": settings["backend"],
+        **({"local": True} if settings["local"] else {}),
+    }
 
 
-def _is_temporary(error: LlmError) -> bool:
-    if isinstance(error, ContextOverflow) or "insufficient_quota" in _codes(error.body):
-        return False
-    return error.status in (0, 408, 429) or error.status >= 500
+def _output_limit(settings: Object, asked: int | None) -> int:
+    """A caller may exceed a profile's guess at the limit, but not a limit that is known."""
+    usual: int = settings["traits"]["max_output"]
+    sizes = {*settings["own_traits"], *settings} & {"context_window", "max_output"}
+    limit = min(asked or usual, usual) if sizes or settings.get("standing_in") else asked or usual
+    return min(limit, int(settings.get("most_output", limit)))
 
 
-def _post(settings: Object, provider: "Provider", body: Object) -> "Response":
-    keywords = {"json": body, "response": "text", **settings["transport"]}
-    try:
-        return http.post(provider.url(settings["base_url"]), headers=provider.HEADERS, **keywords)
-    except EffectError as error:
-        if error.type != "URLError":
-            raise
-        raise LlmError(0, str(error), "unreachable") from None
+def _wire_for(settings: Object, tools: list[Object]) -> str:
+    def is_among(models: str) -> bool:
+        return models in settings and bool(re.search(settings[models], settings["model"].lower()))
+
+    reasons = settings["options"].get("reasoning_effort") != "none"
+    needed = settings["wire"] == "chat" and (
+        is_among("responses_only") or (tools and reasons and is_among("responses_for_tools"))
+    )
+    return "responses" if needed else str(settings["wire"])
 
 
-def _parse(provider: "Provider", response: "Response") -> Object:
+def _wire(name: str) -> "Wire":
+    """A run seldom needs two, so only that one is imported."""
+    if name == "anthropic":
+        from . import anthropic
+
+        return anthropic
+    if name == "responses":
+        from . import responses
+
+        return responses
+    from . import openai
+
+    return openai
+
+
+def _origin(settings: Object) -> str:
+    return f"{settings['model']} at {settings['base_url']}"
+
+
+def _fitted(settings: Object, request: Object) -> tuple[list[Object], str, list[Object]]:
+    """The messages, system prompt and tools, as this tier's server takes them."""
+    system, tools, traits = request["system"], request["tools"], settings["traits"]
+    # State of no known origin is the caller's own, and meant for the tier that it named.
+    origins = (_origin(settings),) if settings.get("standing_in") else (_origin(settings), None)
+    kept = () if settings.get("refuses_state") else origins
+    messages = turns.without_foreign_state(request["messages"], kept)
+    # Providers refuse tool traffic in a request that offers no tools, so it goes as text too.
+    in_text = tools if traits["tool_mode"] != "native" else []
+    if in_text or (not tools and turns.calls_in(messages)):
+        from . import text_tools
+
+        messages, system = text_tools.flatten(messages, system, in_text, traits["tool_mode"])
+        tools = []
+    if system and traits["instructions_at"] == "last_user":
+        messages, system = turns.instructed(messages, system), ""
+    if "call_id" in settings:
+        messages = turns.with_ids_like(messages, settings["call_id"])
+    return messages, system, tools
+
+
+def _check_fit(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> None:
+    """Refuse what the server would cut without a word. It may have more room than is assumed."""
+    size = tokens(system) + tokens(messages) + tokens(json.dumps(tools))
+    window = settings["traits"]["context_window"]
+    if size > window and "context_window" not in settings["own_traits"]:
+        from . import discovery
+
+        window = discovery.loaded_window(settings) or window
+    if size > window:
+        error = ContextOverflow(400, f"about {size} tokens do not fit a window of {window}")
+        error.args = (f"the server would cut the prompt: {error.body}",)
+        raise error
+
+
+def _read(wire: "Wire", response: "Response") -> Object:
     text = response.text
-    if response.status != 200:
-        raise _refusal(response.status, text)
     try:
-        if "event-stream" in response.headers.get("content-type", ""):
-            body = provider.assemble(_events(text))
-        else:
-            body = json.loads(text)
-        if body.get("error"):
-            raise _refusal(_status_of(body["error"]), json.dumps(body))
-        return provider.reply(body)
+        events, ended = transport.events(text)
+        if not events and text.strip() and not text.lstrip().startswith((":", "event:", "data:")):
+            from .refusals import not_a_reply
+
+            raise not_a_reply(response)
+        failed = next((event for event in events if _is_error(event)), None)
+        reply = {"error": failed} if failed else wire.reply(events, ended)
     except EOFError:
         raise IncompleteReply("the stream ended before the reply did") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise IncompleteReply(f"unreadable reply ({error!r}): {text[:200]}") from None
+        raise IncompleteReply(f"{error!r} in {text[:200]}") from None
+    if "error" in reply:
+        from .refusals import refusal_in_reply
+
+        raise refusal_in_reply(reply["error"])
+    return reply
 
 
-def _status_of(error: Any) -> int:
-    """The status that an error inside a 200 stands for."""
-    fields: Object = error if isinstance(error, dict) else {}
-    code = fields.get("code")
-    return code if isinstance(code, int) else _STATUS.get(fields.get("type", ""), 500)
+def _is_error(event: Any) -> bool:
+    event = event[0] if isinstance(event, list) else event  # Gemini puts its error in a list
+    return bool(event.get("error")) or "error" in (event.get("type"), event.get("object"))
 
 
-def _refusal(status: int, body: str) -> LlmError:
-    worded = status in (400, 413, 422) and any(each in body.lower() for each in _OVERFLOW_PHRASES)
-    return (ContextOverflow if _codes(body) & _OVERFLOW_CODES or worded else LlmError)(status, body)
+def _parts(settings: Object, request: Object, reply: Object) -> list[Object]:
+    parts: list[Object] = reply["parts"]
+    if reply["withheld"]:  # its calls may be half written
+        said = [{"type": "text", "text": part["text"]} for part in parts if part["type"] == "text"]
+        return [*said, {"type": "text", "text": WITHHELD}]
+    for part in parts:
+        if "provider_state" in part:
+            part["provider_state"]["from"] = _origin(settings)
+    tools, mode = request["tools"], settings["traits"]["tool_mode"]
+    if tools and mode != "native":
+        from . import text_tools
 
+        parts = text_tools.extract(parts, tools, mode)
+    names = {tool["name"] for tool in tools or turns.calls_in(request["messages"])}
+    text = "".join(part["text"] for part in parts if part["type"] == "text")
+    suspect = names and any(sign in text for sign in (*names, "<tool_call>"))
+    if suspect and not turns.calls_in([{"parts": parts}]):
+        from .stray_calls import recover
 
-def _codes(body: str) -> set[str]:
-    """Each `code` and `type` in an error reply, also in one that a gateway quotes as JSON text."""
-    return set(re.findall(r'"(?:code|type)"\s*:\s*"(\w+)"', body.replace('\\"', '"')))
-
-
-def _events(text: str) -> list[Object]:
-    """The JSON `data` of each server-sent event."""
-    events = []
-    # Not splitlines(): it also splits at U+2028, which JSON leaves unescaped.
-    for frame in text.replace("\r\n", "\n").split("\n\n"):
-        data = "\n".join(line[5:] for line in frame.split("\n") if line.startswith("data:")).strip()
-        if data and data != "[DONE]":
-            events.append(json.loads(data))
-    return events
+        parts = recover(parts, names)
+        if not tools:  # it imitated the earlier calls, which it was shown as text
+            parts = [part for part in parts if part["type"] != "tool_call"]
+    return parts

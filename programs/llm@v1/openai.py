@@ -1,44 +1,56 @@
 """Messages to and from the OpenAI chat completions API, and servers that copy it."""
 
 import json
+from typing import Any
 
+from .messages import data_uri
 from .tiers import Object
 
-HEADERS: dict[str, str] = {}
+PATH = "/chat/completions"
 
-_TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
-# Gemini refuses a call that lacks its signature; this value marks one that it did not make.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-
-
-def url(base_url: str) -> str:
-    return base_url.removesuffix("/chat/completions") + "/chat/completions"
+# Mistral and many chat templates want an assistant's turn between a tool's and a user's.
+_BRIDGE = {"type": "text", "text": "(I have read the results.)"}
+_THOUGHT_FIELDS = ("reasoning_content", "reasoning")
+_THOUGHT_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+}
+# Words in a finish_reason, which servers do not keep to OpenAI's list.
+_FAILED = (
+    *("error", "abort", "cancel", "insufficient", "timeout"),
+    *("malformed", "unexpected", "missing_thought", "too_many_tool"),
+)
+_CUT = ("length", "max_tokens", "context_window")
+_WITHHELD = ("content_filter", "safety", "recitation", "prohibited", "blocklist", "sensitive")
 
 
 def request(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> Object:
-    backend = settings["backend"]
     turns: list[Object] = [{"role": "system", "content": system}] if system.strip() else []
     ends = []  # the last turn made of each message
     for message in messages:
         if message["role"] == "user":
-            turns += _user(message["parts"])
+            turns += _user(message["parts"], settings)
         else:
-            turns.append(_assistant(message["parts"], backend))
+            turns.append(_assistant(message["parts"], settings))
         ends.append(len(turns) - 1)
-    if backend == "openrouter" and settings["profile"] == "claude":
+    if settings.get("cache_marks") and settings["profile"] == "claude":
         from .anthropic import cache_points
 
         _mark_cached(turns[0])
         for index in cache_points(messages):
             _mark_cached(turns[ends[index]])
 
-    limit = "max_completion_tokens" if backend == "openai" else "max_tokens"
+    limit = settings.get("limit_field", "max_tokens")
     body = {"model": settings["model"], limit: settings["max_tokens"], "messages": turns}
     if tools:
         body["tools"] = [{"type": "function", "function": _function(tool)} for tool in tools]
     if settings["stream"]:
-        body.update(stream=True, stream_options={"include_usage": True})
-    return body
+        body["stream"] = True
+        if not settings.get("no_stream_options"):
+            body["stream_options"] = {"include_usage": True}
+    return {**body, **settings.get("options", {})}
 
 
 def _function(tool: Object) -> Object:
@@ -52,92 +64,170 @@ def _mark_cached(turn: Object) -> None:
         turn["content"] = [{"type": "text", "text": turn["content"], "cache_control": mark}]
 
 
-def _user(parts: list[Object]) -> list[Object]:
+def _user(parts: list[Object], settings: Object) -> list[Object]:
     turns = [
-        {"role": "tool", "tool_call_id": part["call_id"], "content": part["content"]}
-        for part in parts
-        if part["type"] == "tool_result"
+        {"role": "tool", "tool_call_id": p["call_id"], "content": p["content"] or "(no output)"}
+        for p in parts
+        if p["type"] == "tool_result"
     ]
     rest = [part for part in parts if part["type"] in ("text", "file")]
+    if turns and rest and not settings.get("user_after_tool"):
+        turns.append(_assistant([_BRIDGE], settings))
     if any(part["type"] == "file" for part in rest):
-        turns.append({"role": "user", "content": [_content(part) for part in rest]})
+        turns.append({"role": "user", "content": [_content(part, settings) for part in rest]})
     elif rest:
         turns.append({"role": "user", "content": "\n\n".join(part["text"] for part in rest)})
     return turns
 
 
-def _content(part: Object) -> Object:
+def _content(part: Object, settings: Object) -> Object:
     if part["type"] == "text":
         return {"type": "text", "text": part["text"]}
-    data, media_type = part["data"], part["media_type"]
-    uri = f"data:{media_type};base64,{data}" if isinstance(data, str) else data.ref("data-uri")
-    if media_type == "application/pdf":
-        name = part.get("name") or "file.pdf"
-        return {"type": "file", "file": {"filename": name, "file_data": uri}}
-    return {"type": "image_url", "image_url": {"url": uri}}
+    if part["media_type"] != "application/pdf":
+        return {"type": "image_url", "image_url": {"url": data_uri(part)}}
+    if settings.get("document_url"):
+        return {"type": "document_url", "document_url": data_uri(part)}
+    name = part.get("name") or "file.pdf"
+    return {"type": "file", "file": {"filename": name, "file_data": data_uri(part)}}
 
 
-def _assistant(parts: list[Object], backend: str) -> Object:
+def _assistant(parts: list[Object], settings: Object) -> Object:
     state: Object = {}
     for part in parts:
         state.update((part.get("provider_state") or {}).get("openai", {}))
-    extras = state.pop("calls", {})
     text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
-    calls = [_call(part, extras) for part in parts if part["type"] == "tool_call"]
-    if not calls:
-        return {"role": "assistant", "content": text}
-    if backend == "gemini":
-        calls[0].setdefault("extra_content", _UNSIGNED)
-    if backend == "deepseek":
-        state.setdefault("reasoning_content", "")  # required beside calls in thinking mode
-    return {"role": "assistant", "content": text or None, "tool_calls": calls, **state}
+    calls = [_call(part) for part in parts if part["type"] == "tool_call"]
+    turn: Object = {"role": "assistant", "content": text}
+    if calls:
+        if "unsigned_call" in settings:
+            calls[0].setdefault("extra_content", settings["unsigned_call"])
+        turn.update(content=text or None, tool_calls=calls)
+        turn.update({k: state[k] for k in (*_THOUGHT_FIELDS, "reasoning_details") if k in state})
+        if "block" in state:
+            turn["content"] = [state["block"], *([{"type": "text", "text": text}] if text else [])]
+    if settings.get("reasoning_required"):
+        turn["reasoning_content"] = state.get("reasoning_content", "")
+    return turn
 
 
-def _call(part: Object, extras: Object) -> Object:
+def _call(part: Object) -> Object:
     function = {"name": part["name"], "arguments": json.dumps(part["args"], ensure_ascii=False)}
-    extra = {"extra_content": extras[part["id"]]} if part["id"] in extras else {}
-    return {"id": part["id"], "type": "function", "function": function, **extra}
+    extra = (part.get("provider_state") or {}).get("extra_content")
+    signed = {"extra_content": extra} if extra else {}
+    return {"id": part["id"], "type": "function", "function": function, **signed}
 
 
-def assemble(events: list[Object]) -> Object:
-    """Fold a stream into the body of an unstreamed reply. Raises EOFError if it was cut."""
-    body: Object = {}
-    deltas = []
-    finish = None
+def reply(events: list[Object], ended: bool) -> Object:
+    """A whole reply is read as a stream of one event, whose delta is the message."""
+    facts: Object = {}
+    choices: list[Object] = []
     for event in events:
-        if event.get("error"):
-            return event
-        body.update({key: event[key] for key in ("model", "usage") if event.get(key)})
-        for choice in (event.get("choices") or [])[:1]:
-            deltas.append(choice.get("delta") or {})
-            finish = choice.get("finish_reason") or finish
-    if finish is None:
+        choices += (event.get("choices") or [])[:1]
+        # Groq and Kimi have places of their own for these.
+        for source in (event.get("x_groq") or {}, *choices[-1:], event):
+            keys = ("model", "usage", "system_fingerprint", "finish_reason", "error")
+            facts.update({key: source[key] for key in keys if source.get(key)})
+    if "error" in facts:
+        return {"error": {"error": facts["error"]}}
+    reason = facts.get("finish_reason", "").lower()
+    if not (choices and (reason or ended)):
         raise EOFError
-    message: Object = {key: "".join(delta.get(key) or "" for delta in deltas) for key in _TEXTS}
-    message["reasoning_details"] = _details(_gathered(deltas, "reasoning_details"))
-    message["tool_calls"] = _calls(_gathered(deltas, "tool_calls"))
-    return {**body, "choices": [{"message": message, "finish_reason": finish}]}
+    if any(word in reason for word in _FAILED):
+        raise ValueError(f"the model stopped with {reason}")
+    deltas = [choice.get("delta") or choice.get("message") or {} for choice in choices]
+    parts = _said(deltas) + _calls(deltas)
+    if not (parts or reason):
+        raise EOFError
+    return {
+        "parts": parts,
+        "cut": any(word in reason for word in _CUT),
+        "withheld": any(word in reason for word in _WITHHELD),
+        "model": facts.get("model"),
+        "fingerprint": facts.get("system_fingerprint"),
+        "usage": _usage(facts.get("usage", {})),
+    }
 
 
-def _gathered(deltas: list[Object], key: str) -> list[Object]:
-    return [piece for delta in deltas for piece in delta.get(key) or ()]
+def _said(deltas: list[Object]) -> list[Object]:
+    """The thinking and the text."""
+    blocks = [block for delta in deltas for block in _blocks(delta.get("content"))]
+    text = _text(blocks) or "".join(delta.get("refusal") or "" for delta in deltas)
+    fields = {key: "".join(delta.get(key) or "" for delta in deltas) for key in _THOUGHT_FIELDS}
+    thought = next(filter(None, fields.values()), "")
+    # Each server gets its reasoning back in the form in which it gave it.
+    state: Object = dict([(key, value) for key, value in fields.items() if value][:1])
+    if details := _details([piece for d in deltas for piece in d.get("reasoning_details") or ()]):
+        state = {"reasoning_details": details}
+    if chunks := [block for block in blocks if block.get("type") == "thinking"]:  # Mistral's
+        thought = "".join(_text(_blocks(chunk.get("thinking"))) for chunk in chunks)
+        signature = "".join(chunk.get("signature") or "" for chunk in chunks)
+        signed = {"signature": signature} if signature else {}
+        state["block"] = {"type": "thinking", "thinking": _blocks(thought), **signed}
+    if not thought:
+        thought, text = _split_thought(text)
+    parts: list[Object] = []
+    if thought.strip() or state:
+        parts.append({"type": "thinking", "text": thought, "provider_state": {"openai": state}})
+    return [*parts, {"type": "text", "text": text}] if text.strip() else parts
 
 
-def _calls(pieces: list[Object]) -> list[Object]:
+def _blocks(content: Any) -> list[Object]:
+    pieces = content if isinstance(content, list) else [content] if content else []
+    return [
+        {"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in pieces
+    ]
+
+
+def _text(blocks: list[Object]) -> str:
+    return "".join(
+        b.get("text") or "" for b in blocks if b.get("type") not in ("thinking", "reasoning")
+    )
+
+
+def _split_thought(text: str) -> tuple[str, str]:
+    """The thinking that a server left in the text, and the answer after it."""
+    for opening, closing in _THOUGHT_TAGS.items():
+        thought, closed, answer = text.lstrip().partition(closing)
+        # A template may open the tag in the prompt. One in backticks is only being talked about.
+        unopened = closed and opening not in thought and not thought.endswith(("`", '"', "'"))
+        if thought.startswith(opening) or (unopened and thought.count("```") % 2 == 0):
+            return thought.removeprefix(opening), answer.lstrip()
+    return "", text
+
+
+def _calls(deltas: list[Object]) -> list[Object]:
     calls: list[Object] = []
     at: dict[int, Object] = {}
-    for piece in pieces:
-        index = piece.get("index") or 0
-        call = at.get(index)
-        # Some servers give every call index 0; a new id then starts the next.
-        if call is None or piece.get("id") not in (None, "", call["id"]):
-            call = at[index] = {"id": piece.get("id"), "name": "", "texts": []}
-            calls.append(call)
-        function = piece.get("function") or {}
-        call["name"] = call["name"] or function.get("name") or ""
-        call["texts"].append(function.get("arguments") or "")
-        call["extra_content"] = piece.get("extra_content") or call.get("extra_content")
-    return [{**c, "function": {"name": c["name"], "arguments": "".join(c["texts"])}} for c in calls]
+    for delta in deltas:
+        for position, piece in enumerate(delta.get("tool_calls") or ()):
+            index = position if piece.get("index") is None else piece["index"]
+            function, call = piece.get("function") or {}, at.get(index)
+            args = function.get("arguments") or ""
+            text = args if isinstance(args, str) else json.dumps(args)
+            if call is None or _starts_another(call, piece.get("id"), function.get("name"), text):
+                call = at[index] = {"type": "tool_call", "id": None, "name": "", "args": []}
+                calls.append(call)
+            call["id"] = call["id"] or piece.get("id")
+            call["name"] = call["name"] or function.get("name") or ""
+            call["args"].append(text)
+            if piece.get("extra_content"):
+                call["provider_state"] = {"extra_content": piece["extra_content"]}
+    return [{**call, "args": "".join(call["args"])} for call in calls]
+
+
+def _starts_another(call: Object, call_id: str | None, name: str | None, args: str) -> bool:
+    """Some servers give every call index 0. Some give no ids, and some a new one to each piece."""
+    if not name:
+        return False
+    if call_id and call["id"] and call_id != call["id"]:
+        return True
+    if not args.startswith("{"):
+        return False
+    try:
+        json.loads("".join(call["args"]))
+    except ValueError:
+        return False
+    return True
 
 
 def _details(pieces: list[Object]) -> list[Object]:
@@ -154,48 +244,15 @@ def _details(pieces: list[Object]) -> list[Object]:
     return details
 
 
-def reply(body: Object) -> Object:
-    """{parts, cut, withheld, usage, model}; a call's `args` may still be JSON text."""
-    choice = body["choices"][0]
-    message, reason = choice["message"], choice.get("finish_reason")
-    if reason == "error":  # OpenRouter's word for an upstream that failed midway
-        raise ValueError(choice.get("error") or reason)
-    calls = message.get("tool_calls") or []
-    text = message.get("content") or message.get("refusal") or ""
-    if isinstance(text, list):
-        text = "".join(block.get("text", "") for block in text)
-    thought = message.get("reasoning_content") or message.get("reasoning") or ""
-    if text.lstrip().startswith("<think>"):
-        thought, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
-        text = text.lstrip()
-
-    state = {k: message[k] for k in ("reasoning_content", "reasoning_details") if message.get(k)}
-    if extras := {c["id"]: c["extra_content"] for c in calls if c.get("extra_content")}:
-        state["calls"] = extras
-    parts: list[Object] = []
-    if thought or state:
-        parts.append({"type": "thinking", "text": thought, "provider_state": {"openai": state}})
-    if text.strip():
-        parts.append({"type": "text", "text": text})
-    for call in calls:
-        name, args = call["function"]["name"], call["function"].get("arguments") or ""
-        parts.append({"type": "tool_call", "id": call.get("id"), "name": name, "args": args})
-    return {
-        "parts": parts,
-        "cut": reason == "length",
-        "withheld": reason == "content_filter",
-        "model": body.get("model"),
-        "usage": _usage(body.get("usage") or {}),
-    }
-
-
 def _usage(usage: Object) -> Object:
     details = usage.get("prompt_tokens_details") or {}
     read = int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0)
     written = int(details.get("cache_write_tokens") or 0)
+    prompt, total = (int(usage.get(key) or 0) for key in ("prompt_tokens", "total_tokens"))
     return {
-        "in": max(0, int(usage.get("prompt_tokens") or 0) - read - written),
-        "out": int(usage.get("completion_tokens") or 0),
+        "in": max(0, prompt - read - written),
+        # Gemini and xAI bill thinking as output, but count it only in the total.
+        "out": max(int(usage.get("completion_tokens") or 0), total - prompt if prompt else 0),
         "cacheRead": read,
         "cacheWrite": written,
     }

@@ -3,32 +3,23 @@
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from .backends import BACKENDS, backend_at, quirks
+from .backends import Object as Object
 from .errors import ConfigError
 
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, check_keys, effect
 
-Object = dict[str, Any]
-
+_MAIN = "codegen"
 _FIELDS = (
     *("provider", "model", "base_url", "api_key_ref", "backend", "profile", "traits"),
-    *("stream", "timeout", "backoff", "options"),
+    *("stream", "timeout", "backoff", "options", "headers", "fallback"),
 )
-# provider: (the header for its key, the key's prefix)
-_PROVIDERS = {"anthropic": ("x-api-key", ""), "openai-compat": ("Authorization", "Bearer ")}
-_HOSTS = {
-    "api.anthropic.com": "anthropic",
-    "api.openai.com": "openai",
-    "openrouter.ai": "openrouter",
-    "generativelanguage.googleapis.com": "gemini",
-    "api.deepseek.com": "deepseek",
-    "api.groq.com": "groq",
-    "api.together.xyz": "together",
-    "api.together.ai": "together",
-}
-# These can be silent for minutes while they read a prompt, which an idle timeout would cut.
-_LOCAL = ("vllm", "llamacpp", "ollama")
-_BACKENDS = (*dict.fromkeys(_HOSTS.values()), "generic", *_LOCAL)
+_WIRES = {"anthropic": "anthropic", "openai-compat": "chat", "openai-responses": "responses"}
+# A header with one of these in its name carries a key, or says where the request goes.
+_RESERVED_HEADERS = ("authorization", "api-key", "cookie", "host", "forwarded")
+# These run only at their makers, so a server on this machine that has one is a paid gateway.
+_HOSTED_ONLY = ("claude", "gemini", "grok", "gpt-4", "gpt-5", "gpt-6")
 
 _GENERIC: Object = {
     "context_window": 128_000,
@@ -56,65 +47,120 @@ _PROFILES: dict[str, tuple[tuple[str, ...], Object]] = {
 }
 
 
-def settings(tier: str) -> Object:
-    key = f"llm.tier.{tier}"
+def settings(tier: str, *, must_be_set: bool = False) -> Object:
+    """The settings of a tier, or of `codegen` if the user has not set that tier."""
+    row = _row(tier)
+    if tier != _MAIN and row is None and not must_be_set:
+        return settings(_MAIN)
+    if row is None:
+        raise ConfigError(f'no config value for "llm.tier.{tier}"')
+    if tier != _MAIN and _is_default(tier, row):
+        main = settings(_MAIN)
+        if main["base_url"].removesuffix("/v1") != row["base_url"]:
+            return main
+        account = {"api_key_ref": main["api_key_ref"], "headers": main["headers"]}
+        return {**resolve(tier, {**row, **account}), "fallback": main["fallback"]}
+    return resolve(tier, row)
+
+
+def _row(tier: str) -> Any:
     try:
-        return _resolve(effect("config.get", {"key": key})["value"])
-    except ValueError as error:
-        raise ConfigError(f"{key}: {error}") from None
+        return effect("config.get", {"key": f"llm.tier.{tier}"})["value"]
     except EffectError as error:
         if error.type != "ConfigError":
             raise
+        if error.message.startswith("no config value"):
+            return None
         raise ConfigError(error.message) from None
 
 
-def _resolve(row: Any) -> Object:
-    """Check a tier and fill in its defaults. Raises ValueError naming the field at fault."""
+def _is_default(tier: str, row: Any) -> bool:
+    defaults = effect("runtime.get", {"key": "config.defaults"})["value"]
+    return bool(row == defaults.get(f"llm.tier.{tier}"))
+
+
+def resolve(tier: str, row: Any) -> Object:
+    """Check a tier's row and fill in its defaults, with the quirks of its backend."""
+    try:
+        return _resolve(tier, row)
+    except ValueError as error:
+        raise ConfigError(f"llm.tier.{tier}: {error}") from None
+
+
+def _resolve(tier: str, row: Any) -> Object:
     if not isinstance(row, dict):
         raise ValueError("a tier is {provider, model, base_url, api_key_ref}")
     hint = "What the provider is to be sent, such as a temperature, goes in options"
     check_keys(row, _FIELDS, "the tier", hint)
-    provider = _one_of("provider", row.get("provider"), tuple(_PROVIDERS))
+    wire = _WIRES[_one_of("provider", row.get("provider"), tuple(_WIRES))]
     model = _field(row, "model", str, "").strip()
     if not model:
         raise ValueError("model is missing")
-    base_url = _field(row, "base_url", str, "").strip().rstrip("/")
+    base_url, _, query = _field(row, "base_url", str, "").strip().partition("?")
     url = urlsplit(base_url)
     if url.scheme not in ("http", "https") or not url.hostname:
         raise ValueError(f"base_url must start with http:// or https://, not {base_url!r}")
 
-    by_host = "anthropic" if provider == "anthropic" else _HOSTS.get(url.hostname, "generic")
-    backend = _one_of("backend", row.get("backend") or by_host, _BACKENDS)
+    found = backend_at(url.hostname, url.port)
+    if wire == "anthropic" and not BACKENDS[found].get("local"):
+        found = "anthropic"
+    backend = _one_of("backend", row.get("backend") or found, tuple(BACKENDS))
+    known = quirks(backend, model)
     by_model = next(n for n, p in _PROFILES.items() if any(w in model.lower() for w in p[0]))
     profile = _one_of("profile", row.get("profile") or by_model, tuple(_PROFILES))
-    stream = _field(row, "stream", bool, backend not in _LOCAL)
-    backoff = _field(row, "backoff", list, [1, 4])
-    if not all(_is_number(wait, 0) for wait in backoff):
+    backoff = _field(row, "backoff", list, None)
+    if not all(_is_number(wait, 0) for wait in backoff or ()):
         raise ValueError("backoff must be a list of seconds")
-
-    header, prefix = _PROVIDERS[provider]
-    limits = _timeouts(row.get("timeout"))
-    transport = {"stream": True, "timeout": limits} if stream else {"timeout": limits["total"]}
-    if ref := _field(row, "api_key_ref", str, ""):
-        about = {"label": f"API key for {url.netloc}", "hosts": [url.netloc]}
-        transport["credential"] = {"ref": ref, "header": header, "prefix": prefix, "about": about}
+    fallback = _field(row, "fallback", str, "").removeprefix("llm.tier.")
+    if fallback == tier:
+        raise ValueError("fallback must name another tier")
+    own_traits, key_ref = _field(row, "traits", dict, {}), _field(row, "api_key_ref", str, "")
     return {
-        "provider": provider,
+        **known,
+        "tier": tier,
+        "wire": wire,
         "model": model,
-        "base_url": base_url,
+        "base_url": base_url.rstrip("/"),
+        "query": query,
+        "server": url.netloc.rpartition("@")[2],
+        "api_key_ref": key_ref,
+        "headers": _headers(_field(row, "headers", dict, {})),
         "backend": backend,
+        "local": known.get("local") or (not key_ref and _runs_here(url.hostname, model)),
         "profile": profile,
-        "traits": _traits(profile, _field(row, "traits", dict, {})),
-        "stream": stream,
+        "traits": _traits(profile, known, own_traits),
+        "own_traits": own_traits,
+        "stream": _field(row, "stream", bool, not known.get("local")),
+        "timeout": _timeouts(row.get("timeout")),
         "backoff": backoff,
+        "fallback": fallback or None,
         "options": _field(row, "options", dict, {}),
-        "transport": transport,
-        "timeout_s": limits["total"],
     }
 
 
-def _traits(profile: str, own: Object) -> Object:
-    traits = {**_GENERIC, **_PROFILES[profile][1], **own}
+def _runs_here(host: str, model: str) -> bool:
+    """Whether the model runs on this machine or its network."""
+    if any(word in model.lower() for word in _HOSTED_ONLY):
+        return False
+    if ":" in host or host.replace(".", "").isdecimal():
+        from ipaddress import ip_address
+
+        return not ip_address(host).is_global
+    return "." not in host or host.endswith((".localhost", ".local", ".internal", ".lan"))
+
+
+def _headers(given: Object) -> dict[str, str]:
+    for name, value in given.items():
+        if any(word in name.lower() for word in _RESERVED_HEADERS):
+            raise ValueError(f"headers cannot set {name!r}: use api_key_ref and base_url")
+        if not (isinstance(value, str) and value.isprintable()):
+            raise ValueError(f"headers must hold one line of text for {name!r}")
+    return {name.lower(): value for name, value in given.items()}
+
+
+def _traits(profile: str, backend: Object, own: Object) -> Object:
+    served = {name: backend[name] for name in _GENERIC if name in backend}
+    traits = {**_GENERIC, **_PROFILES[profile][1], **served, **own}
     for name, value in own.items():
         _one_of("a trait", name, tuple(_GENERIC))
         if name in _CHOICES:
@@ -125,6 +171,8 @@ def _traits(profile: str, own: Object) -> Object:
             traits[name] = int(value)
     if "max_output" not in own:
         traits["max_output"] = min(traits["max_output"], traits["context_window"] // 4)
+    elif served and "context_window" not in own:  # the user cannot have known of so small a window
+        traits["max_output"] = min(traits["max_output"], traits["context_window"] // 2)
     if traits["max_output"] > traits["context_window"] // 2:
         raise ValueError("traits.max_output must leave half of context_window for the prompt")
     return traits
@@ -132,7 +180,7 @@ def _traits(profile: str, own: Object) -> Object:
 
 def _timeouts(timeout: Any) -> Object:
     given = {} if timeout is None else timeout if isinstance(timeout, dict) else {"total": timeout}
-    limits = {"idle": 60, "total": 900, **given}
+    limits = {"idle": 600, "total": 900, **given}
     if len(limits) > 2 or not all(_is_number(value, 0.001) for value in limits.values()):
         raise ValueError("timeout must be seconds, or {idle, total}")
     return limits

@@ -31,6 +31,7 @@ from anyrt.traces.records import Origin
 
 MAX_RESPONSE_BYTES = 32 * 2**20
 MAX_ARRIVING_BYTES = 16 * 2**20
+CONNECT_S = 60.0  # however long a stream may then be silent
 INLINE_BYTES = 2**17  # a larger reply is masked and decoded off the event loop
 
 FAILURES = (
@@ -119,6 +120,8 @@ class WebClient:
                     request = hop
         except TimeoutError:
             cause = f"timed out: exceeded the total timeout of {request.total_s:g} s"
+        except httpcore2.ConnectTimeout:
+            cause = "timed out while connecting"
         except httpcore2.TimeoutException:
             cause = f"timed out: idle for {request.idle_s:g} s" if request.idle_s else "timed out"
         except FAILURES as error:
@@ -133,12 +136,14 @@ class WebClient:
             headers["content-length"] = str(request.body.size)
         if self._connector.reach.may_be_private(url.port):
             headers[GUEST_MARK] = "1"
+        idle_s = request.idle_s
+        connect_s = idle_s and min(idle_s, CONNECT_S)
         return httpcore2.Request(
             request.method,
             httpcore2.URL(scheme=url.scheme, host=url.host, port=url.own_port, target=url.target),
             headers=[(name.encode(), value.encode()) for name, value in headers.items()],
             content=request.body.content(),
-            extensions={"timeout": dict.fromkeys(("connect", "read", "write"), request.idle_s)},
+            extensions={"timeout": {"connect": connect_s, "read": idle_s, "write": idle_s}},
         )
 
 
