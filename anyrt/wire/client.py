@@ -17,6 +17,7 @@ from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
 
 if TYPE_CHECKING:
     from anyrt.store.coordination import Coordination
+    from anyrt.store.engines.db import Database
     from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
@@ -152,6 +153,10 @@ class Client:
 
     def revision(self, collection: str) -> Hashable | None:
         """A value that changes whenever anyone changes the collection; None if that is unknown."""
+        return None
+
+    def database(self) -> "Database | None":
+        """The store's own database, if it is open in this process."""
         return None
 
     def coordination(self, device_id: str) -> "Coordination | None":

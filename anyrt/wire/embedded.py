@@ -7,7 +7,7 @@ from anyrt.protocol.wire import Capabilities, Reply
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
 from anyrt.store.data.schema import try_write
-from anyrt.store.engines.db import Tx
+from anyrt.store.engines.db import Database, Tx
 from anyrt.wire.client import Client, read_reply, wire_body
 from anyrt.wire.dataset import Dataset
 from anyrt.wire.outages import Outage, send_through_outages
@@ -61,6 +61,9 @@ class EmbeddedClient(Client):
 
     def revision(self, collection: str) -> Hashable | None:
         return self.store.revision(collection)
+
+    def database(self) -> Database:
+        return self.store.db
 
     def coordination(self, device_id: str) -> Coordination:
         return Coordination(self.store.db, device_id)

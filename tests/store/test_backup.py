@@ -99,7 +99,7 @@ async def test_damage_is_found_before_anything_is_imported(new_place):
         (data[: len(data) // 2], "cut short"),
         (data[: data.rindex(b"\n", 0, -1) + 1], "cut short"),
         (data.replace(b"ferns", b"fern", 1), "changed"),
-        (data.replace(b'"version":1', b'"version":2', 1), "upgrade anyrt"),
+        (data.replace(b'"version":', b'"version":9', 1), "upgrade anyrt"),
     ]:
         with pytest.raises(AnyrtError, match=message):
             check_export(io.BytesIO(damaged))

@@ -9,7 +9,7 @@ from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import Database, Tx, Unavailable
 from anyrt.store.values import new_id
 
-VERSION = 1
+VERSION = 2
 
 _IF_LOST = (
     "Put the store's key file there, or name it in store.key_file. "
@@ -66,6 +66,48 @@ CREATE TABLE leases (peer TEXT PRIMARY KEY, epoch BIGINT NOT NULL,
     seen_at DOUBLE PRECISION NOT NULL)
 """
 
+# These belong to `anyrt.run_queue`, whose module `entries` explains the columns of `runs`.
+_QUEUE_TABLES = """
+CREATE TABLE runs (id TEXT PRIMARY KEY, state TEXT NOT NULL, origin TEXT NOT NULL,
+    program TEXT NOT NULL, title TEXT, trigger_id TEXT, created_at DOUBLE PRECISION NOT NULL,
+    key TEXT, digest TEXT, pin TEXT, device TEXT, token TEXT, saved BIGINT NOT NULL DEFAULT 0,
+    wake_at DOUBLE PRECISION, awaits TEXT, waits_for TEXT, stop TEXT, watched SMALLINT,
+    root TEXT NOT NULL, parent TEXT, depth BIGINT NOT NULL, descendants BIGINT NOT NULL DEFAULT 0,
+    batch TEXT, place BIGINT, ended_at DOUBLE PRECISION, status TEXT);
+CREATE INDEX runs_by_state ON runs (state, origin, wake_at);
+CREATE INDEX runs_by_age ON runs (state, created_at);
+CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
+CREATE INDEX runs_by_awaits ON runs (awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX runs_by_parent ON runs (parent, created_at) WHERE parent IS NOT NULL;
+CREATE INDEX runs_by_batch ON runs (batch, state, place) WHERE batch IS NOT NULL;
+CREATE INDEX runs_watched ON runs (ended_at) WHERE watched IS NOT NULL;
+
+-- A run's request, trace, spills, envelope and outcome, each in parts that begin at byte `start`.
+CREATE TABLE run_files (run TEXT NOT NULL, name TEXT NOT NULL, start BIGINT NOT NULL,
+    data {blob} NOT NULL, PRIMARY KEY (run, name, start));
+
+-- A blob is whole once it has a row in `blobs`. `run_blobs` says which runs need it.
+CREATE TABLE blobs (hash TEXT PRIMARY KEY, size BIGINT NOT NULL, used_at DOUBLE PRECISION NOT NULL);
+CREATE TABLE blob_parts (hash TEXT NOT NULL, start BIGINT NOT NULL, data {blob} NOT NULL,
+    PRIMARY KEY (hash, start));
+CREATE TABLE run_blobs (run TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (run, hash)) {clustered};
+CREATE INDEX run_blobs_by_hash ON run_blobs (hash);
+
+-- `place` numbers a run's signals. `taken` is the number of the record that received one, or 0.
+CREATE TABLE signals (run TEXT NOT NULL, place BIGINT NOT NULL, name TEXT NOT NULL, once TEXT,
+    taken BIGINT NOT NULL DEFAULT 0, payload TEXT NOT NULL, PRIMARY KEY (run, place));
+CREATE INDEX signals_by_name ON signals (run, taken, name, place);
+CREATE INDEX signals_by_once ON signals (run, once) WHERE once IS NOT NULL;
+
+-- `state` is open, answered or closed. `doc` has what is asked, and `answer` is JSON too.
+CREATE TABLE questions (id TEXT PRIMARY KEY, run TEXT NOT NULL, state TEXT NOT NULL,
+    asked_at DOUBLE PRECISION NOT NULL, closed_at DOUBLE PRECISION, answer TEXT, doc TEXT NOT NULL);
+CREATE INDEX questions_by_state ON questions (state, asked_at);
+CREATE INDEX questions_by_run ON questions (run)
+"""
+
+_MIGRATIONS = {1: _QUEUE_TABLES}  # the statements that lead from each version to the next
+
 
 class Identity(NamedTuple):
     account: str
@@ -89,7 +131,7 @@ def stored_identity(tx: Tx, name: str) -> tuple[str, str] | None:
     """The account and the key's fingerprint; None if the database holds no store."""
     tables = {table for (table,) in tx.rows(tx.dialect.tables)}
     if "anyrt" not in tables:
-        if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES)}:
+        if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES + _QUEUE_TABLES)}:
             raise AnyrtError(f"{name} has a table {min(taken)} that is not anyrt's")
         return None
     check_version(tx.value("SELECT version FROM anyrt"), f"the store at {name}")
@@ -114,7 +156,9 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
 
     try:
         if identity := await db.read(existing):
-            if create:
+            if await db.read(_version) < VERSION:
+                await db.write(_migrate)
+            elif create:
                 await db.write(try_write, durable=False)
             return identity
         if not create:
@@ -137,9 +181,25 @@ def try_write(tx: Tx) -> None:
 
 
 def _create(tx: Tx, identity: Identity) -> Identity:
-    dialect = tx.dialect
-    for statement in (*_TABLES.format_map(dialect.ddl).split(";"), *dialect.schema):
+    _execute_all(tx, _TABLES)
+    for statement in tx.dialect.schema:
         tx.execute(statement)
-    row = (VERSION, identity.account, identity.key.fingerprint)
-    tx.execute("INSERT INTO anyrt VALUES (?, ?, ?, 0)", row)
+    row = (identity.account, identity.key.fingerprint)
+    tx.execute("INSERT INTO anyrt VALUES (1, ?, ?, 0)", row)
+    _migrate(tx)
     return identity
+
+
+def _version(tx: Tx) -> int:
+    return int(tx.value("SELECT version FROM anyrt"))
+
+
+def _migrate(tx: Tx) -> None:
+    for version in range(_version(tx), VERSION):
+        _execute_all(tx, _MIGRATIONS[version])
+    tx.execute("UPDATE anyrt SET version = ?", (VERSION,))
+
+
+def _execute_all(tx: Tx, statements: str) -> None:
+    for statement in statements.format_map(tx.dialect.ddl).split(";"):
+        tx.execute(statement)

@@ -105,8 +105,18 @@ class Database(ABC):
         """Run `fn` on one snapshot."""
 
     @abstractmethod
-    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
-        """Run `fn` while no other writer runs, commit, and if `durable` wait for the disk."""
+    async def write(
+        self,
+        fn: Callable[[Tx], T],
+        *,
+        quick: bool = False,
+        durable: bool = True,
+        exclusive: bool = True,
+    ) -> T:
+        """Run `fn`, commit, and if `durable` wait for the disk, which earlier commits reach first.
+
+        No two `exclusive` writers run at once. Any other must lock the rows that it relies on.
+        """
 
     def peek(self, sql: str, params: Params) -> Row | None:
         """The first row, at once; None where that would mean waiting."""

@@ -49,6 +49,8 @@ class Dialect(ABC):
     doc_bytes: str  # the size of `r.doc`
     array_length: str  # the name of that function
     unlimited: str  # what LIMIT takes for "all"
+    # These end a query, to lock its rows. An engine with one writer at a time needs neither.
+    for_update = skip_locked = ""
 
     @abstractmethod
     def join(self, table: str, alias: str, column: str, value: str) -> str:

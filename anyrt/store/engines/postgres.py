@@ -46,8 +46,9 @@ _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NOW}"
 _BEGIN_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
     f" SET LOCAL idle_in_transaction_session_timeout = '{SILENT_WRITER_S}s';"
-    f" SELECT pg_advisory_xact_lock(hashtext('anyrt'), hashtext(current_schema())); {_NOW}"
 )
+_NO_WAIT = "SET LOCAL synchronous_commit = off;"
+_LOCK = "SELECT pg_advisory_xact_lock(hashtext('anyrt'), hashtext(current_schema()));"
 _OUTAGES = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
@@ -138,9 +139,18 @@ class Postgres(Database):
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._readers, self._run, fn, _BEGIN_READ)
 
-    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
+    async def write(
+        self,
+        fn: Callable[[Tx], T],
+        *,
+        quick: bool = False,
+        durable: bool = True,
+        exclusive: bool = True,
+    ) -> T:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._writer, self._run, fn, _BEGIN_WRITE)
+        begin = _BEGIN_WRITE + ("" if durable else _NO_WAIT) + (_LOCK if exclusive else "") + _NOW
+        threads = self._writer if exclusive else self._readers
+        return await loop.run_in_executor(threads, self._run, fn, begin)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._close)

@@ -96,6 +96,7 @@ class PostgresDialect(Dialect):
     doc_bytes = "octet_length(r.doc)"
     array_length = "jsonb_array_length"
     unlimited = "ALL"
+    for_update, skip_locked = "FOR UPDATE", "FOR UPDATE SKIP LOCKED"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:
         # OFFSET keeps the planner from flattening the subquery.

@@ -115,7 +115,14 @@ class Sqlite(Database):
         work = partial(self._in_thread, fn, self._lock_deadline(), writes=False)
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
-    async def write(self, fn: Callable[[Tx], T], *, quick: bool = False, durable: bool = True) -> T:
+    async def write(
+        self,
+        fn: Callable[[Tx], T],
+        *,
+        quick: bool = False,
+        durable: bool = True,
+        exclusive: bool = True,
+    ) -> T:
         if quick and not self._queued_writes and (done := self._try_inline_write(fn)):
             result = done[0]
         else:
