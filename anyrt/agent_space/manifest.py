@@ -32,6 +32,7 @@ class Standing(Struct, frozen=True, kw_only=True, rename="camel"):
     program: str
     args: Object = {}
     limits: Object = {}
+    retry: Object = {}
     enabled: bool = True
     max_consecutive_failures: int = 3
 

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from anyrt.agent_space.notices import post_notice
 from anyrt.agent_space.responder_record import RESPONDER_RANGE, find_responder
 from anyrt.chat import rules
 from anyrt.chat.closing import Closing, drained_messages
@@ -76,8 +77,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             await self.save(replace(progress, after=Mark.at(stop)))
         elif rules.sender(message) and progress.agent_turns >= rules.MAX_AGENT_TURNS:
             if progress.agent_turns == rules.MAX_AGENT_TURNS:
-                notice = {"text": rules.PAUSED, "agent": {"name": name, "done": True}}
-                await self._agent.post(notice, once=f"paused:{message['id']}")
+                await post_notice(self._agent, rules.PAUSED, f"paused:{message['id']}")
             await self.save(ChatProgress(Mark.at(message), None, progress.agent_turns + 1))
         else:
             self._claimed = message

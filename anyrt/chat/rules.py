@@ -38,6 +38,10 @@ def is_input(message: Object, name: str) -> bool:
     return bool(said) and not is_own(message, name) and not is_interrupt(message, name)
 
 
+def is_question(message: Object) -> bool:
+    return any(each["type"] == "question" for each in (message.get("attachments") or {}).values())
+
+
 def user_text(message: Object) -> str:
     lines = [f"[from {name}]"] if (name := sender(message)) else []
     lines += [message["text"]] if message.get("text") else []

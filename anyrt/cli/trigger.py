@@ -97,10 +97,13 @@ def _when(kind: object, spec: object) -> str:
 
 def _next(trigger: Trigger, zone: str) -> str:
     if trigger.running:
-        return "running"
+        return trigger.run_status or "running"
     if not trigger.enabled:
         return "off"
-    return "-" if trigger.next_run_at is None else local_time(trigger.next_run_at, zone)
+    if trigger.next_run_at is None:
+        return "-"
+    attempt = f" (attempt {trigger.attempt})" if trigger.attempt else ""
+    return local_time(trigger.next_run_at, zone) + attempt
 
 
 _DEFINITION = (
@@ -116,6 +119,10 @@ _DEFINITION = (
     Option(["--filter"], metavar="JSON", help="Only records that match."),
     Option(["--args"], metavar="JSON", help="What main(args) gets."),
     Option(["--limits"], metavar="JSON", help="Such as '{\"timeoutS\": 60}'."),
+    Option(["--attempts"], type=int, help="Retry a failed run, up to this many runs in all."),
+    Option(
+        ["--backoff"], type=Duration(), help="Before the first retry; it doubles. Default: 10s."
+    ),
     Option(["--max-failures"], type=int, help="Switch it off after this many in a row."),
     Option(["--name"], help="A label."),
     Option(["--pin"], metavar="DEVICE", help="Run on this device, active or not."),
@@ -129,7 +136,7 @@ def add(settings: Settings, **options: Any) -> None:
     """Schedule PROGRAM, and print the next times at which it will fire."""
     timing, daemon = _timing(options, None), control(settings)
     preview = daemon.request(routes.preview_trigger, Preview(**timing, program=options["program"]))
-    created = daemon.create_trigger(**timing, **_fields(options))
+    created = daemon.create_trigger(**timing, **_fields(options), **_retry(options, {}))
     click.echo(f"added {created.id}")
     _report(daemon, created, preview.next, preview.warning, options)
 
@@ -142,6 +149,8 @@ def edit(settings: Settings, trigger_id: str, **options: Any) -> None:
     daemon, changes = control(settings), _fields(options)
     if any(options[name] is not None for name in (*_WHEN, *_SPEC_KEYS)):
         changes |= _timing(options, daemon.request(routes.get_trigger, trigger_id).spec)
+    if options["attempts"] is not None or options["backoff"] is not None:
+        changes |= _retry(options, daemon.request(routes.get_trigger, trigger_id).retry)
     if not changes:
         raise click.UsageError("give what to change, such as --cron or --args")
     edited = daemon.edit_trigger(trigger_id, **changes)
@@ -177,6 +186,17 @@ def _fields(options: Object) -> Object:
     fields = {key: options.get(key) for key in ("id", "name", "program", "args", "limits")}
     fields |= {"owner": options["pin"], "maxConsecutiveFailures": options["max_failures"]}
     return {key: _value(key, text) for key, text in fields.items() if text is not None}
+
+
+def _retry(options: Object, current: object) -> Object:
+    """The field `retry`, if an option sets it. What the `current` one has stays."""
+    given = {"attempts": options["attempts"], "backoffS": options["backoff"]}
+    if not (given := {key: value for key, value in given.items() if value is not None}):
+        return {}
+    retry = (current if isinstance(current, dict) else {}) | given
+    if "attempts" not in retry:
+        raise click.UsageError("--backoff needs --attempts")
+    return {"retry": retry}
 
 
 def _value(option: str, given: Any) -> Any:

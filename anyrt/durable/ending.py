@@ -29,6 +29,11 @@ class Ending:
     repeatable: bool = False  # and it had changed nothing, so it can be run again
     unstartable: bool = False  # repeatable by the machine's fault, and it cost nothing
 
+    @property
+    def failed(self) -> bool:
+        """Whether its work is undone, and not because a person stopped it."""
+        return self.status == "error" or self.lost
+
     def as_last_run(self, run_id: str) -> Object:
         """The fields in which a trigger's record shows it."""
         error = self.error and self.error[:ERROR_CHARS]
@@ -79,9 +84,12 @@ def lost_ending(claim: Claim, cause: str | None = None) -> Ending:
 
 def _summarised(row: Object, error: Object | None) -> Ending:
     """Blameless, since whoever has only a summary cannot know what else was going on."""
+    said = (
+        (error["type"], error["message"]) if error else map(row.get, ("errorType", "errorMessage"))
+    )
     return Ending(
         status={"ok": "ok", "FAILED": "error"}.get(row.get("status", ""), "interrupted"),
-        error=f"{error['type']}: {error['message']}" if error else row.get("errorType"),
+        error=": ".join(filter(None, said)) or None,
         at=row.get("endedAt") or time.time(),
         blameless=True,
     )

@@ -41,7 +41,7 @@ from anyrt.triggers.model import (
     parse_when,
     wall_time_of,
 )
-from anyrt.triggers.progress import CURSORS, Progress, armed, first_slots, next_slot
+from anyrt.triggers.progress import CURSORS, Progress, armed, first_slots, next_slot, retry_at
 from anyrt.triggers.sources import CHAT, find_dataset, read_events
 from anyrt.triggers.switches import mark_start, note_switch
 from anyrt.wire.dataset import Dataset
@@ -75,6 +75,7 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
         "spentAt": record.get("spentAt"),
         "pinned": pin_of(record) is not None,
         "running": claim.run if claim and not claim.waiting else None,
+        "attempt": None,
         "nextRunAt": None,
         "failedEvents": failed_events,
     }
@@ -89,7 +90,11 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
         trigger = parse_trigger(record)
     except BadTrigger as flaw:
         return described | {"lastError": str(flaw)}
-    if trigger.enabled and claim and claim.waiting:
+    if claim and claim.tries > 1:
+        described["attempt"] = claim.tries
+    if claim and (due := retry_at(claim, trigger, now)):
+        described["nextRunAt"] = due
+    elif trigger.enabled and claim and claim.waiting:
         described |= {"lastError": f"waiting to start: {claim.waiting}", "nextRunAt": claim.slot}
     elif trigger.enabled and isinstance(trigger.when, Repeat | Once):
         if progress.key != trigger.key:

@@ -6,13 +6,14 @@ from functools import partial
 
 import structlog
 
+from anyrt.agent_space.notices import post_notice
 from anyrt.durable import Device
 from anyrt.protocol.values import Object
 from anyrt.runs import LiveRun, Unfinished
 from anyrt.traces.files import RUN_ID, RunFiles, is_being_written
 from anyrt.triggers.loops import FREE_HOPS, Lineage, Loops, hop_delay_s, loop_key
 from anyrt.triggers.model import Event, Trigger, fields_of
-from anyrt.triggers.notices import hops_notice, loop_notice, post_notice
+from anyrt.triggers.notices import hops_notice, loop_notice
 from anyrt.triggers.status import loop_fields
 
 log = structlog.get_logger()

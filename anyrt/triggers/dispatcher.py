@@ -28,8 +28,10 @@ from anyrt.triggers.progress import (
     armed,
     backoff_after,
     is_owed_again,
+    is_retried,
     is_still_wanted,
     progress_cursor,
+    retry_at,
 )
 from anyrt.triggers.readers import EventReader, Input, Reader, SlotReader
 from anyrt.triggers.sources import Sources, event_of, find_dataset
@@ -111,7 +113,10 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         claim = TriggerClaim(device=self.me, manual=True)
 
         def claimed(progress: Progress) -> Progress:
-            if (held := progress.claim) and held.waiting:
+            held = progress.claim
+            if held and held.failed_at and event is None:  # its retry need wait no longer
+                return replace(progress, claim=replace(held.restarted(self.me), run=claim.run))
+            if held and held.waiting:
                 raise Conflict(f"trigger {name} has a run that waits to start: {held.waiting}")
             # A dead device's event must first be listed as failed.
             if held and (held.record or self.device.election.alive(held.device)):
@@ -147,11 +152,8 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             pass
         elif progress.claim is None:
             return await self._read(trigger, record)
-        elif is_still_wanted(progress.claim, trigger.when):
-            return replace(progress, claim=progress.claim.restarted(self.me))
         else:
-            await self.save(replace(progress, claim=None))
-            self.wake()
+            return await self._restart(trigger, progress.claim)
         return None
 
     async def request_for(self, claim: TriggerClaim) -> RunRequest | Ending | None:
@@ -182,14 +184,16 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             self.manual.started.set_result(run)
 
     async def finish(self, claim: TriggerClaim, ending: Ending) -> None:
-        released = replace(self.cursor.value, claim=None)
-        if is_owed_again(claim, ending, self.trigger, released, time.time()):
-            cause = (ending.error or ending.status)[:WAITING_CHARS]
+        trigger, released = self.trigger, replace(self.cursor.value, claim=None)
+        cause = (ending.error or ending.status)[:WAITING_CHARS]
+        if is_owed_again(claim, ending, trigger, released, time.time()):
             released = replace(released, claim=claim.postponed(cause))
-        elif await note_ending(self.device, self.id, self.trigger, claim, ending):
-            released = replace(released, key=None)
+        else:
+            if is_retried(claim, ending, trigger, released):
+                released = replace(released, claim=claim.retried(cause, time.time()))
+            released = await note_ending(self.device, self.id, trigger, claim, ending, released)
         await self.cursor.save(released)
-        if not (claim.manual or claim.lost_on):
+        if not (claim.manual or claim.lost_on or (released.claim and released.claim.failed_at)):
             self._failures = 0 if ending.status == "ok" else self._failures + 1
             if self._failures:
                 self._pause_for(backoff_after(self._failures, waiting=released.claim is not None))
@@ -201,7 +205,10 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             await super().inherit(claim)
             return
         lost = replace(claim, lost_on=claim.device)
-        await note_ending(self.device, self.id, self.trigger, lost, lost_ending(lost))
+        released = replace(self.cursor.value, claim=None)
+        ending = lost_ending(lost)
+        noted = await note_ending(self.device, self.id, self.trigger, lost, ending, released)
+        await self.save(replace(noted, claim=claim))
         self._rest()
         self.stale = True
 
@@ -253,6 +260,22 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             self._armer = None if old.origin else loops.note_new(trigger)
             self.wake()
 
+    async def _restart(self, trigger: Trigger, claim: TriggerClaim) -> Progress | None:
+        """For a claim that is waiting."""
+        progress, now = self.cursor.value, time.time()
+        due = retry_at(claim, trigger, now)
+        if not is_still_wanted(claim, trigger.when) or (
+            due and claim.tries > trigger.retry.attempts
+        ):
+            self.busy_until = now
+            await self.save(replace(progress, claim=None))
+            self.wake()
+        elif due and due > now:
+            self._shared.alarms.set(self.id, due, self.wake)
+        else:
+            return replace(progress, claim=claim.restarted(self.me))
+        return None
+
     async def _read(self, trigger: Trigger, record: Object) -> Progress | None:
         before = self.cursor.value
         found = await self._reader_for(trigger.when).next(
@@ -301,6 +324,8 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         self._lineage = lineage_of(loop_key(trigger), parent, self._shared.sources.heads(), event)
         known_as = trigger_id_of(self.id)
         context: Object = {} if claim.slot is None else {"slot": claim.slot}
+        if claim.tries > 1:
+            context["attempt"] = claim.tries
         return RunRequest(
             program=trigger.program,
             args=trigger.args if event is None else {**trigger.args, "event": event},

@@ -1,4 +1,4 @@
-"""Putting the end of a run on its trigger's record, and in the lists that people look at.
+"""Putting the end of a run on its trigger's record, in the chat, and on the list of failed events.
 
 An event whose run did not end `ok` is listed until one does or a person dismisses it. A trigger's
 list is a cursor of its own, so any device can read it and queue its events again.
@@ -7,14 +7,18 @@ list is a cursor of its own, so any device can read it and queue its events agai
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 
+from anyrt.agent_space.notices import post_notice
 from anyrt.client.replies import FailedEvent
 from anyrt.durable import Coordinator, Cursor, Device, Ending
 from anyrt.durable.ending import INCOMPLETE
+from anyrt.protocol.values import Object
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import Trigger
-from anyrt.triggers.notices import breaker_notice, post_notice
-from anyrt.triggers.progress import TriggerClaim
+from anyrt.triggers.notices import breaker_notice, report_notice
+from anyrt.triggers.progress import Progress, TriggerClaim
+from anyrt.triggers.reports import Report, post_report, report_after
 from anyrt.triggers.status import TRIPPED, ending_fields
 
 log = structlog.get_logger()
@@ -29,9 +33,17 @@ def failures_cursor(coordinator: Coordinator, record_id: str) -> Cursor[list[Fai
 
 
 async def note_ending(
-    device: Device, record_id: str, trigger: Trigger | None, claim: TriggerClaim, ending: Ending
-) -> bool:
-    """Returns whether the breaker has tripped. Safe to repeat."""
+    device: Device,
+    record_id: str,
+    trigger: Trigger | None,
+    claim: TriggerClaim,
+    ending: Ending,
+    progress: Progress,
+) -> Progress:
+    """`progress` holds the claim of a retry, if one follows. Gives it as it is to be saved.
+
+    Safe to repeat.
+    """
     agent = device.agent
     if ending.lost and await agent.runs.get(claim.run) is None:
         # The run's own device overwrites this row if it learns more.
@@ -44,17 +56,31 @@ async def note_ending(
             "startedAt": claim.at,
         }
         await agent.runs.upsert({claim.run: row})
-    if claim.retry or (claim.record is not None and ending.status != "ok"):
+    if claim.record is not None and (claim.retry or claim.tries > 1 or ending.status != "ok"):
         failures = failures_cursor(device.coordinator, record_id)
         await failures.update(partial(_failures_after, claim=claim, ending=ending))
-    fields_for = partial(ending_fields, claim=claim, ending=ending)
+    is_last = progress.claim is None
+    fields_for = partial(ending_fields, claim=claim, ending=ending, is_last=is_last)
     for record, fields in await agent.triggers.update([record_id], fields_for):
         if (record | fields).get("lastStatus") == TRIPPED:
             if fields or agent.can.write_once:  # or the notice could be posted twice
                 log.warning("trigger.tripped", trigger=record_id, error=ending.error)
                 await post_notice(agent, breaker_notice(record | fields), f"{claim.run}/breaker")
-            return True
-    return False
+            return replace(progress, key=None, report=Report("failed", ending.at))
+        if is_last and (ending.status == "ok" or (ending.failed and not claim.manual)):
+            return replace(progress, report=await _report(device, record, claim, ending, progress))
+    return progress
+
+
+async def _report(
+    device: Device, record: Object, claim: TriggerClaim, ending: Ending, progress: Progress
+) -> Report | None:
+    last = progress.report
+    report = report_after(last, failed=ending.failed, now=ending.at)
+    if report is None or (last and last.news == report.news):
+        return report
+    text = report_notice(report, record, claim, ending)
+    return report if await post_report(device, claim.run, report, text) else last
 
 
 def _failures_after(

@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeGuard
 from zoneinfo import ZoneInfo
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.request import lowered
 from anyrt.settings import Limits
@@ -18,6 +19,8 @@ from anyrt.triggers.schedules import Every, Schedule, parse_cron
 MIN_PERIOD_S = 0.1
 MAX_PERIOD_S = 100 * 366 * 86400
 MAX_CRON_CHARS = 1000
+MAX_ATTEMPTS = 100
+MAX_BACKOFF_S = 86400
 MAX_AT = 10**11  # the year 5138 in seconds, but 1973 in milliseconds
 
 DEFAULTS: Object = {
@@ -26,6 +29,7 @@ DEFAULTS: Object = {
     "owner": "",
     "enabled": True,
     "limits": {},
+    "retry": {},
     "maxConsecutiveFailures": 3,
     "lastRunAt": None,
     "lastStatus": None,
@@ -79,6 +83,21 @@ class Event:
 When: TypeAlias = Repeat | Once | Event
 
 
+@dataclass(frozen=True, slots=True)
+class Retry:
+    KEYS = ("attempts", "backoffS")
+
+    attempts: int = 1  # runs for one slot or event, the first included
+    backoff_s: float = 10
+
+    def wait_s(self, failed: int) -> float:
+        """Before the next run, after this many attempts."""
+        return min(self.backoff_s * 2.0 ** (failed - 1), MAX_BACKOFF_S)
+
+
+NO_RETRY = Retry()
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trigger:
     id: str  # its record's; see `ids`
@@ -88,6 +107,7 @@ class Trigger:
     program: str
     args: Json
     limits: Object
+    retry: Retry
     enabled: bool
     max_failures: int
 
@@ -134,6 +154,7 @@ def parse_trigger(record: Object) -> Trigger:
         program=program.strip(),
         args=args,
         limits=limits,
+        retry=_retry(field(record, "retry")),
         enabled=enabled,
         max_failures=int(failures),
     )
@@ -165,6 +186,23 @@ def _check_limits(limits: Json) -> None:
         lowered(_ANY_LIMITS, limits)
     except AnyrtError as error:
         raise BadTrigger(str(error)) from None
+
+
+def _retry(given: Json) -> Retry:
+    if not isinstance(given, dict):
+        raise BadTrigger('retry must be an object, such as {"attempts": 3, "backoffS": 60}')
+    if not given:
+        return NO_RETRY
+    if unknown := given.keys() - set(Retry.KEYS):
+        raise BadTrigger(unknown_key(min(unknown), Retry.KEYS, "retry."))
+    attempts, backoff_s = given.get("attempts"), given.get("backoffS", NO_RETRY.backoff_s)
+    if not is_number(attempts) or not 1 <= attempts <= MAX_ATTEMPTS or attempts % 1:
+        raise BadTrigger(
+            f"retry.attempts must be a whole number from 1 to {MAX_ATTEMPTS}; the first run counts"
+        )
+    if not is_number(backoff_s) or not 0 <= backoff_s <= MAX_BACKOFF_S:
+        raise BadTrigger("retry.backoffS must be a number of seconds, from 0 to a day")
+    return Retry(int(attempts), backoff_s)
 
 
 def _repeat(spec: Object) -> When:

@@ -5,6 +5,7 @@ Every slot up to `through` has been claimed or counted in `missed`, so none is c
 
 import math
 from dataclasses import replace as with_changes
+from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from anyrt.durable import Claim, Coordinator, Cursor, Ending
 from anyrt.protocol.values import Object
 from anyrt.triggers.model import Event, Once, Repeat, Trigger, When, is_number, source_key
+from anyrt.triggers.reports import Report
 from anyrt.triggers.schedules import Cron, Every, Schedule
 
 CURSORS = "trigger/"  # and the id
@@ -19,7 +21,7 @@ STALL_S = 60  # a slot is still on time this late, if the daemon was up and the 
 # A clock set back by less than this is waited for. More is a correction, and time starts anew.
 CRON_SETBACK_S = 3 * 3600
 EVERY_SETBACK_S = 60
-MAX_ATTEMPTS = 5
+MAX_RESTARTS = 5
 FIRST_BACKOFF_S = 1
 LAST_BACKOFF_S = 32
 LAST_WAIT_S = 8  # between two tries to start a run that is waiting
@@ -30,6 +32,14 @@ class TriggerClaim(Claim, frozen=True, kw_only=True):
     record: str | None = None  # the record's id, for an event
     manual: bool = False
     retry: bool = False  # of an event that had failed
+    tries: int = 1  # which of the trigger's `retry.attempts` this is
+    failed_at: float | None = None  # when the attempt before ended, until this one starts
+
+    def restarted(self, device: str) -> Self:
+        return replace(super().restarted(device), failed_at=None)
+
+    def retried(self, cause: str, failed_at: float) -> Self:
+        return replace(self.postponed(cause), attempt=0, tries=self.tries + 1, failed_at=failed_at)
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +54,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     source: str | None = None  # the `source_key` of the dataset that `version` belongs to
     # Spans of versions, (after, through], in which it was switched off. The last may be open.
     off: tuple[tuple[str, str | None], ...] = ()
+    report: Report | None = None
 
 
 def progress_cursor(coordinator: Coordinator, record_id: str) -> Cursor[Progress]:
@@ -57,7 +68,7 @@ def armed(progress: Progress, trigger: Trigger, record: Object, now: float) -> P
     if not progress.origin and isinstance(when, Once) and is_number(ran_at) and ran_at > when.at:
         progress = replace(progress, spent=when.at)
     source = source_key(when) if isinstance(when, Event) else None
-    afresh = replace(progress, version="", record=None, source=source, off=())
+    afresh = replace(without_retry(progress), version="", record=None, source=source, off=())
     return replace(afresh, key=trigger.key, origin=now, through=now)
 
 
@@ -68,7 +79,12 @@ def switched(progress: Progress, *, enabled: bool, version: str | None) -> Progr
         off = (*off[:-1], (start, version))
     elif not enabled and version is not None and end is not None and version >= end:
         off = (*off, (version, None))
-    return replace(progress, off=off, key=progress.key if enabled else None)
+    return replace(progress if enabled else replace(without_retry(progress), key=None), off=off)
+
+
+def without_retry(progress: Progress) -> Progress:
+    claim = progress.claim
+    return replace(progress, claim=None) if claim and claim.failed_at else progress
 
 
 def came_while_off(progress: Progress, version: str) -> bool:
@@ -129,7 +145,26 @@ def is_owed_again(
         following = schedule_of(when, progress.origin).after(progress.through)
         if following is not None and following <= now:
             return False
-    return claim.attempt < MAX_ATTEMPTS
+    return claim.attempt < MAX_RESTARTS
+
+
+def is_retried(
+    claim: TriggerClaim, ending: Ending, trigger: Trigger | None, progress: Progress
+) -> bool:
+    """Whether the trigger's `retry` gives the input another run. An edit of its times ends that."""
+    if trigger is None or not trigger.enabled or trigger.key != progress.key:
+        return False
+    wanted = ending.failed and not claim.manual and is_still_wanted(claim, trigger.when)
+    return wanted and claim.tries < trigger.retry.attempts
+
+
+def retry_at(claim: TriggerClaim, trigger: Trigger, now: float) -> float | None:
+    """When the claim's retry is due; None if it waits for none."""
+    if claim.failed_at is None:
+        return None
+    if claim.failed_at - now > EVERY_SETBACK_S:
+        return now
+    return claim.failed_at + trigger.retry.wait_s(claim.tries - 1)
 
 
 def is_still_wanted(claim: TriggerClaim, when: When) -> bool:

@@ -15,15 +15,19 @@ MARKERS = ("invalid_spec", "unsupported_source", "unsupported_kind")
 TRIPPED = "auto_disabled"
 
 
-def ending_fields(record: Object, claim: TriggerClaim, ending: Ending) -> Object:
-    """Safe to apply twice: a run is counted against the breaker only once."""
+def ending_fields(
+    record: Object, claim: TriggerClaim, ending: Ending, *, is_last: bool = True
+) -> Object:
+    """Safe to apply twice. Only an input's last attempt counts against the breaker, and once."""
     again = record.get("lastRunId") == claim.run
     status = record.get("lastStatus")
     if again and (status == TRIPPED or ending.status in (status, "interrupted")):
         return {}  # the run's own device knew more than one that closes it from afar
     fields = ending.as_last_run(claim.run)
+    if not is_last:
+        return _differing(fields, record)
     failures = record.get("consecutiveFailures")
-    counts = ending.status != "ok" and not (ending.blameless or claim.manual or again)
+    counts = ending.failed and not (ending.blameless or claim.manual or again)
     if counts:
         fields["consecutiveFailures"] = (max(0, failures) if is_number(failures) else 0) + 1
     elif ending.status == "ok":

@@ -24,17 +24,19 @@ class Sink:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                sink.posts.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-                self.answer()
+                post = json.loads(self.rfile.read(int(self.headers["content-length"])))
+                sink.posts.append(post)
+                self.answer(seen=len(sink.seen(post["tag"])))
 
             def do_GET(self):
                 sink.waiting.append(self.path[1:])
                 sink._gate(self.path[1:]).wait()
                 self.answer()
 
-            def answer(self):
+            def answer(self, seen=0):
                 with suppress(OSError):
                     self.send_response(204)
+                    self.send_header("seen", str(seen))
                     self.end_headers()
 
             def log_message(self, *_):

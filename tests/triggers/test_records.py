@@ -137,7 +137,7 @@ def after_run(record, run, status, **ending):
 def test_the_breaker_counts_each_failed_run_once_and_no_outage():
     record = after_run(after_run(RECORD, "r1", "error"), "r1", "error")
     record = after_run(record, "r2", "error", blameless=True)
-    record = after_run(record, "r3", "interrupted")
+    record = after_run(after_run(record, "stopped", "interrupted"), "r3", "error")
     assert (record["consecutiveFailures"], record.get("enabled")) == (2, None)
     assert after_run(record, "r4", "ok")["consecutiveFailures"] == 0
     tripped = after_run(after_run(record, "r4", "error"), "r4", "error")

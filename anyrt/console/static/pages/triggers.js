@@ -56,9 +56,10 @@ export default async function show(root, { home, signal }) {
     const spent = trigger.spentAt !== null;
     const device = devices.find(({ peerId }) => peerId === owner);
     const where = device?.self ? "this device" : text(device?.name || owner) || "the active device";
-    let next = trigger.kind === "event" && !BROKEN.includes(lastStatus) ? "listening" : ago(trigger.nextRunAt);
-    if (trigger.running) next = outcome("running");
+    let next = trigger.kind === "event" && !trigger.attempt && !BROKEN.includes(lastStatus) ? "listening" : ago(trigger.nextRunAt);
+    if (trigger.running) next = h("a", { href: path`#/runs/${trigger.running}` }, outcome(trigger.runStatus ?? "running"));
     else if (!enabled) next = badge(spent ? "fired" : "paused");
+    const attempt = trigger.attempt && h("small.muted", `attempt ${trigger.attempt} of ${text(trigger.retry.attempts ?? 1)}`);
     return [
       [
         h("a.name.clip", { href: `#/runs?${new URLSearchParams({ triggerId: id })}`, "data-key": id }, name),
@@ -66,7 +67,7 @@ export default async function show(root, { home, signal }) {
         lastError && h("small.problem.clip", { title: lastError }, lastError),
       ],
       schedule(trigger),
-      [next, enabled && h("small.muted", `${trigger.pinned ? "pinned to" : "on"} ${where}`)],
+      [next, attempt, enabled && h("small.muted", `${trigger.pinned ? "pinned to" : "on"} ${where}`)],
       [
         lastStatus ? outcome(lastStatus) : h("span.muted", "never"),
         trigger.lastRunAt && [" ", h("span.muted.when", ago(trigger.lastRunAt)), strip(trigger)],
@@ -176,7 +177,7 @@ async function showFailed({ id, name, enabled }) {
 /** The form for `trigger`, or for a new one. */
 function editTrigger(home, trigger) {
   const reminder = { program: "agent:remind@v1", args: { space: home.space, chatId: home.chat, text: "Time to stretch" } };
-  const { id, name = "", kind = "cron", spec = {}, nextRunAt, spentAt, lastStatus, args, program: specOfProgram } = trigger ?? reminder;
+  const { id, name = "", kind = "cron", spec = {}, nextRunAt, spentAt, lastStatus, args, retry, program: specOfProgram } = trigger ?? reminder;
   const sound = id && !BROKEN.includes(lastStatus);
   const way = spec.every_s ? "every" : kind;
   const controls = h("div.pair", { oninput: debounced(preview) });
@@ -231,10 +232,17 @@ function editTrigger(home, trigger) {
       field("Program", program),
       programs,
       field("Arguments", h("textarea.mono", { name: "args", rows: 5, spellcheck: "false" }, text(args))),
+      h(
+        "div.pair",
+        field("Attempts", h("input", { name: "attempts", type: "number", min: 1, max: 100, required: true, value: retry?.attempts ?? 1 }), "More than 1 retries a run that fails."),
+        field("Seconds before a retry", h("input", { name: "backoffS", type: "number", min: 0, step: "any", required: true, value: retry?.backoffS ?? 10 }), "It doubles each time."),
+      ),
     ],
     action: id ? "Save" : "Create",
     submit(values) {
       const fields = { name: values.name, program: values.program, args: parseJson("Arguments", values.args) };
+      const attempts = Number(values.attempts);
+      fields.retry = attempts > 1 ? { attempts, backoffS: Number(values.backoffS) } : {};
       // Timing that was not touched is not sent, since a new spec arms the trigger afresh.
       if (!sound || JSON.stringify(entered()) !== asShown) Object.assign(fields, timing());
       return id ? call("PATCH", path`/triggers/${id}`, fields) : call("POST", "/triggers", fields);
