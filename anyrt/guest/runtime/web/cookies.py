@@ -58,7 +58,7 @@ class CookieJar(MutableMapping[str, str]):
         """The values, by name."""
         return {cookie.name: cookie.value for cookie in self._cookies.values()}
 
-    def update(self, given: Any = (), /, **more: str) -> None:  # type: ignore[override]
+    def update(self, given: Any = (), /, **more: str) -> None:
         if isinstance(given, CookieJar):
             self._cookies |= given._cookies
         else:
