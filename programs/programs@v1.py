@@ -31,7 +31,7 @@ c = use("any@v1")
 
 _RESPONDER = "internal:chat-watch"
 _GENERATION = "^:[0-9]+:"  # begins the record of a schedule whose id was used before
-_SHOWN = ("kind", "spec", "program", "args", "lastRunAt", "lastStatus", "lastError")
+_SHOWN = ("kind", "spec", "program", "args", "retry", "lastRunAt", "lastStatus", "lastError")
 _EVENT_KEYS = ("objectId", "dataset", "spaceId", "filter")
 _DOCSTRING_RULE = (
     "it must open with a docstring: at most 12 lines and 800 characters, 80 in the first line"
@@ -41,6 +41,7 @@ _LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
 _REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
 _LOCK_S = 20  # an editor that holds the lock for longer was stopped in the middle
 _ENTRY = "program.py"
+_NAME = r"\w[^/:@]{0,199}"
 _MAIN = r"^(def +main\b|main *[:=]|from +\.\S* +import +(\([^)]*|.*)\bmain\b)"
 _MODULES_NOTE = "\n# Its other files, which get_source and edit_program take as a spec: "
 _KINDS = {"name": "string", "version": "string", "summary": "string", "any_tool": "boolean"}
@@ -106,12 +107,26 @@ def _objects(space: str, spec: str) -> list[str]:
     return [row["objectId"] for row in c.list_programs(space) if row["spec"] == spec]
 
 
-def _existing(sc: Any, spec: str) -> tuple[str, list[str]]:
-    space = c._space_id(sc)
-    if found := _objects(space, spec):
-        return space, found
-    known = [row["spec"] for row in c.list_programs(space)]
-    raise ValueError(f"{spec!r} is not among the programs of this space: {known}")
+def _parts(given: Any) -> tuple[str, str]:
+    """The name and the version, if any, in "count-pages@v2", "Count pages" or "count_pages.py"."""
+    text = "-".join(given.split()).removesuffix(".py") if isinstance(given, str) else ""
+    name, _, version = text.partition("@")
+    return name, version
+
+
+def _existing(sc: Any, given: str) -> tuple[str, str, list[str]]:
+    """The space, spec and objects of a program. A name will do where it has one version."""
+    space, (name, version) = c._space_id(sc), _parts(given)
+    rows = c.list_programs(space)
+    found = [row for row in rows if row["name"] == name and version in ("", row["version"])]
+    specs = sorted({row["spec"] for row in found})
+    if len(specs) == 1:
+        return space, specs[0], [row["objectId"] for row in found]
+    if specs:
+        raise ValueError(f"{given!r} has several versions; name one of {specs}")
+    raise ValueError(
+        f"{given!r} is not among the programs of this space: {[r['spec'] for r in rows]}"
+    )
 
 
 def _refuse_shadowing(space: str, spec: str) -> None:
@@ -137,7 +152,7 @@ def _modules(files: Files) -> Files:
 def _locate(sc: Any, name: str) -> tuple[str, str, str, str, Files]:
     """The space, object, spec, path and files meant by "digest@v1" or "digest@v1/feeds.py"."""
     spec, _, path = str(name).partition("/")
-    space, (object_id, *_) = _existing(sc, spec)
+    space, spec, (object_id, *_) = _existing(sc, spec)
     files = _files(_source_record(space, object_id))
     if path and path not in files:
         raise ValueError(f"{path!r} is not among the files of {spec}: {list(files)}")
@@ -201,11 +216,14 @@ def create_program(sc: Any, body: Record) -> Record:
     If loading raises, the program is still saved: `ok` is False and `probe` is the error.
     """
     check_keys(body, ("name", "source", "version"), "a program")
-    name, version = body.get("name"), body.get("version") or "v1"
-    if not (isinstance(name, str) and name.isidentifier() and len(name) <= 200):
-        raise ValueError(f"a program's name is an identifier, such as daily_digest, not {name!r}")
-    if not re.fullmatch(r"v[0-9]{1,9}", str(version)):
+    name, named_version = _parts(body.get("name"))
+    if not (re.fullmatch(_NAME, name) and name.isprintable()):
+        raise ValueError(f"a program's name is like daily-digest, not {body.get('name')!r}")
+    version = re.sub("^(?=[0-9])", "v", str(body.get("version") or named_version or "v1"))
+    if not re.fullmatch(r"v[0-9]{1,9}", version):
         raise ValueError(f"a version is v and a number, such as v1, not {version!r}")
+    if named_version not in ("", version):
+        raise ValueError(f"the name says {named_version} and the version {version}; give one")
     spec = f"{name}@{version}"
     files: Record = {_ENTRY: body.get("source")}
     space, found = c._space_id(sc), _checked(spec, files)
@@ -275,7 +293,7 @@ def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
 @span(kind="mutator")
 def delete_program(sc: Any, spec: str) -> Record:
     """Delete a program for good. Its schedules stay, and will fail: unschedule them."""
-    space, found = _existing(sc, spec)
+    space, spec, found = _existing(sc, spec)
     for object_id in found:
         c.delete_object(space, object_id)
     return {"ok": True, "objectId": found[0], "spec": spec}
@@ -370,23 +388,29 @@ def schedule(
     event: Record | None = None,
     name: str | None = None,
     limits: Record | None = None,
+    retry: Record | None = None,
 ) -> Record:
     """Run main(args) once (in_s, at), again and again (every_s, cron) or on an event: {id, next}.
 
     `cron` is a crontab line, such as "0 9 * * mon-fri". `event` is {objectId, dataset, spaceId?,
     filter?}: each new record of that dataset starts a run, with args["event"] describing it.
-    `limits` is {timeoutS?, fuelPerRun?, maxCostPerRun?}. Three failures in a row disable it.
+    `limits` is {timeoutS?, fuelPerRun?, maxCostPerRun?}. `retry`, {attempts, backoffS?}, runs a
+    failed run again. Three failures in a row disable it.
     """
     timing = _timing({"in_s": in_s, "at": at, "every_s": every_s, "cron": cron, "event": event}, tz)
     if event is not None and isinstance(args, Mapping) and "event" in args:
         raise ValueError('args["event"] is where the program gets each event; use another key')
+    if isinstance(program, str) and ":" not in program:
+        stem, version = _parts(program)
+        program = f"{stem}@{version}" if version else _existing(c.bao_space(), program)[1]
     record = {
         "name": str(name or program),
         **timing,
         "program": program,
         "args": {} if args is None else args,
     }
-    return _add(record if limits is None else {**record, "limits": limits})
+    optional = {"limits": limits, "retry": retry}
+    return _add(record | {key: value for key, value in optional.items() if value is not None})
 
 
 @span(kind="getter")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 _DATASET = "email_messages"
-_BODY_CHARS, _HEADER_CHARS, _SUMMARY_TOKENS = 12_000, 500, 256
+_BODY_CHARS, _HEADER_CHARS = 12_000, 500
 _INSTRUCTIONS = (
     "Summarise the email in one or two plain sentences, in its own language: what it says, and"
     " anything it asks of the reader, with dates and amounts. Reply with the summary alone."
@@ -42,12 +42,7 @@ def _summarise(space: Any, mailbox_id: str, record_id: str, force: bool) -> Reco
     if found[0].get("summary") and not force:
         return {"ok": True, "summary": found[0]["summary"], "cached": True}
 
-    llm = use("llm@v1")
-    message = {"role": "user", "parts": [{"type": "text", "text": _prompt(found[0])}]}
-    reply = llm.chat([message], system=_INSTRUCTIONS, tier="classify", max_tokens=_SUMMARY_TOKENS)
-    summary = llm.text_of(reply)
-    if not summary or summary.endswith(llm.WITHHELD):
-        raise ValueError("the model gave no summary")
+    summary = use("jobs@v1").ask(_INSTRUCTIONS, _prompt(found[0]), "classify")
     change = {"id": record_id, "ops": [{"type": "$set", "path": "summary", "value": summary}]}
     c.modify(space, {"objectId": mailbox_id, "dataset": _DATASET, "records": [change]})
     return {"ok": True, "summary": summary}

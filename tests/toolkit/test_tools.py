@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.cells import cell
 from tests.support.daemon import ok
 from tests.support.provider import raw, say, status
 from tests.support.provider_wire import anthropic_body
@@ -246,7 +247,7 @@ def test_a_bad_program_is_refused_with_the_reason_and_nothing_is_written(program
         def edit(old, new):
             return refusal(p.edit_program, space, spec, [{"oldText": old, "newText": new}])
         refusals = {word: create(source=source) for word, source in args["sources"].items()}
-        refusals |= {"identifier": create(name="my-tool"), "v1": create(version="2")}
+        refusals |= {"daily-digest": create(name="my/tool"), "v1": create(version="two")}
         refusals |= {"agent:any@v1": create(name="any"), "bytes": create(source="\\n" * 600_000)}
         refusals["not among"] = refusal(p.update_program, space, spec, args["tool"])
         p.create_program(space, {"name": name, "source": args["tool"]})
@@ -375,7 +376,7 @@ def test_an_email_is_summarised_once_unless_forced(mail, provider):
     assert mail()[0] == {"ok": True, "summary": "Ana asks to lunch.", "cached": True}
     [request] = [request for request in provider.requests if request.tier == "classify"]
     assert "Subject: Lunch\nFrom: ana@example.com\nDate: " in request.text
-    assert (request.text.count("z"), request.body["max_tokens"]) == (12_000, 256)
+    assert request.text.count("z") == 12_000
     assert mail(force=True) == ({"ok": True, "summary": "Lunch."}, "Lunch.")
 
 
@@ -383,7 +384,7 @@ def test_a_failed_summary_writes_nothing(mail, provider):
     provider.script(status(400, "no thanks"), say(" "), tier="classify")
     cases = {
         "no thanks": {},
-        "no summary": {"force": True},
+        "empty": {"force": True},
         "unknown method": {"method": "other"},
         "needs mailbox_id": {"mailbox_id": None},
         "no email": {"record_id": "m2"},
@@ -398,4 +399,41 @@ def test_a_failed_summary_writes_nothing(mail, provider):
 def test_an_answer_that_the_provider_withheld_is_no_summary(mail, provider):
     reply = anthropic_body(say("Ana asks"), "m", []) | {"stop_reason": "refusal"}
     provider.script(raw(reply), tier="classify")
-    assert mail() == ({"ok": False, "error": "ValueError: the model gave no summary"}, None)
+    result, stored = mail()
+    assert (result["ok"], stored) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("given", "spec"),
+    [
+        ({"name": "count-pages"}, "count-pages@v1"),
+        ({"name": " Daily  Digest "}, "Daily-Digest@v1"),
+        ({"name": "2fa.check.py"}, "2fa.check@v1"),
+        ({"name": "météo@v3"}, "météo@v3"),
+        ({"name": "import", "version": 2}, "import@v2"),
+    ],
+)
+def test_a_program_goes_by_the_name_that_it_was_given(daemon, given, spec):
+    source = """'Double.'
+from dataclasses import dataclass
+
+@dataclass
+class Pair:
+    n: "int"
+
+def main(args):
+    return Pair(args["n"]).n * 2
+"""
+    code = """
+    p, name = use("agent:programs@v1"), args["given"]["name"]
+    made = p.create_program(space, {**args["given"], "source": args["source"]})
+    p.edit_program(space, name, [{"oldText": "* 2", "newText": "* 3"}])
+    job = p.schedule(name, {"n": 1}, in_s=0)
+    return made["spec"], use(made["spec"]).main({"n": 2}), job["id"]
+    """
+    saved, value, job = cell(daemon, code, given=given, source=source)
+    assert (saved, value, daemon.value(program=spec, args={"n": 3})) == (spec, 6, 9)
+    (run,) = until(lambda: daemon.records("agent_runs", filter={"triggerId": job}))
+    assert (run["program"], run["status"]) == (spec, "ok")
+    delete = 'return use("agent:programs@v1").delete_program(space, args["name"])["spec"]'
+    assert cell(daemon, delete, name=given["name"]) == spec
