@@ -18,7 +18,18 @@ from anyrt.traces.records import EffectRecord, TraceError
 
 log = structlog.get_logger()
 
-_ERROR_CHARS = 1500
+_ERROR_CHARS = 300
+_SMALLER = "Ask for less at a time, or raise `limits.{}` in anybao.toml."
+# For each type of error that stops a run: what happened, and what to do about it.
+_EXPLAINED = {
+    "Timeout": ("I ran out of time", _SMALLER.format("timeoutS")),
+    "FuelExhausted": ("My code computed for too long", _SMALLER.format("fuelPerRun")),
+    "MemoryLimit": ("My code ran out of memory", _SMALLER.format("memoryMb")),
+    "CostLimit": ("I reached the cost limit for one run", _SMALLER.format("maxCostPerRun")),
+    "TraceLimit": ("This took more steps than one run can record", "Ask for less at a time."),
+    "TraceError": ("My work could not be recorded", "Check that the disk has room."),
+    "SandboxUnavailable": ("I could not start a sandbox to work in", "Run `anyrt doctor`."),
+}
 
 
 async def drained_messages(traces: Path, run_id: str) -> set[str]:
@@ -60,7 +71,7 @@ class Closing:
         failed = self.ending.status == "error"
         cause = _key_ref(values.get(agent.manifests.agent.model)) if failed else None
         if not closed and cause not in lacking:
-            await self._post(_closing_text(self.ending), "end")
+            await self._post(_closing_text(self.ending, self.run_id), "end")
         for ref in lacking:
             first, once = _is_first_model_key(ref, values, agent.manifests), f"{self.run_id}:{ref}"
             asked = await secrets.request(agent, ref, setup_model=first, once=once)
@@ -85,7 +96,7 @@ class Closing:
             "asked": list(map(rules.user_text, asked)),
             "posted": posted,
             "status": "lost" if ending.lost else ending.status,
-            "notice": _closing_text(ending),
+            "notice": _closing_text(ending, self.run_id),
         }
         program, source = agent.manifests.agent.history, agent.manifests.history_source()
         request = RunRequest(program=program, source=source, args=args, origin="chat")
@@ -122,7 +133,7 @@ def _key_ref(entry: Json) -> str | None:
     return entry.get("api_key_ref") if isinstance(entry, dict) else None
 
 
-def _closing_text(ending: Ending) -> str:
+def _closing_text(ending: Ending, run_id: str) -> str:
     if ending.lost:
         return (
             "I was cut off by a restart or a change of device before I could finish. "
@@ -130,5 +141,15 @@ def _closing_text(ending: Ending) -> str:
         )
     if ending.status != "error":
         return "Stopped." if ending.status == "interrupted" else "(No reply.)"
-    cause = (ending.error or "")[:_ERROR_CHARS]
-    return "I could not finish:\n\n" + "\n".join(f"    {line}" for line in cause.splitlines())
+    kind, _, message = (ending.error or "").partition(": ")
+    if kind in _EXPLAINED:
+        happened, next_step = _EXPLAINED[kind]
+        return f"{happened} ({kind}). {next_step}"
+    if kind == "EffectError":  # the host wrote this message, for a person to read
+        cause = f": {message.partition(': ')[2][:_ERROR_CHARS].rstrip('.')}"
+    else:
+        cause = ", because of an error in my own programs"
+    return (
+        f"I could not finish{cause}. Ask again; if it keeps happening, run `anyrt doctor`. "
+        f"`anyrt trace show {run_id}` has the details."
+    )

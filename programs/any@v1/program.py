@@ -37,6 +37,10 @@ _AGENT = (
     " create_memory evolve_memory delete_memory ensure_bundle bundle_child"
 )
 _GETTER_PREFIXES = ("get_", "list_", "query", "search", "collection", "general_chat", "chat_log")
+_INTERNAL = (  # for the shipped programs; `help` leaves them out
+    "append_turn bundle_child chat_log collection create_chunk create_memory delete_memory"
+    " ensure_bundle evolve_memory get_brain get_bundle get_ui_context list_bundles"
+)
 _UNSUPPORTED = (
     "aggregate links backlinks backlinks_everywhere resolve_loser trash restore set_type"
     " list_collections create_collection add_to_collection remove_from_collection move_object"
@@ -101,8 +105,10 @@ def __getattr__(name: str) -> Any:
     elif name in _UNSUPPORTED.split():
         return lambda *args, **options: unsupported(name)
     else:
-        raise AttributeError(f"any@v1 has no {name!r}; it has {', '.join(__all__)}")
+        listed = ", ".join(each for each in __all__ if each not in _INTERNAL.split())
+        raise AttributeError(f"any@v1 has no {name!r}; it has {listed}")
     function = getattr(module, name)
+    function.__any_listed__ = name not in _INTERNAL.split()
     kind = "getter" if name.startswith(_GETTER_PREFIXES) else "mutator"
     return span(f"any.{name}", kind=kind)(function) if name in __all__ else function
 

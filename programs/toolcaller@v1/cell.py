@@ -15,14 +15,18 @@ _PREVIEW_CHARS = 400
 _OUTPUT_CHARS = 32_000
 _EFFECT_LINES = 12
 _BATCH_FROM = 4
+_MISUSE = ("TypeError", "ValueError", "KeyError", "AttributeError", "AnyError")
 _NOT_SHOWN = (
-    *("module.resolve", "runtime.get", "uuid4", "fuel.state"),
+    *("help", "module.resolve", "runtime.get", "uuid4", "fuel.state"),
     *("time.now", "time.zone", "time.zones"),
 )
 
 
-def run(cell_id: str, code: str) -> Object:
-    """{ok, digest, mutations}; the cell's effects are grouped in a span named `cell`."""
+def run(cell_id: str, code: str, options: Object, window: int) -> Object:
+    """{ok, digest, mutations}; the cell's effects are grouped in a span named `cell`.
+
+    The digest has about as many characters as the `window` has tokens, so a third of it or so.
+    """
     opened = effect("span.begin", {"name": "cell", "input": {"id": cell_id, "code": code}})
     result = subcell(code, cell_id)
     error = result["error"]
@@ -30,20 +34,22 @@ def run(cell_id: str, code: str) -> Object:
     with suppress(EffectError):  # the cell may have ended the span itself
         effect("span.end", {"ok": result["ok"], "error": brief})
     rows = [row for row in effects.of(span=opened["span"]) if _name(row) not in _NOT_SHOWN]
+    sections = [_digest(cell_id, result, rows, window), error and _help(error, rows, options)]
     return {
         "ok": result["ok"],
-        "digest": _digest(cell_id, result, rows),
+        "digest": "\n\n".join(filter(None, sections)),
         "mutations": _counts([row for row in rows if _mutates(row)]),
     }
 
 
-def _digest(cell_id: str, result: Object, rows: list[Object]) -> str:
+def _digest(cell_id: str, result: Object, rows: list[Object], window: int) -> str:
     """What the model is told of a `subcell` result and of the effect rows under it."""
-    sections = []
+    sections, most = [], min(_VALUE_CHARS, window * 3 // 4)
     if result["prints"]:
-        sections.append("\n".join(["Output:", *_prints(cell_id, result["prints"])]))
+        lines = _prints(cell_id, result["prints"], most, min(_OUTPUT_CHARS, window))
+        sections.append("\n".join(["Output:", *lines]))
     if result["last"]:
-        sections.append(f"Last value: {_shown(result['last'], cell_id, 'last')}")
+        sections.append(f"Last value: {_shown(result['last'], cell_id, 'last', most)}")
     if rows:
         sections.append("\n".join(["Side effects:", *_effect_lines(rows)]))
     if error := result["error"]:
@@ -64,10 +70,24 @@ def _error(error: Object) -> str:
     return f"Error: {kind}: {message[:_VALUE_CHARS]}\n{frames}".rstrip()
 
 
-def _prints(cell_id: str, prints: list[Object]) -> list[str]:
-    lines, room = [], _OUTPUT_CHARS
+def _help(error: Object, rows: list[Object], options: Object) -> str:
+    """How the tool's function that refused a call is used, which spares a call of `help`."""
+    kind, failed = error["type"], [row for row in rows if row["error"]]
+    is_misuse = kind in _MISUSE and not error["message"].startswith("404 ")
+    if is_misuse and failed and failed[-1]["error"] == kind:
+        from . import manual
+
+        if usage := manual.usage(_name(failed[-1]), options):
+            return f"Help: {usage}"
+    if kind in ("NameError", "AttributeError") or "program not found" in error["message"]:
+        return "Help: help() lists the tools and skills, and help(x) what x has."
+    return ""
+
+
+def _prints(cell_id: str, prints: list[Object], most: int, room: int) -> list[str]:
+    lines = []
     for index, value in enumerate(prints):
-        line = f"#{index} {_shown(value, cell_id, index)}"
+        line = f"#{index} {_shown(value, cell_id, index, most)}"
         room -= len(line) + 1
         if room < 0:
             lines.append(f"… {len(prints) - index} more, from {_getter(cell_id, index)}")
@@ -76,8 +96,8 @@ def _prints(cell_id: str, prints: list[Object]) -> list[str]:
     return lines
 
 
-def _shown(value: Object, cell_id: str, index: int | str) -> str:
-    if value["size"] <= _VALUE_CHARS:
+def _shown(value: Object, cell_id: str, index: int | str, most: int) -> str:
+    if value["size"] <= most:
         return str(value["repr"])
     return (
         f"[{value['size']} characters, {value['schema'][:_PREVIEW_CHARS]}; "

@@ -25,13 +25,13 @@ class Chat:
         self._run = options["traceRef"] or self._id
         self.posted: list[str] = []
 
-    def post(self, text: str, *, done: bool, turn: int) -> None:
+    def post(self, text: str, *, done: bool, turn: int, **more: str) -> None:
         """Post a text, in several messages if it is long; only the last can be `done`."""
         pieces = _split(text)
         link = f"any://{self._space}/{self._run}#turn_{turn}"
         for number, piece in enumerate(pieces, 1):
             agent = {"name": self._name, "done": done and number == len(pieces), "debugLink": link}
-            body: Object = {"text": piece, "agent": agent}
+            body: Object = {"text": piece, "agent": agent | more}
             if found := _attachments(piece):
                 body["attachments"] = found
             self.posted += self._send(body)

@@ -1,68 +1,83 @@
-"""The skills and tools of the agent's overlay and of its own space, as text for the prompt."""
+"""The skills and tools of the agent's overlay and of its own space, as text for the model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .window import Object
-
-if TYPE_CHECKING:
-    from anyrt.guest.api import describe, use
 
 _SOUL_CHARS = 8000
 _FIRST = ("_core", "_any", "_memory", "_space_context", "_meta_skill")
 _SEPARATE = ("_soul", "_coding")  # _coding teaches a shell, which this runtime lacks
+_NOT_IN_COMPACT = ("_any", "_space_context", "_meta_skill", "_programs")
 _DESCRIPTION_CHARS = 200
+_LIST_CHARS, _COMPACT_LIST_CHARS = 6000, 1000
 
 
-def render(c: Any, options: Object, *, compact: bool) -> Object:
-    """{soul, text, complete}; it is not complete if a tool could not be loaded."""
-    own, shipped = options["space"], options["codeSpace"]
-    prefixes = {shipped: "agent:"} if own == shipped else {shipped: "agent:", own: ""}
-    skills = _skills(c, list(prefixes))
-    others = sorted(name for name in skills if name[:1] == "_" and name not in _FIRST + _SEPARATE)
-    names = ("_core",) if compact else (*_FIRST, *others)
-    sections = [skills[name]["body"] for name in names if name in skills]
+class Library:
+    """What is in the agent's own space replaces what the overlay has under that name."""
 
-    if listed := [_skill_line(skill) for name, skill in skills.items() if name[:1] != "_"]:
-        heading = "# Skills\n\nWhen one fits the task, read it first: c.get_markdown(space, id)."
-        sections.append("\n".join([heading, *listed]))
+    def __init__(self, c: Any, options: Object) -> None:
+        self._c, self.own = c, options["space"]
+        self._prefixes = {options["codeSpace"]: "agent:"}
+        self._prefixes.setdefault(self.own, "")
 
-    tools = {
-        row["spec"]: {**row, "space": space, "call": f'use("{prefix}{row["spec"]}")'}
-        for space, prefix in prefixes.items()
-        for row in c.list_programs(space, tools_only=True)
-    }
-    described = [_tool(tool, compact=compact) for tool in tools.values()]
-    sections.append("# Tools\n\nhelp(x) prints all there is to know of a tool or a function.")
-    return {
-        "soul": skills["_soul"]["body"][:_SOUL_CHARS] if "_soul" in skills else "",
-        "text": "\n\n".join([*sections, *(text for text, _ in described)]),
-        "complete": all(loaded for _, loaded in described),
-    }
+    def skills(self) -> dict[str, Object]:
+        """By name, each with its `body`. One that is blank replaces nothing."""
+        skills = {}
+        for space in self._prefixes:
+            for skill in self._c.list_skills(space):
+                if body := self._c.get_markdown(space, skill["objectId"]).strip():
+                    skills[skill["name"]] = {**skill, "space": space, "body": body}
+        return skills
 
+    def tools(self) -> list[Object]:
+        """Each with its `space`, and with `ref`, which a cell passes to `use`."""
+        tools = {
+            row["spec"]: {**row, "space": space, "ref": prefix + row["spec"]}
+            for space, prefix in self._prefixes.items()
+            for row in self._c.list_programs(space, tools_only=True)
+        }
+        return sorted(tools.values(), key=lambda tool: (":" not in tool["ref"], tool["spec"]))
 
-def _skills(c: Any, spaces: list[str]) -> dict[str, Object]:
-    """By name. A later space's skill replaces an earlier one's, unless it is blank."""
-    skills = {}
-    for space in spaces:
-        for skill in c.list_skills(space):
-            if body := c.get_markdown(space, skill["objectId"]).strip():
-                skills[skill["name"]] = {**skill, "space": space, "body": body}
-    return skills
+    def listing(self, skills: dict[str, Object], chars: float = float("inf")) -> str:
+        """One line for each tool, and for each skill that is read on demand."""
+        tools = [f"- {tool['ref']}: {tool['summary']}" for tool in self.tools()]
+        named = [_skill_line(skill) for name, skill in skills.items() if name[:1] != "_"]
+        sections = [
+            _list('# Tools\n\nLoad one with use("<name>"), and read it with help().', tools, chars),
+            _list(
+                '# Skills\n\nWhen one fits the task, first read it: help("<name>").', named, chars
+            ),
+        ]
+        return "\n\n".join(filter(None, sections))
+
+    def render(self, *, compact: bool) -> Object:
+        """{soul, text}, the library's part of the system prompt."""
+        skills = self.skills()
+        others = sorted(n for n in skills if n[:1] == "_" and n not in _FIRST + _SEPARATE)
+        sections = [
+            skill["body"]
+            for name in (*_FIRST, *others)
+            if (skill := skills.get(name)) and not (compact and self._can_be_spared(skill))
+        ]
+        sections.append(self.listing(skills, _COMPACT_LIST_CHARS if compact else _LIST_CHARS))
+        soul = skills["_soul"]["body"][:_SOUL_CHARS] if "_soul" in skills else ""
+        return {"soul": soul, "text": "\n\n".join(sections)}
+
+    def _can_be_spared(self, skill: Object) -> bool:
+        return skill["name"] in _NOT_IN_COMPACT and skill["space"] != self.own
 
 
 def _skill_line(skill: Object) -> str:
     about = (skill["description"].strip() or skill["body"].lstrip("# ")).partition("\n")[0]
-    where = f"space {skill['space']}, id {skill['objectId']}"
-    return f"- {skill['name']} ({where}): {about[:_DESCRIPTION_CHARS]}"
+    return f"- {skill['name']}: {about[:_DESCRIPTION_CHARS]}"
 
 
-def _tool(tool: Object, *, compact: bool) -> tuple[str, bool]:
-    """A tool's entry, and whether it loaded."""
-    call, summary = tool["call"], tool["summary"]
-    if compact:
-        return f"{call}: {summary}", True
-    try:
-        module = use(f"{tool['space']}:{tool['spec']}")
-        return f"## {call}\n\n{describe(module)}", True
-    except Exception as error:  # the agent can fix a broken tool only if it still runs
-        return f"## {call}\n\n{summary}\nIt fails to load: {type(error).__name__}", False
+def _list(heading: str, lines: list[str], chars: float) -> str:
+    """As many lines as fit in `chars`, so that a large library cannot crowd out the talk."""
+    shown: list[str] = []
+    for line in lines:
+        if (chars := chars - len(line) - 1) < 0:
+            shown.append(f"- and {len(lines) - len(shown)} more, which help() lists")
+            break
+        shown.append(line)
+    return "\n".join([heading, *shown]) if lines else ""

@@ -1,7 +1,7 @@
 """The conversation loop: answer one message by calling a model and running its cells.
 
 Unless `quiet`, a run that returns has posted exactly one `done: true` message, last. A run that
-raises has posted none, and leaves that to the host.
+raises has posted one only if it could explain a model's failure; the rest is left to the host.
 """
 
 from contextlib import suppress
@@ -12,7 +12,7 @@ from .chat import Chat
 from .window import Object, Window
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, check_keys, effect, now, subcell, use
+    from anyrt.guest.api import EffectError, check_keys, effect, now, subcell, use, values
 
 _REQUIRED = ("space", "chatId", "userText")
 _DEFAULTS: Object = {
@@ -28,7 +28,7 @@ _DEFAULTS: Object = {
     "quiet": False,
     "uiContext": {},
 }
-_RUN_CELL = {
+RUN_CELL = {
     "name": "run_cell",
     "description": "Run Python. Variables last until you give your final answer. "
     "You get what it prints, the value of its last expression, and any error.",
@@ -42,6 +42,16 @@ _WRAP_UP = (
     "[Stop now: {}. Call no more tools. "
     "Tell the user briefly what is finished and what is still open.]"
 )
+_CUT_OFF = "[Cut off here: the reply reached the model's output limit.]"
+# A cell whose value is a function that sets these variables of all cells.
+_BINDER = """
+def _bind(*given):
+    global baoSpaceConfig, currentUserSpace, help
+    baoSpaceConfig, currentUserSpace, help = given
+
+_bind
+"""
+_RECALL_TOKENS = 1500
 _FULL_WINDOW = 0.85
 _OVERFLOW_RETRIES = 3
 # Each prompt is traced twice, as a span and as a request, and the host ends a run at 256 MiB.
@@ -59,6 +69,7 @@ def main(args: Object) -> Object:
     try:
         stop = loop.run()
     except Exception as error:
+        loop.explain(error)
         loop.log("error", f"[The run failed: {type(error).__name__}: {str(error)[:500]}]")
         raise
     finally:
@@ -124,13 +135,12 @@ class _Loop:
         self._open()
         # In this order: a message that is left in the mailbox gets a run of its own.
         while not (reason := self._limit_reached() or self._read_mailbox()):
-            reply = self._ask([_RUN_CELL])
+            reply = self._ask([RUN_CELL])
             if reply["stop"] == "done":
                 self._say(self.llm.text_of(reply) or "(No reply.)", done=True)
                 return "done"
-            for part in reply["parts"]:
-                if part["type"] == "text":
-                    self._say(part["text"], done=False)
+            if text := self._text(reply):
+                self._say(text, done=False)
             if reply["stop"] == "length":
                 reason = "the reply reached the model's output limit"
                 break
@@ -141,6 +151,19 @@ class _Loop:
 
     def tokens(self) -> int:
         return self.usage["in"] + self.usage["out"]
+
+    def explain(self, error: Exception) -> None:
+        """Tell the chat why the model failed, and what to do about it."""
+        with suppress(Exception):  # the host still closes the conversation
+            if self.quiet or not (sentence := self.llm.explain(error)):
+                return
+            if getattr(error, "kind", "") == "key" and self._has_key():
+                return  # the host asks for another, which says it all
+            self.chat.post(sentence, done=True, turn=self.turns + 1, outcome="error")
+
+    def _has_key(self) -> bool:
+        tier = self.profile.get("tier", self.options["tier"])
+        return bool(effect("config.get", {"key": f"llm.tier.{tier}"})["value"].get("api_key_ref"))
 
     def log(self, stop: str, *notes: str) -> str | None:
         """Write the turn to history; give the error instead of raising it."""
@@ -184,10 +207,11 @@ class _Loop:
         budget = int(min(options["bootTokens"], traits["context_window"] // 4))
         if budget and not self.quiet:
             past = use("history@v1").window(self.c, space, options["chatId"], budget)
-        self.window = Window(system, past["messages"], _call_ids)
+        self.window = Window(self.llm, system, past["messages"], _call_ids)
         self._add_user_message(text, options["uiContext"])
         if not self.quiet:
-            plan = use("autorecall@v1").plan(self.c, space, text, past["minSeq"])
+            policy = {"token_budget": min(_RECALL_TOKENS, traits["context_window"] // 12)}
+            plan = use("autorecall@v1").plan(self.c, space, text, past["minSeq"], policy)
             self.recalled = plan["injected"]
             if plan["messages"]:
                 call, answer = plan["messages"]
@@ -201,7 +225,14 @@ class _Loop:
 
     def bind_cell_variables(self) -> None:
         config = {"spaceId": self.options["space"], "chatId": self.options["chatId"]}
-        subcell(f"baoSpaceConfig = {config!r}\ncurrentUserSpace = {self.view!r}", "context")
+        subcell(_BINDER, "context")
+        values.get("context")(config, self.view and dict(self.view), self.help)
+
+    def help(self, topic: object = None) -> None:
+        """Explain a tool, a function or a skill, given itself or its name; or list them all."""
+        from . import manual
+
+        manual.show(topic, self.options)
 
     def _read_mailbox(self) -> str | None:
         """Take in what arrived meanwhile; give a reason to stop if the run was interrupted."""
@@ -229,7 +260,8 @@ class _Loop:
             return "the token limit was reached"
         if self.malformed > self.profile["traits"]["malformed_retries"]:
             return "too many tool calls could not be read"
-        if self.prompt_tokens >= _FULL_WINDOW * self.profile["traits"]["context_window"]:
+        full = _FULL_WINDOW * self.profile["traits"]["context_window"]
+        if self.prompt_tokens >= full and self.prompt_tokens - self.window.history_tokens() >= full:
             return "the context window is nearly full"
         return None
 
@@ -284,21 +316,26 @@ class _Loop:
         from . import cell
 
         self.cells += 1
-        ran = cell.run(call["id"], code)
+        ran = cell.run(call["id"], code, self.options, self.profile["traits"]["context_window"])
         self.mutations += ran["mutations"]
         return ran["digest"], not ran["ok"]
 
     def _wrap_up(self, reason: str) -> str:
         # The tools stay on offer at first, since removing them would miss the prompt cache.
-        for tools in ([_RUN_CELL], None):
+        for tools in ([RUN_CELL], None):
             cost = effect("cost.state")
             if cost["limitUsd"] is not None and (cost["costUsd"] or 0) >= cost["limitUsd"]:
                 break  # the host would end the run at the next model call
             self.window.add_results([(f"Not run: {reason}.", True)] * len(self.window.unanswered()))
             self.window.add_text(_WRAP_UP.format(reason))
-            if text := self.llm.text_of(self._ask(tools)):
-                return str(text)
+            if text := self._text(self._ask(tools)):
+                return text
         return f"I stopped because {reason}."
+
+    def _text(self, reply: Object) -> str:
+        """What the model said, marked if it did not get to finish."""
+        text: str = self.llm.text_of(reply)
+        return f"{text}\n\n{_CUT_OFF}" if text and reply["stop"] == "length" else text
 
     def _say(self, text: str, *, done: bool) -> None:
         if not self.quiet:

@@ -1,10 +1,11 @@
 """The system prompt: the same bytes for as long as skills, tools and memory categories are.
 
-Describing the tools means loading each of them, which is far too slow to do for every message.
+Reading every skill and listing the tools is too slow to do for every message.
 The text is therefore cached in `agent_job_state`, with a `mark` that identifies its inputs.
 """
 
 import hashlib
+from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 _STATE = "agent_job_state"
 _FULL, _COMPACT, _CATEGORY_LIST = "prompt-full", "prompt-compact", "prompt-categories"
 _SOURCE_TYPES = ("program", "agent_skill")
+_COMPACT_BELOW = 8192  # tokens of context window
+_FORMAT = 2  # in the mark, so that what another version cached is not used
 _SETTLED_S = 2
 _CATEGORY_ITEMS = 500
-_CATEGORIES = 50
+_CATEGORIES = 20
 _HELPER = (
     "You are a helper, given one task by another agent. Nobody can answer questions. "
     "Do the task; your final reply is the report that the agent gets."
@@ -46,8 +49,7 @@ class _Cache:
 
 def build(c: Any, options: Object, traits: Object) -> tuple[str, Object]:
     """The prompt, and the fingerprints that the turn log keeps."""
-    # The full text takes some 6,000 tokens, which a small window cannot spare.
-    compact = traits["prompt_style"] == "compact" or traits["context_window"] < 16_000
+    compact = traits["prompt_style"] == "compact" or traits["context_window"] < _COMPACT_BELOW
     name = _COMPACT if compact else _FULL
     cache = _Cache(c, name, _CATEGORY_LIST)
     library = _library(c, cache, name, options)
@@ -65,16 +67,16 @@ def _library(c: Any, cache: _Cache, name: str, options: Object) -> Object:
     """{soul, text}: all that comes from skills and tools."""
     spaces = dict.fromkeys([options["codeSpace"], options["space"]])
     versions = [version for space in spaces for version in _versions(c, space)]
-    mark = _fingerprint(repr([*spaces, *versions]))
+    mark = _fingerprint(repr([_FORMAT, *spaces, *versions]))
     if found := cache.get(name, mark):
         return found
-    from .library import render
+    from .library import Library
 
     # `modifiedAt` is in whole seconds, so another edit just after a recent one may not move it.
     started = now()
     settled = all(abs(started - modified) > _SETTLED_S for _, modified in versions)
-    library = render(c, options, compact=name == _COMPACT)
-    if library.pop("complete") and settled:
+    library = Library(c, options).render(compact=name == _COMPACT)
+    if settled:
         cache.put(name, mark, library)
     return library
 
@@ -119,7 +121,8 @@ def _categories(c: Any, cache: _Cache) -> str:
     found = cache.get(_CATEGORY_LIST, newest[0]["id"])
     if not found:
         items = c.query(*memories, limit=_CATEGORY_ITEMS, **query)
-        found = {"text": ", ".join(sorted({item["category"][:40] for item in items})[:_CATEGORIES])}
+        commonest = Counter(item["category"][:40] for item in items).most_common(_CATEGORIES)
+        found = {"text": ", ".join(sorted(category for category, _ in commonest))}
         cache.put(_CATEGORY_LIST, newest[0]["id"], found)
     return f"# Memory categories in use\n\n{found['text']}"
 
@@ -128,10 +131,8 @@ def _runtime(options: Object) -> str:
     zone = effect("runtime.get", {"key": "agent.timezone"})["value"]
     return (
         "# Runtime\n\n"
-        f"Your name is {options['agentName']}. Your space is {options['space']}, and this chat is "
-        f"{options['chatId']}.\nCells have baoSpaceConfig, which is {{spaceId, chatId}} of these, "
-        "and currentUserSpace, which is the user's view {spaceId, objectId?, view?} or None.\n"
-        f"The user's time zone is {zone}."
+        f"Your name is {options['agentName']}, and your space is {options['space']}. "
+        f"baoSpaceConfig is its {{spaceId, chatId}}. The user's time zone is {zone}."
     )
 
 

@@ -7,17 +7,18 @@ from typing import Any
 
 Object = dict[str, Any]
 
-_PROMPT_SHARE = 0.9  # of the window; the rest is for the reply
+_REPLY_SHARE = 0.1  # of the window
+_LEAST_REPLY = 800  # tokens, enough for a cell that saves a program
 _REFILL_SHARE = 0.75  # of the room: cutting well below it spares a cut on every call
 _SYSTEM_SHARE = 0.5
-_PART_TOKENS = 12  # a part's framing
 _FIXED_TOKENS = 150  # the tool's definition
 _LEAST_CHARS = 400
 
 
 class Window:
-    def __init__(self, system: str, history: list[Object], call_ids: set[str]) -> None:
-        """`call_ids` are those already taken; the set is added to."""
+    def __init__(self, llm: Any, system: str, history: list[Object], call_ids: set[str]) -> None:
+        """`llm` counts and clips text. `call_ids` are those already taken, and is added to."""
+        self._llm = llm
         self._system = system
         self._history = list(history)
         self._current: list[Object] = []
@@ -30,8 +31,9 @@ class Window:
         """Append a message, renaming any call whose id is taken: some servers repeat them."""
         for part in message["parts"]:
             if part["type"] == "tool_call":
+                number = len(self._call_ids)
                 while part["id"] in self._call_ids:
-                    part["id"] = f"{part['id']}_{len(self._call_ids)}"
+                    part["id"], number = f"c{number:08d}", number + 1
                 self._call_ids.add(part["id"])
         self._current.append(message)
 
@@ -53,13 +55,14 @@ class Window:
     def request(self, traits: Object) -> tuple[str, list[Object], int]:
         """The system prompt, the messages and the output limit of the next call."""
         window = min(traits["context_window"], self._cap or traits["context_window"])
-        system = _clip(self._system, int(window * _SYSTEM_SHARE))
-        fixed = _tokens(system) + _FIXED_TOKENS
-        room = max(int(window * _PROMPT_SHARE) - fixed - self._excess, window // 10)
-        size = _size(self._history) + _size(self._current)
+        system = self._llm.clip(self._system, int(window * _SYSTEM_SHARE))
+        fixed = self._llm.tokens(system) + _FIXED_TOKENS
+        reply = max(int(window * _REPLY_SHARE), min(_LEAST_REPLY, window // 4))
+        room = max(window - reply - fixed - self._excess, window // 10)
+        size = self._llm.tokens(self._history) + self._llm.tokens(self._current)
         if size > room:
             self._shrink(int(room * _REFILL_SHARE))
-            size = _size(self._history) + _size(self._current)
+            size = self._llm.tokens(self._history) + self._llm.tokens(self._current)
         self._estimate = fixed + size
         free = int(window * 0.98) - self._estimate - self._excess
         max_tokens = min(traits["max_output"], max(free, window // 20))
@@ -69,6 +72,10 @@ class Window:
         """Learn the provider's count of the last request; give that or ours, whichever is more."""
         self._excess = max(0, prompt_tokens - self._estimate)
         return self._estimate + self._excess
+
+    def history_tokens(self) -> int:
+        """What earlier conversations take, which can be given up to make room."""
+        return int(self._llm.tokens(self._history))
 
     def overflowed(self) -> None:
         """The provider refused the last request as too long: its window is smaller than said."""
@@ -85,30 +92,43 @@ class Window:
     def _shrink(self, room: int) -> None:
         """Give up, in this order: thinking, old history, the middle of long texts, old steps."""
         self.forget_thinking()
-        over = _size(self._history) + _size(self._current) - room
+        over = self._llm.tokens(self._history) + self._llm.tokens(self._current) - room
         while self._history and (over > 0 or self._history[0]["role"] != "user"):
-            over -= _size([self._history.pop(0)])
+            over -= self._llm.tokens([self._history.pop(0)])
         # The opening message and the newest step are what the model must act on.
         self._clip_all(room, 1, _last_step(self._current), _LEAST_CHARS // 4)
-        over = _size(self._current) - room
+        over = self._llm.tokens(self._current) - room
         while over > 0 and (dropped := self._drop_oldest_step()):
             over -= dropped
         self._clip_all(room, 0, len(self._current), _LEAST_CHARS // 16)
-        while _size(self._current) > room and self._drop_some():
+        while self._llm.tokens(self._current) > room and self._drop_some():
             pass
 
     def _clip_all(self, room: int, start: int, end: int, least: int) -> None:
         limit = room
-        while _size(self._current) > room and limit > least:
+        while self._llm.tokens(self._current) > room and limit > least:
             limit = max(least, limit * 2 // 3)
-            self._current[start:end] = [_clipped(m, limit) for m in self._current[start:end]]
+            self._current[start:end] = [self._clipped(m, limit) for m in self._current[start:end]]
+
+    def _clipped(self, message: Object, limit: int) -> Object:
+        parts = []
+        for part in message["parts"]:
+            if part["type"] == "tool_call":
+                code = "\n".join(map(str, part["args"].values()))
+                if self._llm.tokens(code) > limit:
+                    part = {**part, "args": {"code": self._llm.clip(code, limit)}}
+            else:
+                key = "text" if part["type"] == "text" else "content"
+                part = {**part, key: self._llm.clip(part[key], limit)}
+            parts.append(part)
+        return {**message, "parts": parts}
 
     def _drop_oldest_step(self) -> int:
         """Drop an assistant message with its results, but never the last; give the tokens freed."""
         for index in range(_last_step(self._current)):
             if self._current[index]["role"] == "assistant":
                 end = _step_end(self._current, index)
-                freed = _size(self._current[index:end])
+                freed: int = self._llm.tokens(self._current[index:end])
                 del self._current[index:end]
                 return freed + 1
         return 0
@@ -140,39 +160,3 @@ def _step_end(messages: list[Object], index: int) -> int:
 
 def _calls(message: Object) -> list[Object]:
     return [part for part in message["parts"] if part["type"] == "tool_call"]
-
-
-def _clipped(message: Object, limit: int) -> Object:
-    parts = []
-    for part in message["parts"]:
-        if part["type"] == "tool_call":
-            if _tokens(_text(part)) > limit:
-                part = {**part, "args": {"code": _clip(_text(part), limit)}}
-        else:
-            key = "text" if part["type"] == "text" else "content"
-            part = {**part, key: _clip(part[key], limit)}
-        parts.append(part)
-    return {**message, "parts": parts}
-
-
-def _clip(text: str, tokens: int) -> str:
-    """Cut the middle out of a text that is over `tokens`."""
-    if _tokens(text) <= tokens:
-        return text
-    data, half = text.encode("utf-8", "replace"), max(tokens * 2 - 8, 1)
-    return (data[:half] + b"\n[... cut ...]\n" + data[-half:]).decode("utf-8", "ignore")
-
-
-def _text(part: Object) -> str:
-    if part["type"] == "tool_call":
-        return "\n".join(map(str, part["args"].values()))
-    return str(part.get("text") or part.get("content") or "")
-
-
-def _size(messages: list[Object]) -> int:
-    return sum(_tokens(_text(p)) + _PART_TOKENS for message in messages for p in message["parts"])
-
-
-def _tokens(text: str) -> int:
-    """An estimate by bytes, since scripts other than Latin take more tokens a character."""
-    return -(-(len(text) if text.isascii() else len(text.encode("utf-8", "replace"))) // 4)

@@ -8,6 +8,8 @@ from tests.support.daemon import daemon_in
 from tests.support.provider import Answer, cell, held, say, status
 from tests.support.wait import until
 
+CUT_OFF = "\n\n[Cut off here: the reply reached the model's output limit.]"
+
 
 def digest_of(room, provider, code):
     provider.script(cell(code))
@@ -83,7 +85,7 @@ c.get_markdown(baoSpaceConfig, "absent")
     [
         ("x = 1", "(no output)"),
         ("def (", "Error: SyntaxError"),
-        ("use = 1", "Error: ReservedNameError"),
+        ("use = print = 1\nhelp('skills')", "Output:\n#0 # Save"),
         ("raise SystemExit(3)", "Error: SystemExit"),
         ("print('\\ud800\\0')", "Output:\n#0 \ufffd\0"),
     ],
@@ -224,7 +226,14 @@ def test_a_model_that_will_not_stop_loses_its_tools(room, provider):
 def test_text_cut_by_the_output_limit_is_not_lost(room, provider):
     provider.script(say("The first half", length=True), say("I was cut off."))
     room.ask("go")
-    assert room.bubbles() == [("The first half", False), ("I was cut off.", True)]
+    assert room.bubbles() == [(f"The first half{CUT_OFF}", False), ("I was cut off.", True)]
+
+
+def test_a_wrap_up_that_is_cut_off_says_so_in_the_chat_and_in_history(room, provider):
+    provider.script(cell("1"), say("I have done the fir", length=True))
+    room.ask("go", maxTurns=1)
+    assert room.bubbles() == [(f"I have done the fir{CUT_OFF}", True)]
+    assert room.turns()[0]["replies"] == [f"I have done the fir{CUT_OFF}"]
 
 
 def test_thinking_cut_by_the_output_limit_is_not_sent_back(room, provider):
@@ -275,10 +284,13 @@ def test_a_window_smaller_than_configured_is_found(room, provider):
     assert len(provider.requests) > 2
 
 
-def test_a_failed_run_is_in_history_and_leaves_the_close_to_the_host(room, provider):
+def test_a_failed_model_is_explained_in_the_chat_and_kept_in_history(room, provider):
     provider.script(cell("1", text="Starting."), status(401, "bad key"))
     assert room.run("try this")["error"]["type"] == "LlmError"
-    assert room.bubbles() == [("Starting.", False)]
+    started, explained = room.messages()
+    assert (started["text"], explained["agent"]["outcome"]) == ("Starting.", "error")
+    assert "`anyrt " in explained["text"]
+    assert "LlmError" not in explained["text"]
     room.ask("what happened?")
     asked, answered, _ = provider.requests[-1].texts
     assert asked == "try this"

@@ -25,7 +25,7 @@ def test_a_helper_works_quietly_and_reports(room, provider, daemon):
     _, briefed, worked, last = provider.requests
     assert [text.partition("\n")[0] for text in briefed.texts] == ["Multiply n by 7"]
     assert briefed.system.startswith("You are a helper")
-    assert 'use("agent:any@v1")' in briefed.system
+    assert "- agent:any@v1: " in briefed.system
     home = {"spaceId": daemon.space, "chatId": daemon.chat}
     assert worked.results == [f"Last value: {(42, home)}"]
     report = {"report": "It is 42.", "stop": "done", "turns": 2, "tokens": 220}

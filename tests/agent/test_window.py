@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support.provider_wire import blocks, fault
 
 Window = import_module("programs.toolcaller@v1.window").Window
+LLM = import_module("programs.llm@v1.sizes")
 render = import_module("programs.llm@v1.openai").request
 SETTINGS = {"backend": "generic", "model": "m", "stream": False}
 TOOLS = [{"name": "run_cell", "input_schema": {}}]
@@ -38,7 +39,7 @@ def message(role, text):
 )
 def test_requests_are_paired_and_fit(window, system, history, asked, script):
     roles = ("user", "assistant")
-    talk = Window(system, [m for pair in history for m in map(message, roles, pair)], set())
+    talk = Window(LLM, system, [m for pair in history for m in map(message, roles, pair)], set())
     talk.add_text(f"?{asked}")
     for step in [[], *script]:
         if step and isinstance(step[0], tuple):
@@ -58,7 +59,7 @@ def test_requests_are_paired_and_fit(window, system, history, asked, script):
 
 def test_history_goes_before_the_current_task_and_stays_gone():
     history = [message(role, f"{n} " * 200) for n in range(20) for role in ("user", "assistant")]
-    talk = Window("Be brief.", history, set())
+    talk = Window(LLM, "Be brief.", history, set())
     talk.add_text("task " * 400)
     traits = {"context_window": 4096, "max_output": 500}
     first = talk.request(traits)[1]

@@ -95,7 +95,7 @@ def test_a_soft_break_asks_for_a_wrap_up(daemon, provider):
 def test_a_failed_run_ends_with_its_cause_and_is_in_history(daemon, provider):
     provider.script(cell("1", text="Working."), status(400, "the model says no"))
     answer = daemon.ask("fail please")
-    assert "the model says no" in answer["text"]
+    assert answer["text"].startswith("The provider refused the request")
     assert answer["agent"]["outcome"] == "error"
     assert last_turn(daemon, "fail please")["llm"]["stopReason"] == "error"
 
@@ -153,7 +153,7 @@ def test_agents_cannot_keep_it_talking(daemon, provider):
 def test_fuel_and_the_deadline_end_with_a_final_message(start_daemon, provider):
     daemon = start_daemon("limits = {fuelPerRun = 2_000_000_000, timeoutS = 6}\n" + provider.toml())
     provider.script(cell("while True: pass", text="Spinning."), hang())
-    assert "FuelExhausted" in daemon.ask("spin")["text"]
+    assert "(FuelExhausted). Ask for less at a time" in daemon.ask("spin")["text"]
     assert last_turn(daemon, "spin")["replies"][0] == "Spinning."
     assert "Timeout" in daemon.ask("wait")["text"]
 
@@ -273,7 +273,7 @@ def test_a_key_request_hides_no_other_failure(start_daemon, provider):
 
     provider.script(cell(lacking("local.key.a")), cell("while True: pass"))
     provider.script(cell(lacking("local.key.b")), status(400, "the model says no"))
-    for ref, cause in [("local.key.a", "FuelExhausted"), ("local.key.b", "the model says no")]:
+    for ref, cause in [("local.key.a", "FuelExhausted"), ("local.key.b", "provider refused")]:
         asked = daemon.say(f"use {ref}")
         last_turn(daemon, f"use {ref}")
         until(lambda: not runs(daemon) and f"secret set {ref}" in finals(daemon)[-1])  # noqa: B023

@@ -57,7 +57,9 @@ def effects_of(daemon, envelope):
 def test_describe_lists_every_function_with_its_signature_and_summary(run):
     text, names, one = run("return describe(c), c.__all__, describe(c.upsert_records)")
     lines = {line.strip().partition("(")[0]: line for line in text.splitlines() if " — " in line}
-    assert set(lines) == set(names)
+    hidden = set(names) - set(lines)
+    assert {"append_turn", "get_brain"} <= hidden
+    assert not any(word in name for name in hidden for word in ("object", "record", "type"))
     assert "[getter]" in lines["query_objects"]
     assert "[mutator]" in lines["create_object"]
     assert "page_size" in one
