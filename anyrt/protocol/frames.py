@@ -21,6 +21,9 @@ MAX_PRINTED_BYTES: Final = 2**20  # per run, frame headers included
 MAX_NESTING: Final = 200
 MAX_ITEMS: Final = 2_000_000  # in all the lists and dicts of one value
 
+TOO_MANY_ITEMS: Final = f"the value holds more than {MAX_ITEMS:,} items"
+TOO_DEEP: Final = f"the value contains itself or is nested more than {MAX_NESTING} levels deep"
+
 _CONTAINERS = (dict, list, tuple)
 
 HEADER: Final = struct.Struct("<IBQ")  # body length, kind, fuel used so far
@@ -38,6 +41,7 @@ FAILURE: Final = 9  # Failure
 NOTIFY: Final = 16  # as EFFECT, but not answered
 PRINT_PART: Final = 17  # text that the next PRINT continues
 IMPORT: Final = 18  # [a package's number, one of its files], answered by MODULE or ERROR
+LIBRARY: Final = 19  # the name of a library module, answered by LIBRARY_CODE
 
 # From the host:
 RUN: Final = 10  # Job, followed at once by the answer to a USE of its program
@@ -46,6 +50,7 @@ CHECK: Final = 12  # [source, file name, files of its package], answered by RESU
 OUTPUT: Final = 13  # JSON
 ERROR: Final = 14  # [type, message]
 MODULE: Final = 15  # [number, objectId, file name, is source, *files], a newline, the code if new
+LIBRARY_CODE: Final = 20  # a byte that is 1 for a package, then bytecode; empty if there is none
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"
@@ -89,7 +94,7 @@ def check_shape(value: Json) -> None:
     for _ in range(MAX_NESTING):
         items += sum(map(len, level))
         if items > MAX_ITEMS:
-            raise ValueError(f"the value holds more than {MAX_ITEMS:,} items")
+            raise ValueError(TOO_MANY_ITEMS)
         level = [
             item
             for part in level
@@ -98,7 +103,7 @@ def check_shape(value: Json) -> None:
         ]
         if not level:
             return
-    raise ValueError(f"the value contains itself or is nested more than {MAX_NESTING} levels deep")
+    raise ValueError(TOO_DEEP)
 
 
 def may_be_misshapen(text: bytes) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, Job, check_shape, frame, may_be_misshapen
 from anyrt.protocol.values import Json, Object, decode, encode
+from anyrt.sandbox import library
 from anyrt.sandbox.bytecode import BytecodeCache, Key
 from anyrt.sandbox.worker import Frame, Worker, WorkerLost, decode_failure
 
@@ -74,7 +75,7 @@ class Execution:
     async def serve(self, worker: Worker, first: Frame) -> Outcome:
         """Answer the worker's frames, from `first` until its last. Raises WorkerLost."""
         self._begun = True
-        kind, fuel_used, body = first
+        kind, fuel_used, body = await library.serve(worker, first)
         if kind == frames.BYTECODE and self._uncached is not None:
             # The program runs only after this frame, so it cannot have forged it.
             self.cache.put(self._uncached, body)
@@ -103,6 +104,9 @@ class Execution:
                 await worker.send(await self._use(*parsed(_decode_use, body)))
             elif kind == frames.IMPORT:
                 await worker.send(await self._import(*parsed(_decode_import, body)))
+            elif kind == frames.LIBRARY:
+                kind, fuel_used, body = await library.serve(worker, (kind, fuel_used, body))
+                continue
             elif kind == frames.SOURCE:
                 _, found = self._numbered(parsed(int, body))
                 await worker.send(_reply(Answer(found["source"])))

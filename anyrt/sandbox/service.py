@@ -10,6 +10,7 @@ import msgspec
 from anyrt.protocol import frames
 from anyrt.protocol.frames import Checked, Job, frame
 from anyrt.protocol.values import encode
+from anyrt.sandbox import library
 from anyrt.sandbox.bytecode import BytecodeCache, Key
 from anyrt.sandbox.execution import Execution, OnEffect, Outcome, parsed
 from anyrt.sandbox.pool import OnStart, Pool, StartTemplate, Unavailable
@@ -118,7 +119,12 @@ class Sandbox:
         try:
             async with asyncio.timeout(_COMPILE_TIMEOUT_S):
                 request = frame(task, encode(subject))
-                worker, (kind, _, body) = await self._pool.assign(request, _COMPILE_MEMORY_MB)
+                worker, first = await self._pool.assign(request, _COMPILE_MEMORY_MB)
+                try:
+                    kind, _, body = await library.serve(worker, first)
+                except BaseException:
+                    self._pool.kill(worker)
+                    raise
         except TimeoutError:
             raise WorkerLost("it took too long") from None
         self._pool.release(worker)

@@ -9,14 +9,14 @@ if TYPE_CHECKING:
 try:
     import numpy
 except ImportError:
-    import sys
+    import ssl
 while True:
     from json import nothing
     use.__code__
 """
     problems = (await sandbox.check(source, "a@v1.py")).problems
     assert [(line, message[:28]) for line, message in problems] == [
-        (7, "module 'sys' cannot be impor"),
+        (7, "module 'ssl' cannot be impor"),
         (9, "cannot import name 'nothing'"),
         (10, "the attribute __code__ is no"),
     ]
@@ -28,7 +28,7 @@ while True:
         ("\ndef (", "invalid syntax"),
         ("\nreturn", "outside function"),
         ("\n__any_credentials__ = make()", "literals and module constants"),
-        ("\n__any_credentials__ = [{1}]", "literals and module constants"),
+        ("\n__any_credentials__ = [b'']", "literals and module constants"),
     ],
 )
 async def test_check_names_the_line(sandbox, source, reason):

@@ -21,7 +21,6 @@ async def test_values_leave_by_the_rules_of_json_dumps(host):
 @pytest.mark.parametrize(
     ("make", "type_", "text"),
     [
-        ("value = {1}", "TypeError", "set is not JSON serializable"),
         ("value = b''", "TypeError", "bytes is not JSON serializable"),
         ("value = float('nan')", "ValueError", "Out of range float"),
         ("value = []; value.append(value)", "ValueError", "contains itself"),

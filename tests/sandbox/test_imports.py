@@ -1,11 +1,13 @@
+import importlib.util
+import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 from types import ModuleType
 
 import pytest
 
-from anyrt.guest.stdlib.library import ALLOWED
-from anyrt.guest.stdlib.proxies import PROXIED
+from anyrt.guest.stdlib import catalog
 from tests.support.guest import NOW, STARTED_AT, main
 
 # Each is evaluated in the jail and here, and must give the same `repr`.
@@ -52,7 +54,8 @@ CALLS = {
     "math": "math.isqrt(10**40), (10**20000 // 7**9000).bit_length()",
     "mimetypes": "mimetypes.guess_type('a.png'), mimetypes.guess_extension('application/json')",
     "operator": "operator.attrgetter('real', 'imag.real')(2), operator.itemgetter(0)('a')",
-    "os": "os.fspath('a')",
+    "os": "os.fspath('a'), os.sep, os.fsencode('a')",
+    "os.path": "os.path.relpath('a/b', 'a/c'), os.path.abspath('/a/../b')",
     "plistlib": "plistlib.loads(plistlib.dumps({'a': [1, b'b']}))",
     "pprint": "pprint.pformat({'a': list(range(40))})",
     "quopri": "quopri.encodestring(b'\\xe9')",
@@ -88,8 +91,8 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(ALLOWED | PROXIED))
-async def test_every_allowed_module_works_in_the_jail(host, name, monkeypatch):
+@pytest.mark.parametrize("name", sorted(catalog.COMMON))
+async def test_every_common_module_works_in_the_jail(host, name, monkeypatch):
     source = f"import {name}\n" + main(f"return repr(({CALLS[name]}))")
     module = ModuleType("job")
     monkeypatch.setitem(sys.modules, "job", module)
@@ -97,60 +100,103 @@ async def test_every_allowed_module_works_in_the_jail(host, name, monkeypatch):
     assert await host.value(source) == module.main({})
 
 
-LATE_IMPORTS = """
-import ast, inspect, sys
-from anyrt.guest.stdlib import library
-from anyrt.guest.stdlib import proxies
-library.install()
-have = {*sys.modules, *sys.builtin_module_names, *sys.meta_path[-1]._bytecode}
-for name in sorted(library.ALLOWED | proxies.PROXIED - proxies.EMPTIED):
-    if getattr(sys.modules[name], "__file__", "").endswith(".py"):
-        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[name]))):
-            if isinstance(node, ast.Import):
-                print(*{alias.name for alias in node.names} - have)
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                print(*{node.module} - have)
-"""
-# For command lines, files and other systems, or optional and behind a `try`.
-NEVER_NEEDED = """
-    argparse getopt doctest pdb py_compile subprocess importlib.resources.readers winreg _winapi
-    _md5 _sha1 _sha256 _sha3 _pydecimal _pydatetime _py_abc org.python.core
-"""
+def with_submodules(name, folders):
+    yield name
+    for _, child, is_package in pkgutil.iter_modules(folders):
+        if child[0] != "_" and child not in ("test", "tests"):
+            inner = [str(Path(folders[0], child))] if is_package else []
+            yield from with_submodules(f"{name}.{child}", inner)
 
 
-def test_what_this_pythons_library_imports_late_is_in_memory():
-    found = subprocess.check_output([sys.executable, "-c", LATE_IMPORTS], text=True)
-    assert set(found.split()) - set(NEVER_NEEDED.split()) == set()
+STANDARD = [
+    each
+    for name in sorted(sys.stdlib_module_names)
+    if (name[0] != "_" or name == "__future__") and (spec := importlib.util.find_spec(name))
+    for each in with_submodules(name, spec.submodule_search_locations or [])
+]
+ADMITTED = [name for name in STANDARD if catalog.admits(name)]
 
 
-async def test_a_module_shows_no_module_but_its_own_children(host):
+def test_every_standard_module_has_been_decided_on():
+    public = {name for name in sys.stdlib_module_names if name[0] != "_"}
+    assert [name for name in sorted(public.union(STANDARD)) if not catalog.entry(name)] == []
+    assert catalog.ALLOWED.isdisjoint(catalog.REFUSED)
+
+
+async def test_every_admitted_module_imports_and_shows_no_module_but_its_children(host):
     source = main("""
         return [
             f"{name}.{key}"
             for name in args["names"]
-            for key, value in __import__(name, fromlist=["*"]).__dict__.items()
+            for key, value in vars(__import__(name, fromlist=["*"])).items()
             if "lazy" in type(value).__name__
-            or type(value) is type(datetime) and value.__name__ != f"{name}.{key}"
+            or isinstance(value, type(datetime)) and value.__name__ != f"{name}.{key}"
         ]
     """)
-    assert await host.value(source, {"names": sorted(ALLOWED | PROXIED)}) == []
+    names = [*ADMITTED, *catalog.COMMON, "requests"]
+    assert await host.value(source, {"names": names}) == ["builtins.datetime", "builtins.tempfile"]
+    assert [name for name, _ in host.calls] == ["module.resolve"]
+
+
+async def test_check_refuses_the_imports_that_a_run_refuses(sandbox):
+    checked = await sandbox.check("\n".join(f"import {name}" for name in STANDARD), "a@v1.py")
+    refused = [STANDARD[line - 1] for line, _ in checked.problems]
+    assert refused == [name for name in STANDARD if name not in ADMITTED]
+    assert all("cannot be imported: " in message for _, message in checked.problems)
+
+
+LATE_IMPORTS = """
+import ast, importlib.machinery, importlib.util, os, sys
+from anyrt.guest.process import template
+from anyrt.guest.stdlib import library
+library.install()
+have = set(sys.modules)
+for name in sys.argv[1:]:
+    path = os.path.join(os.path.dirname(os.__file__), *name.split("."))
+    for file in filter(os.path.isfile, [f"{path}.py", f"{path}/__init__.py"]):
+        for node in ast.walk(ast.parse(open(file, "rb").read())):
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                for used in [getattr(node, "module", alias.name) for alias in node.names]:
+                    spec = "." not in used and used not in have and importlib.util.find_spec(used)
+                    if spec and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader):
+                        print(used)
+"""
+# For terminals, the network and other interpreters, or optional and behind a `try`.
+NEVER_NEEDED = "readline termios _md5 _sha1 _sha256 _sha3 _interpreters _interpqueues"
+
+
+def test_the_template_holds_the_c_modules_that_this_pythons_library_imports_late():
+    pure = [name for name in ADMITTED if name not in catalog.REWRITTEN and "encodings" not in name]
+    found = subprocess.check_output([sys.executable, "-c", LATE_IMPORTS, *pure], text=True)
+    assert set(found.split()) - set(NEVER_NEEDED.split()) == set()
+
+
+async def test_a_program_named_like_a_module_does_not_hide_it(host):
+    host.programs["queue@v1"] = "import dataclasses\n@dataclasses.dataclass\nclass Job: n: 'int'"
+    source = main("job = use('queue@v1').Job(1)\nimport queue\nreturn job.n, queue.Queue().empty()")
+    assert await host.value(source) == [1, True]
 
 
 @pytest.mark.parametrize(
     ("statement", "text"),
     [
-        ("import sys", "module 'sys' cannot be imported. Available: abc, array"),
-        ("import pathlib", "no file system"),
-        ("import os.path", "no file system"),
-        ("from os import path", "no file system"),
+        ("import nothing", "module 'nothing' cannot be imported. Available: json, re"),
+        ("import shutil", "no file system"),
         ("from os import system", "cannot import name 'system' from 'os'"),
         ("from tempfile import mktemp", "cannot import name 'mktemp'"),
-        ("import urllib.request", "`http` global"),
-        ("from urllib import parse", "import urllib.parse"),
-        ("import subprocess", "one synchronous thread"),
+        ("from http import client", "`http` global"),
+        ("import subprocess", "no shell"),
+        ("import multiprocessing.pool", "use concurrent.futures"),
         ("import pytz", "use zoneinfo"),
-        ("import logging", "print()"),
-        ("import ctypes", "not built in"),
+        ("import pandas as pd", "csv or sqlite3"),
+        ("import ctypes", "operating system"),
+        ("from requests.adapters import HTTPAdapter", "retry in a loop"),
+        ("import requests.nothing", "cannot be imported"),
+        ("from sys import modules", "cannot import name"),
+        ("from types import CodeType", "cannot import name"),
+        ("import importlib; importlib.import_module('socket')", "no sockets"),
+        ("import pickle; pickle.loads(b'cposix\\nsystem\\n.')", "operating system"),
+        ("import timeit; timeit.timeit('import socket')", "no sockets"),
         ("from pypdf import PdfReader", "not_supported"),
         ("import re._parser", "cannot be imported"),
         ("from re import _parser", "cannot import name"),

@@ -36,8 +36,7 @@ async def test_a_long_chain_of_operators_compiles(host):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("async def f(): pass", "async"),
-        ("(x async for x in args)", "async"),
+        ("async def f(): await f.__code__", "__code__"),
         ("main.__globals__", "__globals__"),
         ("main.__code__ = None", "__code__"),
         ("f'{object.__subclasses__()}'", "__subclasses__"),
@@ -45,7 +44,6 @@ async def test_a_long_chain_of_operators_compiles(host):
         ("args.__traceback__.tb_frame", "tb_frame"),
         ("__builtins__", "__builtins__"),
         ("from json import __builtins__ as b", "__builtins__"),
-        ("from __future__ import annotations", "__future__"),
         ("x = = 1", "invalid syntax"),
     ],
 )
@@ -64,6 +62,11 @@ async def test_refusals_give_the_line_and_the_reason(host, line, reason):
         "getattr(main, '__code__', None)",
         "setattr(main, '__code__', None)",
         "len.__self__",
+        "delattr(main, '__code__')",
+        "(base := object) and base.__subclasses__()",
+        "__import__('sys')._getframe",
+        "__import__('builtins').open",
+        "__import__('pickle').loads(b'cbuiltins\\nexec\\n.')",
         "__import__('operator').attrgetter('__call__.__globals__')",
         "__import__('json').decoder.re",
         "__import__('random')._os",
@@ -76,7 +79,7 @@ async def test_internals_are_out_of_reach_at_run_time(host, expression):
     assert (await host.error(main(expression)))["type"] == "AttributeError"
 
 
-@pytest.mark.parametrize("name", ["open", "eval", "exec", "compile", "globals", "vars", "id"])
+@pytest.mark.parametrize("name", ["open", "eval", "exec", "compile", "input", "breakpoint"])
 async def test_absent_builtins(host, name):
     assert (await host.error(main(name)))["type"] == "NameError"
 
@@ -85,9 +88,17 @@ async def test_absent_builtins(host, name):
     ("line", "type_", "text"),
     [
         ("open('a.txt')", "NameError", "no file system"),
-        ("vars(args)", "NameError", "obj.__dict__"),
-        ("import os; os.path.join('a')", "AttributeError", "no file system"),
-        ("import sqlite3; sqlite3.Connection", "AttributeError", "quotes"),
+        ("eval('1')", "NameError", "subcell"),
+        ("__file__", "NameError", "no file system"),
+        ("import os; os.listdir('a')", "AttributeError", "no file system"),
+        ("import os; os.path.exists('a')", "PermissionError", "no file system"),
+        ("import os; os.path.getsize('a')", "PermissionError", "no file system"),
+        ("import pathlib; pathlib.Path('a').read_text()", "PermissionError", "a Blob: 'a'"),
+        ("import pathlib; pathlib.Path().glob('*')", "PermissionError", "no file system"),
+        ("import pathlib; pathlib.Path.home()", "PermissionError", "no file system"),
+        ("import logging; logging.FileHandler('a')", "PermissionError", "no file system"),
+        ("import sys; sys.stdin", "AttributeError", "main(args)"),
+        ("import locale; locale.setlocale(0, 'de_DE')", "Error", "strftime"),
         ("import zipfile; zipfile.ZipFile('a.zip')", "PermissionError", "cannot open files"),
         ("getattr(args)", "TypeError", "TypeError: getattr() missing"),
         ("datetime.datetime.now(1, 2)", "TypeError", "TypeError: now() takes"),
@@ -178,6 +189,13 @@ async def test_odd_endings_are_plain_errors(host, source, type_, text):
     assert text in error["message"]
 
 
+# An asynchronous iterator of `n` items, whose steps run no metered code.
+TICKS = """import asyncio, unittest.mock
+ticks = unittest.mock.MagicMock()
+ticks.__aiter__.return_value, Ticks = range(n), lambda: ticks
+"""
+
+
 @pytest.mark.parametrize(
     "step",
     [
@@ -188,6 +206,11 @@ async def test_odd_endings_are_plain_errors(host, source, type_, text):
         "sum(1 for _ in range(n))",
         "list(map(lambda x: x, range(n)))",
         "def f(x): pass\nlist(map(f, range(n)))",
+        "subcell(f'eval(\"[0 for _ in range({n})]\", dict(__builtins__=dict(range=range)))', 'c')",
+        'subcell(f\'exec(compile("for _ in range({n}): pass", "f", "exec"))\', \'c\')',
+        "import timeit\ntimeit.timeit('pass', number=n)",
+        f"{TICKS}async def f():\n async for _ in Ticks(): pass\nasyncio.run(f())",
+        f"{TICKS}async def f(): [0 async for _ in Ticks()]\nasyncio.run(f())",
     ],
 )
 async def test_a_step_costs_a_thousand(host, step):

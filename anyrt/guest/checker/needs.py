@@ -2,8 +2,9 @@
 
 import ast
 import dis
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from types import CodeType
 
 from anyrt.guest.hostcalls import modules
@@ -37,7 +38,8 @@ class Needs:
         for node in self._nodes:
             if isinstance(node, ast.Import | ast.ImportFrom) and node.lineno not in spared:
                 try:
-                    _try_import(node, file, files)
+                    with redirect_stdout(io.StringIO()):
+                        _try_import(node, file, files)
                 except ImportError as error:
                     yield node.lineno, str(error)
 
@@ -66,7 +68,7 @@ class Needs:
             match node:
                 case ast.Name("use", ast.Store()) | ast.arg("use"):
                     return []
-                case ast.FunctionDef("use") if node in self._top:
+                case ast.FunctionDef("use") | ast.AsyncFunctionDef("use") if node in self._top:
                     return []
                 case ast.Call(ast.Name("use"), [ast.Constant(str(spec))]):
                     calls.append((node.lineno, spec))
@@ -103,7 +105,7 @@ def _try_import(node: ast.Import | ast.ImportFrom, file: str, files: Sequence[st
         if not modules.file_of(parts, files):  # a bare folder has only its modules to give
             for name in (name for name in names if name != "*"):
                 modules.file_of((*parts, name), files)
-    elif node.module != "__future__":  # which the policy refuses
+    else:
         imports.guest_import(node.module or "", fromlist=names, level=node.level)
 
 

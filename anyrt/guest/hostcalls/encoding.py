@@ -23,7 +23,7 @@ class HasRef(ABC):
     def ref(self) -> Object: ...
 
 
-def _reference(value: object) -> Object:
+def reference(value: object) -> Object:
     if isinstance(value, HasRef):
         return value.ref()
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
@@ -38,16 +38,25 @@ def utf8(text: str) -> bytes:
 
 
 def encoder(
-    default: Callable[[object], Json], check: Callable[[Json], None] = check_shape
+    default: Callable[[object], Json],
+    check: Callable[[Json], None] = check_shape,
+    convert: Callable[[Json], Json] = lambda value: value,
 ) -> Callable[[Json], bytes]:
-    """A compact `json.dumps` to UTF-8. It raises ValueError for NaN, and for too much."""
+    """A compact `json.dumps` to UTF-8. It raises ValueError for NaN, and for too much.
+
+    A value that JSON cannot hold is tried once more, as `convert` returns it.
+    """
     # The C encoder that `json.dumps` makes on each call. Through `JSONEncoder` an effect would take
     # two more frames, and a recorded run that recursed until it failed would not replay.
     chunks = c_make_encoder(None, default, encode_basestring, None, ":", ",", False, False, False)
 
     def dumps(value: Json) -> bytes:
         check(value)  # first, because a few shared lists can make endless JSON
-        text = utf8("".join(chunks(value, 0)))
+        try:
+            parts = chunks(value, 0)
+        except (TypeError, ValueError):
+            parts = None
+        text = utf8("".join(parts or chunks(convert(value), 0)))
         if len(text) > MAX_BODY_BYTES:
             raise ValueError(
                 f"the value takes {len(text):,} bytes as JSON and the limit is "
@@ -58,15 +67,14 @@ def encoder(
     return dumps
 
 
-def _check_call(call: tuple[str, Object]) -> None:
+def check_call(call: tuple[str, Object]) -> None:
     """Most payloads are a few plain values, which is quick to see."""
     payload = call[1]
     if len(payload) > _FEW or not _PLAIN.issuperset(map(type, payload.values())):
         check_shape(call)
 
 
-to_json = encoder(_reference)
-call_to_json = encoder(_reference, _check_call)
+to_json = encoder(reference)
 
 
 def stable_repr(value: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from anyrt.guest.hostcalls.encoding import call_to_json
+from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language import fuel
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, frame
@@ -36,6 +36,7 @@ _read: Callable[[int], bytes]  # gives fewer bytes than asked only at the end
 _write: Callable[[bytes], int]  # may take only some
 _await_answer: Callable[[], object]
 _unanswered_bytes = 0
+call_to_json = to_json  # `runtime.conversion` puts in one that takes dates, sets and the like
 
 
 def connect() -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from anyrt.guest.hostcalls import ipc
 from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language import compiler, tracebacks
+from anyrt.guest.language.fuel import STEPS
 from anyrt.protocol import frames
 from anyrt.protocol.values import decode
 
@@ -22,6 +23,7 @@ from anyrt.protocol.values import decode
 Parts = tuple[str, ...]
 
 _USE_INSTEAD = "load another program with use('name@v1')"
+_SHOW_WHEN_IMPORTED = ("antigravity", "this")
 
 # The builtins of all guest code; the worker fills them in.
 BUILTINS: dict[str, object] = {}
@@ -39,15 +41,20 @@ def begin() -> None:
     _importers.clear()
 
 
+def is_guest(module: ModuleType | None) -> bool:
+    """Whether it is a program's module, or the cells'."""
+    return STEPS in getattr(module, "__dict__", {}).get("__builtins__", ())
+
+
 def new_module(name: str) -> ModuleType:
     module = ModuleType(name)
     vars(module)["__builtins__"] = BUILTINS
     # `dataclasses` and `typing` look a class's module up by name. A library keeps its own.
-    if "." in name and name.partition(".")[0] in sys.stdlib_module_names:
-        with suppress(ImportError):  # such as `email.policy`, which may not be loaded yet
+    if name.partition(".")[0] in sys.stdlib_module_names and name not in _SHOW_WHEN_IMPORTED:
+        with suppress(ImportError, OSError):  # such as `queue`, which may not be loaded yet
             importlib.import_module(name)
     taken = sys.modules.get(name)
-    if taken is None or getattr(taken, "__builtins__", None) is BUILTINS:
+    if taken is None or is_guest(taken):
         sys.modules[name] = module
     return module
 

@@ -4,21 +4,27 @@ import errno
 from types import ModuleType
 
 NO_FILES = "there is no file system; keep data in a space or a Blob"
+NO_SOCKETS = "there are no sockets; reach the network with the `http` global or `import requests`"
 
+_IN_A_CELL = "run source text with subcell(code, cell_id)"
 _BUILTINS = {
-    "open": NO_FILES,
+    "open": f"{NO_FILES}, or in io.StringIO",
     "input": "a program's input is the `args` of main(args)",
-    "eval": "use ast.literal_eval or subcell(code, cell_id)",
-    "exec": "use subcell(code, cell_id)",
-    "compile": "use subcell(code, cell_id)",
-    "vars": "use obj.__dict__",
-    "globals": "keep the values in a dict",
-    "locals": "keep the values in a dict",
-    "id": "compare objects with `is`",
-    "delattr": "write `del obj.name`",
-    "ascii": "write f'{value!a}'",
-    "exit": "return from main(args)",
-    "quit": "return from main(args)",
+    "eval": f"use ast.literal_eval, or {_IN_A_CELL}",
+    "exec": _IN_A_CELL,
+    "compile": _IN_A_CELL,
+    "breakpoint": "use print()",
+    "display": "use print()",
+}
+# Modules of which a program has only a part.
+_LIMITS = {
+    "gc": "memory is managed for it",
+    "importlib": "load another program with use('name@v1')",
+    "os": f"{NO_FILES}. There is no shell either",
+    "platform": "it runs alike on every machine",
+    "sys": "its input is the `args` of main(args)",
+    "tempfile": NO_FILES,
+    "threading": "a thread runs to its end when it is started",
 }
 
 
@@ -27,10 +33,13 @@ def advice(error: BaseException) -> str | None:
     match error:
         case NameError(name=str(name)) if name in _BUILTINS:
             return f"A program has no {name}(): {_BUILTINS[name]}."
-        case AttributeError(obj=ModuleType(__name__="os")):
-            return f"A program's os has only environ, getenv, fspath and PathLike: {NO_FILES}."
-        case AttributeError(obj=ModuleType(__name__="sqlite3"), name="Connection"):
-            return "Call sqlite3.connect(':memory:'); in an annotation, put quotes around the name."
-        case PermissionError(errno=errno.EPERM):
-            return f"A program cannot open files: {NO_FILES}."
+        case NameError(name="__file__"):
+            return f"A program has no __file__: {NO_FILES}."
+        case AttributeError(obj=ModuleType(__name__=name) as module) if name in _LIMITS:
+            public = ", ".join(each for each in dir(module) if each[0] != "_")
+            return f"A program's {name} has only {public}: {_LIMITS[name]}."
+        case PermissionError(errno=errno.EPERM, strerror=text) if text != NO_FILES:
+            return f"A program cannot open files or sockets: {NO_FILES}, and use `http`."
+        case RuntimeError(args=("can't start new thread",)):
+            return "A program has one thread: use concurrent.futures, or call the function."
     return None

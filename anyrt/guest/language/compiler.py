@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType
+from typing import Any
 
 from anyrt.guest.language.policy import Policy
 from anyrt.protocol.frames import MAX_SOURCE_BYTES
@@ -25,22 +26,24 @@ def room_to_recurse() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
-def parse(source: str, filename: str) -> ast.Module:
+def parse(source: str, filename: str, mode: str = "exec") -> Any:
     """Raises SyntaxError, with a line, for whatever is wrong with the text."""
     try:
         if len(source.encode()) > MAX_SOURCE_BYTES:
             raise ValueError(f"the source is larger than {MAX_SOURCE_BYTES >> 20} MiB")
         with room_to_recurse():
-            return ast.parse(source.removeprefix("\ufeff"), filename)
+            return ast.parse(source.removeprefix("\ufeff"), filename, mode)
     except (MemoryError, RecursionError):  # the parser raises both when its own stack is full
         raise SyntaxError("the source is too complex", (filename, 1, None, None)) from None
     except ValueError as error:
         raise SyntaxError(str(error), (filename, 1, None, None)) from None
 
 
-def translate(tree: ast.Module | ast.Expression, filename: str) -> CodeType:
+def translate(
+    tree: ast.Module | ast.Expression, filename: str, rules: type[Policy] = Policy
+) -> CodeType:
     """Apply the policy and compile. Raises SyntaxError for the first thing refused."""
-    policy = Policy()
+    policy = rules()
     with room_to_recurse():
         policy.visit(tree)
         if policy.problems:

@@ -5,6 +5,9 @@ names are checked here once, so attribute access, indexing and arithmetic run at
 """
 
 import ast
+import builtins
+import gc
+import sys
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -31,7 +34,7 @@ _WATCHED = REFUSED_ATTRIBUTES | {"__self__"}
 _NO_DEFAULT = object()
 
 _Node = TypeVar("_Node", bound=ast.AST)
-_Scope = TypeVar("_Scope", ast.FunctionDef, ast.ClassDef)
+_Scope = TypeVar("_Scope", ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def _refusal(attribute: str) -> str:
@@ -44,8 +47,15 @@ def check_attribute(name: str) -> None:
         raise AttributeError(_refusal(name))
 
 
+def _is_guest_class(target: object) -> bool:
+    module = sys.modules.get(target.__module__) if isinstance(target, type) else None
+    return STEPS in getattr(module, "__builtins__", ())
+
+
 def guest_getattr(target: object, name: str, default: object = _NO_DEFAULT, /) -> Any:
-    if name in _WATCHED:
+    if name == "__subclasses__" and _is_guest_class(target):
+        gc.collect()  # or a class that was defined again would be listed in some runs only
+    elif name in _WATCHED:
         check_attribute(name)
         if isinstance(getattr(target, name, None), ModuleType):
             raise AttributeError(_refusal(name))
@@ -55,6 +65,11 @@ def guest_getattr(target: object, name: str, default: object = _NO_DEFAULT, /) -
 def guest_setattr(target: object, name: str, value: object, /) -> None:
     check_attribute(name)
     setattr(target, name, value)
+
+
+def guest_delattr(target: object, name: str, /) -> None:
+    check_attribute(name)
+    delattr(target, name)
 
 
 def _at(place: Any, node: _Node) -> _Node:
@@ -127,12 +142,7 @@ class Policy(RestrictingNodeTransformer):
     visit_MatchOr = visit_MatchSequence = visit_MatchSingleton = visit_MatchStar = _as_written
     visit_MatchValue = visit_ParamSpec = visit_TypeAlias = _as_written
     visit_TypeVar = visit_TypeVarTuple = _as_written
-
-    def _refuse_async(self, node: ast.AST) -> ast.AST:
-        self.error(node, "async code is not allowed: programs are synchronous")
-        return node
-
-    visit_AsyncFor = visit_AsyncFunctionDef = visit_AsyncWith = visit_Await = _refuse_async
+    visit_Await = _as_written
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return node
@@ -142,12 +152,18 @@ class Policy(RestrictingNodeTransformer):
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        self._check_attribute(node, node.attr)
-        node.value = self.visit(node.value)
-        if node.attr == "__self__" and isinstance(node.ctx, ast.Load):
-            # Harmless on a method, but on a built-in function it is the real module.
-            return _call(node, GETATTR, node.value, _at(node, ast.Constant(node.attr)))
-        return node
+        # Harmless on a method, or on a program's own class, so these are judged when they run.
+        match node:
+            case ast.Attribute(_, "__self__", ast.Load()):
+                pass
+            case ast.Attribute(ast.Name(name), "__subclasses__", ast.Load()) if not hasattr(
+                builtins, name
+            ):
+                pass
+            case _:
+                self._check_attribute(node, node.attr)
+                return self._as_written(node)
+        return _call(node, GETATTR, self.visit(node.value), _at(node, ast.Constant(node.attr)))
 
     def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
         for name in node.kwd_attrs:
@@ -155,9 +171,6 @@ class Policy(RestrictingNodeTransformer):
         return self._as_written(node)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
-        if node.module == "__future__":
-            # The compiler would obey it before the import gate could refuse it.
-            self.error(node, "__future__ cannot be imported; put quotes around an annotation")
         for alias in node.names:
             self._check_attribute(node, alias.name)
         return node
@@ -171,11 +184,13 @@ class Policy(RestrictingNodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         return self._scope(node, is_function=False)
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+    def visit_FunctionDef(self, node: Any) -> Any:
         self._scope(node, is_function=True)
         after_docstring = int(ast.get_docstring(node, clean=False) is not None)
         node.body.insert(after_docstring, _step_statement(node.body[0]))
         return node
+
+    visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         self._as_written(node)
@@ -187,11 +202,17 @@ class Policy(RestrictingNodeTransformer):
         node.iter = _metered(node.iter)
         return node
 
-    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
-        if node.is_async:
-            self._refuse_async(node.iter)
+    def visit_AsyncFor(self, node: ast.AsyncFor) -> ast.AST:
         self._as_written(node)
-        node.iter = _metered(node.iter)
+        node.body.insert(0, _step_statement(node))
+        return node
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        self._as_written(node)
+        if node.is_async:
+            node.ifs.insert(0, _step(node.iter))
+        else:
+            node.iter = _metered(node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
@@ -214,7 +235,9 @@ class Policy(RestrictingNodeTransformer):
 
     visit_TryStar = visit_Try
 
-    def visit_With(self, node: ast.With) -> ast.AST:
+    def visit_With(self, node: Any) -> Any:
         self._as_written(node)
         node.body = [_at(node, ast.Try(node.body, [_memory_handler(node)], [], []))]
         return node
+
+    visit_AsyncWith = visit_With

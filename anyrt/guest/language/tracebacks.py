@@ -23,6 +23,10 @@ def register(filename: str, source: Callable[[], str]) -> None:
     _lines.pop(filename, None)
 
 
+def is_guest(filename: str) -> bool:
+    return filename in _sources
+
+
 def _getlines(filename: str, module_globals: object = None) -> list[str]:
     if filename in _sources and filename not in _lines:
         text = _sources[filename]().removeprefix("\ufeff")

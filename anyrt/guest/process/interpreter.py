@@ -8,8 +8,8 @@ import warnings
 from anyrt.guest import api
 from anyrt.guest.hostcalls import limits
 from anyrt.guest.hostcalls.modules import BUILTINS
-from anyrt.guest.language import fuel, policy, tracebacks
-from anyrt.guest.runtime import cells, output
+from anyrt.guest.language import fuel, policy, scopes, tracebacks
+from anyrt.guest.runtime import conversion, output
 from anyrt.guest.stdlib import clock, entropy, identity, imports, library, proxies
 from anyrt.guest.stdlib.patching import named
 
@@ -18,8 +18,19 @@ _PLAIN_BUILTINS = """
     filter float format frozenset hasattr hash hex int isinstance issubclass iter len list map max
     memoryview min next object oct ord pow property range repr reversed round set slice sorted
     staticmethod str sum super tuple type zip Ellipsis NotImplemented __build_class__
-    frozendict sentinel
+    aiter anext ascii frozendict sentinel
     """.split()  # noqa: SIM905
+_OUR_BUILTINS = {
+    "getattr": policy.guest_getattr,
+    "setattr": policy.guest_setattr,
+    "delattr": policy.guest_delattr,
+    "globals": scopes.guest_globals,
+    "locals": scopes.guest_locals,
+    "vars": scopes.guest_vars,
+    "id": lambda value, /: object.__hash__(value),  # a count, where an address would not replay
+    "exit": sys.exit,
+    "quit": sys.exit,
+}
 
 
 def _guest_builtins() -> dict[str, object]:
@@ -33,9 +44,9 @@ def _guest_builtins() -> dict[str, object]:
         **{name: getattr(api, name) for name in api.__all__},
         "datetime": imports.view("datetime"),
         "tempfile": imports.view("tempfile"),
-        **named({"getattr": policy.guest_getattr, "setattr": policy.guest_setattr}),
+        **named(_OUR_BUILTINS),
         "__import__": imports.guest_import,
-        "__lazy_import__": imports.guest_import,  # nothing to put off: the modules are loaded
+        "__lazy_import__": imports.guest_import,
         policy.NEXT: next,
         policy.COMPRESS: itertools.compress,
         policy.GETATTR: policy.guest_getattr,
@@ -63,8 +74,8 @@ def install() -> None:
     for part in (library, clock, entropy, proxies, tracebacks, imports, identity, fuel):
         part.install()
     BUILTINS.update(_guest_builtins())
-    # A cell may well define a class or a helper of its own by one of these names.
-    cells.RESERVED.update(set(api.__all__) - {"Response", "check_keys"})
+    conversion.install()
     del sys.modules["__main__"]  # the cells' namespace takes the name
-    vars(sys).update(stdout=output.STREAM, stderr=output.STREAM)
+    vars(sys).update(stdout=output.STREAM, stderr=output.STREAM, argv=[""])
     sys.unraisablehook = lambda _: None
+    library.import_from_host()

@@ -1,12 +1,14 @@
 """A worker's one task: run a program, compile a source or check one."""
 
+import importlib
+
 import msgspec
 
 from anyrt.guest.checker.check import check
 from anyrt.guest.hostcalls import ipc, limits, modules
 from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language import compiler, fuel, tracebacks
-from anyrt.guest.runtime import output
+from anyrt.guest.runtime import conversion, output
 from anyrt.guest.stdlib import clock, entropy, legacy
 from anyrt.protocol import frames
 from anyrt.protocol.frames import Job
@@ -18,15 +20,24 @@ _decode_job = msgspec.json.Decoder(Job).decode
 def _run(job: Job) -> bytes:
     modules.BUILTINS.update(fuel.begin(job.fuel, limits.out_of_fuel))
     limits.begin(job)
+    answer = ipc.answer()  # it follows the job, so it comes before anything that is asked for
     legacy.active = not job.timezone
+    if legacy.active:
+        importlib.import_module("anyrt.guest.process.legacy_rules").begin()
     clock.begin(job.started_at, job.timezone)
     entropy.begin(job.seed)
     modules.begin()
     output.begin()
-    main = getattr(modules.load(job.program, ipc.answer(), first=True), "main", None)
-    if main is None:
-        raise AttributeError(f"{job.program} does not define main(args)")
-    return to_json(main(job.args))
+    try:
+        main = getattr(modules.load(job.program, answer, first=True), "main", None)
+        if main is None:
+            raise AttributeError(f"{job.program} does not define main(args)")
+        result = main(job.args)
+    except SystemExit as leaving:
+        if leaving.code not in (None, 0) or legacy.active:
+            raise
+        result = None
+    return conversion.result_to_json(result)
 
 
 def work() -> tuple[int, bytes]:

@@ -1,65 +1,74 @@
 """`subcell`: run source text in the run's one persistent namespace, as a notebook does."""
 
 import ast
-import dis
 import json
+import re
 from collections import Counter
-from collections.abc import Iterator
 from functools import cache
 from types import CodeType
+from typing import Any
 
 from anyrt.guest.hostcalls import limits, modules
 from anyrt.guest.hostcalls.encoding import stable_repr
-from anyrt.guest.language import compiler, tracebacks
+from anyrt.guest.language import compiler, evaluation, tracebacks
 from anyrt.guest.runtime import output
 from anyrt.guest.runtime.describe import inferSchema
 from anyrt.guest.stdlib import imports, legacy
+from anyrt.guest.stdlib.patching import named
 from anyrt.protocol.values import Object
 
-# The runtime's names, which a cell may not rebind; the worker fills them in.
-RESERVED: set[str] = set()
+# Beyond a program's. A program runs text only through `subcell`, which shows in its source.
+BUILTINS = named(
+    {
+        "compile": evaluation.guest_compile,
+        "eval": evaluation.guest_eval,
+        "exec": evaluation.guest_exec,
+    }
+)
 
 _uses: Counter[str] = Counter()
-
-
-class ReservedNameError(Exception):
-    pass
 
 
 @cache
 def _namespace() -> Object:
     namespace = vars(modules.new_module("__main__"))
+    namespace["__builtins__"] = {}
     namespace["json"] = imports.view(json.__name__)
     return namespace
 
 
-def _rebindings(tree: ast.Module, *codes: CodeType) -> Iterator[tuple[int, str]]:
-    """Every name bound or deleted at module scope, or declared global, with its line."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Global):
-            yield from ((node.lineno, name) for name in node.names)
-    for code in codes:
-        yield from _stores(code, "STORE_NAME", "DELETE_NAME", "STORE_GLOBAL")
+def parse(source: str, filename: str) -> list[Any]:
+    """The cell's statements and, if it ends in an expression, that expression."""
+    tree = compiler.parse(source, filename)
+    if tree.body and isinstance(tree.body[-1], ast.Expr):
+        return [tree, ast.Expression(tree.body.pop().value)]
+    return [tree]
 
 
-def _stores(code: CodeType, *operations: str) -> Iterator[tuple[int, str]]:
-    for step in dis.get_instructions(code):
-        if step.opname in operations:
-            yield (step.positions and step.positions.lineno) or 1, step.argval
-        elif isinstance(step.argval, CodeType):  # a comprehension's `:=` reaches out
-            yield from _stores(step.argval, "STORE_GLOBAL")
+def _compile(source: str, filename: str) -> list[CodeType]:
+    return [compiler.translate(tree, filename) for tree in parse(source, filename)]
 
 
 def _run(source: str, filename: str) -> object:
-    tree = compiler.parse(source, filename)
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    codes = [compiler.translate(tree, filename)]
-    if isinstance(last, ast.Expr):
-        codes.append(compiler.translate(ast.Expression(last.value), filename))
-    if legacy.active and (clashes := [at for at in _rebindings(tree, *codes) if at[1] in RESERVED]):
-        line, name = min(clashes)
-        raise ReservedNameError(f"line {line}: '{name}' is a runtime name; choose another")
-    return [eval(code, _namespace()) for code in codes][-1]
+    _namespace()["__builtins__"].update(modules.BUILTINS | BUILTINS)
+    try:
+        return [eval(code, _namespace()) for code in _compile(source, filename)][-1]
+    except SystemExit as leaving:
+        if leaving.code not in (None, 0) or legacy.active:
+            raise
+        return None
+
+
+def _report(error: BaseException) -> Object:
+    """Says the way back, if the error looks like the use of a builtin that a cell has rebound."""
+    report = tracebacks.report(error)
+    if isinstance(error, TypeError | AttributeError):
+        for name, value in _namespace().items():
+            is_hidden = name in modules.BUILTINS and name[0] != "_" and not callable(value)
+            used = re.search(rf"(?<![\w.]){name}[(.]", report["traceback"]) if is_hidden else None
+            if used and type(value).__name__ in report["message"]:
+                report["traceback"] += f"A cell has rebound `{name}`; `del {name}` restores it.\n"
+    return report
 
 
 def _filename(cell_id: str) -> str:
@@ -87,10 +96,8 @@ def subcell(code: str, cell_id: str) -> Object:
             last = _summary(cell.last, stable_repr(cell.last))
     except MemoryError:
         limits.out_of_memory()
-    except ReservedNameError as refused:
-        error = {"type": "ReservedNameError", "message": str(refused), "traceback": ""}
     except BaseException as raised:
-        error = tracebacks.report(raised)
+        error = _report(raised)
     finally:
         output.end_line()
         output.active.pop()

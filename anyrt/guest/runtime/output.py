@@ -59,7 +59,7 @@ def print(  # noqa: A001
     if unknown and not legacy.active:
         raise TypeError(f"print() got an unexpected keyword argument {min(unknown)!r}")
     # Standard output is another under `contextlib.redirect_stdout`.
-    if file is not None or sys.stdout is not STREAM:
+    if (sys.stdout if file is None else file) is not STREAM or (legacy.active and file is not None):
         builtins.print(*objects, sep=sep, end=end, file=file, flush=flush)
     elif (sep == " " and end == "\n") or legacy.active:
         _show(objects)
@@ -75,8 +75,12 @@ def _show(objects: tuple[object, ...], sep: str = " ", end: str = "\n") -> None:
     if len(objects) == 1:
         (value,) = objects
         text = stable_repr(value) if type(value).__str__ is object.__str__ else str(value)
-    else:
+    elif legacy.active:
         value = text = sep.join(o if isinstance(o, str) else stable_repr(o) for o in objects)
+    else:
+        value = text = sep.join(
+            stable_repr(o) if type(o).__str__ is object.__str__ else str(o) for o in objects
+        )
     if end == "\n" and not active[-1].line:
         _keep(value, text)
         _send(text, PRINT)
@@ -111,17 +115,29 @@ def _keep(value: object, text: str) -> None:
 
 
 class Stream(io.TextIOBase):
-    """Standard output and error, for libraries: `pprint`, `traceback.print_exc`."""
+    """Standard output and error."""
 
+    encoding = "utf-8"
     _unfinished = ""
 
     def write(self, text: str, /) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         lines, newline, rest = text.rpartition("\n")
         if newline:
             _show((self._unfinished + lines,))
             self._unfinished = ""
-        self._unfinished += rest
+        if legacy.active:
+            self._unfinished += rest
+        elif rest:
+            _show((rest,), end="")
         return len(text)
+
+    def writable(self) -> bool:
+        return True
+
+    def reconfigure(self, **options: object) -> None:
+        """There is nothing to set."""
 
 
 STREAM: object = Stream()

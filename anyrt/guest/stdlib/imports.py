@@ -1,56 +1,31 @@
 """The import gate. A program gets a view of each module: its public names, and no others."""
 
-import importlib.util
+import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from anyrt.guest.hostcalls.modules import import_relative
-from anyrt.guest.language.advice import NO_FILES
-from anyrt.guest.stdlib import legacy
-from anyrt.guest.stdlib.library import ALLOWED
+from anyrt.guest.stdlib import catalog
 from anyrt.guest.stdlib.patching import named
-from anyrt.guest.stdlib.proxies import EMPTIED, HIDDEN, PROXIED, REPLACED
+from anyrt.guest.stdlib.proxies import EMPTIED, HIDDEN, REPLACED
 
-_ALTERNATIVES = {
-    NO_FILES: "pathlib shutil glob os.path",
-    "reach the network with the `http` global": (
-        "socket select urllib.request http ftplib smtplib requests httpx"
-    ),
-    "a program is one synchronous thread; `http.get_many` sends several requests": (
-        "subprocess threading multiprocessing asyncio signal concurrent"
-    ),
-    "use zoneinfo": "pytz",
-    "use print(), which is kept with the trace": "logging warnings",
-    "use json": "pickle",
-    "it is not built in": "bz2 lzma ssl ctypes",
-    "not_supported: PDF files cannot be read yet": "pypdf",
-    "write `import urllib.parse` or `from urllib.parse import …`": "urllib",
-}
-_HINTS = {name: hint for hint, names in _ALTERNATIVES.items() for name in names.split()}
-_LEGACY_HINTS = _HINTS | dict.fromkeys(
-    ("zoneinfo", "pytz"), "use datetime.timezone with a fixed offset; tz_offset() gives the host's"
+_AVAILABLE = (
+    "json, re, datetime, math and the other pure modules of the standard library; requests, bs4 "
+    "and markdownify"
 )
+# Reported as the ImportError that the docs promise, and caught by the name of either.
+_Refused = type("ImportError", (ModuleNotFoundError,), {"__module__": "builtins"})
 
 _views: dict[str, ModuleType] = {}
 
 
-def _lineage(name: str) -> list[str]:
-    """`a.b` gives `a.b` and `a`."""
-    return [name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1)]
-
-
-def _admits(name: str) -> bool:
-    if name == "zoneinfo":
-        return not legacy.active
-    return name in PROXIED or ("._" not in name and not ALLOWED.isdisjoint(_lineage(name)))
-
-
 def _refusal(name: str) -> ImportError:
-    hints = _LEGACY_HINTS if legacy.active else _HINTS
-    hint = next((f": {hints[known]}" for known in _lineage(name) if known in hints), "")
-    available = ", ".join(sorted(filter(_admits, ALLOWED | PROXIED)))
-    return ImportError(f"module '{name}' cannot be imported{hint}. Available: {available}")
+    instead = catalog.REFUSED.get(catalog.entry(name) or "")
+    reason = f": {instead}" if instead else ""
+    message = f"module '{name}' cannot be imported{reason}. Available: {_AVAILABLE}"
+    error: ImportError = _Refused(message, name=name)
+    return error
 
 
 def _public_names(module: ModuleType) -> dict[str, object]:
@@ -72,24 +47,40 @@ def _public_names(module: ModuleType) -> dict[str, object]:
     return {name: value for name, value in names.items() if not isinstance(value, ModuleType)}
 
 
+def _stand_in(name: str) -> ModuleType | None:
+    if name in catalog.REWRITTEN or name in catalog.ADAPTED:
+        return importlib.import_module(f"anyrt.guest.standins.{name.replace('.', '_')}")
+    return None
+
+
+def _new_view(name: str) -> ModuleType:
+    stand_in = _stand_in(name)
+    shown: ModuleType = getattr(stand_in, "View", ModuleType)(name)
+    names = named(REPLACED.get(name, {}))
+    names |= {key: getattr(stand_in, key) for key in getattr(stand_in, "__all__", ())}
+    if name not in EMPTIED and name not in catalog.REWRITTEN:
+        module = importlib.import_module(name)
+        public = _public_names(module)
+        names = {key: public[key] for key in public if key not in HIDDEN.get(name, ())} | names
+        exported = [each for each in getattr(module, "__all__", names) if each in names]
+        names |= {"__doc__": module.__doc__, "__all__": exported}
+    vars(shown).update(names)
+    for key, value in names.items():
+        if isinstance(value, ModuleType):
+            _views[f"{name}.{key}"] = value
+    return shown
+
+
 def view(name: str) -> ModuleType:
-    """The guest's view of a module. A package that is not itself allowed shows nothing."""
+    """The guest's view of an allowed module."""
+    parent, _, child = name.rpartition(".")
+    package = view(parent) if parent else None
     if name not in _views:
-        shown = ModuleType(name)
-        if name in EMPTIED:
-            vars(shown).update(named(REPLACED[name]))
-        elif _admits(name):
-            module = importlib.import_module(name)
-            names = _public_names(module)
-            for hidden in HIDDEN.get(name, ()):
-                names.pop(hidden, None)
-            names |= named(REPLACED.get(name, {}))
-            exported = [each for each in getattr(module, "__all__", names) if each in names]
-            vars(shown).update(names, __doc__=module.__doc__, __all__=exported)
-        parent, _, child = name.rpartition(".")
-        if parent:
-            vars(view(parent)).setdefault(child, shown)
-        _views[name] = shown
+        if parent in catalog.REWRITTEN and name not in catalog.REWRITTEN:
+            raise _refusal(name)
+        _views[name] = _new_view(name)
+        if package:
+            vars(package).setdefault(child, _views[name])
     return _views[name]
 
 
@@ -107,11 +98,9 @@ def guest_import(
         # Only C code passes these (`strptime` does), and it looks in sys.modules after.
         importlib.import_module(name)
         return None
-    if not _admits(name):
-        raise _refusal(name)
-    module = _load(name)
+    module = _views.get(name) or _load(name)
     if not fromlist:
-        return view(name.partition(".")[0])
+        return _views[name.partition(".")[0]]
     for wanted in fromlist:
         # Settled here, because the interpreter's own fallback would fetch the real submodule.
         if wanted != "*" and not hasattr(module, wanted):
@@ -121,28 +110,32 @@ def guest_import(
 
 def _import_submodule(package: str, child: str) -> None:
     name = f"{package}.{child}"
-    if name in _HINTS:
-        raise _refusal(name)
-    if not (_admits(name) and hasattr(sys.modules.get(package), "__path__") and _exists(name)):
-        raise ImportError(f"cannot import name '{child}' from '{package}'")
-    _load(name)
+    try:
+        _load(name)
+    except ModuleNotFoundError:
+        if name in catalog.REFUSED:
+            raise
+        raise ImportError(f"cannot import name '{child}' from '{package}'") from None
 
 
 def _load(name: str) -> ModuleType:
     """As on CPython, the siblings that a module imports appear in its package too."""
-    if name not in _views:
-        view(name)
-        install()
-    return _views[name]
+    if not catalog.admits(name):
+        raise _refusal(name)
+    module = view(name)
+    package = name.partition(".")[0]
+    if package not in catalog.REWRITTEN:
+        _view_loaded(lambda each: each.startswith(f"{package}."))
+    return module
 
 
-def _exists(name: str) -> bool:
-    return name in sys.modules or importlib.util.find_spec(name) is not None
+def _view_loaded(is_wanted: Callable[[str], bool]) -> None:
+    for name in sorted(filter(is_wanted, sys.modules)):
+        is_loaded = isinstance(sys.modules[name], ModuleType)
+        if is_loaded and catalog.admits(name) and name not in catalog.REWRITTEN:
+            view(name)
 
 
 def install() -> None:
-    """Make the views ahead of need, for every allowed module that is loaded."""
-    loaded = {name for name, module in sys.modules.items() if isinstance(module, ModuleType)}
-    for name in sorted(PROXIED | loaded):
-        if _admits(name):
-            view(name)
+    """Make the views of the common modules ahead of need."""
+    _view_loaded(lambda name: not catalog.COMMON.isdisjoint(catalog.lineage(name)))

@@ -1,8 +1,8 @@
 """A trace with no time zone in its header replays, and resumes, by the rules that recorded it.
 
 Local time is then the fixed offset of the latest `time.now`, ISO text with no offset is UTC,
-`zoneinfo` cannot be imported, and `print` ignores `sep` and `end`. `help` keeps its words, since
-a conversation sends them to the model.
+`print` ignores `sep` and `end`, and `process/legacy_rules.py` narrows the language. `help` keeps
+its words, since a conversation sends them to the model.
 """
 
 from types import FunctionType, MethodType

@@ -1,25 +1,23 @@
-"""The modules that a program may import, loaded while files can still be opened."""
+"""Where a worker's modules come from, since it cannot open a file.
 
-import importlib.util
+The template loads the common ones, and all that are written in C. The host sends any other when it
+is first imported.
+"""
+
+import importlib
 import marshal
-import pkgutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
+from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec
 from types import ModuleType
 
-ALLOWED = frozenset(
-    """
-    abc array ast base64 binascii bisect calendar cmath collections colorsys configparser
-    contextlib copy csv dataclasses decimal difflib email enum fnmatch fractions functools graphlib
-    gzip hashlib heapq hmac html inspect ipaddress itertools json math operator plistlib pprint
-    quopri random re secrets shlex statistics string struct tarfile textwrap tomllib traceback
-    typing unicodedata urllib.parse uuid xml.etree zipfile zlib bs4 soupsieve markdownify
-    """.split()  # noqa: SIM905
-)
+from anyrt.guest.hostcalls import ipc
+from anyrt.guest.stdlib.catalog import COMMON
+from anyrt.protocol import frames
 
-# What those modules import on first use. Which of them exist depends on the Python version.
+# What allowed modules import later, if it is in C or often needed. Which of them exist depends on
+# the Python version.
 _ON_FIRST_USE = """
     _ast_unparse _strptime _pylong _suggestions _colorize copyreg linecache locale stringprep
     tokenize warnings weakref
@@ -27,52 +25,46 @@ _ON_FIRST_USE = """
     email.message email.parser email.utils email.header encodings.idna encodings.ascii
     encodings.utf_16 encodings.utf_8_sig encodings.latin_1 encodings.cp437 encodings.cp1252
     _multibytecodec _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw
-    sqlite3.dump socket _sha2 _sha512
+    sqlite3.dump socket _sha2 _sha512 _bz2 _lzma _zstd _contextvars _posixsubprocess audioop
     """.split()  # noqa: SIM905
 
-# Beautiful Soup would use these if installed, and a page would then parse differently by machine.
-_BLOCKED = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
+_BLOCKED = (
+    # Beautiful Soup would use these if installed, and a page would parse differently by machine.
+    *("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml"),
+    # Their twins in Python can be adapted, and hash alike in every run.
+    *("_asyncio", "_pickle", "_queue"),
+)
 
 
-class _MemoryImporter:
+class _HostImporter:
     """Stands in for the whole import path."""
-
-    def __init__(self) -> None:
-        self._bytecode: dict[str, bytes] = {}
-
-    def preload(self, package: str) -> None:
-        """Hold a package's remaining modules as bytecode, to run only if a program wants them."""
-        path = getattr(importlib.import_module(package), "__path__", [])
-        for _, name, is_package in pkgutil.iter_modules(path, f"{package}."):
-            if is_package:
-                self.preload(name)
-            elif name not in sys.modules and not name.endswith(".__main__"):
-                spec = importlib.util.find_spec(name)
-                self._bytecode[name] = marshal.dumps(spec.loader.get_code(name))  # type: ignore[union-attr]
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None, /
     ) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in self._bytecode else None  # type: ignore[arg-type]
+        if not (found := ipc.ask(frames.LIBRARY, name.encode(errors="replace"))):
+            return None
+        return ModuleSpec(name, self, loader_state=found[1:], is_package=bool(found[0]))  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        exec(marshal.loads(self._bytecode[module.__name__]), vars(module))
+        spec = vars(module)["__spec__"]
+        code, spec.loader_state = marshal.loads(spec.loader_state), None
+        exec(code, vars(module))
 
 
 def install() -> None:
-    """Load everything, and from then on import from memory only."""
     sys.modules.update(dict.fromkeys(_BLOCKED))  # type: ignore[arg-type]
-    for name in sorted(ALLOWED):
+    for name in sorted(COMMON):
         importlib.import_module(name)
     # Python 3.15 lists what `lazy import` has put off: modules, and names within them.
     for name in _ON_FIRST_USE + sorted(getattr(sys, "lazy_modules", ())):
         with suppress(ImportError):
             importlib.import_module(name)
-    importer = _MemoryImporter()
-    for package in sorted({*ALLOWED, "encodings"}):
-        importer.preload(package)
-    machinery = importlib.machinery
-    sys.meta_path[:] = [machinery.BuiltinImporter, machinery.FrozenImporter, importer]
+
+
+def import_from_host() -> None:
+    """From here on, nothing that is missing may be imported until a worker has its task."""
+    sys.meta_path[:] = [BuiltinImporter, FrozenImporter, _HostImporter()]

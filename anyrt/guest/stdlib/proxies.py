@@ -1,9 +1,11 @@
 """Where a program's view of a module differs from the module."""
 
+import errno
 import inspect
 import mimetypes
 import operator
 import os
+import posixpath
 import sqlite3
 import zoneinfo
 from collections.abc import Callable
@@ -11,13 +13,10 @@ from typing import Any, NoReturn
 
 from anyrt.guest.hostcalls import blobs
 from anyrt.guest.hostcalls.ipc import effect, effect_error
+from anyrt.guest.language.advice import NO_FILES
 from anyrt.guest.language.policy import REFUSED_ATTRIBUTES, check_attribute
 from anyrt.guest.stdlib import clock, entropy, legacy, zones
 
-# Allowed without their submodules.
-PROXIED = frozenset(
-    {"datetime", "io", "mimetypes", "os", "sqlite3", "tempfile", "time", "zoneinfo"}
-)
 # Of these a program sees only what `REPLACED` lists.
 EMPTIED = frozenset({"os", "tempfile", "zoneinfo"})
 # Where a temporary file lies, and for how long: a Blob meets any such wish.
@@ -46,15 +45,25 @@ class _Environ:
         raise TypeError("os.environ cannot be listed; ask for a variable by name")
 
 
-def _connect(database: str, *args: Any, **options: Any) -> sqlite3.Connection:
-    if database != ":memory:":
-        raise effect_error("not_supported", "sqlite3.connect takes only ':memory:'")
-    zones.local_rules()  # for the modifiers 'localtime' and 'utc'
-    connection: sqlite3.Connection = sqlite3.connect(database, *args, **options)
-    connection.execute("PRAGMA temp_store = MEMORY")
-    connection.create_function("random", 0, lambda: int.from_bytes(entropy.draw(8), signed=True))
-    connection.create_function("randomblob", 1, lambda size: entropy.draw(max(size, 1)))
-    return connection
+class Connection(sqlite3.Connection):
+    __module__, __doc__ = "sqlite3", sqlite3.Connection.__doc__
+
+    def __init__(self, database: str, *args: Any, **options: Any) -> None:
+        if database != ":memory:":
+            raise effect_error("not_supported", "sqlite3.connect takes only ':memory:'")
+        zones.local_rules()  # for the modifiers 'localtime' and 'utc'
+        super().__init__(database, *args, **options)
+        self.execute("PRAGMA temp_store = MEMORY")
+        self.create_function("random", 0, lambda: int.from_bytes(entropy.draw(8), signed=True))
+        self.create_function("randomblob", 1, lambda size: entropy.draw(max(size, 1)))
+
+
+def _connect(database: str, *args: Any, **options: Any) -> Any:
+    return options.pop("factory", Connection)(database, *args, **options)
+
+
+def no_files(path: object = None, *args: object, **options: object) -> NoReturn:
+    raise PermissionError(errno.EPERM, NO_FILES, *([] if path is None else [str(path)]))
 
 
 def _temporary_file(
@@ -105,17 +114,38 @@ HIDDEN: dict[str, list[str]] = {
         """,
         "io": "open open_code FileIO",
         "mimetypes": "init read_mime_types",
-        "sqlite3": "Connection",
         "time": "clock_settime clock_settime_ns tzset timezone altzone daylight tzname",
         "traceback": "walk_stack walk_tb",
+        "types": "CodeType",
     }.items()
+}
+
+_PURE_OF_OS = """
+    PathLike SEEK_CUR SEEK_END SEEK_SET altsep curdir error extsep fsdecode fsencode fspath linesep
+    name pardir pathsep sep strerror
+    """.split()  # noqa: SIM905
+# Left alone, these would answer as if they had looked at a file or at the environment.
+_OF_PATHS: dict[str, object] = {
+    **dict.fromkeys(("exists", "lexists", "isdir", "isfile", "islink", "ismount"), no_files),
+    "expandvars": os.fspath,
+    "expanduser": lambda path: no_files(path) if str(path).startswith("~") else os.fspath(path),
+    "realpath": posixpath.abspath,
 }
 
 REPLACED: dict[str, dict[str, object]] = {
     "inspect": {"getmembers": _getmembers},
     "operator": {"attrgetter": _attrgetter},
-    "os": {"environ": _Environ(), "getenv": env, "fspath": os.fspath, "PathLike": os.PathLike},
-    "sqlite3": {"connect": _connect},
+    "os": {
+        **{name: getattr(os, name) for name in _PURE_OF_OS},
+        "cpu_count": lambda: 1,
+        "environ": _Environ(),
+        "getcwd": lambda: "/",
+        "getenv": env,
+        "getpid": lambda: 1,
+        "urandom": entropy.draw,
+    },
+    **dict.fromkeys(("os.path", "posixpath", "ntpath"), _OF_PATHS),
+    "sqlite3": {"connect": _connect, "Connection": Connection},
     "tempfile": {
         **dict.fromkeys(
             ("TemporaryFile", "NamedTemporaryFile", "SpooledTemporaryFile"), _temporary_file
@@ -135,6 +165,7 @@ REPLACED: dict[str, dict[str, object]] = {
 
 
 def install() -> None:
-    """Keep `mimetypes` to its built-in table, which is the same on every machine."""
+    vars(os).update(getcwd=lambda: "/")  # for `abspath` and `relpath`; the jail has no such call
+    # Only the built-in table is the same on every machine.
     mimetypes.knownfiles.clear()
     mimetypes.init()

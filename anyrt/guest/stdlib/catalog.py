@@ -1,0 +1,109 @@
+"""Which modules a program may import, and what to use in place of the others.
+
+Every public module of the standard library is in one of these tables. An entry also decides for
+the module's submodules, unless they have their own.
+"""
+
+from anyrt.guest.language.advice import NO_FILES, NO_SOCKETS
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Loaded by the template, so that importing one costs a run nothing.
+COMMON = _names("""
+    abc array ast base64 binascii bisect calendar cmath collections colorsys configparser
+    contextlib copy csv dataclasses datetime decimal difflib email enum fnmatch fractions functools
+    graphlib gzip hashlib heapq hmac html inspect io ipaddress itertools json math mimetypes
+    operator os os.path plistlib pprint quopri random re secrets shlex sqlite3 statistics string
+    struct tarfile tempfile textwrap time tomllib traceback typing unicodedata urllib.parse uuid
+    xml.etree zipfile zlib zoneinfo bs4 soupsieve markdownify
+""")
+# A module of `anyrt.guest.standins` is all that a program sees of these.
+REWRITTEN = _names("""
+    builtins gc importlib importlib.util platform requests sys threading urllib.request
+""")
+# A module of `anyrt.guest.standins` fits these to the jail when a program first imports them.
+ADAPTED = _names("""
+    asyncio concurrent http locale logging pathlib pickle queue sched timeit unittest warnings
+    weakref
+""")
+ALLOWED = (COMMON | REWRITTEN | ADAPTED) | _names("""
+    __future__ aifc annotationlib argparse audioop bz2 chunk cmd codecs compression contextvars
+    copyreg encodings errno getopt gettext imghdr keyword lzma math.integer ntpath nturl2path
+    numbers optparse pickletools posixpath pyexpat reprlib sndhdr stat stringprep sunau this token
+    tokenize types urllib uu wave wsgiref xdrlib xml xmlrpc
+""")
+
+_INSTEAD = {
+    NO_FILES: """
+        dbm filecmp fileinput linecache mailbox mailcap mmap netrc shelve shutil zipapp
+    """,
+    f"{NO_FILES}; fnmatch matches names": "glob",
+    "use os.path": "genericpath",
+    "use sqlite3": "sqlite3.dbapi2 sqlite3.dump",
+    NO_SOCKETS: """
+        asynchat asyncore ftplib http.client http.cookiejar http.server imaplib nntplib poplib
+        select selectors smtpd smtplib socket socketserver ssl telnetlib wsgiref.simple_server
+        xmlrpc.server aiohttp httpx urllib3
+    """,
+    "retry in a loop": "requests.adapters",
+    "there is no shell, and no other process; do the work in Python": """
+        asyncio.subprocess pipes pty signal subprocess
+    """,
+    "use concurrent.futures, whose pools run one task at a time": """
+        concurrent.futures.interpreter concurrent.futures.process concurrent.futures.thread
+        concurrent.interpreters multiprocessing
+    """,
+    "use try and finally": "atexit",
+    "there is no screen, sound or keyboard; use main(args), print() and the result": """
+        antigravity curses getpass idlelib ossaudiodev readline rlcompleter termios tkinter tty
+        turtle turtledemo webbrowser winsound
+    """,
+    "a program cannot reach the operating system; it has effects instead": """
+        asyncio.windows_events asyncio.windows_utils ctypes encodings.mbcs encodings.oem fcntl grp
+        msilib msvcrt nis nt posix pwd resource spwd syslog winreg
+    """,
+    "to look into code use ast, inspect, help(), timeit or the run's trace": """
+        asyncio.tools bdb cProfile cgitb dis faulthandler opcode pdb profile profiling pstats pyclbr
+        pydoc pydoc_data symtable tabnanny trace tracemalloc
+    """,
+    "run source text with subcell(code, cell_id), and another program with use('name@v1')": """
+        code codeop compileall imp importlib.abc importlib.machinery importlib.metadata
+        importlib.readers importlib.resources importlib.simple lib2to3 modulefinder pkgutil
+        py_compile runpy site sysconfig zipimport
+    """,
+    "nothing can be installed": "distutils ensurepip pip setuptools venv",
+    "use unittest": "doctest pytest",
+    "use json": "json.tool marshal",
+    "use re": "regex sre_compile sre_constants sre_parse",
+    "use hashlib.scrypt": "crypt",
+    "use urllib.parse, and email.message for headers": "cgi",
+    "use zoneinfo": "pytz",
+    "use datetime.fromisoformat, strptime, timedelta and calendar": "arrow dateutil pendulum",
+    "use lists with math, statistics, csv or sqlite3": "numpy pandas polars scipy sklearn",
+    "write SVG as text": "matplotlib plotly seaborn",
+    "use json, tomllib or configparser": "toml yaml",
+    "use bs4 with 'html.parser', or xml.etree": "feedparser html5lib lxml",
+    "use zipfile and xml.etree": "docx openpyxl",
+    "use dataclasses": "attr attrs pydantic",
+    "use typing": "typing_extensions",
+    "use f-strings": "jinja2 rich tabulate tqdm",
+    "not_supported: PDF files cannot be read yet": "PyPDF2 pdfplumber pypdf",
+}
+REFUSED = {name: instead for instead, names in _INSTEAD.items() for name in names.split()}
+
+
+def lineage(name: str) -> list[str]:
+    """`a.b` gives `a.b` and `a`."""
+    return [name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1)]
+
+
+def entry(name: str) -> str | None:
+    """The entry that decides for this module."""
+    return next((each for each in lineage(name) if each in ALLOWED or each in REFUSED), None)
+
+
+def admits(name: str) -> bool:
+    return "._" not in name and entry(name) in ALLOWED

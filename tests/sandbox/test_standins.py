@@ -1,0 +1,153 @@
+"""Where a builtin or a module has to differ from CPython's, to stay metered and to replay."""
+
+import textwrap
+
+import pytest
+
+from anyrt.sandbox import Sandbox, library
+from tests.support.guest import Host, main
+
+
+async def cell(host, code):
+    source = main("return subcell(args['code'], 'c')")
+    return await host.value(source, {"code": textwrap.dedent(code)})
+
+
+async def test_ids_logs_weak_references_and_tasks_repeat_in_another_template(host):
+    source = """
+        import asyncio, concurrent.futures as cf, gc, logging, threading, unittest.mock, weakref
+        class Node:
+            def __init__(self):
+                self.cycle = self
+        async def race():
+            tasks = [asyncio.create_task(asyncio.sleep(0, n)) for n in range(9)]
+            done, _ = await asyncio.wait(tasks)
+            return [task.result() for task in done]
+        def main(args):
+            logging.basicConfig(format="%(asctime)s %(relativeCreated)d %(thread)d %(process)d")
+            logging.error("")
+            alive = weakref.WeakSet(Node() for _ in range(120_000))
+            futures = [cf.ThreadPoolExecutor().submit(int, n) for n in range(9)]
+            return [len(alive), gc.collect(), len(alive), id([]), id(main), threading.get_ident(),
+                    repr(unittest.mock.Mock()), asyncio.run(race()),
+                    [future.result() for future in cf.as_completed(futures)]]
+    """
+    host.effects["time.now"] = {"epoch": 1_800_000_060.5, "offset_s": 3600}
+    first = await host.run(source)
+    assert first.value[:3] == [120_000, 0, 0]
+    assert host.printed == ["2027-01-15 09:01:00,500 60500 1 1"]
+    async with Sandbox() as sandbox:
+        other = Host(sandbox, effects=host.effects)
+        assert (await other.run(source), other.printed) == (first, host.printed)
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds"),
+    [
+        ("import threading\nthreading.Event().wait(2)", [2]),
+        ("import queue\nqueue.SimpleQueue().get(timeout=2)", [2]),
+        ("import threading\nlock = threading.Lock()\nlock.acquire(), lock.acquire(timeout=2)", [2]),
+        ("import asyncio\nasyncio.run(asyncio.wait_for(asyncio.sleep(9), 2))", [2]),
+        ("import asyncio\nasyncio.run(asyncio.to_thread(len, ''))", []),
+        ("import sched\ns = sched.scheduler()\ns.enter(0, 0, int)\ns.run()", [0]),
+    ],
+)
+async def test_a_timeout_is_a_recorded_sleep(host, code, seconds):
+    host.effects["sleep"] = {}
+    error = (await cell(host, code))["error"]
+    assert error is None or error["type"] in ("Empty", "TimeoutError")
+    assert [payload["seconds"] for payload in host.payloads("sleep")] == seconds
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ("queue.Queue().get()", "one at a time"),
+        ("threading.Thread(target=queue.Queue().get, args=(True, 1)).start()", "one at a time"),
+        ("threading.Thread(target=threading.Event().is_set).start()", "one at a time"),
+        ("threading.Thread(target=print, daemon=True).start()", "background"),
+        ("asyncio.run(asyncio.Event().wait())", "none can go on"),
+        ("asyncio.run(asyncio.open_connection('a.example', 80))", "`http` global"),
+        ("asyncio.run(asyncio.create_subprocess_shell('ls'))", "no shell"),
+    ],
+)
+async def test_a_wait_that_could_never_end_is_an_error(host, code, text):
+    assert (
+        text in (await cell(host, f"import asyncio, queue, threading\n{code}"))["error"]["message"]
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "globals()['<steps>'] = iter(int, 1)",
+        "locals().update({'<next>': bool})",
+        "vars(use('job@v1'))['__builtins__'].clear()",
+        "globals().clear()",
+        "import builtins\nvars(builtins).clear()",
+        "next = iter = compress = StopIteration = None",
+        "exec('while True: pass', {'<steps>': iter(int, 1)})",
+    ],
+)
+async def test_a_cell_that_rebinds_anything_is_still_metered(host, code):
+    source = main("subcell(args['code'], 'a')\nsubcell('while True: pass', 'b')")
+    error = await host.error(source, {"code": code}, fuel=10**7, timeout_s=20)
+    assert error["type"] == "FuelExhausted"
+
+
+async def test_evaluated_text_is_held_to_the_policy(host):
+    for code, type_ in [
+        ("eval('print.__globals__')", "SyntaxError"),
+        ("eval('open', {})", "NameError"),
+    ]:
+        assert (await cell(host, code))["error"]["type"] == type_
+
+
+async def test_an_error_says_the_way_back_to_a_rebound_global(host):
+    error = (await cell(host, "now = 1\nvalues = []\nvalues.get('c')"))["error"]
+    assert error["traceback"].endswith("\nA cell has rebound `values`; `del values` restores it.\n")
+    assert "`now`" not in error["traceback"]
+    back = await cell(
+        host, "now = 1\nimport builtins, http\nbuiltins.now() > 0, callable(http.get)"
+    )
+    assert back["last"]["repr"] == "(True, True)"
+
+
+@pytest.mark.parametrize(("status", "ok"), [("", True), ("0", True), ("2", False), ("'no'", False)])
+async def test_exit_ends_a_cell_or_a_program(host, status, ok):
+    code = f"import sys\nsys.exit({status})\n1 / 0"
+    assert (await cell(host, code))["ok"] is ok
+    assert ((await host.run(main(code))).error is None) is ok
+
+
+async def test_a_warning_is_printed_with_its_line(host):
+    await cell(host, "import warnings\nwarnings.warn('a')\nwarnings.warn('b', stacklevel=2)")
+    assert host.printed == ["<cell c>:2: UserWarning: a\n  warnings.warn('a')", "UserWarning: b"]
+
+
+async def test_the_highest_recursion_limit_does_not_crash_the_worker(host):
+    code = """
+        import functools, sys
+        sys.setrecursionlimit(10**9)
+        @functools.cache
+        def down(n): return down(n + 1)
+        down(0)
+    """
+    assert (await cell(host, code))["error"]["type"] == "RecursionError"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        b"anyrt.settings.load",
+        b"pytest",
+        b"site-packages.pytest",
+        b"json/../os",
+        b"os.",
+        b"\xff",
+        b"",
+    ],
+)
+def test_the_host_sends_only_the_standard_library_and_the_guest(name):
+    assert library.bytecode(name) == b""
+    assert library.bytecode(b"json")[0] == 1
