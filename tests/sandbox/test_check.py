@@ -26,6 +26,7 @@ while True:
     ("source", "reason"),
     [
         ("\ndef (", "invalid syntax"),
+        ("\nasync def main(args): pass", "asyncio.run()"),
         ("\nreturn", "outside function"),
         ("\n__any_credentials__ = make()", "literals and module constants"),
         ("\n__any_credentials__ = [b'']", "literals and module constants"),

@@ -11,6 +11,7 @@ from anyrt.protocol.frames import Checked
 from anyrt.protocol.values import Json, decode
 
 _CREDENTIALS = "__any_credentials__"
+_ASYNC_MAIN = "main cannot be async: write def main(args), and call asyncio.run() in it"
 
 
 def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
@@ -21,6 +22,7 @@ def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
     try:
         needs = Needs(tree := parse(source, filename))
         problems += needs.refused_imports(filename, files)
+        problems += [(node.lineno, _ASYNC_MAIN) for node in tree.body if _is_async_main(node)]
         with room_to_recurse():
             policy.visit(tree)
             code = None if policy.problems else compile(tree, filename, "exec", dont_inherit=True)
@@ -33,6 +35,10 @@ def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
     except RecursionError:
         problems.append((1, "the source is too complex"))
     return Checked(sorted(problems + policy.problems), credentials, uses)
+
+
+def _is_async_main(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.AsyncFunctionDef) and statement.name == "main"
 
 
 class _Constants(ast.NodeTransformer):
