@@ -1,6 +1,6 @@
 """The limits that whoever opens a store may choose. Those that the wire fixes are constants."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,9 @@ class Quota(NamedTuple):
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Limits:
     quotas: Mapping[str, Quota] = field(default_factory=dict)  # by the dataset's key
+    # By the dataset's key, fields whose versions get compared with those in other datasets. A
+    # write that sets one, or makes a record there, overlaps no other write.
+    dated_fields: Mapping[str, Collection[str]] = field(default_factory=dict)
     reply_bytes: int = 64 * MIB
     small_reply_bytes: int = 4 * MIB  # larger replies are made one at a time
     purge_page: int = 10_000  # records that a purge looks up at once

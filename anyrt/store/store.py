@@ -5,11 +5,12 @@ import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import structlog
 
 from anyrt.protocol.errors import AnyrtError
@@ -28,14 +29,17 @@ from anyrt.store.maintenance import rekeying
 from anyrt.store.maintenance.upkeep import Upkeep
 from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Hold, Match, resolve
-from anyrt.store.routes import search
+from anyrt.store.routes import search, writing
 
 # A request with a larger body goes straight to a thread. So does one whose work is done outside
 # the database, where nothing could cut it off.
 QUICK_BODY_BYTES = 16384
 _SLOW = re.compile(rb"\$(?:regex|addToSet|pull)")
 
+LANE_BODY_BYTES = 2**20
+
 log = structlog.get_logger()
+_address = msgspec.json.Decoder(writing.Write).decode
 
 
 def _database(url: str, limits: Limits, *, create: bool) -> Database:
@@ -124,7 +128,8 @@ class Store:
             quick = len(body) <= QUICK_BODY_BYTES and not _SLOW.search(body)
             if match.route.writes:
                 write = partial(self._write, match, body, once)
-                return await self.db.write(write, quick=quick, durable=match.route.durable)
+                lane, durable = _lane(match, body), match.route.durable
+                return await self.db.write_shared(write, lane, quick=quick, durable=durable)
             if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
@@ -145,8 +150,19 @@ class Store:
             log.exception("store.request_failed", method=method, target=target)
             return WireError(500, "internal", "the store failed; its log has the cause").reply()
 
+    async def transact(
+        self, space: str, host: str, collection: str, fn: Callable[[Tx], T], *, quick: bool
+    ) -> T:
+        """Run `fn` as the only writer of a collection, for its `call`s to read and then write."""
+
+        def locked(tx: Tx) -> T:
+            self._session(tx).lock(slot_of(space, host, collection))
+            return fn(tx)
+
+        return await self.db.write_shared(locked, (space, host, collection), quick=quick)
+
     def call(self, tx: Tx, method: str, target: str, body: bytes = b"") -> Reply:
-        """Answer a request, other than for a stream, within the caller's transaction.
+        """Answer a request, other than for a stream, within the transaction of `transact`.
 
         A refusal is raised as WireError, and must roll that transaction back.
         """
@@ -186,8 +202,8 @@ class Store:
 
     def _session(self, tx: Tx) -> Session:
         account, key = self.identity
-        now, limits = self._clock() if self._clock else tx.now(), self.db.limits
-        return Session(tx, account, key, self._device, now, limits, limits.reply_bytes)
+        clock, limits = self._clock or tx.now, self.db.limits
+        return Session(tx, account, key, self._device, clock, limits, limits.reply_bytes)
 
     async def _read(self, fn: Callable[[Session], T], *, quick: bool = True) -> T:
         def run(reply_bytes: int, tx: Tx) -> tuple[T, Session]:
@@ -217,12 +233,24 @@ class Store:
         if once is None:
             return _reply(match, self._answer(match, body, {}, session))
         key = hashlib.blake2b(once.encode(errors="replace"), digest_size=16).hexdigest()
+        tx.lock(f"once {key}")
         if row := tx.row("SELECT status, body FROM replies WHERE once = ?", (key,)):
             return Reply(row[0], row[1].encode())
         reply = _reply(match, self._answer(match, body, {}, session))
         row = (key, session.now, reply.status, reply.body.decode())
-        tx.execute("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
+        tx.send("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
         return reply
+
+
+def _lane(match: Match, body: bytes) -> Hashable:
+    """A guess at what a write will lock, so that it can wait for its turn without a connection."""
+    if not match.route.in_space:
+        return ()
+    if len(match.params) == 1 and len(body) <= LANE_BODY_BYTES:
+        with suppress(ValueError, RecursionError):
+            address = _address(body)
+            return match.params[0], address.object_id, address.dataset
+    return match.params[:2]
 
 
 def _reply(match: Match, answer: Any) -> Reply:

@@ -52,7 +52,11 @@ async def open_embedded(settings: Settings, *, create: bool) -> AsyncIterator["E
         )
     # A daemon keeps every trigger in memory.
     advice = "remove some, or keep large args in a record and pass its id"
-    limits = Limits(quotas={"agent_triggers": Quota("triggers", 20_000, 16 * MIB, advice)})
+    limits = Limits(
+        quotas={"agent_triggers": Quota("triggers", 20_000, 16 * MIB, advice)},
+        # An event trigger fires for the records that have a later version than these.
+        dated_fields={"agent_triggers": ("kind", "spec", "enabled")},
+    )
     device_id, key_file = DataFolder(settings.paths.data).device_id(), settings.store.key_file
     async with Store.open(
         url, key_file=key_file, device_id=device_id, create=create, limits=limits

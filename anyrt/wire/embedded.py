@@ -50,7 +50,8 @@ class EmbeddedClient(Client):
             if rows := rows_for(post("/query", filter={"id": {"$in": ids}})["records"]):
                 post("/upsert", records=rows)
 
-        await self.store.db.write(transaction, quick=len(ids) == 1)
+        place = dataset.space, dataset.object_id, dataset.collection
+        await self.store.transact(*place, transaction, quick=len(ids) == 1)
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
         await self.store.scan(word, visit)
@@ -69,7 +70,7 @@ class EmbeddedClient(Client):
         return Coordination(self.store.db, device_id)
 
     async def check_writable(self) -> None:
-        await self.store.db.write(try_write, quick=True, durable=False)
+        await self.store.db.write(try_write, quick=True, durable=False, exclusive=False)
 
     def end_streams(self) -> None:
         self.store.end_streams()

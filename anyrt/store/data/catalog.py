@@ -1,5 +1,6 @@
 """Finding spaces, types, objects and datasets, or the wire's error for their absence."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from anyrt.protocol.values import Object, decode
@@ -126,7 +127,7 @@ def _rules(type_text: str) -> dict[str, Rules]:
 
 
 class Target(NamedTuple):
-    """Where a write goes."""
+    """Where a write goes. Make it with `target`."""
 
     session: Session
     host: Object
@@ -140,12 +141,41 @@ class Target(NamedTuple):
         self, records: list[Object], ids: list[str], sealed: frozenset[str] = frozenset()
     ) -> Object:
         """Store `records`, mark the host as modified, and give the wire's write result."""
-        if quota := self.session.limits.quotas.get(self.dataset.partition("_")[2]):
-            quotas.check_room(self.session, self.slot, records, quota)
-        version = self.session.put(self.slot, records, sealed)
-        if records and self.host["modifiedAt"] != self.session.timestamp:
-            save_object(self.session, self.host)
-        return write_result(version, ids)
+        result = self.put(records, ids, sealed)
+        if records:
+            self.mark_modified()
+        return result
+
+    def put(self, records: list[Object], ids: list[str], sealed: frozenset[str]) -> Object:
+        session, key = self.session, self.dataset.partition("_")[2]
+        if quota := session.limits.quotas.get(key):
+            quotas.check_room(session, self.slot, records, quota)
+        if fields := session.limits.dated_fields.get(key):
+            version = session.next_version() if records else ""
+            if any(_changes(record, fields, version) for record in records):
+                session.tx.require_exclusive()
+        return write_result(session.put(self.slot, records, sealed), ids)
+
+    def mark_modified(self) -> None:
+        """Do this last, for it may lock all of the space's objects."""
+        session, space = self.session, self.host["spaceId"]
+        if self.host["modifiedAt"] != session.timestamp:
+            session.lock(objects_of(space))
+            host = find_object(session, space, self.host["id"])
+            # Another writer may have marked it meanwhile, with a later time.
+            if host == self.host or host["modifiedAt"]["$date"] < session.timestamp["$date"]:
+                save_object(session, host)
+
+
+def target(session: Session, host: Object, dataset: str) -> Target:
+    found = Target(session, host, dataset)
+    session.lock(found.slot)
+    return found
+
+
+def _changes(record: Object, fields: Collection[str], version: str) -> bool:
+    """Whether the write numbered `version` makes the record, or sets one of these fields."""
+    return "_ver" not in record or version in map(record["_ver"].get, fields)
 
 
 def write_result(version: str, ids: list[str]) -> Object:
@@ -157,7 +187,7 @@ def hosted(session: Session, space: str, object_id: str, collection: str) -> Tar
     host = find_object(session, space, object_id)
     declared = definitions(find_type(session, space, type_id_of(host)))
     if any(definition["collection"] == collection for definition in declared):
-        return Target(session, host, collection)
+        return target(session, host, collection)
     return None
 
 

@@ -1,7 +1,24 @@
-"""Reading and writing records. Spaces, types and objects are stored as records too."""
+"""Reading and writing records. Spaces, types and objects are stored as records too.
+
+Each change to a record gets a number, its `seq`, from one counter. SQLite has one writer at a
+time. On PostgreSQL writers run side by side, and three rules keep order:
+
+1. A writer locks a slot before it reads what it will change there, draws its numbers after that,
+   and keeps the lock until it has committed. So within a slot, numbers rise in the order of the
+   commits, and whoever has seen a slot up to some number has missed nothing below it. Feeds, live
+   queries, indexes and the text index each keep their place in one slot, and need no more.
+2. Every writer shares the store's lock. One that comes to change a slot that it has not locked
+   starts again with the store to itself. Nobody locks the slots of spaces, types and bundles, and
+   nothing is erased but in this way. So all that stays still for a writer that shares.
+3. Locks are taken in one order, so no two writers wait for each other: the store, the request's
+   `once` key, an object's slots by id, REMOVALS, and the space's objects.
+
+Across slots, a write that begins after another was answered has higher numbers. Of two that
+overlap, either may commit first, unless one of them had the store to itself.
+"""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +58,7 @@ def slot_of(space: str, host: str, dataset: str) -> Slot:
 
 # Holds no record. Its `seq` is that of the last `Session.remove`, which leaves no other sign.
 REMOVALS = slot_of("", "", "removals")
+ERASURES = slot_of("", "", "erasures")  # the same, for `Session.erase`
 
 
 def version_id(seq: int) -> str:
@@ -59,22 +77,34 @@ class Session:
     account: str
     key: Key
     device: str
-    now: float
+    clock: Callable[[], float]
     limits: Limits
     reply_bytes: int  # the most that this attempt may answer with
     wanted_indexes: set[indexes.Wanted] = field(default_factory=set)
-    _seq: int | None = None
+    _now: float | None = None
+    _locked: set[int] = field(default_factory=set)
+    _drawn: list[int] = field(default_factory=list)  # ahead of the next `put`
 
     @property
-    def seq(self) -> int:
-        """The number of the store's latest change."""
-        if self._seq is None:
-            self._seq = int(self.tx.value("SELECT seq FROM anyrt"))
-        return self._seq
+    def now(self) -> float:
+        """Read when first needed, which for a writer is after its wait for a slot."""
+        if self._now is None:
+            self._now = self.clock()
+        return self._now
 
     @property
     def timestamp(self) -> Object:
         return timestamp(int(self.now))
+
+    def lock(self, slot: Slot) -> None:
+        """Become the slot's only writer. Call this before reading what is to be changed."""
+        if slot.id not in self._locked:
+            self._locked.add(slot.id)
+            self.tx.lock(f"slot {slot.id}")
+
+    def position(self, slot: Slot) -> int:
+        """The number of the slot's latest change."""
+        return self.tx.value("SELECT seq FROM slots WHERE id = ?", (slot.id,)) or 0
 
     def text(self, slot: Slot, record_id: str) -> str | None:
         """A record or tombstone as it is stored, without its sealed fields."""
@@ -120,7 +150,9 @@ class Session:
         return {"id": record["id"], "_deletedAt": self.timestamp, **kept}
 
     def next_version(self) -> str:
-        return version_id(self.seq + 1)
+        """The version of the first record in the next `put`."""
+        self._drawn = self._drawn or self.tx.draw_numbers(1)
+        return version_id(self._drawn[0])
 
     def put(self, slot: Slot, records: Collection[Object], sealed: Collection[str] = ()) -> str:
         """Store records or tombstones, changing them in place; those without `_ver` are new.
@@ -128,12 +160,16 @@ class Session:
         Returns the version of the change.
         """
         tx = self.tx
-        after = seq = self.seq
         if not records:
-            return version_id(seq)
+            return version_id(tx.last_number())
+        if slot.id not in self._locked:
+            tx.require_exclusive()
+        seqs, self._drawn = self._drawn, []
+        if missing := len(records) - len(seqs):
+            seqs += tx.draw_numbers(missing)
         plain, rest, edited = [], [], []
-        for record in records:
-            record["_addSeq"] = seq = seq + 1
+        for record, seq in zip(records, seqs, strict=True):
+            record["_addSeq"] = seq
             if "_ver" in record:
                 ver = int(record["_ver"]["id"][1:], 16)
                 if ver != seq:
@@ -153,38 +189,41 @@ class Session:
         tx.insert("records (ver, slot, id, seq, doc)", plain)
         tx.insert("records (ver, slot, id, seq, deleted, sealed, doc)", rest, _OVERWRITE)
         self._advance(slot, seq, len(records) - len(edited))
-        indexes.maintain(tx, slot.id, edited, after, seq)
+        indexes.maintain(tx, slot.id, edited, seqs[0] - 1, seq)
         return version_id(seq)
 
-    def touch(self, host: str) -> None:
-        """Move the revision of every dataset on `host` up to the latest change."""
-        self.tx.execute("UPDATE slots SET seq = ? WHERE host = ?", (self.seq, host))
+    def touch(self, space: str, host: str) -> None:
+        """Move the revision of every dataset on an object."""
+        slots = self._slots(space, host)
+        for slot in slots:
+            self.lock(slot)
+        self._advance_all(dict.fromkeys(slots, 0))
 
     def erase(self, space: str, host: str | None = None) -> None:
         """Remove all that one host of a space holds, or all that the space does."""
-        tx = self.tx
-        sql, params = "SELECT id, space, host, dataset FROM slots WHERE space = ?", [space]
-        if host is not None:
-            sql, params = sql + " AND host = ?", [space, host]
-        for slot in map(Slot._make, tx.rows(sql, params)):
+        tx, added = self.tx, {ERASURES: 0}
+        tx.require_exclusive()
+        for slot in self._slots(space, host):
             self.forget_texts(slot)
-            removed = tx.execute("DELETE FROM records WHERE slot = ?", (slot.id,)).rowcount
+            added[slot] = -tx.execute("DELETE FROM records WHERE slot = ?", (slot.id,)).rowcount
             indexes.drop_all(tx, slot.id)
-            self._advance(slot, self.seq + 1, -removed)
+        self._advance_all(added)
 
     def remove(self, slot: Slot, vers: Sequence[int], *, unless_after: int) -> int:
         """Remove records by `ver`, except those written after a `seq`. Their ids are freed."""
         tx, sql = self.tx, Sql(self.tx.dialect)
+        self.lock(slot)
         which = f"{sql.among('ver', vers)} AND seq <= {sql.bind(unless_after)}"
         found = tx.rows(f"SELECT ver FROM records WHERE {which}", sql.params)
         if not (gone := [ver for (ver,) in found]):
             return 0
+        self.lock(REMOVALS)
+        # First, since the text index leaves a slot alone while its row is locked.
+        self._advance_all({slot: -len(gone), REMOVALS: 0})
         tx.execute(f"DELETE FROM records WHERE {which}", sql.params)
         indexes.forget(tx, gone)
         bases = tx.rows("SELECT base FROM areas WHERE space = ?", (slot.space,))
         delete_among(tx, "texts", "rowid", [base + ver for (base,) in bases for ver in gone])
-        self._advance(slot, self.seq + 1, -len(gone))
-        self._advance(REMOVALS, self.seq, 0)
         return len(gone)
 
     def forget_texts(self, slot: Slot) -> None:
@@ -199,10 +238,19 @@ class Session:
         fields = {name: record.pop(name) for name in sealed if name in record}
         return self.key.seal(encode(fields), slot.id, record["id"]) if fields else None
 
+    def _slots(self, space: str, host: str | None) -> list[Slot]:
+        sql, params = "SELECT id, space, host, dataset FROM slots WHERE space = ?", [space]
+        if host is not None:
+            sql, params = sql + " AND host = ?", [space, host]
+        return sorted(map(Slot._make, self.tx.rows(sql, params)))
+
+    def _advance_all(self, added: dict[Slot, int]) -> None:
+        (seq,) = self.tx.draw_numbers(1)
+        for slot, count in added.items():
+            self._advance(slot, seq, count)
+
     def _advance(self, slot: Slot, seq: int, added: int) -> None:
-        self._seq = seq
-        self.tx.execute("UPDATE anyrt SET seq = ?", (seq,))
-        self.tx.execute(
+        self.tx.send(
             "INSERT INTO slots (id, space, host, dataset, seq, size) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO UPDATE SET seq = excluded.seq, size = slots.size + excluded.size",
             (*slot, seq, added),

@@ -19,7 +19,7 @@ _IF_LOST = (
 _TABLES = """
 -- A column `peer` holds a device id.
 
--- One row. `seq` counts the changes to records, in commit order.
+-- One row. `seq` counts the changes to records. PostgreSQL has the sequence `changes` instead.
 CREATE TABLE anyrt (version BIGINT NOT NULL, account TEXT NOT NULL, fingerprint TEXT NOT NULL,
     seq BIGINT NOT NULL);
 
@@ -159,7 +159,7 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
             if await db.read(_version) < VERSION:
                 await db.write(_migrate)
             elif create:
-                await db.write(try_write, durable=False)
+                await db.write(try_write, durable=False, exclusive=False)
             return identity
         if not create:
             raise AnyrtError(
@@ -177,7 +177,7 @@ async def prepare(db: Database, key_file: Path | None, *, create: bool) -> Ident
 def try_write(tx: Tx) -> None:
     """Change a page and change it back. SQLite would not write a value that is the same."""
     for step in (1, -1):
-        tx.execute("UPDATE anyrt SET seq = seq + ?", (step,))
+        tx.execute("UPDATE anyrt SET version = version + ?", (step,))
 
 
 def _create(tx: Tx, identity: Identity) -> Identity:
@@ -197,6 +197,8 @@ def _version(tx: Tx) -> int:
 def _migrate(tx: Tx) -> None:
     for version in range(_version(tx), VERSION):
         _execute_all(tx, _MIGRATIONS[version])
+        for statement in tx.dialect.migrations.get(version, ()):
+            tx.execute(statement)
     tx.execute("UPDATE anyrt SET version = ?", (VERSION,))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
@@ -48,6 +48,10 @@ class Tx(ABC):
     @abstractmethod
     def execute(self, sql: str, params: Params = ()) -> Cursor: ...
 
+    def send(self, sql: str, params: Params = ()) -> None:
+        """Execute a statement whose result is not needed. A later call may raise its error."""
+        self.execute(sql, params)
+
     @abstractmethod
     def batches(self, sql: str, params: Params, size: int) -> Batches:
         """Read a result of any length, `size` rows at a time. Close it to stop early."""
@@ -56,12 +60,29 @@ class Tx(ABC):
     def now(self) -> float:
         """The database's clock, in seconds since the epoch."""
 
+    @abstractmethod
+    def draw_numbers(self, count: int) -> list[int]:
+        """Rising numbers for changes to records, above all that any committed write drew."""
+
+    @abstractmethod
+    def last_number(self) -> int:
+        """At least the highest number that this transaction can see in use."""
+
+    @abstractmethod
+    def set_last_number(self, number: int) -> None: ...
+
+    def lock(self, name: str, *, shared: bool = False) -> None:  # noqa: B027
+        """Keep other writers that lock `name` waiting until the end. A reader locks nothing."""
+
+    def require_exclusive(self) -> None:  # noqa: B027
+        """Unless this transaction is exclusive, roll it back and run it again as one."""
+
     def insert(self, into: str, rows: Iterable[Row], on_conflict: str = "") -> None:
         """Insert any number of rows into "table (columns)", many to a statement."""
         rows = iter(rows)
         while batch := list(islice(rows, INSERT_ROWS)):
             marks = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))
-            self.execute(f"INSERT INTO {into} VALUES {marks} {on_conflict}", [*chain(*batch)])
+            self.send(f"INSERT INTO {into} VALUES {marks} {on_conflict}", [*chain(*batch)])
 
     def lift_timeouts(self) -> None:  # noqa: B027
         """Lift any limit on how long this transaction may last."""
@@ -117,6 +138,15 @@ class Database(ABC):
 
         No two `exclusive` writers run at once. Any other must lock the rows that it relies on.
         """
+
+    async def write_shared(
+        self, fn: Callable[[Tx], T], lane: Hashable, *, quick: bool = False, durable: bool = True
+    ) -> T:
+        """Like `write`, beside others of its kind but beside no exclusive one.
+
+        This process's writes in one `lane` take turns.
+        """
+        return await self.write(fn, quick=quick, durable=durable)
 
     def peek(self, sql: str, params: Params) -> Row | None:
         """The first row, at once; None where that would mean waiting."""

@@ -45,6 +45,7 @@ class Terms(NamedTuple):
 class Dialect(ABC):
     ddl: ClassVar[Mapping[str, str]]  # fills the blanks in the common tables
     schema: Sequence[str]  # statements that follow the common tables
+    migrations: ClassVar[Mapping[int, Sequence[str]]] = {}  # its own, by the version they leave
     tables: str  # a query for the names of all tables
     doc_bytes: str  # the size of `r.doc`
     array_length: str  # the name of that function

@@ -1,35 +1,36 @@
-"""PostgreSQL, through psycopg in threads.
+"""PostgreSQL, through psycopg in threads, each with a connection of its own.
 
-Writers take turns under one advisory lock, which makes the order of versions the order of
-commits. The server disconnects a writer that goes silent while it holds the lock.
+Writers run side by side; `anyrt.store.data.records` says which locks they take. The server
+disconnects a writer that goes silent. Nobody waits for a lock longer than `LOCK_WAIT_S` without
+asking again, so a frozen process is not handed one lock after another.
 """
 
 import asyncio
-import itertools
 import os
-import re
 import socket
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NoReturn, cast
+from functools import partial
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import psycopg
-from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.store.caching import cached
-from anyrt.store.engines.db import Batches, Cursor, Database, Params, Row, T, Tx, Unavailable
-from anyrt.store.engines.postgres_dialect import PostgresDialect
+from anyrt.store.engines.db import Database, Row, T, Tx, Unavailable
+from anyrt.store.engines.postgres_tx import CHANNEL, Connection, Mode, NotExclusive, PostgresTx
 from anyrt.store.limits import Limits
 
 LEAST_VERSION = 14
-SILENT_WRITER_S = 2
+WRITERS = 4  # of records, and as many again of all else
+LOCK_WAIT_S = 1
 STATEMENT_S = 120
 RECONNECT_S = 0.25
 
-_CHANNEL = "anyrt"
 # Unless the URL says otherwise: notice a server that vanished within about 15 s.
 _LIBPQ: dict[str, Any] = {
     "connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 3, "keepalives_count": 3,
@@ -39,16 +40,9 @@ _LIBPQ: dict[str, Any] = {
 _SETTINGS = (
     "SET jit = off; SET enable_seqscan = off; SET enable_sort = off;"
     " SET standard_conforming_strings = on; SET client_connection_check_interval = '1s';"
-    f" SET statement_timeout = '{STATEMENT_S}s'"
+    f" SET statement_timeout = '{STATEMENT_S}s'; SET lock_timeout = '{LOCK_WAIT_S}s'"
 )
-_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NOW}"
-_BEGIN_WRITE = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED;"
-    f" SET LOCAL idle_in_transaction_session_timeout = '{SILENT_WRITER_S}s';"
-)
-_NO_WAIT = "SET LOCAL synchronous_commit = off;"
-_LOCK = "SELECT pg_advisory_xact_lock(hashtext('anyrt'), hashtext(current_schema()));"
+_LOCKED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
 _OUTAGES = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
@@ -57,67 +51,6 @@ _OUTAGES = (
     psycopg.errors.InsufficientPrivilege,
     psycopg.errors.InvalidSchemaName,
 )
-Connection = psycopg.Connection[Row]
-
-
-@cached(128)
-def _translated(sql: str, named: bool) -> bytes:
-    sql = sql.replace("%", "%%")
-    return (re.sub(r"(?<!:):(\w+)", r"%(\1)b", sql) if named else sql.replace("?", "%b")).encode()
-
-
-class _Tx(Tx):
-    """Parameters are bound on this side, so that each statement is one message.
-
-    A process that freezes then always leaves the server idle, which is what it can time out.
-    """
-
-    dialect = PostgresDialect()
-
-    def __init__(self, connection: Connection, begin: str) -> None:
-        super().__init__()
-        self._connection = connection
-        self._adapters = Transformer(connection)
-        self._cursors = itertools.count()
-        cursor = connection.execute(begin.encode())
-        while cursor.nextset():
-            pass
-        self._now: float = cast(Row, cursor.fetchone())[0]
-
-    def execute(self, sql: str, params: Params = ()) -> Cursor:
-        return self._connection.execute(self._bound(sql, params))
-
-    def batches(self, sql: str, params: Params, size: int) -> Batches:
-        name = f"batches{next(self._cursors)}"
-        self.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
-        while rows := self.execute(f"FETCH {size} FROM {name}").fetchall():
-            yield rows
-            if len(rows) < size:
-                break
-
-    def now(self) -> float:
-        return self._now
-
-    def lift_timeouts(self) -> None:
-        self.execute(
-            "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
-        )
-
-    def commit(self) -> None:
-        notices = "".join(f"NOTIFY {_CHANNEL}, '{topic}'; " for topic in self.topics)
-        self.execute(notices + "COMMIT")
-
-    def _bound(self, sql: str, params: Params) -> bytes:
-        """As ClientCursor does, whose parsing of long statements slows bulk writes by a third."""
-        if not params:
-            return sql.encode()
-        if isinstance(params, Mapping):
-            named = {name.encode(): self._literal(value) for name, value in params.items()}
-            return _translated(sql, True) % named
-        return _translated(sql, False) % tuple(map(self._literal, params))
-
-    def _literal(self, value: object) -> bytes:
-        return b"NULL" if value is None else self._adapters.as_literal(value)
 
 
 class Postgres(Database):
@@ -134,10 +67,14 @@ class Postgres(Database):
         self.name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"
         self._connections: dict[int, Connection] = {}  # by thread
         self._stalled = False
+        # Apart, so that a lease or a run never waits for a thread behind a locked dataset.
+        self._record_writers = ThreadPoolExecutor(WRITERS, "store-records")
+        self._other_writers = ThreadPoolExecutor(WRITERS, "store-other")
+        self._lanes: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._readers, self._run, fn, _BEGIN_READ)
+        work = self._work(fn, Mode.READ, durable=True)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     async def write(
         self,
@@ -147,18 +84,24 @@ class Postgres(Database):
         durable: bool = True,
         exclusive: bool = True,
     ) -> T:
-        loop = asyncio.get_running_loop()
-        begin = _BEGIN_WRITE + ("" if durable else _NO_WAIT) + (_LOCK if exclusive else "") + _NOW
-        threads = self._writer if exclusive else self._readers
-        return await loop.run_in_executor(threads, self._run, fn, begin)
+        work = self._work(fn, Mode.EXCLUSIVE if exclusive else Mode.APART, durable=durable)
+        threads = self._writer if exclusive else self._other_writers
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
+
+    async def write_shared(
+        self, fn: Callable[[Tx], T], lane: Hashable, *, quick: bool = False, durable: bool = True
+    ) -> T:
+        work = self._work(fn, Mode.SHARED, durable=durable)
+        async with self._lanes.setdefault(lane, asyncio.Lock()):
+            return await asyncio.get_running_loop().run_in_executor(self._record_writers, work)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
         self._give_up()
-        self._writer.shutdown(cancel_futures=True)
-        self._readers.shutdown(cancel_futures=True)
+        for threads in (self._writer, self._record_writers, self._other_writers, self._readers):
+            threads.shutdown(cancel_futures=True)
         for connection in self._connections.values():
             connection.close()
 
@@ -174,9 +117,7 @@ class Postgres(Database):
         self._connections[thread] = fresh
         try:
             self._check_server(fresh.info)
-            fresh.execute(
-                f"{_SETTINGS}; SET lock_timeout = '{self.limits.lock_timeout_s}s'".encode()
-            )
+            fresh.execute(_SETTINGS.encode())
         except (psycopg.Error, AnyrtError):
             fresh.close()
             raise
@@ -190,30 +131,38 @@ class Postgres(Database):
         if (encoding := info.parameter_status("server_encoding")) != "UTF8":
             raise Unavailable(f"{self.name} must have the encoding UTF8, and has {encoding}")
 
-    def _run(self, fn: Callable[[Tx], T], begin: str) -> T:
+    def _work(self, fn: Callable[[Tx], T], mode: Mode, *, durable: bool) -> Callable[[], T]:
+        return partial(self._run, fn, mode, durable, time.monotonic() + self.limits.lock_timeout_s)
+
+    def _run(self, fn: Callable[[Tx], T], mode: Mode, durable: bool, deadline: float) -> T:
         try:
-            connection = self._connection()
-            try:
-                tx, result = self._work(connection, fn, begin)
-            except psycopg.Error:
-                if not connection.closed:
-                    raise
-                # The server restarted, or disconnected us. Nothing was committed: once more.
-                tx, result = self._work(self._connection(), fn, begin)
-            tx.commit()
+            return self._until_committed(fn, mode, durable, deadline)
         except _OUTAGES as error:
             reason = str(error).partition("\n")[0]
             raise Unavailable(f"the store at {self.name} is unavailable: {reason}") from None
-        return result
 
-    def _work(self, connection: Connection, fn: Callable[[Tx], T], begin: str) -> tuple[_Tx, T]:
-        try:
-            tx = _Tx(connection, begin)
-            return tx, fn(tx)
-        except BaseException:
-            with suppress(psycopg.Error):
-                connection.rollback()
-            raise
+    def _until_committed(
+        self, fn: Callable[[Tx], T], mode: Mode, durable: bool, deadline: float
+    ) -> T:
+        reconnected = False
+        while True:
+            connection = self._connection()
+            tx = PostgresTx(connection, mode, durable=durable)
+            try:
+                result = fn(tx)
+                tx.commit()
+                return result
+            except BaseException as error:
+                with suppress(psycopg.Error):
+                    connection.rollback()
+                if isinstance(error, NotExclusive):
+                    mode = Mode.EXCLUSIVE
+                elif tx.may_have_committed or not isinstance(error, psycopg.Error):
+                    raise
+                elif connection.closed and not reconnected:  # the server restarted, or threw us out
+                    reconnected = True
+                elif not isinstance(error, _LOCKED) or time.monotonic() > deadline:
+                    raise
 
     async def serve(self) -> NoReturn:
         while True:
@@ -231,7 +180,7 @@ class Postgres(Database):
         while True:
             alarm = loop.call_later(self.limits.stall_s, self._give_up, connection)
             # Shielded, for psycopg meets a cancellation by waiting for the server.
-            probe = asyncio.ensure_future(connection.execute(f"LISTEN {_CHANNEL}".encode()))
+            probe = asyncio.ensure_future(connection.execute(f"LISTEN {CHANNEL}".encode()))
             try:
                 await asyncio.shield(probe)
             except asyncio.CancelledError:

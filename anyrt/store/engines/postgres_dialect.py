@@ -92,6 +92,14 @@ class PostgresDialect(Dialect):
         "CREATE INDEX texts_by_rowid ON texts USING hash (rowid)",
         "CREATE INDEX texts_by_word ON texts USING gin (stems) WITH (gin_pending_list_limit = 256)",
     )
+    migrations: ClassVar = {
+        1: (
+            "CREATE SEQUENCE changes MINVALUE 0",
+            "SELECT setval('changes', seq) FROM anyrt",
+            # An older daemon that is still running then fails, and gives out no number twice.
+            "ALTER TABLE anyrt DROP COLUMN seq",
+        )
+    }
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
     doc_bytes = "octet_length(r.doc)"
     array_length = "jsonb_array_length"

@@ -72,6 +72,17 @@ class _Tx(Tx):
     def now(self) -> float:
         return time.time()
 
+    def draw_numbers(self, count: int) -> list[int]:
+        last = self.last_number()
+        self.set_last_number(last + count)
+        return list(range(last + 1, last + count + 1))
+
+    def last_number(self) -> int:
+        return int(self.value("SELECT seq FROM anyrt"))
+
+    def set_last_number(self, number: int) -> None:
+        self.execute("UPDATE anyrt SET seq = ?", (number,))
+
 
 class Sqlite(Database):
     error = sqlite3.Error

@@ -46,7 +46,8 @@ class Bus:
     def publish(self, session: Session, event: Object) -> int:
         """Send an event on commit. Returns how many of this process's streams want it."""
         event = event | {"sender": {"identity": session.account, "self": True}}
-        session.tx.execute(
+        session.tx.lock(TOPIC)  # so that numbers rise in the order of the commits
+        session.tx.send(
             f"INSERT INTO events VALUES (({_LAST}) + 1, ?, ?, ?)",
             (session.now, session.device, encode(event).decode()),
         )

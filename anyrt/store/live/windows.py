@@ -18,7 +18,7 @@ import structlog
 
 from anyrt.protocol.wire import Frame, WireError
 from anyrt.store.data import catalog
-from anyrt.store.data.records import REMOVALS, TOPIC, Session, Slot
+from anyrt.store.data.records import ERASURES, REMOVALS, TOPIC, Session, Slot
 from anyrt.store.engines.db import Database, Tx, Unavailable
 from anyrt.store.engines.dialect import in_slot
 from anyrt.store.live.changes import difference, id_of, outline
@@ -65,8 +65,6 @@ class Window:
     def __init__(self, watch: Watch, read: Reader, resized: Callable[[int], None]) -> None:
         self.slot, self._query, self._read = watch.slot, watch.query, read
         self.seq = self.noticed = 0  # the last change that was sent, and that was held back
-        # Until its own slot is written to, only the others show that its host was deleted.
-        self.slots = (self.slot.id, catalog.objects_of(self.slot.space).id, catalog.SPACES.id)
         self.users = 0  # subscribers, and those about to be
         self.mailboxes: set[Mailbox] = set()
         self.refreshing = False
@@ -113,8 +111,12 @@ class Window:
             self._apply(await self._read(self._advance))
 
     def latest(self, seqs: dict[int, int]) -> int:
-        """The last change that concerns it, given the `seq` of those of `slots` that exist."""
-        return seqs.get(self.slot.id) or max(seqs.get(slot, 0) for slot in self.slots)
+        """The last change that concerns it, given the `seq` of slots by their id.
+
+        Until its slot is written to, that is the last erasure, which may have taken its host. An
+        erasure overlaps no other write, so the slot's first change will have a higher number.
+        """
+        return seqs.get(self.slot.id) or seqs.get(ERASURES.id, 0)
 
     def _add(self, mailbox: Mailbox) -> None:
         if not mailbox.reason:
@@ -189,7 +191,7 @@ class Window:
         slot = self.slot
         sql = "SELECT seq, size, (SELECT seq FROM slots WHERE id = ?) FROM slots WHERE id = ?"
         row = session.tx.row(sql, (REMOVALS.id, slot.id))
-        seq, size, removed_at = row or (session.seq, 0, 0)
+        seq, size, removed_at = row or (session.position(ERASURES), 0, 0)
         if not size and slot.space:  # perhaps erased, along with its host
             catalog.active_space(session, slot.space)
             if slot.host != slot.space:
@@ -290,7 +292,7 @@ class Windows:
 
         def latest(tx: Tx) -> dict[int, int]:
             sql = Sql(tx.dialect)
-            watched = sql.among("id", list({slot for window in idle for slot in window.slots}))
+            watched = sql.among("id", [ERASURES.id, *{window.slot.id for window in idle}])
             return dict(tx.rows(f"SELECT id, seq FROM slots WHERE {watched}", sql.params))
 
         seqs = await self._db.read(latest, quick=True) if idle else {}

@@ -46,8 +46,9 @@ async def export_store(db: Database, out: BinaryIO) -> int:
         tx.lift_timeouts()
         out.seek(0)
         out.truncate()
-        meta = tx.row("SELECT version, account, fingerprint, seq FROM anyrt")
-        out.write(header := encode(_Header("anyrt-store", *meta)) + b"\n")
+        version, account, fingerprint = tx.row("SELECT version, account, fingerprint FROM anyrt")
+        meta = _Header("anyrt-store", version, account, fingerprint, tx.last_number())
+        out.write(header := encode(meta) + b"\n")
         digest, count = hashlib.sha256(header), 0
         for table, (columns, _) in _TABLES.items():
             for rows in tx.batches(f"SELECT {columns} FROM {table} ORDER BY 1", (), BATCH_ROWS):
@@ -80,7 +81,7 @@ async def import_store(
 
     def load(tx: Tx) -> int:
         tx.lift_timeouts()
-        if tx.value("SELECT seq FROM anyrt"):
+        if tx.value("SELECT 1 FROM slots LIMIT 1"):
             raise AnyrtError(f"the store at {db.name} is not empty; import needs a new one")
         source.seek(0)
         header = _header(source.readline(4096))
@@ -95,7 +96,8 @@ async def import_store(
             )
         if header.fingerprint != own.fingerprint:
             reseal(tx, header.fingerprint, own, older)
-        tx.execute("UPDATE anyrt SET account = ?, seq = ?", (header.account, header.seq))
+        tx.execute("UPDATE anyrt SET account = ?", (header.account,))
+        tx.set_last_number(header.seq)
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))
 

@@ -28,6 +28,7 @@ SEARCH_WAIT_S = 2
 PRUNE_ROWS = 1000
 PURGE_RECORDS = 200  # in one step
 PAUSE_S = 0.002  # after each step, so that other processes' writers get the lock
+BUSY_S = 0.02  # when writers hold all the slots whose text is behind
 
 _OLD_REPLIES = (
     f"DELETE FROM replies WHERE once IN (SELECT once FROM replies WHERE at < ? LIMIT {PRUNE_ROWS})"
@@ -75,7 +76,8 @@ class Upkeep:
                 elif await self._db.read(indexes.unfinished, quick=True):
                     await self._step(lambda session: indexes.step(session.tx, session.limits))
                 elif await self._db.read(texts.unfinished, quick=True):
-                    await self._step(texts.step)
+                    await self._index_texts()
+                    await asyncio.sleep(PAUSE_S)
                 else:
                     return
 
@@ -84,7 +86,7 @@ class Upkeep:
         deadline, behind = time.monotonic() + SEARCH_WAIT_S, partial(texts.unfinished, space=space)
         with suppress(Unavailable):  # a full disk can still be searched
             while await self._db.read(behind, quick=True) and time.monotonic() < deadline:
-                await self._write(partial(texts.step, space=space))
+                await self._index_texts(space)
 
     async def prune(self) -> None:
         self._pruned = time.monotonic()
@@ -102,7 +104,8 @@ class Upkeep:
         def find(after: int, tx: Tx) -> tuple[int, list[int]]:
             later = parse_filter({"_ver.id": {"$gt": version_id(after)}})
             page, session = replace(query, conditions=later + query.conditions), self._session(tx)
-            return session.seq, [row[0] for row in Selection(session, slot, page).rows("r.ver")]
+            rows = Selection(session, slot, page).rows("r.ver")
+            return session.position(slot), [row[0] for row in rows]
 
         removed = after = 0
         while True:
@@ -115,9 +118,13 @@ class Upkeep:
                 return removed
             after = found[-1]
 
+    async def _index_texts(self, space: str | None = None) -> None:
+        if not await self._write(partial(texts.step, space=space)):
+            await asyncio.sleep(BUSY_S)
+
     async def _write(self, fn: Callable[[Session], T]) -> T:
         # What a power cut undoes is done again.
-        return await self._db.write(lambda tx: fn(self._session(tx)), durable=False)
+        return await self._db.write_shared(lambda tx: fn(self._session(tx)), TOPIC, durable=False)
 
     async def _step(self, fn: Callable[[Session], T]) -> T:
         result = await self._write(fn)
@@ -131,5 +138,6 @@ def _ensure_index(wanted: indexes.Wanted, session: Session) -> None:
 
 def _prune_some(session: Session) -> bool:
     """Returns whether there may be more."""
+    session.tx.lock("pruning")
     ends = {_OLD_REPLIES: session.now - REPLIES_KEPT_S, _OLD_EVENTS: session.now - bus.KEPT_S}
     return PRUNE_ROWS in [session.tx.execute(sql, (end,)).rowcount for sql, end in ends.items()]

@@ -78,11 +78,11 @@ def _object_reader(session: Session, space: str) -> Reader:
     return read
 
 
-def unfinished(tx: Tx, space: str | None = None) -> Row | None:
+def unfinished(tx: Tx, space: str | None = None, locking: str = "") -> Row | None:
     """The slot that is least behind, of one space or of any."""
     row: Row | None = tx.row(
-        "SELECT id, space, host, dataset, searched, seq FROM slots"
-        " WHERE searched < seq AND space = coalesce(?, space) ORDER BY seq - searched LIMIT 1",
+        "SELECT id, space, host, dataset, searched, seq FROM slots WHERE searched < seq"
+        f" AND space = coalesce(?, space) ORDER BY seq - searched LIMIT 1 {locking}",
         (space,),
     )
     return row
@@ -93,10 +93,15 @@ def areas(tx: Tx, space: str) -> dict[str, int]:
     return dict(tx.rows("SELECT scope, base FROM areas WHERE space = ?", (space,)))
 
 
-def step(session: Session, space: str | None = None) -> None:
-    """Index a few of the records that changed."""
+def step(session: Session, space: str | None = None) -> bool:
+    """Index a few of the records that changed. Returns False if it could do nothing.
+
+    Every writer updates its slot's row, so a slot stays still once that row is locked. A step
+    passes over those that writers hold, and so waits for none of them.
+    """
     tx, room = session.tx, STEP_CHARS
-    while room > 0 and (row := unfinished(tx, space)):
+    tx.lock("texts")
+    while room > 0 and (row := unfinished(tx, space, tx.dialect.skip_locked)):
         slot, (searched, latest) = Slot(*row[:4]), row[4:]
         room -= _OVERHEAD_CHARS
         if searched == REINDEX:
@@ -107,7 +112,8 @@ def step(session: Session, space: str | None = None) -> None:
             reached = stopped_at or latest
         else:
             reached = NEVER
-        tx.execute("UPDATE slots SET searched = ? WHERE id = ?", (reached, slot.id))
+        tx.send("UPDATE slots SET searched = ? WHERE id = ?", (reached, slot.id))
+    return room < STEP_CHARS
 
 
 def _index(
@@ -144,10 +150,11 @@ def ranked(
     hold those words and how short they are.
     """
     weights: defaultdict[int, float] = defaultdict(float)
+    changes = session.tx.last_number()
     for term in terms.wanted:
         alone = terms._replace(wanted=[term])
         rows = [row for base in bases for row in _holding(session, alone, base, hosts)]
-        rarity = math.log(1 + session.seq / (len(rows) or 1))
+        rarity = math.log(1 + changes / (len(rows) or 1))
         for row in rows:
             weights[row] += rarity
     if not weights:

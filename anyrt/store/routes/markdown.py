@@ -212,4 +212,4 @@ def _drop_tombstones(target: Target) -> None:
     session, slot = target.session, target.slot
     sql = f"SELECT ver FROM records r WHERE {in_slot('ver')} AND deleted = 1"
     if len(rows := session.tx.rows(sql, (slot.id,))) > MAX_TOMBSTONES:
-        session.remove(slot, [ver for (ver,) in rows], unless_after=session.seq)
+        session.remove(slot, [ver for (ver,) in rows], unless_after=session.position(slot))

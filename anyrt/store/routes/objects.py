@@ -62,6 +62,7 @@ def _set_properties(session: Session, space: str, row: Object, owner: str, patch
 @route(f"POST {SPACE}/objects", 201)
 def create(call: Call, space: str) -> Object:
     body = parse(call.body, NewObject, bad_date="property.format_violation")
+    call.session.lock(catalog.objects_of(space))
     add(call.session, space, object_id := new_id(), body)
     return {"objectId": object_id}
 
@@ -99,8 +100,10 @@ def properties(call: Call, space: str, object_id: str) -> Object:
 def set_properties(call: Call, space: str, object_id: str, owner: str) -> Object:
     patch = parse(call.body, Patch, bad_date="property.format_violation").patch or {}
     require(patch=patch)
-    row = catalog.find_object(call.session, space, object_id)
-    _set_properties(call.session, space, row, owner, patch)
-    version = catalog.save_object(call.session, row)
-    call.session.touch(object_id)
-    return catalog.write_result(version, [object_id])
+    session = call.session
+    catalog.find_object(session, space, object_id)
+    session.touch(space, object_id)
+    session.lock(catalog.objects_of(space))
+    row = catalog.find_object(session, space, object_id)  # as it is under the lock
+    _set_properties(session, space, row, owner, patch)
+    return catalog.write_result(catalog.save_object(session, row), [object_id])

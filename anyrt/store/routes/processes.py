@@ -3,6 +3,7 @@
 from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import Body, check_match, check_size, given, invalid, parse, require
+from anyrt.store.live import bus
 from anyrt.store.router import Call, route
 from anyrt.store.routes.events import NAME, Addressed, check_address
 
@@ -50,6 +51,7 @@ def _not_found(process_id: str) -> WireError:
 
 
 def _find(call: Call, process_id: str) -> Object:
+    call.session.tx.lock(bus.TOPIC)  # each change is an event too
     if not (rows := _rows(call, "id = ?", process_id)):
         raise _not_found(process_id)
     return rows[0]
@@ -66,8 +68,8 @@ def _save(call: Call, row: Object, name: str) -> Object:
     row = {key: value for key, value in row.items() if value or key == "done"}
     row["updatedAt"] = int(session.now)
     expires = session.now + (RUNNING_S if row["state"] == "running" else FINISHED_S)
-    session.tx.execute("DELETE FROM processes WHERE expires <= ?", (session.now,))
-    session.tx.execute(
+    session.tx.send("DELETE FROM processes WHERE expires <= ?", (session.now,))
+    session.tx.send(
         "INSERT INTO processes"
         " VALUES (?, ?, (SELECT coalesce(max(seen), 0) + 1 FROM processes), ?, ?)"
         " ON CONFLICT (id) DO UPDATE"
@@ -91,6 +93,7 @@ def register(call: Call) -> Object:
     check_match("kind", body.kind, NAME)
     check_size("title", body.title, 256)
     check_address(call, body)
+    call.session.tx.lock(bus.TOPIC)
     others = "SELECT count(*) FROM processes WHERE expires > ? AND id <> ?"
     if call.session.tx.value(others, (call.session.now, body.id)) >= MAX_PROCESSES:
         message = f"{MAX_PROCESSES} processes are running or ended within {FINISHED_S} s"

@@ -62,7 +62,7 @@ def _open(session: Session, space: str, body: Write) -> tuple[Target, Rules]:
         raise refusal("dataset.unknown", message)
     if catalog.type_id_of(host) != body.dataset.partition("_")[0]:
         raise refusal("dataset.not_declared", f"the object's type does not declare {body.dataset}")
-    return Target(session, host, body.dataset), rules
+    return catalog.target(session, host, body.dataset), rules
 
 
 def _creation_stamps(session: Session, rules: Rules) -> Object:
@@ -160,7 +160,9 @@ def upsert(call: Call, space: str) -> Object:
         page = body.records[start : start + size]
         held = session.find(target.slot, [item.id for item in page])
         if records := upserter.page(page, start, held):
-            pages.append(target.write(records, [record["id"] for record in records], rules.sealed))
+            pages.append(target.put(records, [record["id"] for record in records], rules.sealed))
+    if pages:
+        target.mark_modified()
     return _with_rejections({"pages": pages, **upserter.counts}, upserter.rejections)
 
 

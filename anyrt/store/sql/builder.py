@@ -159,4 +159,4 @@ class Sql:
 def delete_among(tx: Tx, table: str, column: str, values: Sequence[int]) -> None:
     if values:
         sql = Sql(tx.dialect)
-        tx.execute(f"DELETE FROM {table} WHERE {sql.among(column, values)}", sql.params)
+        tx.send(f"DELETE FROM {table} WHERE {sql.among(column, values)}", sql.params)

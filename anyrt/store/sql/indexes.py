@@ -65,11 +65,12 @@ def ensure(tx: Tx, wanted: Wanted, now: float, limits: Limits) -> None:
     if tx.execute(sql, (now, slot, spec)).rowcount:
         return
     held = tx.rows("SELECT used, id FROM indexes WHERE slot = ?", (slot,))
-    if len(held) >= limits.indexes_per_dataset:
-        used, idlest = min(held)
-        if now - used < IDLE_S:
-            return
-        tx.execute("UPDATE indexes SET slot = ? WHERE id = ?", (DROPPED, idlest))
+    full = len(held) >= limits.indexes_per_dataset
+    if full and now - min(held)[0] < IDLE_S:
+        return
+    tx.require_exclusive()
+    if full:
+        tx.execute("UPDATE indexes SET slot = ? WHERE id = ?", (DROPPED, min(held)[1]))
     tx.execute(
         "INSERT INTO indexes SELECT (SELECT coalesce(max(id), 0) + 1 FROM indexes),"
         " id, ?, seq, 0, ? FROM slots WHERE id = ?",
@@ -103,6 +104,7 @@ def unfinished(tx: Tx) -> Row | None:
 
 def step(tx: Tx, limits: Limits) -> None:
     """Do a little of the building or removing that is outstanding."""
+    tx.require_exclusive()
     if not (row := unfinished(tx)):
         return
     index, slot, spec, pending, arrays = row
@@ -123,7 +125,7 @@ def step(tx: Tx, limits: Limits) -> None:
 def _add_entries(tx: Tx, slot: int, index: Index, spec: str, after: int, upto: int) -> None:
     insert, note_arrays, params = _statements(tx.dialect, spec)
     params = {**params, "idx": index.id, "slot": slot, "after": after, "upto": upto}
-    tx.execute(insert, params)
+    tx.send(insert, params)
     if not index.arrays and tx.value(note_arrays, params):
         tx.execute("UPDATE indexes SET arrays = 1 WHERE id = ?", (index.id,))
 

@@ -1,0 +1,181 @@
+"""One transaction on PostgreSQL, in as few messages as it can be.
+
+Parameters are bound on this side, so that a message is whole statements. A process that freezes
+then always leaves the server idle, which is what it can time out. Statements whose results nobody
+needs are held back, and travel with the next one or with the commit.
+"""
+
+import itertools
+import re
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+import psycopg
+from psycopg import abc, pq
+from psycopg.adapt import Transformer
+from psycopg.pq.abc import PGresult
+
+from anyrt.store.caching import cached
+from anyrt.store.engines.db import Batches, Cursor, Params, Row, Tx
+from anyrt.store.engines.postgres_dialect import PostgresDialect
+
+CHANNEL = "anyrt"
+SILENT_WRITER_S = 2
+HELD_BYTES = 2**16
+
+_WRITE = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    f" SET LOCAL idle_in_transaction_session_timeout = '{SILENT_WRITER_S}s'"
+)
+_STORE = "(hashtext('anyrt'), hashtext(current_schema()))"
+_FINE = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
+Connection = psycopg.Connection[Row]
+
+
+class Mode(Enum):
+    """How a transaction begins."""
+
+    READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    APART = _WRITE  # from the records, so without the store's lock
+    SHARED = f"{_WRITE}; SELECT pg_advisory_xact_lock_shared{_STORE}"
+    EXCLUSIVE = f"{_WRITE}; SELECT pg_advisory_xact_lock{_STORE}"
+
+
+class NotExclusive(Exception):
+    """The transaction must run again, with the store to itself."""
+
+
+@cached(128)
+def _translated(sql: str, named: bool) -> bytes:
+    sql = sql.replace("%", "%%")
+    return (re.sub(r"(?<!:):(\w+)", r"%(\1)b", sql) if named else sql.replace("?", "%b")).encode()
+
+
+class _Result:
+    def __init__(self, result: PGresult, adapters: abc.Transformer) -> None:
+        self.rowcount = result.command_tuples or 0
+        self._rows: list[Row] = []
+        if result.ntuples:
+            adapters.set_pgresult(result)
+            self._rows = adapters.load_rows(0, result.ntuples, tuple)
+
+    def fetchone(self) -> Any:
+        return self._rows[0] if self._rows else None
+
+    def fetchall(self) -> list[Any]:
+        return self._rows
+
+
+class PostgresTx(Tx):
+    dialect = PostgresDialect()
+
+    def __init__(self, connection: Connection, mode: Mode, *, durable: bool) -> None:
+        super().__init__()
+        self.may_have_committed = False
+        self._connection, self._mode = connection, mode
+        self._adapters = Transformer(connection)
+        self._cursors = itertools.count()
+        self._held = bytearray()
+        self._begun = False
+        self._now: float | None = None
+        self.send(mode.value)
+        if not durable:
+            self.send("SET LOCAL synchronous_commit = off")
+
+    def execute(self, sql: str, params: Params = ()) -> Cursor:
+        self._held += self._bound(sql, params)
+        return _Result(self._flush(), self._adapters)
+
+    def send(self, sql: str, params: Params = ()) -> None:
+        self._held += self._bound(sql, params) + b";"
+        if len(self._held) > HELD_BYTES:
+            self._flush()
+
+    def batches(self, sql: str, params: Params, size: int) -> Batches:
+        name = f"batches{next(self._cursors)}"
+        self.send(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
+        while rows := self.rows(f"FETCH {size} FROM {name}"):
+            yield rows
+            if len(rows) < size:
+                break
+
+    def now(self) -> float:
+        if self._now is None:
+            # A reader's time must not be later than what it sees.
+            clock = "now()" if self._mode is Mode.READ else "clock_timestamp()"
+            self._now = float(self.value(f"SELECT date_part('epoch', {clock})"))
+        return self._now
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        if self._mode is not Mode.READ:
+            function = "pg_advisory_xact_lock" + "_shared" * shared
+            self.send(f"SELECT {function}(hashtextextended(?, 0))", (name,))
+
+    def require_exclusive(self) -> None:
+        if self._mode is not Mode.EXCLUSIVE:
+            raise NotExclusive
+
+    def draw_numbers(self, count: int) -> list[int]:
+        rows = self.rows("SELECT nextval('changes') FROM generate_series(1, ?)", (count,))
+        return [number for (number,) in rows]
+
+    def last_number(self) -> int:
+        return int(self.value("SELECT last_value FROM changes"))
+
+    def set_last_number(self, number: int) -> None:
+        self.send("SELECT setval('changes', ?)", (number,))
+
+    def lift_timeouts(self) -> None:
+        self.execute(
+            "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
+        )
+
+    def commit(self) -> None:
+        """The notices follow in a transaction of their own, which does not wait for the disk.
+
+        A transaction that notifies holds one lock of the whole server until it has committed
+        (`PreCommit_Notify` in PostgreSQL's async.c), so writers would take turns at the disk.
+        """
+        if not self._begun:  # a connection that died unnoticed shows here, with no doubt left
+            self._flush()
+        self._held += b"COMMIT"
+        for topic in self.topics:
+            self._held += f"; NOTIFY {CHANNEL}, '{topic}'".encode()
+        try:
+            self._flush()
+        except psycopg.Error:
+            status = self._connection.pgconn.transaction_status
+            refused = status == pq.TransactionStatus.INERROR
+            self.may_have_committed = not refused and self._mode is not Mode.READ
+            raise
+
+    def _flush(self) -> PGresult:
+        """Straight through libpq, which gives up the GIL once, and keeps only the last result."""
+        message, self._held, self._begun = bytes(self._held), bytearray(), True
+        result = self._connection.pgconn.exec_(message)
+        if result.status not in _FINE:
+            raise _error(result)
+        return result
+
+    def _bound(self, sql: str, params: Params) -> bytes:
+        """As ClientCursor does, whose parsing of long statements slows bulk writes by a third."""
+        if not params:
+            return sql.encode()
+        if isinstance(params, Mapping):
+            named = {name.encode(): self._literal(value) for name, value in params.items()}
+            return _translated(sql, True) % named
+        return _translated(sql, False) % tuple(map(self._literal, params))
+
+    def _literal(self, value: object) -> bytes:
+        return b"NULL" if value is None else self._adapters.as_literal(value)
+
+
+def _error(result: PGresult) -> psycopg.Error:
+    message = result.get_error_message()
+    if (state := result.error_field(pq.DiagnosticField.SQLSTATE)) is None:  # not from the server
+        return psycopg.OperationalError(message)
+    try:
+        return psycopg.errors.lookup(state.decode())(message)
+    except KeyError:
+        return psycopg.DatabaseError(message)
