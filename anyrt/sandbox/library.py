@@ -5,6 +5,7 @@ import marshal
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -40,7 +41,7 @@ def bytecode(requested: bytes) -> bytes:
 def _read(root: Path, *parts: str) -> bytes:
     path = root.joinpath(*parts)
     for is_package, file in ((True, path / "__init__.py"), (False, path.with_suffix(".py"))):
-        if file.is_file():
+        with suppress(OSError, SyntaxError, ValueError):
             name = ".".join(parts)
             code = SourceFileLoader(name, str(file)).get_code(name)
             return bytes([is_package]) + marshal.dumps(code)

@@ -1,3 +1,4 @@
+from anyrt.testing import anyrt, anyrt_sandbox
 from tests.support.guest import host, sandbox
 
-__all__ = ["host", "sandbox"]
+__all__ = ["anyrt", "anyrt_sandbox", "host", "sandbox"]

@@ -1,4 +1,4 @@
-"""Runaways against a real daemon."""
+"""Runaways, and values on their way to the store, against a real daemon."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,3 +29,19 @@ def test_runaways_leave_the_daemon_as_it_was(daemon):
                 assert envelope["error"]["type"] == RUNAWAYS[name]["type"]
     assert memory_mb(daemon.process.pid, "Anonymous") - before_mb < 30
     until(lambda: len(descendants(daemon.process.pid)) == 4)  # the template and its spares
+
+
+def test_a_time_is_stored_and_found_as_an_instant(daemon):
+    source = """
+from datetime import UTC, datetime
+from decimal import Decimal
+def main(args):
+    c, at = use("agent:any@v1"), datetime(2027, 3, 2, tzinfo=UTC)
+    home, rows = c.bao_space(), {"key": "rows", "idRule": "user", "dynamic": True}
+    c.create_type(home, {"xKey": "ledger", "datasets": [rows]})
+    book = c.create_object(home, {"type": "ledger", "name": "Costs"})["objectId"]
+    c.upsert_record(home, book, "rows", "a", {"at": at, "eur": Decimal("4.50"), "tags": {"b", "a"}})
+    (row,) = c.query(home, book, "rows", filter={"at": {"$gte": at}})
+    return at, ts_s(row["at"]) == at.timestamp(), row["eur"], row["tags"]
+"""
+    assert daemon.value(source) == ["2027-03-02T00:00:00+00:00", True, "4.50", ["a", "b"]]

@@ -1,20 +1,26 @@
 """Cells that a model writes give what CPython gives, and the same in every run."""
 
-import base64
 import json
 import re
 import subprocess
 import sys
-import zlib
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
-from tests.support.guest import main
+from tests.support.guest import main, zone
 
 _, *PARTS = re.split(r"(?m)^### (.*)\n", (Path(__file__).parent / "cases/everyday.txt").read_text())
 CELLS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
+RUN = main("return subcell(args['code'], 'c')")
+
+# What cannot work, with what the error says of it.
+REFUSED = {
+    "copying a stream": "target.write(source.read())",
+    "a setting for this script": "keep settings in a dict",
+    "the reason for a status": "http.HTTPStatus",
+    "the name of the running function": "interpreter's internals",
+}
 
 # Runs each cell in a process of its own, as a notebook would.
 NOTEBOOK = """
@@ -50,19 +56,20 @@ def on_cpython():
     return dict(zip(CELLS, map(json.loads, lines), strict=True))
 
 
-@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("name", REFUSED)
+async def test_a_cell_that_cannot_work_is_told_why(host, name):
+    cell = await host.value(RUN, {"code": CELLS[name]})
+    assert REFUSED[name] in cell["error"]["traceback"].splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", [name for name in CELLS if name not in REFUSED])
 async def test_a_cell_gives_cpythons_result(host, on_cpython, name):
     host.effects |= {"sleep": {}, "env.get": {"present": False}, "time.zone": zone}
-    source, args = main("return subcell(args['code'], 'c')"), {"code": CELLS[name]}
-    first = await host.run(source, args)
+    args = {"code": CELLS[name]}
+    first = await host.run(RUN, args)
     cell = first.value
     assert cell["error"] is None, cell["error"]["traceback"]
     printed = "\n".join(line["repr"] for line in cell["prints"])
     assert [printed, cell["last"] and cell["last"]["repr"]] == on_cpython[name]
     calls, host.calls = host.calls, []
-    assert (await host.run(source, args), host.calls) == (first, calls)
-
-
-def zone(payload):
-    tzif = files("tzdata.zoneinfo").joinpath(payload["name"]).read_bytes()
-    return {"tzif": base64.b64encode(zlib.compress(tzif)).decode()}
+    assert (await host.run(RUN, args), host.calls) == (first, calls)

@@ -1,11 +1,16 @@
 """Where a builtin or a module has to differ from CPython's, to stay metered and to replay."""
 
+import shutil
+import socket
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from anyrt.runs.chain.recorder import PYTHON
 from anyrt.sandbox import Sandbox, library
-from tests.support.guest import Host, main
+from anyrt.traces.reader import Trace
+from tests.support.guest import Host, main, zone
 
 
 async def cell(host, code):
@@ -67,7 +72,6 @@ async def test_a_timeout_is_a_recorded_sleep(host, code, seconds):
         ("threading.Thread(target=threading.Event().is_set).start()", "one at a time"),
         ("threading.Thread(target=print, daemon=True).start()", "background"),
         ("asyncio.run(asyncio.Event().wait())", "none can go on"),
-        ("asyncio.run(asyncio.open_connection('a.example', 80))", "`http` global"),
         ("asyncio.run(asyncio.create_subprocess_shell('ls'))", "no shell"),
     ],
 )
@@ -120,6 +124,35 @@ async def test_exit_ends_a_cell_or_a_program(host, status, ok):
     assert ((await host.run(main(code))).error is None) is ok
 
 
+async def test_a_cell_that_leaves_its_output_redirected_does_not_silence_the_next(host):
+    await host.value(main("subcell('import io, sys; sys.stdout = io.StringIO()', 'c')\nprint(1)"))
+    assert host.printed == ["1"]
+
+
+async def test_a_connection_or_a_stray_await_says_what_to_use(host):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import asyncio\nasyncio.run(asyncio.open_connection(*{server.getsockname()}))"
+        assert "use `http`" in (await cell(host, code))["error"]["traceback"]
+    assert "asyncio.run()" in (await cell(host, "await f()"))["error"]["traceback"]
+
+
+async def test_a_zone_survives_pickling(host):
+    host.effects["time.zone"] = zone
+    code = (
+        "import pickle, zoneinfo\nz = zoneinfo.ZoneInfo('UTC')\npickle.loads(pickle.dumps(z)) is z"
+    )
+    assert (await cell(host, code))["last"]["repr"] == "True"
+
+
+def test_a_trace_of_the_first_release_replays_with_what_that_refused(anyrt, tmp_path):
+    """It was recorded by that release: never record it anew."""
+    [recorded] = (Path(__file__).parent / "cases/refused_at_first").iterdir()
+    if Trace(recorded).run.python != PYTHON:
+        pytest.skip("another Python need not word its errors the same")
+    cells = anyrt.replay(Path(shutil.copy(recorded, tmp_path))).value
+    assert [cell["error"]["type"] for cell in cells[:2]] == ["ReservedNameError", "ImportError"]
+
+
 async def test_a_warning_is_printed_with_its_line(host):
     await cell(host, "import warnings\nwarnings.warn('a')\nwarnings.warn('b', stacklevel=2)")
     assert host.printed == ["<cell c>:2: UserWarning: a\n  warnings.warn('a')", "UserWarning: b"]
@@ -143,6 +176,7 @@ async def test_the_highest_recursion_limit_does_not_crash_the_worker(host):
         b"pytest",
         b"site-packages.pytest",
         b"json/../os",
+        b"lib2to3.tests.data.bom",
         b"os.",
         b"\xff",
         b"",

@@ -1,10 +1,13 @@
 """Run programs in the real sandbox, against a host that is a dict of effects."""
 
+import base64
 import os
 import textwrap
 import tomllib
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -73,6 +76,12 @@ class Host:
 def main(body):
     """A program whose `main(args)` has this body."""
     return "def main(args):\n" + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+
+
+def zone(payload):
+    """The output of `time.zone`."""
+    tzif = files("tzdata.zoneinfo").joinpath(payload["name"]).read_bytes()
+    return {"tzif": base64.b64encode(zlib.compress(tzif)).decode()}
 
 
 def templates(parent):

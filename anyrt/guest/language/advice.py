@@ -1,9 +1,11 @@
 """What to do instead, for the errors that only the sandbox causes."""
 
 import errno
+from socket import gaierror
 from types import ModuleType
 
 NO_FILES = "there is no file system; keep data in a space or a Blob"
+NO_SHELL = "there is no shell, and no other process; do the work in Python"
 NO_SOCKETS = "there are no sockets; reach the network with the `http` global or `import requests`"
 
 _IN_A_CELL = "run source text with subcell(code, cell_id)"
@@ -24,6 +26,7 @@ _LIMITS = {
     "platform": "it runs alike on every machine",
     "sys": "its input is the `args` of main(args)",
     "tempfile": NO_FILES,
+    "urllib.request": "for more, import requests",
     "threading": "a thread runs to its end when it is started",
 }
 
@@ -40,6 +43,12 @@ def advice(error: BaseException) -> str | None:
             return f"A program's {name} has only {public}: {_LIMITS[name]}."
         case PermissionError(errno=errno.EPERM, strerror=text) if text != NO_FILES:
             return f"A program cannot open files or sockets: {NO_FILES}, and use `http`."
+        case TypeError() | AttributeError() if "'_Environ' object" in str(error.args):
+            return "A program's environment is empty and read-only: keep settings in a dict."
+        case gaierror() | OSError(args=(gaierror(),)):
+            return f"A library cannot connect by itself: {NO_SOCKETS}."
+        case SyntaxError(msg=str(text)) if text.startswith(("'await' outside", "'async ")):
+            return "Put it in an `async def`, and call that with asyncio.run()."
         case RuntimeError(args=("can't start new thread",)):
             return "A program has one thread: use concurrent.futures, or call the function."
     return None

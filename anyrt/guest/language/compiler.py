@@ -40,7 +40,7 @@ def parse(source: str, filename: str, mode: str = "exec") -> Any:
 
 
 def translate(
-    tree: ast.Module | ast.Expression, filename: str, rules: type[Policy] = Policy
+    tree: ast.Module | ast.Expression | ast.Interactive, filename: str, rules: type[Policy] = Policy
 ) -> CodeType:
     """Apply the policy and compile. Raises SyntaxError for the first thing refused."""
     policy = rules()
@@ -49,7 +49,7 @@ def translate(
         if policy.problems:
             line, message = min(policy.problems)
             raise SyntaxError(message, (filename, line, None, None))
-        mode = "exec" if isinstance(tree, ast.Module) else "eval"
+        mode = {ast.Module: "exec", ast.Expression: "eval"}.get(type(tree), "single")
         code: CodeType = compile(tree, filename, mode, dont_inherit=True)
     return code
 

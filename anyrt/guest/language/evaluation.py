@@ -25,8 +25,8 @@ def _code(compiled: Compiled) -> CodeType:
 
 
 def guest_compile(source: str | bytes | ast.AST, filename: str, mode: str) -> Compiled:
-    if mode not in ("exec", "eval"):
-        raise ValueError("compile() mode must be 'exec' or 'eval'")
+    if mode not in ("exec", "eval", "single"):
+        raise ValueError("compile() mode must be 'exec', 'eval' or 'single'")
     if isinstance(source, ast.AST):
         source = ast.unparse(source)
     elif isinstance(source, bytes):

@@ -142,7 +142,7 @@ class Policy(RestrictingNodeTransformer):
     visit_MatchOr = visit_MatchSequence = visit_MatchSingleton = visit_MatchStar = _as_written
     visit_MatchValue = visit_ParamSpec = visit_TypeAlias = _as_written
     visit_TypeVar = visit_TypeVarTuple = _as_written
-    visit_Await = _as_written
+    visit_Await = visit_Interactive = _as_written
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return node

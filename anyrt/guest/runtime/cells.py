@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import sys
 from collections import Counter
 from functools import cache
 from types import CodeType
@@ -64,7 +65,7 @@ def _report(error: BaseException) -> Object:
     report = tracebacks.report(error)
     if isinstance(error, TypeError | AttributeError):
         for name, value in _namespace().items():
-            is_hidden = name in modules.BUILTINS and name[0] != "_" and not callable(value)
+            is_hidden = name in modules.BUILTINS and name[0] != "_"
             used = re.search(rf"(?<![\w.]){name}[(.]", report["traceback"]) if is_hidden else None
             if used and type(value).__name__ in report["message"]:
                 report["traceback"] += f"A cell has rebound `{name}`; `del {name}` restores it.\n"
@@ -90,6 +91,7 @@ def subcell(code: str, cell_id: str) -> Object:
     cell = output.cells[cell_id] = output.Cell()
     output.active.append(cell)
     last = error = None
+    streams = sys.stdout, sys.stderr
     try:
         cell.last = _run(code, filename)
         if cell.last is not None:
@@ -99,6 +101,7 @@ def subcell(code: str, cell_id: str) -> Object:
     except BaseException as raised:
         error = _report(raised)
     finally:
+        sys.stdout, sys.stderr = streams  # or one failed cell could silence all later ones
         output.end_line()
         output.active.pop()
     prints = [_summary(value, text) for value, text in cell.prints]

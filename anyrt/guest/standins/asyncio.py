@@ -5,7 +5,7 @@ import selectors
 from types import SimpleNamespace
 from typing import NoReturn
 
-from anyrt.guest.language.advice import NO_SOCKETS
+from anyrt.guest.language.advice import NO_SHELL
 from anyrt.guest.standins import concurrent, threading, weakref  # noqa: F401
 
 
@@ -32,11 +32,8 @@ class _Loop(asyncio.SelectorEventLoop):
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
         pass
 
-    async def getaddrinfo(self, *args: object, **options: object) -> NoReturn:
-        raise OSError(NO_SOCKETS)
-
     async def subprocess_exec(self, *args: object, **options: object) -> NoReturn:
-        raise OSError("there is no shell, and no other process; do the work in Python")
+        raise OSError(NO_SHELL)
 
     subprocess_shell = subprocess_exec
 

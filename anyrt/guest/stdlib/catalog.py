@@ -4,7 +4,7 @@ Every public module of the standard library is in one of these tables. An entry 
 the module's submodules, unless they have their own.
 """
 
-from anyrt.guest.language.advice import NO_FILES, NO_SOCKETS
+from anyrt.guest.language.advice import NO_FILES, NO_SHELL, NO_SOCKETS
 
 
 def _names(text: str) -> frozenset[str]:
@@ -26,11 +26,11 @@ REWRITTEN = _names("""
 """)
 # A module of `anyrt.guest.standins` fits these to the jail when a program first imports them.
 ADAPTED = _names("""
-    asyncio concurrent http locale logging pathlib pickle queue sched timeit unittest warnings
-    weakref
+    __future__ asyncio concurrent doctest http locale logging pathlib pickle queue sched timeit
+    unittest warnings weakref
 """)
 ALLOWED = (COMMON | REWRITTEN | ADAPTED) | _names("""
-    __future__ aifc annotationlib argparse audioop bz2 chunk cmd codecs compression contextvars
+    aifc annotationlib argparse audioop bz2 chunk cmd codecs compression contextvars
     copyreg encodings errno getopt gettext imghdr keyword lzma math.integer ntpath nturl2path
     numbers optparse pickletools posixpath pyexpat reprlib sndhdr stat stringprep sunau this token
     tokenize types urllib uu wave wsgiref xdrlib xml xmlrpc
@@ -38,20 +38,20 @@ ALLOWED = (COMMON | REWRITTEN | ADAPTED) | _names("""
 
 _INSTEAD = {
     NO_FILES: """
-        dbm filecmp fileinput linecache mailbox mailcap mmap netrc shelve shutil zipapp
+        dbm filecmp fileinput linecache mailbox mailcap mmap netrc shelve zipapp
     """,
     f"{NO_FILES}; fnmatch matches names": "glob",
+    f"{NO_FILES}; copy a stream with target.write(source.read())": "shutil",
+    f"{NO_SOCKETS}; http.HTTPStatus names the statuses": "http.client",
     "use os.path": "genericpath",
     "use sqlite3": "sqlite3.dbapi2 sqlite3.dump",
     NO_SOCKETS: """
-        asynchat asyncore ftplib http.client http.cookiejar http.server imaplib nntplib poplib
+        asynchat asyncore ftplib http.cookiejar http.server imaplib nntplib poplib
         select selectors smtpd smtplib socket socketserver ssl telnetlib wsgiref.simple_server
         xmlrpc.server aiohttp httpx urllib3
     """,
     "retry in a loop": "requests.adapters",
-    "there is no shell, and no other process; do the work in Python": """
-        asyncio.subprocess pipes pty signal subprocess
-    """,
+    NO_SHELL: "asyncio.subprocess pipes pty signal subprocess",
     "use concurrent.futures, whose pools run one task at a time": """
         concurrent.futures.interpreter concurrent.futures.process concurrent.futures.thread
         concurrent.interpreters multiprocessing
@@ -75,7 +75,7 @@ _INSTEAD = {
         py_compile runpy site sysconfig zipimport
     """,
     "nothing can be installed": "distutils ensurepip pip setuptools venv",
-    "use unittest": "doctest pytest",
+    "use unittest": "pytest",
     "use json": "json.tool marshal",
     "use re": "regex sre_compile sre_constants sre_parse",
     "use hashlib.scrypt": "crypt",
