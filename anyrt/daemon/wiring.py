@@ -1,6 +1,6 @@
 """Put a runner together with all its effects, the same with a daemon or without."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from anyrt.agent_space.secrets import Secrets, read_secrets_file
 from anyrt.agent_space.space import AgentSpace
 from anyrt.deploy.resolve import Resolver
 from anyrt.effects import blobs
-from anyrt.effects.base import READ, Effect, EffectError, Perform
+from anyrt.effects.base import EffectError
 from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
@@ -45,11 +45,10 @@ async def open_runner(
     device: str = "",
     runtime: Object | None = None,
     status_line: StatusLine | None = None,
-    stand_ins: Mapping[str, Perform] | None = None,
 ) -> AsyncIterator[Runner]:
     """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
 
-    `runtime` overrides what `runtime.get` answers, and `stand_ins` what effects do.
+    `runtime` overrides what `runtime.get` answers.
     """
     facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
     facts["agent.timezone"] = settings.agent.timezone
@@ -74,8 +73,6 @@ async def open_runner(
         "module.resolve": module_effect(resolver),
         "program.check": check_effect(sandbox),
     }
-    for name, perform in (stand_ins or {}).items():
-        effects[name] = Effect(perform, effects[name].access if name in effects else READ)
     runner = Runner(
         sandbox=sandbox,
         effects=effects,

@@ -11,6 +11,7 @@ limit_field             the name of the output limit, if not max_tokens
 no_stream_options       has no such field, and sends usage unasked
 user_after_tool         takes a user's turn straight after a tool's
 call_id                 the pattern of the ids that it takes, if not every id
+call_index              wants each call to have its index
 reasoning_required      with tools, each assistant turn needs reasoning_content
 unsigned_call           what marks a call that it did not make itself
 cache_marks             passes Anthropic's cache marks on to Claude
@@ -105,6 +106,7 @@ BACKENDS: dict[str, Object] = {
         "base_url": "https://api.together.xyz/v1",
         "model": "moonshotai/Kimi-K3",
         "domains": ("api.together.ai", "api.together.xyz"),
+        "call_index": True,
         "no_stream_options": True,
     },
     "openrouter": {

@@ -21,7 +21,7 @@ _OUTPUT = ("max_tokens", "outputTokenLimit", "max_completion_tokens")
 
 
 def models(settings: Object) -> list[Object]:
-    return [{"id": _name(row), "context_window": _size(row, _WINDOW)} for row in _listed(settings)]
+    return [{"id": _name(row), "context_window": _window(row)} for row in _listed(settings)]
 
 
 def discover(settings: Object) -> Object:
@@ -35,9 +35,9 @@ def discover(settings: Object) -> Object:
         known = (name for name, row in BACKENDS.items() if row.get("owned_by", "?") in owners)
         backend = next(known, backend)
     row = _row_of(settings["model"], rows)
-    window = _size(row, _WINDOW)
+    window = _window(row)
     if path := BACKENDS[backend].get("window_at"):
-        window = loaded_window({**settings, "window_at": path})
+        window = loaded_window({**settings, "window_at": path}) or window
     output = _size(row, _OUTPUT) or _size(row.get("top_provider") or {}, _OUTPUT)
     return {"backend": backend, "context_window": window, "max_output": output}
 
@@ -99,6 +99,10 @@ def _row_of(model: str, rows: list[Object]) -> Object:
     spellings = (model, f"{model}:latest", f"models/{model}", model.removeprefix("models/"))
     fitting = (r for r in rows if _name(r) in spellings or model in (r.get("aliases") or ()))
     return next(fitting, {})
+
+
+def _window(row: Object) -> int | None:
+    return _size(row, _WINDOW) or _size(row.get("meta") or {}, ("n_ctx",))
 
 
 def _size(row: Object, fields: tuple[str, ...]) -> int | None:

@@ -59,7 +59,11 @@ def _fall_back(settings: Object, request: Object, tried: list[str]) -> Object:
     other = tiers.settings(settings["fallback"], must_be_set=True)
     if other["tier"] in tried:
         raise ConfigError(f"llm.tier.{settings['fallback']} has no model of its own")
-    return _send({**other, "standing_in": True}, request, tried)
+    try:
+        return _send({**other, "standing_in": True}, request, tried)
+    except ContextOverflow as error:  # the caller knows only the first tier's window
+        error.window = error.window or other["traits"]["context_window"]
+        raise
 
 
 def _persist(settings: Object, request: Object, has_fallback: bool) -> Object:

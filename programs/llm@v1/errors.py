@@ -28,7 +28,7 @@ _ADVICE = {
     "raise `traits.max_output` of {key}.",
     "tools": "{model} cannot call tools at {server}. Choose another model with `anyrt init`, or "
     'set `traits.tool_mode` of {key} to "fenced".',
-    "request": "{server} refused the request. Check the model and `options` of {key}; "
+    "request": "The provider refused the request. Check the model and `options` of {key}; "
     "`anyrt doctor` tests them.",
 }
 # Of these, the server's own words say more than ours can.
@@ -80,10 +80,11 @@ class IncompleteReply(LlmError):
 
 
 class ContextOverflow(LlmError):
-    """The prompt does not fit the model's window."""
+    """The prompt does not fit the model's window, which is `window` tokens if that is known."""
 
-    def __init__(self, status: int, body: str) -> None:
+    def __init__(self, status: int, body: str, window: int | None = None) -> None:
         super().__init__(status, body, "overflow")
+        self.window = window
 
 
 class CutOff(LlmError):

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from . import messages as turns
 from . import transport
-from .backends import BACKENDS
 from .errors import ContextOverflow, IncompleteReply
 from .sizes import tokens
-from .tiers import Object
+from .tiers import Object, resolve
 
 if TYPE_CHECKING:
     from anyrt.guest.api import Response
@@ -48,9 +47,8 @@ def attempt(settings: Object, request: Object) -> Object:
     url = transport.api_url(settings, wire.PATH)
     reply = _read(wire, transport.send(settings, "POST", url, json=body, **how))
     if reply.get("fingerprint") == "fp_ollama" and settings["backend"] == "generic":
-        window = settings["own_traits"].get("context_window", BACKENDS["ollama"]["context_window"])
-        ollama = {**settings, **BACKENDS["ollama"], "traits": {"context_window": window}}
-        _check_fit(ollama, messages, system, tools)
+        as_ollama = resolve(settings["tier"], {**settings["row"], "backend": "ollama"})
+        _check_fit(as_ollama, messages, system, tools)
     parts = _parts(settings, request, reply)
     calls = [part for part in parts if part["type"] == "tool_call"]
     turns.complete_calls(calls, turns.calls_in(request["messages"]))
@@ -132,7 +130,7 @@ def _check_fit(settings: Object, messages: list[Object], system: str, tools: lis
 
         window = discovery.loaded_window(settings) or window
     if size > window:
-        error = ContextOverflow(400, f"about {size} tokens do not fit a window of {window}")
+        error = ContextOverflow(400, f"about {size} tokens do not fit a window of {window}", window)
         error.args = (f"the server would cut the prompt: {error.body}",)
         raise error
 

@@ -101,6 +101,8 @@ def _assistant(parts: list[Object], settings: Object) -> Object:
     if calls:
         if "unsigned_call" in settings:
             calls[0].setdefault("extra_content", settings["unsigned_call"])
+        if settings.get("call_index"):
+            calls = [{**call, "index": index} for index, call in enumerate(calls)]
         turn.update(content=text or None, tool_calls=calls)
         turn.update({k: state[k] for k in (*_THOUGHT_FIELDS, "reasoning_details") if k in state})
         if "block" in state:

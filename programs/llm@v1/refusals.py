@@ -46,11 +46,15 @@ _OVERFLOW = (
     r"(context|prompt|input|sequence|model)[ _](length|size|window|limit|token limit)"
     r".{0,80}(exceed|overflow|however|but |only|not enough)"
     r"|(exceed|overflow|longer than|greater than|larger than|too large for).{0,80}"
-    r"(context|token limit|number of tokens|input length|model.{0,8} length|n_ctx|max tokens)"
+    r"(context(?! deadline| cancel)|token limit|number of tokens|input length|model.{0,8} length|n_ctx|max tokens)"
     r"|max(imum)? (context|prompt|input) (length|size)|context (size|limit)"
     r"|(prompt|input|request|conversation) (is |was )?too (long|large)|prompt exceeds"
     r"|reduce the length|too many (input )?tokens|tokens \+ .?max_new_tokens|range of input length"
     r"|token count.{0,40}exceeds|n_keep.{0,20}n_ctx"
+)
+_WINDOW = (
+    r"(?:(?:context|prompt) (?:length|size)(?: is| of only| of)?|token limit:|n_ctx:) \(?(\d{4,})"
+    r"|(\d{4,}) maximum"
 )
 _NO_CREDIT = (
     r"credit balance|insufficient (balance|credit|funds)|available credits|spending limit"
@@ -108,7 +112,8 @@ def refusal(status: int, body: str) -> LlmError:
     said = _message(body)[:_READ_CHARS]
     kind = _kind(status, body[:_READ_CHARS], said.lower())
     if kind == "overflow":
-        return ContextOverflow(status, body)
+        window = re.search(_WINDOW, said.lower())
+        return ContextOverflow(status, body, int(window[1] or window[2]) if window else None)
     return IncompleteReply(body) if kind == "incomplete" else LlmError(status, body, kind, said)
 
 
@@ -134,8 +139,9 @@ def remedy(error: LlmError, settings: Object) -> Object | None:
         return None
     words = error.body[:_READ_CHARS].lower()
     changes = [change for pattern, change in _REMEDIES if re.search(pattern, words)]
-    if most := re.search(_MOST_OUTPUT, words):
-        changes += [] if "most_output" in settings else [{"most_output": int(most[1])}]
+    most = re.search(_MOST_OUTPUT, words)
+    if most and error.kind != "overflow" and "most_output" not in settings:
+        changes.append({"most_output": int(most[1])})
     untried = (c for c in changes if any(settings.get(k, False) != v for k, v in c.items()))
     return next(untried, None)
 

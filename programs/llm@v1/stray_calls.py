@@ -1,16 +1,19 @@
 """Calls that a server left in a reply's text, because it could not parse the model's markup.
 
-Only what is plainly a call is run. Markup that cannot be read, and a call in a code block after
-prose, are given an `error`, which sends them back to the model. A call in mid-sentence stays text.
+Only what is plainly a call, and ends the reply, is run. A doubtful one is given an `error`, which
+sends it back to the model. One that is quoted, or in mid-sentence, stays text.
 """
 
 import json
 import re
+from itertools import islice
 from typing import Any
 
 from .tiers import Object
 
 _RESEND = "this call was written as text; make it again as a tool call"
+_MOST_STARTS = 500
+_BARE_CALL = r'([\w.-]+)\(|\[?\s*\{[^\n]{0,80}?\s*"name":\s*"([\w.-]+)"\s*,\s*"(?:arg|par)'
 _CODE = r"(?s:```.*?(?:```|\Z))|`[^`\n]*`"
 _MARKUP = (
     r"<(?:\w+:)?(?:tool_calls?|function_calls?|toolcall)>|\[TOOL_(?:CALLS|REQUEST)\]|<function="
@@ -40,27 +43,23 @@ def recover(parts: list[Object], names: set[str]) -> list[Object]:
 
 
 def _find(text: str, names: set[str]) -> tuple[int, list[Object]]:
-    """Where the calls begin, and the calls. What follows them is invented, and dropped."""
+    """Where the calls begin, and the calls."""
+    text = re.split(r"<tool_(?:result|response)", text)[0].rstrip()  # such a result is invented
     name = "|".join(map(re.escape, sorted(names)))
-    bare = rf'^[ \t]*(?:(?P<json>\[?\s*\{{\s*")|(?:{name})\s?[({{])'
-    for match in re.finditer(
-        rf"(?P<code>{_CODE})|(?P<markup>{_MARKUP})|{bare}", text, re.MULTILINE
-    ):
-        start, rest = match.start(), text[match.start() :].strip()
+    bare = rf'^[ \t]*(?:\[?\s*\{{\s*"|(?:{name})(?:\(| ?\{{))'
+    starts = re.finditer(rf"(?P<code>{_CODE})|(?P<markup>{_MARKUP})|{bare}", text, re.MULTILINE)
+    for match in islice(starts, _MOST_STARTS):
+        before, rest = text[: match.start()], text[match.start() :].strip()
         if match["code"]:
-            calls = _in_block(match["code"], names) if rest == match["code"].strip() else []
-            if calls and text[:start].strip():
+            calls = _in_block(rest, names) if match.end() == len(text) else []
+            if calls and before.strip():
                 calls = [_unread(calls[0]["name"])]
         elif match["markup"]:
-            rest = re.split(r"<tool_(?:result|response)", rest)[0]
-            named = re.search(name, rest)
-            calls = _tagged(rest) or _in_json(rest, names)
-            if not calls and (named or not text[:start].rpartition("\n")[2].strip()):
-                calls = [_unread(named[0] if named else "unknown")]
+            calls = _in_markup(rest, names, opens_line=not before.rpartition("\n")[2].strip())
         else:
             calls = _bare(rest, names)
         if calls:
-            return start, calls
+            return match.start(), calls
     return 0, []
 
 
@@ -68,24 +67,30 @@ def _unread(name: str) -> Object:
     return {"name": name, "args": {}, "error": _RESEND}
 
 
+def _in_markup(text: str, names: set[str], *, opens_line: bool) -> list[Object]:
+    is_last = text.endswith((">", "}", "]"))
+    if is_last and (calls := _tagged(text) or _in_json(text, names)):
+        return calls
+    named = [name for name in sorted(names) if name in text]
+    return [_unread(named[0] if named else "unknown")] if opens_line or (is_last and named) else []
+
+
 def _in_block(block: str, names: set[str]) -> list[Object]:
-    info, _, body = block.strip().strip("`").partition("\n")
-    if info.strip() in names:
+    info, _, body = block.strip("`").partition("\n")
+    if body and info.strip() in names:
         return [_unread(info.strip())]
-    return _bare(
-        body.strip().removeprefix("<tool_call>").removesuffix("</tool_call>").strip(), names
-    )
+    body = body.strip().removeprefix("<tool_call>").removesuffix("</tool_call>")
+    return _bare(body.strip(), names)
 
 
 def _bare(text: str, names: set[str]) -> list[Object]:
     """The calls of a text that is nothing but calls: in JSON, or as `name(...)`."""
-    if not text.endswith(("}", "]", ")")):
-        return []
-    head = re.match(
-        r'([\w.-]+)\s?[({]|\[?\s*\{[^\n]{0,80}?\s*"name":\s*"([\w.-]+)"\s*,\s*"(?:arg|par)', text
-    )
+    head = re.match(_BARE_CALL, text)
     name = head and (head[1] or head[2])
-    return _in_json(text, names) or ([_unread(name)] if name and name in names else [])
+    if text.endswith(("}", "]", "})")) and (calls := _in_json(text, names)):
+        return calls
+    is_last = text.endswith(")" if head and head[1] else ("}", "]"))
+    return [_unread(name)] if name and name in names and is_last else []
 
 
 def _tagged(text: str) -> list[Object]:

@@ -115,9 +115,11 @@ def _resolve(tier: str, row: Any) -> Object:
     if fallback == tier:
         raise ValueError("fallback must name another tier")
     own_traits, key_ref = _field(row, "traits", dict, {}), _field(row, "api_key_ref", str, "")
+    may_be_local = backend == "generic" and not key_ref
     return {
         **known,
         "tier": tier,
+        "row": row,
         "wire": wire,
         "model": model,
         "base_url": base_url.rstrip("/"),
@@ -126,7 +128,7 @@ def _resolve(tier: str, row: Any) -> Object:
         "api_key_ref": key_ref,
         "headers": _headers(_field(row, "headers", dict, {})),
         "backend": backend,
-        "local": known.get("local") or (not key_ref and _runs_here(url.hostname, model)),
+        "local": known.get("local", may_be_local and _runs_here(url.hostname, model)),
         "profile": profile,
         "traits": _traits(profile, known, own_traits),
         "own_traits": own_traits,

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import pytest
 from anthropic.types import Message, MessageCreateParams, RawMessageStreamEvent
 from openai.types.chat import ChatCompletion, ChatCompletionChunk, CompletionCreateParams
+from openai.types.responses import Response, ResponseCreateParams, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from tests.support import provider_wire as wire
 from tests.support.provider import Answer, cell, cut, garbage, hang, raw, say, status
 
-ANTHROPIC, OPENAI = WIRES = ("anthropic", "openai-compat")
-both_wires = pytest.mark.parametrize("kind", WIRES)
+ANTHROPIC, OPENAI, RESPONSES = WIRES = ("anthropic", "openai-compat", "openai-responses")
+every_wire = pytest.mark.parametrize("kind", WIRES)
 both_ways = pytest.mark.parametrize("stream", [True, False])
 
 CHAT = """
@@ -70,6 +71,7 @@ def sdk_accepts():
     adapters = {
         ANTHROPIC: TypeAdapter(MessageCreateParams),
         OPENAI: TypeAdapter(CompletionCreateParams),
+        RESPONSES: TypeAdapter(ResponseCreateParams),
     }
     # Validation drops keys that the SDK does not know, so equality shows that there are none.
     return lambda kind, body: settled(adapters[kind].validate_python(body)) == body
@@ -91,9 +93,12 @@ def test_the_scripted_replies_are_of_the_sdks_types():
     body = wire.openai_body(RICH, "m", ["a", "b"])
     assert ChatCompletion.model_validate(body).usage.prompt_tokens_details.cached_tokens == 500
     TypeAdapter(list[ChatCompletionChunk]).validate_python(list(wire.openai_events(body)))
+    body = wire.responses_body(RICH, "m", ["a", "b"])
+    assert Response.model_validate(body).output_text == RICH.text
+    TypeAdapter(list[ResponseStreamEvent]).validate_python(wire.responses_events(body))
 
 
-@both_wires
+@every_wire
 @both_ways
 def test_a_reply_reads_the_same_on_every_wire(chat, tier, provider, kind, stream):
     provider.script(RICH)
@@ -106,11 +111,11 @@ def test_a_reply_reads_the_same_on_every_wire(chat, tier, provider, kind, stream
     assert provider.requests[0].body.get("stream", False) is stream
 
 
-@both_wires
+@every_wire
 @both_ways
 def test_requests_are_of_the_sdks_types(chat, tier, provider, sdk_accepts, kind, stream):
-    name = tier(kind, stream=stream, backend="openai" if kind == OPENAI else "anthropic")
-    provider.script(cell("1", "2", text="On it.", thinking="hm" if kind == ANTHROPIC else ""))
+    name = tier(kind, stream=stream, backend="anthropic" if kind == ANTHROPIC else "openai")
+    provider.script(cell("1", "2", text="On it.", thinking="" if kind == OPENAI else "hm"))
     messages = follow_up(chat(name, tools=TOOLS))
     messages.append(user(file("image/png"), file("application/pdf"), " "))
     assert chat(name, messages, system="Be brief.", tools=TOOLS)["stop"] == "done"
@@ -184,7 +189,7 @@ def test_think_tags_are_not_part_of_the_answer(chat, tier, provider):
     ]
 
 
-@both_wires
+@every_wire
 @pytest.mark.parametrize("arguments", ['{"code": "1 +', "[1]", '{"code": NaN}'])
 def test_unreadable_arguments_mark_the_call(chat, tier, provider, kind, arguments):
     provider.script(Answer(calls=(("run_cell", arguments),), length=True))
@@ -221,7 +226,7 @@ def test_a_profile_can_move_the_instructions(chat, tier, provider):
     assert body["temperature"] == 0
 
 
-@both_wires
+@every_wire
 @pytest.mark.parametrize(
     "failure",
     [status(429), status(529), garbage(), raw({}), cut(say("x" * 99)), cut(say("x" * 99), "clean")],
@@ -307,7 +312,7 @@ def test_an_address_that_is_not_allowed_is_not_retried(daemon, tier):
     assert error["message"].startswith("forbidden")
 
 
-@both_wires
+@every_wire
 def test_read_sends_a_blob(daemon, tier, provider, kind):
     source = """
     def main(args):
@@ -317,9 +322,11 @@ def test_read_sends_a_blob(daemon, tier, provider, kind):
     provider.script(say("A dot."))
     assert daemon.value(source, args={"hex": PNG.hex(), "tier": tier(kind)}) == "A dot."
     encoded = base64.b64encode(PNG).decode()
-    block = provider.requests[0].body["messages"][0]["content"][0]
+    block = provider.requests[0].body["input" if kind == RESPONSES else "messages"][0]["content"][0]
     if kind == ANTHROPIC:
         assert block["source"] == {"type": "base64", "media_type": "image/png", "data": encoded}
+    elif kind == RESPONSES:
+        assert block["image_url"] == f"data:image/png;base64,{encoded}"
     else:
         assert block["image_url"] == {"url": f"data:image/png;base64,{encoded}"}
 
@@ -348,6 +355,11 @@ def test_text_files_go_as_text_and_others_are_refused(chat, tier, provider):
         {"backoff": ["1"]},
         {"traits": {"tool_mode": "other"}},
         {"traits": {"context_window": 0}},
+        {"fallback": "bad"},
+        {"fallback": ["other"]},
+        {"headers": {"X-Forwarded-Host": "example.org"}},
+        {"headers": {"x-team": {"ref": "llm.key.anthropic"}}},
+        {"headers": {"x-team": "a\r\nb: c"}},
     ],
     ids=json.dumps,
 )
@@ -371,7 +383,7 @@ def test_bad_messages_are_refused_before_any_request(chat, provider, messages):
 @pytest.mark.parametrize(
     ("url", "model", "expected"),
     [
-        ("https://api.openai.com/v1", "gpt-5", ["openai", "gpt", 128_000, 16_384]),
+        ("https://api.openai.com/v1", "gpt-6.2-sol", ["openai", "gpt", 128_000, 16_384]),
         ("https://OpenRouter.ai/api/v1/", "x/Claude-5", ["openrouter", "claude", 200_000, 32_768]),
         ("http://localhost:1/v1", "other", ["generic", "generic", 128_000, 8192]),
     ],
@@ -394,3 +406,14 @@ def test_the_key_goes_in_each_wires_header(start_daemon, provider):
     daemon.value(CHAT, args=args)
     first, second = (request.headers for request in provider.requests)
     assert (first["x-api-key"], second["authorization"]) == ("sk-test-key", "Bearer sk-test-key")
+
+    deployment = f"http://{provider.host}/codegen/openai/deployments/ours?api-version=2025-04-01"
+    daemon.put("agent_config", "llm.tier.codegen", {"value": row | {"base_url": deployment}})
+    daemon.value(CHAT, args=args)
+    assert provider.requests[2].headers["api-key"] == "sk-test-key"
+    assert provider.requests[2].path.endswith("/ours/chat/completions?api-version=2025-04-01")
+
+    daemon.put("agent_config", "llm.tier.codegen", {"value": row | {"provider": RESPONSES}})
+    provider.script(status(401))
+    assert daemon.value(CHAT, args=args)["status"] == 401
+    assert "rejected" in daemon.cli("secret", "list").stdout

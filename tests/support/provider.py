@@ -1,4 +1,4 @@
-"""A scripted model provider on loopback. It speaks both wire formats, streamed or not.
+"""A scripted model provider on loopback. It speaks every wire format, streamed or not.
 
     with Provider() as provider:
         daemon = start_daemon(provider.toml())
@@ -9,7 +9,8 @@
 
 A step is an `Answer`, or a function from the `Request` to one. Each tier has its own queue;
 when that is empty, `provider.default` answers. Like a real provider, this one refuses a badly
-paired conversation with a 400.
+paired conversation with a 400. With `provider.acts_as` set to one of `provider_kinds.KINDS`, it
+also refuses what that provider does, and answers in its manner. `provider.pages` answers GETs.
 """
 
 import itertools
@@ -26,7 +27,11 @@ import tomlkit
 from tests.support import provider_wire as wire
 
 TIERS = ("codegen", "classify", "vision")
-MODELS = {"anthropic": "claude-sonnet-5", "openai-compat": "gpt-4o"}
+MODELS = {
+    "anthropic": "claude-sonnet-5",
+    "openai-compat": "gpt-4o",
+    "openai-responses": "gpt-6.2-sol",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,8 +105,13 @@ class Request:
         return self.path.split("/")[1]
 
     @property
+    def endpoint(self):
+        return self.path.partition("?")[0].rpartition("/")[2]
+
+    @property
     def system(self):
         marked = [block["text"] for block in self.body.get("system", [])]
+        marked.append(self.body.get("instructions", ""))
         return "".join(marked + [b[3] for b in wire.blocks(self.body) if b[0] == "system"])
 
     @property
@@ -123,6 +133,9 @@ class Provider:
         self.requests = []
         self.refused = []  # why each badly formed request was
         self.default = say("ok")
+        self.acts_as = None
+        self.pages = {}  # by path, without the query: a value to send as JSON, or an `Answer`
+        self.gets = []
         self.closed = threading.Event()
         self.call_numbers = itertools.count(1)
         self._steps = defaultdict(deque)
@@ -174,6 +187,9 @@ class Provider:
             self.refused.clear()
             self._steps.clear()
             self.default = say("ok")
+            self.acts_as = None
+            self.pages.clear()
+            self.gets.clear()
 
     def wait(self, count=1, timeout=60):
         """The `count`-th request, once it has arrived."""
@@ -186,7 +202,10 @@ class Provider:
         with self._arrived:
             self.requests.append(request)
             self._arrived.notify_all()
-            if "messages" in request.body and (fault := wire.fault(request.body)):
+            fault = (
+                wire.fault(request.body) if request.body.keys() & {"messages", "input"} else None
+            )
+            if fault := fault or (self.acts_as and self.acts_as.fault(request)):
                 self.refused.append(fault)
                 return status(400, fault)
             steps = self._steps[request.tier]
@@ -209,6 +228,14 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        provider = self.server.provider
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        provider.gets.append(Request(self.at, self.path, headers, {}))
+        page = provider.pages.get(self.path.partition("?")[0], status(404, "File Not Found"))
+        answer = page if isinstance(page, Answer) else raw(page)
+        self._send(answer, "application/json", answer.body)
+
     def do_POST(self):
         provider = self.server.provider
         size = int(self.headers["content-length"])
@@ -221,7 +248,9 @@ class _Handler(BaseHTTPRequestHandler):
         while answer.gate and not answer.gate.wait(0.05):
             if provider.closed.is_set():
                 raise ConnectionError
-        content_type, text = _render(answer, request, provider.call_numbers)
+        self._send(answer, *_render(answer, request, provider))
+
+    def _send(self, answer, content_type, text):
         data = text.encode()
         part = data[: len(data) // 2] if answer.cut else data
         self.send_response(answer.status)
@@ -231,21 +260,28 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(part)
         if answer.cut == "stall":
-            provider.closed.wait()
+            self.server.provider.closed.wait()
         if answer.cut in ("drop", "stall"):
             raise ConnectionError
 
 
-def _render(answer, request, numbers):
+def _render(answer, request, provider):
     if answer.body is not None:
         return "application/json", answer.body
-    ids = answer.ids or [f"call_{next(numbers)}" for _ in answer.calls]
-    if request.path.endswith("/messages"):
-        body = wire.anthropic_body(answer, request.body["model"], ids)
-        events, end = wire.anthropic_events(body), ""
+    kind, model, end = provider.acts_as, request.body["model"], ""
+    id_format = kind.id_format if kind else "call_{}"
+    ids = answer.ids or [id_format.format(next(provider.call_numbers)) for _ in answer.calls]
+    if request.endpoint == "messages":
+        body = wire.anthropic_body(answer, model, ids)
+        events = wire.anthropic_events(body)
+    elif request.endpoint == "responses":
+        body = wire.responses_body(answer, model, ids)
+        events = wire.responses_events(body)
     else:
-        body = wire.openai_body(answer, request.body["model"], ids)
-        events, end = wire.openai_events(body), "data: [DONE]\n\n"
+        body, end = wire.openai_body(answer, model, ids), "data: [DONE]\n\n"
+        if kind:
+            kind.restyle(body)
+        events = (kind.events if kind else wire.openai_events)(body)
     if request.body.get("stream"):
         return "text/event-stream", wire.sse(events) + end
     return "application/json", json.dumps(body)

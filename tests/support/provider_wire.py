@@ -86,7 +86,7 @@ def openai_body(answer, model, ids):
 
 
 def openai_events(body):
-    head = {key: body[key] for key in ("id", "created", "model")}
+    head = {key: body[key] for key in body.keys() - {"choices", "usage"}}
     head["object"] = "chat.completion.chunk"
 
     def chunk(delta, finish=None):
@@ -94,7 +94,7 @@ def openai_events(body):
 
     (choice,) = body["choices"]
     yield chunk({"role": "assistant"})
-    for key in ("reasoning_content", "content"):
+    for key in ("reasoning_content", "reasoning", "content"):
         for piece in pieces(choice["message"].get(key) or ""):
             yield chunk({key: piece})
     for index, call in enumerate(choice["message"].get("tool_calls", [])):
@@ -106,6 +106,54 @@ def openai_events(body):
     yield head | {"choices": [], "usage": body["usage"]}
 
 
+def responses_body(answer, model, ids):
+    output = []
+    if answer.thinking:
+        summary = [{"type": "summary_text", "text": answer.thinking}]
+        output.append({"type": "reasoning", "summary": summary, "encrypted_content": "sealed"})
+    if answer.text:
+        text = {"type": "output_text", "text": answer.text, "annotations": []}
+        message = {"type": "message", "role": "assistant", "status": "completed"}
+        output.append(message | {"content": [text], "phase": "commentary" if ids else None})
+    for id_, (name, args) in zip(ids, answer.calls, strict=True):
+        call = {"call_id": id_, "name": name, "arguments": arguments(args)}
+        output.append({"type": "function_call", **call})
+    prompt = answer.tokens_in + answer.cache_read + answer.cache_write
+    cached = {"cached_tokens": answer.cache_read, "cache_write_tokens": answer.cache_write}
+    return {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 1,
+        "model": model,
+        "status": "incomplete" if answer.length else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if answer.length else None,
+        "error": None,
+        "output": [item | {"id": f"item_{n}"} for n, item in enumerate(output)],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": prompt,
+            "input_tokens_details": cached,
+            "output_tokens": answer.tokens_out,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": prompt + answer.tokens_out,
+        },
+    }
+
+
+def responses_events(body):
+    begun = body | {"status": "in_progress", "output": [], "usage": None}
+    events = [{"type": "response.created", "response": begun}]
+    for index, item in enumerate(body["output"]):
+        unsealed = item | {"encrypted_content": "sea"} if item["type"] == "reasoning" else item
+        for stage, shown in (("added", unsealed), ("done", item)):
+            kind = f"response.output_item.{stage}"
+            events.append({"type": kind, "output_index": index, "item": shown})
+    events.append({"type": f"response.{body['status']}", "response": body})
+    return [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
 def sse(events):
     frames = []
     for event in events:
@@ -115,15 +163,21 @@ def sse(events):
 
 
 def blocks(body):
-    """Either format's conversation as (role, kind, id, text); kind: text, call, result, other."""
-    for message in body.get("messages", []):
+    """Any format's conversation as (role, kind, id, text); kind: text, call, result, other."""
+    for message in body.get("messages") or body.get("input", []):
+        if message.get("type") == "function_call":
+            yield "assistant", "call", message["call_id"], message["arguments"]
+        elif message.get("type") == "function_call_output":
+            yield "user", "result", message["call_id"], message["output"]
+        if "role" not in message:
+            continue
         role, content = message["role"], message.get("content") or []
         if isinstance(content, str):
             content = [{"type": "text", "text": content}]
         for block in content:
             if role == "tool":
                 yield "user", "result", message["tool_call_id"], block["text"]
-            elif block["type"] == "text":
+            elif block["type"] in ("text", "input_text"):
                 yield role, "text", None, block["text"]
             elif block["type"] == "tool_use":
                 yield role, "call", block["id"], json.dumps(block["input"])

@@ -8,7 +8,7 @@ import { records } from "../lib/store.js";
 const TIER = "llm.tier.";
 const KEY_NAME = /^(llm|google|local|connector)\.key\.[\w.:-]+$/;
 const PURPOSES = { codegen: "Conversation and code", classify: "Summaries and memory", vision: "Reading images" };
-const PROVIDERS = { anthropic: "Anthropic", "openai-compat": "OpenAI-compatible" };
+const PROVIDERS = { anthropic: "Anthropic", "openai-compat": "OpenAI-compatible", "openai-responses": "OpenAI Responses" };
 const THEMES = { system: "Follow the system", light: "Light", dark: "Dark" };
 
 export default async function show(root, { home }) {
