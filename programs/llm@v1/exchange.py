@@ -38,7 +38,7 @@ def attempt(settings: Object, request: Object) -> Object:
     settings["wire"] = _wire_for(settings, request["tools"])
     messages, system, tools = _fitted(settings, request)
     if settings.get("cuts_silently"):
-        _check_fit(settings, messages, system, tools)
+        _check_fit(settings, tokens(system) + tokens(messages) + tokens(json.dumps(tools)))
     wire, limits = _wire(settings["wire"]), settings["timeout"]
     how = (
         {"stream": True, "timeout": limits} if settings["stream"] else {"timeout": limits["total"]}
@@ -46,15 +46,19 @@ def attempt(settings: Object, request: Object) -> Object:
     body = wire.request(settings, messages, system, tools)
     url = transport.api_url(settings, wire.PATH)
     reply = _read(wire, transport.send(settings, "POST", url, json=body, **how))
-    if reply.get("fingerprint") == "fp_ollama" and settings["backend"] == "generic":
-        as_ollama = resolve(settings["tier"], {**settings["row"], "backend": "ollama"})
-        _check_fit(as_ollama, messages, system, tools)
+    counted = reply["usage"]["in"] + reply["usage"]["cacheRead"]
+    if settings.get("cuts_silently"):
+        _check_fit(settings, counted)
+    elif reply.get("fingerprint") == "fp_ollama" and settings["backend"] == "generic":
+        _check_fit(resolve(settings["tier"], {**settings["row"], "backend": "ollama"}), counted)
+    # Ollama calls a response completed that its limit has cut.
+    cut = reply["cut"] or reply["usage"]["out"] == body.get("max_output_tokens")
     parts = _parts(settings, request, reply)
     calls = [part for part in parts if part["type"] == "tool_call"]
     turns.complete_calls(calls, turns.calls_in(request["messages"]))
     return {
         "parts": parts,
-        "stop": "length" if reply["cut"] else "tool" if calls else "done",
+        "stop": "length" if cut else "tool" if calls else "done",
         "usage": reply["usage"],
         "model": reply["model"] or settings["model"],
         "backend": settings["backend"],
@@ -121,16 +125,18 @@ def _fitted(settings: Object, request: Object) -> tuple[list[Object], str, list[
     return messages, system, tools
 
 
-def _check_fit(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> None:
-    """Refuse what the server would cut without a word. It may have more room than is assumed."""
-    size = tokens(system) + tokens(messages) + tokens(json.dumps(tools))
+def _check_fit(settings: Object, size: int) -> None:
+    """Refuse a prompt of `size` tokens if the server cuts it without a word.
+
+    It counts a prompt that it has cut as exactly its window, which may not be the tier's.
+    """
     window = settings["traits"]["context_window"]
-    if size > window and "context_window" not in settings["own_traits"]:
+    if size >= window or (size and size % 1024 == 0):
         from . import discovery
 
         window = discovery.loaded_window(settings) or window
-    if size > window:
-        error = ContextOverflow(400, f"about {size} tokens do not fit a window of {window}", window)
+    if size >= window:
+        error = ContextOverflow(400, f"{size} tokens or more do not fit in {window}", window)
         error.args = (f"the server would cut the prompt: {error.body}",)
         raise error
 

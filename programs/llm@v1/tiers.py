@@ -102,6 +102,7 @@ def _resolve(tier: str, row: Any) -> Object:
         raise ValueError(f"base_url must start with http:// or https://, not {base_url!r}")
 
     found = backend_at(url.hostname, url.port)
+    is_unknown = (row.get("backend") or found) == "generic"
     if wire == "anthropic" and not BACKENDS[found].get("local"):
         found = "anthropic"
     backend = _one_of("backend", row.get("backend") or found, tuple(BACKENDS))
@@ -115,7 +116,7 @@ def _resolve(tier: str, row: Any) -> Object:
     if fallback == tier:
         raise ValueError("fallback must name another tier")
     own_traits, key_ref = _field(row, "traits", dict, {}), _field(row, "api_key_ref", str, "")
-    may_be_local = backend == "generic" and not key_ref
+    may_be_local = is_unknown and not key_ref
     return {
         **known,
         "tier": tier,

@@ -9,10 +9,10 @@ from openai.types.responses import ResponseCreateParams
 from pydantic import TypeAdapter
 
 from tests.agent.test_llm import TOOLS, follow_up, settled, user
-from tests.support.provider import cell, garbage, say, status
+from tests.support.provider import garbage, say, status
 from tests.support.provider_kinds import KINDS, SIGNATURE
+from tests.support.provider_talk import converse, make_a_past
 from tests.support.replay import assert_replays
-from tests.support.wait import until
 
 CALL = 'def main(args): return getattr(use("agent:llm@v1"), args[0])(*args[1:])'
 
@@ -24,10 +24,7 @@ def llm(daemon):
 
 @pytest.fixture(scope="module")
 def past(daemon):
-    """An earlier turn, and a memory to recall."""
-    memory = '{"category": "fact", "context": "Quokkas live on Rottnest"}'
-    daemon.value(f'def main(args): use("agent:any@v1").create_memory({memory})')
-    assert daemon.ask("Hello.")["text"] == "ok"
+    make_a_past(daemon)
 
 
 @pytest.fixture(scope="module")
@@ -48,33 +45,9 @@ def act_as(daemon, provider, name, **fields):
 @pytest.mark.parametrize("name", KINDS)
 def test_each_provider_carries_a_conversation(daemon, provider, past, sdk_types, name):
     act_as(daemon, provider, name)
-
-    def interject(request):
-        daemon.say(f"And wombats, {name}?")
-        return cell("6 * 7", "print('two')", text="Looking.", thinking="Two at once.")
-
-    def work(request):
-        if f"And wombats, {name}?" not in request.text:
-            return cell("import time; time.sleep(0.02)")
-        if "hopping" in request.text.rpartition("And wombats")[2]:
-            return say(f"Wrapped up at {name}.", thinking="Enough.")
-        return cell("'hopping'", thinking="One more.", length=True)
-
-    provider.script(interject)
-    provider.default = work
-    assert daemon.ask(f"Where do quokkas live, {name}?")["text"] == f"Wrapped up at {name}."
-    (turn,) = until(
-        lambda: daemon.records("agent_turns", filter={"replies": f"Wrapped up at {name}."})
-    )
-    assert turn["replies"] == ["Looking.", f"Wrapped up at {name}."]
-    assert turn["llm"]["stopReason"] == "wrapup"
+    turn = converse(daemon, provider, name)
     assert turn["llm"]["outTokens"] == 10 * len(provider.requests)
-
-    first, second, *_ = provider.requests
-    assert "Rottnest" in first.results[0]
-    assert any(text.startswith(("ok", "Wrapped up at")) for text in first.texts)
-    assert ["42" in second.results[-2], "two" in second.results[-1]] == [True, True]
-    sent = json.dumps(second.body)
+    sent = json.dumps(provider.requests[1].body)
     carried = {"gemini": SIGNATURE["google"]["thought_signature"], "openai": "sealed"}
     assert name in ("xai", "vllm") or carried.get(name, "Two at once.") in sent
     for request in provider.requests if name in ("openai", "azure") else ():
@@ -188,8 +161,16 @@ def test_ollama_is_sent_nothing_that_it_would_cut(daemon, tier, provider):
     assert daemon.value(OVERFLOW, args=args) == "done"
 
 
+def test_ollamas_own_count_shows_a_window_smaller_than_the_tiers(daemon, tier, provider):
+    name = tier("openai-compat", backend="ollama", model="m", traits={"context_window": 32_768})
+    provider.pages["/codegen/api/ps"] = {"models": [{"name": "m", "context_length": 8192}]}
+    provider.script(say("Whole.", tokens_in=7168), say("From half a prompt.", tokens_in=8192))
+    assert [daemon.value(OVERFLOW, args={"tier": name}) for _ in range(2)] == ["done", 8192]
+
+
 def test_an_ollama_that_nobody_named_is_known_by_its_reply(daemon, tier, provider):
     provider.acts_as = replace(KINDS["ollama"], rules=())
+    provider.script(say("From half a prompt.", tokens_in=4096))
     assert daemon.value(OVERFLOW, args={"tier": tier("openai-compat", model="qwen3")}) == 4096
 
 

@@ -167,7 +167,9 @@ def test_a_failed_response_is_asked_for_again(ask, tier, provider):
 
 
 def test_responses_gets_the_options_of_chat_in_its_own_form(ask, tier, provider):
-    ask(tier(RESPONSES, options={"reasoning_effort": "low"}), max_tokens=1)
+    provider.script(say("Called completed, but", tokens_out=16))
+    reply = ask(tier(RESPONSES, options={"reasoning_effort": "low"}), max_tokens=1)
+    assert reply["stop"] == "length"
     body = provider.requests[0].body
     assert (body["reasoning"], body["max_output_tokens"]) == ({"effort": "low"}, 16)
     assert "reasoning_effort" not in body
