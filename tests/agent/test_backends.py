@@ -189,11 +189,19 @@ LOADED_IN_LM_STUDIO = listing(max_context_length=262_144, loaded_context_length=
         ("openai", {"v1/models": listing()}, (None, None)),
         ("gemini", {"v1beta/models": {"models": [NATIVE_GEMINI]}}, (9000, 500)),
         ("mistral", {"v1/models": listing(max_context_length=9000)}, (9000, None)),
-        ("groq", {"v1/models": listing(context_window=9000, max_completion_tokens=500)}, (9000, 500)),
+        (
+            "groq",
+            {"v1/models": listing(context_window=9000, max_completion_tokens=500)},
+            (9000, 500),
+        ),
         ("together", {"v1/models": listing(context_length=9000)["data"]}, (9000, None)),
         (
             "openrouter",
-            {"v1/models": listing(context_length=9000, top_provider={"max_completion_tokens": 500})},
+            {
+                "v1/models": listing(
+                    context_length=9000, top_provider={"max_completion_tokens": 500}
+                )
+            },
             (9000, 500),
         ),
         ("vllm", {"v1/models": listing(owned_by="vllm", max_model_len=9000)}, (9000, None)),
@@ -207,12 +215,19 @@ LOADED_IN_LM_STUDIO = listing(max_context_length=262_144, loaded_context_length=
         ),
         (
             "lmstudio",
-            {"v1/models": listing(owned_by="organization_owner"), "api/v0/models": LOADED_IN_LM_STUDIO},
+            {
+                "v1/models": listing(owned_by="organization_owner"),
+                "api/v0/models": LOADED_IN_LM_STUDIO,
+            },
             (9000, None),
         ),
-        ("ollama", {"v1/models": listing(owned_by="library"), "api/ps": {"models": []}}, (None, None)),
+        (
+            "ollama",
+            {"v1/models": listing(owned_by="library"), "api/ps": {"models": []}},
+            (None, None),
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_server_tells_its_models_and_their_windows(llm, provider, named, pages, found):
     provider.pages |= {f"/codegen/{path}": page for path, page in pages.items()}
     row = provider.tier("codegen", KINDS[named].provider, model="m")

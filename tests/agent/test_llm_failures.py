@@ -50,7 +50,7 @@ EPOCH = 1_800_000_000
 
 
 @pytest.fixture
-def waits(anyrt):
+def waits(anyrt):  # noqa: F811
     """The waits of a call whose every attempt gets this reply, under a clock that stands still."""
 
     def run(code, headers=None, body="{}", origin="chat", **fields):
@@ -96,7 +96,7 @@ def test_the_server_says_whether_and_when_to_try_again(waits):
     assert waits(429, {"retry-after": "400"}, origin="trigger") == [400, 400]
 
 
-def test_minutes_of_silence_are_allowed_for(anyrt):
+def test_minutes_of_silence_are_allowed_for(anyrt):  # noqa: F811
     reply = {"status": 200, "body": json.dumps(anthropic_body(say("ok"), "m", []))}
     args = {"request": {"messages": [user("hi")]}, "times": 1}
     ran = anyrt.run(source=ASK, args=args, effects={"http.post": reply}, store=False)

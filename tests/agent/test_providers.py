@@ -1,6 +1,7 @@
 """What the loop must do for a real provider: keep its cache warm, and heed how a reply ended."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -41,10 +42,11 @@ def test_history_is_cached_for_the_next_conversation(room, provider, tier, field
 
 
 def test_thinking_goes_once_what_came_before_it_is_cut(room, provider, tier):
-    steps = [cell("print('x' * 3900)", thinking=f"step {n}") for n in range(6)]
+    steps = [cell("print('x' * 3900)", thinking=f"step {n}") for n in range(12)]
     provider.script(*steps)
     room.ask("go", tier=tier(traits={"context_window": 4096}))
-    cut = next(r for r in provider.requests if "[... cut ...]" in r.text)
+    pairs = pairwise(provider.requests)
+    cut = next(later for earlier, later in pairs if not later.text.startswith(earlier.text))
     assert blocks(provider.requests[1], "thinking")
     assert blocks(cut, "thinking") == []
 
