@@ -46,6 +46,17 @@ async def test_ids_logs_weak_references_and_tasks_repeat_in_another_template(hos
         assert (await other.run(source), other.printed) == (first, host.printed)
 
 
+async def test_cycles_do_not_pile_up_in_a_program_that_performs_effects(host):
+    source = main("""
+        import weakref
+        for _ in range(400):
+            page = [bytearray(2**19)]
+            page.append(page)
+            now()
+    """)
+    assert (await host.run(source, mb=64)).error is None
+
+
 @pytest.mark.parametrize(
     ("code", "seconds"),
     [
