@@ -3,6 +3,7 @@
 import asyncio
 import io
 import random
+import signal
 import threading
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -17,7 +18,7 @@ from anyrt.store.maintenance.backup import export_store
 from anyrt.store.queries.texts import AREA_SIZE
 from anyrt.wire.dataset import Dataset
 from anyrt.wire.embedded import EmbeddedClient
-from tests.store.test_lifecycle import child
+from tests.store.test_lifecycle import WRITE, child
 from tests.support.wait import eventually
 from tests.support.wire import Table, Wire, with_limits
 
@@ -91,6 +92,17 @@ async def test_an_open_write_holds_up_only_its_own_dataset(store, other, space, 
         assert not any(task.done() for task in queued)
     await asyncio.gather(*queued)
     assert await table.ids() == ["first", *(f"r{n}" for n in range(6))]
+
+
+async def test_a_frozen_process_loses_its_place_in_the_line(shared_place, store, table):
+    async with AsyncExitStack() as stack, uncommitted(table, {"first": {}}):
+        target = table.space.prefix, table.host, table.dataset, "frozen"
+        process = await stack.enter_async_context(child(shared_place, WRITE, *target))
+        await eventually(lambda: store.db.read(lambda tx: tx.value(WAITING)))
+        process.send_signal(signal.SIGSTOP)
+        await eventually(lambda: store.db.read(lambda tx: not tx.value(WAITING)))
+        process.send_signal(signal.SIGCONT)
+        await eventually(lambda: store.db.read(lambda tx: tx.value(WAITING)))
 
 
 async def test_a_first_record_that_commits_late_reaches_a_subscriber(other, space, table):

@@ -8,6 +8,7 @@ import io
 from dataclasses import replace
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from anyrt.protocol.values import decode
@@ -17,6 +18,12 @@ from tests.support.wire import Wire
 
 FILES = Path(__file__).with_name("schema1")
 KEY = FILES / "key.txt"
+LAYOUT = {
+    "sqlite": "SELECT name, sql FROM sqlite_master WHERE name NOT GLOB 'texts_*' ORDER BY name",
+    "postgresql": "SELECT relname::text, attname::text, atttypid FROM pg_class c JOIN pg_attribute"
+    " ON attrelid = c.oid WHERE relnamespace = 'public'::regnamespace AND NOT attisdropped"
+    " ORDER BY 1, 2",
+}
 
 
 def unpacked(name):
@@ -24,9 +31,12 @@ def unpacked(name):
 
 
 @pytest.fixture
-def released(new_place):
-    place = new_place("sqlite")
-    place.key_file.with_name("store.db").write_bytes(unpacked("store.db"))
+def released(engine, place):
+    if engine == "sqlite":
+        place.key_file.with_name("store.db").write_bytes(unpacked("store.db"))
+    else:
+        with psycopg.connect(place.url) as connection:
+            connection.execute(unpacked("postgres.sql"))
     return replace(place, key_file=KEY)
 
 
@@ -40,7 +50,11 @@ async def assert_all_is_there(store):
             del hit["score"]  # each engine has its own
         assert reply == call["reply"], call["path"]
     assert await store.db.read(lambda tx: tx.value("SELECT value FROM cursors")) == '"v1"'
-    assert await (await Wire(store).new_space()).new_table()
+    highest = await store.db.read(lambda tx: tx.value("SELECT max(seq) FROM records"))
+    space = await Wire(store).new_space()
+    created = "SELECT ver FROM records WHERE id = ?"
+    assert await store.db.read(lambda tx: tx.value(created, (space.id,))) > highest
+    assert await space.new_table()
 
 
 async def test_its_store_opens(released, clock):
@@ -57,11 +71,10 @@ async def test_its_export_imports(place, clock):
         await assert_all_is_there(store)
 
 
-async def test_once_opened_it_has_the_tables_of_a_new_store(released, new_place):
+async def test_once_opened_it_has_the_tables_of_a_new_store(engine, released, new_place):
     def layout(tx):
-        made = "SELECT name, sql FROM sqlite_master WHERE name NOT GLOB 'texts_*' ORDER BY name"
         assert tx.value("SELECT version FROM anyrt") == schema.VERSION
-        return tx.execute(made).fetchall()
+        return tx.rows(LAYOUT[engine])
 
-    async with released.open(create=False) as old, new_place("sqlite").open() as new:
+    async with released.open(create=False) as old, new_place(engine).open() as new:
         assert await old.db.read(layout) == await new.db.read(layout)

@@ -38,8 +38,8 @@ def _as_ordinary_user():
 
 
 class Postgres:
-    def __init__(self, binaries):
-        self._binaries = binaries
+    def __init__(self, binaries, *, fsync=False):
+        self._binaries, self._fsync = binaries, fsync
         self._user = _as_ordinary_user()
         self._numbers = itertools.count()
         self._process = None
@@ -69,7 +69,7 @@ class Postgres:
             "listen_addresses": "127.0.0.1",
             "port": self.port,
             "unix_socket_directories": "",
-            "fsync": "off",
+            "fsync": "on" if self._fsync else "off",
         }
         flags = [f"--{key}={value}" for key, value in settings.items()]
         self._process = self._spawn("postgres", "-D", "data", *flags)
@@ -80,6 +80,10 @@ class Postgres:
             self._process.send_signal(signal.SIGINT)  # a fast shutdown, which cuts clients off
             self._process.wait()
             self._process = None
+
+    @property
+    def pid(self):
+        return self._process.pid
 
     def restart(self):
         self.stop()
