@@ -42,5 +42,5 @@ class Limits:
     recheck_s: float = 2
     stall_s: float = 5  # PostgreSQL counts as down when it has been silent for this long
     inline_s: float = 0.002  # SQLite may work for this long on the event loop's thread
-    checkpoint_s: float = 1
+    checkpoint_s: float = 0.02
     wal_bytes: int = 16 * MIB

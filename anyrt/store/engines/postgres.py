@@ -22,7 +22,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store.engines.db import Database, Row, T, Tx, Unavailable
-from anyrt.store.engines.postgres_tx import CHANNEL, Connection, Mode, NotExclusive, PostgresTx
+from anyrt.store.engines.postgres_tx import CHANNEL, Link, Mode, NotExclusive, PostgresTx
 from anyrt.store.limits import Limits
 
 LEAST_VERSION = 14
@@ -65,7 +65,7 @@ class Postgres(Database):
             raise AnyrtError("store.url is not a valid postgresql:// URL") from None
         self._conninfo = make_conninfo("", **(_LIBPQ | given | {"client_encoding": "UTF8"}))
         self.name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"
-        self._connections: dict[int, Connection] = {}  # by thread
+        self._links: dict[int, Link] = {}  # by thread
         self._stalled = False
         # Apart, so that a lease or a run never waits for a thread behind a locked dataset.
         self._record_writers = ThreadPoolExecutor(WRITERS, "store-records")
@@ -102,26 +102,26 @@ class Postgres(Database):
         self._give_up()
         for threads in (self._writer, self._record_writers, self._other_writers, self._readers):
             threads.shutdown(cancel_futures=True)
-        for connection in self._connections.values():
-            connection.close()
+        for link in self._links.values():
+            link.connection.close()
 
-    def _connection(self) -> Connection:
+    def _link(self) -> Link:
         if self._stalled:
             raise psycopg.OperationalError(
                 f"the server has not answered for {self.limits.stall_s} s"
             )
         thread = threading.get_ident()
-        if (held := self._connections.get(thread)) and not held.closed:
+        if (held := self._links.get(thread)) and not held.connection.closed:
             return held
         fresh = psycopg.connect(self._conninfo, autocommit=True, prepare_threshold=None)
-        self._connections[thread] = fresh
+        link = self._links[thread] = Link(fresh)
         try:
             self._check_server(fresh.info)
             fresh.execute(_SETTINGS.encode())
         except (psycopg.Error, AnyrtError):
             fresh.close()
             raise
-        return fresh
+        return link
 
     def _check_server(self, info: psycopg.ConnectionInfo) -> None:
         if (version := info.server_version // 10_000) < LEAST_VERSION:
@@ -146,8 +146,8 @@ class Postgres(Database):
     ) -> T:
         reconnected = False
         while True:
-            connection = self._connection()
-            tx = PostgresTx(connection, mode, durable=durable)
+            link = self._link()
+            connection, tx = link.connection, PostgresTx(link, mode, durable=durable)
             try:
                 result = fn(tx)
                 tx.commit()
@@ -197,7 +197,7 @@ class Postgres(Database):
     def _give_up(self, *more: psycopg.AsyncConnection[Row]) -> None:
         """Fail the work that is under way, and start no more until the server answers."""
         self._stalled = True
-        for connection in (*more, *self._connections.values()):
+        for connection in (*more, *(link.connection for link in tuple(self._links.values()))):
             _shut_down(connection)
 
 

@@ -129,6 +129,8 @@ class PostgresDialect(Dialect):
         return f"jsonb_array_elements({_jsonb(values, bind)}) g", _node("g")
 
     def among(self, column: str, values: Sequence[str] | Sequence[int], bind: Bind) -> str:
+        if len(values) == 1:
+            return f"{column} = {bind(values[0])}"
         return f"{column} = ANY({bind(list(values))})"
 
     def same(self, node: Node, containers: Sequence[Json], bind: Bind) -> str:

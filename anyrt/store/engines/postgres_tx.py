@@ -6,8 +6,6 @@ needs are held back, and travel with the next one or with the commit.
 """
 
 import itertools
-import re
-from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
@@ -16,9 +14,9 @@ from psycopg import abc, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
-from anyrt.store.caching import cached
 from anyrt.store.engines.db import Batches, Cursor, Params, Row, Tx
 from anyrt.store.engines.postgres_dialect import PostgresDialect
+from anyrt.store.engines.postgres_statements import Statements
 
 CHANNEL = "anyrt"
 SILENT_WRITER_S = 2
@@ -29,8 +27,8 @@ _WRITE = (
     f" SET LOCAL idle_in_transaction_session_timeout = '{SILENT_WRITER_S}s'"
 )
 _STORE = "(hashtext('anyrt'), hashtext(current_schema()))"
+_CLOCK = "date_part('epoch', clock_timestamp())"
 _FINE = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
-Connection = psycopg.Connection[Row]
 
 
 class Mode(Enum):
@@ -46,10 +44,20 @@ class NotExclusive(Exception):
     """The transaction must run again, with the store to itself."""
 
 
-@cached(128)
-def _translated(sql: str, named: bool) -> bytes:
-    sql = sql.replace("%", "%%")
-    return (re.sub(r"(?<!:):(\w+)", r"%(\1)b", sql) if named else sql.replace("?", "%b")).encode()
+class Link:
+    """A connection, with what lasts from one of its transactions to the next."""
+
+    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+        self.connection = connection
+        self.adapters = Transformer(connection)
+        self.statements = Statements(self.adapters, self.run)
+
+    def run(self, message: bytes) -> PGresult:
+        """Straight through libpq, which gives up the GIL once, and keeps only the last result."""
+        result = self.connection.pgconn.exec_(message)
+        if result.status not in _FINE:
+            raise _error(result)
+        return result
 
 
 class _Result:
@@ -70,11 +78,10 @@ class _Result:
 class PostgresTx(Tx):
     dialect = PostgresDialect()
 
-    def __init__(self, connection: Connection, mode: Mode, *, durable: bool) -> None:
+    def __init__(self, link: Link, mode: Mode, *, durable: bool) -> None:
         super().__init__()
         self.may_have_committed = False
-        self._connection, self._mode = connection, mode
-        self._adapters = Transformer(connection)
+        self._link, self._mode, self._bound = link, mode, link.statements.bound
         self._cursors = itertools.count()
         self._held = bytearray()
         self._begun = False
@@ -85,7 +92,7 @@ class PostgresTx(Tx):
 
     def execute(self, sql: str, params: Params = ()) -> Cursor:
         self._held += self._bound(sql, params)
-        return _Result(self._flush(), self._adapters)
+        return _Result(self._flush(), self._link.adapters)
 
     def send(self, sql: str, params: Params = ()) -> None:
         self._held += self._bound(sql, params) + b";"
@@ -103,8 +110,8 @@ class PostgresTx(Tx):
     def now(self) -> float:
         if self._now is None:
             # A reader's time must not be later than what it sees.
-            clock = "now()" if self._mode is Mode.READ else "clock_timestamp()"
-            self._now = float(self.value(f"SELECT date_part('epoch', {clock})"))
+            clock = "date_part('epoch', now())" if self._mode is Mode.READ else _CLOCK
+            self._now = float(self.value(f"SELECT {clock}"))
         return self._now
 
     def lock(self, name: str, *, shared: bool = False) -> None:
@@ -117,8 +124,11 @@ class PostgresTx(Tx):
             raise NotExclusive
 
     def draw_numbers(self, count: int) -> list[int]:
-        rows = self.rows("SELECT nextval('changes') FROM generate_series(1, ?)", (count,))
-        return [number for (number,) in rows]
+        rows = self.rows(
+            f"SELECT nextval('changes'), {_CLOCK} FROM generate_series(1, ?)", (count,)
+        )
+        self._now = self._now or rows[0][1]  # which saves asking for it
+        return [number for number, _ in rows]
 
     def last_number(self) -> int:
         return int(self.value("SELECT last_value FROM changes"))
@@ -145,30 +155,14 @@ class PostgresTx(Tx):
         try:
             self._flush()
         except psycopg.Error:
-            status = self._connection.pgconn.transaction_status
+            status = self._link.connection.pgconn.transaction_status
             refused = status == pq.TransactionStatus.INERROR
             self.may_have_committed = not refused and self._mode is not Mode.READ
             raise
 
     def _flush(self) -> PGresult:
-        """Straight through libpq, which gives up the GIL once, and keeps only the last result."""
         message, self._held, self._begun = bytes(self._held), bytearray(), True
-        result = self._connection.pgconn.exec_(message)
-        if result.status not in _FINE:
-            raise _error(result)
-        return result
-
-    def _bound(self, sql: str, params: Params) -> bytes:
-        """As ClientCursor does, whose parsing of long statements slows bulk writes by a third."""
-        if not params:
-            return sql.encode()
-        if isinstance(params, Mapping):
-            named = {name.encode(): self._literal(value) for name, value in params.items()}
-            return _translated(sql, True) % named
-        return _translated(sql, False) % tuple(map(self._literal, params))
-
-    def _literal(self, value: object) -> bytes:
-        return b"NULL" if value is None else self._adapters.as_literal(value)
+        return self._link.run(message)
 
 
 def _error(result: PGresult) -> psycopg.Error:

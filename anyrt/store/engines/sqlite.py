@@ -31,6 +31,7 @@ LEAST_VERSION = (3, 34)
 INLINE_BYTES = 2**18
 INLINE_SQL_BYTES = 2**15
 RESTART_WAIT_MS = 50  # for readers of the old log, while writers wait in turn
+RESTART_RETRY_S = 1
 
 _TRY_IN_THREAD = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_TOOBIG}
 _OUR_FAULT = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISUSE}
@@ -289,7 +290,7 @@ class Sqlite(Database):
                 error = "its disk is full"
         return Unavailable(f"the store at {self.name} is unavailable: {error}")
 
-    def _restart_wal(self) -> None:
+    def _restart_wal(self) -> bool:
         """The first write after a whole checkpoint restarts the log, and syncs to do so."""
         connection = self._of_thread(writes=True)
         connection.execute(f"PRAGMA busy_timeout = {RESTART_WAIT_MS}")
@@ -299,14 +300,20 @@ class Sqlite(Database):
             connection.execute("PRAGMA busy_timeout = 0")
         if not busy:
             connection.execute("PRAGMA user_version = 0")
+        return not busy
 
     async def serve(self) -> NoReturn:
-        """Make a checkpoint when writes have made the log long."""
+        """Make a checkpoint soon after the log has outgrown its file.
+
+        It then writes over blocks that the file has, and syncing those takes half the time.
+        """
         while True:
             await self._written.wait()
             await asyncio.sleep(self.limits.checkpoint_s)
             self._written.clear()
             # A failure here loses nothing, and the next write reports the same cause.
             with suppress(sqlite3.Error, OSError, Unavailable):
-                if self._wal.size() > self.limits.wal_bytes:
-                    await self._as_writer(self._restart_wal)
+                short = self._wal.size() <= self.limits.wal_bytes
+                if short or await self._as_writer(self._restart_wal):
+                    continue
+            await asyncio.sleep(RESTART_RETRY_S)

@@ -6,6 +6,7 @@ import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 
 class WalLock:
@@ -42,6 +43,7 @@ class Wal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread = ThreadPoolExecutor(1, "store-sync")
+        self._file: BinaryIO | None = None
         self._latest: Future[None] | None = None
         self._done: asyncio.Future[None]
 
@@ -58,8 +60,10 @@ class Wal:
 
     def close(self) -> None:
         self._thread.shutdown()
+        if self._file:  # SQLite holds no lock on it, so this releases none
+            self._file.close()
 
     def _sync(self) -> None:
-        # SQLite holds no lock on this file, so closing it here releases none.
-        with self._path.open("rb", buffering=0) as file:
-            os.fdatasync(file)
+        # SQLite keeps this file for as long as any connection is open.
+        self._file = self._file or self._path.open("rb", buffering=0)
+        os.fdatasync(self._file)
