@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import CodeType
 
 import anyrt
 from anyrt.protocol.frames import LIBRARY, LIBRARY_CODE, frame
@@ -44,5 +45,14 @@ def _read(root: Path, *parts: str) -> bytes:
         with suppress(OSError, SyntaxError, ValueError):
             name = ".".join(parts)
             code = SourceFileLoader(name, str(file)).get_code(name)
-            return bytes([is_package]) + marshal.dumps(code)
+            assert code is not None
+            return bytes([is_package]) + marshal.dumps(_moved(code, str(file.relative_to(root))))
     return b""
+
+
+def _moved(code: CodeType, filename: str) -> CodeType:
+    """Some `repr`s show a function's file, which must be the same on every machine."""
+    inner = (
+        _moved(each, filename) if isinstance(each, CodeType) else each for each in code.co_consts
+    )
+    return code.replace(co_filename=filename, co_consts=tuple(inner))

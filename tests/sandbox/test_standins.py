@@ -80,7 +80,10 @@ async def test_a_timeout_is_a_recorded_sleep(host, code, seconds):
     [
         ("queue.Queue().get()", "one at a time"),
         ("threading.Thread(target=queue.Queue().get, args=(True, 1)).start()", "one at a time"),
-        ("threading.Thread(target=threading.Event().is_set).start()", "one at a time"),
+        (
+            "threading.Thread(target=list, args=[iter(threading.Event().is_set, 1)]).start()",
+            "one at a time",
+        ),
         ("threading.Thread(target=print, daemon=True).start()", "background"),
         ("asyncio.run(asyncio.Event().wait())", "none can go on"),
         ("asyncio.run(asyncio.create_subprocess_shell('ls'))", "no shell"),
@@ -145,6 +148,11 @@ async def test_a_connection_or_a_stray_await_says_what_to_use(host):
         code = f"import asyncio\nasyncio.run(asyncio.open_connection(*{server.getsockname()}))"
         assert "use `http`" in (await cell(host, code))["error"]["traceback"]
     assert "asyncio.run()" in (await cell(host, "await f()"))["error"]["traceback"]
+
+
+async def test_a_library_function_names_no_folder_of_this_machine(host):
+    code = "import asyncio\nasyncio.new_event_loop().create_task(asyncio.sleep(0))"
+    assert " running at asyncio/tasks.py:" in (await cell(host, code))["last"]["repr"]
 
 
 async def test_a_zone_survives_pickling(host):

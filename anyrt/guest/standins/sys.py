@@ -42,6 +42,7 @@ class View(ModuleType):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         vars(self).update({each: getattr(sys, each) for each in _REAL})
+        self.__all__ = [*_REAL, *__all__, "argv", "stderr", "stdout"]
 
     def __dir__(self) -> list[str]:
         return [*vars(self), "argv", "stderr", "stdout"]

@@ -14,6 +14,8 @@ from anyrt.guest.hostcalls.ipc import effect
 __all__ = ["BoundedSemaphore", "Condition", "Event", "Lock", "RLock", "Semaphore", "Thread"]
 __all__ += ["current_thread", "get_ident", "local", "main_thread"]
 
+_MOST_POLLS = 100
+
 _waited_s = 0.0
 
 
@@ -48,7 +50,10 @@ def _wait(_: object, timeout: float | None = None) -> bool:
 
 
 def _is_set(self: Event, is_set: Callable[[Event], bool] = Event.is_set) -> bool:
-    return is_set(self) or _wait(self, 0)
+    """A thread that keeps asking is waiting for another."""
+    thread = current_thread()
+    thread._polls += 1
+    return is_set(self) or (thread._polls > _MOST_POLLS and _wait(self, 0))
 
 
 class Lock:
@@ -77,7 +82,7 @@ class Lock:
 class Thread:
     """Runs to its end in `start()`."""
 
-    _made = 0
+    _made = _polls = 0
 
     def __init__(
         self,
