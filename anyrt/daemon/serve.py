@@ -20,10 +20,12 @@ from anyrt.daemon.wiring import file_secrets, open_runner
 from anyrt.durable import Coordinator, Device
 from anyrt.durable.dispatcher import wait_until_idle
 from anyrt.durable.record_cursors import RecordCursors
+from anyrt.durable.scheduler import Scheduler
 from anyrt.election import Election
 from anyrt.feeds.feeds import Feeds
 from anyrt.protocol.values import Json
 from anyrt.retention import pruner
+from anyrt.run_queue import open_queue
 from anyrt.runs import Runner, heap
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -40,6 +42,7 @@ _CHORES = ("daily", "heap", "retention")  # services that hold no state a run de
 class Daemon:
     agent: AgentSpace
     runner: Runner
+    scheduler: Scheduler
     control_url: str
     store_url: str
 
@@ -75,6 +78,7 @@ async def open_daemon(
             client, settings, config=config or {}, secrets=keys, waiting=control.close
         )
         agent = booted.agent
+        queue = await enter(open_queue(client.database(), settings.paths.data, agent.space))
         runner = await enter(
             open_runner(
                 settings,
@@ -86,21 +90,23 @@ async def open_daemon(
                 device=booted.device_id,
                 runtime={"any.base_url": store_url},
                 status_line=lambda line: election.presence.set_line(line),
+                queue=queue,
             )
         )
-        for run in runner.unfinished():
-            if run.request.origin == "api":
-                await runner.abandon(run, "the daemon ended before the run did")
-
         leases = client.coordination(booted.device_id)
         silence_s = settings.election.silence_s
         election: Election = Election(client, runner, booted.device_id, leases, silence_s)
+        scheduler = Scheduler(
+            queue, runner, settings.paths.traces, booted.device_id, election.alive
+        )
+        await scheduler.start()
         cursors = leases or RecordCursors(await cursor_records(agent))
         device = Device(
             agent=agent,
             config=booted.config,
             secrets=booted.secrets,
             runner=runner,
+            scheduler=scheduler,
             election=election,
             coordinator=Coordinator(cursors, agent.space),
             feeds=stack.enter_context(closing(Feeds(settings.paths.data, agent.can))),
@@ -116,6 +122,7 @@ async def open_daemon(
 
         services = {
             "election": election.serve,
+            "scheduler": scheduler.serve,
             "triggers": triggers.serve,
             "chat": responder.serve,
             "manifests": booted.follow_manifests,
@@ -136,19 +143,25 @@ async def open_daemon(
                 listener.close("shutting down")
             client.end_streams()
 
-        stack.push_async_callback(runner.drain, 0)  # if the grace is cut short before it begins
+        stack.push_async_callback(scheduler.drain, 0)  # if the grace is cut short before it begins
 
         control.app = control_app(device, sandbox, triggers, responder, daily)
         for listener in store_ports:
             listener.app = WireApp(client.transport, gives_secrets=True)
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)
         try:
-            yield Daemon(agent=agent, runner=runner, control_url=control.url, store_url=store_url)
+            yield Daemon(
+                agent=agent,
+                runner=runner,
+                scheduler=scheduler,
+                control_url=control.url,
+                store_url=store_url,
+            )
         finally:
             log.info("daemon.stopping", runs=len(runner.live))
             runner.draining = True
             await election.resign()
-            await runner.drain(grace_s)
+            await scheduler.drain(grace_s)
             await wait_until_idle([responder, *triggers.dispatchers.values()])
 
 

@@ -15,10 +15,12 @@ from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_eff
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.modules import check_effect, module_effect
+from anyrt.effects.runs import run_effects
 from anyrt.effects.store.gateway import StoreGateway, protected_of
 from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
+from anyrt.run_queue import RunQueue
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -45,10 +47,11 @@ async def open_runner(
     device: str = "",
     runtime: Object | None = None,
     status_line: StatusLine | None = None,
+    queue: RunQueue | None = None,
 ) -> AsyncIterator[Runner]:
     """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
 
-    `runtime` overrides what `runtime.get` answers.
+    With a `queue`, a `Scheduler` must serve it. `runtime` overrides what `runtime.get` answers.
     """
     facts: Object = {"shell": None, "agent.name": settings.agent.name, "overlays.aliases": {}}
     facts["agent.timezone"] = settings.agent.timezone
@@ -70,6 +73,7 @@ async def open_runner(
         **blobs.EFFECTS,
         **trace_effects(Index(settings.paths.traces), SearchLimits()),
         **TRIGGER_EFFECTS,
+        **(run_effects(queue, resolver) if queue else {}),
         "module.resolve": module_effect(resolver),
         "program.check": check_effect(sandbox),
     }

@@ -24,6 +24,7 @@ from anyrt.agent_space.space import AgentSpace
 from anyrt.durable.claims import Action, Claim, Role, State, next_action, state_of
 from anyrt.durable.cursors import Coordinator, Cursor, Moved, Stored
 from anyrt.durable.ending import Ending, live_ending, lost_ending, recorded_ending, traced_ending
+from anyrt.durable.scheduler import Scheduler
 from anyrt.election import Election
 from anyrt.election.ownership import pin_of, runs_here
 from anyrt.feeds.feeds import Feeds
@@ -52,6 +53,7 @@ class Device:
     config: AgentConfig
     secrets: Secrets
     runner: Runner
+    scheduler: Scheduler
     election: Election
     coordinator: Coordinator
     feeds: Feeds
@@ -251,19 +253,16 @@ class Dispatcher(ABC, Generic[P, C]):
         elif isinstance(request, Ending):
             await self._finish(claim, request)
         else:
-            note = partial(self._note_change, claim)
-            request = dataclasses.replace(request, run_id=claim.run, before_change=note)
+            request = dataclasses.replace(request, run_id=claim.run)
             await self._watch(claim, self.device.runner.start(request), resumed=False)
 
     async def _resume(self, claim: C) -> None:
-        note = partial(self._note_change, claim)
-        run = self.device.runner.resume(
-            self._unfinished.pop(), acted=claim.acted, before_change=note
-        )
+        run = self.device.runner.resume(self._unfinished.pop())
         await self._watch(claim, run, resumed=True)
 
     async def _watch(self, claim: C, run: LiveRun, *, resumed: bool) -> None:
         self._run, self._met_outage, taken = (run, asyncio.Event()), False, False
+        run.before_change = partial(self._note_change, claim, 1)
         self.on_start(claim, run)
         while not (await asyncio.wait([run.task], timeout=CLAIM_CHECK_S))[0]:
             if not taken and (taken := await self._was_taken(claim)):

@@ -1,5 +1,6 @@
 """What an effect is: a function from a `Call` to an output. `daemon/wiring.py` lists them all."""
 
+import asyncio
 import errno
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,17 @@ class EffectError(Exception):
         self.message = message
 
 
+class Pending(Exception):
+    """An effect that `waits` has no answer yet.
+
+    It is performed again at `waits_for["until"]`, or when the run has `news`. Meanwhile the run may
+    be parked. People are shown `waits_for`.
+    """
+
+    def __init__(self, waits_for: Object) -> None:
+        self.waits_for = waits_for
+
+
 @dataclass(frozen=True, slots=True)
 class Access:
     """What a call may change, which decides how it is recorded and resumed."""
@@ -48,6 +60,11 @@ class Scope:
     origin: Origin = "api"
     program: str = ""
     device: str = ""
+    limits: Object = field(default_factory=dict)  # as they were asked for; children inherit them
+    context: Object = field(default_factory=dict)  # the same
+    token: str | None = None  # with which this device holds its row in the queue
+    has_row: bool = False  # a plain run has none until it needs one
+    news: asyncio.Event | None = None  # while it waits in place; set it to have it look again
     mailbox: list[Object] = field(default_factory=list)
     fuel_budget: int = 0
     fuel_used: int = 0
@@ -72,7 +89,7 @@ class Call(msgspec.Struct):
     key: str = ""  # the hash of its name and payload
     access: Access = READ
     meta: EffectMeta = msgspec.field(default_factory=new_meta)  # goes into its record
-    begun_at: float | None = None  # of a sleep that an earlier attempt began
+    begun_at: float = 0  # of an effect that `waits`: when any attempt first made this call
     replayed: Sequence[Json] = ()  # of a batch: the results that an earlier attempt recorded
 
     @property
@@ -90,6 +107,7 @@ class Effect:
 
     perform: Perform
     access: Access | Callable[[Object], Awaitable[Access]] = READ
+    waits: bool = False  # it may raise `Pending`
 
 
 def is_due_to_outage(error: EffectError) -> bool:

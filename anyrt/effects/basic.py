@@ -1,6 +1,5 @@
 """The clock, the run's own state, and what the host knows about itself."""
 
-import asyncio
 import base64
 import time
 import uuid
@@ -13,12 +12,13 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta, Struct
 
 from anyrt.agent_space.config import AgentConfig
-from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError, parse
+from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError, Pending, parse
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.settings.zones import no_such_zone, zone_file, zone_name, zone_names
 
 StatusLine = Callable[[str], Object]
+WaitSeconds = Annotated[float, Meta(ge=0, le=1000 * 366 * 86400)]  # its end must be a date
 
 
 class _Nothing(Struct):
@@ -38,7 +38,7 @@ class _Drain(Struct):
 
 
 class _Sleep(Struct):
-    seconds: Annotated[float, Meta(ge=0)]
+    seconds: WaitSeconds
 
 
 class _Keyed(Struct):
@@ -83,8 +83,9 @@ async def _zones(call: Call) -> Object:
 
 
 async def _sleep(call: Call) -> Object:
-    passed_s = max(0, time.time() - call.begun_at) if call.begun_at else 0
-    await asyncio.sleep(parse(call.payload, _Sleep).seconds - passed_s)
+    until = call.begun_at + parse(call.payload, _Sleep).seconds
+    if time.time() < until:
+        raise Pending({"kind": "sleep", "until": until})
     return {"slept": call.payload["seconds"]}
 
 
@@ -130,7 +131,7 @@ STANDALONE = {
     "time.now": clock_effect("UTC"),
     "time.zone": Effect(_zone),
     "time.zones": Effect(_zones),
-    "sleep": Effect(_sleep),
+    "sleep": Effect(_sleep, waits=True),
     "uuid4": Effect(_uuid4),
     "env.get": Effect(_env),
     "fuel.state": Effect(_fuel),

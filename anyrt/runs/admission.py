@@ -19,7 +19,7 @@ from anyrt.sandbox import Worker
 from anyrt.settings import Limits
 from anyrt.traces.records import Origin
 
-MIN_TRIGGER_SLOTS = 64  # jobs mostly wait, and a slow one must not delay another
+MIN_JOB_SLOTS = 64  # triggers and children mostly wait, and a slow one must not delay another
 MAX_QUEUED_BYTES = 64 * 2**20  # of the `POST /run` calls that wait
 
 _FASTEST_GROWTH = 4 * 2**30 * (os.cpu_count() or 1)  # bytes a second
@@ -64,7 +64,9 @@ class Admission:
             "chat": _Lane(slots),
             "cli": _Lane(slots),
             "api": _Lane(slots),
-            "trigger": _Lane(max(slots, MIN_TRIGGER_SLOTS)),
+            "trigger": _Lane(max(slots, MIN_JOB_SLOTS)),
+            "child": _Lane(max(slots, MIN_JOB_SLOTS)),
+            "background": _Lane(slots),
         }
         self._running: set[Slot] = set()
         self._needs: dict[int, int] = {}  # bytes, by program; only of those that are not small
@@ -84,6 +86,14 @@ class Admission:
         if held and held + request_bytes > MAX_QUEUED_BYTES:
             most = MAX_QUEUED_BYTES >> 20
             raise Busy(f"the runs that wait may hold {most} MiB together; try again shortly")
+
+    def width(self, origin: Origin) -> int:
+        return self._lanes[origin].width
+
+    def is_crowded(self, origin: Origin) -> bool:
+        """Whether more than half of the lane is taken."""
+        lane = self._lanes[origin]
+        return lane.running > lane.width / 2
 
     def enter(self, slot: Slot) -> None:
         """Grant the slot now or later. The caller must `leave` in either case."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 
 import msgspec
@@ -14,10 +15,11 @@ from anyrt.runs.admission import out_of_memory
 from anyrt.runs.chain import compose
 from anyrt.runs.chain.context import Context, Services
 from anyrt.runs.chain.playback import Playback
-from anyrt.runs.chain.recorder import PYTHON, Recorder, unpersisted
+from anyrt.runs.chain.recorder import Recorder, unpersisted
+from anyrt.runs.chain.recovery import save
 from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
-from anyrt.runs.request import RunResult, Stop, Suspended, Unresumable
+from anyrt.runs.request import RunResult, Stop, Suspended, Suspension, Unresumable
 from anyrt.runs.summaries import row_of
 from anyrt.sandbox import Job, Outcome, Worker
 from anyrt.traces.reader import Trace, value_of
@@ -28,6 +30,7 @@ from anyrt.traces.records import (
     Failure,
     Header,
     Metrics,
+    Parked,
     Resume,
     Run,
 )
@@ -38,20 +41,10 @@ from anyrt.wire.outages import waiting_out_outages
 log = structlog.get_logger()
 
 MAX_IDLE_RESUMES = 3
-SHUTDOWN = "the daemon is shutting down"
-
-
-class Suspension(Stop):
-    """Stops a run and leaves its trace open, for the next boot to resume."""
-
-    def __init__(self) -> None:
-        super().__init__("Suspended", SHUTDOWN)
 
 
 def _obstacle(run: Run, totals: Totals) -> str | None:
     """Why this trace cannot be resumed, if it cannot."""
-    if run.python != PYTHON:
-        return f"it began on Python {run.python}, and this is {PYTHON}"
     if totals.damaged:
         return "its trace is damaged"
     if totals.closing:
@@ -77,8 +70,6 @@ class Attempt:
         self._spent_s = 0.0  # by earlier attempts
         self._clock: float | None = None  # the monotonic time at which it got to run
         self._ended_at: float | None = None  # set if an earlier attempt turns out to have ended it
-        if durable and not earlier:
-            self._register()
 
     @property
     def moved_bytes(self) -> int:
@@ -87,8 +78,14 @@ class Attempt:
 
     async def make(self) -> tuple[RunResult, Summary]:
         """Raises `Suspended`."""
-        with contextlib.closing(self._writer):
-            outcome = await self._run_to_end()
+        try:
+            with contextlib.closing(self._writer):
+                outcome = await self._run_to_end()
+            # Until this is saved, another device may still take the run and end it otherwise.
+            if journal := self._run.request.journal:
+                await save(journal)
+        except Suspension as why:
+            raise Suspended(str(why), why.waits_for) from None
         totals = self._recorder.totals
         summary = totals.summary(self._run.header, ended_at=self._ended_at or time.time())
         assert totals.ending
@@ -105,16 +102,9 @@ class Attempt:
             outage=totals.ending.outage,
             unresumable=totals.ending.unresumable,
             changed=self._context.changed,
+            recovered=totals.recovered,
         )
         return result, summary
-
-    def _register(self) -> None:
-        """Put the run on disk before it has a slot, holding no descriptor while it waits."""
-        try:
-            self._open()
-        except Stop as stop:
-            self._run.stop(stop)
-        self._writer.close()
 
     async def _run_to_end(self) -> Outcome:
         run, stop = self._run, None
@@ -123,7 +113,7 @@ class Attempt:
                 return ended
             outcome = await self._stoppable()
         except Suspension:
-            raise Suspended(f"{run.id} resumes at the next boot") from None
+            raise
         except Exception as error:
             stop = self._as_stop(error)
             # Its frames refer back to it, and would keep all that the run had in hand.
@@ -156,20 +146,18 @@ class Attempt:
     async def _take_over(self, trace: Trace) -> Outcome | None:
         """The recorded outcome, if the crash came after the last record."""
         written_at = trace.path.stat().st_mtime
-        self._spent_s = max(0, written_at - self._run.header.started_at)
         totals, end = await asyncio.to_thread(trace.survey)
+        left_at = totals.parked.at if totals.parked else written_at
+        self._spent_s = max(0, left_at - self._run.header.started_at - totals.parked_s)
         self._recorder.totals, self._run.cells = totals, totals.cells
         self._run.scope.cost_usd = totals.cost_usd
-        self._context.changed = bool(self._run.request.acted or totals.seq)
+        self._context.changed = bool(totals.seq)
         self._writer.reopen(end)
         if last := totals.ending:
             self._ended_at = max(written_at, self._run.header.started_at)
             value = value_of(trace.whole(last).value)
             return Outcome(value, msgspec.to_builtins(last.error), last.metrics.fuel_used)
-        if end < self._run.request.acted:
-            cause = "it had already made changes, and the part of its trace that shows them is lost"
-            self._run.stop(Unresumable(cause, machine_fault=True))
-        elif reason := _obstacle(self._run.header, totals):
+        if reason := _obstacle(self._run.header, totals):
             self._run.stop(Unresumable(reason))
         return None
 
@@ -182,7 +170,11 @@ class Attempt:
                 await run.slot.granted.wait()
                 if self._earlier:  # or a full disk would end a run that could go on
                     await self._services.disk.writable()
-                with waiting_out_outages(run.limits.timeout_s):
+                if run.request.on_start:
+                    await run.request.on_start(run)
+                # A run that the store's database keeps outlasts any outage, by being suspended.
+                kept = run.request.journal and run.request.journal.queue.shared
+                with waiting_out_outages(math.inf if kept else run.limits.timeout_s):
                     return await self._execute()
         except TimeoutError as timeout:
             raise run.stopping or timeout from None
@@ -194,15 +186,21 @@ class Attempt:
         self._clock = time.monotonic()
         self._open()
         if self._earlier:
-            # On disk first, so that it counts even if the program takes the machine down.
-            recorder.write(Resume(at=time.time()))
-            await recorder.sync()
+            # Saved first, so that it counts even if the program takes the machine down.
+            recorder.write(Resume(at=time.time(), device=run.scope.device))
+            if run.request.journal:
+                await save(run.request.journal)
         recorder.open()
         if run.request.mock is not None:
             context.mocks = await asyncio.to_thread(Mocks, run.request.mock, services.traces)
         if trace := self._earlier or run.request.replay:
             context.playback = Playback(trace, recorder, run.scope, services.effects)
-        outcome = await self._in_sandbox()
+        try:
+            outcome = await self._in_sandbox()
+        except Suspension as why:
+            if why.waits_for:
+                recorder.write(Parked(at=time.time(), waits_for=why.waits_for))
+            raise
         if context.playback and not _imposed(outcome):
             context.playback.check(outcome)
         return outcome
@@ -227,6 +225,8 @@ class Attempt:
         on_print = (context.playback or context.recorder).print
         outcome = await services.sandbox.execute(job, compose(context), on_print, on_start)
         imposed = _imposed(outcome)
+        if imposed == "Timeout" and request.journal and request.journal.queue.is_down:
+            raise Suspension("the store is down")
         if imposed == "Timeout" and slot.was_paused:
             raise out_of_memory("this run's time ran out after it had waited for some")
         if imposed == "SandboxViolation" and services.admission.was_killed_for_memory(slot):

@@ -33,6 +33,10 @@ class Disk:
         self._problem = problem
         return problem
 
+    def was_unwritable(self) -> bool:
+        """Whether it still is, if it was when last tried."""
+        return bool(self._problem and self.problem())
+
     async def writable(self) -> None:
         while self.problem():  # noqa: ASYNC110 - nothing announces free space
             await asyncio.sleep(_RETRY_S)

@@ -1,6 +1,7 @@
 """A run that has not ended, as those who started it see it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from anyrt.effects.base import Scope
 from anyrt.protocol.values import Object
@@ -10,11 +11,15 @@ from anyrt.settings import Limits
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.records import Run
 
+_BREAK = {"kind": "break"}
+
 
 class LiveRun:
     task: asyncio.Task[RunResult]
 
-    def __init__(self, request: RunRequest, header: Run, limits: Limits, blobs: Blobs) -> None:
+    def __init__(
+        self, request: RunRequest, header: Run, limits: Limits, blobs: Blobs, device: str
+    ) -> None:
         self.id, self.started_at = request.run_id, header.started_at
         self.request, self.header, self.limits = request, header, limits
         self.scope = Scope(
@@ -22,7 +27,11 @@ class LiveRun:
             blobs=blobs,
             origin=request.origin,
             program=request.program,
-            device=header.device,
+            device=device,
+            limits=request.limits,
+            context=request.context,
+            token=request.journal.token if request.journal else None,
+            has_row=request.journal is not None,
             fuel_budget=limits.fuel_per_run,
             cost_limit_usd=limits.max_cost_per_run,
             inline=None if request.source is None else (request.program, request.source),
@@ -34,6 +43,9 @@ class LiveRun:
             request_bytes=request.size(),
             stop=self.stop,
         )
+        # Awaited before each change that a durable run makes. If it raises `AnyrtError` or
+        # `OSError`, the change is not made and the run ends as the machine's fault.
+        self.before_change: Callable[[], Awaitable[None]] | None = None
         self.cells = 0
         self.cell: str | None = None  # the code of the latest one
         self.stopping: Stop | None = None
@@ -44,6 +56,11 @@ class LiveRun:
         if self.slot.waiting:
             self.stop(interruption(reason))
 
+    @property
+    def is_asked_to_finish(self) -> bool:
+        """Whether it has yet to read a soft interrupt."""
+        return _BREAK in self.scope.mailbox
+
     def inject(self, item: Object) -> None:
         self.scope.mailbox.append(item)
 
@@ -51,8 +68,8 @@ class LiveRun:
         """Stop the run, or ask it to finish and stop it if it has not read that in `grace_s`."""
         if hard:
             self.stop(interruption("the run was stopped"))
-        elif (item := {"kind": "break"}) not in self.scope.mailbox:
-            self.inject(item)
+        elif not self.is_asked_to_finish:
+            self.inject(item := dict(_BREAK))
             timer = asyncio.get_running_loop().call_later(grace_s, self._stop_if_unread, item)
             self.task.add_done_callback(lambda _: timer.cancel())
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -16,19 +16,16 @@ from anyrt.traces.files import new_run_id
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import Origin, Run
 
+if TYPE_CHECKING:
+    from anyrt.run_queue import Journal
+    from anyrt.runs.live import LiveRun
+
 LOWERABLE = {
     "fuelPerRun": "fuel_per_run",
     "timeoutS": "timeout_s",
     "memoryMb": "memory_mb",
     "maxCostPerRun": "max_cost_per_run",
 }
-
-BeforeChange = Callable[[int], Awaitable[None]]
-"""Awaited before a durable run changes anything, with the bytes of its trace that are on disk.
-
-Keep the number outside the trace, and give it to `Runner.resume`. It only grows. If the call
-raises `AnyrtError` or `OSError`, the change is not made and the run ends as the machine's fault.
-"""
 
 
 class Busy(AnyrtError):
@@ -40,7 +37,11 @@ class Draining(AnyrtError):
 
 
 class Suspended(AnyrtError):
-    """A shutdown stopped the run, which the next boot resumes."""
+    """A durable run has left this device's runner without ending, and can be resumed."""
+
+    def __init__(self, reason: str, waits_for: Object | None = None) -> None:
+        super().__init__(reason)
+        self.waits_for = waits_for  # if it is parked
 
 
 class Stop(Exception):
@@ -53,6 +54,14 @@ class Stop(Exception):
         self.error = {"type": type_, "message": message}
         self.interrupted = interrupted
         self.machine_fault = machine_fault
+
+
+class Suspension(Stop):
+    """Stops a durable run and leaves its trace open. With `waits_for`, it parks the run."""
+
+    def __init__(self, reason: str, waits_for: Object | None = None) -> None:
+        super().__init__("Suspended", reason)
+        self.waits_for = waits_for
 
 
 class Unresumable(Stop):
@@ -89,8 +98,10 @@ class RunRequest:
     context: Object = field(default_factory=dict)  # kept in the header for whoever resumes
     mock: Json = None  # a run id or a mock spec
     replay: Trace | None = None  # answer every effect from this trace
-    before_change: BeforeChange | None = None
-    acted: int = 0  # of a resumed run: the bytes that its trace must still have
+    journal: "Journal | None" = None  # with one, it can be parked, and go on elsewhere
+    on_start: "Callable[[LiveRun], Awaitable[None]] | None" = (
+        None  # awaited before its first effect
+    )
 
     def size(self) -> int:
         """The bytes that its caller can make it hold."""
@@ -127,6 +138,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     outage: bool  # it ended in an error after an outage had failed one of its effects
     unresumable: bool  # it was interrupted because a resume could not go on with it
     changed: bool  # False if it is certain to have changed nothing
+    recovered: bool = False  # it was resumed after a crash, a shutdown or a takeover
 
     def envelope(self) -> Object:
         return {
@@ -143,6 +155,10 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
 class Unfinished:
     request: RunRequest
     trace: Trace
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        return cls(RunRequest.recorded_in(trace.run), trace)
 
 
 def lowered(limits: Limits, asked: Object) -> Limits:

@@ -1,7 +1,6 @@
 """Start, resume and end runs."""
 
 import asyncio
-import dataclasses
 import secrets
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +15,7 @@ from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import heap
 from anyrt.runs.admission import Admission
-from anyrt.runs.attempt import SHUTDOWN, Attempt, Suspension
+from anyrt.runs.attempt import Attempt
 from anyrt.runs.chain.context import Services
 from anyrt.runs.chain.recorder import PYTHON
 from anyrt.runs.disk import Disk
@@ -24,11 +23,12 @@ from anyrt.runs.live import LiveRun
 from anyrt.runs.machine import Machine
 from anyrt.runs.request import (
     LOWERABLE,
-    BeforeChange,
     Caps,
     Draining,
     RunRequest,
     RunResult,
+    Suspended,
+    Suspension,
     Unfinished,
     interruption,
     lowered,
@@ -39,12 +39,13 @@ from anyrt.settings import Limits
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
-from anyrt.traces.records import RESUMABLE, Run
+from anyrt.traces.records import RESUMABLE, Origin, Run
 from anyrt.traces.totals import Summary
 from anyrt.wire.dataset import Dataset
 
 log = structlog.get_logger()
 
+SHUTDOWN = "the daemon is shutting down"
 _STORE_PATIENCE_S = 3
 _HEAVY_BYTES = 2**20  # a run that moves less leaves little behind
 
@@ -91,17 +92,30 @@ class Runner:
         self.live: dict[str, LiveRun] = {}
 
     def watch(self, callback: Watcher) -> None:
-        """Called when a run starts, at each of its cells, and with its result when it ends."""
+        """Called when a run starts, at each cell, when it is suspended, and with its result."""
         self._watchers.append(callback)
 
     def start(self, request: RunRequest) -> LiveRun:
         """Raises `Busy`, `Draining`, or `AnyrtError` for bad limits."""
+        return self._launch(request, self.check(request))
+
+    def check(self, request: RunRequest) -> Limits:
+        """Raise what `start` would, or give the limits that the run would have."""
         limits = lowered(self._limits, request.limits)
         if self.draining:
             raise Draining(SHUTDOWN)
         if request.origin == "api":
             self._admission.check_queue(request.size())
-        return self._launch(request, limits)
+        return limits
+
+    def width(self, origin: Origin) -> int:
+        """How many runs of that origin may be under way at once."""
+        return self._admission.width(origin)
+
+    @property
+    def is_fit(self) -> bool:
+        """False while this device would fail any run that it took."""
+        return self._services.sandbox.ready and not self._disk.was_unwritable()
 
     async def write_problem(self) -> str | None:
         """Why the traces folder or the embedded store takes no writes, if either does not."""
@@ -119,7 +133,7 @@ class Runner:
     def unfinished(self) -> list[Unfinished]:
         """What an earlier daemon on this device left open, oldest first. Never a command's runs."""
         return [
-            Unfinished(RunRequest.recorded_in(trace.run), trace)
+            Unfinished.of(trace)
             for trace in self._index.unfinished()
             if trace.run.origin in ("api", *RESUMABLE)
             and trace.run.device == self._device
@@ -127,17 +141,11 @@ class Runner:
             and trace.state() != "in-flight"
         ]
 
-    def resume(
-        self, unfinished: Unfinished, *, acted: int = 0, before_change: BeforeChange | None = None
-    ) -> LiveRun:
-        """Replay the trace, then go live. A run that cannot be resumed ends `interrupted`.
-
-        `acted` is the last number that the run's `before_change` was given.
-        """
-        request = dataclasses.replace(unfinished.request, before_change=before_change, acted=acted)
-        run = self._reopen(request, unfinished.trace)
+    def resume(self, unfinished: Unfinished) -> LiveRun:
+        """Replay the trace, then go live. A run that cannot be resumed ends `interrupted`."""
+        run = self._reopen(unfinished.request, unfinished.trace)
         if self.draining:
-            run.stop(Suspension())
+            run.stop(Suspension(SHUTDOWN))
         return run
 
     async def abandon(self, unfinished: Unfinished, reason: str) -> RunResult:
@@ -155,7 +163,7 @@ class Runner:
         finally:
             for run in self.live.values():
                 resumable = run.request.origin in RESUMABLE
-                run.stop(Suspension() if resumable else interruption(SHUTDOWN))
+                run.stop(Suspension(SHUTDOWN) if resumable else interruption(SHUTDOWN))
             await asyncio.gather(*(run.task for run in self.live.values()), return_exceptions=True)
             if self._summaries:
                 await self._summaries.close()
@@ -192,7 +200,9 @@ class Runner:
         if request.run_id in self.live:
             raise AnyrtError(f"{request.run_id} is already running")
         header = earlier.run if earlier else self._header(request, limits)
-        run = self.live[request.run_id] = LiveRun(request, header, limits, self._blobs)
+        run = self.live[request.run_id] = LiveRun(
+            request, header, limits, self._blobs, self._device
+        )
         attempt = Attempt(self._services, run, earlier)
         self._admission.enter(run.slot)
         run.task = asyncio.create_task(self._complete(run, attempt), name=run.id)
@@ -207,6 +217,9 @@ class Runner:
                 self._admission.leave(run.slot)
             if result.has_trace:
                 await self._publish(summary, result.summary)
+        except Suspended:
+            asyncio.get_running_loop().call_soon(self._tell, run)
+            raise
         finally:
             del self.live[run.id]
         if attempt.moved_bytes > _HEAVY_BYTES:
@@ -215,7 +228,8 @@ class Runner:
             heap.shrink()
         self._disk.note_run(suspect=result.machine_fault)
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.
-        if result.has_trace and (run.request.origin in RESUMABLE or result.status != "ok"):
+        unattended = run.request.origin in ("trigger", "chat")
+        if result.has_trace and (unattended or result.status != "ok"):
             fields = {name: result.summary[name] for name in ("program", "errorType", "durationMs")}
             log.info("run.finished", run=run.id, status=result.status, **fields)
         self._tell(run, result)

@@ -15,8 +15,8 @@ MODEL_SPAN = "llm.chat"
 CELL_SPAN = "cell"
 OPENING_RECORDS = 2  # kernel.boot and runtime.get, which the host records by itself
 
-Origin: TypeAlias = Literal["api", "cli", "trigger", "chat"]
-RESUMABLE: tuple[Origin, ...] = ("trigger", "chat")
+Origin: TypeAlias = Literal["api", "cli", "trigger", "chat", "background", "child"]
+RESUMABLE: tuple[Origin, ...] = ("chat", "trigger", "child", "background")  # the durable ones
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
 Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=2**37)]  # within what `datetime` can show
@@ -182,11 +182,19 @@ class Intent(Line, kw_only=True, tag="intent"):
     of: Count
     effect: str
     key: str
-    at: Seconds | None = None  # when a sleep began; a resume sleeps the rest
+    at: Seconds | None = None  # when a wait began; a resume waits out the rest
+
+
+class Parked(Line, kw_only=True, tag="parked"):
+    """The run gave up its worker, to wait."""
+
+    at: Seconds
+    waits_for: Object = msgspec.field(name="waitsFor")
 
 
 class Resume(Line, kw_only=True, tag="resume"):
     at: Seconds
+    device: str = ""
 
 
 class Damaged(Line, kw_only=True, tag="damaged"):
@@ -196,7 +204,7 @@ class Damaged(Line, kw_only=True, tag="damaged"):
 
 
 Numbered: TypeAlias = EffectRecord | SpanRecord | CellRecord
-Record: TypeAlias = Header | Numbered | Early | Intent | Resume | Damaged
+Record: TypeAlias = Header | Numbered | Early | Intent | Parked | Resume | Damaged
 
 _decode = msgspec.json.Decoder(Record).decode
 

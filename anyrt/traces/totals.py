@@ -14,6 +14,7 @@ from anyrt.traces.records import (
     Early,
     EffectRecord,
     Intent,
+    Parked,
     Record,
     Resume,
     Run,
@@ -74,7 +75,11 @@ class Totals:
         self.model: str | None = None
         self.open: list[OpenSpan] = []
         self.in_flight: dict[int, Intent | Early] = {}  # begun but not recorded, by seq
-        self.idle_resumes = 0  # since the last step
+        self.idle_resumes = 0  # since the last step, or since it was parked
+        self.parked: Parked | None = None  # unless it has been resumed since
+        self.parked_s = 0.0  # in all, up to its last resume
+        self.recovered = False  # it has been resumed after a crash, a shutdown or a takeover
+        self.device = ""  # of its last resume
         self.closing = False  # the host had begun to write the end
         self.damaged = False
         self.outage = False  # whether an outage has failed an effect
@@ -120,7 +125,7 @@ class Totals:
         return Summary(
             run_id=run.id,
             program=run.program[:_LABEL_CHARS],
-            device=run.device,
+            device=self.device or run.device,
             trigger_id=run.trigger_id,
             started_at=run.started_at,
             ended_at=ended_at if end else None,
@@ -165,5 +170,10 @@ class Totals:
             self.in_flight[record.seq] = record
         elif isinstance(record, Resume):
             self.idle_resumes += 1
+            self.parked_s += max(0, record.at - self.parked.at) if self.parked else 0
+            self.recovered |= self.parked is None
+            self.parked, self.device = None, record.device
+        elif isinstance(record, Parked):
+            self.parked, self.idle_resumes = record, 0
         elif isinstance(record, Damaged):
             self.damaged = True

@@ -1,6 +1,5 @@
 """Append records to a trace. Each goes to the kernel at once, so a killed daemon loses none."""
 
-import asyncio
 import contextlib
 import fcntl
 import hashlib
@@ -33,9 +32,6 @@ class Writer:
         self._beside = 0  # bytes of spills and raw blobs
         self._spilled: set[str] = set()
         self._raw: set[str] = set()
-        self._unsynced: set[str | Path] = set()
-        self.synced_bytes = 0
-        self._syncing = asyncio.Lock()
 
     @property
     def size(self) -> int:
@@ -66,7 +62,6 @@ class Writer:
             os.ftruncate(self._fd, end)
             with contextlib.suppress(FileNotFoundError):
                 self._beside = Path(self.files.spills).stat().st_size
-                self._unsynced.add(self.files.spills)
         self._end = os.lseek(self._fd, 0, os.SEEK_END)
 
     def append(self, record: Record) -> None:
@@ -75,7 +70,7 @@ class Writer:
         if isinstance(record, Step) and (unusual or record.blobs):
             line = canonical(self._store_beside(record))
         elif unusual:
-            self._hold(_raw_hashes(line))
+            self._hold(blob_hashes(line))
         self.append_lines(line + b"\n")
 
     def append_lines(self, lines: bytes) -> None:
@@ -86,20 +81,6 @@ class Writer:
             os.ftruncate(self._fd, self._end)
             raise
         self._end += len(lines)
-
-    async def sync(self) -> int:
-        """Return the trace's length at the call, once that much would survive a power cut."""
-        wanted = self._end
-        async with self._syncing:
-            end, paths = self._end, self._unsynced
-            if wanted > self.synced_bytes:
-                self._unsynced = set()
-                if not self.synced_bytes:
-                    paths |= {self.files.trace, self.files.live}
-                folders = {Path(path).parent for path in paths}
-                await asyncio.to_thread(_fsync, {self.files.trace, *paths, *folders})
-                self.synced_bytes = end
-        return wanted
 
     def close(self) -> None:
         if self.is_open:
@@ -115,7 +96,7 @@ class Writer:
         hashes = set(record.blobs)
         for field in ("value",) if isinstance(record, CellRecord) else ("input", "output"):
             text = bytes(getattr(record, field))
-            hashes |= _raw_hashes(text)
+            hashes |= blob_hashes(text)
             if len(text) > SPILL_BYTES:
                 ref = self._spill(text)
                 changes[field] = Raw(canonical(ref))
@@ -132,7 +113,6 @@ class Writer:
             line = canonical({"hash": hash_, "data": text.decode()})
             append(self.files.spills, line)
             self._spilled.add(hash_)
-            self._unsynced.add(self.files.spills)
             self._beside += len(line)
         return {"__blob": hash_, "bytes": len(text)}
 
@@ -145,18 +125,9 @@ class Writer:
                 os.utime(path)  # for a sweep that is under way, and has not read this claim
                 append(self.files.refs, hash_.encode())
                 self._beside += path.stat().st_size
-                self._unsynced |= {path, self.files.refs}
                 self._raw.add(hash_)
 
 
-def _raw_hashes(text: bytes) -> set[str]:
+def blob_hashes(text: bytes) -> set[str]:
+    """Those that the refs in some JSON name."""
     return {found.decode() for found in _REF.findall(text)}
-
-
-def _fsync(paths: set[str | Path]) -> None:
-    for path in paths:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)

@@ -323,7 +323,6 @@ async def test_three_resumes_without_progress_end_it(world):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"python":"3.', '"python":"2.', "began on Python 2."),
         ('["send",{"n":1}]', '["send",{"n":7}]', "divergence: expected #4"),
         ('["send",{"n":2}]', '["send",{"n":7}]', "did not repeat the call"),
         ('"effect":"runtime.get"', '"effect":', "damaged"),
@@ -363,57 +362,32 @@ async def test_a_failed_run_says_whether_it_had_met_an_outage(world, cause, outa
     assert not (await world.boot().start(request(("read", 1))).result()).outage
 
 
-@pytest.mark.parametrize("name", ["send", "store"])
-@pytest.mark.parametrize("kept_lines", [1, 4, 6, None])
-async def test_a_trace_that_lost_a_change_is_not_resumed(world, name, kept_lines):
-    marks = []
+async def test_only_changes_are_noted_and_one_that_cannot_be_is_not_made(world):
+    noted = []
 
-    async def note(mark):
-        marks.append((mark, len(world.calls)))
+    async def note():
+        if noted:
+            raise AnyrtError("the store is down")
+        noted.append(len(world.calls))
 
-    world.held, runner = {4}, world.boot()
-    steps = ("read", 1), (name, 2), ("read", 5), (name, 3), ("read", 4)
-    await world.cut(runner, run := runner.start(request(*steps, before_change=note)), 4)
-    assert [calls for _, calls in marks] == [1, 3]
-    path = world.traces / f"{run.id}.jsonl"
-    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:kept_lines]))
-    world.held, world.calls, runner = set(), [], world.boot()
-    result = await runner.resume(runner.unfinished()[0], acted=marks[-1][0]).result()
-    if kept_lines is None:
-        assert (result.status, world.calls) == ("ok", [4])
-    else:
-        assert (result.status, result.machine_fault, world.calls) == ("interrupted", True, [])
-        assert "had already made changes" in result.error["message"]
-
-
-async def test_the_changes_of_a_batch_are_noted_together(world):
-    marks = []
-
-    async def note(mark):
-        marks.append(mark)
-
-    await world.boot().start(request(batch("send", range(16)), before_change=note)).result()
-    assert len(marks) <= 2 < len(world.calls)
-
-
-async def test_a_change_that_cannot_be_noted_is_not_made(world):
-    async def refuse(mark):
-        raise AnyrtError("the store is down")
-
-    result = await world.boot().start(request(("send", 1), before_change=refuse)).result()
-    assert (result.machine_fault, result.changed, world.calls) == (True, False, [])
+    run = world.boot().start(request(("read", 1), ("store", 2), ("read", 3), ("send", 4)))
+    run.before_change = note
+    result = await run.result()
+    assert (noted, world.calls, result.machine_fault) == ([1], [1, 2, 3], True)
     assert result.error["message"].endswith("the store is down")
 
 
-async def test_a_run_that_never_got_a_slot_is_resumed(world):
-    world.held, runner = {1}, world.boot(concurrent_runs=1)
-    first, queued = (runner.start(request(("read", n), origin="chat")) for n in (1, 2))
-    await world.cut(runner, first, 1)
+async def test_a_run_that_is_abandoned_is_not_resumed(world):
+    await world.cut_short(("read", 1), at=[1])
     runner = world.boot()
-    abandoned, waiting = runner.unfinished()
-    assert (await runner.abandon(abandoned, "taken over")).error["message"] == "taken over"
-    assert (waiting.trace.state(), waiting.request.run_id) == ("queued", queued.id)
-    assert (await runner.resume(waiting).result()).value == [2]
+    result = await runner.abandon(*runner.unfinished(), "taken over")
+    assert (result.error["message"], world.calls) == ("taken over", [1])
+
+
+async def test_a_run_that_began_on_another_python_is_resumed(world):
+    path = await world.cut_short(("send", 1), ("read", 2), at=[2])
+    path.write_text(path.read_text().replace('"python":"3.', '"python":"2.'))
+    assert ((await world.finish()).value, world.calls) == ([1, 2], [1, 2, 2])
 
 
 async def test_a_crash_after_the_last_record_does_not_run_it_again(world):

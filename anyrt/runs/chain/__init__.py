@@ -16,6 +16,7 @@ from anyrt.runs.chain.context import Context
 from anyrt.runs.chain.recorder import YIELD_EVERY
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered
 from anyrt.runs.chain.spans import spanned
+from anyrt.runs.chain.waiting import waited
 from anyrt.sandbox import Answer, OnEffect
 
 Stage = Callable[[Context, Perform], Perform]
@@ -60,7 +61,7 @@ def performed(context: Context) -> Perform:
         if not (effect := context.services.effects.get(call.name)):
             raise EffectError("unknown_effect", f"no effect {call.name[:100]!r}")
         context.changed |= call.access.mutates
-        return effect.perform(call)
+        return waited(context, effect.perform, call) if effect.waits else effect.perform(call)
 
     return perform
 
@@ -77,7 +78,7 @@ STAGES: tuple[Stage, ...] = (
     classified,  # works out whether the call changes anything, and may be repeated
     recovered,  # after a resume, settles a call that the crash cut short
     mocked,  # answers from the mocks
-    journaled,  # puts a durable run's trace on disk before a change
+    journaled,  # saves a durable run's trace in the database before a change
 )
 
 

@@ -16,6 +16,7 @@ from anyrt.runs.request import Stop
 BATCH_WIDTH = 16
 MAX_BATCH_ITEMS = 1000
 _NOT_IN_A_BATCH = ("batch", "span.begin", "span.end", "module.resolve")
+_WAITS = ("runs.wait", "runs.ask", "runs.result", "runs.map")
 
 
 class _Batch(Struct):
@@ -26,7 +27,8 @@ class _Batch(Struct):
 def items_of(call: Call) -> list[Call]:
     """Those of a batch that have not been replayed. Raises `EffectError` for a bad batch."""
     batch = parse(call.payload, _Batch)
-    if batch.name in _NOT_IN_A_BATCH:
+    # A run waits for one thing at a time.
+    if batch.name in _NOT_IN_A_BATCH or batch.name in _WAITS:
         raise EffectError("TypeError", f"{batch.name} cannot be batched")
     rest = enumerate(batch.payloads[len(call.replayed) :], call.seq)
     return [Call(payload, call.scope, batch.name, seq) for seq, payload in rest]

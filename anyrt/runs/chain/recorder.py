@@ -128,12 +128,6 @@ class Recorder:
             raise unpersisted(error) from error
         self.totals.add(record)
 
-    async def sync(self) -> int:
-        try:
-            return await self.writer.sync()
-        except OSError as error:
-            raise unpersisted(error) from error
-
     def span_end(self, meta: SpanMeta, ok: bool, output: Raw, error: Failure | None) -> SpanRecord:
         """The record that ends the innermost open span."""
         span = self.totals.open[-1]

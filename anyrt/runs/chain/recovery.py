@@ -1,16 +1,18 @@
 """The stages that let a durable run go on after a crash, with no change made twice."""
 
-import asyncio
-import time
 from collections.abc import Awaitable
+from typing import TYPE_CHECKING
 
 from anyrt.effects.base import Call, EffectError, Perform
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
 from anyrt.runs.chain.context import Context
-from anyrt.runs.request import BeforeChange, Stop, Unresumable, interruption
+from anyrt.runs.request import Stop, Suspension, Unresumable, interruption
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import Early, Intent
+
+if TYPE_CHECKING:
+    from anyrt.run_queue import Journal
 
 _IN_DOUBT = (
     "the daemon stopped while this was under way; it may or may not have happened, "
@@ -20,36 +22,40 @@ _IN_DOUBT = (
 
 def journaled(context: Context, inner: Perform) -> Perform:
     """Write ahead, so that a resume reaches this call and knows if it must not repeat it."""
-    recorder, before_change = context.recorder, context.run.request.before_change
-    if not recorder.durable:
+    run, journal = context.run, context.run.request.journal
+    if not context.recorder.durable:
         return inner
-    announcing, announced_bytes = asyncio.Lock(), 0
 
-    async def journal(call: Call) -> Json:
+    async def write_ahead(call: Call) -> Json:
         access = call.access
-        began_at = time.time() if call.name == "sleep" and not call.begun_at else None
-        if began_at or not access.repeatable:
-            recorder.write(Intent(of=call.seq, effect=call.name, key=call.key, at=began_at))
-        if access.mutates or not access.repeatable:
-            needed_bytes = await recorder.sync()
-            if before_change and access.mutates:
-                await announce(before_change, needed_bytes)
-        return await inner(call)
+        if not access.repeatable:
+            context.recorder.write(Intent(of=call.seq, effect=call.name, key=call.key))
+        if journal and (access.mutates or not access.repeatable):
+            # A change that can be repeated is one to the store, whose commit will be durable.
+            await save(journal, durable=not (access.repeatable and journal.queue.shared))
+        if journal and journal.is_stale:  # this device may have been frozen
+            await save(journal)
+        if run.before_change and access.mutates:
+            try:
+                await run.before_change()
+            except (AnyrtError, OSError) as error:
+                reason = f"its next change could not be noted, and was not made: {error}"
+                raise interruption(reason, machine_fault=True) from error
+        try:
+            return await inner(call)
+        finally:  # until its outcome is saved, another device would find such a call in doubt
+            if journal:
+                journal.save_soon(at_once=not access.repeatable)
 
-    async def announce(before_change: BeforeChange, needed_bytes: int) -> None:
-        """The items of a batch that wait here together share one call."""
-        nonlocal announced_bytes
-        async with announcing:
-            if needed_bytes > announced_bytes:
-                synced_bytes = recorder.writer.synced_bytes
-                try:
-                    await before_change(synced_bytes)
-                except (AnyrtError, OSError) as error:
-                    reason = f"its next change could not be noted, and was not made: {error}"
-                    raise interruption(reason, machine_fault=True) from error
-                announced_bytes = synced_bytes
+    return write_ahead
 
-    return journal
+
+async def save(journal: "Journal", *, durable: bool = False) -> None:
+    """Raises `Suspension` if the run cannot go on here."""
+    try:
+        await journal.save(durable=durable)
+    except (AnyrtError, OSError) as error:
+        raise Suspension(str(error)) from None
 
 
 def recovered(context: Context, inner: Perform) -> Perform:

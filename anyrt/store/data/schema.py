@@ -68,7 +68,8 @@ CREATE TABLE leases (peer TEXT PRIMARY KEY, epoch BIGINT NOT NULL,
 
 # These belong to `anyrt.run_queue`, whose module `entries` explains the columns of `runs`.
 _QUEUE_TABLES = """
-CREATE TABLE runs (id TEXT PRIMARY KEY, state TEXT NOT NULL, origin TEXT NOT NULL,
+CREATE TABLE runs (id TEXT PRIMARY KEY, space TEXT NOT NULL, state TEXT NOT NULL,
+    origin TEXT NOT NULL,
     program TEXT NOT NULL, title TEXT, trigger_id TEXT, created_at DOUBLE PRECISION NOT NULL,
     key TEXT, digest TEXT, pin TEXT, device TEXT, token TEXT, saved BIGINT NOT NULL DEFAULT 0,
     wake_at DOUBLE PRECISION, awaits TEXT, waits_for TEXT, stop TEXT, watched SMALLINT,
@@ -80,6 +81,9 @@ CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
 CREATE INDEX runs_by_awaits ON runs (awaits) WHERE awaits IS NOT NULL;
 CREATE INDEX runs_by_parent ON runs (parent, created_at) WHERE parent IS NOT NULL;
 CREATE INDEX runs_by_batch ON runs (batch, state, place) WHERE batch IS NOT NULL;
+CREATE INDEX runs_by_trigger ON runs (trigger_id, state, created_at)
+    WHERE trigger_id IS NOT NULL AND state <> 'ended';
+CREATE INDEX runs_by_end ON runs (ended_at, id) WHERE ended_at IS NOT NULL;
 CREATE INDEX runs_watched ON runs (ended_at) WHERE watched IS NOT NULL;
 
 -- A run's request, trace, spills, envelope and outcome, each in parts that begin at byte `start`.
@@ -100,8 +104,11 @@ CREATE INDEX signals_by_name ON signals (run, taken, name, place);
 CREATE INDEX signals_by_once ON signals (run, once) WHERE once IS NOT NULL;
 
 -- `state` is open, answered or closed. `doc` has what is asked, and `answer` is JSON too.
+-- The chat's message `message_id` has it in the state `shown`.
 CREATE TABLE questions (id TEXT PRIMARY KEY, run TEXT NOT NULL, state TEXT NOT NULL,
-    asked_at DOUBLE PRECISION NOT NULL, closed_at DOUBLE PRECISION, answer TEXT, doc TEXT NOT NULL);
+    asked_at DOUBLE PRECISION NOT NULL, closed_at DOUBLE PRECISION, answer TEXT, doc TEXT NOT NULL,
+    message_id TEXT, shown TEXT NOT NULL DEFAULT '');
+CREATE INDEX questions_unshown ON questions (asked_at) WHERE shown <> state;
 CREATE INDEX questions_by_state ON questions (state, asked_at);
 CREATE INDEX questions_by_run ON questions (run)
 """

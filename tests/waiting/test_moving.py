@@ -1,0 +1,75 @@
+"""A run goes on wherever the database is, and only there."""
+
+import shutil
+
+import pytest
+
+from anyrt.run_queue import files, lifecycle
+from tests.support.wait import eventually
+
+pytestmark = pytest.mark.anyio
+
+KEEPS = """
+def main(url):
+    large = http.post(url, json={"tag": runs.id(), "padding": "x" * 100_000}).status
+    kept = blob.from_bytes(b"kept")
+    return large, runs.wait("go"), kept.read().decode()
+"""
+HELD = """
+def main(url):
+    tag = runs.id()
+    http.post(url, json={"tag": tag, "step": 1})
+    http.get(url + tag)
+    http.post(url, json={"tag": tag, "step": 2})
+"""
+
+
+async def test_runs_go_on_with_nothing_but_the_database(open_device, new_store, sink):
+    store = new_store()
+    async with open_device(store) as first:
+        parked = await first.parked(KEEPS, sink.url)
+        under_way = await first.submit(HELD, sink.url, limits={})
+        await eventually(lambda: under_way in sink.waiting)
+    shutil.rmtree(first.traces)
+    sink.release(under_way)
+    async with open_device(store) as second:
+        await second.scheduler.signal(parked, "go", b"1")
+        assert await second.value(parked) == [204, 1, "kept"]
+        result = await second.scheduler.ended(under_way)
+        assert (result.status, result.recovered) == ("ok", True)
+        assert result.summary["device"] == (await second.entry(under_way)).device
+    assert len(sink.seen(parked)) == 1
+    assert [post["step"] for post in sink.seen(under_way)] == [1, 2]
+
+
+async def test_a_device_that_has_lost_a_run_can_change_nothing(device, sink):
+    run_id = await device.submit(HELD, sink.url, limits={})
+    await eventually(lambda: run_id in sink.waiting)
+    live = device.daemon.runner.live[run_id]
+    taken = "UPDATE runs SET device = 'other', token = 'theirs', pin = 'other' WHERE id = ?"
+    await device.queue.write(lambda tx: tx.execute(taken, (run_id,)))
+    sink.release(run_id)
+    await eventually(lambda: not (device.traces / f"{run_id}.jsonl").exists())
+    assert (live.task.done(), len(sink.seen(run_id))) == (True, 1)
+    assert await device.daemon.agent.runs.get(run_id) is None
+
+    await device.queue.write(lambda tx: tx.execute("UPDATE runs SET pin = NULL"))
+    await device.queue.write(lifecycle.release, run_id, "theirs")
+    await device.value(run_id)
+    assert [post["step"] for post in sink.seen(run_id)] == [1, 2]
+
+
+async def test_the_journal_makes_up_for_commits_that_the_database_lost(device, sink):
+    run_id = await device.submit(HELD, sink.url, limits={})
+    await eventually(lambda: run_id in sink.waiting)
+    await device.daemon.runner.live[run_id].request.journal.save()
+
+    def lose(tx):
+        tx.execute("DELETE FROM run_files WHERE run = ? AND name = 'trace'", (run_id,))
+        tx.execute("UPDATE runs SET saved = 0 WHERE id = ?", (run_id,))
+
+    await device.queue.write(lose)
+    sink.release(run_id)
+    await device.value(run_id)
+    saved = await device.queue.read(files.read, run_id, "trace")
+    assert saved == (device.traces / f"{run_id}.jsonl").read_bytes()
