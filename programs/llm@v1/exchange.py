@@ -152,7 +152,7 @@ def _read(wire: "Wire", response: "Response") -> Object:
         failed = next((event for event in events if _is_error(event)), None)
         reply = {"error": failed} if failed else wire.reply(events, ended)
     except EOFError:
-        raise IncompleteReply("the stream ended before the reply did") from None
+        raise IncompleteReply(f"it ends too soon, with: {text[-200:].strip()}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise IncompleteReply(f"{error!r} in {text[:200]}") from None
     if "error" in reply:

@@ -107,7 +107,7 @@ def _assistant(parts: list[Object], settings: Object) -> Object:
         turn.update({k: state[k] for k in (*_THOUGHT_FIELDS, "reasoning_details") if k in state})
         if "block" in state:
             turn["content"] = [state["block"], *([{"type": "text", "text": text}] if text else [])]
-    if settings.get("reasoning_required"):
+    if settings.get("reasoning_required") and not settings.get("refuses_state"):
         turn["reasoning_content"] = state.get("reasoning_content", "")
     return turn
 

@@ -26,8 +26,6 @@ _STATUS = {
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
     "server_error": 500,
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
 }
 _BY_CODE = {
     "context_length_exceeded": "overflow",
@@ -102,6 +100,7 @@ _REMEDIES: tuple[tuple[str, Object], ...] = (
     (r"encrypted content is not supported", {"no_encrypted_reasoning": True}),
     (r"invalid_encrypted_content|invalid .?signature|corrupted thought", {"refuses_state": True}),
     (r"reasoning\w*.{0,40}(unsupported|not permitted)", {"refuses_state": True}),
+    (r"(unsupported|not permitted).{0,60}reasoning", {"refuses_state": True}),
 )
 _MOST_OUTPUT = (
     r"max_\w*tokens.{0,80}?(?:at most|less than or equal to|\[1,|\d >) `?(\d{3,6})\b(?! -)"
@@ -123,7 +122,10 @@ def refusal_in_reply(event: Any) -> LlmError:
     body = json.dumps(event)
     number = re.search(r'"(?:code|status_code)": "?([45]\d\d)\b', body)
     named = (status for code, status in _STATUS.items() if code in _codes(body))
-    return refusal(int(number[1]) if number else next(named, 500), body)
+    is_requests_fault = any(re.search("^invalid_|policy", code) for code in _codes(body))
+    return refusal(
+        int(number[1]) if number else next(named, 400 if is_requests_fault else 500), body
+    )
 
 
 def not_a_reply(response: "Response") -> IncompleteReply:

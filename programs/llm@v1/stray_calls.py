@@ -24,7 +24,7 @@ _TAGGED_CALL = (
 )
 _TAGGED_ARGUMENT = (
     r'(?s)(?:<parameter=|<\S{0,8}parameter name="|<arg_key>)(\w+)(?:</arg_key>\s*<arg_value)?[^>]*>'
-    r"\n?(.*?)\n?</(?:\S{0,8}parameter|arg_value)>"
+    r"\n?((?:(?!<parameter[= ]|<arg_key>).)*?)\n?</(?:\S{0,8}parameter|arg_value)>"
 )
 
 
@@ -46,7 +46,7 @@ def _find(text: str, names: set[str]) -> tuple[int, list[Object]]:
     """Where the calls begin, and the calls."""
     text = re.split(r"<tool_(?:result|response)", text)[0].rstrip()  # such a result is invented
     name = "|".join(map(re.escape, sorted(names)))
-    bare = rf'^[ \t]*(?:\[?\s*\{{\s*"|(?:{name})(?:\(| ?\{{))'
+    bare = rf'^[ \t]*(?:(?:\[\s*)?\{{\s*"|(?:{name})(?:\(| ?\{{))'
     starts = re.finditer(rf"(?P<code>{_CODE})|(?P<markup>{_MARKUP})|{bare}", text, re.MULTILINE)
     for match in islice(starts, _MOST_STARTS):
         before, rest = text[: match.start()], text[match.start() :].strip()

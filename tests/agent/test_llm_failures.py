@@ -183,6 +183,13 @@ def test_state_that_the_server_has_disowned_is_dropped(ask, tier, provider):
     assert "signed" not in json.dumps(provider.requests[2].body)
 
 
+def test_a_gateway_that_refuses_its_models_reasoning_field_gets_none(ask, tier, provider):
+    provider.script(status(400, "Extra inputs are not permitted, field: reasoning_content"))
+    talk = [user("hi"), {**user("Hello."), "role": "assistant"}, user("And?")]
+    assert ask(tier("openai-compat", model="deepseek-flash"), talk)["stop"] == "done"
+    assert ["reasoning_content" in json.dumps(r.body) for r in provider.requests] == [True, False]
+
+
 def test_calls_get_ids_that_every_provider_takes(ask, tier, provider):
     provider.script(Answer(calls=cell("1", "2", "3").calls, ids=("", "same", "same")))
     ids = [part["id"] for part in ask(tier("openai-compat"), tools=TOOLS)["parts"]]
@@ -221,3 +228,8 @@ def test_one_model_is_enough(start_daemon, provider):
     request = {"messages": [user("hi")], "tier": "classify"}
     assert daemon.value(ASK, args={"request": request, "times": 1})["model"] == "ours"
     assert models(vision=provider.tier(model="eyes")) == ["ours", "eyes", "ours"]
+
+
+def test_a_run_knows_its_origin(daemon):
+    source = 'def main(args): return effect("runtime.get", {"key": "run.origin"})'
+    assert daemon.value(source) == {"value": "api"}
