@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -13,7 +14,7 @@ from typing import Protocol
 from anyrt.deploy.repo import SPEC, program_files, read_modules, read_text
 from anyrt.deploy.stored import PROGRAM, RECORD, Objects, is_shipped, modules_in
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import encode
+from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client
 
@@ -41,6 +42,7 @@ class Resolved:
     source: str
     modules: Mapping[str, str] = field(default_factory=dict)  # a package's other files, by path
     shipped: bool = False  # as a release of anyrt wrote it
+    written_at: float = 0  # in seconds since the epoch, if the store tells
 
     @cached_property
     def size(self) -> int:
@@ -158,5 +160,13 @@ async def _load(objects: Objects, spec: str, known: Resolved | None) -> Resolved
         if (record := await source.get(RECORD)) and isinstance(code := record.get("code"), str):
             modules = modules_in(record)
             marker = record.get("_addSeq") or zlib.crc32(encode((code, modules)))
-            return Resolved(objects.space, row["id"], marker, code, modules, is_shipped(record))
+            facts = is_shipped(record), _written_at(row)
+            return Resolved(objects.space, row["id"], marker, code, modules, *facts)
     return None
+
+
+def _written_at(row: Object) -> float:
+    match row:
+        case {"modifiedAt": {"$date": str(text)}}:
+            return datetime.fromisoformat(text).timestamp()
+    return 0

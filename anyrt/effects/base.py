@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from anyrt.deploy.resolve import Resolved
+from anyrt.effects.loaded import Loaded
 from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
@@ -65,14 +65,14 @@ class Scope:
     token: str | None = None  # with which this device holds its row in the queue
     has_row: bool = False  # a plain run has none until it needs one
     news: asyncio.Event | None = None  # while it waits in place; set it to have it look again
+    started_at: float = 0
     mailbox: list[Object] = field(default_factory=list)
     fuel_budget: int = 0
     fuel_used: int = 0
     cost_usd: float | None = None
     cost_limit_usd: float | None = None
     inline: tuple[str, str] | None = None  # the spec and source that came with the request
-    modules: dict[str, Object] = field(default_factory=dict)  # as last resolved, by object id
-    resolved: dict[tuple[str, int], Resolved] = field(default_factory=dict)  # since the last resume
+    modules: Loaded = field(default_factory=Loaded)
     # Secret refs that this run found missing or rejected, for the chat to ask for.
     wanted_secrets: set[str] = field(default_factory=set)
     # Told of each write that the store took: the route's ids, the request's body, the reply's.

@@ -18,6 +18,7 @@ MAX_SOURCE_BYTES: Final = 2**20
 MAX_BODY_BYTES: Final = 16 * 2**20  # of a frame from a worker: a result or an effect's payload
 MAX_BLOB_BYTES: Final = 64 * 2**20
 MAX_PRINTED_BYTES: Final = 2**20  # per run, frame headers included
+MAX_PINNED_BYTES: Final = 2**20
 MAX_NESTING: Final = 200
 MAX_ITEMS: Final = 2_000_000  # in all the lists and dicts of one value
 
@@ -51,6 +52,11 @@ OUTPUT: Final = 13  # JSON
 ERROR: Final = 14  # [type, message]
 MODULE: Final = 15  # [number, objectId, file name, is source, *files], a newline, the code if new
 LIBRARY_CODE: Final = 20  # a byte that is 1 for a package, then bytecode; empty if there is none
+# Before an OUTPUT or ERROR in a replay: [[name, output, error or null], …] of the next effects.
+# The worker sends those as NOTIFY, so the host checks each, but nobody waits.
+AHEAD: Final = 21
+
+PIN: Final = "replay.pin"  # the effect behind `hostcalls/pins.py`
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"
@@ -68,6 +74,7 @@ class Job(msgspec.Struct, frozen=True, array_like=True):
     timeout_s: float
     memory_mb: int
     timezone: str = "UTC"  # the user's; empty for a trace that was recorded without one
+    python: str = ""  # the version that the run began on, such as "3.11"
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -31,6 +31,7 @@ from anyrt.traces.records import (
     Header,
     Metrics,
     Parked,
+    Record,
     Resume,
     Run,
 )
@@ -41,6 +42,7 @@ from anyrt.wire.outages import waiting_out_outages
 log = structlog.get_logger()
 
 MAX_IDLE_RESUMES = 3
+_KEPT_BYTES = 4 * 2**20  # a longer trace is read again for its replay, so as not to be in memory
 
 
 def _obstacle(run: Run, totals: Totals) -> str | None:
@@ -67,6 +69,7 @@ class Attempt:
         self._recorder = Recorder(self._writer, services.caps, durable=durable)
         # A resumed run has changed something for all that is known, until its trace is read.
         self._context = Context(services, run, self._recorder, changed=earlier is not None)
+        self._records: list[Record] | None = None  # of `earlier`, until they are replayed
         self._spent_s = 0.0  # by earlier attempts
         self._clock: float | None = None  # the monotonic time at which it got to run
         self._ended_at: float | None = None  # set if an earlier attempt turns out to have ended it
@@ -145,8 +148,9 @@ class Attempt:
 
     async def _take_over(self, trace: Trace) -> Outcome | None:
         """The recorded outcome, if the crash came after the last record."""
-        written_at = trace.path.stat().st_mtime
-        totals, end = await asyncio.to_thread(trace.survey)
+        stat = trace.path.stat()
+        written_at, self._records = stat.st_mtime, [] if stat.st_size <= _KEPT_BYTES else None
+        totals, end = await asyncio.to_thread(trace.survey, self._records)
         left_at = totals.parked.at if totals.parked else written_at
         self._spent_s = max(0, left_at - self._run.header.started_at - totals.parked_s)
         self._recorder.totals, self._run.cells = totals, totals.cells
@@ -194,7 +198,8 @@ class Attempt:
         if run.request.mock is not None:
             context.mocks = await asyncio.to_thread(Mocks, run.request.mock, services.traces)
         if trace := self._earlier or run.request.replay:
-            context.playback = Playback(trace, recorder, run.scope, services.effects)
+            records, self._records = iter(self._records or trace.records()), None
+            context.playback = Playback(trace, records, recorder, run.scope, services.effects)
         try:
             outcome = await self._in_sandbox()
         except Suspension as why:
@@ -217,6 +222,7 @@ class Attempt:
             limits.timeout_s,
             limits.memory_mb,
             run.header.timezone,
+            run.header.python,
         )
 
         def on_start(worker: Worker) -> None:

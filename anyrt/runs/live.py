@@ -28,6 +28,7 @@ class LiveRun:
             origin=request.origin,
             program=request.program,
             device=device,
+            started_at=header.started_at,
             limits=request.limits,
             context=request.context,
             token=request.journal.token if request.journal else None,

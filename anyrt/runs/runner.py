@@ -10,6 +10,7 @@ from pathlib import Path
 import structlog
 
 from anyrt.effects.base import Effect
+from anyrt.effects.loaded import Loaded
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -180,7 +181,7 @@ class Runner:
             source=request.source,
             origin=request.origin,
             device=self._device,
-            python=PYTHON,
+            python=replayed.python if replayed else PYTHON,
             timezone=replayed.timezone if replayed else self.timezone,
             limits={key: getattr(limits, name) for key, name in LOWERABLE.items()},
             trigger_id=request.trigger_id,
@@ -223,8 +224,7 @@ class Runner:
         finally:
             del self.live[run.id]
         if attempt.moved_bytes > _HEAVY_BYTES:
-            run.scope.modules.clear()
-            run.scope.resolved.clear()
+            run.scope.modules = Loaded()
             heap.shrink()
         self._disk.note_run(suspect=result.machine_fault)
         # A caller of `POST /run` is told how it went, and there may be hundreds a second.

@@ -22,6 +22,8 @@ class Answer:
     error: tuple[str, str] | None = None  # type, message
     # Called once the answer is on its way, and before the worker's next frame is read.
     afterwards: Callable[[], None] = lambda: None
+    # In a replay: gives the content of an AHEAD frame, or None to leave the last one standing.
+    ahead: Callable[[], Json] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,7 @@ class Execution:
     on_print: Callable[[str], None]
     cache: BytecodeCache
     compile_elsewhere: Callable[[Key], Awaitable[bytes | None]]
+    restart_clock: Callable[[], None]
     fuel_used: int = 0
     # The modules sent: each one's number by object id and marker, and by number its spec and
     # what that resolved to.
@@ -88,7 +91,7 @@ class Execution:
                     payload["data"], self._pieces = self._pieces.decode("latin-1"), None
                 answer = await self.on_effect(name, payload, fuel_used)
                 try:
-                    await worker.send(_reply(answer))
+                    await worker.send(self._replayed(answer) if answer.ahead else _reply(answer))
                 finally:
                     answer.afterwards()
                 del payload, answer  # they may be large, and the program may now wait for long
@@ -121,6 +124,12 @@ class Execution:
     def close(self) -> None:
         if self._line:
             self._flush_line()
+
+    def _replayed(self, answer: Answer) -> bytes:
+        """The time that a replay takes was spent before, within the timeout."""
+        self.restart_clock()
+        ahead = answer.ahead and answer.ahead()
+        return (b"" if ahead is None else frame(frames.AHEAD, encode(ahead))) + _reply(answer)
 
     async def _use(self, spec: str, caller: str | None) -> bytes:
         return await self._module({"spec": spec, "frm": caller}, f"<{spec}>")

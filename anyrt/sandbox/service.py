@@ -55,7 +55,6 @@ class Sandbox:
         `on_effect` is cancelled at the deadline, or if the worker dies. If it raises, or this call
         is cancelled, the worker is killed at once. `on_print` gets each print, without a newline.
         """
-        execution = Execution(job, on_effect, on_print, self._cache, self._compile)
         worker: Worker | None = None
         dispose = self._pool.kill
         deadline = asyncio.timeout(job.timeout_s)
@@ -64,6 +63,10 @@ class Sandbox:
             if not deadline.expired():
                 deadline.reschedule(0)
 
+        def restart_clock() -> None:
+            deadline.reschedule(asyncio.get_running_loop().time() + job.timeout_s)
+
+        execution = Execution(job, on_effect, on_print, self._cache, self._compile, restart_clock)
         try:
             async with deadline:
                 worker, first = await self._pool.assign(

@@ -32,7 +32,11 @@ def _import_path() -> list[str]:
 
 
 def _command(entry: str) -> list[str]:
-    start = f"import sys; sys.path[:] = sys.argv[1:]; from {entry} import main; main()"
+    start = (
+        "import sys; sys.path[:] = sys.argv[1:]; "
+        "from anyrt.guest.stdlib.slots import fix_hash_of_none; fix_hash_of_none(); "
+        f"from {entry} import main; main()"
+    )
     return [sys.executable, "-S", "-P", "-X", "utf8", "-c", start, *_import_path()]
 
 

@@ -143,11 +143,13 @@ class Trace:
             raise TraceError(f"a value that spilled from {where} is lost or damaged") from error
         return replace(record, **values, spilled=())
 
-    def survey(self) -> tuple[Totals, int]:
-        """What the records add up to, and where the last whole line ends."""
+    def survey(self, keep: list[Record] | None = None) -> tuple[Totals, int]:
+        """What the records add up to, and where the last whole line ends. Adds them to `keep`."""
         totals, end = Totals(), self.start
         for record, end in self.scan():  # noqa: B007 - the last `end` is returned
             totals.add(record)
+            if keep is not None:
+                keep.append(record)
         return totals, end
 
     def summary(self) -> Summary:

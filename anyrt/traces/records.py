@@ -125,6 +125,15 @@ class Early(Performed, kw_only=True, tag="early"):
     """An item of a batch that finished before its turn, kept so that a resume has its answer."""
 
 
+class Pin(Step, kw_only=True, tag="pin"):
+    """A value that depends on the interpreter, as the program had it before record `seq`."""
+
+    name: str
+    key: str
+    output: Raw  # a string of JSON text, in which keys keep their order
+    input: Raw = Raw()
+
+
 class SpanMeta(Part, kw_only=True):
     dur_ms: Count
     effects: Count
@@ -204,7 +213,7 @@ class Damaged(Line, kw_only=True, tag="damaged"):
 
 
 Numbered: TypeAlias = EffectRecord | SpanRecord | CellRecord
-Record: TypeAlias = Header | Numbered | Early | Intent | Parked | Resume | Damaged
+Record: TypeAlias = Header | Numbered | Early | Pin | Intent | Parked | Resume | Damaged
 
 _decode = msgspec.json.Decoder(Record).decode
 

@@ -171,3 +171,33 @@ def test_the_fuel_must_be_the_same_only_on_the_same_kernel(anyrt):
     assert "after 77000 fuel" in anyrt.replay(ran.trace.path).error["message"]
     edit(ran, ran.records[0]["key"], "sha256:other")
     assert anyrt.replay(ran.trace.path).value == 7
+
+
+def test_a_long_replay_with_every_kind_of_call_gives_the_same(anyrt):
+    source = """
+    @span()
+    def step(n):
+        print(n)
+        if n % 50 == 0:
+            return effect("batch", {"name": "ask", "payloads": [{"n": n}, {"n": -n}]})
+        if n % 70 == 0:
+            return blob.from_bytes(str(n)).text(), subcell("1 / 0", "c")["error"]["type"]
+        try:
+            return effect("ask", {"n": n, "padding": "x" * (70_000 if n == 333 else n)})
+        except EffectError as error:
+            return error.message
+    def main(args):
+        return [step(n) for n in range(1200)]
+    """
+
+    def ask(payload):
+        if payload["n"] % 7 == 0:
+            raise EffectError("Seventh", str(payload["n"]))
+        return payload["n"]
+
+    ran = anyrt.run(source=source, effects={"ask": ask})
+    again = anyrt.replay(ran.trace.path)
+    assert (again.value, again.result.fuel_used) == (ran.value, ran.result.fuel_used)
+    assert [r.get("printed") for r in again.records] == [r.get("printed") for r in ran.records]
+    edit(ran, '{\\"n\\": n, \\"padding', '{\\"n\\": n + (n == 801), \\"padding')
+    assert 'got ask {"n":802' in anyrt.replay(ran.trace.path).error["message"]

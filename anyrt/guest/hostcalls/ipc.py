@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
@@ -16,6 +17,8 @@ from anyrt.protocol.values import Json, Object, decode, encode
 
 SOCKET_FD = 0
 _MAX_UNANSWERED_BYTES = 4096  # so that `notify` cannot get far ahead of the host
+_MAX_UNANSWERED_IN_REPLAY = 2**20
+_MAX_UNSENT_BYTES = 8192  # in a replay, calls are sent in bulk
 
 
 class EffectError(Exception):
@@ -37,6 +40,9 @@ _write: Callable[[bytes], int]  # may take only some
 _await_answer: Callable[[], object]
 _unanswered_bytes = 0
 call_to_json = to_json  # `runtime.conversion` puts in one that takes dates, sets and the like
+_ahead: deque[tuple[str, Json, tuple[str, str] | None]] = deque()  # see `frames.AHEAD`
+_unsent = bytearray()
+effects_made = 0
 
 
 def connect() -> None:
@@ -58,6 +64,12 @@ def scripted(answers: bytes) -> Iterator[None]:
 
 def send(kind: int, body: bytes) -> None:
     data = frame(kind, body, fuel.used())
+    if _ahead or _unsent:
+        _unsent.extend(data)
+        if kind == frames.NOTIFY and len(_ahead) > 1 and len(_unsent) < _MAX_UNSENT_BYTES:
+            return
+        data = bytes(_unsent)
+        _unsent.clear()
     while (written := _write(data)) < len(data):
         data = data[written:]
 
@@ -73,6 +85,10 @@ def receive() -> tuple[int, bytes]:
 def answer() -> bytes:
     """The body of the host's answer. Raises EffectError if that is a refusal."""
     kind, body = receive()
+    if kind == frames.AHEAD:
+        _ahead.clear()
+        _ahead.extend(decode(body))
+        kind, body = receive()
     if kind == frames.ERROR:
         raise effect_error(*decode(body))
     return body
@@ -91,7 +107,7 @@ def notify(body: bytes) -> None:
     """Have an effect performed whose outcome is of no interest, mostly without waiting for it."""
     global _unanswered_bytes
     _unanswered_bytes += len(body)
-    if _unanswered_bytes <= _MAX_UNANSWERED_BYTES:
+    if _unanswered_bytes <= (_MAX_UNANSWERED_IN_REPLAY if _ahead else _MAX_UNANSWERED_BYTES):
         send(frames.NOTIFY, body)
     else:
         with suppress(EffectError):
@@ -116,8 +132,22 @@ def fail(type_: str, message: str) -> NoReturn:
 
 def effect(name: str, payload: Object | None = None) -> Json:
     """Ask the host to perform an effect, and return its output or raise EffectError."""
+    global effects_made
     if payload is None:
         payload = {}
     if not isinstance(name, str) or not isinstance(payload, dict):
         raise TypeError("effect(name, payload) takes a string and a dict")
-    return decode(ask(frames.EFFECT, call_to_json((name, payload))))
+    body = call_to_json((name, payload))
+    effects_made += 1
+    if _ahead and _ahead[0][0] == name:
+        return _take_ahead(body)
+    return decode(ask(frames.EFFECT, body))
+
+
+def _take_ahead(body: bytes) -> Json:
+    """If the call is not the recorded one, the host ends the run before it hears another."""
+    send(frames.NOTIFY, body)
+    _, output, error = _ahead.popleft()
+    if error:
+        raise effect_error(*error)
+    return output

@@ -27,6 +27,7 @@ _SHOW_WHEN_IMPORTED = ("antigravity", "this")
 
 # The builtins of all guest code; the worker fills them in.
 BUILTINS: dict[str, object] = {}
+before_loading: list[Callable[[], None]] = []  # each is called before a program's code first runs
 
 # By the number that the host gives each version of a source.
 _payloads: dict[int, tuple[bool, bytes, str]] = {}
@@ -91,7 +92,10 @@ def load(spec: str, answer: bytes, *, first: bool = False) -> ModuleType:
     if files:
         _Package(number, files, module)
     try:
-        exec(_code(number, first=first), vars(module))
+        code = _code(number, first=first)
+        for hook in before_loading:
+            hook()
+        exec(code, vars(module))
     except BaseException:
         del _programs[number]
         raise

@@ -27,7 +27,7 @@ _OUR_BUILTINS = {
     "globals": scopes.guest_globals,
     "locals": scopes.guest_locals,
     "vars": scopes.guest_vars,
-    "id": lambda value, /: object.__hash__(value),  # a count, where an address would not replay
+    "id": identity.guest_id,  # a count, where an address would not replay
     "exit": sys.exit,
     "quit": sys.exit,
 }

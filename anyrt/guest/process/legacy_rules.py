@@ -13,11 +13,12 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from anyrt.guest import api
-from anyrt.guest.hostcalls.modules import BUILTINS
+from anyrt.guest.hostcalls.modules import BUILTINS, before_loading
+from anyrt.guest.hostcalls.pins import pin
 from anyrt.guest.language import compiler, policy, tracebacks
 from anyrt.guest.language.advice import NO_FILES, advice
 from anyrt.guest.runtime import cells, web
-from anyrt.guest.stdlib import catalog, imports
+from anyrt.guest.stdlib import catalog, clock, imports, legacy
 
 _WITH_SUBMODULES = frozenset(
     """
@@ -169,11 +170,15 @@ def begin() -> None:
     web.restore_legacy()
     vars(tracebacks).update(advice=_advice)
     vars(cells).update(_compile=_compile_cell, _report=_report)
+    before_loading.append(_end_if_caught_up)
 
 
-def end() -> None:
-    """Give the run today's language."""
-    _undo.close()
+def _end_if_caught_up() -> None:
+    """Past its old records, a resumed run loads today's programs, which need today's rules."""
+    if legacy.active and pin("upgraded", None, b"true"):
+        _undo.close()
+        legacy.active = False
+        clock.now()  # for the zone
 
 
 def _restore(target: object, attributes: dict[str, object]) -> None:

@@ -9,7 +9,7 @@ from anyrt.guest.hostcalls import ipc, limits, modules
 from anyrt.guest.hostcalls.encoding import to_json
 from anyrt.guest.language import compiler, fuel, tracebacks
 from anyrt.guest.runtime import conversion, output
-from anyrt.guest.stdlib import clock, entropy, legacy
+from anyrt.guest.stdlib import clock, entropy, legacy, versions
 from anyrt.protocol import frames
 from anyrt.protocol.frames import Job
 from anyrt.protocol.values import decode, encode
@@ -21,6 +21,7 @@ def _run(job: Job) -> bytes:
     modules.BUILTINS.update(fuel.begin(job.fuel, limits.out_of_fuel))
     limits.begin(job)
     answer = ipc.answer()  # it follows the job, so it comes before anything that is asked for
+    versions.begin(job.python)
     legacy.active = not job.timezone
     if legacy.active:
         importlib.import_module("anyrt.guest.process.legacy_rules").begin()

@@ -11,6 +11,7 @@ from typing import Any
 
 from anyrt.guest.hostcalls import limits, modules
 from anyrt.guest.hostcalls.encoding import stable_repr
+from anyrt.guest.hostcalls.pins import pinned
 from anyrt.guest.language import compiler, evaluation, tracebacks
 from anyrt.guest.runtime import output
 from anyrt.guest.runtime.describe import inferSchema
@@ -105,4 +106,5 @@ def subcell(code: str, cell_id: str) -> Object:
         output.end_line()
         output.active.pop()
     prints = [_summary(value, text) for value, text in cell.prints]
-    return {"ok": error is None, "prints": prints, "last": last, "error": error}
+    told = {"ok": error is None, "prints": prints, "last": last, "error": error}
+    return pinned("cell", (str(cell_id), code, error and error["type"]), told)

@@ -4,11 +4,12 @@ import inspect
 import sys
 from collections.abc import Collection, Iterator
 from itertools import islice
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from anyrt.guest.hostcalls import modules
 from anyrt.guest.hostcalls.encoding import stable_repr
+from anyrt.guest.hostcalls.pins import pinned
 from anyrt.guest.runtime import output
 from anyrt.guest.stdlib import legacy
 
@@ -70,6 +71,11 @@ def _members(target: Any) -> Iterator[tuple[str, Any]]:
 
 def describe(obj: object) -> str:
     """A function's signature and docstring; for anything else, its docstring and methods."""
+    name = obj.__name__ if isinstance(obj, type | ModuleType | FunctionType) else type(obj).__name__
+    return pinned("describe", name, _described(obj))
+
+
+def _described(obj: object) -> str:
     doc = _doc(obj)
     if inspect.isroutine(obj):
         return f"{_heading(getattr(obj, '__name__', 'function'), obj)}\n{doc}".rstrip()

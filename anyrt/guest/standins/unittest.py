@@ -7,6 +7,7 @@ from unittest import mock
 from anyrt.guest.hostcalls.modules import is_guest
 from anyrt.guest.language.policy import guest_getattr
 from anyrt.guest.standins import asyncio  # noqa: F401
+from anyrt.guest.stdlib import identity
 from anyrt.guest.stdlib.imports import guest_import
 
 
@@ -21,4 +22,4 @@ def _resolve(name: str) -> object:
 
 
 # A mock's `repr` shows its id.
-vars(mock).update(pkgutil=SimpleNamespace(resolve_name=_resolve), id=object.__hash__)
+vars(mock).update(pkgutil=SimpleNamespace(resolve_name=_resolve), id=identity.guest_id)

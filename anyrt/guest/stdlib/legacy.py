@@ -2,7 +2,8 @@
 
 Local time is then the fixed offset of the latest `time.now`, ISO text with no offset is UTC,
 `print` ignores `sep` and `end`, and `process/legacy_rules.py` narrows the language. `help` keeps
-its words, since a conversation sends them to the model.
+its words, since a conversation sends them to the model. A resumed run keeps these rules until it
+loads a program that its old records do not hold.
 """
 
 from types import FunctionType, MethodType

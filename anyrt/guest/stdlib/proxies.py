@@ -6,16 +6,18 @@ import mimetypes
 import operator
 import os
 import posixpath
-import sqlite3
+import traceback
 import zoneinfo
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, NoReturn
 
 from anyrt.guest.hostcalls import blobs
-from anyrt.guest.hostcalls.ipc import effect, effect_error
+from anyrt.guest.hostcalls.ipc import effect
+from anyrt.guest.hostcalls.pins import pinned
 from anyrt.guest.language.advice import NO_FILES
 from anyrt.guest.language.policy import REFUSED_ATTRIBUTES, check_attribute
-from anyrt.guest.stdlib import clock, entropy, legacy, zones
+from anyrt.guest.stdlib import clock, entropy, legacy, sqlite, zones
 
 # Of these a program sees only what `REPLACED` lists.
 EMPTIED = frozenset({"os", "tempfile", "zoneinfo"})
@@ -43,23 +45,6 @@ class _Environ:
 
     def __iter__(self) -> NoReturn:
         raise TypeError("os.environ cannot be listed; ask for a variable by name")
-
-
-class Connection(sqlite3.Connection):
-    __module__, __doc__ = "sqlite3", sqlite3.Connection.__doc__
-
-    def __init__(self, database: str, *args: Any, **options: Any) -> None:
-        if database != ":memory:":
-            raise effect_error("not_supported", "sqlite3.connect takes only ':memory:'")
-        zones.local_rules()  # for the modifiers 'localtime' and 'utc'
-        super().__init__(database, *args, **options)
-        self.execute("PRAGMA temp_store = MEMORY")
-        self.create_function("random", 0, lambda: int.from_bytes(entropy.draw(8), signed=True))
-        self.create_function("randomblob", 1, lambda size: entropy.draw(max(size, 1)))
-
-
-def _connect(database: str, *args: Any, **options: Any) -> Any:
-    return options.pop("factory", Connection)(database, *args, **options)
 
 
 def no_files(path: object = None, *args: object, **options: object) -> NoReturn:
@@ -104,6 +89,22 @@ def _getmembers(value: object, predicate: Callable[[Any], bool] | None = None) -
     return [member for member in members if member[0] not in REFUSED_ATTRIBUTES]
 
 
+@wraps(mimetypes.guess_type)
+def _guess_type(url: str, strict: bool = True) -> tuple[str | None, ...]:
+    """Each version of Python knows more types."""
+    return tuple(pinned("guess_type", (str(url), bool(strict)), mimetypes.guess_type(url, strict)))
+
+
+def _worded(formatter: Callable[..., object]) -> Callable[..., object]:
+    """Each version of Python words a traceback differently."""
+
+    @wraps(formatter)
+    def worded(*args: object, **options: object) -> object:
+        return pinned(formatter.__name__, None, formatter(*args, **options))
+
+    return worded
+
+
 HIDDEN: dict[str, list[str]] = {
     module: names.split()
     for module, names in {
@@ -134,6 +135,7 @@ _OF_PATHS: dict[str, object] = {
 
 REPLACED: dict[str, dict[str, object]] = {
     "inspect": {"getmembers": _getmembers},
+    "mimetypes": {"guess_type": _guess_type},
     "operator": {"attrgetter": _attrgetter},
     "os": {
         **{name: getattr(os, name) for name in _PURE_OF_OS},
@@ -145,7 +147,7 @@ REPLACED: dict[str, dict[str, object]] = {
         "urandom": entropy.draw,
     },
     **dict.fromkeys(("os.path", "posixpath", "ntpath"), _OF_PATHS),
-    "sqlite3": {"connect": _connect, "Connection": Connection},
+    "sqlite3": {"connect": sqlite.connect, "Connection": sqlite.Connection},
     "tempfile": {
         **dict.fromkeys(
             ("TemporaryFile", "NamedTemporaryFile", "SpooledTemporaryFile"), _temporary_file
@@ -155,6 +157,10 @@ REPLACED: dict[str, dict[str, object]] = {
         ),
     },
     "time": clock.RECORDED,
+    "traceback": {
+        name: _worded(getattr(traceback, name))
+        for name in ("format_exc", "format_exception", "format_exception_only", "format_tb")
+    },
     "zoneinfo": {
         "ZoneInfo": zones.ZoneInfo,
         "ZoneInfoNotFoundError": zoneinfo.ZoneInfoNotFoundError,

@@ -10,9 +10,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from anyrt.effects.base import READ, Access, Call, Effect, EffectError, Perform
+from anyrt.protocol.frames import PIN
 from anyrt.protocol.values import Json, Object
 from anyrt.runs.chain import batches
 from anyrt.runs.chain.context import Context
+from anyrt.runs.chain.pins import Pins
 from anyrt.runs.chain.recorder import YIELD_EVERY
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered
 from anyrt.runs.chain.spans import spanned
@@ -24,6 +26,11 @@ Stage = Callable[[Context, Perform], Perform]
 
 def replayed(context: Context, inner: Perform) -> Perform:
     return partial(context.playback.answer, inner) if context.playback else inner
+
+
+def pinned(context: Context, inner: Perform) -> Perform:
+    answer = Pins(context.recorder).answer
+    return lambda call: answer(call) if call.name == PIN else inner(call)
 
 
 def batched(context: Context, inner: Perform) -> Perform:
@@ -71,6 +78,7 @@ def performed(context: Context) -> Perform:
 # meters calls goes below `mocked`: it then has `call.access`, and sees only what is really done.
 STAGES: tuple[Stage, ...] = (
     replayed,  # answers from a trace: all of a replay, and the start of a resume
+    pinned,  # records a value that depends on the worker's interpreter
     spanned,  # answers `span.begin` and `span.end`
     batched,  # splits a `batch` into its items
     recorded,  # writes the call and its outcome to the trace
@@ -101,4 +109,4 @@ def compose(context: Context) -> OnEffect:
         except EffectError as error:
             return Answer(None, (error.type, error.message), recorder.flush)
 
-    return answer
+    return context.playback.looking_ahead(answer) if context.playback else answer

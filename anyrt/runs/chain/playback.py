@@ -3,30 +3,39 @@
 import asyncio
 import itertools
 import operator
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from anyrt.effects.base import Call, Effect, EffectError, Perform, Scope
+from anyrt.protocol.frames import PIN
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.chain.batches import items_of, result_of
+from anyrt.runs.chain.pins import pin_of
 from anyrt.runs.chain.recorder import PYTHON, RESHAPED, YIELD_EVERY, Recorder, is_this_kernel
 from anyrt.runs.request import Stop, Unresumable, interruption
-from anyrt.sandbox import Outcome
+from anyrt.sandbox import Answer, OnEffect, Outcome
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     OPENING_RECORDS,
     CellRecord,
     EffectRecord,
     Numbered,
+    Pin,
+    Record,
+    Resume,
     SpanRecord,
     TraceError,
     key_of,
 )
 
 _SHOWN_CHARS = 300
+_AHEAD_RECORDS, _AHEAD_BYTES = 1024, 256 * 1024  # the most that are answered in advance
+_NOT_AHEAD = RESHAPED | {"batch", "span.begin", "span.end"}
 
 
 class Playback:
@@ -36,12 +45,21 @@ class Playback:
     """
 
     def __init__(
-        self, trace: Trace, recorder: Recorder, scope: Scope, effects: Mapping[str, Effect]
+        self,
+        trace: Trace,
+        records: Iterator[Record],
+        recorder: Recorder,
+        scope: Scope,
+        effects: Mapping[str, Effect],
     ) -> None:
         self._trace, self._recorder, self._scope, self._effects = trace, recorder, scope, effects
         self._resuming = trace.run.id == scope.run_id
-        self._steps = (step for step in trace.steps() if _seen_by_program(step))
-        self._next = next(self._steps, None)
+        self._unread = self._read(records)
+        self._coming: deque[Numbered] = deque()  # read, and not yet served
+        self._pins: dict[int, list[Pin]] = {}  # by the seq of the record that they come before
+        self._wakes: set[int] = set()  # the seq of each first record after a resume
+        self._sent_through = 0  # the seq of the last record that the worker has in advance
+        self._next = next(self._unread, None)
         self.moved: dict[str, str] = {}  # the store's address, by each that the program was given
 
     @property
@@ -52,7 +70,27 @@ class Playback:
         if self._is_live or not self._resuming:
             self._recorder.print(text)
 
+    def looking_ahead(self, on_effect: OnEffect) -> OnEffect:
+        """Have the answers that follow sent along, up to and with the first live call."""
+        caught_up = False
+
+        def ahead(was_live: bool) -> list[Json] | None:
+            nonlocal caught_up
+            caught_up = was_live
+            return self._ahead()
+
+        async def answer(name: str, payload: Object, fuel_used: int) -> Answer:
+            was_live = self._is_live
+            given = await on_effect(name, payload, fuel_used)
+            if not caught_up:
+                given.ahead = partial(ahead, was_live)
+            return given
+
+        return answer
+
     async def answer(self, live: Perform, call: Call) -> Json:
+        if call.name == PIN:
+            return await self._pin(live, call)
         if call.name == "batch":
             with suppress(EffectError):  # a bad batch has no items, and its refusal is recorded
                 items = itertools.takewhile(lambda _: not self._is_live, items_of(call))
@@ -71,9 +109,65 @@ class Playback:
             raise self._divergence(_ending(value, error, outcome.fuel_used))
         end = self._trace.whole(end)
         same = (end.value, end.error and end.error.type) == (value, error)
-        # Another version's runtime may take a step more or less in the program's own code.
-        if not same or (end.metrics.fuel_used != outcome.fuel_used and is_this_kernel(self._trace)):
+        # Another version's libraries may take a step more or less in the program's own code.
+        alike = self._trace.run.python == PYTHON and is_this_kernel(self._trace)
+        if not same or (alike and end.metrics.fuel_used != outcome.fuel_used):
             raise self._divergence(_ending(value, error, outcome.fuel_used))
+
+    def _read(self, records: Iterator[Record]) -> Iterator[Numbered]:
+        """The records that the program saw. The other lines are noted on the way."""
+        seq = 0
+        for record in records:
+            if isinstance(record, Numbered):
+                seq = record.seq
+                if _seen_by_program(record):
+                    yield record
+            elif isinstance(record, Pin):
+                self._pins.setdefault(record.seq, []).append(record)
+            elif isinstance(record, Resume):
+                self._wakes.add(seq + 1)
+
+    def _ahead(self) -> list[Json] | None:
+        """The next effects' answers, if the worker has none left.
+
+        They stay within one attempt, whose timeout then covers their replay.
+        """
+        if self._next is None:
+            return []
+        if self._next.seq <= self._sent_through:
+            return None
+        answers: list[Json] = []
+        size = 0
+        for record in itertools.chain([self._next], self._peek()):
+            if isinstance(record, CellRecord) or record.spilled or record.seq in self._wakes:
+                break
+            size += len(record.input) + len(record.output)
+            if size > _AHEAD_BYTES or record.seq >= self._next.seq + _AHEAD_RECORDS:
+                break
+            if isinstance(record, EffectRecord):
+                if record.effect in _NOT_AHEAD:
+                    break
+                error = record.error and (record.error.type, record.error.message)
+                answers.append((record.effect, record.output, error))
+                self._sent_through = record.seq
+        return answers
+
+    def _peek(self) -> Iterator[Numbered]:
+        yield from self._coming
+        for record in self._unread:
+            self._coming.append(record)
+            yield record
+
+    async def _pin(self, live: Perform, call: Call) -> Json:
+        key = pin_of(call).key
+        here = self._pins.get(self._next.seq if self._next else call.seq, [])
+        index = next((index for index, pin in enumerate(here) if pin.key == key), None)
+        if index is None:
+            return await live(call) if self._is_live else None
+        pin = self._trace.whole(here.pop(index))
+        if not self._resuming:
+            self._recorder.write(pin)
+        return pin.output
 
     async def _serve(self, call: Call) -> Json:
         self._stop_if_due()
@@ -81,7 +175,7 @@ class Playback:
         if not isinstance(record, EffectRecord | SpanRecord) or not _matches(record, call):
             raise self._divergence(_call(call.name, call.payload))
         record = self._trace.whole(record)
-        self._next = next(self._steps, None)
+        self._next = self._coming.popleft() if self._coming else next(self._unread, None)
         if not self._resuming:
             if isinstance(record, EffectRecord):
                 record.meta.mocked = True
@@ -101,7 +195,7 @@ class Playback:
         if record.error:
             raise EffectError(record.error.type, record.error.message)
         if call.name == "module.resolve":
-            return self._module(record)
+            return self._module(record, call)
         if self._resuming and (call.name, call.payload) == ("runtime.get", {"key": "any.base_url"}):
             now = await self._again(record, call)
             old, new = (told["value"].rstrip("/") for told in (value_of(record.output), now))
@@ -114,16 +208,16 @@ class Playback:
         except EffectError as error:
             raise TraceError(f"record #{record.seq} cannot be replayed: {error.message}") from None
 
-    def _module(self, record: EffectRecord) -> Object:
-        modules = self._scope.modules
+    def _module(self, record: EffectRecord, call: Call) -> Object:
+        loaded = self._scope.modules
         try:
             output: Object = value_of(record.output)
-            if "source" in output:
-                modules[output["objectId"]] = output
-            output = output | {"source": modules[output["objectId"]]["source"]}
-            return dict(sorted(output.items()))
+            if "source" not in output:
+                output["source"] = loaded.by_id[output["objectId"]]["source"]
+            loaded.add(call.payload, output)
         except (KeyError, TypeError):
             raise TraceError(f"record #{record.seq} does not hold its module") from None
+        return dict(sorted(output.items()))
 
     def _stop_if_due(self) -> None:
         """A run that was stopped from outside is stopped in the same place, in the same way."""
@@ -153,6 +247,7 @@ def _seen_by_program(step: Numbered) -> bool:
 
 
 def _matches(record: EffectRecord | SpanRecord, call: Call) -> bool:
+    """A span's input and output only describe a call, so they may differ. They reach nobody."""
     name, payload = call.name, call.payload
     if isinstance(record, EffectRecord):
         return record.key == key_of(name, canonical(payload))
@@ -160,7 +255,7 @@ def _matches(record: EffectRecord | SpanRecord, call: Call) -> bool:
         return False
     if record.phase == "end":
         return record.ok == payload.get("ok")
-    return record.key == key_of(str(payload.get("name")), canonical(payload.get("input")))
+    return record.name == payload.get("name")
 
 
 def _describe(record: Numbered) -> str:
