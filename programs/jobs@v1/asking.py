@@ -61,14 +61,16 @@ def _ask(task: str, choose: Callable[[int], Any], tier: str, chat: Chat | None) 
         try:
             reply = (chat or llm.chat)([message], system=system, tier=tier, max_tokens=output)
             answer: str = llm.whole_text(reply)
-        except llm.ContextOverflow:
+        except llm.ContextOverflow as error:
             # Some servers count the room for the answer too, so both shrink.
             smaller = min(window, llm.tokens(system + text) + output) * 2 // 3
+            if error.window and error.window < window:
+                smaller = error.window
             if smaller < _LEAST_WINDOW:
                 raise
             _windows[tier] = smaller
         except llm.CutOff as error:
-            raise UnusableAnswer(str(error)) from None
+            raise UnusableAnswer(error.advice) from None
         else:
             if not answer:
                 raise UnusableAnswer("the model's answer is empty")
