@@ -13,6 +13,8 @@ __any_tool__ = True
 
 Record = dict[str, Any]
 
+_TIER = "llm.tier."
+
 
 class ConfigError(EffectError):
     """The key is unset, malformed or a secret's."""
@@ -54,10 +56,17 @@ def set(key: str, value: Any) -> Record:
 
 @span(kind="mutator")
 def set_model(key: str, model: str) -> Record:
-    """Change only the `model` of an entry such as llm.tier.codegen."""
-    entry = get(key)
-    if not (isinstance(entry, dict) and "model" in entry):
-        raise ValueError(f"{key} has no model to change")
+    """Change the `model` of an entry such as llm.tier.codegen, and a tier's window with it."""
     if not (isinstance(model, str) and model.strip()):
         raise ValueError(f"a model's name is text, not {model!r}")
-    return set(key, {**entry, "model": model.strip()})
+    is_tier = key.startswith(_TIER)
+    # A tier that follows another starts from that one's server.
+    entry = get(_TIER + use("llm@v1").profile(key.removeprefix(_TIER))["tier"] if is_tier else key)
+    if not (isinstance(entry, dict) and "model" in entry):
+        raise ValueError(f"{key} has no model to change")
+    entry = {**entry, "model": model.strip()}
+    if is_tier and "context_window" in (traits := entry.get("traits") or {}):
+        told = use("llm@v1").discover(entry)["context_window"]
+        if told and told >= 2 * traits.get("max_output", 0):
+            entry["traits"] = {**traits, "context_window": told}
+    return set(key, entry)
