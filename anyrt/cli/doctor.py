@@ -18,7 +18,8 @@ from anyrt.cli.common import (
     run_async,
     token,
 )
-from anyrt.cli.model_check import check_model
+from anyrt.cli.model_check import TIER, open_prober, some_of
+from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.client import routes
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
@@ -34,19 +35,24 @@ from anyrt.wire.client import is_outage
 MIN_FREE_MB = 100
 
 
+class _Doubt(Exception):
+    """A check passed, but not well."""
+
+
 @click.command("doctor")
 @config_file_option
 def command(config_file: Path | None) -> None:
     """Check config, ports, store, jail and model; exit 1 if one fails.
 
-    The model check sends one short prompt to the provider.
+    The model check asks the provider for its models, and the model for one tool call.
     """
     if not run_async(_examine(config_file)):
         raise click.exceptions.Exit(1)
 
 
 def _report(verdict: str, name: str, text: str) -> None:
-    colour = {"ok": "green", "FAIL": "red", "skip": "yellow"}[verdict]
+    colour = {"ok": "green", "FAIL": "red", "skip": "yellow", "warn": "yellow"}[verdict]
+    text = text.replace("\n", "\n" + " " * 14)
     click.echo(f"{click.style(f'{verdict:4}', fg=colour)}  {name:6}  {text}")
 
 
@@ -64,6 +70,8 @@ async def _examine(config_file: Path | None) -> bool:
             continue
         try:
             _report("ok", name, await check(settings))
+        except _Doubt as doubt:
+            _report("warn", name, str(doubt))
         except (AnyrtError, OSError) as error:
             _report("FAIL", name, os_problem(error) if isinstance(error, OSError) else str(error))
             failed.append(name)
@@ -138,4 +146,28 @@ async def _jail(settings: Settings) -> str:
 
 
 async def _model(settings: Settings) -> str:
-    return await check_model(settings, after_start=not is_served(settings))
+    saved, served = reader(settings), is_served(settings)
+    # With no daemon, `[config]` and `.connectors.env` count, as they will once it starts.
+    row = await SavedConfig(saved, {}, {} if served else settings.config, ()).get(TIER)
+    if not isinstance(row, dict):
+        raise AnyrtError(f"{TIER} is not a model's settings; run `anyrt init`")
+    secrets = SavedSecrets(saved, {} if served else file_secrets(settings, None), settings)
+    async with open_prober(settings, secrets) as prober:
+        found = await prober.examine(row)
+        names = await prober.models(row)
+    if found.window and found.window < found.assumed_window:
+        raise AnyrtError(
+            f"{found.summary}, but {TIER} counts on {found.assumed_window:,}; "
+            f"run `anyrt init`, or set its traits.context_window to {found.window}"
+        )
+    if found.tools_in_text:
+        raise (AnyrtError if found.tools_refused else _Doubt)(
+            f"{found.summary}\nit takes tools only in the text of a prompt; "
+            f'run `anyrt init`, or set traits.tool_mode of {TIER} to "fenced"'
+        )
+    notes = [found.summary + (f"; the server has {some_of(names)}" if names else ""), *found.notes]
+    if found.window and found.window > found.assumed_window:
+        notes.append(f"{TIER} uses only {found.assumed_window:,}, which `anyrt init` would raise")
+    if not found.calls_tools:
+        raise _Doubt("\n".join(notes))
+    return "\n".join(notes)

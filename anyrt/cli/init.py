@@ -1,25 +1,27 @@
-"""`anyrt init`: choose a provider, write it down, store its key and try it."""
+"""`anyrt init`: choose a provider and a model, try them, write them down and store the key."""
 
 import socket
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table
+import msgspec
 
 from anyrt.agent_space.config import AgentConfig
-from anyrt.agent_space.hosts import Host, authority, is_loopback
+from anyrt.agent_space.hosts import authority
 from anyrt.agent_space.keys import looks_like_key
-from anyrt.agent_space.manifest import shipped_manifest
-from anyrt.agent_space.secrets import WELL_KNOWN, Secrets
+from anyrt.agent_space.secrets import Secrets
 from anyrt.cli import piped
+from anyrt.cli.choice import DEFAULT_TIERS, Choice, following_tiers, write_choice
 from anyrt.cli.common import FILE, is_served, open_agent_space, run_async
-from anyrt.cli.model_check import check_model
+from anyrt.cli.model_check import TIER, Findings, ModelProblem, Prober, open_prober, some_of
+from anyrt.cli.saved import Saved, reader
 from anyrt.cli.secret import read_value, warn_if_seeded
+from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.url import Url, parse_url
@@ -28,128 +30,163 @@ from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
 
-TIERS = {k: tier for k, tier in shipped_manifest().config.items() if k.startswith("llm.tier.")}
-ANTHROPIC = TIERS["llm.tier.codegen"]
-BASE_URLS = {
-    "anthropic": ANTHROPIC["base_url"],
-    "openai-compat": "https://api.openai.com/v1",
-    "local": "http://127.0.0.1:11434/v1",
+T = TypeVar("T")
+
+# For a server that llm@v1's table lacks: the entry whose address is offered, and a label.
+_OTHERS = {
+    "openai-compat": ("openai", "another server with OpenAI's API and a key"),
+    "local": ("ollama", "another server with OpenAI's API"),
 }
-PROVIDERS = click.Choice(list(BASE_URLS), case_sensitive=False)
-MENU = """\
-  anthropic      Claude, with an API key
-  openai-compat  OpenAI, OpenRouter, Gemini, Groq and others, with an API key
-  local          Ollama, llama.cpp or vLLM, with no key"""
-NEW_FILE = """\
-# Settings of anyrt. Keys are not kept here: see `anyrt secret`.
-# Each start overwrites the agent config named under [config].
-"""
+_ENDPOINTS = ("/chat/completions", "/responses", "/v1/messages")
+_LISTED_MODELS = 40
 
 
 @dataclass(frozen=True)
-class Choice:
-    provider: str
-    url: Url
-    model: str
+class _Questions:
+    scripted: bool  # nothing is asked, and standard input holds the key alone
 
-    @property
-    def ref(self) -> str | None:
-        """Each host has a key of its own, so that a change of provider re-aims none."""
-        if self.provider == "local":
-            return None
-        known = (ref for ref, (_, host) in WELL_KNOWN.items() if host == self.url.host)
-        return next(known, f"llm.key.{self.url.host[:120]}")
-
-    @property
-    def binding(self) -> list[str]:
-        """Empty where the built-in one does."""
-        clear = self.url.scheme == "http" and not is_loopback(self.url.host)
-        if self.ref is None or (self.ref in WELL_KNOWN and not clear):
-            return []
-        return [str(Host(self.url.host, self.url.port, clear))]
-
-    def tiers(self) -> dict[str, Object]:
-        row = {
-            "provider": "anthropic" if self.provider == "anthropic" else "openai-compat",
-            "model": self.model,
-            "base_url": str(self.url).rstrip("/"),
-            # A local server can be silent for minutes over a prompt, which would cut a stream.
-            **({"api_key_ref": self.ref} if self.ref else {"stream": False}),
-        }
-        # The defaults have a cheaper model for `classify`.
-        return TIERS if row == ANTHROPIC else dict.fromkeys(TIERS, row)
+    def ask(self, question: str, option: str, default: str | None, **how: Any) -> str:
+        if not self.scripted:
+            return str(click.prompt(question, default, err=True, **how)).strip()
+        if default is None:
+            raise click.UsageError(f"{option} is needed with this --provider")
+        return default
 
 
 @click.command("init")
-@click.option("--provider", type=PROVIDERS)
+@click.option("--provider", metavar="NAME", help="Such as anthropic, openai, ollama or local.")
 @click.option("--base-url", metavar="URL", help="Where the provider's API starts.")
 @click.option("--model", metavar="NAME")
 @click.option("--config-file", type=FILE, envvar="ANYRT_CONFIG_FILE", default=FILE_NAME)
 def command(
     provider: str | None, base_url: str | None, model: str | None, config_file: Path
 ) -> None:
-    """Choose a model provider, write it to anybao.toml, store its key and test it.
+    """Choose a model, test it with a tool call, write it to anybao.toml and store its key.
 
     Asks for what the options leave out. The key comes from a prompt or standard input.
     """
-    before = load_settings(config_file) if config_file.exists() else None
-    choice = _ask(provider, base_url, model)
+    exists = config_file.exists()
+    before = load_settings(config_file) if exists else parse_settings("", config_file.absolute())
+    questions = _Questions(scripted=provider is not None and not piped.is_terminal())
+    backends = run_async(_with_prober(before, {}, Prober.backends))
+    choice, usual_model = _ask_server(questions, backends, provider, base_url)
+    if model is None and choice.ref and not (questions.scripted or piped.is_terminal()):
+        model = questions.ask("Model", "--model", usual_model)  # piped answers end with the key
     key = read_value(f"API key for {choice.url.host} (or Enter to keep it)") if choice.ref else ""
     if not choice.ref and provider and piped.has_bytes():
-        raise click.UsageError("--provider local sends no key; with one, use openai-compat")
+        raise click.UsageError(f"--provider {provider} sends no key; with one, use openai-compat")
 
-    reach = Reach.parse(before.http.allow if before else ())
-    allow = authority(choice.url.host, choice.url.port) if _is_barred(choice.url, reach) else None
+    barred = _is_barred(choice.url, Reach.parse(before.http.allow))
+    allow = authority(choice.url.host, choice.url.port) if barred else None
+    saved = run_async(_saved(before))
+    known = file_secrets(before, None) | {r: s.value for r, s in saved.secrets.items() if s.value}
+    keys = {choice.ref: key or known.get(choice.ref, "")} if choice.ref else {}
+    trying = partial(_with_prober, _reaching(before, choice, allow), keys)
+    choice = run_async(trying(partial(_with_api_path, choice)))
+    if not model:
+        names = run_async(trying(lambda prober: prober.models(choice.row)))
+        model = _ask_model(questions, names, usual_model)
+    if looks_like_key(model) and not {*"/:."} & {*model}:  # a path or a tag may hold a digest
+        raise AnyrtError("the model's name looks like a key, which has a question of its own")
+    choice = replace(choice, model=model).keeping(saved.config.get(TIER))
+
+    click.echo(f"trying {model} …", err=True)
+    found: Findings | ModelProblem
+    try:
+        found = run_async(trying(lambda prober: prober.examine(choice.row)))
+        choice = replace(choice, fields=found.row)
+    except ModelProblem as problem:
+        found = problem
     write_choice(config_file, choice, allow)
     click.echo(f"wrote {config_file}")
     settings = load_settings(config_file)
-    run_async(_store(settings, choice, key))
+    kept_tiers = run_async(_store(settings, choice, key, following_tiers(before.config)))
     if choice.ref and key:
         click.echo(f"stored {choice.ref}")
         warn_if_seeded(settings, choice.ref, key)
+    if isinstance(found, ModelProblem):
+        raise AnyrtError(f"the settings are saved, but the test failed: {found}")
 
-    try:
-        click.echo(run_async(check_model(settings, after_start=False)))
-    except AnyrtError as error:
-        raise AnyrtError(f"the settings are saved, but the test failed: {error}") from None
+    click.echo(found.summary)
+    for note in (*found.notes, *(f"{tier} keeps a model of its own" for tier in kept_tiers)):
+        click.echo(f"note: {note}")
     if not is_served(settings):
         click.echo("next: `anyrt serve`, then `anyrt chat` in another terminal")
-    elif allow or (before and not before.secret_hosts.items() <= settings.secret_hosts.items()):
+    elif allow or not before.secret_hosts.items() <= settings.secret_hosts.items():
         click.echo("next: restart `anyrt serve`, which reads its hosts at start; then `anyrt chat`")
     else:
         click.echo("next: `anyrt chat`; the running daemon already uses this model")
 
 
-def _ask(provider: str | None, base_url: str | None, model: str | None) -> Choice:
-    # With --provider and no terminal, standard input holds the key alone.
-    scripted = provider is not None and not piped.is_terminal()
+def _ask_server(
+    questions: _Questions, backends: dict[str, Object], name: str | None, base_url: str | None
+) -> tuple[Choice, str | None]:
+    """A choice that has no model yet, and the provider's usual one."""
+    offered = backends | {
+        other: {**backends[like], "label": label, "model": None}
+        for other, (like, label) in _OTHERS.items()
+    }
+    if name is None:
+        for each, entry in offered.items():
+            needs = ", with no key" if entry["local"] else ""
+            click.echo(f"  {each:14} {entry['label']}{needs}", err=True)
+        names = click.Choice(list(offered), case_sensitive=False)
+        name = questions.ask("Provider", "--provider", "anthropic", type=names, show_choices=False)
+    if (name := name.lower()) not in offered:
+        raise click.UsageError(f"--provider is one of {', '.join(offered)}")
+    entry = offered[name]
+    if base_url is None and (entry["local"] or name in _OTHERS or not entry["base_url"]):
+        base_url = questions.ask("Base URL", "--base-url", entry["base_url"])
+    kind = "local" if entry["local"] else str(entry["provider"])
+    # At its usual address a hosted provider is known by that.
+    named = {"backend": name} if base_url and name not in (*_OTHERS, kind) else {}
+    return Choice(kind, _parsed(str(base_url or entry["base_url"])), "", named), entry["model"]
 
-    def ask(question: str, option: str, default: str | None, **how: Any) -> str:
-        if not scripted:
-            return str(click.prompt(question, default, err=True, **how)).strip()
-        if default is None:
-            raise click.UsageError(f"{option} is needed with --provider {provider}")
-        return default
 
-    if provider is None:
-        click.echo(MENU, err=True)
-        provider = ask("Provider", "--provider", "anthropic", type=PROVIDERS, show_choices=False)
-    if base_url is None and provider != "anthropic":
-        base_url = ask("Base URL", "--base-url", BASE_URLS[provider])
-    endpoint = (base_url or BASE_URLS[provider]).strip().rstrip("/")
-    if "://" not in endpoint and looks_like_key(endpoint):
-        raise AnyrtError("the base URL looks like a key; the key is asked for last")
+def _parsed(base_url: str) -> Url:
+    text = base_url.strip().rstrip("/")
+    if "://" not in text and looks_like_key(text):
+        raise AnyrtError("the base URL looks like a key, which has a question of its own")
+    for endpoint in _ENDPOINTS:
+        text = text.removesuffix(endpoint)
     try:
-        url = parse_url(endpoint.removesuffix("/chat/completions").removesuffix("/v1/messages"))
+        url = parse_url(text)
     except EffectError as error:
         raise AnyrtError(error.message) from None
     if url.query:
         raise AnyrtError("the base URL cannot have a query, since a path is added to its end")
-    default_model = ANTHROPIC["model"] if provider == "anthropic" else None
-    model = model or ask("Model", "--model", default_model)
-    if looks_like_key(model) and not {*"/:."} & {*model}:  # a path or a tag may hold a digest
-        raise AnyrtError("the model's name looks like a key; the key is asked for after it")
-    return Choice(provider, url, model)
+    return url
+
+
+async def _with_api_path(choice: Choice, prober: Prober) -> Choice:
+    """Most servers have their API under /v1, which is easy to leave out of an address."""
+    if choice.url.path != "/" or choice.provider == "anthropic" or await prober.models(choice.row):
+        return choice
+    longer = replace(choice, url=replace(choice.url, path="/v1"))
+    return longer if await prober.models(longer.row) else choice
+
+
+def _ask_model(questions: _Questions, names: list[str], usual: str | None) -> str:
+    """Takes a number or a name. A part of a name narrows the list; given again, it is the name."""
+    if len(names) == 1 and not usual:
+        usual = names[0]
+    if questions.scripted:
+        if names and not usual:
+            raise click.UsageError(f"--model is needed; the server has {some_of(names)}")
+        return questions.ask("Model", "--model", usual)
+    shown, previous = names, None
+    while True:
+        for number, name in enumerate(shown[:_LISTED_MODELS], 1):
+            click.echo(f"  {number:2}  {name}", err=True)
+        if (more := len(shown) - _LISTED_MODELS) > 0:
+            click.echo(f"  and {more} more; type a part of a name to find it", err=True)
+        answer = questions.ask("Model", "--model", usual)
+        if answer.isdecimal() and 0 < int(answer) <= len(shown):
+            return shown[int(answer) - 1]
+        matches = [name for name in names if answer.lower() in name.lower()]
+        if answer in (*names, usual, previous) or not matches:
+            return answer
+        shown, previous = matches, answer
 
 
 def _is_barred(url: Url, reach: Reach) -> bool:
@@ -161,51 +198,33 @@ def _is_barred(url: Url, reach: Reach) -> bool:
     return not any(reach.permits(url.host, url.port, ip_address(info[4][0])) for info in found)
 
 
-def write_choice(path: Path, choice: Choice, allow: str | None) -> None:
-    """Change only our keys; comments, order and line ends stay."""
-    try:
-        old = path.read_bytes().decode("utf-8-sig") if path.exists() else NEW_FILE
-        document = tomlkit.parse(old.replace("\r\n", "\n"))
-        if allow:
-            document.setdefault("http", {}).setdefault("allow", []).append(allow)
-        if choice.binding:
-            _put(document.setdefault("secret_hosts", {}), choice.ref or "", choice.binding)
-        config = document.setdefault("config", {})
-        for key, row in choice.tiers().items():
-            table = tomlkit.inline_table()
-            table.update(row)
-            _put(config, key, table)
-        text = tomlkit.dumps(document)
-        if not choice.tiers().items() <= parse_settings(text, path.absolute()).config.items():
-            raise ValueError("remove its llm.tier entries and try again")
-        # In place, which keeps the file's owner, mode and links.
-        path.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in old else "\n")
-    except OSError as error:
-        raise AnyrtError(f"cannot write {path}: {error.strerror}") from None
-    except (TOMLKitError, ValueError) as error:
-        raise AnyrtError(f"cannot add the model to {path} as it is laid out: {error}") from None
+def _reaching(settings: Settings, choice: Choice, allow: str | None) -> Settings:
+    """The settings with the entries that will be written for the chosen server."""
+    change = msgspec.structs.replace
+    http = change(settings.http, allow=(*settings.http.allow, allow)) if allow else settings.http
+    bound = {choice.ref: tuple(choice.binding)} if choice.ref and choice.binding else {}
+    return change(settings, http=http, secret_hosts=settings.secret_hosts | bound)
 
 
-def _put(table: Any, key: str, value: object) -> None:
-    """Set a dotted key, which the file may already hold without quotes."""
-    *parents, name = key.split(".")
-    holder = table
-    for parent in parents:
-        holder = holder.get(parent) if isinstance(holder, dict) else None
-    if not (isinstance(holder, dict) and name in holder):
-        table[key] = value
-    elif isinstance(holder[name], Table) and isinstance(value, dict):
-        holder[name].clear()  # its header stays
-        holder[name].update(dict(value))
-    else:
-        holder[name] = value
+async def _with_prober(
+    settings: Settings, keys: dict[str, str], work: Callable[[Prober], Awaitable[T]]
+) -> T:
+    secrets = Secrets(None, settings.secret_hosts)
+    await secrets.seed(keys)
+    async with open_prober(settings, secrets) as prober:
+        return await work(prober)
 
 
-async def _store(settings: Settings, choice: Choice, key: str) -> None:
-    """Write the rows too, which a running daemon reads on every call."""
+async def _saved(settings: Settings) -> Saved:
+    return await reader(settings)()
+
+
+async def _store(settings: Settings, choice: Choice, key: str, dropped: list[str]) -> list[str]:
+    """Write the rows too, which a running daemon reads on every call. Name the tiers that stay."""
     async with open_agent_space(settings, create=True) as agent:
         config = AgentConfig(agent.config)
-        await config.update(choice.tiers())
+        following = {*dropped, *following_tiers(await config.all())} - settings.config.keys()
+        await config.update({tier: choice.follower(tier) for tier in following} | choice.tiers())
         await agent.manifests.load()
         await config.apply_defaults(agent.manifests, keep=settings.config)
         secrets = Secrets(agent.secrets, settings.secret_hosts)
@@ -213,3 +232,5 @@ async def _store(settings: Settings, choice: Choice, key: str) -> None:
             await secrets.set(choice.ref, key, choice.binding)
         elif choice.ref and choice.binding:
             await secrets.bind(choice.ref, choice.binding)
+        held = await config.all() | settings.config
+    return [tier for tier, usual in DEFAULT_TIERS.items() if held.get(tier) not in (None, usual)]

@@ -75,7 +75,7 @@ def test_init_and_doctor_learn_the_window(daemon, row):
     assert row["traits"]["context_window"] == WINDOW
     report = daemon.cli("doctor")
     assert report.returncode == 0, report.stdout
-    assert f"its window is {WINDOW:,} tokens; the server has " in report.stdout
+    assert f"its window is {WINDOW:,} tokens" in report.stdout
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -3,7 +3,7 @@
 import pytest
 
 from anyrt.agent_space.config import AgentConfig
-from anyrt.cli.init import Choice, write_choice
+from anyrt.cli.choice import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.data_folder import DataFolder
@@ -92,7 +92,7 @@ def test_init_replaces_a_tier_written_without_quotes(tmp_path, text):
     (path := tmp_path / "anybao.toml").write_text(text)
     choice = Choice("local", parse_url("http://127.0.0.1:1/v1"), "new")
     write_choice(path, choice, None)
-    assert load_settings(path).config == choice.tiers()
+    assert load_settings(path).config["llm.tier.codegen"] == choice.row
 
 
 def test_a_program_of_an_overlay_is_suggested(daemon):

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from anyrt.agent_space.manifest import shipped_manifest
-from anyrt.cli.init import Choice, write_choice
+from anyrt.cli.choice import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.settings.load import load_settings
 from tests.support.daemon import ANYRT, cli, write_settings
-from tests.support.provider import Provider, say, status
+from tests.support.provider import Provider, cell, say, status
 
 KEY = "sk-test-0aa7731c"
 
@@ -153,6 +153,7 @@ def test_init_in_an_empty_folder_asks_stores_and_tests(tmp_path, provider):
 
 def test_init_reaches_a_running_daemon(start_daemon, provider):
     daemon = start_daemon(f'http.allow = ["{provider.host}"]')
+    provider.default = lambda request: say("42") if request.results else cell("6 * 7")
     options = ["--provider", "anthropic", "--base-url", f"http://{provider.host}/codegen"]
     assert "already uses" in succeeds(daemon.cli("init", *options, input=KEY))
     provider.script(say("Hello."))
@@ -169,7 +170,7 @@ def test_init_says_when_the_daemon_must_restart(start_daemon, provider):
 
 
 def verdicts(report):
-    return {line.split()[1]: line.split()[0] for line in report.splitlines()}
+    return {line.split()[1]: line.split()[0] for line in report.splitlines() if line[0] != " "}
 
 
 def test_doctor_names_a_taken_port_and_a_missing_key_and_creates_nothing(tmp_path):
