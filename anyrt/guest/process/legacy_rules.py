@@ -183,5 +183,5 @@ def _end_if_caught_up() -> None:
 
 def _restore(target: object, attributes: dict[str, object]) -> None:
     for name, value in attributes.items():
-        if vars(target).get(name) is not value:
+        if name not in vars(target) or vars(target)[name] is not value:
             setattr(target, name, value)
