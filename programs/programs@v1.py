@@ -1,12 +1,11 @@
 """Write your own programs, schedule them, and set reminders.
 
-A program is Python with a module docstring and the same globals as a cell. Load it with
-use("name@v1"); a schedule calls its main(args), in a run of its own, where baoSpaceConfig is not
-bound: pass it in args. To list it as a tool, set `__any_tool__ = True` and give each public
-function a docstring and @span(kind="getter") or @span(kind="mutator"). Save programs in the
-agent's space. A time `at` is unix seconds, ISO text or a datetime. One without an offset, and
-`cron`, are in the user's zone unless `tz` names another. A mistake raises ValueError and saves
-nothing.
+A program is Python with the same globals as a cell. Load it with use("name@v1"); a schedule calls
+its main(args), in a run of its own, where baoSpaceConfig is not bound: pass it in args. To list
+it as a tool, set `__any_tool__ = True`, give it and each public function a docstring, and each
+function @span(kind="getter") or @span(kind="mutator"). Save programs in the agent's space. A time
+`at` is unix seconds, ISO text or a datetime. One without an offset, and `cron`, are in the user's
+zone unless `tz` names another. A mistake raises ValueError and saves nothing.
 """
 
 import ast
@@ -15,7 +14,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -33,9 +32,6 @@ _RESPONDER = "internal:chat-watch"
 _GENERATION = "^:[0-9]+:"  # begins the record of a schedule whose id was used before
 _SHOWN = ("kind", "spec", "program", "args", "retry", "lastRunAt", "lastStatus", "lastError")
 _EVENT_KEYS = ("objectId", "dataset", "spaceId", "filter")
-_DOCSTRING_RULE = (
-    "it must open with a docstring: at most 12 lines and 800 characters, 80 in the first line"
-)
 _SOURCE_BYTES = 1_000_000  # it is stored by one request, of 1 MiB at most
 _LATE_S = 60  # a time further in the past is a mistake, usually of zone or year
 _REMINDER_BYTES = 32_000  # a chat message holds 32 KiB
@@ -93,13 +89,9 @@ def _checked(spec: str, files: Files) -> Record:
     source, modules = files[_ENTRY], _modules(files)
     found = _ask("program.check", {"spec": spec, "source": source, "modules": modules})
     problems = found["problems"] or (_tool_problems(source) if found["isTool"] else [])
-    doc = found["docstring"]
-    lines = doc.splitlines()
-    if not problems and not (0 < len(lines) <= 12 and len(lines[0]) <= 80 and len(doc) <= 800):
-        problems = [_DOCSTRING_RULE]
     if problems:
         raise ValueError(f"{spec} was not saved: {'; '.join(problems)}")
-    return {"summary": lines[0].strip(), "isTool": found["isTool"]}
+    return {"summary": found["docstring"].partition("\n")[0].strip(), "isTool": found["isTool"]}
 
 
 def _objects(space: str, spec: str) -> list[str]:
@@ -318,6 +310,7 @@ def _timing(choices: Record, tz: Any) -> Record:
     if len(given) != 1:
         raise ValueError(f"give exactly one of {', '.join(choices)}")
     [(key, value)] = given.items()
+    value = value.total_seconds() if isinstance(value, timedelta) else value
     tz = tz.key if isinstance(tz, ZoneInfo) else tz
     if tz and key in ("every_s", "event"):
         raise ValueError(f"tz has no meaning with {key}; for a time of day, give cron")

@@ -1,5 +1,6 @@
 """From a posted message to the provider's first byte, with little and with much remembered."""
 
+import json
 import random
 import statistics
 import tempfile
@@ -85,6 +86,18 @@ def measure() -> Iterator[Row]:
         times = [request.at for request in provider.requests[-CELLS - 1 :]]
         step = (times[-1] - times[0]) / CELLS * 1000
         yield Row(name="one model call and one cell", value=step, unit="ms")
+        yield from request_sizes(folder)
+
+
+def request_sizes(folder: Path) -> Iterator[Row]:
+    """The whole JSON body that a new agent sends for "hi"."""
+    for name, window in (("", 200_000), (", to a window of 4,096 tokens", 4096)):
+        with Provider() as provider:
+            toml = provider.toml(traits={"context_window": window})
+            with Daemon(folder / str(window), toml) as daemon:
+                daemon.ask("hi")
+            size = len(json.dumps(provider.requests[0].body))
+        yield Row(name=f'first request for "hi"{name}', value=size, unit="chars", at_most=8000)
 
 
 def first_byte_ms(daemon: Daemon, provider: Provider) -> float:

@@ -212,14 +212,14 @@ def general_chat(sc: Any) -> str:
     return str(bundle["rootId"])
 
 
-def chat_send(sc: Any, chat_id: str, body: Record) -> Record:
-    """Post {text, replyToMessageId?, attachments?} as the agent. Returns {recordIds}.
+def chat_send(sc: Any, chat_id: str, body: Record | str) -> Record:
+    """Post text, or {text, replyToMessageId?, attachments?}, as the agent. Returns {recordIds}.
 
     `attachments` is {key: {type: "link", link}}. `agent`, {name, done}, says who is speaking
     and whether more follows; it defaults to this agent, done.
     """
     route = ("spaces", space_id(sc), "objects", chat_id, "chat", "messages")
-    return accepted(request("post", *route, body=body))
+    return accepted(request("post", *route, body={"text": body} if isinstance(body, str) else body))
 
 
 def chat_log(sc: Any, chat_id: str) -> Record:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _COMMON = ("name", "description")
 _OBJECT_KEYS = ("type", *_COMMON, "markdown", "initialProperties", "collections")
+_SHORT = {key: f"any.{key}" for key in ("type", *_COMMON)}  # as create_object spells them
 _ROW_FIELDS = ("id", "spaceId", "author", "modifiedBy", "createdAt", "modifiedAt")
 
 
@@ -123,7 +124,7 @@ def query_objects(
     *,
     normalize: bool = True,
     filter: Record | None = None,
-    sort: list[str] | None = None,
+    sort: list[str] | str | None = None,
     limit: int | None = None,
     offset: int | None = None,
     **unknown: Any,
@@ -134,8 +135,7 @@ def query_objects(
     unless the filter names "any.type" or "any.collections". `normalize=False` keeps raw ids.
     """
     check_keys(unknown, ("filter", "sort", "limit", "offset"), "a query's options")
-    if isinstance(sort, str):
-        raise ValueError(f"sort is a list, such as [{sort!r}]")
+    sort = [sort] if isinstance(sort, str) else sort
     space = space_id(sc)
     usual = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}
     body = {
@@ -150,7 +150,7 @@ def query_objects(
 
 def _path(space: str, path: str) -> tuple[str, str | None]:
     """A dotted path of xKeys as one of ids, with the property's kind if it has one."""
-    owner, _, rest = path.partition(".")
+    owner, _, rest = (path := _SHORT.get(path, path)).partition(".")
     if owner in ("any", *_ROW_FIELDS) or owner.startswith(("_", "$")):
         return path, None
     if not rest:
@@ -171,8 +171,8 @@ def _filter(space: str, filter: Record) -> Record:
     for path, condition in filter.items():
         if path in ("$and", "$or", "$nor"):
             found[path] = [_filter(space, branch) for branch in condition]
-        elif path == "any.type":
-            found[path] = _type_ids(space, condition)
+        elif path in ("any.type", "type"):
+            found["any.type"] = _type_ids(space, condition)
         else:
             by_id, kind = _path(space, path)
             found[by_id] = condition

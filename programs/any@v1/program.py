@@ -62,6 +62,8 @@ def query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
     """
     check_keys(opts, _QUERY_OPTIONS, "a query's options")
     body = {**without_none(opts), "objectId": object_id, "dataset": dataset}
+    if isinstance(body.get("sort"), str):
+        body["sort"] = [body["sort"]]
     found: list[Record] = send(sc, "query", body).get("records") or []
     # The store takes a misspelt dataset, or a time compared with a number, without complaint.
     # Either leaves the answer empty, unless under $or or a negation: only then pay for a check.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .client import AnyError, Record, accepted, send
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import check_keys
+    from anyrt.guest.api import check_keys, uuid4
 
 _STORE_FIELDS = ("id", "_ver", "_addSeq", "_applySeq", "_traces")
 _PAGE = 500
@@ -41,7 +41,7 @@ def upsert_record(sc: Any, object_id: str, dataset: str, record_id: str, value: 
     Where the dataset picks ids, pass "" to create. A rejection raises AnyError.
     """
     change = {"type": "$set", "path": "", "value": _own_fields(value, record_id)}
-    record = {"id": record_id, "upsert": True, "ops": [change]}
+    record = {"id": _id(record_id), "upsert": True, "ops": [change]}
     return modify(sc, {"objectId": object_id, "dataset": dataset, "records": [record]})
 
 
@@ -67,9 +67,10 @@ def upsert_records(
 ) -> Record:
     """Write any number of [{id, fields}], skipping the unchanged. Returns {created, updated}.
 
-    An id is letters, digits and ._:- and the dataset must have `idRule: "user"`. Rejections
-    raise AnyError "record.rejected" once the others are written. Its `details` are the result,
-    with `stored`, a list of ids, and `rejections`, [{index, id, code, reason}].
+    A record may also be flat, as `query` gives it, and gets a new id if it has none. An id is
+    letters, digits and ._:- and the dataset must have `idRule: "user"`. Rejections raise
+    AnyError "record.rejected" once the others are written. Its `details` are the result, with
+    `stored`, a list of ids, and `rejections`, [{index, id, code, reason}].
     """
     size = _PAGE if page_size is None else page_size
     if size < 1:
@@ -105,10 +106,22 @@ def upsert_records(
 
 
 def _row(record: Record) -> Record:
-    if not isinstance(record, dict) or record.keys() != {"id", "fields"}:
-        given = sorted(record) if isinstance(record, dict) else type(record).__name__
-        raise ValueError(f"each record is {{id, fields}}, and one is {given}")
-    return {"id": record["id"], "fields": _own_fields(record["fields"], record["id"])}
+    """{id, fields}, from that or from a flat record such as `query` gives."""
+    if not isinstance(record, dict):
+        raise ValueError(f"each record is {{id, fields}}, and one is {type(record).__name__}")
+    rest = {key: value for key, value in record.items() if key != "id"}
+    # A lone dict is the fields under a wrong name, rather than the record's one field.
+    is_wrapped = "fields" in rest or [type(value) for value in rest.values()] == [dict]
+    if is_wrapped and "_ver" not in rest:
+        if rest.keys() != {"fields"}:
+            raise ValueError(f"each record is {{id, fields}}, and one is {sorted(record)}")
+        rest = rest["fields"]
+    record_id = _id(record["id"]) if "id" in record else uuid4()
+    return {"id": record_id, "fields": _own_fields(rest, record_id)}
+
+
+def _id(given: Any) -> Any:
+    return str(given) if type(given) is int else given
 
 
 def _rejections(result: Record, page: list[Record], offset: int) -> list[Record]:
@@ -126,7 +139,7 @@ def _rejections(result: Record, page: list[Record], offset: int) -> list[Record]
 
 def delete_records(sc: Any, object_id: str, dataset: str, record_ids: Iterable[str]) -> Record:
     """Delete records for good: their ids can never be used again. Returns {recordIds}."""
-    ids = [record_ids] if isinstance(record_ids, str) else list(record_ids)
+    ids = [record_ids] if isinstance(record_ids, str) else list(map(_id, record_ids))
     result: Record = {"recordIds": []}
     rejections: list[Record] = []
     for page in _fitting(ids) if ids else ():

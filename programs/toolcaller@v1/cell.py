@@ -1,6 +1,7 @@
 """Run one of the model's cells, and sum up what it did."""
 
 import json
+import re
 from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -15,6 +16,8 @@ _PREVIEW_CHARS = 400
 _OUTPUT_CHARS = 32_000
 _EFFECT_LINES = 12
 _BATCH_FROM = 4
+# What a traceback can do without: the lines of carets, and the frames inside the shipped tools.
+_NOISE = r'(?m)^ +[~^]+\n|^  File "<(agent:|any@v1|llm@v1).*\n(    .*\n)*'
 _MISUSE = ("TypeError", "ValueError", "KeyError", "AttributeError", "AnyError")
 _NOT_SHOWN = (
     *("help", "module.resolve", "runtime.get", "uuid4", "fuel.state"),
@@ -64,7 +67,7 @@ def _digest(cell_id: str, result: Object, rows: list[Object], window: int) -> st
 
 def _error(error: Object) -> str:
     kind, message = error["type"], error["message"]
-    frames = error["traceback"].replace(f"{kind}: {message}", kind)
+    frames = re.sub(_NOISE, "", error["traceback"].replace(f"{kind}: {message}", kind))
     if len(frames) > _VALUE_CHARS:  # the cell's own line is first, and the cause last
         frames = f"{frames[: _VALUE_CHARS // 2]}\n…\n{frames[-_VALUE_CHARS // 2 :]}"
     return f"Error: {kind}: {message[:_VALUE_CHARS]}\n{frames}".rstrip()

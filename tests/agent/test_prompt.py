@@ -184,6 +184,7 @@ def test_a_misused_tool_comes_with_its_help(room, provider):
     room.ask("go")
     misused, *lost = provider.requests[-1].results
     assert "\n\nHelp: In agent:any@v1: create_object(sc, body" in misused
+    assert "^^" not in misused
     assert all("\n\nHelp: help() lists" in text for text in lost)
 
 

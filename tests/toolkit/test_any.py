@@ -184,7 +184,7 @@ def test_mistakes_that_the_store_would_answer_with_nothing_are_refused(jots):
             refusal(c.query, *at, filter={"due": {"$ne": 5}}),
             refusal(c.query, space, chat, "chat_messages", filter={"createdAt": {"$gte": 5}}),
             refusal(c.query, *at, order=["id"]),
-            refusal(c.upsert_records, *at, [{"id": "flat", "line": "no fields"}]),
+            refusal(c.upsert_records, *at, [{"id": "flat", "value": {"line": "no fields"}}]),
         ]
     """)
     assert found == 1

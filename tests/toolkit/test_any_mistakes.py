@@ -14,11 +14,31 @@ def test_a_field_that_starts_with_an_underscore_is_not_dropped_in_silence(run):
 
 
 def test_query_objects_names_a_bad_option(run):
-    unknown, sort = run("""
-        return [refusal(c.query_objects, space, **bad) for bad in ({"order": 1}, {"sort": "id"})]
+    kind, message = run("return refusal(c.query_objects, space, order=1)")
+    assert (kind, "order" in message) == ("ValueError", True)
+
+
+def test_calls_work_as_they_are_written_at_a_first_try(run):
+    rows, wrapped, found, posted = run("""
+        rows = {"key": "rows", "idRule": "user", "dynamic": True}
+        c.create_type(space, {"xKey": "bills", "datasets": [rows]})
+        book = c.create_object(space, {"type": "bills", "name": "Bills"})["objectId"]
+        where = space, book, "rows"
+        c.upsert_records(*where, [{"id": 1, "fields": {"n": 1}}, {"id": 2, "n": 2}, {"n": 3}])
+        c.upsert_records(*where, [row | {"n": row["n"] * 10} for row in c.query(*where)])
+        c.upsert_record(*where, 2, {"n": 40})
+        c.delete_records(*where, [1])
+        named = c.query_objects(space, filter={"type": "bills", "name": "Bills"}, sort="name")
+        [sent] = c.chat_send(space, chat, "Hello.")["recordIds"]
+        return (
+            [row["n"] for row in c.query(*where, sort="-n")],
+            refusal(c.upsert_records, *where, [{"id": "a", "value": {"n": 1}}])[1],
+            [row["id"] for row in named] == [book],
+            c.query(space, chat, "chat_messages", filter={"id": sent})[0]["text"],
+        )
     """)
-    assert unknown[0] == sort[0] == "ValueError"
-    assert "order" in unknown[1] and "['id']" in sort[1]
+    assert (rows, found, posted) == ([40, 30], True, "Hello.")
+    assert wrapped == "each record is {id, fields}, and one is ['id', 'value']"
 
 
 def test_a_bundle_is_the_same_row_wherever_it_is_read(run):

@@ -235,8 +235,8 @@ def test_a_bad_program_is_refused_with_the_reason_and_nothing_is_written(program
         "line 2": doc + "def main(:\n",
         "socket": doc + "import socket\n",
         "async": doc + "async def main(args): pass\n",
-        "docstring": "def main(args): pass\n",
-        "80": f'"""{"x" * 81}"""\n',
+        "docstring": TOOL.partition("\n")[2],
+        "80": TOOL.replace("Do sums.", "x" * 81),
         "half needs @span": TOOL + 'def half(n):\n    """Half."""\n',
         "double needs a docstring": TOOL.replace('    """Twice n."""\n', ""),
     }
@@ -414,7 +414,7 @@ def test_an_answer_that_the_provider_withheld_is_no_summary(mail, provider):
     ],
 )
 def test_a_program_goes_by_the_name_that_it_was_given(daemon, given, spec):
-    source = """'Double.'
+    source = """
 from dataclasses import dataclass
 
 @dataclass
@@ -428,7 +428,7 @@ def main(args):
     p, name = use("agent:programs@v1"), args["given"]["name"]
     made = p.create_program(space, {**args["given"], "source": args["source"]})
     p.edit_program(space, name, [{"oldText": "* 2", "newText": "* 3"}])
-    job = p.schedule(name, {"n": 1}, in_s=0)
+    job = p.schedule(name, {"n": 1}, in_s=datetime.timedelta())
     return made["spec"], use(made["spec"]).main({"n": 2}), job["id"]
     """
     saved, value, job = cell(daemon, code, given=given, source=source)
