@@ -1,6 +1,7 @@
 """Looking up types, their properties and their datasets, and creating those that are missing."""
 
 from collections.abc import Collection
+from datetime import date
 from typing import Any
 
 from .client import MODULE_DATASETS, AnyError, Record, request, space_id, type_of
@@ -115,7 +116,8 @@ def check_time(path: str, condition: Any) -> None:
         condition = {"$eq": condition}
     operands = [condition.get(op) for op in _COMPARISONS]
     for operand in [*operands, *condition.get("$in", ()), *condition.get("$nin", ())]:
-        if operand is not None and not (isinstance(operand, dict) and "$date" in operand):
+        is_instant = isinstance(operand, dict) and "$date" in operand
+        if not (is_instant or isinstance(operand, date | None)):  # a date is sent as an instant
             raise ValueError(f"{path} is a time: compare it with instant({operand!r})")
     if "$not" in condition:
         check_time(path, condition["$not"])

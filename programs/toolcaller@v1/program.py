@@ -290,11 +290,11 @@ class _Loop:
                     messages, system, self.options["tier"], tools, max_tokens
                 )
                 break
-            except self.llm.ContextOverflow:
+            except self.llm.ContextOverflow as overflow:
                 if not retries:
                     raise
                 retries -= 1
-                self.window.overflowed()
+                self.window.overflowed(overflow.window)
         usage = reply["usage"]
         self.turns += 1
         self.usage = {key: total + usage[key] for key, total in self.usage.items()}
@@ -316,7 +316,7 @@ class _Loop:
         from . import cell
 
         self.cells += 1
-        ran = cell.run(call["id"], code, self.options, self.profile["traits"]["context_window"])
+        ran = cell.run(call["id"], code, self.options, self.window.capacity(self.profile["traits"]))
         self.mutations += ran["mutations"]
         return ran["digest"], not ran["ok"]
 

@@ -52,9 +52,13 @@ class Window:
         if parts:
             self.add({"role": "user", "parts": parts})
 
+    def capacity(self, traits: Object) -> int:
+        """The window's tokens: as the traits say, unless the provider has shown it to be less."""
+        return int(min(traits["context_window"], self._cap or traits["context_window"]))
+
     def request(self, traits: Object) -> tuple[str, list[Object], int]:
         """The system prompt, the messages and the output limit of the next call."""
-        window = min(traits["context_window"], self._cap or traits["context_window"])
+        window = self.capacity(traits)
         system = self._llm.clip(self._system, int(window * _SYSTEM_SHARE))
         fixed = self._llm.tokens(system) + _FIXED_TOKENS
         reply = max(int(window * _REPLY_SHARE), min(_LEAST_REPLY, window // 4))
@@ -77,9 +81,11 @@ class Window:
         """What earlier conversations take, which can be given up to make room."""
         return int(self._llm.tokens(self._history))
 
-    def overflowed(self) -> None:
-        """The provider refused the last request as too long: its window is smaller than said."""
-        self._cap = max(1024, (self._estimate + self._excess) * 2 // 3)
+    def overflowed(self, window: int | None) -> None:
+        """The provider refused the last request as too long, and may have told its `window`."""
+        sent = self._estimate + self._excess
+        is_news = window and window < min(sent, self._cap or sent)
+        self._cap = max(1024, window if window and is_news else sent * 2 // 3)
         self.forget_thinking()
 
     def forget_thinking(self) -> None:

@@ -284,6 +284,19 @@ def test_a_window_smaller_than_configured_is_found(room, provider):
     assert len(provider.requests) > 2
 
 
+def test_a_window_that_the_provider_names_is_fitted_at_once(room, provider, tier):
+    name = tier("openai-compat")
+    provider.script(say("filler " * 4000), say("filler " * 4000))
+    room.ask("fill", tier=name)
+    room.ask("more", tier=name)
+    provider.reset()
+    provider.script(status(400, "This model's maximum context length is 4096 tokens."))
+    room.ask("again", tier=name)
+    refused, fitted = (len(each.system + each.text) / 4 for each in provider.requests)
+    assert refused > 12_000
+    assert fitted + provider.requests[1].body["max_tokens"] <= 4096
+
+
 def test_a_failed_model_is_explained_in_the_chat_and_kept_in_history(room, provider):
     provider.script(cell("1", text="Starting."), status(401, "bad key"))
     assert room.run("try this")["error"]["type"] == "LlmError"

@@ -202,16 +202,25 @@ def test_every_example_in_the_skills_runs(daemon, provider):
     assert any(re.fullmatch(r"You have \d+ pages.", each["text"]) for each in daemon.messages())
 
 
+def test_what_the_prompt_says_of_imports_is_true(room, provider):
+    present = re.search(r"as do (.*?)\. ", SKILLS["_core"])[1]
+    names = [*re.findall(r"`(\w+)`", present), "numpy", "pandas"]
+    provider.script(cell(*(f"import {name}" for name in names)))
+    room.ask("go")
+    assert ["Error" in text for text in provider.requests[-1].results] == [False] * 3 + [True] * 2
+
+
 def test_every_function_that_the_skills_name_exists(room, provider):
     prose = " ".join(re.sub(r"(?s)```.*?```", "", text) for text in SKILLS.values())
     quoted = re.findall(r"`([^`]+)`", prose)
     names = {m[1] for text in quoted if (m := re.match(r"(\w[\w.]*)\(", text))}
-    names |= {text for text in quoted if re.fullmatch(r"(c|m|p|rec)\.\w+", text)}
+    names |= {text for text in quoted if re.fullmatch(r"(c|m|p|rec|runs)\.\w+", text)}
     handles = """
 c, p = use("agent:any@v1"), use("agent:programs@v1")
 m, rec = use("agent:memory@v1").memory(c), use("agent:recall@v1").recall(c, baoSpaceConfig)
 from datetime import datetime
-import sqlite3
+import sqlite3, time
+runs = use("agent:runs@v1")
 """
     checks = f"all(map(callable, [{', '.join(names)}]))"
     listed = [name[2:] for name in names if name.startswith("c.")]

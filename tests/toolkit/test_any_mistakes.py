@@ -28,7 +28,8 @@ def test_calls_work_as_they_are_written_at_a_first_try(run):
         c.upsert_records(*where, [row | {"n": row["n"] * 10} for row in c.query(*where)])
         c.upsert_record(*where, 2, {"n": 40})
         c.delete_records(*where, [1])
-        named = c.query_objects(space, filter={"type": "bills", "name": "Bills"}, sort="name")
+        wanted = {"type": "bills", "name": "Bills", "createdAt": {"$gt": datetime.date(2020, 1, 1)}}
+        named = c.query_objects(space, filter=wanted, sort="name")
         [sent] = c.chat_send(space, chat, "Hello.")["recordIds"]
         return (
             [row["n"] for row in c.query(*where, sort="-n")],
