@@ -17,6 +17,7 @@ from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
 from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.deploy.resolve import Resolver
 from anyrt.durable import Coordinator, Device
 from anyrt.durable.dispatcher import wait_until_idle
 from anyrt.durable.record_cursors import RecordCursors
@@ -55,12 +56,14 @@ async def open_daemon(
     secrets_file: Path | None = None,
     grace_s: float = 20,
     sandbox: Sandbox | None = None,
+    wrap_resolver: Callable[[Resolver], Resolver] = lambda deployed: deployed,
 ) -> AsyncIterator[Daemon]:
     """Serve for as long as the block lasts. Signals and logging are left to the caller.
 
     Leaving gives runs `grace_s` to end, while they can still be watched and stopped; being
     cancelled meanwhile cuts that short. A service that crashes ends the block in the same way.
-    It starts a `sandbox` of its own unless it is given an open one.
+    It starts a `sandbox` of its own unless it is given an open one. `wrap_resolver` can offer
+    runs other programs than the deployed ones.
     """
     heap.use_one_arena()
     keys = file_secrets(settings, secrets_file)
@@ -86,7 +89,7 @@ async def open_daemon(
                 agent=agent,
                 config=booted.config,
                 secrets=booted.secrets,
-                resolver=booted.resolver,
+                resolver=wrap_resolver(booted.resolver),
                 device=booted.device_id,
                 runtime={"any.base_url": store_url},
                 status_line=lambda line: election.presence.set_line(line),

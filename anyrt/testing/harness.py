@@ -21,9 +21,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.client import Client
 from anyrt.daemon.wiring import open_runner
 from anyrt.deploy.repo import default_config
-from anyrt.deploy.resolve import SpaceResolver
 from anyrt.effects.base import Effect
-from anyrt.effects.modules import module_effect
 from anyrt.protocol.values import Json, Object
 from anyrt.runs import Runner, RunRequest, RunResult
 from anyrt.runs.local import replay
@@ -246,12 +244,11 @@ class Harness:
             config=default_config(self.programs),
             grace_s=0,
             sandbox=self.shared.sandbox,
+            wrap_resolver=self._programs.ahead_of,
         )
         daemon = self._cleanup.enter_context(self.shared.portal.wrap_async_context_manager(opening))
-        agent, effects = daemon.agent, daemon.runner.effects
-        self._programs.saved = SpaceResolver(agent.client, agent.space, agent.overlays)
         self._stand_ins.store_url = daemon.store_url
-        self._real_effects = effects | {"module.resolve": module_effect(self._programs)}
+        self._real_effects = dict(daemon.runner.effects)
         # Runs that the daemon starts by itself reach no network either.
-        effects.update(self._stand_ins.over(self._real_effects, Given()))
+        daemon.runner.effects.update(self._stand_ins.over(self._real_effects, Given()))
         return daemon

@@ -18,19 +18,23 @@ _NEEDS_DAEMON = re.compile(r"""["'](?:any\.base_url|bao\.space|bao\.status|confi
 
 
 class Programs:
-    """The test's folder, then the shipped programs, then those that a run `saved` in the store."""
+    """The test's folder, then the shipped programs, then those that a run saved in the store."""
 
     def __init__(self, folder: Callable[[], Path]) -> None:
         self._folder = folder
-        self.saved: Resolver | None = None
+        self._saved: Resolver | None = None
+
+    def ahead_of(self, saved: Resolver) -> Resolver:
+        self._saved = saved
+        return self
 
     async def resolve(self, spec: str, from_space: str | None) -> Resolved:
         try:
             return await FolderResolver(self._folder(), _SHIPPED).resolve(spec, from_space)
         except UnknownProgram:
-            if self.saved:
+            if self._saved:
                 with suppress(UnknownProgram):
-                    return await self.saved.resolve(spec, None)
+                    return await self._saved.resolve(spec, None)
             raise
 
     async def need_store(self, request: RunRequest) -> bool:

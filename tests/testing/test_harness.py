@@ -72,6 +72,22 @@ def test_a_program_that_a_run_saved_can_be_run(anyrt):
     assert anyrt.run("made@v1").value == 7
 
 
+def test_child_runs_signals_and_questions(anyrt, tmp_path):
+    anyrt.programs = tmp_path
+    child = 'use("runs@v1").signal(args, "done", http.get("https://example.com").text)'
+    (tmp_path / "child@v1.py").write_text(main(child))
+    parent = main("""
+        import time
+        runs = use("agent:runs@v1")
+        runs.result(runs.start("child@v1", runs.id()))
+        time.sleep(86400)
+        return [runs.wait("done", 0), runs.ask("Go on?")]
+    """)
+    page = {"status": 200, "headers": {}, "url": "", "body": "news"}
+    effects = {"http.get": page, "sleep": {}, "runs.ask": {"answer": "yes"}}
+    assert anyrt.run(source=parent, effects=effects).value == ["news", "yes"]
+
+
 def test_each_kind_of_answer(anyrt):
     def ask(text="hi"):
         return anyrt.run(source=ASK, args={"text": text})
