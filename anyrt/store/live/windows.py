@@ -28,6 +28,9 @@ from anyrt.store.sql.builder import Sql
 
 _ENTRY_BYTES = 150  # what Python adds to a record's id and outline
 _REQUEST_COPIES = 16  # a request is also held parsed, and as SQL
+# Each write to any dataset is a reason to look. A stream of those that nobody watches shares looks.
+_LOOKS_IN_VAIN = 4
+_PAUSE_S = 0.005
 
 log = structlog.get_logger()
 Reader = Callable[[Callable[[Session], Any]], Awaitable[Any]]
@@ -271,8 +274,15 @@ class Windows:
                 del self._windows[key]
 
     async def serve(self) -> NoReturn:
+        in_vain = 0
+
         async def refresh_those_behind() -> None:
-            for window in await self._behind():
+            nonlocal in_vain
+            behind = await self._behind()
+            in_vain = 0 if behind else in_vain + 1
+            if in_vain > _LOOKS_IN_VAIN:
+                await asyncio.sleep(_PAUSE_S)
+            for window in behind:
                 window.refreshing = True
                 tasks.create_task(self._refresh(window))  # so that a slow one holds up no other
                 await asyncio.sleep(0)  # however many there are, others get a turn
