@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
-from anyrt.effects.base import Call, EffectError, Perform
+from anyrt.effects.base import IDEMPOTENT_WRITE, Call, EffectError, Perform
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
 from anyrt.runs.chain.context import Context
@@ -21,18 +21,31 @@ _IN_DOUBT = (
 
 
 def journaled(context: Context, inner: Perform) -> Perform:
-    """Write ahead, so that a resume reaches this call and knows if it must not repeat it."""
+    """Write ahead, so that a resume reaches this call and knows if it must not repeat it.
+
+    Writes to the store that follow each other need one save between them, before the first. The
+    store keeps the reply to each with the write itself, so a resume that makes them again gets the
+    same replies, changes nothing, and arrives at the same next call.
+    """
     run, journal = context.run, context.run.request.journal
     if not context.recorder.durable:
         return inner
+    reachable = 0  # the call that a resume would come to from what the database has
 
     async def write_ahead(call: Call) -> Json:
-        access = call.access
+        nonlocal reachable
+        access, kept = call.access, _store_keeps_reply(call)
         if not access.repeatable:
             context.recorder.write(Intent(of=call.seq, effect=call.name, key=call.key))
-        if journal and (access.mutates or not access.repeatable):
+        if (
+            journal
+            and (access.mutates or not access.repeatable)
+            and not (kept and call.seq == reachable)
+        ):
+            follows = call.seq == context.recorder.totals.seq + 1  # in a batch, it may not
             # A change that can be repeated is one to the store, whose commit will be durable.
             await save(journal, durable=not (access.repeatable and journal.queue.shared))
+            reachable = call.seq if follows else 0
         if journal and journal.is_stale:  # this device may have been frozen
             await save(journal)
         if run.before_change and access.mutates:
@@ -42,12 +55,21 @@ def journaled(context: Context, inner: Perform) -> Perform:
                 reason = f"its next change could not be noted, and was not made: {error}"
                 raise interruption(reason, machine_fault=True) from error
         try:
-            return await inner(call)
+            output = await inner(call)
+            if kept and call.seq == reachable and output["status"] < 300:
+                reachable += 1
+            return output
         finally:  # until its outcome is saved, another device would find such a call in doubt
             if journal:
                 journal.save_soon(at_once=not access.repeatable)
 
     return write_ahead
+
+
+def _store_keeps_reply(call: Call) -> bool:
+    """If it succeeds. With a timeout of its own, it could fail the second time."""
+    to_store = call.access is IDEMPOTENT_WRITE and call.name.startswith("http.")
+    return to_store and call.payload.get("timeout") is None
 
 
 async def save(journal: "Journal", *, durable: bool = False) -> None:
