@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,11 +11,16 @@ import click
 from anyrt.agent_space.space import find_space, set_up_agent_space
 from anyrt.cli.common import FILE, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
+from anyrt.run_queue.lifecycle import stop_every
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import DataFolder
 from anyrt.store import Store
+from anyrt.store.engines.db import Tx
 from anyrt.store.maintenance.backup import check_export, export_store, import_store
 from anyrt.wire.connect import open_embedded
+
+# A daemon takes over the runs of a device that is gone, so resuming needs no change.
+_WITH_RUNS: dict[str, Callable[[Tx], None]] = {"resume": lambda _: None, "stop": stop_every}
 
 
 @click.command()
@@ -52,9 +58,15 @@ def export(settings: Settings, file: Path, force: bool) -> None:
 @click.argument("file", type=FILE)
 @click.option("--source-key", type=FILE, help="The key file of the store that was exported.")
 @click.option("--without-secrets", is_flag=True, help="Import though that key file is lost.")
+@click.option(
+    "--runs",
+    type=click.Choice(list(_WITH_RUNS)),
+    help="What becomes of runs that had not ended. Resume them only if no daemon has used the "
+    "exported store since, or they repeat what they did there.",
+)
 @settings_options
 async def import_(
-    settings: Settings, file: Path, source_key: Path | None, without_secrets: bool
+    settings: Settings, file: Path, source_key: Path | None, without_secrets: bool, runs: str | None
 ) -> None:
     """Fill a new store from FILE, which `anyrt export` wrote. All of it is imported, or none."""
     try:
@@ -64,7 +76,12 @@ async def import_(
                 async with open_embedded(settings, create=True) as client:
                     db, key = client.store.db, client.store.identity.key
                     count = await import_store(
-                        db, key, source, source_key=source_key, keyless=without_secrets
+                        db,
+                        key,
+                        source,
+                        source_key=source_key,
+                        keyless=without_secrets,
+                        with_runs=_WITH_RUNS.get(runs or ""),
                     )
                 if without_secrets:
                     await _report_secrets(settings)

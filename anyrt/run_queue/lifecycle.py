@@ -212,6 +212,12 @@ def stop(tx: Tx, run_id: str, *, hard: bool) -> bool:
     return True
 
 
+def stop_every(tx: Tx) -> None:
+    """For a store that no device has open."""
+    unended = tx.rows("SELECT id FROM runs WHERE state <> 'ended'")
+    _stop_all(tx, [run_id for (run_id,) in unended], "hard")
+
+
 def watch(tx: Tx, run_id: str) -> Entry | None:
     """Have every device told when the run ends or is parked, and give it as it is now."""
     tx.execute("UPDATE runs SET watched = 1 WHERE id = ? AND watched IS NULL", (run_id,))

@@ -128,6 +128,15 @@ def check_version(version: int, of: str) -> None:
         )
 
 
+def queue_columns() -> dict[str, dict[str, bool]]:
+    """The columns of each of the queue's tables, and whether they hold bytes."""
+    column = re.compile(r"(\w+)\s+(TEXT|BIGINT|SMALLINT|DOUBLE|\{blob)")
+    return {
+        table: {name: kind == "{blob" for name, kind in column.findall(body)}
+        for table, body in re.findall(r"CREATE TABLE (\w+) ([^;]*)", _QUEUE_TABLES)
+    }
+
+
 def key_path(db: Database, key_file: Path | None) -> Path:
     if (path := key_file or db.default_key_file) is None:
         raise AnyrtError("a PostgreSQL store needs store.key_file, the same on every machine")

@@ -1,22 +1,24 @@
 """Export and import: a whole store as lines of JSON, the same from either engine.
 
 The first line is a header, each one after it is `[table, row]`, and the last holds a digest of
-the others. Sealed values stay encrypted. Indexes are left out, and rebuilt as they are needed.
+the others. A row is an array, or for the tables of the run queue an object. Sealed values stay
+encrypted. Indexes are left out, and rebuilt as they are needed.
 """
 
+import base64
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import msgspec
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import encode
+from anyrt.protocol.values import decode, encode
 from anyrt.store.data import records, schema
 from anyrt.store.data.sealing import Key, load_key
-from anyrt.store.engines.db import BATCH_ROWS, Database, Row, Tx
+from anyrt.store.engines.db import BATCH_ROWS, Database, Tx
 from anyrt.store.maintenance.rekeying import reseal
 
 # Leases, events and process rows mean nothing outside the moment.
@@ -29,6 +31,8 @@ _TABLES: dict[str, tuple[str, Any]] = {
     "cursors": ("name, value", tuple[str, str]),
     "replies": ("once, at, status, body", tuple[str, float, int, str]),
 }
+_QUEUE = schema.queue_columns()
+_PARTS_AT_ONCE = 8  # rows that hold bytes, which may be megabytes
 
 
 class _Header(msgspec.Struct, frozen=True):
@@ -50,11 +54,10 @@ async def export_store(db: Database, out: BinaryIO) -> int:
         meta = _Header("anyrt-store", version, account, fingerprint, tx.last_number())
         out.write(header := encode(meta) + b"\n")
         digest, count = hashlib.sha256(header), 0
-        for table, (columns, _) in _TABLES.items():
-            for rows in tx.batches(f"SELECT {columns} FROM {table} ORDER BY 1", (), BATCH_ROWS):
-                out.write(lines := b"".join([encode((table, row)) + b"\n" for row in rows]))
-                digest.update(lines)
-                count += len(rows) * (table == "records")
+        for table, rows in _contents(tx):
+            out.write(lines := b"".join([encode((table, row)) + b"\n" for row in rows]))
+            digest.update(lines)
+            count += len(rows) * (table == "records")
         out.write(_trailer(digest.hexdigest()))
         return count
 
@@ -68,6 +71,7 @@ async def import_store(
     *,
     source_key: Path | None = None,
     keyless: bool = False,
+    with_runs: Callable[[Tx], None] | None = None,
 ) -> int:
     """Fill an empty store, wholly or not at all, from a file that has passed `check_export`.
 
@@ -75,6 +79,7 @@ async def import_store(
 
     Sealed values are encrypted anew if they were made with `source_key` and not the store's `own`.
     With neither key they are refused, or if `keyless` set aside as by `rekeying`.
+    Runs that had not ended are refused, unless `with_runs` is there to decide what becomes of them.
     The store takes the export's account, so it must be opened again before it is used.
     """
     older = [load_key(source_key)] if source_key else []
@@ -86,7 +91,15 @@ async def import_store(
         source.seek(0)
         header = _header(source.readline(4096))
         for table, pairs in itertools.groupby(_rows(source), key=lambda pair: pair[0]):
-            tx.insert(f"{table} ({_TABLES[table][0]})", (row for _, row in pairs))
+            _load(tx, table, (row for _, row in pairs))
+        if with_runs:
+            with_runs(tx)
+        elif unended := tx.value("SELECT count(*) FROM runs WHERE state <> 'ended'"):
+            raise AnyrtError(
+                f"runs that had not ended at the time of the export: {unended}. If no daemon has "
+                "used the exported store since, `--runs resume` lets them go on. If one has, they "
+                "would repeat what they did there, and `--runs stop` ends them instead"
+            )
         has_key = header.fingerprint in [key.fingerprint for key in (own, *older)]
         if not (has_key or keyless) and tx.value("SELECT 1 FROM records WHERE sealed IS NOT NULL"):
             raise AnyrtError(
@@ -117,6 +130,27 @@ def check_export(source: BinaryIO) -> None:
     source.seek(0)
 
 
+def _contents(tx: Tx) -> Iterator[tuple[str, list[Any]]]:
+    for table, (columns, _) in _TABLES.items():
+        for rows in tx.batches(f"SELECT {columns} FROM {table} ORDER BY 1", (), BATCH_ROWS):
+            yield table, rows
+    for table, names in _QUEUE.items():
+        size = _PARTS_AT_ONCE if any(names.values()) else BATCH_ROWS
+        for rows in tx.batches(f"SELECT {', '.join(names)} FROM {table} ORDER BY 1", (), size):
+            yield table, [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _load(tx: Tx, table: str, rows: Iterator[msgspec.Raw]) -> None:
+    if table in _TABLES:
+        columns, shape = _TABLES[table]
+        tx.insert(f"{table} ({columns})", map(msgspec.json.Decoder(shape).decode, rows))
+        return
+    names = _QUEUE[table]
+    for row in map(decode, rows):
+        values = (base64.b64decode(row[name]) if raw else row[name] for name, raw in names.items())
+        tx.insert(f"{table} ({', '.join(names)})", [tuple(values)])
+
+
 def _trailer(digest: str) -> bytes:
     return encode({"sha256": digest}) + b"\n"
 
@@ -130,8 +164,7 @@ def _header(line: bytes) -> _Header:
     return header
 
 
-def _rows(source: BinaryIO) -> Iterator[tuple[str, Row]]:
+def _rows(source: BinaryIO) -> Iterator[tuple[str, msgspec.Raw]]:
     for line in source:
         if line.startswith(b"["):
-            table, row = msgspec.json.decode(line, type=tuple[str, msgspec.Raw])
-            yield table, msgspec.json.decode(row, type=_TABLES[table][1])
+            yield msgspec.json.decode(line, type=tuple[str, msgspec.Raw])
