@@ -75,9 +75,13 @@ class Postgres:
         self._process = self._spawn("postgres", "-D", "data", *flags)
         until(self._answers)
 
-    def stop(self):
+    def crash(self):
+        """An immediate shutdown, which loses the commits that had not waited for the disk."""
+        self.stop(signal.SIGQUIT)
+
+    def stop(self, how=signal.SIGINT):  # a fast shutdown, which cuts clients off
         if self._process:
-            self._process.send_signal(signal.SIGINT)  # a fast shutdown, which cuts clients off
+            self._process.send_signal(how)
             self._process.wait()
             self._process = None
 
