@@ -237,6 +237,19 @@ def restore_legacy() -> None:
         "HTTP through the host. No status raises; a failure to get a reply is an EffectError.\n\n"
         "Keywords: params, headers, json, body, timeout, redirects, response, stream, credential."
     )
-    legacy.SIGNATURES["Response.json"] = "()"
-    for verb in ("get", "post", "put", "patch"):
-        legacy.SIGNATURES[f"Http.{verb}"] = "(url, **kw)"
+    for owner, names in (Http, "get post put patch"), (Response, "json"):
+        for name in names.split():
+            setattr(owner, name, _without_new_parameters(vars(owner)[name]))
+
+
+def _without_new_parameters(method: Any) -> Any:
+    def send(self: Http, url: str, **kw: Any) -> Any:
+        return method(self, url, **kw)
+
+    def read(self: Response) -> Any:
+        return method(self)
+
+    narrowed = read if method.__name__ == "json" else send
+    narrowed.__name__, narrowed.__qualname__ = method.__name__, method.__qualname__
+    narrowed.__doc__ = method.__doc__
+    return narrowed
