@@ -9,7 +9,7 @@ _FIRST = ("_core", "_any", "_memory", "_space_context", "_meta_skill")
 _SEPARATE = ("_soul", "_coding")  # _coding teaches a shell, which this runtime lacks
 _NOT_IN_COMPACT = ("_any", "_space_context", "_meta_skill", "_programs")
 _DESCRIPTION_CHARS = 200
-_LIST_CHARS, _COMPACT_LIST_CHARS = 6000, 1000
+_LIST_CHARS, _COMPACT_LIST_CHARS = 6000, 1500
 
 
 class Library:

@@ -22,7 +22,7 @@ def show(topic: object, options: Object) -> None:
     if topic is None or isinstance(topic, str):
         text = _by_name(Library(use("any@v1"), options), (topic or "").strip())
     else:
-        text = describe(topic) or f"There is no help on this {type(topic).__name__}. Try help()."
+        text = describe(topic) or "It has " + ", ".join(n for n in dir(topic) if n[0] != "_")
     piece = ""
     for line in text.splitlines(keepends=True):
         if piece and len(piece) + len(line) > _PRINT_CHARS:

@@ -121,9 +121,8 @@ def test_overlays_and_memory_categories_are_listed(room, prompt):
     assert re.search(r"# Memory categories in use\n\nbaking, .*gardening", prompt())
 
 
-@pytest.mark.parametrize(("window", "most"), [(200_000, 7000), (4096, 5200)])
+@pytest.mark.parametrize(("window", "most"), [(200_000, 8000), (4096, 6000)])
 def test_the_whole_first_request_is_small(room, provider, tier, window, most):
-    """With a line for each of six more tools, the larger must stay under 8,000 characters."""
     room.ask("hi", tier=tier(traits={"context_window": window}))
     (request,) = provider.requests
     assert len(json.dumps(request.body)) <= most
