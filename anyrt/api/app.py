@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import console
-from anyrt.api import device, markdown, metrics, openapi, running, runs
+from anyrt.api import device, markdown, metrics, openapi, questions, running, runs
 from anyrt.api import triggers as trigger_handlers
 from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
@@ -18,7 +18,8 @@ from anyrt.client import routes
 from anyrt.durable import Device
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
-from anyrt.runs import Busy, Draining
+from anyrt.run_queue import Refused
+from anyrt.runs import Busy, Draining, Suspended
 from anyrt.sandbox import Sandbox
 from anyrt.traces.reader import UnknownRun
 from anyrt.triggers.catalog import UnknownTrigger
@@ -26,7 +27,23 @@ from anyrt.triggers.model import Conflict
 from anyrt.triggers.service import Triggers
 from anyrt.wire.client import is_outage
 
-_STATUSES = {UnknownRun: 404, UnknownTrigger: 404, Conflict: 409, Busy: 429, Draining: 503}
+_STATUSES = {
+    UnknownRun: 404,
+    UnknownTrigger: 404,
+    Conflict: 409,
+    Busy: 429,
+    Draining: 503,
+    Suspended: 503,
+}
+_QUEUE_STATUSES = {
+    "unknown_run": 404,
+    "unknown_question": 404,
+    "run_ended": 409,
+    "question_closed": 409,
+    "key_reused": 409,
+    "too_large": 413,
+    "too_many": 429,
+}
 
 
 def control_app(
@@ -34,7 +51,8 @@ def control_app(
 ) -> Starlette:
     """`/v1` is passed to the store, so that a page needs one origin only."""
     handle = Handlers()
-    running.bind(handle, here.runner, sandbox)
+    running.bind(handle, here, sandbox)
+    questions.bind(handle, here.scheduler.queue)
     runs.bind(handle, here, daily)
     trigger_handlers.bind(handle, here, triggers, responder)
     device.bind(handle, here)
@@ -54,6 +72,8 @@ def control_app(
 def _status(error: Exception) -> int:
     if isinstance(error, ApiError):
         return error.status
+    if isinstance(error, Refused):
+        return _QUEUE_STATUSES.get(error.code, 400)
     if isinstance(error, WireError):
         return 503 if is_outage(error) else error.status
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)

@@ -74,7 +74,7 @@ class Guard:
             self._authenticated,
             allow_origins=list(rules.origins),
             allow_methods=["*"],
-            allow_headers=["Authorization", "Range", "X-Any-Control-Token"],
+            allow_headers=["Authorization", "Idempotency-Key", "Range", "X-Any-Control-Token"],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

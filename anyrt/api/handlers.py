@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from anyrt.api.http import ApiError, json_reply, read_body
+from anyrt.client.replies import Accepted
 from anyrt.client.routes import ROUTES, P, R, Route
 from anyrt.protocol.frames import check_shape, may_be_misshapen
 from anyrt.protocol.keys import convert
@@ -56,7 +57,9 @@ class Handlers:
                 reply = await reply
             if isinstance(reply, Response):
                 return reply
-            return Response(status_code=204) if reply is None else json_reply(reply)
+            if reply is None:
+                return Response(status_code=204)
+            return json_reply(reply, 202 if type(reply) is Accepted else 200)
 
         return routing.Route(path, endpoint, methods=list(by_method))
 
@@ -70,13 +73,17 @@ async def _arguments(route: Route[..., Any], request: Request) -> Object:
             arguments[name] = _body(await read_body(request, MAX_BODY_BYTES), shape)
         elif name == "query":
             arguments[name] = _query(request, shape)
+        elif name in route.headers:
+            arguments[name] = _header(request, route.headers[name], shape)
         else:
             arguments[name] = _segment(request, name, shape)
     return arguments
 
 
 def _body(body: bytes, shape: Any) -> Json:
-    """It is JSON whatever its content type. No body reads as `{}`."""
+    """It is JSON whatever its content type. No body reads as `{}`, or as null where any will do."""
+    if not body and shape is Any:
+        return None
     try:
         value = decode(body or b"{}")
         if may_be_misshapen(body):
@@ -98,6 +105,17 @@ def _query(request: Request, shape: Any) -> Json:
         if len(query.getlist(key)) > 1:
             raise ApiError(400, f"bad query: `{key}` is given more than once")
     return parsed
+
+
+def _header(request: Request, name: str, shape: Any) -> Json:
+    if not (values := request.headers.getlist(name)):
+        return None
+    if len(values) > 1:
+        raise ApiError(400, f"bad header: {name} is given more than once")
+    try:
+        return msgspec.convert(values[0].strip(), shape)
+    except msgspec.ValidationError as error:
+        raise ApiError(400, f"bad header {name}: {error}") from None
 
 
 def _segment(request: Request, name: str, shape: Any) -> Json:

@@ -16,9 +16,11 @@ from starlette.responses import Response
 
 from anyrt import __version__
 from anyrt.api.handlers import Handlers
+from anyrt.api.listings import UNENDED
 from anyrt.client import routes
 from anyrt.durable import Device
 from anyrt.protocol.wire import WireError
+from anyrt.run_queue import questions, views
 from anyrt.runs import LiveRun, RunResult
 from anyrt.traces.records import Origin
 
@@ -30,13 +32,19 @@ _STATUSES = ("ok", "error", "interrupted")
 _TOKEN_KINDS = ("in", "out", "cacheRead", "cacheWrite")
 _BOUNDS_S = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1200, math.inf)
 _STORE_WAIT_S = 2
+_STORED = {
+    "anyrt_triggers_auto_disabled": "Stopped by their breaker.",
+    "anyrt_runs_queued": "Durable runs that have not begun, for all devices.",
+    "anyrt_runs_waiting": "Parked runs, for all devices.",
+    "anyrt_questions_open": "Questions that wait for an answer, for all devices.",
+}
 
 
 class _Collector:
     """A prometheus_client collector. No label holds what a user wrote, so the series are few."""
 
     def __init__(self, device: Device) -> None:
-        self.tripped: int | None = None  # triggers that their breaker stopped; None in an outage
+        self.stored: dict[str, int] = {}  # the gauges of `_STORED`; empty in an outage
         self._device = device
         self._runs: Counter[tuple[str, str]] = Counter()
         self._buckets: Counter[tuple[str, int]] = Counter()
@@ -83,26 +91,39 @@ class _Collector:
         yield counter("anyrt_cost_usd", "Spend on models with a known price.", self._totals["cost"])
         yield counter("anyrt_fuel", "Fuel that runs used.", self._totals["fuel"])
         yield counter("anyrt_effects", "Effects that runs performed.", self._totals["effects"])
+        scheduler = self._device.scheduler
+        yield counter("anyrt_run_wakes", "Parked runs that were woken here.", scheduler.wakes)
+        yield counter("anyrt_run_takeovers", "Runs taken from a dead device.", scheduler.takeovers)
         yield gauge("anyrt_active", "1 on the active device.", self._device.election.active)
-        yield gauge("anyrt_store_up", "1 if the store answers.", self.tripped is not None)
-        if self.tripped is not None:
-            yield gauge("anyrt_triggers_auto_disabled", "Stopped by their breaker.", self.tripped)
+        yield gauge("anyrt_store_up", "1 if the store answers.", bool(self.stored))
+        for name, value in self.stored.items():
+            yield gauge(name, _STORED[name], value)
         yield families.InfoMetricFamily("anyrt_build", "This anyrt.", {"version": __version__})
 
 
+async def _stored(device: Device) -> dict[str, int]:
+    queue, stopped = device.scheduler.queue, {"lastStatus": "auto_disabled", "enabled": False}
+    tripped = await device.agent.triggers.query(filter=stopped, projection={"kind": 1})
+    return {
+        "anyrt_triggers_auto_disabled": len(tripped),
+        "anyrt_runs_queued": await queue.read(views.count, queue.space, UNENDED["queued"]),
+        "anyrt_runs_waiting": await queue.read(views.count, queue.space, UNENDED["waiting"]),
+        "anyrt_questions_open": await queue.read(questions.count_open, queue.space),
+    }
+
+
 def bind(handle: Handlers, device: Device) -> None:
-    collector, triggers = _Collector(device), device.agent.triggers
+    collector = _Collector(device)
 
     @handle(routes.metrics)
     async def metrics() -> Response:
         from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 
-        tripped = None
+        stored = {}
         with suppress(WireError, TimeoutError):
             async with asyncio.timeout(_STORE_WAIT_S):
-                stopped = {"lastStatus": "auto_disabled", "enabled": False}
-                tripped = len(await triggers.query(filter=stopped, projection={"kind": 1}))
-        collector.tripped = tripped
+                stored = await _stored(device)
+        collector.stored = stored
         registry = CollectorRegistry()
         registry.register(collector)
         ProcessCollector(registry=registry)

@@ -2,12 +2,12 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from anyrt import __version__
-from anyrt.client.replies import Refusal
+from anyrt.client.replies import Accepted, Refusal
 from anyrt.client.routes import ROUTES, Events, Route
 from anyrt.protocol.values import Object
 
@@ -24,7 +24,7 @@ _REFUSALS = {
     401: "The caller is another Unix user, and showed no token or a wrong one.",
     403: "The Host or Origin is not allowed.",
     404: "There is no such thing.",
-    409: "It cannot be done to the thing as it is now.",
+    409: "It cannot be done to the thing as it is now, or the key had another body.",
     413: "The body is too large.",
     429: "The queue of runs is full, or too many large bodies or replies are under way.",
     503: "The store is out of reach, or the daemon is stopping.",
@@ -72,6 +72,9 @@ def _operation(route: Route[..., Any], schema_of: dict[Any, Object]) -> Object:
         elif name == "query":
             fields = msgspec.json.schema(shape)["$defs"][shape.__name__]["properties"]
             parameters += [{"name": key, "in": "query", "schema": fields[key]} for key in fields]
+        elif header := route.headers.get(name):
+            schema = msgspec.json.schema(get_args(shape)[0])  # without its `| None`
+            parameters.append({"name": header, "in": "header", "schema": schema})
         else:
             statuses.add(404)
             schema = msgspec.json.schema(shape)
@@ -87,6 +90,10 @@ def _operation(route: Route[..., Any], schema_of: dict[Any, Object]) -> Object:
 def _success(shapes: tuple[Any, ...], schema_of: dict[Any, Object]) -> Object:
     if shapes == (None,):
         return {"204": {"description": "Done."}}
+    if Accepted in shapes:
+        content = {_JSON: {"schema": schema_of[Accepted]}}
+        done = _success(tuple(shape for shape in shapes if shape is not Accepted), schema_of)
+        return done | {"202": {"description": "The run has not ended.", "content": content}}
     media = {Events: "text/event-stream", str: "text/plain"}.get(shapes[0], _JSON)
     schemas = [_EVENT if shape == Events else schema_of[shape] for shape in shapes]
     schema = {"anyOf": schemas} if len(schemas) > 1 else schemas[0]

@@ -4,6 +4,8 @@
 """
 
 import json
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -18,6 +20,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, decode
 
 _CONNECT_S = 10
+_RESULT_WAIT_S = 20
 
 
 class ClientError(AnyrtError):
@@ -72,10 +75,54 @@ class Client:
         *,
         source: str | None = None,
         limits: Object | None = None,
+        key: str | None = None,
     ) -> replies.Envelope:
         """Run a deployed program, or `source`, to its end. Its failure is in the envelope."""
         body = requests.RunBody(program, source, {} if args is None else args, limits)
-        return self.request(routes.run, body)
+        return cast(replies.Envelope, self.request(routes.run, body, key))
+
+    def start(
+        self,
+        program: str | None = None,
+        args: Json = None,
+        *,
+        source: str | None = None,
+        limits: Object | None = None,
+        key: str | None = None,
+    ) -> str:
+        """Start a durable run, and return its id. A repeated `key` gives the same run."""
+        body = requests.RunBody(program, source, {} if args is None else args, limits, wait=False)
+        return self.request(routes.run, body, key).trace_ref
+
+    def result(self, run_id: str, *, timeout_s: float | None = None) -> replies.Envelope:
+        """Wait for the end of a run. After `timeout_s`, raises `TimeoutError`; the run goes on."""
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        longest_s = min(_RESULT_WAIT_S, (self._get_timeout_s or math.inf) / 2)
+        while True:
+            wait_s = round(min(max(deadline - time.monotonic(), 0), longest_s), 3)
+            reply = self.request(routes.get_result, run_id, requests.ResultQuery(wait_s))
+            if isinstance(reply, replies.Envelope):
+                return reply
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{run_id} has not ended within {timeout_s} s")
+
+    def signal(
+        self, run_id: str, name: str, payload: Json = None, *, key: str | None = None
+    ) -> None:
+        """Send a signal to a run. With the same `key` again, it is not sent twice."""
+        self.request(routes.send_signal, run_id, name, payload, key)
+
+    def questions(self, *, run_id: str | None = None) -> Iterator[replies.Question]:
+        """The open questions, oldest first, fetched as they are needed."""
+        query = requests.QuestionQuery(run_id or "")
+        while True:
+            yield from (page := self.request(routes.list_questions, query))
+            if len(page) < query.limit:
+                return
+            query.after = page[-1].id
+
+    def answer(self, question_id: str, answer: Json) -> replies.Question:
+        return self.request(routes.answer_question, question_id, requests.AnswerBody(answer))
 
     def call(self, program: str, args: Json = None) -> Json:
         """What a deployed program returns; `RunFailed` if it does not."""
@@ -88,13 +135,21 @@ class Client:
         self.request(routes.break_run, run_id, requests.InterruptBody(hard))
 
     def runs(
-        self, *, status: str | None = None, program: str | None = None, trigger: str | None = None
+        self,
+        *,
+        status: str | None = None,
+        program: str | None = None,
+        trigger: str | None = None,
+        parent: str | None = None,
     ) -> Iterator[replies.Run]:
-        """Live runs, then finished ones from the newest back, fetched as they are needed."""
-        query = requests.ListQuery(status or "", program or "", trigger or "")
+        """Runs that have not ended, then finished ones from the newest back, as they are needed."""
+        mixed = not (status or parent)  # such a listing has only the newest of the first kind
+        for each in ("running", "queued", "waiting") if mixed else ():
+            yield from self.runs(status=each, program=program, trigger=trigger)
+        query = requests.ListQuery(status or "", program or "", trigger or "", parent=parent or "")
         while True:
             page = self.request(routes.list_runs, query)
-            yield from (*page.live, *page.runs)
+            yield from page.runs if mixed else (*page.live, *page.runs)
             if page.next is None:
                 return
             query.before = page.next
@@ -176,7 +231,9 @@ class Client:
     def _response(
         self, route: Route[..., Any], *args: Any, **kwargs: Any
     ) -> Iterator[HTTPResponse]:
-        target, body = _encoded(route, dict(zip(route.parameters, args, strict=False)) | kwargs)
+        arguments = dict(zip(route.parameters, args, strict=False)) | kwargs
+        headers = self._headers | _headers(route, arguments)
+        target, body = _encoded(route, arguments)
         base = urlsplit(self.url)
         if base.scheme not in ("http", "https") or not base.netloc:
             raise ClientError(None, f"{self.url} is not a URL such as http://127.0.0.1:7010")
@@ -185,9 +242,7 @@ class Client:
             with closing(connect(base.netloc, timeout=_CONNECT_S)) as connection:
                 connection.connect()
                 connection.sock.settimeout(self._get_timeout_s if route.method == "GET" else None)
-                connection.request(
-                    route.method, base.path.rstrip("/") + target, body, self._headers
-                )
+                connection.request(route.method, base.path.rstrip("/") + target, body, headers)
                 response = connection.getresponse()
                 if response.status >= 300:
                     refusal = _parsed(response.read(), replies.Refusal)
@@ -195,6 +250,15 @@ class Client:
                 yield response
         except (OSError, HTTPException, msgspec.DecodeError) as error:
             raise ClientError(None, f"no anyrt answer from {self.url}: {error}") from error
+
+
+def _headers(route: Route[..., Any], arguments: Object) -> dict[str, str]:
+    given = {header: arguments.get(name) for name, header in route.headers.items()}
+    headers = {header: value for header, value in given.items() if value is not None}
+    for header, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f"{header} takes only printable ASCII characters, not {value!r}")
+    return headers
 
 
 def _encoded(route: Route[..., Any], arguments: Object) -> tuple[str, bytes | None]:

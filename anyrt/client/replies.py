@@ -3,7 +3,7 @@
 Times are unix seconds. A reply may hold more fields than are named here.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct, field
 
@@ -33,6 +33,33 @@ class Started(Reply, frozen=True):
     trace_ref: str
 
 
+class Accepted(Started, frozen=True):
+    """The run has not ended. This reply has the status 202."""
+
+
+class Signalled(Reply, frozen=True):
+    run: str
+    signal: str
+
+
+class Question(Reply, frozen=True):
+    """What a run asks of a person. Without `choices`, any JSON is an answer."""
+
+    id: str
+    kind: str
+    run_id: str
+    text: str
+    choices: list[str] | None
+    program: str
+    asked_at: float
+    state: Literal["open", "answered", "closed"]
+    answer: Any
+
+    @classmethod
+    def of(cls, stored: object) -> Self:
+        return cls(**{name: getattr(stored, name) for name in cls.__struct_fields__})
+
+
 class Interrupted(Reply, frozen=True):
     run: str
     hard: bool
@@ -45,8 +72,21 @@ class Tokens(Reply, frozen=True):
     cache_write: int = 0
 
 
+class Wait(Reply, frozen=True, omit_defaults=True):
+    """What a run waits for. At `until` it wakes, whether or not that has come."""
+
+    kind: Literal["sleep", "signal", "question", "run", "children"]
+    until: float | None = None
+    name: str | None = None  # of the signal
+    id: str | None = None  # of the question or the run
+    count: int | None = None  # of the children
+
+
 class Run(Reply, frozen=True):
-    """A run's summary. `status` is running, ok, FAILED, interrupted or incomplete."""
+    """A run's summary.
+
+    `status` is queued, running or waiting, and then ok, FAILED, interrupted or incomplete.
+    """
 
     run_id: str
     program: str
@@ -66,10 +106,12 @@ class Run(Reply, frozen=True):
     tokens: Tokens = Tokens()
     cost_usd: float | None = None
     model: str | None = None
+    parent: str | None = None
+    waiting_for: Wait | None = None
 
 
 class RunList(Reply, frozen=True):
-    """This device's live runs, and a page of finished ones, the last to end first."""
+    """Runs that have not ended, and a page of finished ones, the last to end first."""
 
     live: list[Run]
     runs: list[Run]
@@ -87,10 +129,14 @@ class TracePage(Reply, frozen=True):
 
 
 class RunDetail(Reply, frozen=True):
-    """`trace` is null if another device ran it, or if the trace has expired."""
+    """`trace` is null if the run has not begun, or if its trace has expired or is out of reach.
+
+    `children` counts the runs that it started, by their status.
+    """
 
     run: Run
     trace: TracePage | None
+    children: dict[str, int] = {}
 
 
 class Day(Reply, frozen=True):

@@ -8,8 +8,10 @@ from msgspec import Meta, Struct
 from anyrt.protocol.values import Json, Object
 
 MAX_DAYS = 90
+MAX_WAIT_S = 60
 
 Text = Annotated[str, Meta(max_length=200)]
+IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=255)] | None
 TriggerKind = Literal["cron", "once", "event"]
 
 
@@ -22,6 +24,7 @@ class RunBody(Input):
     source: str | None = None
     args: Any = {}
     limits: Object | None = None
+    wait: bool = True
 
 
 class InterruptBody(Input):
@@ -29,12 +32,29 @@ class InterruptBody(Input):
 
 
 class ListQuery(Input):
-    status: Annotated[Text, Meta(description="ok, FAILED, interrupted or running")] = ""
+    status: Annotated[
+        Text, Meta(description="ok, FAILED, interrupted, running, queued or waiting")
+    ] = ""
     program: Annotated[Text, Meta(description="the spec, exactly")] = ""
     trigger_id: Text = ""
     q: Annotated[Text, Meta(description="text in the title or program, in any case")] = ""
     before: Annotated[Text, Meta(description="`next` of the page before")] = ""
     limit: Annotated[int, Meta(ge=1, le=500)] = 50
+    parent: Annotated[Text, Meta(description="the run that started them")] = ""
+
+
+class ResultQuery(Input):
+    wait_s: Annotated[float, Meta(ge=0, le=MAX_WAIT_S, description="how long to wait for it")] = 0
+
+
+class QuestionQuery(Input):
+    run_id: Annotated[Text, Meta(description="the run that asks")] = ""
+    after: Annotated[Text, Meta(description="the last id of the page before")] = ""
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
+
+
+class AnswerBody(Input):
+    answer: Any
 
 
 class StreamQuery(Input):

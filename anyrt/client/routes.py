@@ -5,7 +5,9 @@ A route is declared by the signature of its handler:
 - A parameter named in the path is that segment, `query` is the query string, and `body` is the
   JSON body. They are checked against their types. A `TypedDict` is the exception: it is part of a
   stored record, and is passed on as it came, to be checked by the rules for such records.
-- The return type is the JSON reply. `None` is a 204, `str` is plain text, and `Events` a stream.
+- Any other parameter is an optional header: `idempotency_key` is `Idempotency-Key`.
+- The return type is the JSON reply. `None` is a 204, `Accepted` a 202, `str` plain text, and
+  `Events` a stream.
 - The name and the docstring are the OpenAPI operation's id and summary.
 
 The first route that matches a request takes it. The handlers are in `anyrt.api`.
@@ -38,6 +40,7 @@ class Route(Struct, Generic[P, R], eq=False):
     replies: tuple[Any, ...]  # the types that its reply can have
     refusals: tuple[int, ...] = ()  # statuses besides those that any route of its form can give
     example: Object | None = None  # of the body
+    headers: dict[str, str] = {}  # the header of each parameter that is one
     ignores_query: bool = False  # if not, a query string that it has no use for is refused
 
 
@@ -52,6 +55,9 @@ def route(target: str, **details: Any) -> Callable[[Callable[P, R]], Route[P, R]
         reply = types.pop("return")
         shapes = get_args(reply) if isinstance(reply, UnionType) else (reply,)
         entry = Route[P, R](method, path, stub.__name__, stub.__doc__, types, shapes, **details)
+        for name in types.keys() - {"body", "query"}:
+            if f"{{{name}}}" not in path:
+                entry.headers[name] = name.replace("_", "-").title()
         ROUTES.append(entry)
         return entry
 
@@ -62,19 +68,21 @@ _DOUBLE = {"source": "def main(args):\n    return args['n'] * 2", "args": {"n": 
 _HOURLY = {"kind": "cron", "spec": {"cron": "0 * * * *"}}
 
 
-@route("POST /run", refusals=(429,), example=_DOUBLE)
-def run(body: requests.RunBody) -> replies.Envelope:
+@route("POST /run", refusals=(409, 429), example=_DOUBLE)
+def run(
+    body: requests.RunBody, idempotency_key: requests.IdempotencyKey = None
+) -> replies.Envelope | replies.Accepted:
     """Run a deployed program, or inline source. A run that fails is still a 200."""
 
 
 @route("POST /break/{run_id}")
 def break_run(run_id: str, body: requests.InterruptBody) -> replies.Interrupted:
-    """Ask a live run to wrap up, or stop it."""
+    """Ask a run to wrap up, or stop it."""
 
 
 @route("GET /runs")
 def list_runs(query: requests.ListQuery) -> replies.RunList:
-    """Live and finished runs."""
+    """Running, queued, waiting and finished runs."""
 
 
 @route("GET /runs/stream")
@@ -100,6 +108,33 @@ def stream_run(run_id: str, query: requests.StreamQuery) -> Events:
 @route("GET /runs/{run_id}/records/{seq}")
 def get_record(run_id: str, seq: Annotated[int, Meta(ge=0)]) -> Object:
     """One record of a trace, with its large values in place."""
+
+
+@route("GET /runs/{run_id}/result")
+def get_result(run_id: str, query: requests.ResultQuery) -> replies.Envelope | replies.Accepted:
+    """How a run ended, or a 202 if it has not."""
+
+
+@route("POST /runs/{run_id}/signals/{name}", refusals=(409, 429), example={"paid": True})
+def send_signal(
+    run_id: str, name: str, body: Json = None, idempotency_key: requests.IdempotencyKey = None
+) -> replies.Signalled:
+    """Send a signal to a run. The body, if any, is its payload."""
+
+
+@route("GET /questions", refusals=(404,))
+def list_questions(query: requests.QuestionQuery) -> list[replies.Question]:
+    """The open questions, oldest first."""
+
+
+@route("GET /questions/{question_id}")
+def get_question(question_id: str) -> replies.Question:
+    """One question, open or not."""
+
+
+@route("POST /questions/{question_id}", refusals=(409,), example={"answer": "yes"})
+def answer_question(question_id: str, body: requests.AnswerBody) -> replies.Question:
+    """Answer a question. That can be done once."""
 
 
 @route("GET /triggers")

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from anyrt.api.runs import SEARCHED_RUNS
+from anyrt.api.listings import SEARCHED_RUNS
 from anyrt.client import Client, ClientError, RunFailed, replies, requests, routes
 from anyrt.protocol.values import decode
 from tests.support.daemon import ok

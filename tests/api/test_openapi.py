@@ -9,6 +9,7 @@ from schemathesis.specs.openapi import checks
 from anyrt.api.handlers import Handlers
 from anyrt.client import routes
 from tests.support.daemon import ok
+from tests.support.wait import until
 
 CHECKS = (
     not_a_server_error,
@@ -52,12 +53,17 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     fails = "def main(args):\n    raise ValueError"
     run_id = daemon.run(fails)["traceRef"]
     ids = {"run_id": run_id, "seq": 1, "trigger_id": "mine", "ref": "local.key.a"}
+    asks = 'runs = use("agent:runs@v1")\nmain = lambda args: (runs.ask("Go?"), runs.wait("end"))'
+    waiting = ok(daemon.control.post("/run", json={"source": asks, "wait": False}))["traceRef"]
+    (question,) = until(lambda: ok(daemon.control.get("/questions")))
+    ids |= {"name": "go", "question_id": question["id"]}
     trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
     bodies = {
         "POST /run": {"source": fails},
         "POST /triggers": trigger | {"id": "mine", "program": "absent@v1"},
         "POST /triggers/preview": trigger,
         "PUT /secrets/{ref}": {"value": "v"},
+        "POST /questions/{question_id}": {"answer": "yes"},
         "POST /markdown": {"texts": ["a"]},
     }
     last = (
@@ -69,6 +75,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     for route in [*(each for each in OPERATIONS if each not in last), *last]:
         if route not in (ENDLESS, "POST /break/{run_id}"):
             named = {name: ids[name] for name in re.findall(r"{(\w+)}", route)}
+            named |= {"run_id": waiting} if "signals" in route else {}
             body = (
                 {"body": bodies[route], "media_type": "application/json"} if route in bodies else {}
             )
