@@ -13,6 +13,7 @@ from anyrt.agent_space.space import AgentSpace, cursor_records
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireApp
+from anyrt.chat.questions import QuestionMessages
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
@@ -128,6 +129,7 @@ async def open_daemon(
             "scheduler": scheduler.serve,
             "triggers": triggers.serve,
             "chat": responder.serve,
+            "questions": QuestionMessages(device).serve,
             "manifests": booted.follow_manifests,
             "daily": daily.serve,
             "heap": heap.keep_small,

@@ -1,0 +1,119 @@
+"""Show each question in the chat, and mark its message once it is answered or closed.
+
+The message only tells of the question. It is the agent's own, so it starts no conversation, and
+nothing that is written in the chat is an answer. Each step may be repeated after a crash.
+"""
+
+import asyncio
+from functools import partial
+from typing import NoReturn
+
+import structlog
+
+from anyrt.agent_space.notices import code
+from anyrt.chat import rules
+from anyrt.durable import Device
+from anyrt.protocol.retry import retry, warn_once
+from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
+from anyrt.run_queue import entries, questions
+from anyrt.run_queue.questions import Question
+from anyrt.wire.client import is_outage, route
+
+log = structlog.get_logger()
+
+_AT_ONCE = 100
+_SHOWN_CHARS = 2000  # of the text, and of the choices; a message has room for 32 KiB
+
+
+def question_id_in(message: Object) -> str | None:
+    for attachment in (message.get("attachments") or {}).values():
+        if attachment["type"] == "question":
+            return str(attachment["link"]).partition("?question=")[2] or None
+    return None
+
+
+def message_text(question: Question) -> str:
+    parts = [f"{code(question.program)} asks:", _block(question.text)]
+    if question.state == "answered":
+        parts.append(f"Answered: {code(question.answer)}")
+    elif question.state == "closed":
+        parts.append("Closed with no answer: the run has stopped waiting.")
+    else:
+        if question.choices:
+            parts += ["The choices are:", _block(" | ".join(question.choices))]
+        parts.append(
+            f"Answer it in the console, or with `anyrt answer {question.id}` in a terminal. "
+            "A message in this chat is not an answer."
+        )
+    return "\n\n".join(parts)
+
+
+def _block(text: str) -> str:
+    """A program's words as a Markdown code block, in which they stay text."""
+    lines = text[:_SHOWN_CHARS].strip().expandtabs(4).splitlines()
+    printable = ("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines)
+    block = "\n".join(f"    {line}" for line in printable)
+    return block + "\n\n(That is only the beginning.)" * (len(text) > _SHOWN_CHARS)
+
+
+class QuestionMessages:
+    """Of the devices that share a queue, the active one does this."""
+
+    def __init__(self, device: Device) -> None:
+        self._agent, self._election = device.agent, device.election
+        self._queue = device.scheduler.queue
+
+    async def serve(self) -> NoReturn:
+        db = self._queue.db
+        self._election.watch(look := partial(db.wake, [questions.CHANGED]))
+        persist = partial(retry, self._catch_up, Exception, on_error=warn_once("chat.stalled"))
+        asyncio.get_running_loop().call_soon(look)  # at what a crash left undone
+        await db.follow(questions.CHANGED, persist)
+
+    async def _catch_up(self) -> None:
+        queue = self._queue
+        while self._election.active or not queue.shared:
+            if not (behind := await queue.read(questions.list_unshown, queue.space, _AT_ONCE)):
+                return
+            for question in behind:
+                message_id = await self._show(question)
+                mark = partial(questions.mark_shown, question=question, message_id=message_id)
+                await queue.commit(mark, durable=False)
+
+    async def _show(self, question: Question) -> str | None:
+        agent, message_id = self._agent, question.message_id
+        try:
+            message_id = message_id or await self._post(question)
+            if question.state != "open":  # a post that is repeated leaves the first one's text
+                chat = route("spaces", agent.space, "objects", agent.chat, "chat")
+                target = f"{chat}/messages/{message_id}"
+                await agent.client.call("PATCH", target, {"text": message_text(question)})
+        except WireError as error:
+            if is_outage(error):
+                raise
+            if error.status != 404:  # the person has deleted the message
+                log.warning("chat.question_refused", question=question.id, error=str(error))
+        return message_id
+
+    async def _post(self, question: Question) -> str:
+        agent = self._agent
+        link = f"any://{agent.space}/{question.run_id}?question={question.id}"
+        if not agent.can.write_once:
+            for posted in await agent.messages.query(filter={"attachments.question.link": link}):
+                return str(posted["id"])
+        message = {
+            "text": message_text(question),
+            "agent": {"name": agent.name, "done": await self._is_at_rest(question)},
+            "attachments": {"question": {"type": "question", "link": link}},
+        }
+        return await agent.post(message, once=f"question:{question.id}")
+
+    async def _is_at_rest(self, question: Question) -> bool:
+        """Clients take `done: true` for the end of a conversation, and `false` for typing."""
+        run = await self._queue.read(entries.find, question.run_id)
+        if run and run.origin == "chat" and run.state != "ended":
+            return False
+        said = {"control": {"$exists": False}}
+        last = await self._agent.messages.query(filter=said, sort=["-_ver.id"], limit=1)
+        return all(rules.is_own(m, self._agent.name) and m["agent"].get("done") for m in last)
