@@ -15,7 +15,17 @@ from tests.support.runs import store_summaries, summary
 from tests.support.wait import until
 
 MARKUP = '<img src="http://127.0.0.1:1/x" onerror="alert(1)"><script>alert(2)</script>'
-PAGES = ("chat", "runs", "triggers", "programs", "scratchpad", "memory", "devices", "settings")
+PAGES = (
+    "chat",
+    "questions",
+    "runs",
+    "triggers",
+    "programs",
+    "scratchpad",
+    "memory",
+    "devices",
+    "settings",
+)
 RELAY = """
 import os, socket, sys, threading
 server = socket.socket()

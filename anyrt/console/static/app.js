@@ -5,10 +5,12 @@
 import { call, every, isOutage, pause } from "./lib/api.js";
 import { empty, fill, h, icon, toast } from "./lib/dom.js";
 import { refreshTimes, setTimezone } from "./lib/format.js";
+import { LISTED, openQuestions } from "./lib/questions.js";
 
 // `item` is the page for an address that names one item, and `also` another page of the section.
 const PAGES = [
   { name: "chat", title: "Chat", key: "c", icon: "M4 5h16v11H9l-5 4z" },
+  { name: "questions", title: "Questions", key: "q", icon: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18M9.5 9.5a2.5 2.5 0 1 1 3.5 2.3c-.7.4-1 .9-1 1.7m0 3v.1" },
   { name: "runs", title: "Runs", key: "r", item: "run", icon: "M3 12h4l3-8 4 16 3-8h4" },
   { name: "triggers", title: "Triggers", key: "t", icon: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18m0 4v5l3 2" },
   { name: "programs", title: "Programs", key: "p", item: "program", also: "scratchpad", icon: "m8 7-5 5 5 5m8-10 5 5-5 5m-2.5-13-3 16" },
@@ -19,8 +21,14 @@ const PAGES = [
 const STORE_WAIT_MS = 3000;
 
 const main = document.getElementById("page");
+const questionCount = h("b.count");
 let visit = new AbortController();
 let home;
+
+function showTitle() {
+  const count = questionCount.textContent;
+  document.title = `${count && `(${count}) `}${document.querySelector("#nav [aria-current] span").textContent} · anyrt`;
+}
 
 async function navigate() {
   visit.abort();
@@ -30,10 +38,10 @@ async function navigate() {
   const [name, ...args] = path.split("/");
   const section = PAGES.find((page) => page.name === name || page.also === name) ?? PAGES[0];
   const file = section.also === name ? name : (args.length && section.item) || section.name;
-  document.title = `${section.title} · anyrt`;
   for (const link of document.querySelectorAll("#nav a")) {
     link.ariaCurrent = link.hash === `#/${section.name}` ? "page" : null;
   }
+  showTitle();
   while (!signal.aborted) {
     const attempt = new AbortController();
     const root = h(`div.page.${file}-page`, { "aria-busy": "true" });
@@ -84,6 +92,13 @@ async function showPresence() {
   document.getElementById("presence").textContent = line || (words[state] ?? state);
 }
 
+async function countQuestions() {
+  const open = await openQuestions(AbortSignal.timeout(STORE_WAIT_MS)).catch(() => null);
+  if (!open) return; // the banner tells of an outage
+  questionCount.textContent = open.length < LISTED ? open.length || "" : `${LISTED - 1}+`;
+  showTitle();
+}
+
 let leader = false; // `g` was the last key
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
@@ -102,7 +117,7 @@ function onKey(event) {
 fill(
   document.getElementById("nav"),
   PAGES.map((page) =>
-    h("a", { href: `#/${page.name}`, title: `${page.title} (g ${page.key})` }, icon(page.icon), h("span", page.title)),
+    h("a", { href: `#/${page.name}`, title: `${page.title} (g ${page.key})` }, icon(page.icon), h("span", page.title), page.name === "questions" && questionCount),
   ),
 );
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "system";
@@ -119,4 +134,7 @@ addEventListener("unhandledrejection", (event) => {
 navigate();
 showPresence();
 every(3000, showPresence);
+countQuestions();
+setInterval(countQuestions, 3000); // in a hidden tab too, whose title shows the count
+addEventListener("answered", countQuestions);
 setInterval(refreshTimes, 5000);

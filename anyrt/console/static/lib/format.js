@@ -7,6 +7,7 @@ const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
 const TONES = {
   ok: "good",
   running: "busy",
+  waiting: "warn",
   FAILED: "bad",
   error: "bad",
   auto_disabled: "bad",
@@ -105,6 +106,14 @@ export const dollars = (usd) => (typeof usd === "number" ? `$${usd.toFixed(usd &
 export const tokens = (counts) => Object.values(counts ?? {}).reduce((sum, count) => sum + count, 0);
 
 export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+export const isUnended = (status) => ["queued", "running", "waiting"].includes(status);
+
+/** A run's `waitingFor`, as words that can follow "waiting". */
+export function awaited({ kind, until, name, id } = { kind: "turn" }) {
+  const what = { signal: `for the signal “${name}”`, question: "for an answer", run: `for ${id}`, children: "for its children", turn: "for its turn" }[kind];
+  return [what, until && `until ${briefly(until)}`].filter(Boolean).join(", ");
+}
 
 export const tone = (status) => TONES[status] ?? "plain";
 

@@ -1,9 +1,10 @@
 // The conversation with the agent.
 
-import { call, every, path, stream } from "../lib/api.js";
+import { call, every, path, stream, watch } from "../lib/api.js";
 import { badge, button, empty, field, fill, form, h, header, toast } from "../lib/dom.js";
-import { amount, briefly, exactly } from "../lib/format.js";
+import { amount, awaited, briefly, exactly } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
+import { questionCard } from "../lib/questions.js";
 import { records, RESPONDER } from "../lib/store.js";
 
 const PAGE = 50;
@@ -12,16 +13,20 @@ const OPENERS = ["What can you do?", "Remind me in ten minutes to stretch", "Rem
 
 const linkQuery = (link) => new URLSearchParams(link.split("?")[1]);
 const secretRef = (link) => linkQuery(link).get("key") ?? "";
+const attached = (message, wanted) => Object.values(message.attachments ?? {}).find(({ type }) => type === wanted);
 
 export default async function show(root, { home, signal }) {
   const post = (message) => call("POST", path`/v1/spaces/${home.space}/objects/${home.chat}/chat/messages`, message);
   const address = { objectId: home.chat, dataset: "chat_messages" };
   const shown = new Map(); // id -> {message, element}
   let stopAsked = false;
+  let isPaused = false;
+  let allParked = false; // there are conversations that have not ended, and none is at work
 
   const log = h("div.log", { role: "log", "aria-label": "Messages" });
   const earlier = button("Show earlier messages", showEarlier, { kind: "more" });
   const typing = h("div.typing", { role: "status", hidden: true }, h("i"), h("i"), h("i"), h("span"));
+  const parked = h("div.parked");
   const bars = h("div.bars");
   const paused = h("p.aside", { hidden: true }, "The chat responder is paused, so nobody will answer. Resume it in ", h("a", { href: "#/triggers" }, "Triggers"), ".");
   const stop = button("Stop", () => post({ control: { kind: "break", hard: stopAsked } }));
@@ -33,9 +38,20 @@ export default async function show(root, { home, signal }) {
 
   const inOrder = () => [...shown.values()].sort((a, b) => (a.message._ver.id < b.message._ver.id ? -1 : 1));
 
-  async function checkResponder() {
+  async function loadResponder() {
     const filter = { program: RESPONDER, enabled: { $ne: false } };
-    paused.hidden = typing.hidden || (await records(home.space, home.datasets.triggers).query({ filter, limit: 1 })).length > 0;
+    const [responder] = await records(home.space, home.datasets.triggers).query({ filter, limit: 1 });
+    const { live = [] } = responder ? await call("GET", path`/runs?triggerId=${responder.id}&limit=5`, undefined, signal) : {};
+    return { enabled: Boolean(responder), live: live.map(({ runId, title, status, waitingFor }) => ({ runId, title, status, waitingFor })) };
+  }
+
+  function drawResponder({ enabled, live }) {
+    const waiting = live.filter(({ status }) => status === "waiting");
+    const line = ({ runId, title, waitingFor }) => h("p.aside", h("a.chip", { href: path`#/runs/${runId}` }, title), " is waiting ", awaited(waitingFor));
+    fill(parked, waiting.map(line));
+    isPaused = !enabled;
+    allParked = waiting.length > 0 && waiting.length === live.length;
+    draw();
   }
 
   async function showEarlier() {
@@ -64,7 +80,7 @@ export default async function show(root, { home, signal }) {
     const entries = inOrder();
     // Elements that are in place stay there: moving one would drop what was typed into it.
     entries.forEach(({ element }, index) => log.children[index] === element || log.insertBefore(element, log.children[index]));
-    const messages = entries.map(({ message }) => message);
+    const messages = entries.map(({ message }) => message).filter((message) => !attached(message, "question"));
     const last = messages.findLast(({ control }) => !control);
     const thisTurn = messages.slice(messages.findLastIndex(({ control, agent }) => !control && agent?.done !== false) + 1);
     const working = last?.agent?.done === false;
@@ -72,7 +88,8 @@ export default async function show(root, { home, signal }) {
     // A message that is stopped before a run has taken it is never answered.
     const waiting = !answered && !thisTurn.some(({ control }) => control?.hard);
     stopAsked = thisTurn.some(({ control }) => control);
-    typing.hidden = stop.hidden = !working && !waiting;
+    typing.hidden = stop.hidden = allParked || (!working && !waiting);
+    paused.hidden = typing.hidden || !isPaused;
     typing.lastChild.textContent = working ? `${last.agent.name || home.agentName} is typing` : `Waiting for ${home.agentName}`;
     stop.textContent = stopAsked ? "Stop now" : "Stop";
     welcome.hidden = entries.length > 0;
@@ -111,12 +128,11 @@ export default async function show(root, { home, signal }) {
   const following = stream(() => subscription, onMessages, signal);
   stream(() => ["/v1/events/subscribe?type=process.*"], () => (barsAreStale = true), signal);
   every(250, showBars, signal);
-  every(1500, checkResponder, signal);
-  await Promise.race([loaded.promise, following]);
+  await Promise.all([Promise.race([loaded.promise, following]), watch(1500, loadResponder, drawResponder, signal)]);
   following.catch((error) => toast(`The chat has stopped updating: ${error.message}`, "bad"));
 
   const writing = composer(home, post, stop);
-  fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, typing, paused)), h("div.dock", bars, writing));
+  fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, parked, typing, paused)), h("div.dock", bars, writing));
   if (matchMedia("(hover: hover)").matches) writing.querySelector("textarea").focus();
 }
 
@@ -151,7 +167,9 @@ function bubble(message, body, post) {
   if (control && !message.text) return h("p.aside", control.hard ? "You stopped the run" : "You asked it to stop");
   const run = /run_[\w-]+/.exec(agent?.debugLink)?.[0];
   const attachments = Object.values(message.attachments ?? {});
-  const request = attachments.find(({ type }) => type === "credential_request");
+  const request = attached(message, "credential_request");
+  const question = attached(message, "question");
+  if (question) return h("article.message", { "data-from": "agent" }, questionBubble(question.link, body));
   return h(
     "article.message",
     { "data-from": agent ? "agent" : "user", "data-interim": agent?.done === false, "data-outcome": agent?.outcome },
@@ -167,6 +185,16 @@ function bubble(message, body, post) {
       run && h("a", { href: `#/runs/${run}` }, "View run"),
     ),
   );
+}
+
+/** The message's own words stand in for a question that the daemon does not have. */
+function questionBubble(link, body) {
+  const element = h("div.bubble");
+  call("GET", path`/questions/${linkQuery(link).get("question")}`).then(
+    (question) => fill(element, questionCard(question).element),
+    () => fill(element, body),
+  );
+  return element;
 }
 
 function chip({ type, link }) {

@@ -1,8 +1,9 @@
 // One run: how it ended, and its spans and effects as a tree.
 
-import { call, path, stream } from "../lib/api.js";
-import { badge, button, empty, facts, fill, h, header, toast } from "../lib/dom.js";
-import { amount, dollars, duration, exactly, outcome, text, tokens } from "../lib/format.js";
+import { call, path, pause, stream, watch } from "../lib/api.js";
+import { badge, button, dialog, empty, facts, field, fill, h, header, parseJson, toast } from "../lib/dom.js";
+import { amount, awaited, dollars, duration, exactly, isUnended, outcome, text, tokens } from "../lib/format.js";
+import { openQuestions, questionList } from "../lib/questions.js";
 
 const FIRST_RECORDS = 200; // a screenful or two; the next page follows once they are shown
 const SHOWN_CHARS = 20_000;
@@ -12,14 +13,42 @@ const CONVERSATION = /^(llm\.chat|cell|any\.chat_send|autorecall\.plan)$/; // th
 
 export default async function show(root, { args: [id], signal }) {
   const target = path`/runs/${id}`;
-  const first = await call("GET", `${target}?limit=${FIRST_RECORDS}`, undefined, signal);
+  const load = (limit) => call("GET", `${target}?limit=${limit}`, undefined, signal);
+  const first = await load(FIRST_RECORDS);
   const top = h("section.overview");
-  const back = h("a", { href: "#/runs" }, "← Runs");
+  const questions = questionList();
+  const below = h("section");
+  let refresh = () => {};
   overview(top, first);
-  if (!first.trace) {
-    return fill(root, back, top, empty("Its trace is not here", "A trace stays on the device that ran it, and is removed once it is old."));
+  fill(root, h("a", { href: "#/runs" }, "← Runs"), top, questions.element, below);
+
+  if (isUnended(first.run.status)) {
+    const ended = new AbortController();
+    async function look() {
+      const [{ run, trace, children }, open] = await Promise.all([load(1), openQuestions(signal, id)]);
+      return { run, children, open, trace: trace && { header: trace.header, ending: trace.ending } };
+    }
+    function draw(now) {
+      overview(top, now);
+      questions.update(now.open);
+      if (!isUnended(now.run.status)) ended.abort();
+    }
+    refresh = await watch(1000, look, draw, AbortSignal.any([signal, ended.signal]));
   }
 
+  async function showOnceBegun(detail) {
+    while (!detail.trace && isUnended(detail.run.status) && !signal.aborted) {
+      fill(below, empty("It has no steps to show yet", "They appear here once it has begun."));
+      await pause(1000, signal);
+      detail = await load(FIRST_RECORDS).catch(() => detail);
+    }
+    if (detail.trace) showSteps(below, target, detail, refresh, signal);
+    else fill(below, empty("Its trace is not here", "It has expired, or is kept only on the device that made the run."));
+  }
+  showOnceBegun(first);
+}
+
+function showSteps(element, target, first, onEnd, signal) {
   const steps = timeline(target, first.trace.header.origin === "chat");
   const more = button("Show more steps", showMore, { kind: "more" });
   let offset;
@@ -38,7 +67,7 @@ export default async function show(root, { args: [id], signal }) {
     more.hidden = true;
     async function onFrame(event, page) {
       if (event === "end") {
-        overview(top, await call("GET", `${target}?limit=1`));
+        await onEnd();
         ended.abort();
       } else if (steps.count() < MAX_LIVE_STEPS) append(page);
       else more.hidden = false;
@@ -46,28 +75,48 @@ export default async function show(root, { args: [id], signal }) {
     stream(() => [`${target}/stream?offset=${offset}`], onFrame, AbortSignal.any([signal, ended.signal]));
   } else if (first.trace.more) requestAnimationFrame(() => setTimeout(() => more.click()));
   const toggle = h("input", { type: "checkbox", onchange: () => steps.element.classList.toggle("everything") });
-  fill(root, back, top, h("section", h("div.head", h("h2", "Timeline"), h("label.check", toggle, "Show housekeeping")), steps.element, more));
+  fill(element, h("div.head", h("h2", "Timeline"), h("label.check", toggle, "Show housekeeping")), steps.element, more);
 }
 
-function overview(element, { run, trace }) {
+function signalDialog({ runId, waitingFor }) {
+  async function submit({ name, payload }) {
+    await call("POST", path`/runs/${runId}/signals/${name}`, payload.trim() ? parseJson("Payload", payload) : null);
+    toast(`Sent ${name}.`);
+  }
+  const body = [
+    field("Name", h("input", { name: "name", required: true, value: waitingFor?.name })),
+    field("Payload", h("textarea.mono", { name: "payload", rows: 4 }), "JSON. Leave it empty to send none."),
+  ];
+  return dialog({ title: "Send a signal", body, action: "Send", submit });
+}
+
+function overview(element, { run, trace, children }) {
   const { header: begun, ending } = trace ?? {};
   async function stop(hard) {
     await call("POST", path`/break/${run.runId}`, { hard });
     if (!hard) toast("Asked. If it takes no notice, it is stopped in 20 seconds.");
   }
-  const stops = [button("Ask it to wrap up", () => stop(false)), button("Stop now", () => stop(true))];
+  const actions = [
+    button("Send a signal", () => signalDialog(run), { key: "signal" }),
+    run.status === "running" && button("Ask it to wrap up", () => stop(false), { key: "wrap up" }),
+    button("Stop now", () => stop(true), { key: "stop" }),
+  ];
+  const counted = Object.entries(children).map(([status, count]) => `${count.toLocaleString("en")} ${status.toLowerCase()}`);
   const used = run.tokens ?? {};
   const split = `${used.in} in, ${used.out} out, ${used.cacheRead} read from cache, ${used.cacheWrite} written to it`;
   fill(
     element,
-    header(h("span.clip", text(run.title || run.program)), h("span.mono", run.runId), run.status === "running" && stops),
+    header(h("span.clip", text(run.title || run.program)), h("span.mono", run.runId), isUnended(run.status) && actions),
     h(
       "div.card",
       facts({
         Outcome: outcome(run.status),
+        Waiting: run.waitingFor && awaited(run.waitingFor),
         Program: text(run.program),
         Trigger: run.triggerId && h("a", { href: `#/runs?${new URLSearchParams({ triggerId: run.triggerId })}` }, text(run.triggerId)),
-        Device: !trace && text(run.device),
+        Parent: run.parent && h("a.mono", { href: path`#/runs/${run.parent}` }, run.parent),
+        Children: counted.length > 0 && h("a", { href: `#/runs?${new URLSearchParams({ parent: run.runId })}` }, counted.join(", ")),
+        Device: !trace && run.device && text(run.device),
         Started: exactly(run.startedAt),
         Took: run.durationMs !== undefined && duration(run.durationMs),
         Fuel: ending && amount(ending.metrics.fuel_used),
@@ -167,7 +216,8 @@ function timeline(target, isConversation) {
       count += 1;
       if (record.kind === "span") open.push(next);
       else next.finish(record);
-    } else if (record.kind === "resume") parent.append(h("p.aside", `Resumed after a restart, ${exactly(record.at)}`));
+    } else if (record.kind === "resume") parent.append(h("p.aside", `Resumed from its trace, ${exactly(record.at)}`));
+    else if (record.kind === "parked") parent.append(h("p.aside", `Parked ${exactly(record.at)}, to wait ${awaited(record.waitsFor)}`));
     else if (record.kind === "damaged") parent.append(h("p.aside", "A line of the trace is damaged here"));
     else if (record.kind === "cell") parent.append(h("p.aside", `${record.ok ? "Returned" : "Ended"} after ${duration(record.metrics.duration_ms)}`));
   }

@@ -2,9 +2,10 @@
 
 import { call, stream, watch } from "../lib/api.js";
 import { debounced, empty, fill, h, header, released, searchBox, select, table } from "../lib/dom.js";
-import { ago, amount, dollars, duration, outcome, text, tokens } from "../lib/format.js";
+import { ago, amount, awaited, dollars, duration, outcome, text, tokens } from "../lib/format.js";
 
-const STATUSES = { "": "Any outcome", running: "Running", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
+const STATUSES = { "": "Any outcome", running: "Running", queued: "Queued", waiting: "Waiting", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
+const MIXED_IN = 8; // of the queued and of the waiting, in a list that has finished runs too
 const CHARTS = [
   { title: "Runs", key: "runs", tone: "busy", format: amount },
   { title: "Failed or stopped", key: "failures", tone: "bad", format: amount },
@@ -41,7 +42,7 @@ export default async function show(root, { query, signal }) {
 
   const search = searchBox("Search runs", debounced(() => narrow("q", search.value.trim())), { maxlength: 200, value: query.get("q") });
   const status = select({ "aria-label": "Outcome", onchange: () => narrow("status", status.value) }, STATUSES, query.get("status"));
-  const only = query.get("program") ?? query.get("triggerId");
+  const only = query.get("program") ?? query.get("triggerId") ?? query.get("parent");
   const clear = only && h("a.chip", { href: "#/runs", title: "Show all runs" }, `${only} ✕`);
   fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, h("div.filters", search, status, clear), list);
   const drawCharts = (days) => fill(charts, CHARTS.map((kind) => chart(kind, days)));
@@ -61,14 +62,23 @@ function rows({ live, runs, next }, query) {
     [
       h("a.name.clip", { href: `#/runs/${encodeURIComponent(run.runId)}`, "data-key": run.runId }, text(run.title || run.program)),
       run.title && run.title !== run.program && h("small.muted.mono.clip", text(run.program)),
+      run.errorMessage && h("small.muted.clip", { title: text(run.errorMessage) }, text(run.errorMessage)),
     ],
-    [outcome(run.status), run.errorType && h("small.muted.clip", text(run.errorType))],
+    [outcome(run.status), run.errorType && h("small.muted.clip", text(run.errorType)), run.waitingFor && h("small.muted.clip", { title: awaited(run.waitingFor) }, awaited(run.waitingFor))],
     ago(run.startedAt),
     duration(run.durationMs),
     tokens(run.tokens) ? amount(tokens(run.tokens)) : "",
     run.costUsd ? dollars(run.costUsd) : "",
   ];
-  return [table(["Run", "Outcome", "Started", "Took", "Tokens", "Cost"], [...live, ...runs].map(row)), onwards];
+  const having = (status) => live.filter((run) => run.status === status);
+  const cut = query.has("status") || query.has("parent") ? [] : ["queued", "waiting"].filter((status) => having(status).length > MIXED_IN);
+  const left = cut.flatMap((status) => having(status).slice(MIXED_IN));
+  const all = (status) => h("a", { href: `#/runs?${new URLSearchParams({ ...Object.fromEntries(query), status })}` }, `Show all ${status} runs`);
+  return [
+    cut.length > 0 && h("p.actions", h("span.muted", "Only the newest of the runs that wait are listed."), cut.map(all)),
+    table(["Run", "Outcome", "Started", "Took", "Tokens", "Cost"], [...live.filter((run) => !left.includes(run)), ...runs].map(row)),
+    onwards,
+  ];
 }
 
 function chart({ title, key, tone, format }, days) {
