@@ -39,6 +39,7 @@ def command(settings: Settings, text: tuple[str, ...]) -> None:
     A `-` before or after TEXT waits for standard input, however late it comes.
 
     Ctrl-C asks the agent to wrap up, and a second one stops it at once. Ctrl-D leaves.
+    A run's question gets a prompt of its own; with no terminal, use `anyrt answer`.
     To post without waiting, see `anyrt chat send --help`.
     """
     from anyrt.cli.conversation import Conversation

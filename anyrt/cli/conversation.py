@@ -17,8 +17,11 @@ from rich.table import Table
 from rich.text import Text
 
 from anyrt.agent_space.space import AgentSpace
+from anyrt.chat.questions import question_id_in
 from anyrt.chat.rules import is_own, sender
+from anyrt.cli import asking, piped
 from anyrt.cli.responder import ResponderWatch, background
+from anyrt.client import replies, requests, routes
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -27,6 +30,8 @@ from anyrt.wire.client import route
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _RECENT = 6
+_ANSWER_COMMAND = "/answer"
+_KEYS = f"Ctrl-C stops an answer; Ctrl-D leaves; {_ANSWER_COMMAND} brings up open questions.\n"
 
 
 def _shown(text: str) -> str:
@@ -42,6 +47,9 @@ class Conversation:
         self._err = Console(stderr=True)  # all but answers, so that a pipe gets only those
         self._jobs: list[Object] = []
         self._answers: asyncio.Queue[Object] = asyncio.Queue()
+        self._events: asyncio.Queue[object] | None = None  # while a conversation is awaited
+        self._may_take_long = False  # the chat has shown a question, or a notice of a long wait
+        self._earlier: set[str] = set()  # the conversations that had parked before the message
         self._typed: set[str] = set()
         self._posting = asyncio.Lock()
         self._interactive = False
@@ -55,7 +63,7 @@ class Conversation:
 
     async def interact(self) -> bool:
         self._interactive = True
-        self._err.print("Ctrl-C stops an answer; Ctrl-D leaves.\n", style="dim")
+        self._err.print(_KEYS, style="dim")
         for message in reversed(await self._agent.messages.query(sort=["-_ver.id"], limit=_RECENT)):
             self._show(message)
         prompt: PromptSession[str] = PromptSession([("bold ansicyan", "you › ")])
@@ -64,7 +72,9 @@ class Conversation:
                 try:
                     with patch_stdout(raw=True):  # reminders may arrive while one types
                         text = await prompt.prompt_async()
-                    if text.strip():
+                    if text.split()[:1] == [_ANSWER_COMMAND]:
+                        await self._ask_open_questions()
+                    elif text.strip():
                         self._err.print()
                         await self._exchange(text)
                 except KeyboardInterrupt:
@@ -86,13 +96,18 @@ class Conversation:
     async def _exchange(self, text: str) -> Object | None:
         """Post `text` and wait for the end of its run; None if the user gave up waiting."""
         earlier_run = await self._responder.running()
+        self._earlier = {run.run_id for run in await self._responder.parked()} - {earlier_run}
         async with self._posting:
             self._typed.add(message_id := await self._agent.post({"text": text}))
         sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
-        self._interrupts = 0
-        async with background(self._responder.silence(), self._finish(sent)) as (silence, finish):
-            if not await self._wait([silence, finish]):
-                return None
+        self._interrupts, self._may_take_long = 0, False
+        watching = self._responder.silence(self._is_parked)
+        async with background(watching, self._finish(sent)) as (silence, finish):
+            try:
+                if not await self._wait([silence, finish]):
+                    return None
+            finally:
+                self._events = None
             cause = silence.result() if silence.done() else None
         finals = list(filter(self._is_final, await Feed(self._agent.messages).since(sent)))
         answers = list(filter(self._is_answer, finals))
@@ -103,16 +118,40 @@ class Conversation:
 
     async def _finish(self, sent: str) -> None:
         """The first answer may be an earlier run's, and a request for a key may follow it."""
-        while version(await self._answers.get()) <= sent:
-            pass
-        await self._responder.finished_with(sent)
+        while True:
+            if version(await self._answers.get()) > sent:
+                await self._responder.finished_with(sent)
+                if not await self._parked():
+                    return
+
+    async def _parked(self) -> list[replies.Run]:
+        return [run for run in await self._responder.parked() if run.run_id not in self._earlier]
+
+    async def _is_parked(self) -> bool:
+        """With no daemon in this folder, there is only the chat to go by."""
+        return bool(await self._parked()) if self._responder.is_local else self._may_take_long
 
     async def _wait(self, tasks: Sequence[asyncio.Task[object]]) -> bool:
-        """Until one is done, posting an interrupt at each Ctrl-C. False after the third."""
-        loop, woken = asyncio.get_running_loop(), asyncio.Queue[object]()
-        loop.add_signal_handler(signal.SIGINT, woken.put_nowait, None)
+        """Until one is done. False at the third Ctrl-C, or if the user may as well go on typing."""
+        events = self._events = asyncio.Queue()
         for task in tasks:
-            task.add_done_callback(woken.put_nowait)
+            task.add_done_callback(events.put_nowait)
+        while True:
+            match await self._next(events):
+                case asyncio.Task():
+                    return True
+                case signal.SIGINT if self._interrupts == 2:
+                    return False
+                case signal.SIGINT:
+                    await self._interrupt()
+                case str(question_id) if await self._ask(question_id):
+                    pass
+                case _ if self._interactive:
+                    return False
+
+    async def _next(self, events: asyncio.Queue[object]) -> object:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, events.put_nowait, signal.SIGINT)
         try:
             with Live(
                 console=self._out if self._out.is_terminal else self._err,
@@ -121,16 +160,43 @@ class Conversation:
                 redirect_stdout=self._out.is_terminal,
                 refresh_per_second=10,
             ):
-                while not await woken.get():
-                    if self._interrupts == 2:
-                        return False
-                    self._interrupts += 1
-                    await self._agent.post(
-                        {"control": {"kind": "break", "hard": self._interrupts > 1}}
-                    )
-                return True
+                return await events.get()
         finally:
             loop.remove_signal_handler(signal.SIGINT)
+
+    async def _interrupt(self) -> None:
+        """A message reaches only the conversation that holds the chat."""
+        self._interrupts += 1
+        hard = self._interrupts > 1
+        if parked := await self._parked():  # the oldest is the one that took our message
+            body = requests.InterruptBody(hard)
+            await self._responder.call(routes.break_run, parked[-1].run_id, body)
+        else:
+            await self._agent.post({"control": {"kind": "break", "hard": hard}})
+
+    async def _ask(self, question_id: str) -> bool:
+        """The words come from the daemon, and the answer goes to it, not through the chat."""
+        call = self._responder.call
+
+        async def is_open() -> bool:
+            return (await call(routes.get_question, question_id)).state == "open"
+
+        async def send(answer: str) -> None:
+            await call(routes.answer_question, question_id, requests.AnswerBody(answer))
+
+        question = await call(routes.get_question, question_id)
+        if question.state != "open" or await asking.ask(question, send, is_open):
+            return True
+        command = _ANSWER_COMMAND if self._interactive else f"anyrt answer {question_id}"
+        self._err.print(f"It stays open. To answer it: {command}", style="dim")
+        return False
+
+    async def _ask_open_questions(self) -> None:
+        questions = await self._responder.call(routes.list_questions, requests.QuestionQuery())
+        if not questions:
+            self._err.print("No question is open.", style="dim")
+        for question in questions:
+            await self._ask(question.id)
 
     def _unlinked_answer(self, finals: list[Object], cause: str | None) -> Object:
         """A loop of the user's may end with a message that does not name its run."""
@@ -147,10 +213,20 @@ class Conversation:
                 async with self._posting:  # it may be the one being posted
                     if message["id"] in self._typed:
                         continue
-                if self._interactive or not self._is_answer(message):
-                    self._show(message, aside=not self._interactive)
-                if self._is_answer(message):
-                    self._answers.put_nowait(message)
+                self._take(message)
+
+    def _take(self, message: Object) -> None:
+        question_id, is_notice = question_id_in(message), _is_waiting_notice(message)
+        self._may_take_long |= bool(question_id or is_notice)
+        if question_id and self._events and self._responder.is_local and piped.is_watched():
+            self._events.put_nowait(question_id)
+            return
+        if self._interactive or not self._is_answer(message):
+            self._show(message, aside=not self._interactive)
+        if self._is_answer(message):
+            self._answers.put_nowait(message)
+        elif is_notice and self._events:
+            self._events.put_nowait(message)
 
     async def _follow_jobs(self) -> None:
         client = self._agent.client
@@ -161,7 +237,11 @@ class Conversation:
                 self._jobs = [row for row in rows if row["state"] == "running"]
 
     def _is_final(self, message: Object) -> bool:
-        return is_own(message, self._responder.name) and bool(message["agent"].get("done"))
+        if question_id_in(message) or _is_waiting_notice(message):
+            return False
+        if not (is_own(message, self._responder.name) and message["agent"].get("done")):
+            return False
+        return not any(run in message["agent"].get("debugLink", "") for run in self._earlier)
 
     def _is_answer(self, message: Object) -> bool:
         """A reminder is the agent's and final too, but belongs to no run."""
@@ -206,6 +286,10 @@ def _own_answer(answers: list[Object], earlier_run: str | None) -> Object | None
     links = ((message, message["agent"].get("debugLink")) for message in answers)
     own = [m for m, link in links if link and not (earlier_run and earlier_run in link)]
     return next(iter(own or answers), None)
+
+
+def _is_waiting_notice(message: Object) -> bool:
+    return (message.get("agent") or {}).get("outcome") == "waiting"
 
 
 def _asks_for_key(message: Object) -> bool:

@@ -16,10 +16,16 @@ from anyrt.deploy.repo import decode_text
 from anyrt.protocol.errors import AnyrtError
 
 PATIENCE_S = 2
+MAX_LINE_BYTES = 2**16
 
 
 def is_terminal() -> bool:
     return sys.stdin.isatty()
+
+
+def is_watched() -> bool:
+    """Input and output may both be piped, and someone still watch standard error."""
+    return sys.stderr.isatty()
 
 
 def is_ready(within_s: float = 0) -> bool:
@@ -46,6 +52,15 @@ def is_coming() -> bool:
                 click.echo("Waiting for the piped input to end.", err=True)
                 return True
     return is_ready(PATIENCE_S)
+
+
+def read_line() -> str | None:
+    """None at the end of the input. It takes no more than the line, so `is_ready` stays true."""
+    line = bytearray()
+    while not line.endswith(b"\n") and (byte := os.read(sys.stdin.fileno(), 1)):
+        if len(line := line + byte) > MAX_LINE_BYTES:
+            raise AnyrtError(f"a line of the input is over {MAX_LINE_BYTES:,} bytes")
+    return decode_text(bytes(line), "the input").rstrip("\r\n") if line else None
 
 
 def read(most_bytes: int) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
@@ -10,7 +10,8 @@ from anyrt.agent_space.responder_record import RESPONDER, find_responder
 from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import daemon_client, is_served
 from anyrt.client import routes
-from anyrt.client.replies import Trigger
+from anyrt.client.replies import Run, Trigger
+from anyrt.client.requests import ListQuery
 from anyrt.client.routes import P, R, Route
 from anyrt.election.presence import BEAT_S, BEATS
 from anyrt.feeds.feed import version
@@ -32,6 +33,7 @@ class ResponderWatch:
         self.name = agent.name
         self._agent = agent
         self._settings = settings
+        self.is_local = has_own_store(settings) or is_served(settings)  # it can be called
         self._alone = has_own_store(settings)
         # Other devices are known only by their heartbeats.
         self._patience_s = _RESTART_S if self._alone else 2.5 * BEAT_S
@@ -42,8 +44,8 @@ class ResponderWatch:
     async def check(self) -> None:
         """Raise `AnyrtError` if it is plain that a message would get no answer."""
         space = self._settings.agent.space
-        if self._alone or is_served(self._settings):
-            served = await self._ask(routes.home)
+        if self.is_local:
+            served = await self.call(routes.home)
             if served.space == self._agent.space:
                 self.name = served.agent_name  # it may have been given --agent-name
             elif self._alone:
@@ -63,6 +65,13 @@ class ResponderWatch:
         trigger = await self._trigger()
         return trigger.running if trigger else None
 
+    async def parked(self) -> list[Run]:
+        """The conversations that wait, as far as this folder's daemon knows."""
+        query = ListQuery(status="waiting", trigger_id=self._responder, limit=500)
+        with suppress(AnyrtError):
+            return (await self.call(routes.list_runs, query)).live
+        return []
+
     async def finished_with(self, sent: str) -> None:
         """Return once all has been said about the message with that version, if that is known."""
         delay_s = _FIRST_POLL_S
@@ -76,19 +85,21 @@ class ResponderWatch:
     async def _trigger(self) -> Trigger | None:
         """None unless this folder has a daemon that serves the chat."""
         with suppress(AnyrtError):
-            trigger = await self._ask(routes.get_trigger, self._responder)
+            trigger = await self.call(routes.get_trigger, self._responder)
             if trigger.spec.get("objectId") == self._agent.chat:
                 return trigger
         return None
 
-    async def silence(self) -> str | None:
+    async def silence(self, is_waiting: Callable[[], Awaitable[object]]) -> str | None:
         """Wait until no conversation has been under way for a while. Returns the cause if known."""
         self._busy_at = time.monotonic()
         async with background(self._watch_heartbeats()):
             while time.monotonic() - self._busy_at < self._patience_s:
                 await asyncio.sleep(_POLL_S)
+                if await is_waiting():
+                    self._busy_at = time.monotonic()
                 with suppress(AnyrtError):
-                    status = await self._ask(routes.status)
+                    status = await self.call(routes.status)
                     self._local = status.envelope["target"]
                     if any(run["origin"] == "chat" for run in status.runs):
                         self._busy_at = time.monotonic()
@@ -105,7 +116,7 @@ class ResponderWatch:
                     case {"target": device, "data": {"run": _}} if device != self._local:
                         self._busy_at = time.monotonic()
 
-    async def _ask(self, route: Route[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    async def call(self, route: Route[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """The daemon is looked up each time, since a restart may change its port."""
         daemon = daemon_client(self._settings)
         return await asyncio.to_thread(lambda: daemon.request(route, *args, **kwargs))

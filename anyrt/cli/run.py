@@ -3,6 +3,7 @@
 import fnmatch
 import math
 import os
+import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.manifest import SHIPPED
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace, find_space, set_up_agent_space
+from anyrt.cli.attended import attend
 from anyrt.cli.common import (
     FILE,
     FOLDER,
@@ -32,6 +34,7 @@ from anyrt.deploy.repo import MAIN, SPEC, default_config, read_modules, read_obj
 from anyrt.deploy.resolve import FolderResolver, GivenFirst, Resolved, Resolver, SpaceResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
+from anyrt.run_queue import open_queue
 from anyrt.runs import RunRequest, RunResult
 from anyrt.runs.mocks import Mocks
 from anyrt.sandbox import Sandbox
@@ -84,7 +87,8 @@ def command(
 ) -> None:
     """Run SPEC, such as greet@v1 or a program's file or folder, and print its result as JSON.
 
-    It has the config and the keys that the daemon would give it.
+    It has the config and the keys that the daemon would give it. Its questions are asked
+    on the terminal, or answered by the lines of piped input.
     """
     if from_space is not None and programs:
         raise click.UsageError("--programs and --from-space each name the programs; give one")
@@ -196,6 +200,8 @@ async def _run(
             config = SavedConfig(saved, default_config(folder), values, refs)
         if given_program and given_program.modules:
             resolver = GivenFirst(request.program, given_program, resolver)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="anyrt-")))
+        queue = await stack.enter_async_context(open_queue(None, scratch, ""))
         async with open_runner(
             settings,
             await stack.enter_async_context(Sandbox()),
@@ -204,8 +210,9 @@ async def _run(
             secrets=secrets,
             resolver=resolver,
             runtime=runtime,
+            queue=queue,
         ) as runner:
-            return await runner.start(request).result()
+            return await attend(queue, runner, settings.paths.traces, request)
 
 
 async def _enter_space(stack: AsyncExitStack, settings: Settings, name: str) -> AgentSpace:
