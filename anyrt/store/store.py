@@ -36,10 +36,10 @@ from anyrt.store.routes import search, writing
 QUICK_BODY_BYTES = 16384
 _SLOW = re.compile(rb"\$(?:regex|addToSet|pull)")
 
-LANE_BODY_BYTES = 2**20
+GUESSED_BODY_BYTES = 2**20
 
 log = structlog.get_logger()
-_address = msgspec.json.Decoder(writing.Write).decode
+_decode_write = msgspec.json.Decoder(writing.Write).decode
 
 
 def _database(url: str, limits: Limits, *, create: bool) -> Database:
@@ -127,9 +127,9 @@ class Store:
             match = resolve(method, target)
             quick = len(body) <= QUICK_BODY_BYTES and not _SLOW.search(body)
             if match.route.writes:
-                write = partial(self._write, match, body, once)
-                lane, durable = _lane(match, body), match.route.durable
-                return await self.db.write_shared(write, lane, quick=quick, durable=durable)
+                address, durable = _address(match, body), match.route.durable
+                write = partial(self._write, match, body, once, address)
+                return await self.db.write_shared(write, address, quick=quick, durable=durable)
             if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
@@ -166,7 +166,7 @@ class Store:
 
         A refusal is raised as WireError, and must roll that transaction back.
         """
-        return self._write(resolve(method, target), body, None, tx)
+        return self._write(resolve(method, target), body, None, (), tx)
 
     def hold_queries(
         self, space: str, host: str, collection: str, until: Callable[[], Awaitable[None]]
@@ -228,8 +228,11 @@ class Store:
         call = Call(session, body, match, self._bus, holds, self._started_at)
         return match.route.handler(call, *match.params)
 
-    def _write(self, match: Match, body: bytes, once: str | None, tx: Tx) -> Reply:
+    def _write(
+        self, match: Match, body: bytes, once: str | None, address: tuple[str, ...], tx: Tx
+    ) -> Reply:
         session = self._session(tx)
+        catalog.expect(session, *address)
         if once is None:
             return _reply(match, self._answer(match, body, {}, session))
         key = hashlib.blake2b(once.encode(errors="replace"), digest_size=16).hexdigest()
@@ -242,14 +245,15 @@ class Store:
         return reply
 
 
-def _lane(match: Match, body: bytes) -> Hashable:
-    """A guess at what a write will lock, so that it can wait for its turn without a connection."""
+def _address(match: Match, body: bytes) -> tuple[str, ...]:
+    """A guess at a write's space, object and dataset. Only its speed depends on that."""
     if not match.route.in_space:
         return ()
-    if len(match.params) == 1 and len(body) <= LANE_BODY_BYTES:
+    if len(match.params) == 1 and len(body) <= GUESSED_BODY_BYTES:
         with suppress(ValueError, RecursionError):
-            address = _address(body)
-            return match.params[0], address.object_id, address.dataset
+            named = _decode_write(body)
+            if "\0" not in named.object_id + named.dataset:
+                return match.params[0], named.object_id, named.dataset
     return match.params[:2]
 
 

@@ -57,6 +57,16 @@ def types_of(space: str) -> Slot:
     return slot_of(space, space, "types")
 
 
+def expect(session: Session, space: str = "", object_id: str = "", collection: str = "") -> None:
+    """Hint at the rows that a request for this address begins by reading."""
+    if space:
+        session.expect(SPACES, space)
+    if object_id:
+        session.expect(objects_of(space), object_id)
+    if collection:
+        session.expect(types_of(space), collection.partition("_")[0])
+
+
 def find_space(session: Session, space: str) -> Object:
     if (row := session.get(SPACES, space)) is None:
         raise WireError(404, "space.not_found", f"there is no space {space!r}")

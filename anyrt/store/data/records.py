@@ -35,6 +35,7 @@ from anyrt.store.values import timestamp
 
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
+_TEXT = "SELECT doc FROM records WHERE slot = ? AND id = ?"
 _OVERWRITE = (
     "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
     " sealed = excluded.sealed, doc = excluded.doc"
@@ -101,6 +102,12 @@ class Session:
         if slot.id not in self._locked:
             self._locked.add(slot.id)
             self.tx.lock(f"slot {slot.id}")
+            self.tx.expect(indexes.OF_SLOT, (slot.id,))
+            self.tx.expect_draw()
+
+    def expect(self, slot: Slot, record_id: str) -> None:
+        """Hint that `text` or `get` will be called for this record."""
+        self.tx.expect(_TEXT, (slot.id, record_id))
 
     def position(self, slot: Slot) -> int:
         """The number of the slot's latest change."""
@@ -108,8 +115,7 @@ class Session:
 
     def text(self, slot: Slot, record_id: str) -> str | None:
         """A record or tombstone as it is stored, without its sealed fields."""
-        sql = "SELECT doc FROM records WHERE slot = ? AND id = ?"
-        doc: str | None = self.tx.value(sql, (slot.id, record_id))
+        doc: str | None = self.tx.value(_TEXT, (slot.id, record_id))
         return doc
 
     def get(self, slot: Slot, record_id: str) -> Object | None:
@@ -186,10 +192,11 @@ class Session:
                 raise refusal("dataset.validation", message)
             deleted = int(not is_live(record))
             rest.append((ver, slot.id, record["id"], seq, deleted, secret, doc.decode()))
+        its_indexes = tx.rows(indexes.OF_SLOT, (slot.id,))
         tx.insert("records (ver, slot, id, seq, doc)", plain)
         tx.insert("records (ver, slot, id, seq, deleted, sealed, doc)", rest, _OVERWRITE)
         self._advance(slot, seq, len(records) - len(edited))
-        indexes.maintain(tx, slot.id, edited, seqs[0] - 1, seq)
+        indexes.maintain(tx, slot.id, its_indexes, edited, seqs[0] - 1, seq)
         return version_id(seq)
 
     def touch(self, space: str, host: str) -> None:

@@ -52,6 +52,15 @@ class Tx(ABC):
         """Execute a statement whose result is not needed. A later call may raise its error."""
         self.execute(sql, params)
 
+    def expect(self, sql: str, params: tuple[object, ...]) -> None:  # noqa: B027
+        """Hint that this query will come, so that it can share a round trip with an earlier one.
+
+        The answer that was fetched early is dropped at the next `send`, `insert` or `lock`.
+        """
+
+    def expect_draw(self) -> None:  # noqa: B027
+        """The same, for drawing one number."""
+
     @abstractmethod
     def batches(self, sql: str, params: Params, size: int) -> Batches:
         """Read a result of any length, `size` rows at a time. Close it to stop early."""

@@ -2,10 +2,12 @@
 
 Parameters are bound on this side, so that a message is whole statements. A process that freezes
 then always leaves the server idle, which is what it can time out. Statements whose results nobody
-needs are held back, and travel with the next one or with the commit.
+needs are held back, and travel with the next one or with the commit. So do the queries that are
+expected, whose answers then wait here.
 """
 
 import itertools
+import select
 from enum import Enum
 from typing import Any
 
@@ -28,6 +30,8 @@ _WRITE = (
 )
 _STORE = "(hashtext('anyrt'), hashtext(current_schema()))"
 _CLOCK = "date_part('epoch', clock_timestamp())"
+_DRAW = f"SELECT nextval('changes'), {_CLOCK} FROM generate_series(1, ?)"
+_Query = tuple[str, tuple[object, ...]]
 _FINE = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
 
 
@@ -51,13 +55,25 @@ class Link:
         self.connection = connection
         self.adapters = Transformer(connection)
         self.statements = Statements(self.adapters, self.run)
+        self._readable = select.poll()
+        self._readable.register(connection.fileno(), select.POLLIN)
+        connection.pgconn.nonblocking = False  # so that a message is sent in one call
 
-    def run(self, message: bytes) -> PGresult:
-        """Straight through libpq, which gives up the GIL once, and keeps only the last result."""
-        result = self.connection.pgconn.exec_(message)
-        if result.status not in _FINE:
-            raise _error(result)
-        return result
+    def run(self, message: bytes) -> list[PGresult]:
+        """A result for each statement. A cursor of psycopg would take three times as long."""
+        libpq, results = self.connection.pgconn, []
+        libpq.send_query(message)
+        while True:
+            while libpq.is_busy():
+                self._readable.poll()
+                libpq.consume_input()
+            if (result := libpq.get_result()) is None:
+                break
+            results.append(result)
+        for result in results:
+            if result.status not in _FINE:
+                raise _error(result)
+        return results
 
 
 class _Result:
@@ -84,6 +100,8 @@ class PostgresTx(Tx):
         self._link, self._mode, self._bound = link, mode, link.statements.bound
         self._cursors = itertools.count()
         self._held = bytearray()
+        self._expected: dict[_Query, None] = {}
+        self._answers: dict[_Query, PGresult] = {}
         self._begun = False
         self._now: float | None = None
         self.send(mode.value)
@@ -91,13 +109,25 @@ class PostgresTx(Tx):
             self.send("SET LOCAL synchronous_commit = off")
 
     def execute(self, sql: str, params: Params = ()) -> Cursor:
-        self._held += self._bound(sql, params)
-        return _Result(self._flush(), self._link.adapters)
+        query = (sql, params) if type(params) is tuple and self._is_ahead(sql) else None
+        if query in self._expected:
+            self._ask()
+        if not (query and (result := self._answers.pop(query, None))):
+            result = self._ask(self._bound(sql, params))
+        return _Result(result, self._link.adapters)
 
     def send(self, sql: str, params: Params = ()) -> None:
+        self._answers.clear()
         self._held += self._bound(sql, params) + b";"
         if len(self._held) > HELD_BYTES:
             self._flush()
+
+    def expect(self, sql: str, params: tuple[object, ...]) -> None:
+        self._expected[sql, params] = None
+
+    def expect_draw(self) -> None:
+        if self._mode is not Mode.READ:
+            self.expect(_DRAW, (1,))
 
     def batches(self, sql: str, params: Params, size: int) -> Batches:
         name = f"batches{next(self._cursors)}"
@@ -124,9 +154,8 @@ class PostgresTx(Tx):
             raise NotExclusive
 
     def draw_numbers(self, count: int) -> list[int]:
-        rows = self.rows(
-            f"SELECT nextval('changes'), {_CLOCK} FROM generate_series(1, ?)", (count,)
-        )
+        rows = self.rows(_DRAW, (count,))
+        self._answers.pop((_DRAW, (1,)), None)  # it would be lower than these
         self._now = self._now or rows[0][1]  # which saves asking for it
         return [number for number, _ in rows]
 
@@ -160,7 +189,19 @@ class PostgresTx(Tx):
             self.may_have_committed = not refused and self._mode is not Mode.READ
             raise
 
-    def _flush(self) -> PGresult:
+    def _is_ahead(self, sql: str) -> bool:
+        return any(sql == each for each, _ in (*self._expected, *self._answers))
+
+    def _ask(self, *last: bytes) -> PGresult:
+        """Send what is held, then what is expected, then `last`. Gives the last result."""
+        expected, self._expected = list(self._expected), {}
+        asked = [*(self._bound(*query) for query in expected), *last]
+        self._held += b";".join(asked)
+        results = self._flush()
+        self._answers.update(zip(expected, results[-len(asked) :], strict=False))
+        return results[-1]
+
+    def _flush(self) -> list[PGresult]:
         message, self._held, self._begun = bytes(self._held), bytearray(), True
         return self._link.run(message)
 

@@ -20,6 +20,7 @@ from anyrt.store.values import Path
 NOTE_USE_S = 600
 IDLE_S = 3600  # unused for this long, an index may give its place to another
 DROPPED = 0  # the slot of an index whose entries are being removed
+OF_SLOT = "SELECT id, spec, arrays FROM indexes WHERE slot = ?"
 
 
 class Spec(NamedTuple):
@@ -87,9 +88,11 @@ def forget(tx: Tx, vers: list[int]) -> None:
     delete_among(tx, "entries", "(-ver)", [-ver for ver in vers])
 
 
-def maintain(tx: Tx, slot: int, edited: list[int], after: int, upto: int) -> None:
-    """Follow a write that changed the records numbered `edited` and used the given `seq`s."""
-    held = tx.rows("SELECT id, spec, arrays FROM indexes WHERE slot = ?", (slot,))
+def maintain(tx: Tx, slot: int, held: list[Row], edited: list[int], after: int, upto: int) -> None:
+    """Follow a write that changed the records numbered `edited` and used the given `seq`s.
+
+    `held` is the answer to `OF_SLOT`.
+    """
     if held:
         forget(tx, edited)
     for index, spec, arrays in held:
