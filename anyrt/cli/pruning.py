@@ -29,9 +29,12 @@ def prune_daily(traces: Path, settings: Settings) -> None:
         async with open_store(settings) as client:
             return await named_blobs(client, digests)
 
+    async def parked(run_ids: Collection[str]) -> Collection[str]:
+        return [each.run.id for each in Index(traces).kept(run_ids) if each.state() == "waiting"]
+
     try:
         mark.touch(0o600)
         if not any(Index(traces).rows(lambda row: row.origin != "cli")):
-            run_async(sweep_in_thread(traces, settings.traces, named, now))
+            run_async(sweep_in_thread(traces, settings.traces, named, parked, now))
     except (AnyrtError, OSError) as error:
         click.echo(f"note: old traces in {traces} were not removed: {error}", err=True)

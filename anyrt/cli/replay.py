@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from anyrt.cli.common import run_async
+from anyrt.cli.fetching import find_trace
 from anyrt.cli.run import SECONDS, finish
-from anyrt.cli.trace import find_trace, folder_options
+from anyrt.cli.trace import folder_options
 from anyrt.runs import RunResult
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
@@ -19,7 +20,7 @@ from anyrt.sandbox import Sandbox
 def command(run: str, folders: list[Path], timeout_s: float | None) -> None:
     """Run a recorded run again, with every effect answered from its trace.
 
-    It needs no network, store or program files. Prints the result as `anyrt run` does.
+    It needs no network or program files. Prints the result as `anyrt run` does.
     """
     trace = find_trace(run, folders)
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from click import style
 from msgspec import Raw
 
 from anyrt.cli.columns import local_time, shown
-from anyrt.protocol.values import Json, encode
+from anyrt.protocol.values import Json, Object, encode
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     CELL_SPAN,
@@ -19,6 +20,7 @@ from anyrt.traces.records import (
     EffectRecord,
     Failure,
     Intent,
+    Parked,
     Record,
     Resume,
     SpanMeta,
@@ -32,6 +34,12 @@ _MESSAGE_CHARS = 400
 _TRIMMINGS = 26  # a line's number, mark, arrow, ellipses and duration
 _BLOCK_LINES = 20
 _MAX_INDENT = 20
+_AWAITED = {
+    "signal": "for the signal {name!r}",
+    "question": "for an answer to {id}",
+    "run": "for {id}",
+    "children": "for {count} child runs",
+}
 
 
 def duration(ms: int) -> str:
@@ -40,6 +48,14 @@ def duration(ms: int) -> str:
 
 def dollars(cost: float | None) -> str:
     return "-" if cost is None else f"${cost:.4f}"
+
+
+def awaited(waits_for: Object, zone: str) -> str:
+    """Such as "for the signal 'go' until …"."""
+    words = _AWAITED.get(str(waits_for.get("kind")), "").format_map(defaultdict(str, waits_for))
+    until = waits_for.get("until")
+    end = f"until {local_time(until, zone)}" if isinstance(until, int | float) else ""
+    return f"{words} {end}".strip()
 
 
 def _width() -> int:
@@ -56,6 +72,8 @@ class Timeline:
     zone: str = "UTC"
     width: int = field(default_factory=_width)  # values are clipped to fit it
     _depth: int = 0
+    _is_parked: bool = False
+    _device: str = ""  # of the last resume
 
     def head(self) -> Iterator[str]:
         run = self.trace.run
@@ -77,8 +95,17 @@ class Timeline:
             yield from self._ending(record)
         elif isinstance(record, Intent) and self.full:
             yield self._line(None, " ", style(f"about to {shown(record.effect)}", dim=True))
+        elif isinstance(record, Parked):
+            waits_for = shown(awaited(record.waits_for, self.zone))
+            yield style(
+                f"parked {local_time(record.at, self.zone)}, to wait {waits_for}", fg="yellow"
+            )
+            self._is_parked = True
         elif isinstance(record, Resume):
-            yield style(f"resumed {local_time(record.at, self.zone)}", fg="yellow")
+            how = f"{'woke' if self._is_parked else 'resumed'} {local_time(record.at, self.zone)}"
+            moved = record.device not in ("", self._device or self.trace.run.device)
+            yield style(how + f" on {shown(record.device)}" * moved, fg="yellow")
+            self._is_parked, self._device = False, record.device
         elif isinstance(record, Damaged):
             yield style(f"unreadable line at byte {record.offset}", fg="red")
 

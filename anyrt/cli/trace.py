@@ -1,4 +1,4 @@
-"""`anyrt trace`: read what runs did, from the files alone."""
+"""`anyrt trace`: read what runs did, with no daemon."""
 
 import asyncio
 import functools
@@ -8,25 +8,30 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import FILE, FOLDER, config_file_option, given, json_option
-from anyrt.cli.timeline import Timeline, dollars, duration
+from anyrt.cli.fetching import ask_queue, find_trace, folder_of
+from anyrt.cli.timeline import Timeline, awaited, dollars, duration
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, encode
+from anyrt.protocol.values import Json, Object, encode
 from anyrt.settings.load import load_settings
 from anyrt.traces import report
-from anyrt.traces.blobs import Blobs
-from anyrt.traces.files import RUN_ID, RunFiles, names_in
+from anyrt.traces.blobs import HASH, Blobs
+from anyrt.traces.files import RUN_ID, names_in
 from anyrt.traces.index import Index
-from anyrt.traces.reader import Trace
-from anyrt.traces.records import SCHEMA, CellRecord, Header, Record, Step
-from anyrt.traces.totals import Summary
+from anyrt.traces.reader import NotBegun, Page, Trace
+from anyrt.traces.records import SCHEMA, CellRecord, Header, Record, Run, Step
+from anyrt.traces.totals import Summary, Totals
+
+if TYPE_CHECKING:
+    from anyrt.run_queue import Entry, RunQueue
 
 # JSON escapes the other control characters itself.
 _C1_CONTROLS = re.compile("[\x7f-\x9f]")
@@ -69,12 +74,6 @@ def _index(folders: list[Path]) -> Index:
     return Index(found)
 
 
-def find_trace(run: str, folders: list[Path]) -> Trace:
-    if not RUN_ID.fullmatch(run):
-        return Trace(Path(run))
-    return Trace.of(_first(folders, lambda each: Path(RunFiles(each, run).trace).exists()), run)
-
-
 def _print_json(value: Json, *, indent: int = -1) -> None:
     try:
         text = msgspec.json.format(encode(value), indent=indent).decode(errors="replace")
@@ -115,22 +114,69 @@ def command() -> None:
 @json_option
 def ls(folders: list[Path], program: str, limit: int, as_json: bool) -> None:
     """List runs, newest first."""
-    index = _index(folders)
-    runs = index.newest(limit or None, lambda run: program in run.program)
+    runs, entries = _newest(folders, program, limit or None)
     if as_json:
-        _print_json(runs)
+        _print_json([msgspec.to_builtins(run) | _waiting(entries.get(run.run_id)) for run in runs])
     elif not runs:
-        click.echo(f"no runs in {index.traces}", err=True)
+        click.echo(f"no runs in {_first(folders, os.path.isdir)}", err=True)
     else:
         head = ("RUN", "STARTED", "STATUS", "TOOK", "TURNS", "PROGRAM", "TITLE")
         zone = _zone()
-        print_columns([head, *(_listed(run, zone) for run in runs)])
+        print_columns([head, *(_listed(run, entries.get(run.run_id), zone) for run in runs)])
 
 
-def _listed(run: Summary, zone: str) -> tuple[object, ...]:
+def _newest(
+    folders: list[Path], program: str, limit: int | None
+) -> tuple[list[Summary], dict[str, "Entry"]]:
+    """The folder's runs and, in the daemon's folder, the queue's, whose rows are given too."""
+
+    async def queued(queue: "RunQueue") -> list[tuple["Entry", str]]:
+        from anyrt.run_queue.copies import newest, state_of
+
+        found = await queue.db.read(lambda tx: newest(tx, program, limit))
+        return [(entry, state_of(entry)) for entry in found]
+
+    is_daemons = folders[0].resolve() == load_settings(given("config_file")).paths.traces.resolve()
+    rows = (ask_queue(queued) if is_daemons else None) or []
+    index = Index(folders[0]) if rows else _index(folders)
+    runs = {run.run_id: run for run in index.newest(limit, lambda run: program in run.program)}
+    for entry, state in rows:
+        known = runs.get(entry.id)
+        if known is None or known.status == "incomplete":
+            runs[entry.id] = _summary(entry, state)
+    listed = sorted(runs.values(), key=lambda run: run.started_at, reverse=True)
+    return listed[:limit], {entry.id: entry for entry, _ in rows}
+
+
+def _summary(entry: "Entry", state: str) -> Summary:
+    """What the queue knows of a run. It has no counts."""
+    run = Run(
+        id=entry.id,
+        program=entry.program,
+        host="",
+        started_at=entry.created_at,
+        seed="",
+        origin=entry.origin,
+        device=entry.device or "",
+        trigger_id=entry.trigger_id,
+        title=entry.title,
+    )
+    status = (entry.status or state).replace("error", "FAILED")
+    summary = Totals().summary(run, ended_at=None, unended=status)
+    return msgspec.structs.replace(summary, ended_at=entry.ended_at)
+
+
+def _waiting(entry: "Entry | None") -> Object:
+    return {"waitingFor": entry.waits_for} if entry and entry.is_parked else {}
+
+
+def _listed(run: Summary, entry: "Entry | None", zone: str) -> tuple[object, ...]:
     took = "" if run.duration_ms is None else duration(run.duration_ms)
-    status = f"FAILED {run.error_type}" if run.status == "FAILED" else run.status
-    started, title = local_time(run.started_at, zone), (run.title or "")[:60]
+    status = f"FAILED {run.error_type or ''}" if run.status == "FAILED" else run.status
+    started, notes = local_time(run.started_at, zone), [run.title, run.error_message]
+    if waits_for := _waiting(entry).get("waitingFor"):
+        notes.append(f"waits {awaited(waits_for, zone)}")
+    title = ": ".join(note[:100] for note in notes if note)
     return run.run_id, started, status, took, run.turns, run.program, title
 
 
@@ -182,21 +228,35 @@ def _show_usage(trace: Trace, as_json: bool) -> None:
 def follow(run: str | None, program: str, folders: list[Path], as_json: bool) -> None:
     """Show a run, the newest by default, as it goes."""
     if run is None:
-        index = _index(folders)
-        if not (newest := index.newest(1, lambda row: program in row.program)):
-            raise AnyrtError(f"no runs in {index.traces}")
-        run, folders = newest[0].run_id, [index.traces]
-    timeline = Timeline(find_trace(run, folders), zone=_zone())
-    _print_head(timeline, as_json)
+        if not (newest := _newest(folders, program, 1)[0]):
+            raise AnyrtError(f"no runs in {_first(folders, os.path.isdir)}")
+        run = newest[0].run_id
+    timeline, offset, ended = None, 0, False
 
-    async def watch() -> None:
-        ended = False
-        async for page in timeline.trace.follow():
-            ended = _print_records(timeline, page.records, as_json)
-        if not ended:
-            raise AnyrtError("the run has no last record, and nothing is running it")
+    def show(trace: Trace, page: Page) -> None:
+        nonlocal timeline, offset, ended
+        if timeline is None:
+            _print_head(timeline := Timeline(trace, zone=_zone()), as_json)
+        timeline.trace, offset = trace, page.next
+        ended = _print_records(timeline, page.records, as_json)
 
-    asyncio.run(watch())
+    async def follow_file(trace: Trace) -> None:
+        show(trace, Page([], 0))
+        async for page in trace.follow():
+            show(trace, page)
+
+    async def follow_run(queue: "RunQueue") -> None:
+        from anyrt.run_queue.copies import follow_trace
+
+        async for trace, page in follow_trace(queue, folder_of(run, folders), run, offset):
+            show(trace, page)
+
+    with suppress(NotBegun):
+        asyncio.run(follow_file(find_trace(run, folders)))
+    if not ended and RUN_ID.fullmatch(run):
+        ask_queue(follow_run)
+    if not ended:
+        raise AnyrtError("the run has no last record, and nothing is running it")
 
 
 @command.command()
@@ -259,6 +319,8 @@ def blob(hash_: str, folders: list[Path], out: Path | None) -> None:
     """Print a raw blob's bytes; a terminal gets them with control characters escaped."""
     digest = hash_.lower().removeprefix("sha256:")
     traces = _first(folders, lambda each: digest in names_in(Blobs(each).folder))
+    if HASH.fullmatch(f"sha256:{digest}") and digest not in names_in(Blobs(traces).folder):
+        ask_queue(functools.partial(_download, traces, f"sha256:{digest}"))
     try:
         path = Blobs(traces).path(f"sha256:{digest}")
         if out:
@@ -272,3 +334,9 @@ def blob(hash_: str, folders: list[Path], out: Path | None) -> None:
         click.echo("\n".join(map(shown, path.read_text(errors="replace").split("\n"))))
     elif out is None:
         click.echo(path.read_bytes(), nl=False)
+
+
+async def _download(traces: Path, hash_: str, queue: "RunQueue") -> None:
+    from anyrt.run_queue.blobs import download
+
+    await download(queue, Blobs(traces), hash_)

@@ -19,6 +19,7 @@ from anyrt.election import read_device_id
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Json
 from anyrt.protocol.wire import WireError
+from anyrt.run_queue.entries import any_unended
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import DataFolder
 from anyrt.traces.index import Index
@@ -74,6 +75,11 @@ async def boot(
     return await retry(attempt, _NotYet, on_error=report)
 
 
+async def _has_unended_runs(client: Client, settings: Settings) -> bool:
+    db = client.database()
+    return bool(Index(settings.paths.traces).unfinished() or (db and await db.read(any_unended)))
+
+
 async def _boot(
     client: Client,
     settings: Settings,
@@ -93,8 +99,8 @@ async def _boot(
     if agent.deploys_shipped:
         deployer = Deployer(client, agent.overlays["agent"], Origin.BOOT)
         report = await deployer.deploy(shipped := read_shipped())
-        # A run that is about to resume may still load what the last release shipped.
-        if not Index(settings.paths.traces).unfinished() and (
+        # A run that is parked or about to resume may still load what the last release shipped.
+        if not await _has_unended_runs(client, settings) and (
             old := await deployer.withdraw(shipped)
         ):
             log.info("boot.withdrawn", programs=old)

@@ -133,7 +133,7 @@ async def open_daemon(
             "manifests": booted.follow_manifests,
             "daily": daily.serve,
             "heap": heap.keep_small,
-            "retention": lambda: pruner.serve(agent, election, settings),
+            "retention": lambda: pruner.serve(agent, election, settings, queue),
         }
         space = settings.agent.space, agent.space
         addresses = Addresses(pid=os.getpid(), control=control.url, store=store_url, space=space)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from anyrt.agent_space.config import AgentConfig
@@ -21,6 +22,8 @@ from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.run_queue import RunQueue
+from anyrt.run_queue.blobs import download
+from anyrt.run_queue.copies import fetch_trace
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -64,6 +67,7 @@ async def open_runner(
     url = _store_url(facts.get("any.base_url"))
     store = StoreGateway(agent, await protected_of(agent), url) if agent and url else None
     web = Web(settings.http, url, agent, secrets, config)
+    fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.
     effects = {
         **STANDALONE,
@@ -71,7 +75,7 @@ async def open_runner(
         **config_effects(config),
         **http_effects(web, store),
         **blobs.EFFECTS,
-        **trace_effects(Index(settings.paths.traces), SearchLimits()),
+        **trace_effects(Index(settings.paths.traces), SearchLimits(), fetch),
         **TRIGGER_EFFECTS,
         **(run_effects(queue, resolver) if queue else {}),
         "module.resolve": module_effect(resolver),
@@ -84,6 +88,8 @@ async def open_runner(
         limits=settings.limits,
         device=device,
         timezone=facts["agent.timezone"],
+        fetch_trace=fetch,
+        download_blob=partial(download, queue) if queue else None,
         summaries=agent.runs if agent and device else None,
     )
     async with aclosing(web):

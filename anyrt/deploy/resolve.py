@@ -26,7 +26,10 @@ _NEEDED = {"name", "version", "program_source"}  # properties and datasets
 
 
 class UnknownProgram(AnyrtError):
-    def __init__(self, spec: str, where: str, known: Iterable[str] = (), meant: str = "") -> None:
+    def __init__(
+        self, spec: str, where: str, known: Iterable[str] = (), meant: str = "", space: str = ""
+    ) -> None:
+        self.space = space  # in which it was looked for
         nearest = difflib.get_close_matches(spec.rpartition(":")[2][:200], list(known), n=1)
         hint = f"; did you mean {meant or nearest[0]}?" if meant or nearest else ""
         super().__init__(f"program not found: {spec} ({where}){hint}")
@@ -115,8 +118,8 @@ class SpaceResolver:
         where = f"looked in space {space}; aliases: {', '.join(self._overlays)}"
         for alias, other in () if prefix else self._overlays.items():
             if (beside := await self._objects(other)) and await self._cached(beside, name):
-                raise UnknownProgram(spec, where, meant=f"{alias}:{name}")
-        raise UnknownProgram(spec, where, await objects.by_name() if objects else ())
+                raise UnknownProgram(spec, where, meant=f"{alias}:{name}", space=space)
+        raise UnknownProgram(spec, where, await objects.by_name() if objects else (), space=space)
 
     async def _objects(self, space: str) -> Objects | None:
         if space not in self._programs:

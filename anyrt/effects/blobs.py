@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from anyrt.effects.base import Call, Effect, EffectError, parse
 from anyrt.protocol.values import Object
+from anyrt.protocol.wire import WireError
 from anyrt.traces.blobs import Blobs
 
 MAX_READ_BYTES = 8 * 2**20
@@ -35,6 +37,16 @@ def read_blob(blobs: Blobs, hash_: str, offset: int = 0, length: int | None = No
         raise EffectError("IOError", f"cannot read blob {hash_}: {error.strerror}") from None
 
 
+async def fetch_blobs(blobs: Blobs, hashes: Iterable[str]) -> None:
+    """Call it before reading blobs that another device may have made."""
+    try:
+        await blobs.fetch(hashes)
+    except OSError as error:
+        raise EffectError("IOError", f"cannot store a blob: {error.strerror}") from None
+    except WireError as error:
+        raise EffectError("unavailable", f"cannot fetch a blob: {error.message}") from None
+
+
 def put_blob(blobs: Blobs, data: bytes, mime: str) -> Object:
     try:
         return blobs.put(data, mime)
@@ -49,6 +61,7 @@ async def _put(call: Call) -> Object:
 
 async def _read(call: Call) -> Object:
     read = parse(call.payload, _Read)
+    await fetch_blobs(call.scope.blobs, [read.hash])
     length = MAX_READ_BYTES + 1 if read.length is None else min(read.length, MAX_READ_BYTES + 1)
     data = await asyncio.to_thread(read_blob, call.scope.blobs, read.hash, read.offset or 0, length)
     if len(data) > MAX_READ_BYTES:

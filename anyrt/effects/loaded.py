@@ -14,17 +14,20 @@ class Loaded:
     # The following are known only since the last resume.
     resolved: dict[tuple[str, int], Resolved] = field(default_factory=dict)  # by id and marker
     passed_over: set[tuple[str, int | None]] = field(default_factory=set)  # others' edits, likewise
-    _ids: dict[tuple[object, ...], str] = field(default_factory=dict)
+    _ids: dict[tuple[str, str, bool], str] = field(default_factory=dict)
 
     def add(self, asked: Object, output: Object) -> None:
         self.by_id[output["objectId"]] = output
         if "file" not in asked:
-            self._ids[self._meaning(asked["spec"], asked.get("frm"))] = output["objectId"]
+            name = self._name(output["spaceId"], asked["spec"], asked.get("frm"))
+            self._ids[name] = output["objectId"]
 
-    def named(self, spec: str, caller_id: str | None) -> Object | None:
-        """What `use(spec)` has given this caller, or another in which the spec means the same."""
-        return self.by_id.get(self._ids.get(self._meaning(spec, caller_id), ""))
+    def named(self, space_id: str, spec: str, caller_id: str | None) -> Object | None:
+        """What that name in that space has given the programs of the caller's release."""
+        return self.by_id.get(self._ids.get(self._name(space_id, spec, caller_id), ""))
 
-    def _meaning(self, spec: str, caller_id: str | None) -> tuple[object, ...]:
-        caller = self.by_id.get(caller_id or "", {})
-        return spec, caller.get("spaceId") or None, "later" in caller
+    def is_main(self, output: Object) -> bool:
+        return bool(output["objectId"] == next(iter(self.by_id)))
+
+    def _name(self, space_id: str, spec: str, caller_id: str | None) -> tuple[str, str, bool]:
+        return space_id, spec.rpartition(":")[2], "later" in self.by_id.get(caller_id or "", {})

@@ -88,22 +88,23 @@ async def _program(use: _Use, scope: Scope, resolver: Resolver) -> Object:
     if scope.inline and (use.spec, use.frm) == (scope.inline[0], None):
         return _output(Resolved("", INLINE, 0, scope.inline[1]), scope)
     loaded, durable = scope.modules, scope.origin in RESUMABLE
-    caller, kept = loaded.by_id.get(use.frm or "", {}), loaded.named(use.spec, use.frm)
+    caller = loaded.by_id.get(use.frm or "", {})
     try:
         found = await resolver.resolve(use.spec, caller.get("spaceId"))
     except UnknownProgram as error:
+        kept = loaded.named(error.space, use.spec, use.frm)
         if durable and kept and not await _has_edited(scope, kept, None):
             return kept | {"cache": "hit"}
         raise EffectError("KeyError", str(error)) from None
     except AnyrtError as error:
         raise EffectError("unavailable", f"cannot load {use.spec}: {error}") from None
+    kept = loaded.named(found.space_id, use.spec, use.frm)
     other = kept or loaded.by_id.get(found.object_id)
     if not (durable and other):
         return _output(found, scope)
     if _is_same(other, found):
         return other | {"cache": "hit"}
-    is_main = other is loaded.named(scope.program, None)
-    if "later" in caller and found.shipped and not (kept or is_main):
+    if "later" in caller and found.shipped and not (kept or loaded.is_main(other)):
         return _output(replace(found, object_id=f"{found.object_id}{_COPY}{found.marker}"), scope)
     if await _has_edited(scope, other, found.marker):
         return _output(found, scope)

@@ -1,4 +1,4 @@
-"""`trace.*`: a program asks what it, or an earlier run on this device, did."""
+"""`trace.*`: a program asks what it, or an earlier run, did."""
 
 import asyncio
 import itertools
@@ -13,10 +13,11 @@ from msgspec import Meta, Struct
 
 from anyrt.effects.base import Call, Effect, EffectError, parse
 from anyrt.protocol.values import Json, Object
+from anyrt.protocol.wire import WireError
 from anyrt.traces import pipeline, report, search
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.index import Index
-from anyrt.traces.reader import Trace, UnknownRun, as_object
+from anyrt.traces.reader import FetchTrace, Trace, UnknownRun, as_object
 from anyrt.traces.records import TraceError
 from anyrt.traces.totals import Summary
 
@@ -136,7 +137,9 @@ class _Reading:
     def _trace(self, run_id: str | None) -> Trace:
         if run_id and not RUN_ID.fullmatch(run_id):
             raise ValueError(f"{run_id[:80]!r} is not a run id")
-        return Trace.of(self._index.traces, run_id or self._own)
+        if run_id and run_id != self._own:
+            return Trace.fullest(self._index.traces, run_id)
+        return Trace.of(self._index.traces, self._own)
 
     def _unless_cancelled(self, value: T) -> T:
         if self.cancelled.is_set():
@@ -144,17 +147,32 @@ class _Reading:
         return value
 
 
-def trace_effects(index: Index, limits: SearchLimits) -> dict[str, Effect]:
+def _run_named(asked: object) -> Json:
+    match asked:
+        case (
+            _OfRun(run=run_id)
+            | _Query(pipeline=[{"$match": {"runId": run_id}}, *_], coll="records")
+        ):
+            return run_id
+    return None
+
+
+def trace_effects(
+    index: Index, limits: SearchLimits, fetch: FetchTrace | None = None
+) -> dict[str, Effect]:
     def threaded(read: Callable[[_Reading, T], Json], shape: type[T]) -> Effect:
         async def perform(call: Call) -> Json:
             reading, asked = _Reading(index, limits, call.scope.run_id), parse(call.payload, shape)
             try:
+                run_id = _run_named(asked)
+                if fetch and isinstance(run_id, str) and RUN_ID.fullmatch(run_id):
+                    await fetch(run_id)
                 return await asyncio.wrap_future(_READERS.submit(read, reading, asked))
             except ValueError as error:
                 raise EffectError("ValueError", str(error)) from None
             except UnknownRun as error:
                 raise EffectError("KeyError", str(error)) from None
-            except (TraceError, OSError) as error:
+            except (TraceError, WireError, OSError) as error:
                 raise EffectError("IOError", str(error)) from None
             finally:
                 reading.cancelled.set()

@@ -15,6 +15,8 @@ from anyrt.election import Election
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.retention.blobs import named_blobs
+from anyrt.retention.queue import QueuePruner
+from anyrt.run_queue import RunQueue
 from anyrt.settings import Settings
 from anyrt.settings.model import Traces
 from anyrt.wire.schema import find_type
@@ -26,25 +28,34 @@ SWEEP_EVERY_S = 3600
 RECHECK_BLOBS_S = 86400  # finding the blobs that records refer to reads the whole store
 
 
-async def serve(agent: AgentSpace, election: Election, settings: Settings) -> None:
+async def serve(agent: AgentSpace, election: Election, settings: Settings, queue: RunQueue) -> None:
     """Prune hourly, and sweep sooner if the disk has grown by more than there was room for."""
-    pruner, due = Pruner(agent, election, settings), 0.0
+    pruner, due = Pruner(agent, election, settings, queue), 0.0
     while True:
         await asyncio.sleep(CHECK_EVERY_S)
         if time.monotonic() >= due:
             due = time.monotonic() + SWEEP_EVERY_S
             await pruner.prune(time.time())
         else:
+            await pruner.compact()
             await pruner.sweep_if_full(time.time())
 
 
 class Pruner:
-    def __init__(self, agent: AgentSpace, election: Election, settings: Settings) -> None:
+    def __init__(
+        self, agent: AgentSpace, election: Election, settings: Settings, queue: RunQueue
+    ) -> None:
         self._agent, self._election = agent, election
         self._traces, self._policy = settings.paths.traces, settings.traces
+        self._queue = QueuePruner(queue, self._traces, self._policy, self._blobs_in_use)
+        self._is_queue_shared = queue.shared
         self._in_use: set[str] = set()
         self._recheck_at = 0.0
         self._full_at = math.inf  # the disk's use at which the folder may be over its cap
+
+    async def compact(self) -> None:
+        with suppress(WireError, OSError):  # the next check tries again
+            await self._queue.compact()
 
     async def sweep_if_full(self, now: float) -> None:
         with suppress(OSError):
@@ -52,21 +63,26 @@ class Pruner:
                 await self._sweep(now)
 
     async def prune(self, now: float) -> None:
+        await self.compact()
         await self._sweep(now)
         try:
+            if self._election.active or not self._is_queue_shared:
+                await self._queue.prune(now)
             await self._prune_summaries(now)
             await self._prune_logs(now)
-        except WireError as error:
+        except (WireError, OSError) as error:
             log.warning("summaries.not_pruned", error=str(error))
 
     async def _sweep(self, now: float) -> None:
         from anyrt.traces.retention import sweep_in_thread  # kept out of the boot
 
         try:
-            size = await sweep_in_thread(self._traces, self._policy, self._blobs_in_use, now)
+            size = await sweep_in_thread(
+                self._traces, self._policy, self._blobs_in_use, self._queue.needed, now
+            )
             room = (self._policy.max_total_mb << 20) - size
             self._full_at = shutil.disk_usage(self._traces).used + room
-        except OSError as error:
+        except (OSError, WireError) as error:
             self._full_at = 0  # try again at the next check
             if self._traces.exists():
                 log.warning("traces.not_swept", error=str(error))

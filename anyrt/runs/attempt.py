@@ -18,7 +18,7 @@ from anyrt.runs.chain.playback import Playback
 from anyrt.runs.chain.recorder import Recorder, unpersisted
 from anyrt.runs.chain.recovery import save
 from anyrt.runs.live import LiveRun
-from anyrt.runs.mocks import Mocks
+from anyrt.runs.mocks import load_mocks
 from anyrt.runs.request import RunResult, Stop, Suspended, Suspension, Unresumable
 from anyrt.runs.summaries import row_of
 from anyrt.sandbox import Job, Outcome, Worker
@@ -70,6 +70,7 @@ class Attempt:
         # A resumed run has changed something for all that is known, until its trace is read.
         self._context = Context(services, run, self._recorder, changed=earlier is not None)
         self._records: list[Record] | None = None  # of `earlier`, until they are replayed
+        self._has_resumed = False
         self._spent_s = 0.0  # by earlier attempts
         self._clock: float | None = None  # the monotonic time at which it got to run
         self._ended_at: float | None = None  # set if an earlier attempt turns out to have ended it
@@ -122,7 +123,14 @@ class Attempt:
             # Its frames refer back to it, and would keep all that the run had in hand.
             stop.__traceback__ = stop.__context__ = stop.__cause__ = None
             outcome = Outcome(None, stop.error, run.scope.fuel_used)
+        if (stop or outcome).machine_fault and self._may_try_again():
+            raise Suspension(f"this device could not go on with it: {outcome.error}")
         return self._end(outcome, stop)
+
+    def _may_try_again(self) -> bool:
+        """A resume that its trace shows may be repeated a few times, here or on another device."""
+        tries_left = self._recorder.totals.idle_resumes < MAX_IDLE_RESUMES
+        return self._has_resumed and self._run.request.journal is not None and tries_left
 
     def _as_stop(self, error: Exception) -> Stop:
         if isinstance(error, Stop):
@@ -192,11 +200,14 @@ class Attempt:
         if self._earlier:
             # Saved first, so that it counts even if the program takes the machine down.
             recorder.write(Resume(at=time.time(), device=run.scope.device))
+            self._has_resumed = True
             if run.request.journal:
                 await save(run.request.journal)
         recorder.open()
         if run.request.mock is not None:
-            context.mocks = await asyncio.to_thread(Mocks, run.request.mock, services.traces)
+            context.mocks = await load_mocks(
+                run.request.mock, services.traces, services.fetch_trace
+            )
         if trace := self._earlier or run.request.replay:
             records, self._records = iter(self._records or trace.records()), None
             context.playback = Playback(trace, records, recorder, run.scope, services.effects)

@@ -27,7 +27,7 @@ async def replay(sandbox: Sandbox, trace: Trace, *, timeout_s: float | None = No
     runner = Runner(
         sandbox=sandbox,
         effects=blobs.EFFECTS,  # the only ones that a trace does not answer
-        traces=trace.path.parent,
+        traces=trace.folder,
         limits=lowered(_WIDEST, asked) if trace.run.limits else Limits(),
     )
     try:

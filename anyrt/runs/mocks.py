@@ -1,5 +1,6 @@
 """Loose mocks: answer some effects from earlier runs or given records, in any order."""
 
+import asyncio
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -13,8 +14,9 @@ from anyrt.effects.base import Call, EffectError, Perform
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object, canonical, encode
-from anyrt.traces.reader import Trace
-from anyrt.traces.records import NULL, EffectRecord, Failure, key_of
+from anyrt.protocol.wire import WireError
+from anyrt.traces.reader import FetchTrace, Trace
+from anyrt.traces.records import NULL, EffectRecord, Failure, TraceError, key_of
 from anyrt.traces.totals import OpenSpan
 
 MAX_MOCK_BYTES = 64 * 2**20
@@ -67,14 +69,34 @@ class Mocked(NamedTuple):
     repeat: bool = False
 
 
+async def load_mocks(spec: Json, traces: Path, fetch: FetchTrace | None) -> "Mocks":
+    """With the traces of other devices' runs too. Raises `MockError`."""
+    try:
+        if fetch:
+            for run_id in runs_in(spec):
+                await fetch(run_id)
+    except (TraceError, WireError) as error:
+        raise MockError(error) from None
+    return await asyncio.to_thread(Mocks, spec, traces)
+
+
+def runs_in(spec: Json) -> list[str]:
+    runs = _parsed(spec).from_
+    return [runs] if isinstance(runs, str) else runs
+
+
+def _parsed(spec: Json) -> _Spec:
+    try:
+        return convert({"from": spec} if isinstance(spec, str) else spec, _Spec)
+    except msgspec.ValidationError as error:
+        raise MockError(error) from None
+
+
 class Mocks:
     """Building one reads traces, so it blocks. Raises `MockError`."""
 
     def __init__(self, spec: Json, traces: Path) -> None:
-        try:
-            self._spec = convert({"from": spec} if isinstance(spec, str) else spec, _Spec)
-        except msgspec.ValidationError as error:
-            raise MockError(error) from None
+        self._spec = _parsed(spec)
         self.hits = Counter(dict.fromkeys(self._spec.only + self._spec.except_, 0))
         # By key; records that take any input are under their effect's name.
         self._queues: dict[str, deque[Mocked]] = defaultdict(deque)
@@ -85,10 +107,10 @@ class Mocks:
                 raise MockError(f"record {number} is never reached: an earlier one has `repeat`")
             output = NULL if given.error else Raw(canonical(given.output))
             self._queues[key].append(Mocked(output, given.error, {"inline": number}, given.repeat))
-        self._bytes, runs = 0, self._spec.from_
+        self._bytes = 0
         try:
-            for run_id in [runs] if isinstance(runs, str) else runs:
-                self._add(Trace.of(traces, run_id))
+            for run_id in runs_in(spec):
+                self._add(Trace.fullest(traces, run_id))
         except AnyrtError as error:
             raise MockError(error) from None
 

@@ -37,9 +37,9 @@ from anyrt.runs.request import (
 from anyrt.runs.summaries import Summaries
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
-from anyrt.traces.blobs import Blobs
+from anyrt.traces.blobs import Blobs, Download
 from anyrt.traces.index import Index
-from anyrt.traces.reader import Trace
+from anyrt.traces.reader import FetchTrace, Trace
 from anyrt.traces.records import RESUMABLE, Origin, Run
 from anyrt.traces.totals import Summary
 from anyrt.wire.dataset import Dataset
@@ -66,6 +66,8 @@ class Runner:
         device: str = "",
         summaries: Dataset | None = None,
         timezone: str = "UTC",
+        fetch_trace: FetchTrace | None = None,
+        download_blob: Download | None = None,
         machine: Machine | None = None,
         caps: Caps = Caps(),  # noqa: B008 - it is frozen
     ) -> None:
@@ -77,14 +79,15 @@ class Runner:
             sandbox=sandbox,
             effects=self.effects,
             traces=traces,
+            fetch_trace=fetch_trace,
             disk=self._disk,
             admission=self._admission,
             caps=caps,
             on_cell=self._tell,
         )
         self._limits, self._device = limits, device
-        self._blobs, self._index = Blobs(traces), Index(traces)
-        self._index.rebuild()  # first, or an index of the next run alone would hide older traces
+        self._blobs, self._index = Blobs(traces, download_blob), Index(traces)
+        self._index.create()  # first, or an index of the next run alone would hide older traces
         self._summaries = (
             Summaries(summaries, self._index, device, caps.summaries) if summaries else None
         )

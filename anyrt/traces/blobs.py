@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import secrets
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,12 +14,20 @@ from anyrt.traces.files import open_private
 HASH = re.compile(r"sha256:([0-9a-f]{64})")
 SET_ASIDE = ".unused"  # ends the name of a blob that retention is about to delete
 
+Download = Callable[["Blobs", str], Awaitable[object]]
+
 
 class Blobs:
     """A hash that is malformed or not stored raises `KeyError`."""
 
-    def __init__(self, traces: Path) -> None:
-        self.folder = traces / "blobs"
+    def __init__(self, traces: Path, download: Download | None = None) -> None:
+        self.folder, self._download = traces / "blobs", download
+
+    async def fetch(self, hashes: Iterable[str]) -> None:
+        """Bring those that another device has made to this one, so that they can be read."""
+        for hash_ in hashes:
+            if self._download and HASH.fullmatch(hash_):
+                await self._download(self, hash_)
 
     def put(self, data: bytes, mime: str) -> Object:
         """Store `data` and return its ref. Raises `OSError` when the disk refuses."""

@@ -6,6 +6,7 @@
 blobs/<hex>             raw bytes, shared by all runs
 .index/finished         one summary per run that ended
 .index/live/<run id>    there until the run has ended and its summary is written
+.copies/                traces fetched from the database, which other devices wrote
 """
 
 import fcntl
@@ -21,6 +22,7 @@ T = TypeVar("T")
 RUN_ID = re.compile(r"run_[A-Za-z0-9_-]{1,128}")
 FINISHED = ".index/finished"
 LIVE = ".index/live"
+COPIES = ".copies"
 
 
 def new_run_id() -> str:
@@ -78,6 +80,14 @@ def names_in(folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 - many times quicker than building paths
     except FileNotFoundError:
         return []
+
+
+def size_of(path: str) -> int:
+    """0 if it is not there."""
+    try:
+        return Path(path).stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
 
 
 def is_being_written(trace: str | Path) -> bool:

@@ -162,6 +162,12 @@ class Index:
         found = itertools.islice(self.rows(wanted, ended), most)
         return sorted(found, key=lambda row: row.started_at, reverse=True)[:limit]
 
+    def create(self) -> None:
+        """Make sure of an index, even an empty one, so that nothing has to `rebuild` it again."""
+        self.rebuild()
+        with contextlib.suppress(OSError):
+            os.close(open_private(self._finished, os.O_WRONLY))
+
     def rebuild(self) -> list[Summary]:
         """Give its index to a folder of traces that came without one, if it can be written.
 
@@ -173,7 +179,8 @@ class Index:
         with contextlib.suppress(OSError):
             names = {name.removesuffix(".jsonl") for name in names_in(self.traces)}
             traces = self.kept(names.difference(names_in(self.traces / LIVE)))
-            rows = sorted(summaries_of(traces), key=lambda row: row.started_at)
+            ended = (row for row in summaries_of(traces) if row.status != "waiting")
+            rows = sorted(ended, key=lambda row: row.started_at)
             if rows:
                 append(self._finished, b"\n".join(map(encode, rows)))
         return rows

@@ -6,7 +6,8 @@ Reading blocks; in the daemon, call all but `follow` from a thread.
 import asyncio
 import hashlib
 import itertools
-from collections.abc import AsyncIterator, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, TypeVar
@@ -17,14 +18,14 @@ from msgspec.structs import replace
 
 from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.traces.blobs import Blobs
-from anyrt.traces.files import RUN_ID, RunFiles, is_being_written
+from anyrt.traces.files import COPIES, RUN_ID, RunFiles, is_being_written, size_of
 from anyrt.traces.records import (
-    RESUMABLE,
     SCHEMA,
     UNREADABLE,
     CellRecord,
     Header,
     Numbered,
+    Parked,
     Record,
     Step,
     TraceError,
@@ -36,10 +37,16 @@ S = TypeVar("S", bound=Step)
 
 PAGE_BYTES = 4 * 2**20
 _POLL_S = 0.05
+_RECORD_BYTES = 4 * 2**20  # more than any record takes
+_PARKED_BYTES = 4096  # more than the line that parks a run
 
 
 class UnknownRun(TraceError):
     """No such trace, or no such record in it."""
+
+
+class NotBegun(UnknownRun):
+    """The run is queued, so it has no trace yet."""
 
 
 class Page(NamedTuple):
@@ -62,7 +69,9 @@ class Trace:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.blobs = Blobs(path.parent)
+        self.folder = path.parent.parent if path.parent.name == COPIES else path.parent
+        self.blobs = Blobs(self.folder)
+        self.known_state = ""  # set by someone who knows it better than the file does
         self._spills: dict[str, int] = {}  # hash to offset in the file of spills
         with self._open() as file:
             header = parse(line := file.readline(), 0)
@@ -78,6 +87,13 @@ class Trace:
         if not RUN_ID.fullmatch(run_id):
             raise UnknownRun(f"{run_id[:80]!r} is not a run id, such as run_0123456789abcdef")
         return cls(Path(RunFiles(traces, run_id).trace))
+
+    @classmethod
+    def fullest(cls, traces: Path, run_id: str) -> Self:
+        """This device's own trace of the run, or the copy from the database if that has more."""
+        own, copy = (RunFiles(each, run_id).trace for each in (traces, traces / COPIES))
+        is_copied = RUN_ID.fullmatch(run_id) and size_of(copy) > size_of(own)
+        return cls.of(traces / COPIES if is_copied else traces, run_id)
 
     def scan(self, offset: int = 0) -> Iterator[tuple[Record, int]]:
         """Each record after the header, with the offset of the next. A torn line is not one yet."""
@@ -112,7 +128,7 @@ class Trace:
         self.run = replace(self.run, args=msgspec.UNSET, args_text=None, source=None)
         while True:
             # Asked first, so that what was written just before the end is still read.
-            going = self.state() != "incomplete"
+            going = is_being_written(self.path)
             page = self.page(offset)
             offset = page.next
             if page.records:
@@ -157,11 +173,20 @@ class Trace:
         return self.survey()[0].summary(self.run, ended_at=self._stat()[1], unended=state)
 
     def state(self) -> str:
-        """What to call the run if it has no last record: in-flight, queued or incomplete."""
+        """What to call the run if it has no last record: in-flight, waiting or incomplete."""
+        if self.known_state:
+            return self.known_state
         if is_being_written(self.path):
             return "in-flight"
-        waiting = self.run.origin in RESUMABLE and self._stat()[0] == self.start
-        return "queued" if waiting else "incomplete"
+        return "waiting" if isinstance(self.last(_PARKED_BYTES), Parked) else "incomplete"
+
+    def last(self, most_bytes: int = _RECORD_BYTES) -> Record | None:
+        """The last record. One that is longer than `most_bytes` counts as damaged."""
+        tail = deque(self.scan(self._stat()[0] - most_bytes), maxlen=1)
+        return tail[0][0] if tail else None
+
+    def has_ended(self) -> bool:
+        return isinstance(self.last(), CellRecord)
 
     def _stat(self) -> tuple[int, float]:
         try:
@@ -196,6 +221,9 @@ class Trace:
             file.seek(self._spills[hash_])
             spill = msgspec.json.decode(file.readline(), type=_Spill)
         return msgspec.json.decode(spill.data, type=str).encode()
+
+
+FetchTrace = Callable[[str], Awaitable[Trace]]  # brings a run's trace from the database
 
 
 def value_of(raw: Raw | bytes) -> Json:

@@ -1,8 +1,8 @@
 """Remove traces by age and by total size, with their summaries and the blobs that nothing needs.
 
-A trace stays while it is being written or waits for a resume. A blob stays while a trace or a
-record names it. What the folder holds is listed in a temporary database, since there may be
-millions of files.
+A trace stays while it is being written, waits for a resume or is needed by the run queue. A blob
+stays while a trace or a record names it. What the folder holds is listed in a temporary
+database, since there may be millions of files.
 """
 
 import asyncio
@@ -19,21 +19,26 @@ from pathlib import Path
 
 from anyrt.settings.model import Traces
 from anyrt.traces.blobs import HASH, SET_ASIDE, Blobs
-from anyrt.traces.files import LIVE, RUN_ID, RunFiles
+from anyrt.traces.files import COPIES, LIVE, RUN_ID, RunFiles
 from anyrt.traces.index import Index, locked
 from anyrt.traces.records import RESUMABLE
 
 BLOB_GRACE_S = 600  # a blob is stored a moment before a trace names it
+COPY_LIFE_S = 3600  # of a trace that was fetched from the database, since its last use
 INDEX_SHARE = 0.1  # of `max_total_mb`, once the folder is over that
 _BLOBS_AT_ONCE = 100_000
+_RUNS_AT_ONCE = 5000
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
-# Which of these blobs the store's records refer to. If it raises, no blob is deleted.
-Named = Callable[[Collection[str]], Collection[str]]
+# Which of these blobs the store's records refer to, or which of these runs the queue needs.
+# If it raises, none of them is deleted.
+Kept = Callable[[Collection[str]], Collection[str]]
+AsyncKept = Callable[[Collection[str]], Awaitable[Collection[str]]]
 
 _TABLES = """
     PRAGMA cache_size = -16384;  -- KiB; most folders then need no room on a disk that may be full
     CREATE TABLE parts (run, at, size);  -- `at` is infinite for a run that must stay
+    CREATE TABLE expired (run, size);
     CREATE TABLE beside (run, size);
     CREATE TABLE holds (blob, run, at);
     CREATE TABLE blobs (blob PRIMARY KEY, at, size) WITHOUT ROWID;
@@ -59,34 +64,40 @@ def sweep(
     policy: Traces,
     *,
     now: float,
-    named: Named = lambda _: (),
+    named: Kept = lambda _: (),
+    needed: Kept = lambda _: (),
     stop: threading.Event | None = None,
 ) -> int:
     """Return the bytes that count towards `max_total_mb`. Raises `Stopped` once `stop` is set."""
     with locked(traces, fcntl.LOCK_EX), closing(sqlite3.connect("")) as db:
         db.executescript(_TABLES)
-        return _Sweep(traces, policy, now, named, stop or threading.Event(), db).run()
+        return _Sweep(traces, policy, now, named, needed, stop or threading.Event(), db).run()
 
 
 async def sweep_in_thread(
-    traces: Path,
-    policy: Traces,
-    named: Callable[[Collection[str]], Awaitable[Collection[str]]],
-    now: float,
+    traces: Path, policy: Traces, named: AsyncKept, needed: AsyncKept, now: float
 ) -> int:
-    """Raises `OSError`, or what `named` raises. Cancelling it stops the thread too."""
+    """Raises `OSError`, or what the two questions raise. Cancelling it stops the thread too."""
     loop, stop = asyncio.get_running_loop(), threading.Event()
 
-    async def ask(digests: Collection[str]) -> Collection[str]:
+    async def ask(question: AsyncKept, names: Collection[str]) -> Collection[str]:
         if stop.is_set():
             raise Stopped
-        return await named(digests)
+        return await question(names)
 
-    def wait(digests: Collection[str]) -> Collection[str]:
-        return asyncio.run_coroutine_threadsafe(ask(digests), loop).result()
+    def blocking(question: AsyncKept) -> Kept:
+        return lambda names: asyncio.run_coroutine_threadsafe(ask(question, names), loop).result()
 
     try:
-        return await asyncio.to_thread(sweep, traces, policy, now=now, named=wait, stop=stop)
+        return await asyncio.to_thread(
+            sweep,
+            traces,
+            policy,
+            now=now,
+            named=blocking(named),
+            needed=blocking(needed),
+            stop=stop,
+        )
     except sqlite3.OperationalError as error:
         raise OSError(f"cannot list the files in a temporary database: {error}") from error
     finally:
@@ -98,7 +109,8 @@ class _Sweep:
     traces: Path
     policy: Traces
     now: float
-    named: Named
+    named: Kept
+    needed: Kept
     stop: threading.Event
     db: sqlite3.Connection
 
@@ -113,6 +125,8 @@ class _Sweep:
     def run(self) -> int:
         db, policy = self.db, self.policy
         db.executemany("INSERT INTO parts VALUES (?, ?, ?)", self._unexpired())
+        self._remove_expired()
+        self._remove_stale_copies()
         for run_id, size in db.execute("SELECT run, sum(size) FROM beside GROUP BY run"):
             self._note_beside(run_id, size)
         for run_id, _ in self._stats(self.traces / LIVE):
@@ -132,7 +146,7 @@ class _Sweep:
         return size
 
     def _unexpired(self) -> Iterator[tuple[str, float, int]]:
-        """Each trace that stays. The others are removed on the way."""
+        """Each trace that is young or unfinished. The others are listed as expired."""
         chats, jobs = self.policy.retain_conversations, self.policy.retain_jobs
         shorter, longer = sorted((chats, jobs))
         for name, stat in self._stats(self.traces):
@@ -149,7 +163,30 @@ class _Sweep:
             elif age <= shorter or (age <= longer and self._is_chat(run_id) == (chats > jobs)):
                 yield run_id, stat.st_mtime, _size(stat)
             else:
+                self.db.execute("INSERT INTO expired VALUES (?, ?)", (run_id, _size(stat)))
+
+    def _remove_expired(self) -> None:
+        expired = self.db.execute("SELECT run, size FROM expired")
+        while sizes := dict(expired.fetchmany(_RUNS_AT_ONCE)):
+            needed = set(self.needed(list(sizes)))
+            rows = ((run_id, math.inf, sizes[run_id]) for run_id in needed)
+            self.db.executemany("INSERT INTO parts VALUES (?, ?, ?)", rows)
+            for run_id in sizes.keys() - needed:
                 self._remove(run_id)
+
+    def _remove_stale_copies(self) -> None:
+        for name, stat in self._stats(self.traces / COPIES):
+            if self.now - stat.st_ctime > COPY_LIFE_S:
+                (self.traces / COPIES / name).unlink(missing_ok=True)
+
+    def _spare_needed(self) -> None:
+        db = self.db
+        db.execute("CREATE TABLE needed (run)")
+        runs = db.execute("SELECT DISTINCT run FROM parts")
+        while batch := [run_id for (run_id,) in runs.fetchmany(_RUNS_AT_ONCE)]:
+            db.executemany("INSERT INTO needed VALUES (?)", zip(self.needed(batch)))
+        for table in ("parts", "holds"):
+            db.execute(f"UPDATE {table} SET at = ? WHERE run IN needed", (math.inf,))
 
     def _is_chat(self, run_id: str) -> bool:
         return any(trace.run.origin == "chat" for trace in self._index.kept([run_id]))
@@ -197,6 +234,7 @@ class _Sweep:
             self._index.prune(most_bytes=int(cap * INDEX_SHARE))
         if (size := self._size()) <= cap:
             return size
+        self._spare_needed()
         db.execute("CREATE TABLE removed (run)")
         oldest = f"SELECT run, max(at), sum(size) FROM ({_SIZES}) GROUP BY run ORDER BY 2, 1"
         for run_id, at, freed in db.execute(oldest):

@@ -38,7 +38,7 @@ class Summary(Struct, kw_only=True, rename="camel"):
     started_at: Seconds
     ended_at: Seconds | None
     duration_ms: Count | None
-    status: str  # ok, FAILED or interrupted; with no last record queued, in-flight or incomplete
+    status: str  # ok, FAILED or interrupted; else queued, in-flight, waiting or incomplete
     error_type: str | None
     error_message: str | None = None
     turns: Count

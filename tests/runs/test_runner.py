@@ -243,7 +243,8 @@ async def test_more_summaries_than_the_backlog_outlast_a_full_disk(world, store_
     store.is_up = store_is_up
     dataset = Dataset(Client(store), "space", "object", "agent_runs")
     runner = world.boot(summaries=dataset, caps=Caps(summaries=2))
-    log.mkdir(parents=True)
+    log.unlink()
+    log.mkdir()
     run_ids = {(await runner.start(request()).result()).run_id for _ in range(7)}
     log.rmdir()
     store.is_up = True

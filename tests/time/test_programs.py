@@ -8,7 +8,6 @@ import sys
 import zoneinfo
 from importlib.resources import files
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -187,19 +186,8 @@ def test_a_run_from_before_zones_is_resumed(anyrt_sandbox, old_trace):
     assert anyrt_sandbox.wait(resume()).value == value
 
 
-def test_a_long_sleep_is_not_cut_short(anyrt, monkeypatch):
-    waits = []
-
-    async def sleep(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr(basic, "asyncio", SimpleNamespace(sleep=sleep))
-    assert anyrt.run(source=main("import time\ntime.sleep(400)")).error is None
-    assert waits == [400]
-
-
 def test_a_sleep_is_bounded_by_the_deadline(run):
-    assert run("time.sleep(1e300)", limits={"timeoutS": 0.2}).error["type"] == "Timeout"
+    assert run("time.sleep(1e9)", limits={"timeoutS": 0.2}).error["type"] == "Timeout"
 
 
 @pytest.mark.parametrize("seconds", ["-1", "float('nan')", "float('inf')"])

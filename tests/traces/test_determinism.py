@@ -3,6 +3,7 @@
 `other_pythons/` holds runs of its `changed@v1.py`, made with `anyrt run` on Python 3.11 and 3.14.
 """
 
+import asyncio
 import json
 import shutil
 import sqlite3
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from anyrt.runs.chain.recorder import PYTHON
+from anyrt.sandbox import Answer, Job, Sandbox
 from anyrt.traces.reader import Trace, value_of
 from tests.support.daemon import cli
 
@@ -147,3 +149,28 @@ def test_fuel_may_differ_on_another_python(anyrt):
     edit(ran, f'"fuel_used":{ran.result.fuel_used}', '"fuel_used":77000')
     edit(ran, f'"python":"{PYTHON}"', '"python":"3.99"')
     assert anyrt.replay(ran.trace.path).value == 7
+
+
+@pytest.mark.parametrize(("replayed", "error"), [(True, None), (False, "Timeout")])
+def test_the_time_of_a_replay_does_not_count_against_the_timeout(replayed, error):
+    class SkippingLoop(asyncio.SelectorEventLoop):
+        skipped_s = 0
+
+        def time(self):
+            return super().time() + self.skipped_s
+
+    async def on_effect(name, payload, fuel_used):
+        if name == "module.resolve":
+            source = "def main(args): [effect('slow') for _ in range(5)]"
+            return Answer({"objectId": "job", "marker": 0, "source": source})
+        asyncio.get_running_loop().skipped_s += 40
+        await asyncio.sleep(0)
+        return Answer(ahead=list if replayed else None)
+
+    async def run():
+        async with Sandbox() as sandbox:
+            job = Job("job@v1", {}, "seed", 0, 10**9, 100, 64)
+            return await sandbox.execute(job, on_effect, print)
+
+    with asyncio.Runner(loop_factory=SkippingLoop) as runner:
+        assert (runner.run(run()).error or {}).get("type") == error

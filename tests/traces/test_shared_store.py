@@ -9,6 +9,7 @@ from anyrt.api.daily import Daily
 from anyrt.feeds.feeds import Feeds
 from anyrt.protocol.wire import Capabilities
 from anyrt.retention.pruner import Pruner
+from anyrt.run_queue import RunQueue
 from anyrt.settings.load import parse_settings
 from anyrt.wire.connect import open_client
 from tests.support.any_server import AnyServer
@@ -28,7 +29,9 @@ async def test_a_device_prunes_no_rows_of_another_that_is_around(tmp_path):
     async with open_client(settings, create=True) as client:
         agent = await set_up_agent_space(client, settings)
         await agent.runs.upsert(rows)
-        await Pruner(agent, election, settings).prune(now)
+        await Pruner(
+            agent, election, settings, RunQueue(client.database(), agent.space, shared=True)
+        ).prune(now)
         assert {row["id"] for row in await agent.runs.query()} == rows.keys() - {"me", "gone"}
 
 

@@ -13,13 +13,14 @@ from msgspec import Meta, Struct
 from anyrt import __version__
 from anyrt.agent_space.keys import check_ref
 from anyrt.effects.base import EffectError, parse
-from anyrt.effects.blobs import read_blob
+from anyrt.effects.blobs import fetch_blobs, read_blob
 from anyrt.effects.http.bodies import Body, MemoryBudget, Spool
 from anyrt.effects.http.headers import HOST_HEADERS, header_name, parse_headers
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.traces.blobs import Blobs
+from anyrt.traces.writer import blob_hashes
 
 GETS = ("GET", "HEAD")
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -163,11 +164,13 @@ async def encode_body(
         text = encode(options.json)
         if not holds_blobs(text):
             return Body.of(text), "application/json"
+        await fetch_blobs(blobs, blob_hashes(text))
         return await asyncio.get_running_loop().run_in_executor(thread, expand), "application/json"
     if options.body is None or isinstance(options.body, str):
         return Body.of((options.body or "").encode()), None
     if not _is_ref(options.body):
         raise EffectError("TypeError", "body must be text or a Blob; send a dict as json=")
+    await fetch_blobs(blobs, [options.body["__blob"]])
     size_of(options.body)
     return Body(blobs.path(options.body["__blob"]).open("rb")), options.body["mime"]
 

@@ -13,6 +13,7 @@ from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
 from anyrt.runs.request import Caps
 from anyrt.sandbox import Sandbox
+from anyrt.traces.reader import FetchTrace
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -22,6 +23,7 @@ class Services:
     sandbox: Sandbox
     effects: Mapping[str, Effect]
     traces: Path
+    fetch_trace: FetchTrace | None
     disk: Disk
     admission: Admission
     caps: Caps

@@ -1,6 +1,5 @@
 """`span.begin` and `span.end`, which group the records between them and may bring mocks."""
 
-import asyncio
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
@@ -11,7 +10,7 @@ from anyrt.protocol.values import Json, canonical
 from anyrt.runs.chain.context import Context
 from anyrt.runs.chain.recovery import lost_place
 from anyrt.runs.cost import add_usage
-from anyrt.runs.mocks import MockError, Mocks
+from anyrt.runs.mocks import MockError, Mocks, load_mocks
 from anyrt.runs.request import Stop
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, Failure, SpanRecord, key_of
@@ -106,8 +105,9 @@ class _Spans:
             return None
         if sum(span.mocking for span in self._totals.open) >= MAX_NESTED_MOCKS:
             raise EffectError("mock_spec", f"at most {MAX_NESTED_MOCKS} mock specs may be nested")
+        services = self._context.services
         try:
-            return await asyncio.to_thread(Mocks, spec, self._context.services.traces)
+            return await load_mocks(spec, services.traces, services.fetch_trace)
         except MockError as error:
             raise EffectError("mock_spec", str(error)) from None
 
