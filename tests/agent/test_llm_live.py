@@ -60,10 +60,13 @@ def daemon(folder):
 
 @pytest.fixture(autouse=True)
 def change_tier(daemon, row):
-    """Each test starts with the tier that init wrote, made repeatable and brief."""
+    """Each test starts with the tier that init wrote, made repeatable and brief.
+
+    A tiny model calls tools by chance, so the mode that init chose for them is not kept.
+    """
 
     def change(**fields):
-        traits = row.get("traits", {}) | {"max_output": 200}
+        traits = row.get("traits", {}) | {"max_output": 200, "tool_mode": "native"}
         value = row | {"options": {"temperature": 0}, "traits": traits} | fields
         daemon.put("agent_config", TIER, {"value": value})
 
