@@ -3,6 +3,7 @@
 import structlog
 
 from anyrt.agent_space.space import AgentSpace
+from anyrt.protocol.values import Json
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import is_outage
 
@@ -11,7 +12,7 @@ log = structlog.get_logger()
 _CODE_CHARS = 300
 
 
-async def post_notice(agent: AgentSpace, text: str, once: str | None = None, **group: str) -> None:
+async def post_notice(agent: AgentSpace, text: str, once: str | None = None, **group: Json) -> None:
     """Under the agent's own name, so that it starts no conversation. Raises only in an outage.
 
     `group` has further fields for the message's `agent`.

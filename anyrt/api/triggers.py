@@ -27,9 +27,9 @@ def bind(handle: Handlers, device: Device, triggers: Triggers, responder: Respon
     @handle(routes.run_trigger)
     async def run(trigger_id: str, body: requests.RunNow) -> Object | replies.Started:
         record = await catalog.record(trigger_id)
-        live = await triggers.run_now(record, body.event)
+        run_id = await triggers.run_now(record, body.event)
         if not body.wait:
-            return replies.Started(trace_ref=live.id)
-        result = await live.result()
+            return replies.Started(trace_ref=run_id)
+        result = await device.scheduler.ended(run_id)
         await triggers.finished(record["id"])
         return result.envelope()

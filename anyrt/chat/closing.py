@@ -1,20 +1,17 @@
 """End a conversation, however its run ended. Each step may be repeated after a crash."""
 
-import asyncio
+import hashlib
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import structlog
 
 from anyrt.agent_space.manifests import Manifests
+from anyrt.agent_space.notices import post_notice
 from anyrt.chat import rules
 from anyrt.durable import Device, Ending
 from anyrt.protocol.values import Json, Object
 from anyrt.runs import RunRequest
-from anyrt.traces.reader import Trace, value_of
-from anyrt.traces.records import EffectRecord, TraceError
 
 log = structlog.get_logger()
 
@@ -30,22 +27,6 @@ _EXPLAINED = {
     "TraceError": ("My work could not be recorded", "Check that the disk has room."),
     "SandboxUnavailable": ("I could not start a sandbox to work in", "Run `anyrt doctor`."),
 }
-
-
-async def drained_messages(traces: Path, run_id: str) -> set[str]:
-    """The ids of the messages that the run took from its mailbox, by its trace on this device."""
-
-    def read() -> set[str]:
-        trace, drained = Trace.of(traces, run_id), set[str]()
-        for step in trace.steps():
-            if isinstance(step, EffectRecord) and step.effect == "mailbox.drain":
-                items = (value_of(trace.whole(step).output) or {}).get("items", ())
-                drained.update(item["messageId"] for item in items if "messageId" in item)
-        return drained
-
-    with suppress(TraceError):
-        return await asyncio.to_thread(read)
-    return set()
 
 
 @dataclass(frozen=True)
@@ -99,23 +80,25 @@ class Closing:
             "notice": _closing_text(ending, self.run_id),
         }
         program, source = agent.manifests.agent.history, agent.manifests.history_source()
-        request = RunRequest(program=program, source=source, args=args, origin="chat")
-        result = await self.device.runner.start(request).result()
+        same_again = "run_" + hashlib.sha256(f"{self.run_id}:log".encode()).hexdigest()[:16]
+        request = RunRequest(
+            program=program, source=source, args=args, origin="chat", run_id=same_again
+        )
+        scheduler = self.device.scheduler
+        result = await scheduler.ended(await scheduler.submit(request))
         if result.error:
             log.warning("chat.turn_not_logged", run=self.run_id, error=result.error["message"])
 
     async def _post(self, text: str, step: str) -> None:
         agent, status = self.device.agent, self.ending.status
         link = f"any://{agent.space}/{self.run_id}"
-        group = {"name": agent.name, "done": True, "debugLink": link}
-        if status != "ok":
-            group["outcome"] = status
-        await agent.post({"text": text, "agent": group}, once=f"{self.run_id}:{step}")
+        outcome = {} if status == "ok" else {"outcome": status}
+        await post_notice(agent, text, f"{self.run_id}:{step}", debugLink=link, **outcome)
 
     def _is_closed(self) -> bool:
         """Whether the chat shows the run's `done: true`, and no typing indicator after it."""
         name, returned = self.device.agent.name, self.ending.status == "ok"
-        own = [message for message in self.later if rules.is_own(message, name)]
+        own = [m for m in self.later if rules.may_be_by(self.run_id, m, name)]
         # A loop of the user's may set no `debugLink`; one that returned is taken at its word.
         closers = rules.posted_by(self.run_id, own, name) or (own if returned else [])
         return any(m["agent"].get("done") for m in closers) and bool(own[-1]["agent"].get("done"))

@@ -1,84 +1,82 @@
 """Answers the general chat: which message gets the next run, and what follows from its end."""
 
 import asyncio
+import time
 from contextlib import aclosing
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from anyrt.agent_space.notices import post_notice
 from anyrt.agent_space.responder_record import RESPONDER_RANGE, find_responder
-from anyrt.chat import rules
-from anyrt.chat.closing import Closing, drained_messages
-from anyrt.durable import Claim, Cursor, Device, Dispatcher, Ending
+from anyrt.chat import rules, waits
+from anyrt.chat.closing import Closing
+from anyrt.chat.conversation import Conversation
+from anyrt.chat.mailbox import forward
+from anyrt.chat.progress import ChatClaim, ChatProgress, Mark, chat_cursor
+from anyrt.durable import Claim, Device, Dispatcher, Ending
+from anyrt.durable.claims import Role
 from anyrt.durable.ending import lost_ending
+from anyrt.durable.guard import guard, submit_open_traces
 from anyrt.feeds.feed import version
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
+from anyrt.run_queue import Entry
 from anyrt.runs import LiveRun, RunRequest
 
-
-class Mark(Struct, frozen=True):
-    """A place in the chat; the default is before every message."""
-
-    version: str = ""
-    id: str | None = None
-
-    @classmethod
-    def at(cls, message: Object) -> "Mark":
-        return cls(version(message), message["id"])
-
-
-class ChatClaim(Claim, frozen=True, kw_only=True):
-    message: Mark
-
-
-class ChatProgress(Struct, frozen=True):
-    after: Mark | None = None  # every message up to here is dealt with; None for a new chat
-    claim: ChatClaim | None = None
-    agent_turns: int = 0  # since a person last wrote
+LOOK_AGAIN_S = 1  # at a conversation that is parked for a short time
+ASKING_S = 5  # or behind a question
 
 
 class Responder(Dispatcher[ChatProgress, ChatClaim]):
     def __init__(self, device: Device) -> None:
-        unfinished = [run for run in device.runner.unfinished() if run.request.origin == "chat"]
-        cursor = Cursor(device.coordinator, f"chat/{device.agent.chat}", ChatProgress)
-        super().__init__(device, asyncio.TaskGroup(), cursor, unfinished)
+        super().__init__(device, asyncio.TaskGroup(), chat_cursor(device))
         self._agent = device.agent
         self._messages = device.feeds.of(device.agent.messages)
         self._newest = ""  # the version of the newest message
         self._passed = ""  # no message between the cursor and this version is input
         self._claimed: Object | None = None  # the message that was claimed last
-        self._wanted_secrets: dict[str, set[str]] = {}  # of the latest run, by its id
+        self._wanted_secrets: dict[str, set[str]] = {}  # of the latest run here, by its id
+        self._kept_waiting = "", 0.0  # the last message that met a parked run, and when it did
+        device.scheduler.on_start(self._on_start)
 
     async def serve(self) -> None:
         persist = partial(retry, errors=Exception, on_error=warn_once("chat.stalled"))
         async with self.tasks:
             await persist(self._begin)
+            await persist(partial(submit_open_traces, self.device, "chat", lambda _: self.cursor))
+            self.reload()
             self.device.election.watch(self.wake)
             self.tasks.create_task(persist(self._follow_record), name="chat record")
             await persist(self._follow_messages)
 
-    async def view(self) -> Object:
-        """The chat's progress, as fields of its trigger."""
+    async def view(self) -> tuple[Object, Claim | None]:
+        """The chat's progress, as fields of its trigger, and the claim that holds the chat."""
         progress = await self.cursor.peek()
-        claim, after = progress.claim, progress.after
-        running = claim.run if claim and self.device.election.alive(claim.device) else None
-        return {"running": running, "answeredThrough": after and after.id}
+        return {"answeredThrough": progress.after and progress.after.id}, progress.claim
+
+    async def step(self) -> None:
+        shared, aside = self.device.scheduler.queue.shared, self.cursor.value.aside
+        ours = [c for c in aside if (self.role is Role.OWNER if shared else c.device == self.me)]
+        last = await self._agent.messages.query(sort=["-_ver.id"], limit=1) if ours else []
+        for claim in ours:
+            posted = rules.posted_by(claim.run, last, self._agent.name)
+            await self._attend_aside(claim, is_typing=any(not m["agent"]["done"] for m in posted))
+        await super().step()
 
     async def next_input(self) -> ChatProgress | None:
         progress, name = self.cursor.value, self._agent.name
+        turns = progress.agent_turns
         enabled = self.record is not None and self.record.get("enabled") is not False
         if not enabled or (message := await self._first_input(progress)) is None:
             return None
         stops = await self._messages.since(version(message), {"control.kind": "break"})
         if stop := rules.last_handled(stops, (), name):
             await self.save(replace(progress, after=Mark.at(stop)))
-        elif rules.sender(message) and progress.agent_turns >= rules.MAX_AGENT_TURNS:
-            if progress.agent_turns == rules.MAX_AGENT_TURNS:
+        elif rules.sender(message) and turns >= rules.MAX_AGENT_TURNS:
+            if turns == rules.MAX_AGENT_TURNS:
                 await post_notice(self._agent, rules.PAUSED, f"paused:{message['id']}")
-            await self.save(ChatProgress(Mark.at(message), None, progress.agent_turns + 1))
+            await self.save(replace(progress, after=Mark.at(message), agent_turns=turns + 1))
         else:
             self._claimed = message
             return replace(progress, claim=ChatClaim(device=self.me, message=Mark.at(message)))
@@ -86,11 +84,14 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         return None
 
     async def request_for(self, claim: ChatClaim) -> RunRequest | Ending | None:
-        """A claim from before a restart is released, unless the chat shows that its run began."""
+        """Not if the chat shows that its run began, or if its message is gone."""
         agent, message, self._claimed = self._agent, self._claimed, None
-        if not (message and self.record and message["id"] == claim.message.id):
-            posted = rules.posted_by(claim.run, await self._later_than(claim.message), agent.name)
-            return lost_ending(claim) if posted else None
+        if not (message and message["id"] == claim.message.id):
+            if (await Conversation.read(self.device, claim)).posted:
+                return lost_ending(claim)
+            message = await agent.messages.get(claim.message.id or "")
+        if not (message and self.record):
+            return None
         text = rules.user_text(message)
         args = {
             "space": agent.space,
@@ -105,36 +106,97 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         }
         program, record_id = agent.manifests.agent.conversation, self.record["id"]
         return RunRequest(
-            program=program, args=args, origin="chat", trigger_id=record_id, title=text
+            program=program,
+            args=args,
+            origin="chat",
+            trigger_id=record_id,
+            title=text,
+            context={"message": message["id"]},
         )
 
-    def on_start(self, claim: ChatClaim, run: LiveRun) -> None:
-        self._wanted_secrets = {run.id: run.scope.wanted_secrets}
-        forwarding = self.tasks.create_task(self._forward(claim, run), name="chat mailbox")
-        run.task.add_done_callback(lambda _: forwarding.cancel())
+    async def submit(self, claim: ChatClaim, request: RunRequest) -> None:
+        await super().submit(claim, request)
+        self.watch(claim.run, parks=True)
+
+    async def attend(self, claim: ChatClaim, entry: Entry) -> None:
+        """While it runs, `forward` gives it the messages."""
+        if not entry.is_parked:
+            self.watch(claim.run, parks=True)
+            return
+        conversation = await Conversation.read(self.device, claim)
+        if conversation.is_interrupted:
+            await self.device.scheduler.stop(claim.run, hard=True)
+        elif (message := conversation.first_untaken) is None:
+            await self._end_typing(conversation, entry)
+        elif self._waits_too_long(entry, message["id"], waits.MESSAGE_PATIENCE_S):
+            await self._set_aside(conversation, entry)
 
     async def finish(self, claim: ChatClaim, ending: Ending) -> None:
-        progress, agent = await self.cursor.load(), self._agent
-        if not claim.is_held(progress.claim):
-            return  # another device has told the chat that this run was cut off
-        drained = await drained_messages(self.device.traces, claim.run)
-        later = await self._later_than(claim.message)
-        asked = await agent.messages.query(filter={"id": claim.message.id})
-        asked += [message for message in later if message["id"] in drained]
-        closing = Closing(self.device, claim.run, ending, later)
+        conversation = await self._close(claim, ending)
+        await self.cursor.save(conversation.released(self.cursor.value))
+
+    async def _on_start(self, run: LiveRun) -> None:
+        if run.request.origin == "chat" and run.request.trigger_id:
+            await guard(self.device, self.tasks, chat_cursor(self.device), run)
+            self._wanted_secrets = {run.id: run.scope.wanted_secrets}
+            forwarding = self.tasks.create_task(forward(self.device, run), name="chat mailbox")
+            run.task.add_done_callback(lambda _: forwarding.cancel())
+
+    async def _set_aside(self, conversation: Conversation, entry: Entry) -> None:
+        """The swap fails if the run has been woken since it was seen parked; see `forward`."""
+        progress = conversation.released(self.cursor.value)
+        if len(progress.aside) < waits.MAX_ASIDE:
+            await conversation.explain(entry, done=False)
+            await self.cursor.save(replace(progress, aside=(*progress.aside, conversation.claim)))
+            self.wake()
+        else:
+            await post_notice(self._agent, waits.TOO_MANY, f"{entry.id}:too_many", done=False)
+            await self.device.scheduler.stop(entry.id, hard=True)
+
+    async def _attend_aside(self, claim: ChatClaim, *, is_typing: bool) -> None:
+        if (claim.run, False) in self.watched and not is_typing:
+            return
+        entry, ending = await self.look_up(claim)
+        if ending or not entry:
+            await self._close(claim, ending or lost_ending(claim))
+            await self.cursor.update(partial(ChatProgress.without, claim=claim))
+            return
+        self.watch(claim.run)
+        if is_typing and entry.is_parked:
+            await self._end_typing(await Conversation.read(self.device, claim), entry)
+        elif is_typing:
+            self.watch(claim.run, parks=True)
+
+    async def _end_typing(self, conversation: Conversation, entry: Entry) -> None:
+        since = conversation.posted[-1]["id"] if conversation.posted else entry.id
+        if waits.is_asking(entry):  # an answer may lead to another wait, with no message between
+            self.reload_in(ASKING_S)
+        elif not conversation.is_explained(entry) and self._waits_too_long(
+            entry, since, waits.TYPING_PATIENCE_S
+        ):
+            await conversation.explain(entry, done=True)
+
+    def _waits_too_long(self, entry: Entry, message_id: str, patience_s: float) -> bool:
+        """Counted from the first wait after that message, so that many short ones add up."""
+        now = time.time()
+        if self._kept_waiting[0] != message_id:
+            self._kept_waiting = message_id, now
+        waited_s = now - self._kept_waiting[1]
+        if waited_s + waits.seconds_left(entry.waits_for or {}, now) > patience_s:
+            return True
+        self.reload_in(LOOK_AGAIN_S)
+        return False
+
+    async def _close(self, claim: ChatClaim, ending: Ending) -> Conversation:
+        conversation = await Conversation.read(self.device, claim)
+        closing = Closing(self.device, claim.run, ending, conversation.later)
         await closing.post_ending(self._wanted_secrets.get(claim.run, ()))
         if ending.status != "ok":
-            await closing.tell_history(asked)
+            await closing.tell_history(conversation.asked)
         if self.record:  # with no count of failures: a breaker would leave the chat unanswered
             last_run = ending.as_last_run(claim.run) | {"consecutiveFailures": 0}
-            await agent.triggers.update([self.record["id"]], lambda _: last_run)
-
-        last = rules.last_handled(later, drained, agent.name)
-        by_person = any(rules.sender(message) is None for message in asked)
-        after = Mark.at(last) if last else claim.message
-        await self.cursor.save(
-            ChatProgress(after, None, 0 if by_person else progress.agent_turns + 1)
-        )
+            await self._agent.triggers.update([self.record["id"]], lambda _: last_run)
+        return conversation
 
     async def _begin(self) -> None:
         """A chat that is new to anyrt is answered up to the agent's last final message."""
@@ -157,41 +219,10 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
                 self.wake()
 
     async def _first_input(self, progress: ChatProgress) -> Object | None:
-        after = max(await self._version_of(progress.after or Mark()), self._passed)
+        after = max(await (progress.after or Mark()).version_in(self._messages), self._passed)
         async with aclosing(self._messages.between(after, self._newest)) as messages:
             async for message in messages:
                 if rules.is_input(message, self._agent.name):
                     return message
                 self._passed = version(message)
         return None
-
-    async def _version_of(self, mark: Mark) -> str:
-        return await self._messages.locate(mark.version, mark.id)
-
-    async def _later_than(self, mark: Mark) -> list[Object]:
-        return await self._messages.since(await self._version_of(mark))
-
-    async def _forward(self, claim: ChatClaim, run: LiveRun) -> None:
-        """Give the run the messages that come while it works, and the requests to stop."""
-        name, offered = self._agent.name, set[str]()
-
-        async def follow() -> None:
-            if claim.attempt:  # it was resumed
-                offered.update(await drained_messages(self.device.traces, run.id))
-            holding = False  # once a message waits for the next run, so do all after it
-            start = await self._version_of(claim.message)
-            async with aclosing(self._messages.follow(start)) as messages:
-                async for message in messages:
-                    is_new = message["id"] not in offered
-                    if rules.is_interrupt(message, name):
-                        holding = True
-                        if is_new:
-                            offered.add(message["id"])
-                            run.interrupt(hard=bool(message["control"].get("hard")))
-                    elif is_new and rules.is_input(message, name):
-                        holding = holding or not rules.takes_more(run.scope.mailbox)
-                        if not holding:
-                            offered.add(message["id"])
-                            run.inject(rules.injection(message))
-
-        await retry(follow, Exception, on_error=warn_once("chat.stalled"))

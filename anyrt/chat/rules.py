@@ -16,6 +16,7 @@ PAUSED = (
     f"I have answered other agents {MAX_AGENT_TURNS} times in a row, "
     "and will answer them again once a person has written."
 )
+WAITING = "waiting"  # the `outcome` of the notice that a conversation is parked
 MAX_MAILBOX_CHARS = 64_000  # input past this waits for the next run
 
 
@@ -40,6 +41,10 @@ def is_input(message: Object, name: str) -> bool:
 
 def is_question(message: Object) -> bool:
     return any(each["type"] == "question" for each in (message.get("attachments") or {}).values())
+
+
+def is_waiting_notice(message: Object) -> bool:
+    return (message.get("agent") or {}).get("outcome") == WAITING
 
 
 def user_text(message: Object) -> str:
@@ -75,3 +80,10 @@ def last_handled(later: Sequence[Object], drained: Collection[str], name: str) -
 
 def posted_by(run_id: str, later: Sequence[Object], name: str) -> list[Object]:
     return [m for m in later if is_own(m, name) and run_id in m["agent"].get("debugLink", "")]
+
+
+def may_be_by(run_id: str, message: Object, name: str) -> bool:
+    """Whether it is the agent's, and neither another conversation's nor about a wait."""
+    if not is_own(message, name) or is_question(message) or is_waiting_notice(message):
+        return False
+    return run_id in message["agent"].get("debugLink", run_id)

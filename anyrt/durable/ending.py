@@ -1,18 +1,11 @@
-"""How a claimed run ended: from its result, its trace, or its row in `agent_runs`."""
+"""How a claimed run ended."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-
-import msgspec
 
 from anyrt.durable.claims import Claim
 from anyrt.protocol.values import Object
 from anyrt.runs import RunResult
-from anyrt.traces.files import RunFiles
-from anyrt.traces.reader import Trace
-from anyrt.traces.records import TraceError
 from anyrt.wire.dataset import Dataset
 
 INCOMPLETE = "incomplete"  # a summary's status while the run's end is not known
@@ -41,9 +34,9 @@ class Ending:
         return ran | {"lastStatus": self.status, "lastError": error}
 
 
-def live_ending(result: RunResult, *, blameless: bool) -> Ending:
-    """`blameless` is for what the result cannot show, such as a takeover."""
-    blameless = blameless or result.machine_fault or result.outage
+def ending_of(result: RunResult, *, blameless: bool) -> Ending:
+    """`blameless` is for what the result cannot show, such as an outage that made the run late."""
+    blameless = blameless or result.recovered or result.machine_fault or result.outage
     repeatable = result.machine_fault or (blameless and result.status == "error")
     changed = result.changed and not (result.outage and not result.summary["mutations"])
     return replace(
@@ -55,22 +48,8 @@ def live_ending(result: RunResult, *, blameless: bool) -> Ending:
     )
 
 
-def traced_ending(traces: Path, claim: Claim) -> Ending | None:
-    """For a run that is not under way and cannot be resumed. None if it left no trace here."""
-    _remove_if_only_header(RunFiles(traces, claim.run))
-    try:
-        trace = Trace.of(traces, claim.run)
-        row, end = msgspec.to_builtins(trace.summary()), trace.survey()[0].ending
-    except TraceError:
-        return None
-    if end is None:
-        return lost_ending(claim, "its trace stops short, and the run cannot be resumed")
-    repeatable = not row["mutations"] and (end.outage or (end.machine_fault and not claim.acted))
-    ending = _summarised(row, msgspec.to_builtins(end.error))
-    return replace(ending, lost=end.unresumable, repeatable=repeatable)
-
-
 async def recorded_ending(runs: Dataset, claim: Claim) -> Ending | None:
+    """For a run that this device's queue does not have."""
     row = await runs.get(claim.run)
     return None if row is None or row.get("status") == INCOMPLETE else _summarised(row, None)
 
@@ -93,12 +72,3 @@ def _summarised(row: Object, error: Object | None) -> Ending:
         at=row.get("endedAt") or time.time(),
         blameless=True,
     )
-
-
-def _remove_if_only_header(files: RunFiles) -> None:
-    """A crash while a trace is being made leaves at most its header: that run never began."""
-    with suppress(FileNotFoundError), Path(files.trace).open("rb") as trace:
-        trace.readline()
-        if not trace.read(1):
-            Path(files.trace).unlink()
-            Path(files.live).unlink()

@@ -65,6 +65,7 @@ class Election:
         self.active = False
         self.pruned = False  # removed from the registry for good: it fires nothing, not even pins
         self.takeovers = 0  # how often it has become active after another device had been
+        self.outage_at = -math.inf  # when the store last failed to answer
         self._client = client
         self._runner = runner
         self._enabled = True  # False if the store has no registry
@@ -72,7 +73,6 @@ class Election:
         self._registered = False
         self._resigned = False
         self._saw_other = False  # as the winner, since this device was last active
-        self._failed_at = -math.inf  # when a look last failed, on the monotonic clock
         self._watchers: list[Callable[[], None]] = []
         self._news = asyncio.Event()
         self._looking = asyncio.Lock()
@@ -162,9 +162,9 @@ class Election:
         except WireError as error:
             # The last verdict stands. Claims need the store, so a stale one fires nothing.
             self._liveness.seen = self._liveness.seen.unknown()
-            if time.monotonic() - self._failed_at > BEAT_S:
+            if abs(time.time() - self.outage_at) > BEAT_S:
                 log.warning("election.store_failed", error=str(error))
-            self._failed_at = time.monotonic()
+            self.outage_at = time.time()
 
     async def _look(self, *, insist: bool = False) -> None:
         async with self._looking:

@@ -17,12 +17,13 @@ from anyrt.agent_space.responder_record import is_responder
 from anyrt.client.replies import Deleted, DueTimes, FailedEvent
 from anyrt.client.requests import Chosen, Preview, TriggerEdit
 from anyrt.deploy.resolve import SpaceResolver
-from anyrt.durable import Cursor, Device
+from anyrt.durable import Claim, Cursor, Device
 from anyrt.election.ownership import pin_of
 from anyrt.feeds.feed import Feed
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object
+from anyrt.run_queue import entries
 from anyrt.triggers.builtin import definition, is_builtin
 from anyrt.triggers.endings import failures_cursor
 from anyrt.triggers.ids import free_record_id, later_generations, trigger_id_of
@@ -52,11 +53,14 @@ RECENT_RUNS = 20
 PAGE = 200
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
+_RUN_STATUS = {"queued": "queued", "waiting": "waiting"}
 _STATUS_TYPES = {  # the daemon writes these fields, but any program can too
     **dict.fromkeys(("lastRunAt", "spentAt"), (int, float)),
     **dict.fromkeys(("lastStatus", "lastError", "lastRunId"), (str,)),
     **dict.fromkeys(("consecutiveFailures", "missedSlots"), (int,)),
 }
+
+Described = tuple[Object, Claim | None]  # a trigger's fields, and the claim that may have a run
 
 
 class UnknownTrigger(AnyrtError):
@@ -74,7 +78,8 @@ def describe(record: Object, progress: Progress, now: float, failed_events: int 
         "lastRunId": record.get("lastRunId"),
         "spentAt": record.get("spentAt"),
         "pinned": pin_of(record) is not None,
-        "running": claim.run if claim and not claim.waiting else None,
+        "running": None,
+        "runStatus": None,
         "attempt": None,
         "nextRunAt": None,
         "failedEvents": failed_events,
@@ -117,9 +122,9 @@ async def every_record(triggers: Dataset) -> AsyncIterator[Object]:
 
 
 class Catalog:
-    """`conversation` gives the fields that the chat's own cursor holds for the responder."""
+    """`conversation` gives what the chat's own cursor holds for the responder."""
 
-    def __init__(self, device: Device, conversation: Callable[[], Awaitable[Object]]) -> None:
+    def __init__(self, device: Device, conversation: Callable[[], Awaitable[Described]]) -> None:
         self._device = device
         self._agent = agent = device.agent
         self._coordinator = device.coordinator
@@ -129,8 +134,8 @@ class Catalog:
     async def all(self) -> list[Object]:
         cursors, now = await self._coordinator.read_all(CURSORS), time.time()
         rows = every_record(self._agent.triggers)
-        described = [await self._describe(row, cursors.get(row["id"]), now) async for row in rows]
-        return sorted(described, key=lambda trigger: trigger["id"])
+        found = [await self._describe(row, cursors.get(row["id"]), now) async for row in rows]
+        return sorted(await self._with_runs(found), key=lambda trigger: trigger["id"])
 
     async def record(self, trigger_id: str) -> Object:
         triggers = self._agent.triggers
@@ -144,7 +149,7 @@ class Catalog:
     async def one(self, trigger_id: str) -> Object:
         record = await self.record(trigger_id)
         cursor = await self._coordinator.read(CURSORS + record["id"])
-        return await self._describe(record, cursor, time.time())
+        return (await self._with_runs([await self._describe(record, cursor, time.time())]))[0]
 
     async def runs(self, trigger_id: str) -> list[Object]:
         rows = await self._agent.runs.query(
@@ -248,15 +253,27 @@ class Catalog:
     def _failures(self, record: Object) -> Cursor[list[FailedEvent]]:
         return failures_cursor(self._coordinator, record["id"])
 
-    async def _describe(self, record: Object, cursor: str | None, now: float) -> Object:
+    async def _describe(self, record: Object, cursor: str | None, now: float) -> Described:
         progress = msgspec.json.decode(cursor or "{}", type=Progress)
         if is_responder(record["id"]):
-            return self._shown(record, progress, now) | await self._conversation()
-        claim = progress.claim
-        if claim and not claim.waiting and not self._device.election.alive(claim.device):
-            progress = replace(progress, claim=None)  # it waits for its device, but is not running
+            fields, claim = await self._conversation()
+            return self._shown(record, progress, now) | fields, claim
         failures = await self._failures(record).load() if progress.source else ()
-        return self._shown(record, progress, now, len(failures))
+        return self._shown(record, progress, now, len(failures)), progress.claim
+
+    async def _with_runs(self, found: list[Described]) -> list[Object]:
+        device = self._device
+        claims = {c.run: (fields, c) for fields, c in found if c and not c.waiting}
+        queued = await device.scheduler.queue.read(entries.find_all, list(claims))
+        statuses = {entry.id: _RUN_STATUS.get(entry.state, "running") for entry in queued}
+        problem = None if device.runner.is_fit else await device.runner.write_problem()
+        for run_id, (fields, claim) in claims.items():
+            if problem and statuses.get(run_id) in _RUN_STATUS:
+                fields["lastError"] = f"waiting to start: {problem}"
+            # Any other waits for its device, but is not running.
+            if run_id in statuses or claim.shared or device.election.alive(claim.device):
+                fields |= {"running": run_id, "runStatus": statuses.get(run_id, "running")}
+        return [fields for fields, _ in found]
 
     def _shown(self, record: Object, progress: Progress, now: float, failed: int = 0) -> Object:
         built_in = is_builtin(self._agent, record["id"])

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from anyrt.agent_space.responder_record import is_responder
@@ -15,9 +16,10 @@ from anyrt.durable import Device, Dispatcher, Ending
 from anyrt.durable.claims import Role
 from anyrt.durable.ending import lost_ending, recorded_ending
 from anyrt.protocol.values import Object
-from anyrt.runs import LiveRun, RunRequest, Unfinished
+from anyrt.run_queue import Entry
+from anyrt.runs import RunRequest
 from anyrt.triggers.alarms import Alarms
-from anyrt.triggers.chains import Chains
+from anyrt.triggers.chains import LINEAGE, Chains
 from anyrt.triggers.endings import failures_cursor, note_ending
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.loops import Lineage, lineage_of, loop_key
@@ -34,9 +36,10 @@ from anyrt.triggers.progress import (
     retry_at,
 )
 from anyrt.triggers.readers import EventReader, Input, Reader, SlotReader
-from anyrt.triggers.sources import Sources, event_of, find_dataset
+from anyrt.triggers.sources import CHAT, Sources, event_of, find_dataset
 from anyrt.triggers.status import TRIPPED
 from anyrt.triggers.switches import note_switch, switched_at, switched_off
+from anyrt.wire.dataset import Dataset
 
 WAITING_CHARS = 300
 
@@ -61,14 +64,14 @@ class _Manual:
     claim: TriggerClaim
     trigger: Trigger
     event: Object | None
-    started: asyncio.Future[LiveRun]
+    submitted: asyncio.Future[None]
 
 
 class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
-    def __init__(self, shared: Shared, record_id: str, unfinished: list[Unfinished]) -> None:
+    def __init__(self, shared: Shared, record_id: str) -> None:
         cursor = progress_cursor(shared.device.coordinator, record_id)
         on_idle = partial(shared.on_idle, self)
-        super().__init__(shared.device, shared.tasks, cursor, unfinished, on_idle)
+        super().__init__(shared.device, shared.tasks, cursor, on_idle)
         self.id = record_id
         self.trigger: Trigger | None = None
         self.manual: _Manual | None = None
@@ -77,7 +80,6 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         self._invalid: BadTrigger | None = None
         self._reader: Reader | None = None
         self._claimed: tuple[str, Progress, Input] | None = None  # run id, and progress before it
-        self._lineage: Lineage | None = None  # of the run that is about to start
         self._armer: Lineage | None = None  # the run that made the trigger
         self._switches: tuple[Object, ...] = ()  # the record at each switch not yet in the cursor
         self._failures = 0  # runs in a row that did not end `ok`, whoever's fault that was
@@ -103,14 +105,14 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             self._end_pause()
         self.wake()
 
-    async def run_now(self, trigger: Trigger, event: Object | None) -> LiveRun:
-        """Start a run on this device, outside the schedule, unless one is under way anywhere."""
+    async def run_now(self, trigger: Trigger, event: Object | None) -> str:
+        """Submit a run outside the schedule, unless one is under way anywhere. Gives its id."""
         await self.finished()
         name = trigger_id_of(self.id)
         running = Conflict(f"trigger {name} is running already")
         if self.manual:
             raise running
-        claim = TriggerClaim(device=self.me, manual=True)
+        claim = TriggerClaim(device=self.me, manual=True, shared=self.device.scheduler.queue.shared)
 
         def claimed(progress: Progress) -> Progress:
             held = progress.claim
@@ -119,30 +121,32 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             if held and held.waiting:
                 raise Conflict(f"trigger {name} has a run that waits to start: {held.waiting}")
             # A dead device's event must first be listed as failed.
-            if held and (held.record or self.device.election.alive(held.device)):
+            if held and (held.shared or held.record or self.device.election.alive(held.device)):
                 raise running
             return replace(progress, claim=claim)
 
-        started: asyncio.Future[LiveRun] = asyncio.get_running_loop().create_future()
-        self.manual = _Manual(claim, trigger, event, started)
+        submitted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.manual = _Manual(claim, trigger, event, submitted)
         try:
             await progress_cursor(self.device.coordinator, self.id).update(claimed)
             self.reload()
             if self.task:
-                either: list[asyncio.Future[Any]] = [started, self.task]
+                either: list[asyncio.Future[Any]] = [submitted, self.task]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self.manual = None
             self.reload()
-        if not started.done():
+        if not submitted.done():
             raise Conflict(f"trigger {name} did not start: the daemon is stopping, or lost it")
-        return started.result()
+        return claim.run
 
     async def next_input(self) -> Progress | None:
         trigger, record, progress = self.trigger, self.record, self.cursor.value
-        if record is None or await self._note_switches():
+        if await self._note_switches():
             return None
-        if trigger is None or not trigger.enabled or is_responder(self.id):
+        if record is None:
+            await self._clear()
+        elif trigger is None or not trigger.enabled or is_responder(self.id):
             self._rest()
             if progress.key is not None:
                 await self.save(await switched_off(self.device, progress, record))
@@ -161,27 +165,37 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         if claim.manual:
             manual = self.manual if self.manual and self.manual.claim.run == claim.run else None
             return self._request(manual.trigger, claim, manual.event) if manual else None
+        if self.record is None:
+            return None
         if trigger is None:
             why = "its trigger's record was not valid"
             return Ending(status="error", error=why, repeatable=True, unstartable=True)
         if claimed and claimed[0] == claim.run:
             return await self._unless_looping(trigger, claim, *claimed[1:])
         if claim.record is None:
-            return self._request(trigger, claim, None)
+            return self._request(trigger, claim, None, self._parent(trigger, None))
         with suppress(BadTrigger):
             if isinstance(trigger.when, Event):
                 dataset = await find_dataset(self.device.agent, trigger.when)
                 if record := await dataset.get(claim.record):
-                    return self._request(trigger, claim, event_of(dataset, record))
+                    parent = self._parent(trigger, (dataset, record))
+                    return self._request(trigger, claim, event_of(dataset, record), parent)
         why = f"the record {claim.record} is not in the trigger's dataset any more"
         return Ending(status="error", error=why, blameless=True)
 
-    def on_start(self, claim: TriggerClaim, run: LiveRun) -> None:
-        if self._lineage:
-            self._shared.chains.follow(run, self._lineage)
-            self._lineage = None
-        if self.manual and self.manual.claim.run == run.id:
-            self.manual.started.set_result(run)
+    async def submit(self, claim: TriggerClaim, request: RunRequest) -> None:
+        await super().submit(claim, request)
+        if self.manual and self.manual.claim.run == claim.run:
+            self.manual.submitted.set_result(None)
+
+    async def attend(self, claim: TriggerClaim, entry: Entry) -> None:
+        """A deleted trigger's run may finish its work, but may not wait."""
+        if await self._is_deleted():
+            self._rest()
+            if entry.is_parked:
+                await self.device.scheduler.stop(claim.run, hard=True)
+            elif not entry.stop:
+                self.watch(claim.run, parks=True)
 
     async def finish(self, claim: TriggerClaim, ending: Ending) -> None:
         trigger, released = self.trigger, replace(self.cursor.value, claim=None)
@@ -215,10 +229,15 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
     async def idle(self) -> None:
         self._rest()
         await self._note_switches()
-        device = self.device
-        leftover = self.record is None and self.cursor.value != self.cursor.empty
-        if leftover and device.election.active and await device.agent.triggers.get(self.id) is None:
-            await failures_cursor(device.coordinator, self.id).update(lambda _: [])
+
+    async def _is_deleted(self) -> bool:
+        return self.record is None and await self.device.agent.triggers.get(self.id) is None
+
+    async def _clear(self) -> None:
+        """Remove what a deleted trigger has left."""
+        self._rest()
+        if self.cursor.value != self.cursor.empty and await self._is_deleted():
+            await failures_cursor(self.device.coordinator, self.id).update(lambda _: [])
             await self.cursor.save(Progress())
 
     async def _note_switches(self) -> bool:
@@ -285,9 +304,12 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             await self.save(found)
             return None
         if isinstance(trigger.when, Once):
-            wait = self._shared.chains.wait_s(trigger, record, before.origin, self._go_on)
-            if wait_s := await wait:
-                self._pause_for(wait_s)
+            wait = await self._shared.chains.wait_for(trigger, record, before.origin, self._go_on)
+            if isinstance(wait, Entry):
+                self.watch(wait.id)
+            elif wait:
+                self._pause_for(wait)
+            if wait:
                 return None
         record_id = found.event[1]["id"] if found.event else found.retry
         claim = TriggerClaim(
@@ -300,11 +322,7 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         self, trigger: Trigger, claim: TriggerClaim, before: Progress, found: Input
     ) -> RunRequest | None:
         """Only after the claim's write: a record can be read before its writer gets the reply."""
-        chains = self._shared.chains
-        if found.event:
-            parent = chains.loops.creator(*found.event)
-        else:
-            parent = chains.loops.armer(self.id) if isinstance(trigger.when, Once) else self._armer
+        chains, parent = self._shared.chains, self._parent(trigger, found.event)
         if parent and (reason := chains.loops.refusal(trigger, parent, claim)):
             await self.cursor.save(before)
             await chains.stop(trigger, reason)
@@ -314,6 +332,12 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             trigger, claim, event_of(*found.event) if found.event else None, parent
         )
 
+    def _parent(self, trigger: Trigger, event: tuple[Dataset, Object] | None) -> Lineage | None:
+        loops = self._shared.chains.loops
+        if event:
+            return loops.creator(*event)
+        return loops.armer(self.id) if isinstance(trigger.when, Once) else self._armer
+
     def _request(
         self,
         trigger: Trigger,
@@ -321,9 +345,12 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         event: Object | None,
         parent: Lineage | None = None,
     ) -> RunRequest:
-        self._lineage = lineage_of(loop_key(trigger), parent, self._shared.sources.heads(), event)
-        known_as = trigger_id_of(self.id)
-        context: Object = {} if claim.slot is None else {"slot": claim.slot}
+        source = (str(event.get("objectId")), str(event.get("dataset", CHAT))) if event else None
+        head_of, known_as = self._shared.sources.head_of, trigger_id_of(self.id)
+        lineage = lineage_of(claim.run, loop_key(trigger), parent, source, head_of)
+        context: Object = {LINEAGE: to_builtins(lineage)}
+        if claim.slot is not None:
+            context["slot"] = claim.slot
         if claim.tries > 1:
             context["attempt"] = claim.tries
         return RunRequest(

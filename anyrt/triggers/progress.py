@@ -56,6 +56,10 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     off: tuple[tuple[str, str | None], ...] = ()
     report: Report | None = None
 
+    @property
+    def claims(self) -> tuple[TriggerClaim, ...]:
+        return (self.claim,) if self.claim else ()
+
 
 def progress_cursor(coordinator: Coordinator, record_id: str) -> Cursor[Progress]:
     return Cursor(coordinator, CURSORS + record_id, Progress)

@@ -4,16 +4,19 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from functools import partial
 
 import structlog
 
 from anyrt.agent_space.responder_record import is_responder
-from anyrt.durable import Device
+from anyrt.durable import Cursor, Device
+from anyrt.durable.guard import guard, submit_open_traces
 from anyrt.election.ownership import pin_of
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.runs import LiveRun, Unfinished
+from anyrt.runs import LiveRun, RunRequest
+from anyrt.store.engines.db import Unavailable
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.builtin import ensure_builtins, is_builtin
 from anyrt.triggers.catalog import every_record
@@ -21,7 +24,7 @@ from anyrt.triggers.chains import Chains
 from anyrt.triggers.dispatcher import Shared, TriggerDispatcher
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import BadTrigger, Conflict, Event, parse_trigger
-from anyrt.triggers.progress import CURSORS, urgency
+from anyrt.triggers.progress import CURSORS, Progress, progress_cursor, urgency
 from anyrt.triggers.pruning import Pruning
 from anyrt.triggers.sources import Sources
 from anyrt.triggers.upkeep import Upkeep
@@ -39,18 +42,14 @@ class Triggers:
     def __init__(self, device: Device) -> None:
         self.dispatchers: dict[str, TriggerDispatcher] = {}  # by the id of the trigger's record
         self._device = device
-        self._unfinished: dict[str, list[Unfinished]] = {}  # the same
-        for run in device.runner.unfinished():
-            if run.request.origin == "trigger":
-                record_id = run.request.context.get("record") or run.request.trigger_id
-                self._unfinished.setdefault(record_id or "", []).append(run)
         tasks = asyncio.TaskGroup()
+        sources = Sources(device, tasks)
         self._shared = Shared(
             device=device,
             tasks=tasks,
             alarms=Alarms(),
-            sources=Sources(device, tasks),
-            chains=Chains(device, self._unfinished.values()),
+            sources=sources,
+            chains=Chains(device, tasks, sources),
             started_at=time.time(),
             on_idle=self._on_idle,
         )
@@ -61,6 +60,7 @@ class Triggers:
         self._reloading = asyncio.Lock()
         self._review_all = asyncio.Event()  # the role, the clock or the built-in triggers changed
         self._takeovers = 0  # of the election's, those that the built-in records have followed
+        device.scheduler.on_start(self._on_start)
         device.election.watch(self._review_all.set)
         device.agent.manifests.watch(self._review_all.set)
 
@@ -74,12 +74,17 @@ class Triggers:
             tasks.create_task(self._shared.alarms.serve(self._review_all.set), name="alarms")
             tasks.create_task(self._upkeep.serve(), name="upkeep")
             tasks.create_task(self._review_on_change(), name="reviews")
+            if self._device.scheduler.queue.shared:
+                tasks.create_task(_persist(self._shared.chains.listen), name="writes")
+            upgrade = partial(submit_open_traces, self._device, "trigger", self._cursor_of)
+            await retry(upgrade, Unavailable)
             tasks.create_task(_persist(self._poll_records), name="polling")
             tasks.create_task(_persist(self._follow_records), name="records")
             await self._loaded.wait()
             await self._pruning.serve()
 
-    async def run_now(self, record: Object, event: Object | None) -> LiveRun:
+    async def run_now(self, record: Object, event: Object | None) -> str:
+        """Gives the run's id."""
         trigger = parse_trigger(record)
         name = trigger_id_of(trigger.id)
         if is_responder(trigger.id):
@@ -94,18 +99,26 @@ class Triggers:
         return await asyncio.shield(self._dispatcher(trigger.id).run_now(trigger, event))
 
     async def finished(self, record_id: str) -> None:
-        """If the trigger's run on this device has just ended, wait a little for its record."""
+        """If the trigger's run has just ended, wait a little for its record."""
         if dispatcher := self.dispatchers.get(record_id):
             await dispatcher.finished()
 
+    async def _on_start(self, run: LiveRun) -> None:
+        self._shared.chains.follow(run)
+        if run.request.origin == "trigger":
+            await guard(self._device, self._shared.tasks, self._cursor_of(run.request), run)
+
+    def _cursor_of(self, request: RunRequest) -> Cursor[Progress]:
+        record_id = request.context.get("record") or request.trigger_id or ""
+        return progress_cursor(self._device.coordinator, record_id)
+
     def _dispatcher(self, record_id: str) -> TriggerDispatcher:
         if record_id not in self.dispatchers:
-            unfinished = self._unfinished.get(record_id, [])
-            self.dispatchers[record_id] = TriggerDispatcher(self._shared, record_id, unfinished)
+            self.dispatchers[record_id] = TriggerDispatcher(self._shared, record_id)
         return self.dispatchers[record_id]
 
     def _on_idle(self, dispatcher: TriggerDispatcher) -> None:
-        if dispatcher.record is None and dispatcher.manual is None:
+        if dispatcher.record is None and not (dispatcher.manual or dispatcher.watched):
             self.dispatchers.pop(dispatcher.id, None)
         self._upkeep.review(dispatcher)
 
@@ -148,7 +161,7 @@ class Triggers:
     async def _load(self, records: dict[str, Object]) -> None:
         async with self._reloading:
             cursors = await self._device.coordinator.read_all(CURSORS)
-            names = [*records, *self.dispatchers, *cursors, *self._unfinished]  # deleted ones too
+            names = [*records, *self.dispatchers, *cursors]  # deleted ones too
             for index, name in enumerate(dict.fromkeys(names)):
                 self._dispatcher(name).preload(cursors.get(name))
                 self._on_record(name, records.get(name))

@@ -1,6 +1,7 @@
 """The datasets that event triggers watch: one subscription each, however many triggers share it."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
@@ -122,6 +123,8 @@ class Sources:
         self._device = device
         self._tasks = tasks
         self._run_watchers: set[str] = set()  # the records, of any device, that watch `agent_runs`
+        self._objects: dict[str, str] = {}  # the object that each record, of any device, watches
+        self._watched: Counter[str] = Counter()  # the same, counted by object
         self._open: dict[Event, Source] = {}
 
     def listen(self, event: Event, listener: Callable[[], None]) -> Source:
@@ -142,6 +145,11 @@ class Sources:
 
     def note_trigger(self, record_id: str, trigger: Trigger | None) -> None:
         when = trigger and trigger.when
+        if before := self._objects.pop(record_id, None):
+            self._watched[before] -= 1
+        if isinstance(when, Event):
+            self._objects[record_id] = when.object_id
+            self._watched[when.object_id] += 1
         if isinstance(when, Event) and when.dataset.endswith("agent_runs"):
             self._run_watchers.add(record_id)
         else:
@@ -155,13 +163,15 @@ class Sources:
         is_run = dataset.collection == self._agent.runs.collection
         return is_run and event.get("triggerId") in [*map(trigger_id_of, self._run_watchers)]
 
-    def heads(self) -> dict[tuple[str, str], str]:
-        """The newest version of each watched dataset, by its object's id and its collection."""
-        return {
-            (source.feed.dataset.object_id, source.feed.dataset.collection): source.version
-            for source in self._open.values()
-            if source.feed
-        }
+    def is_watched(self, object_id: str) -> bool:
+        return self._watched[object_id] > 0
+
+    def head_of(self, address: tuple[str, str]) -> str:
+        """The newest version of the dataset with this object and collection, if it is open."""
+        for event, source in self._open.items():
+            if source.feed and (event.object_id, source.feed.dataset.collection) == address:
+                return source.version
+        return ""
 
     def _address(self, event: Event) -> Event:
         return Event(event.space or self._agent.space, event.object_id, event.dataset, None)

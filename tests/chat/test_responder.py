@@ -1,26 +1,19 @@
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from anyrt.chat.rules import MAX_AGENT_TURNS
-from tests.support.daemon import ok
+from tests.support.daemon import Process, ok, overlay_settings
 from tests.support.provider import cell, hang, held, say, status
-from tests.support.triggers import settled
+from tests.support.triggers import finals, settled
 from tests.support.wait import until
 
 
 @pytest.fixture(scope="module")
 def daemon_toml(module_provider):
     return module_provider.toml()
-
-
-def finals(daemon, after=None):
-    """The texts of the agent's `done: true` messages, past the message `after` if given."""
-    messages = daemon.messages()
-    start = [message["id"] for message in messages].index(after) if after else 0
-    agents = [(message, message.get("agent", {})) for message in messages[start:]]
-    return [m["text"] for m, agent in agents if agent.get("name") == "bao" and agent["done"]]
 
 
 def runs(daemon):
@@ -230,23 +223,6 @@ def test_kill_9_at_any_step_answers_each_message_once(start_daemon, provider):
     assert [message["text"] for message in daemon.messages()] == expected
 
 
-def test_a_standby_closes_the_conversation_of_a_dead_device(start_daemon, provider, tmp_path):
-    toml = f'store.url = "sqlite:///{tmp_path}/shared.db"\n' + provider.toml()
-    leader, standby = start_daemon(toml), start_daemon(toml)
-    provider.script(cell("1", text="Working."), hang())
-    leader.say("a long job")
-    provider.wait(2)
-    leader.kill()
-    assert "cut off" in until(lambda: finals(standby))[0]
-    assert standby.ask("and now?")["text"] == "ok"
-
-    returned = start_daemon(toml, leader.folder)
-    interrupted = {"status": "interrupted", "triggerId": "chat-watch"}
-    assert until(lambda: returned.records("agent_runs", filter=interrupted))
-    assert len(finals(returned)) == 2
-    assert len(provider.requests) == 3
-
-
 @pytest.mark.parametrize("by_route", [False, True], ids=["in the chat", "by the route"])
 def test_a_message_after_a_stop_gets_its_own_run(daemon, provider, by_route):
     provider.script(working := held(cell("1")), say("Wrapped up."), say("B is done."))
@@ -281,25 +257,37 @@ def test_a_key_request_hides_no_other_failure(start_daemon, provider):
         assert cause in error
 
 
-@pytest.mark.parametrize("kept", [0, 0.5, None], ids=["emptied", "cut in half", "deleted"])
-def test_a_conversation_that_acted_and_lost_its_trace_is_not_run_again(
-    start_daemon, provider, kept
-):
+def test_a_conversation_whose_trace_file_is_damaged_goes_on_from_the_store(start_daemon, provider):
     first = start_daemon(provider.toml())
     provider.script(cell("use('agent:any@v1').create_space('made once')"), hang())
     first.say("make a space")
     provider.wait(2)
     trace = first.traces / f"{runs(first)[0]['id']}.jsonl"
     first.kill()
-    if kept is None:
-        trace.unlink()
-    else:
-        before_the_cell = trace.read_bytes().partition(b"made once")[0]
-        trace.write_bytes(before_the_cell[: int(len(before_the_cell) * kept)])
+    trace.write_bytes(trace.read_bytes().partition(b"made once")[0])
 
     daemon = start_daemon(provider.toml(), first.folder)
-    assert "cut off" in until(lambda: finals(daemon))[0]
-    assert len(provider.requests) == 2
+    assert until(lambda: finals(daemon)) == ["ok"]
+    spaces = ok(daemon.store.get("/v1/spaces"))["spaces"]
+    assert [space["name"] for space in spaces].count("made once") == 1
+
+
+def test_with_an_any_server_a_conversation_that_acted_and_is_lost_is_not_run_again(
+    start_daemon, provider, tmp_path
+):
+    with Process(tmp_path / "server") as server:
+        first = start_daemon(toml := overlay_settings(server) + provider.toml())
+        provider.script(cell("use('agent:any@v1').create_space('made once')"), hang())
+        first.say("make a space")
+        provider.wait(2)
+        first.kill()
+        shutil.rmtree(first.folder / ".anyrt")
+        shutil.rmtree(first.traces)
+
+        daemon = start_daemon(toml, first.folder)
+        assert "cut off" in until(lambda: finals(daemon))[0]
+        assert len(provider.requests) == 2
+        daemon.kill()
 
 
 def test_a_conversation_that_posted_is_not_run_again_whatever_else_is_lost(start_daemon, provider):
@@ -311,7 +299,7 @@ def test_a_conversation_that_posted_is_not_run_again_whatever_else_is_lost(start
     first.kill()
     trace.unlink()
     with closing(sqlite3.connect(first.folder / ".anyrt/store.db")) as db, db:
-        db.execute("UPDATE cursors SET value = json_remove(value, '$.claim.acted')")
+        db.execute("DELETE FROM runs")
 
     daemon = start_daemon(provider.toml(), first.folder)
     assert "cut off" in until(lambda: finals(daemon))[0]

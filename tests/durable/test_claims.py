@@ -7,15 +7,15 @@ import pytest
 from anyrt.durable.claims import NEXT_ACTION, Action, Claim, Role, State, next_action, state_of
 
 CLAIMS = [
-    Claim(device=device, acted=acted, waiting=waiting, lost_on=lost_on)
-    for device, acted, waiting, lost_on in product(
-        ("me", "other"), (0, 9), (None, "the disk is full"), (None, "dead")
+    Claim(device=device, acted=acted, waiting=waiting, lost_on=lost_on, shared=shared)
+    for device, acted, waiting, lost_on, shared in product(
+        ("me", "other"), (0, 9), (None, "the disk is full"), (None, "dead"), (False, True)
     )
 ]
 CASES = [
-    (claim, role, {"alive": alive, "suspended": suspended, "ended": ended})
+    (claim, role, {"alive": alive, "queued": queued, "ended": ended})
     for claim, role in product([None, *CLAIMS], Role)
-    for alive, suspended, ended in product((False, True), repeat=3)
+    for alive, queued, ended in product((False, True), repeat=3)
 ]
 
 
@@ -39,19 +39,23 @@ def test_only_the_owner_claims_and_never_beside_a_run():
 
 
 def test_a_run_that_may_have_made_changes_is_never_started_again():
-    for claim, _, seen in cases_of(Action.START):
-        assert not (claim.acted or claim.lost_on or seen["suspended"] or seen["ended"])
+    for claim, _, seen in cases_of(Action.SUBMIT):
+        assert not (claim.acted or claim.lost_on or seen["queued"] or seen["ended"])
 
 
-def test_a_device_runs_and_finishes_only_its_own_claims():
-    own = Action.START, Action.RESUME, Action.FINISH
+def test_a_device_submits_and_finishes_only_its_own_claims():
+    own = Action.SUBMIT, Action.WAIT, Action.FINISH
     assert {claim.device for claim, _, _ in cases_of(*own)} == {"me"}
 
 
-def test_a_claim_is_taken_only_from_a_dead_device_and_only_by_the_owner():
-    assert {(role, seen["alive"]) for _, role, seen in cases_of(Action.INHERIT)} == {
-        (Role.OWNER, False)
-    }
+def test_a_run_is_given_up_only_by_the_owner_and_only_if_a_dead_device_alone_knew_of_it():
+    for claim, role, seen in cases_of(Action.INHERIT):
+        assert role is Role.OWNER
+        assert not (seen["alive"] or seen["queued"] or claim.shared)
+
+
+def test_a_run_in_the_queue_is_never_polled():
+    assert not any(seen["queued"] for _, _, seen in cases_of(Action.POLL))
 
 
 def test_a_stopping_device_only_finishes_what_has_ended():
@@ -62,8 +66,8 @@ def test_a_stopping_device_only_finishes_what_has_ended():
 @pytest.mark.parametrize("claim", CLAIMS[:8])
 def test_a_postponed_claim_is_free_and_its_restart_is_a_new_run(claim):
     waiting = claim.postponed("the store is down")
-    nothing = {"alive": True, "suspended": False, "ended": False}
+    nothing = {"alive": True, "queued": False, "ended": False}
     assert state_of(waiting, "other", **nothing) is State.FREE
     again = waiting.restarted("other")
-    assert state_of(again, "other", **nothing) is State.UNSTARTED
-    assert not claim.is_held(again)
+    assert state_of(again, "other", **nothing) is State.UNSUBMITTED
+    assert again.run != claim.run

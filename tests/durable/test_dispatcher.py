@@ -22,24 +22,18 @@ async def db(tmp_path):
 class Owner(Dispatcher):
     """Thinks that it is active and that every other device is dead."""
 
-    next_input = request_for = finish = on_start = None
+    next_input = request_for = finish = None
 
-    def __init__(self, db, unfinished=()):
-        self.calls = []
+    async def look_up(self, claim):
+        return None, None
 
-        async def abandon(*_):
-            self.calls.append("abandon")
-
-        def resume(*_, **__):
-            self.calls.append("resume")
-            raise asyncio.CancelledError
-
+    def __init__(self, db):
         device = SimpleNamespace(
-            runner=SimpleNamespace(draining=False, abandon=abandon, resume=resume),
+            runner=SimpleNamespace(draining=False),
             election=SimpleNamespace(device_id="me", active=True, pruned=False, alive="me".__eq__),
         )
         cursor = progress_cursor(Coordinator(Coordination(db, "me"), "space"), "t")
-        super().__init__(device, asyncio.TaskGroup(), cursor, list(unfinished))
+        super().__init__(device, asyncio.TaskGroup(), cursor)
         self.record = {"id": "t"}
 
 
@@ -52,23 +46,3 @@ async def test_a_leader_that_was_frozen_takes_no_claim_from_its_successor(db):
         await eventually(lambda: frozen.stale or frozen.cursor.value.claim != claim)
         frozen.task.cancel()
     assert (await frozen.cursor.peek()).claim == claim
-
-
-async def test_news_that_comes_while_the_cursor_is_read_costs_no_suspended_run(db):
-    claim = TriggerClaim(device="me")
-    owner = Owner(db, [SimpleNamespace(request=SimpleNamespace(run_id=claim.run))])
-    await owner.cursor.save(Progress(claim=claim))
-    load = owner.cursor.load
-
-    async def load_as_news_comes():
-        owner.cursor.load = load
-        owner.reload()
-        return await load()
-
-    owner.cursor.load = load_as_news_comes
-    async with owner.tasks:
-        owner.reload()
-        await eventually(lambda: owner.calls)
-        if owner.task:
-            owner.task.cancel()
-    assert owner.calls == ["resume"]

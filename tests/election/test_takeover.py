@@ -138,17 +138,17 @@ def test_roles_pins_and_runs_in_flight(start_daemon, sink, tmp_path):
     settled(second, "later", lastStatus="ok")
     assert len(sink.seen("long")) == 1
 
-    # Its device dies: the trigger goes on without it, and the run is not resumed.
+    # Its device dies: the run goes on here, and a pinned one waits for its device.
     first.put("agent_triggers", "cut", sink.trigger("once", {"at": 1}, "cut", hold="c", owner=one))
     until(lambda: "c" in sink.waiting)
     first.kill()
-    settled(second, "cut", enabled=True)  # a dead device's run is not shown as running
-    until(lambda: len(sink.seen("long")) == 2)
-    assert [run["status"] for run in runs_of(second, "long")] == ["incomplete"]
+    until(lambda: sink.waiting.count("h") == 2)
+    until(lambda: trigger(second, "cut")["runStatus"] == "waiting")
+    assert sink.waiting.count("c") == 1
     first = start_daemon(toml, first.folder)
-    until(lambda: runs_of(second, "long")[0]["status"] == "interrupted")
-    until(lambda: sink.waiting.count("h") >= 2)
-    assert (len(sink.seen("long")), sink.waiting.count("h")) == (2, 2)
+    sink.release("c")
+    settled(second, "cut", lastStatus="ok")
+    assert (len(sink.seen("long")), len(sink.seen("cut"))) == (1, 1)
     assert trigger(first, "long")["consecutiveFailures"] == 0
     assert trigger(first, "rollup")["enabled"] is False
 

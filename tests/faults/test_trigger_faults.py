@@ -69,7 +69,7 @@ def test_runs_that_a_full_disk_keeps_from_starting_start_later(small_traces, sin
         assert len(sink.seen("once")) == 1
 
 
-def test_a_run_that_had_acted_is_not_repeated_when_its_trace_is_lost(start_daemon, sink):
+def test_a_run_that_had_acted_goes_on_from_the_store_when_its_trace_file_is_lost(start_daemon, sink):
     damage = {
         "deleted": lambda path: path.unlink(),
         "emptied": lambda path: path.write_bytes(b""),
@@ -94,11 +94,8 @@ def test_a_run_that_had_acted_is_not_repeated_when_its_trace_is_lost(start_daemo
     daemon = start_daemon(sink.toml, daemon.folder)
     for name in damage:
         shown = settled(daemon, name, lastRunId=runs[name])
-        assert (shown["lastStatus"], len(sink.seen(name))) == ("interrupted", 3)
-        assert "had already made changes" in shown["lastError"]
-        assert shown["consecutiveFailures"] == 0
-        assert ok(daemon.control.get(f"/runs/{runs[name]}"))["run"]["status"] == "interrupted"
-    assert trigger(daemon, "event")["failedEvents"] == 1
+        assert (shown["lastStatus"], len(sink.seen(name))) == ("ok", 3)
+        assert ok(daemon.control.get(f"/runs/{runs[name]}"))["run"]["status"] == "ok"
 
 
 def test_a_request_that_a_crash_left_in_doubt_is_not_charged_to_its_trigger(start_daemon):

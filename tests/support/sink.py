@@ -26,7 +26,7 @@ class Sink:
             def do_POST(self):
                 post = json.loads(self.rfile.read(int(self.headers["content-length"])))
                 sink.posts.append(post)
-                self.answer(seen=len(sink.seen(post["tag"])))
+                self.answer(seen=len(sink.seen(post.get("tag"))))
 
             def do_GET(self):
                 sink.waiting.append(self.path[1:])
@@ -43,7 +43,7 @@ class Sink:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        address = f"127.0.0.1:{self._server.server_port}"
+        self.host = address = f"127.0.0.1:{self._server.server_port}"
         self.url, self.toml = f"http://{address}/", f'http.allow = ["{address}"]\n'
 
     def trigger(self, kind, spec, tag, *, hold=None, **fields):
@@ -52,7 +52,7 @@ class Sink:
         return {"kind": kind, "spec": spec, "program": "report@v1", "args": args, **fields}
 
     def seen(self, tag):
-        return [post for post in self.posts if post["tag"] == tag]
+        return [post for post in self.posts if post.get("tag") == tag]
 
     def release(self, gate):
         self._gate(gate).set()

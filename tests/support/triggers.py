@@ -43,3 +43,22 @@ def leader(daemons):
         return len(active) == len({view["winner"] for view in views}) == 1 and active[0]
 
     return until(agreed)
+
+
+def parked(daemon, trigger_id):
+    """Wait until the trigger's run is parked, and return the run's id."""
+    return until(
+        lambda: (t := trigger(daemon, trigger_id))["runStatus"] == "waiting" and t["running"]
+    )
+
+
+def signal(daemon, run_id, name="go"):
+    daemon.value(f"def main(args): use('agent:runs@v1').signal('{run_id}', '{name}')")
+
+
+def finals(daemon, after=None):
+    """The texts of the agent's `done: true` messages, past the message `after` if given."""
+    messages = daemon.messages()
+    start = [message["id"] for message in messages].index(after) if after else 0
+    agents = [(message, message.get("agent", {})) for message in messages[start:]]
+    return [m["text"] for m, agent in agents if agent.get("name") == "bao" and agent["done"]]

@@ -1,8 +1,10 @@
 """One zone in schedules, recall, the prompt, the API and the commands."""
 
 import json
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -12,6 +14,7 @@ from tests.support.cells import cell
 from tests.support.conversation import Room
 from tests.support.daemon import Daemon, ok, write_settings
 from tests.support.provider import held, say
+from tests.support.triggers import parked
 from tests.support.wait import until
 
 ZONE = ZoneInfo("America/New_York")
@@ -153,11 +156,16 @@ def test_a_resumed_run_sleeps_only_what_is_left(start_daemon):
     daemon = start_daemon()
     daemon.deploy({"nap@v1": "import time\ndef main(args):\n    time.sleep(600)"})
     daemon.put("agent_triggers", "nap", {"kind": "once", "spec": {"at": 1}, "program": "nap@v1"})
-    [trace] = until(lambda: [p for p in daemon.traces.glob("*.jsonl") if "intent" in p.read_text()])
+    trace = daemon.traces / f"{parked(daemon, 'nap')}.jsonl"
     daemon.kill()
-    *lines, last = trace.read_text().splitlines()
-    began = json.loads(last)
-    trace.write_text("\n".join([*lines, json.dumps(began | {"at": began["at"] - 600}), ""]))
+    lines = trace.read_text().splitlines()
+    [began] = [int(line["at"]) for line in map(json.loads, lines) if "of" in line]
+    earlier = "CAST(replace(CAST(data AS TEXT), ?, ?) AS BLOB)"
+    with closing(sqlite3.connect(daemon.folder / ".anyrt/store.db")) as db, db:
+        db.execute(
+            f"UPDATE run_files SET data = {earlier}", (f'"at":{began}', f'"at":{began - 600}')
+        )
+        db.execute("UPDATE runs SET wake_at = wake_at - 600")
     daemon = start_daemon(folder=daemon.folder)
     [run] = until(lambda: daemon.records("agent_runs", filter={"triggerId": "nap"}))
     assert run["status"] == "ok"

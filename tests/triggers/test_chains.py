@@ -1,8 +1,10 @@
 """Runs that cause runs: a job in hops finishes, and a loop is stopped."""
 
+import time
+
 import pytest
 
-from anyrt.triggers.loops import FREE_HOPS, Loops, hop_delay_s, lineage_of
+from anyrt.triggers.loops import FREE_HOPS, Loops, Write, lineage_of
 from anyrt.triggers.model import parse_trigger
 from anyrt.triggers.progress import TriggerClaim
 from anyrt.triggers.pruning import KEPT, surplus
@@ -90,11 +92,14 @@ def test_each_hop_waits_for_the_run_that_armed_it(daemon, sink, args):
 
 
 def test_a_long_chain_is_slowed_but_never_stopped():
-    lineage = lineage_of("chain@v1", None, {})
-    for _ in range(FREE_HOPS + 9):
-        lineage = lineage_of("chain@v1", lineage, {})
-    assert hop_delay_s(lineage, lineage.family.began) == pytest.approx(10)
-    assert hop_delay_s(lineage, lineage.family.began + 11) < 0
+    loops, lineage = Loops(Dataset(None, "space", "host", "triggers")), None
+    for n in range(FREE_HOPS + 10):
+        lineage = lineage_of(f"run_{n}", "chain@v1", lineage)
+        delay_s = loops.hop_delay_s(lineage, time.monotonic())
+    assert delay_s == pytest.approx(10, abs=1)
+    assert loops.hop_delay_s(lineage, time.monotonic() + 11) < 0
+    after_a_restart = Loops(Dataset(None, "space", "host", "triggers"))
+    assert after_a_restart.hop_delay_s(lineage, time.monotonic()) == pytest.approx(1, abs=0.5)
 
 
 def test_a_program_that_schedules_itself_twice_is_stopped(daemon, args):
@@ -141,10 +146,9 @@ def test_a_wide_loop_is_stopped_within_a_few_runs(daemon, args):
 def test_offspring_add_up_for_one_cause_but_not_over_a_backlog(causes, each, stopped):
     loops = Loops(Dataset(None, "space", "host", "triggers"))
     job = parse_trigger({"id": "job", "kind": "once", "spec": {"at": 1}, "program": "job@v1"})
-    body = {"objectId": "host", "dataset": "triggers"}
-    for _ in range(causes):
-        second = lineage_of("job@v1", lineage_of("job@v1", None, {}), {})
-        loops.note_write(second, {}, body, b'{"recordIds": ["job"]}')
+    for n in range(causes):
+        second = lineage_of(f"second{n}", "job@v1", lineage_of(f"first{n}", "job@v1", None))
+        loops.note(Write(second, ("host", "triggers"), ["job"], 1))
         for _ in range(each):
             loops.note_new(job)
     assert bool(loops.refusal(job, second, TriggerClaim(device="device"))) == stopped

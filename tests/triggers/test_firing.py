@@ -171,7 +171,7 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
     settled(daemon, "cut", lastStatus="ok", enabled=False)
     assert [len(sink.seen(name)) for name in ("cut", *CUT_SHORT)] == [1] * 4
     assert len(headers_of(daemon.folder, "cut")) == 1
-    assert until(lambda: runs_of(daemon, "doomed"))[0]["status"] == "interrupted"
+    assert until(lambda: runs_of(daemon, "doomed"))[0]["status"] == "ok"
     until(lambda: len(sink.seen("notes")) >= 105)
     assert [post["event"]["record"]["n"] for post in sink.seen("notes")] == list(range(0, 210, 2))
     assert trigger(daemon, "hourly")["nextRunAt"] == due
