@@ -52,7 +52,7 @@ def control_app(
     """`/v1` is passed to the store, so that a page needs one origin only."""
     handle = Handlers()
     running.bind(handle, here, sandbox)
-    questions.bind(handle, here.scheduler.queue)
+    questions.bind(handle, here.scheduler.queue, here.runner.grants)
     runs.bind(handle, here, daily)
     trigger_handlers.bind(handle, here, triggers, responder)
     device.bind(handle, here)

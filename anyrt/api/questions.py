@@ -3,10 +3,11 @@
 from anyrt.api.handlers import Handlers
 from anyrt.client import requests, routes
 from anyrt.client.replies import Question
+from anyrt.permissions.grants import Grants
 from anyrt.run_queue import RunQueue, questions
 
 
-def bind(handle: Handlers, queue: RunQueue) -> None:
+def bind(handle: Handlers, queue: RunQueue, grants: Grants) -> None:
     @handle(routes.list_questions)
     async def listing(query: requests.QuestionQuery) -> list[Question]:
         found = await queue.read(
@@ -20,4 +21,4 @@ def bind(handle: Handlers, queue: RunQueue) -> None:
 
     @handle(routes.answer_question)
     async def answer(question_id: str, body: requests.AnswerBody) -> Question:
-        return Question.of(await queue.write(questions.answer, question_id, body.answer))
+        return Question.of(await grants.answer(question_id, body.answer))

@@ -83,6 +83,8 @@ async def open_daemon(
         )
         agent = booted.agent
         queue = await enter(open_queue(client.database(), settings.paths.data, agent.space))
+        leases = client.coordination(booted.device_id)
+        coordinator = Coordinator(leases or RecordCursors(await cursor_records(agent)), agent.space)
         runner = await enter(
             open_runner(
                 settings,
@@ -95,16 +97,15 @@ async def open_daemon(
                 runtime={"any.base_url": store_url},
                 status_line=lambda line: election.presence.set_line(line),
                 queue=queue,
+                cursors=coordinator,
             )
         )
-        leases = client.coordination(booted.device_id)
         silence_s = settings.election.silence_s
         election: Election = Election(client, runner, booted.device_id, leases, silence_s)
         scheduler = Scheduler(
             queue, runner, settings.paths.traces, booted.device_id, election.alive
         )
         await scheduler.start()
-        cursors = leases or RecordCursors(await cursor_records(agent))
         device = Device(
             agent=agent,
             config=booted.config,
@@ -112,7 +113,7 @@ async def open_daemon(
             runner=runner,
             scheduler=scheduler,
             election=election,
-            coordinator=Coordinator(cursors, agent.space),
+            coordinator=coordinator,
             feeds=stack.enter_context(closing(Feeds(settings.paths.data, agent.can))),
             traces=settings.paths.traces,
             timezone=settings.agent.timezone,

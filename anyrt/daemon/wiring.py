@@ -19,6 +19,7 @@ from anyrt.effects.modules import check_effect, module_effect
 from anyrt.effects.runs import run_effects
 from anyrt.effects.store.gateway import StoreGateway, protected_of
 from anyrt.effects.trace import SearchLimits, trace_effects
+from anyrt.permissions.grants import Cursors, Grants
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.run_queue import RunQueue
@@ -51,6 +52,7 @@ async def open_runner(
     runtime: Object | None = None,
     status_line: StatusLine | None = None,
     queue: RunQueue | None = None,
+    cursors: Cursors | None = None,
 ) -> AsyncIterator[Runner]:
     """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
 
@@ -64,6 +66,7 @@ async def open_runner(
         facts["any.base_url"] = settings.addr or f"http://127.0.0.1:{settings.store.port or 7001}"
         facts |= {"bao.space": agent.space, "overlays.aliases": agent.overlays}
     facts |= runtime or {}
+    grants = Grants(settings.permissions.allow, secrets, queue, cursors)
     url = _store_url(facts.get("any.base_url"))
     store = StoreGateway(agent, await protected_of(agent), url) if agent and url else None
     web = Web(settings.http, url, agent, secrets, config)
@@ -86,6 +89,7 @@ async def open_runner(
         effects=effects,
         traces=settings.paths.traces,
         limits=settings.limits,
+        grants=grants,
         device=device,
         timezone=facts["agent.timezone"],
         fetch_trace=fetch,

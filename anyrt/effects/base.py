@@ -4,18 +4,22 @@ import asyncio
 import errno
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from anyrt.effects.loaded import Loaded
+from anyrt.permissions.needs import PROGRAM, Need
 from anyrt.protocol.keys import convert
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.traces.blobs import Blobs
-from anyrt.traces.records import EffectMeta, Origin, new_meta
+from anyrt.traces.records import Confined, EffectMeta, Origin, new_meta
 
 T = TypeVar("T")
+_NO_NEEDS: Mapping[Need, float] = MappingProxyType({})
 
 
 class EffectError(Exception):
@@ -77,6 +81,24 @@ class Scope:
     wanted_secrets: set[str] = field(default_factory=set)
     # Told of each write that the store took: the route's ids, the request's body, the reply's.
     on_write: Callable[[Mapping[str, str], Object | None, bytes], None] | None = None
+    confined: Confined | None = None  # None while the run is trusted
+    on_confined: Callable[[Confined], None] = lambda confined: None  # records it
+
+    def confine(self, why: str, *, holders: tuple[str, ...] = (), written_at: float = 0) -> None:
+        """Confine the run for good. Of one that is confined, only `written_at` can still rise."""
+        holders = holders or (PROGRAM + self.program,)
+        confined = self.confined or Confined(why=why, holders=holders, since=self.run_id)
+        self._set(replace(confined, written_at=max(confined.written_at, written_at)))
+
+    def inherit(self, passed: Confined) -> None:
+        """Begin confined, with the grants of whoever started it and those of its own program."""
+        holders = tuple(dict.fromkeys((*passed.holders, PROGRAM + self.program)))
+        self._set(replace(passed, holders=holders, since=passed.since or self.run_id))
+
+    def _set(self, confined: Confined) -> None:
+        if confined != self.confined:
+            self.confined = confined
+            self.on_confined(confined)
 
 
 class Call(msgspec.Struct):
@@ -91,6 +113,8 @@ class Call(msgspec.Struct):
     meta: EffectMeta = msgspec.field(default_factory=new_meta)  # goes into its record
     begun_at: float = 0  # of an effect that `waits`: when any attempt first made this call
     replayed: Sequence[Json] = ()  # of a batch: the results that an earlier attempt recorded
+    in_batch: bool = False  # others may be under way beside it, so it must not park the run
+    approved: Mapping[Need, float] = _NO_NEEDS  # by a person, with when they were asked
 
     @property
     def once(self) -> str:
@@ -108,6 +132,8 @@ class Effect:
     perform: Perform
     access: Access | Callable[[Object], Awaitable[Access]] = READ
     waits: bool = False  # it may raise `Pending`
+    # What a person must have allowed before a confined run's call is performed.
+    needs: Callable[[Call], Awaitable[Sequence[Need]]] | None = None
 
 
 def is_due_to_outage(error: EffectError) -> bool:

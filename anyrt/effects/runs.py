@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, to_builtins
+from msgspec.structs import replace
 
 from anyrt.deploy.resolve import Resolver, UnknownProgram
 from anyrt.effects.base import (
@@ -36,6 +37,7 @@ from anyrt.run_queue import (
     signals,
 )
 from anyrt.run_queue.waits import Caller
+from anyrt.traces.records import CONFINED
 from anyrt.traces.writer import blob_hashes
 
 MAX_ITEMS = 10_000  # in one map
@@ -204,6 +206,9 @@ class _Runs:
         source = await self._source_of(program, scope)
         if len(source or "") * len(items) > MAX_SOURCES_BYTES:
             raise EffectError("too_large", f"deploy {program} to run it for so many items")
+        context = scope.context | {"parent": scope.run_id}
+        if scope.confined:
+            context[CONFINED] = to_builtins(replace(scope.confined, why="parent"))
         runs = [
             Submission(
                 run_id=children.id_for(caller, place),
@@ -213,7 +218,7 @@ class _Runs:
                 source=source,
                 args=Raw(encode(item)),
                 limits=scope.limits,
-                context=scope.context | {"parent": scope.run_id},
+                context=context,
             )
             for place, item in enumerate(items)
         ]

@@ -57,6 +57,7 @@ LIBRARY_CODE: Final = 20  # a byte that is 1 for a package, then bytecode; empty
 AHEAD: Final = 21
 
 PIN: Final = "replay.pin"  # the effect behind `hostcalls/pins.py`
+CONFINE: Final = "run.confine"  # the effect, never recorded, that comes before the first cell
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"

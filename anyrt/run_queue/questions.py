@@ -94,7 +94,8 @@ def _plain(text: str) -> str:
 
 def close_all(tx: Tx, run_id: str) -> None:
     sql = "UPDATE questions SET state = 'closed', closed_at = ? WHERE run = ? AND closed_at IS NULL"
-    if tx.execute(sql, (tx.now(), run_id)).rowcount:
+    if closed := tx.rows(f"{sql} RETURNING id", (tx.now(), run_id)):
+        waits.wake(tx, [each for (each,) in closed])  # other runs may wait for one
         tx.notify(CHANGED)
 
 

@@ -11,6 +11,7 @@ import structlog
 
 from anyrt.effects.base import Effect
 from anyrt.effects.loaded import Loaded
+from anyrt.permissions.grants import Grants
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -65,6 +66,7 @@ class Runner:
         limits: Limits,
         device: str = "",
         summaries: Dataset | None = None,
+        grants: Grants | None = None,
         timezone: str = "UTC",
         fetch_trace: FetchTrace | None = None,
         download_blob: Download | None = None,
@@ -72,6 +74,7 @@ class Runner:
         caps: Caps = Caps(),  # noqa: B008 - it is frozen
     ) -> None:
         self.effects, self.timezone = dict(effects), timezone
+        self.grants = grants or Grants()
         self._disk = Disk(traces)
         self._store = summaries.client if summaries else None
         self._admission = Admission(limits, machine or Machine())
@@ -84,6 +87,7 @@ class Runner:
             admission=self._admission,
             caps=caps,
             on_cell=self._tell,
+            grants=self.grants,
         )
         self._limits, self._device = limits, device
         self._blobs, self._index = Blobs(traces, download_blob), Index(traces)

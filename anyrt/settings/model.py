@@ -67,6 +67,10 @@ class Http(Table, frozen=True):
     proxy: str | None = None
 
 
+class Permissions(Table, frozen=True):
+    allow: tuple[str, ...] = ()
+
+
 class Api(Table, frozen=True):
     origins: tuple[str, ...] = ()
 
@@ -87,6 +91,7 @@ class Settings(Table, frozen=True):
     store: Store = field(default_factory=Store)
     limits: Limits = field(default_factory=Limits)
     http: Http = field(default_factory=Http)
+    permissions: Permissions = field(default_factory=Permissions)
     api: Api = field(default_factory=Api)
     election: Election = field(default_factory=Election)
     secret_hosts: dict[str, Hosts] = {}

@@ -13,6 +13,7 @@ SCHEMA = 2
 NULL = Raw(b"null")
 MODEL_SPAN = "llm.chat"
 CELL_SPAN = "cell"
+CONFINED = "confined"  # the key of a run's context under which it inherits a `Confined`
 OPENING_RECORDS = 2  # kernel.boot and runtime.get, which the host records by itself
 
 Origin: TypeAlias = Literal["api", "cli", "trigger", "chat", "background", "child"]
@@ -206,6 +207,30 @@ class Resume(Line, kw_only=True, tag="resume"):
     device: str = ""
 
 
+class Confined(Line, kw_only=True, tag="confined", rename="camel"):
+    """From here on the run may do only what is allowed. A later one takes this one's place."""
+
+    why: str  # conversation, subcell, parent, program or trigger
+    holders: tuple[str, ...] = ()  # whose grants count; `always` is for the first
+    since: str = ""  # the run that was confined first: this one, or an ancestor
+    written_at: float = 0  # the latest time that a confined run wrote any code that it has loaded
+
+
+class Asked(Line, kw_only=True, tag="asked"):
+    """The host asked a person, before it would perform the next record."""
+
+    id: str
+    about: str  # permission or budget
+    text: str
+    at: Seconds
+
+
+class Answered(Line, kw_only=True, tag="answered"):
+    id: str
+    answer: str | None  # None if the question was closed without one
+    at: Seconds
+
+
 class Damaged(Line, kw_only=True, tag="damaged"):
     """Stands for a line that could not be read."""
 
@@ -213,7 +238,8 @@ class Damaged(Line, kw_only=True, tag="damaged"):
 
 
 Numbered: TypeAlias = EffectRecord | SpanRecord | CellRecord
-Record: TypeAlias = Header | Numbered | Early | Pin | Intent | Parked | Resume | Damaged
+Trust: TypeAlias = Confined | Asked | Answered
+Record: TypeAlias = Header | Numbered | Early | Pin | Intent | Parked | Resume | Trust | Damaged
 
 _decode = msgspec.json.Decoder(Record).decode
 

@@ -8,7 +8,10 @@ from msgspec import Struct
 from anyrt.traces.records import (
     CELL_SPAN,
     MODEL_SPAN,
+    Answered,
+    Asked,
     CellRecord,
+    Confined,
     Count,
     Damaged,
     Early,
@@ -80,6 +83,8 @@ class Totals:
         self.parked_s = 0.0  # in all, up to its last resume
         self.recovered = False  # it has been resumed after a crash, a shutdown or a takeover
         self.device = ""  # of its last resume
+        self.confined: Confined | None = None
+        self.unanswered: dict[str, str] = {}  # the kinds of the host's questions, by id
         self.closing = False  # the host had begun to write the end
         self.damaged = False
         self.outage = False  # whether an outage has failed an effect
@@ -175,5 +180,11 @@ class Totals:
             self.parked, self.device = None, record.device
         elif isinstance(record, Parked):
             self.parked, self.idle_resumes = record, 0
+        elif isinstance(record, Confined):
+            self.confined = record
+        elif isinstance(record, Asked):
+            self.unanswered[record.id] = record.about
+        elif isinstance(record, Answered):
+            self.unanswered.pop(record.id, None)
         elif isinstance(record, Damaged):
             self.damaged = True

@@ -9,7 +9,7 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-from anyrt.guest.hostcalls import limits, modules
+from anyrt.guest.hostcalls import ipc, limits, modules
 from anyrt.guest.hostcalls.encoding import stable_repr
 from anyrt.guest.hostcalls.pins import pinned
 from anyrt.guest.language import compiler, evaluation, tracebacks
@@ -17,7 +17,8 @@ from anyrt.guest.runtime import output
 from anyrt.guest.runtime.describe import inferSchema
 from anyrt.guest.stdlib import imports, legacy
 from anyrt.guest.stdlib.patching import named
-from anyrt.protocol.values import Object
+from anyrt.protocol.frames import CONFINE, EFFECT
+from anyrt.protocol.values import Object, encode
 
 # Beyond a program's. A program runs text only through `subcell`, which shows in its source.
 BUILTINS = named(
@@ -37,6 +38,12 @@ def _namespace() -> Object:
     namespace["__builtins__"] = {}
     namespace["json"] = imports.view(json.__name__)
     return namespace
+
+
+@cache
+def _confine() -> None:
+    """The host must know before a cell's code runs, since that code can alter this runtime."""
+    ipc.ask(EFFECT, encode((CONFINE, {})))
 
 
 def parse(source: str, filename: str) -> list[Any]:
@@ -87,6 +94,7 @@ def subcell(code: str, cell_id: str) -> Object:
     """Run source text, and return `{ok, prints, last, error}`. Its exceptions are not raised."""
     if not isinstance(code, str):
         raise TypeError(f"subcell() takes source text, not {type(code).__name__}")
+    _confine()
     filename = _filename(cell_id)
     tracebacks.register(filename, lambda: code)
     cell = output.cells[cell_id] = output.Cell()

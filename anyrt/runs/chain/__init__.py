@@ -14,6 +14,7 @@ from anyrt.protocol.frames import PIN
 from anyrt.protocol.values import Json, Object
 from anyrt.runs.chain import batches
 from anyrt.runs.chain.context import Context
+from anyrt.runs.chain.permits import confining, permit_batch, permitted
 from anyrt.runs.chain.pins import Pins
 from anyrt.runs.chain.recorder import YIELD_EVERY
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered
@@ -34,7 +35,10 @@ def pinned(context: Context, inner: Perform) -> Perform:
 
 
 def batched(context: Context, inner: Perform) -> Perform:
-    split = partial(batches.split, context.recorder, context.run.slot, inner)
+    async def prepare(batch: Call, items: list[Call]) -> None:
+        await permit_batch(context, batch, items)
+
+    split = partial(batches.split, context.recorder, context.run.slot, prepare, inner)
     return lambda call: split(call) if call.name == "batch" else inner(call)
 
 
@@ -77,6 +81,7 @@ def performed(context: Context) -> Perform:
 # they answer or raise is in the trace, so a replay never asks them again. A stage that permits or
 # meters calls goes below `mocked`: it then has `call.access`, and sees only what is really done.
 STAGES: tuple[Stage, ...] = (
+    confining,  # hears that the run is about to run a cell
     replayed,  # answers from a trace: all of a replay, and the start of a resume
     pinned,  # records a value that depends on the worker's interpreter
     spanned,  # answers `span.begin` and `span.end`
@@ -86,6 +91,7 @@ STAGES: tuple[Stage, ...] = (
     classified,  # works out whether the call changes anything, and may be repeated
     recovered,  # after a resume, settles a call that the crash cut short
     mocked,  # answers from the mocks
+    permitted,  # asks a person for what a confined run has not been granted
     journaled,  # saves a durable run's trace in the database before a change
 )
 

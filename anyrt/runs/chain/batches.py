@@ -1,8 +1,8 @@
 """`batch`: many calls of one effect, several at a time. Its record follows those of its items."""
 
 import asyncio
-from collections.abc import Awaitable
-from functools import partial
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
@@ -18,6 +18,8 @@ MAX_BATCH_ITEMS = 1000
 _NOT_IN_A_BATCH = ("batch", "span.begin", "span.end", "module.resolve")
 _WAITS = ("runs.wait", "runs.ask", "runs.result", "runs.map")
 
+Prepare = Callable[[Call, list[Call]], Awaitable[None]]  # given a batch before any of its items
+
 
 class _Batch(Struct):
     name: str
@@ -31,7 +33,7 @@ def items_of(call: Call) -> list[Call]:
     if batch.name in _NOT_IN_A_BATCH or batch.name in _WAITS:
         raise EffectError("TypeError", f"{batch.name} cannot be batched")
     rest = enumerate(batch.payloads[len(call.replayed) :], call.seq)
-    return [Call(payload, call.scope, batch.name, seq) for seq, payload in rest]
+    return [Call(payload, call.scope, batch.name, seq, in_batch=True) for seq, payload in rest]
 
 
 async def result_of(item: Awaitable[Json]) -> Json:
@@ -42,14 +44,22 @@ async def result_of(item: Awaitable[Json]) -> Json:
         return {"error": {"type": error.type, "message": error.message}}
 
 
-async def split(recorder: Recorder, slot: Slot, inner: Perform, batch: Call) -> Json:
+async def split(
+    recorder: Recorder, slot: Slot, prepare: Prepare, inner: Perform, batch: Call
+) -> Json:
     try:
         items = items_of(batch)
     except EffectError as error:
         recorder.refuse(batch, error)
         raise
     batch.seq += len(items)
-    return await recorder.record(partial(_gather, recorder, slot, inner, items), batch)
+
+    async def perform(batch: Call) -> Object:
+        with suppress(EffectError):  # each item meets it again, and has it in its own record
+            await prepare(batch, items)
+        return await _gather(recorder, slot, inner, items, batch)
+
+    return await recorder.record(perform, batch)
 
 
 async def _gather(

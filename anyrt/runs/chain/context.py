@@ -1,10 +1,12 @@
 """What the stages of one run share, and what all the runs of a runner share."""
 
+import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from anyrt.effects.base import Effect
+from anyrt.permissions.grants import Grants
 from anyrt.runs.admission import Admission
 from anyrt.runs.chain.playback import Playback
 from anyrt.runs.chain.recorder import Recorder
@@ -28,6 +30,7 @@ class Services:
     admission: Admission
     caps: Caps
     on_cell: Callable[[LiveRun], None]
+    grants: Grants
 
 
 @dataclass(slots=True)
@@ -38,3 +41,4 @@ class Context:
     playback: Playback | None = None
     mocks: Mocks | None = None  # of the innermost span that has some, or else of the run
     changed: bool = False  # whether the run has begun to change anything
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while the host asks

@@ -3,7 +3,9 @@
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from anyrt.effects.base import Call, Pending, Perform
 from anyrt.protocol.values import Json, Object
@@ -16,21 +18,27 @@ IN_PLACE_S = 2.0  # or a quarter of the run's timeout, if that is less
 
 async def waited(context: Context, perform: Perform, call: Call) -> Json:
     """Perform the call until it raises `Pending` no more."""
-    scope, resumed, now = call.scope, bool(call.begun_at), time.time()
+    resumed, now = bool(call.begun_at), time.time()
     call.begun_at = call.begun_at or now
     if context.recorder.durable and not resumed:
         context.recorder.write(Intent(of=call.seq, effect=call.name, key=call.key, at=now))
-    stay_until = now + min(IN_PLACE_S, context.run.limits.timeout_s / 4)
+    return await until_ready(context, partial(perform, call))
+
+
+async def until_ready(
+    context: Context, look: Callable[[], Awaitable[Json]], *, may_park: bool = True
+) -> Json:
+    stay_until = time.time() + min(IN_PLACE_S, context.run.limits.timeout_s / 4)
     while True:
-        scope.news = news = asyncio.Event()
+        context.run.scope.news = news = asyncio.Event()
         try:
-            return await perform(call)
+            return await look()
         except Pending as pending:
             waits_for = pending.waits_for
         look_at = waits_for["until"] or math.inf
         if journal := context.run.request.journal:
             journal.save_soon(at_once=False)  # with when the wait began
-            if look_at > stay_until and _can_park(context):
+            if look_at > stay_until and may_park and _can_park(context):
                 if _is_not_worth_staying(context, waits_for) or time.time() >= stay_until:
                     raise Suspension("it is parked", waits_for)
                 look_at = stay_until

@@ -105,9 +105,11 @@ CREATE INDEX signals_by_once ON signals (run, once) WHERE once IS NOT NULL;
 
 -- `state` is open, answered or closed. `doc` has what is asked, and `answer` is JSON too.
 -- The chat's message `message_id` has it in the state `shown`.
+-- `asker` and `terms` belong to `host_questions`.
 CREATE TABLE questions (id TEXT PRIMARY KEY, run TEXT NOT NULL, state TEXT NOT NULL,
     asked_at DOUBLE PRECISION NOT NULL, closed_at DOUBLE PRECISION, answer TEXT, doc TEXT NOT NULL,
-    message_id TEXT, shown TEXT NOT NULL DEFAULT '');
+    message_id TEXT, shown TEXT NOT NULL DEFAULT '', asker TEXT, terms TEXT);
+CREATE INDEX questions_by_asker ON questions (asker) WHERE asker IS NOT NULL;
 CREATE INDEX questions_unshown ON questions (asked_at) WHERE shown <> state;
 CREATE INDEX questions_by_state ON questions (state, asked_at);
 CREATE INDEX questions_by_run ON questions (run)

@@ -1,0 +1,81 @@
+"""The text of a question of permission, in which nothing that a program wrote can hide or pose.
+
+Such text has its invisible characters spelled out, and stands on one line or behind a margin.
+"""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from anyrt.permissions.needs import CHAT, PROGRAM, Need
+
+MAX_BLOCK_CHARS = 16_000
+MAX_QUESTION_CHARS = 200_000
+MARGIN = "  │ "
+CUT = "NOT SHOWN:"
+
+# Printable to Python, and yet blank: fillers, variation selectors and the like.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+_MAX_MARKS = 3  # on one letter; a taller pile covers the lines around it
+
+
+def line(text: str) -> str:
+    """The text on one line, with each character that would not show as `⟨U+202E⟩`."""
+    if text.isascii() and text.isprintable():
+        return text
+    shown, marks = [], 0
+    for char in text:
+        marks = marks + 1 if unicodedata.category(char) in ("Mn", "Me") else 0
+        shows = char.isprintable() and marks <= _MAX_MARKS and not _BLANK.match(char)
+        shown.append(char if shows and char != "⟨" else f"⟨U+{ord(char):04X}⟩")
+    return "".join(shown)
+
+
+def block(text: str) -> str:
+    """The text behind a margin. If it is too long, a last line says how much is left out."""
+    rows = text[:MAX_BLOCK_CHARS].replace("\t", "    ").split("\n")
+    shown = "\n".join(MARGIN + line(row) for row in rows)
+    more = len(text) - MAX_BLOCK_CHARS
+    return f"{shown}\n{CUT} {more:,} more characters." if more > 0 else shown
+
+
+def diff(old: str, new: str) -> str:
+    """A `block` of what changes."""
+    changes = difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm="")
+    return block("\n".join(list(changes)[2:]))
+
+
+def name_of(holder: str) -> str:
+    return "the chat agent" if holder == CHAT else line(holder.removeprefix(PROGRAM)[:200])
+
+
+def choices(need: Need, holder: str | None, count: int) -> dict[str, str]:
+    """What each answer does. With no `holder`, nothing can be granted for good."""
+    rules = ", ".join(f'"{rule}"' for rule in need.rules)
+    does = {"once": "allow only this" if count == 1 else f"allow only these {count}"}
+    if not need.holder:
+        does["run"] = f"allow this run and its children to {need.what}, until they end"
+    if rules and holder:
+        until = "you revoke it" + " or the agent changes the program" * (holder != CHAT)
+        does["always"] = f"grant {rules} to {name_of(holder)}, until {until}"
+    return does | {"deny": "refuse, and do not be asked again by this run"}
+
+
+def question(asker: str, needs: Sequence[Need], does: dict[str, str]) -> str:
+    parts, room = [], MAX_QUESTION_CHARS
+    for number, need in enumerate(needs, 1):
+        if parts and len(need.shown) > room:
+            parts.append(f"{CUT} {len(needs) - len(parts):,} more.")
+            break
+        room -= len(need.shown)
+        parts.append(f"{number} of {len(needs)}: " * (len(needs) > 1) + need.shown)
+    details = "\n\n".join(parts)
+    head = f"Allow {asker} to {needs[0].what}?"
+    if f"\n{CUT}" in details:
+        head += "\nIt is too long to show whole. Allow it only if anything at all may go there."
+    answers = "\n".join(f"{choice:<6}  {meaning}" for choice, meaning in does.items())
+    return f"{head}\n\n{details}\n\n{answers}"
