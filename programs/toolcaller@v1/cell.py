@@ -28,7 +28,7 @@ _NOT_SHOWN = (
 def run(cell_id: str, code: str, options: Object, window: int) -> Object:
     """{ok, digest, mutations}; the cell's effects are grouped in a span named `cell`.
 
-    The digest has about as many characters as the `window` has tokens, so a third of it or so.
+    The output shown has no more characters than the model's `window` has tokens.
     """
     opened = effect("span.begin", {"name": "cell", "input": {"id": cell_id, "code": code}})
     result = subcell(code, cell_id)
@@ -80,8 +80,9 @@ def _help(error: Object, rows: list[Object], options: Object) -> str:
     if is_misuse and failed and failed[-1]["error"] == kind:
         from . import manual
 
-        if usage := manual.usage(_name(failed[-1]), options):
-            return f"Help: {usage}"
+        with suppress(Exception):  # a store that refuses the look-up must not end the conversation
+            if usage := manual.usage(_name(failed[-1]), options):
+                return f"Help: {usage}"
     if kind in ("NameError", "AttributeError") or "program not found" in error["message"]:
         return "Help: help() lists the tools and skills, and help(x) what x has."
     return ""

@@ -49,9 +49,8 @@ def _by_name(library: Library, name: str) -> str:
             return f'use("{tool["ref"]}")\n{describe(_load(tool))}'
     owner, _, function = name.removesuffix("()").rpartition(".")
     # An owner that is no tool is a variable, as in "c.query".
-    if text := name and _function(
-        [each for each in tools if owner in _names(each)] or tools, function
-    ):
+    owners = [tool for tool in tools if owner in _names(tool)] or tools
+    if name and (text := _function(owners, function)):
         return text
     if "@" in name:
         return describe(use(name if ":" in name else f"{library.own}:{name}"))
