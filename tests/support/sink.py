@@ -24,7 +24,9 @@ class Sink:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                post = json.loads(self.rfile.read(int(self.headers["content-length"])))
+                if not (body := self.rfile.read(int(self.headers["content-length"]))):
+                    return  # its sender died after the head
+                post = json.loads(body)
                 sink.posts.append(post)
                 self.answer(seen=len(sink.seen(post.get("tag"))))
 

@@ -1,9 +1,11 @@
 """A run goes on wherever the database is, and only there."""
 
 import shutil
+import time
 
 import pytest
 
+from anyrt.durable.scheduler import REVIVAL_S
 from anyrt.run_queue import files, lifecycle
 from tests.support.wait import eventually
 
@@ -73,3 +75,15 @@ async def test_the_journal_makes_up_for_commits_that_the_database_lost(device, s
     await device.value(run_id)
     saved = await device.queue.read(files.read, run_id, "trace")
     assert saved == (device.traces / f"{run_id}.jsonl").read_bytes()
+
+
+async def test_a_run_is_not_taken_from_a_device_that_has_only_just_claimed_it(device):
+    """That device is back from the dead, which the others have yet to hear."""
+    run_id = await device.parked("def main(args): return runs.wait('go')")
+    claimed = "UPDATE runs SET state = 'running', device = 'other', token = 'theirs' WHERE id = ?"
+    claimed_at = time.monotonic()
+    await device.queue.write(lambda tx: tx.execute(claimed, (run_id,)))
+    await device.scheduler.signal(run_id, "go", b"1")
+    assert await device.value(run_id) == 1
+    assert time.monotonic() > claimed_at + REVIVAL_S
+    assert device.scheduler.takeovers == 1
