@@ -50,6 +50,11 @@ class Slot(NamedTuple):
     host: str
     dataset: str
 
+    @property
+    def part(self) -> str:
+        """Its part of `TOPIC`, which few other slots share."""
+        return str(self.id % 64)
+
 
 @cached(1024)
 def slot_of(space: str, host: str, dataset: str) -> Slot:
@@ -262,4 +267,4 @@ class Session:
             " ON CONFLICT (id) DO UPDATE SET seq = excluded.seq, size = slots.size + excluded.size",
             (*slot, seq, added),
         )
-        self.tx.notify(TOPIC)
+        self.tx.notify(TOPIC if slot is ERASURES else f"{TOPIC}.{slot.part}")

@@ -2,7 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Container,
+    Generator,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
@@ -109,7 +118,10 @@ class Tx(ABC):
         return None if row is None else row[0]
 
     def notify(self, topic: str) -> None:
-        """On commit, wake whoever follows `topic` (a word), in every process."""
+        """On commit, wake whoever follows `topic` (a word), in every process.
+
+        "word.part" wakes only a follower that cares for that part, of which there may be few.
+        """
         self.topics.add(topic)
 
 
@@ -129,6 +141,7 @@ class Database(ABC):
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._followers: dict[str, asyncio.Event] = {}  # by topic
+        self._parts: dict[str, Container[str]] = {}
 
     @abstractmethod
     async def read(self, fn: Callable[[Tx], T], *, quick: bool = False) -> T:
@@ -161,9 +174,12 @@ class Database(ABC):
         """The first row, at once; None where that would mean waiting."""
         return None
 
-    async def follow(self, topic: str, look: Callable[[], Awaitable[object]]) -> NoReturn:
+    async def follow(
+        self, topic: str, look: Callable[[], Awaitable[object]], parts: Container[str] = ()
+    ) -> NoReturn:
         """Await `look()` whenever `topic` may have been notified. A topic has one follower."""
         woken = self._followers[topic] = asyncio.Event()
+        self._parts[topic] = parts
         while True:
             await woken.wait()
             woken.clear()
@@ -172,7 +188,8 @@ class Database(ABC):
 
     def wake(self, topics: Iterable[str]) -> None:
         for topic in topics:
-            if woken := self._followers.get(topic):
+            word, _, part = topic.partition(".")
+            if (woken := self._followers.get(word)) and (not part or part in self._parts[word]):
                 woken.set()
 
     async def recheck(self) -> NoReturn:

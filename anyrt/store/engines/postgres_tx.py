@@ -61,8 +61,16 @@ class Link:
 
     def run(self, message: bytes) -> list[PGresult]:
         """A result for each statement. A cursor of psycopg would take three times as long."""
+        self.start(message)
+        return self._results()
+
+    def start(self, message: bytes) -> None:
+        """Send a message, and leave its results to be read and dropped before the next."""
+        self._results()
+        self.connection.pgconn.send_query(message)
+
+    def _results(self) -> list[PGresult]:
         libpq, results = self.connection.pgconn, []
-        libpq.send_query(message)
         while True:
             while libpq.is_busy():
                 self._readable.poll()
@@ -176,6 +184,10 @@ class PostgresTx(Tx):
         A transaction that notifies holds one lock of the whole server until it has committed
         (`PreCommit_Notify` in PostgreSQL's async.c), so writers would take turns at the disk.
         """
+        if self._mode is Mode.READ:
+            if self._begun:
+                self._link.start(b"COMMIT")
+            return
         if not self._begun:  # a connection that died unnoticed shows here, with no doubt left
             self._flush()
         self._held += b"COMMIT"
@@ -185,8 +197,7 @@ class PostgresTx(Tx):
             self._flush()
         except psycopg.Error:
             status = self._link.connection.pgconn.transaction_status
-            refused = status == pq.TransactionStatus.INERROR
-            self.may_have_committed = not refused and self._mode is not Mode.READ
+            self.may_have_committed = status != pq.TransactionStatus.INERROR
             raise
 
     def _is_ahead(self, sql: str) -> bool:

@@ -9,6 +9,7 @@ wait in the database and not in memory.
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -28,9 +29,6 @@ from anyrt.store.sql.builder import Sql
 
 _ENTRY_BYTES = 150  # what Python adds to a record's id and outline
 _REQUEST_COPIES = 16  # a request is also held parsed, and as SQL
-# Each write to any dataset is a reason to look. A stream of those that nobody watches shares looks.
-_LOOKS_IN_VAIN = 4
-_PAUSE_S = 0.005
 
 log = structlog.get_logger()
 Reader = Callable[[Callable[[Session], Any]], Awaitable[Any]]
@@ -255,6 +253,7 @@ class Windows:
     def __init__(self, db: Database, read: Reader) -> None:
         self._db, self._read = db, read
         self._windows: dict[tuple[Slot, bytes], Window] = {}
+        self._parts: Counter[str] = Counter()  # of the topic, with their subscribers
         self._bytes = 0
 
     @asynccontextmanager
@@ -262,6 +261,7 @@ class Windows:
         key = (watch.slot, watch.request)
         window = self._windows.setdefault(key, Window(watch, self._read, self._resized))
         window.users += 1
+        self._parts[watch.slot.part] += 1
         mailbox.on_caught_up = partial(self._db.wake, [TOPIC])
         try:
             opening = [await window.join(mailbox)]
@@ -270,25 +270,19 @@ class Windows:
         finally:
             window.leave(mailbox)
             window.users -= 1
+            self._parts -= Counter([watch.slot.part])
             if not window.users:
                 del self._windows[key]
 
     async def serve(self) -> NoReturn:
-        in_vain = 0
-
         async def refresh_those_behind() -> None:
-            nonlocal in_vain
-            behind = await self._behind()
-            in_vain = 0 if behind else in_vain + 1
-            if in_vain > _LOOKS_IN_VAIN:
-                await asyncio.sleep(_PAUSE_S)
-            for window in behind:
+            for window in await self._behind():
                 window.refreshing = True
                 tasks.create_task(self._refresh(window))  # so that a slow one holds up no other
                 await asyncio.sleep(0)  # however many there are, others get a turn
 
         async with asyncio.TaskGroup() as tasks:
-            await self._db.follow(TOPIC, refresh_those_behind)
+            await self._db.follow(TOPIC, refresh_those_behind, self._parts)
 
     def _resized(self, by: int) -> None:
         """Past the bound, the windows that were left unread longest close, and then the largest."""
