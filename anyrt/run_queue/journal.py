@@ -21,7 +21,7 @@ from anyrt.store.engines.db import Tx
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.files import RunFiles, append, creating, open_private
 
-SOON_S = 0.02
+SOON_S = 0.25
 TRUSTED_S = 1.0  # after a save, no other device takes the run: a lease lasts twice as long
 _QUICK_BYTES = 2**16
 _REFS = "refs"
@@ -40,7 +40,7 @@ class Journal:
         }
         self._saved = dict.fromkeys(self._paths, 0)  # bytes of each
         self._on_disk = 0  # bytes of the trace that the database has had to sync
-        self._checked_at = -math.inf  # when the token was last found good, on the monotonic clock
+        self._checked_at = time.monotonic()  # when the token was last known to be good
         self._saving = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._background: set[asyncio.Task[None]] = set()

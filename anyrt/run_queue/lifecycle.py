@@ -40,6 +40,8 @@ _DESCENDANTS = """WITH RECURSIVE tree (id, state) AS (
     SELECT id, state FROM runs WHERE parent = ?
     UNION ALL SELECT runs.id, runs.state FROM tree JOIN runs ON runs.parent = tree.id
 ) SELECT id FROM tree WHERE state <> 'ended'"""
+_MAPPED = "SELECT id FROM runs WHERE parent = ? AND batch IS NOT NULL AND state <> 'ended'"
+_WATCHED = "SELECT watched FROM runs WHERE id = ?"
 
 
 class Key(NamedTuple):
@@ -127,11 +129,11 @@ def add(
 
 def survey(tx: Tx, space: str, device: str) -> Survey:
     sql = f"SELECT {', '.join(Running._fields)} FROM runs WHERE state = 'running' AND space = ?"
-    running = tx.rows(sql, (space,))
+    tx.expect(sql, (space,))
     lanes = [(state, origin) for state in CLAIMABLE for origin in RESUMABLE]
     earliest = zip(lanes, tx.row(_EARLIEST, {"space": space, "device": device}), strict=True)
     due = {lane: at for lane, at in earliest if at is not None}
-    return Survey(list(map(Running._make, running)), due)
+    return Survey(list(map(Running._make, tx.rows(sql, (space,)))), due)
 
 
 def claim(
@@ -148,7 +150,7 @@ def claim(
         )
         claimed += [(entry_of(row), new_token()) for row in rows]
     for entry, token in claimed:
-        tx.execute(
+        tx.send(
             "UPDATE runs SET state = 'running', device = ?, token = ?, wake_at = NULL,"
             " awaits = NULL, waits_for = NULL WHERE id = ?",
             (device, token, entry.id),
@@ -180,9 +182,10 @@ def end(tx: Tx, run_id: str, token: str, envelope: Object, outcome: Object | Non
 
     Stopping a run stops all its descendants. However it ends, so do the children of its `map`.
     """
-    if find(tx, run_id) is None:
+    try:
+        entry, status = lock_tree(tx, run_id), envelope["status"]
+    except Refused:
         return False
-    entry, status = lock_tree(tx, run_id), envelope["status"]
     if not tx.execute(
         "UPDATE runs SET state = 'ended', ended_at = ?, status = ?, token = NULL, wake_at = NULL,"
         " awaits = NULL, waits_for = NULL WHERE id = ? AND token = ?",
@@ -191,13 +194,11 @@ def end(tx: Tx, run_id: str, token: str, envelope: Object, outcome: Object | Non
         return False
     parts: list[Row] = [(run_id, files.ENVELOPE, 0, encode(envelope))]
     files.add(tx, [*parts, (run_id, files.OUTCOME, 0, encode(outcome))] if outcome else parts)
+    orphans = _DESCENDANTS if entry.stop or status == "interrupted" else _MAPPED
+    for query in (orphans, _WATCHED):
+        tx.expect(query, (run_id,))
     questions.close_all(tx, run_id)
-    if entry.stop or status == "interrupted":
-        orphans = tx.rows(_DESCENDANTS, (run_id,))
-    else:
-        sql = "SELECT id FROM runs WHERE parent = ? AND batch IS NOT NULL AND state <> 'ended'"
-        orphans = tx.rows(sql, (run_id,))
-    _stop_all(tx, [child for (child,) in orphans], "hard")
+    _stop_all(tx, [child for (child,) in tx.rows(orphans, (run_id,))], "hard")
     _after_end(tx, entry)
     return True
 
@@ -220,7 +221,7 @@ def stop_every(tx: Tx) -> None:
 
 def watch(tx: Tx, run_id: str) -> Entry | None:
     """Have every device told when the run ends or is parked, and give it as it is now."""
-    tx.execute("UPDATE runs SET watched = 1 WHERE id = ? AND watched IS NULL", (run_id,))
+    tx.send("UPDATE runs SET watched = 1 WHERE id = ? AND watched IS NULL", (run_id,))
     return find(tx, run_id)
 
 
@@ -257,12 +258,12 @@ def _after_end(tx: Tx, entry: Entry) -> None:
         following = tx.value(f"{siblings} = 'held' ORDER BY place LIMIT 1", (entry.batch,))
         if following and entry.state != "held":
             sql = "UPDATE runs SET state = 'queued', wake_at = ? WHERE id = ?"
-            tx.execute(sql, (time.time(), following))
+            tx.send(sql, (time.time(), following))
             tx.notify(DUE)
         elif not following and batch_has_ended(tx, entry.batch):
             awaited.append(entry.batch)
     wake(tx, awaited)
-    if tx.value("SELECT watched FROM runs WHERE id = ?", (entry.id,)):
+    if tx.value(_WATCHED, (entry.id,)):
         tx.notify(ENDED)
 
 

@@ -1,5 +1,6 @@
 """The stages that let a durable run go on after a crash, with no change made twice."""
 
+import time
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from anyrt.traces.records import Early, Intent
 if TYPE_CHECKING:
     from anyrt.run_queue import Journal
 
+_COSTLY_S = 0.2  # a call that took longer, such as a model's, is not one to make twice
 _IN_DOUBT = (
     "the daemon stopped while this was under way; it may or may not have happened, "
     "and was not sent again"
@@ -54,6 +56,7 @@ def journaled(context: Context, inner: Perform) -> Perform:
             except (AnyrtError, OSError) as error:
                 reason = f"its next change could not be noted, and was not made: {error}"
                 raise interruption(reason, machine_fault=True) from error
+        began = time.monotonic()
         try:
             output = await inner(call)
             if kept and call.seq == reachable and output["status"] < 300:
@@ -61,7 +64,9 @@ def journaled(context: Context, inner: Perform) -> Perform:
             return output
         finally:  # until its outcome is saved, another device would find such a call in doubt
             if journal:
-                journal.save_soon(at_once=not access.repeatable)
+                journal.save_soon(
+                    at_once=not access.repeatable or time.monotonic() > began + _COSTLY_S
+                )
 
     return write_ahead
 
