@@ -1,7 +1,6 @@
 """How punctual triggers are, what many of them cost, and how soon a standby takes over."""
 
 import asyncio
-import os
 import statistics
 import tempfile
 import time
@@ -14,6 +13,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from anyrt.traces.reader import Trace, value_of
 from benchmarks.harness import Row, medians_ms, percentile, seconds
 from tests.support.daemon import Daemon, ok
+from tests.support.processes import cpu_seconds
 from tests.support.triggers import election, runs_of, settled, trigger
 from tests.support.wait import until
 
@@ -90,15 +90,10 @@ async def _bare_apscheduler() -> tuple[float, list[float]]:
     return load_s, late
 
 
-def _cpu_s(daemon: Daemon) -> float:
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def _idle_percent(daemon: Daemon) -> float:
-    before = _cpu_s(daemon)
+    before = cpu_seconds(daemon.process.pid)
     time.sleep(IDLE_S)
-    return (_cpu_s(daemon) - before) / IDLE_S * 100
+    return (cpu_seconds(daemon.process.pid) - before) / IDLE_S * 100
 
 
 def _all_claimed(daemon: Daemon) -> None:

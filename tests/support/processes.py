@@ -1,5 +1,6 @@
 """What /proc says of a process and its family."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,11 @@ def descendants(pid):
     for member in family:
         family += [each for each, parent in parents.items() if parent == member]
     return family[1:]
+
+
+def cpu_seconds(pid, *, ended_children=False):
+    ticks = (_stat(pid) or [])[11 : 15 if ended_children else 13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def descriptors(pid):
