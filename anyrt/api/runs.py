@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from zoneinfo import ZoneInfo
@@ -19,12 +18,12 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import Frame
 from anyrt.run_queue import entries
+from anyrt.run_queue.copies import fetch_trace
 from anyrt.settings.zones import no_such_zone, zone_name
 from anyrt.traces.reader import Trace, UnknownRun
-from anyrt.traces.records import NULL, RESUMABLE, CellRecord, Record
+from anyrt.traces.records import NULL, RESUMABLE, CellRecord
 
 _POLL_S = 0.25
-_LAST_RECORD_BYTES = 4 * 2**20  # more than one record can take
 
 
 def bind(handle: Handlers, device: Device, daily: Daily) -> None:
@@ -92,7 +91,7 @@ class _Runs:
             return Accepted(trace_ref=run_id)
 
     async def _trace(self, run_id: str) -> Trace:
-        return Trace.of(self._device.traces, run_id)
+        return await fetch_trace(self._queue, self._device.traces, run_id)
 
     async def _is_unended(self, run_id: str) -> bool:
         if run_id in self._runner.live:
@@ -138,7 +137,7 @@ def _read(trace: Trace, summary: Object | None, query: TraceQuery) -> Object:
     size = trace.path.stat().st_size
     page = trace.page(query.offset, query.limit)
     more = bool(page.records) and page.next < size
-    last = page.records[-1] if page.records and not more else _last_record(trace)
+    last = page.records[-1] if page.records and not more else trace.last()
     ending = last if isinstance(last, CellRecord) else None
     return {
         "run": summary or trace.summary(),
@@ -146,13 +145,8 @@ def _read(trace: Trace, summary: Object | None, query: TraceQuery) -> Object:
     }
 
 
-def _last_record(trace: Trace) -> Record | None:
-    tail = trace.scan(trace.path.stat().st_size - _LAST_RECORD_BYTES)
-    return next((record for record, _ in deque(tail, maxlen=1)), None)
-
-
 def _envelope(trace: Trace) -> Object:
-    if not isinstance(last := _last_record(trace), CellRecord):
+    if not isinstance(last := trace.last(), CellRecord):
         raise ApiError(409, f"the trace of {trace.run.id} has no end, and no daemon is making it")
     return {
         "status": last.status,

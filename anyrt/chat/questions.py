@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 _AT_ONCE = 100
 _SHOWN_CHARS = 2000  # of the text, and of the choices; a message has room for 32 KiB
+_CUT = "That is only the beginning. The console and `anyrt answer` show the whole question."
 
 
 def question_id_in(message: Object) -> str | None:
@@ -34,7 +35,9 @@ def question_id_in(message: Object) -> str | None:
 
 
 def message_text(question: Question) -> str:
-    parts = [f"{code(question.program)} asks:", _block(question.text)]
+    by_host = f"**anyrt needs your decision ({question.kind}):**"
+    parts = [f"{code(question.program)} asks:" if question.kind == "ask" else by_host]
+    parts.append(_block(question.text))
     if question.state == "answered":
         parts.append(f"Answered: {code(question.answer)}")
     elif question.state == "closed":
@@ -54,7 +57,7 @@ def _block(text: str) -> str:
     lines = text[:_SHOWN_CHARS].strip().expandtabs(4).splitlines()
     printable = ("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines)
     block = "\n".join(f"    {line}" for line in printable)
-    return block + "\n\n(That is only the beginning.)" * (len(text) > _SHOWN_CHARS)
+    return f"{block}\n\n{_CUT}" if len(text) > _SHOWN_CHARS else block
 
 
 class QuestionMessages:

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -24,7 +26,7 @@ async def attend(queue: RunQueue, runner: Runner, traces: Path, request: RunRequ
     """Children that outlive the run get the rest of its time limit, and are then stopped."""
     scheduler = Scheduler(queue, runner, traces)
     run = runner.start(request)
-    async with background(scheduler.serve(), _serve_user(queue, run)) as (_, serving):
+    async with background(scheduler.serve(), _serve_user(queue, runner, run)) as (_, serving):
         try:
             result = await run.result()
             while run.scope.has_row and (left := await _others(queue, run)):
@@ -56,14 +58,14 @@ async def _unended(queue: RunQueue) -> list[Entry]:
     return (await queue.read(views.page, which, views.Place(), 100)).entries
 
 
-async def _serve_user(queue: RunQueue, run: LiveRun) -> None:
+async def _serve_user(queue: RunQueue, runner: Runner, run: LiveRun) -> None:
     """Returns once it has stopped the run for waiting on what cannot come."""
     try:
         while True:
             await asyncio.sleep(5 * _POLL_S)
             if run.scope.has_row:
                 for question in await queue.read(questions.list_open, queue.space, 1):
-                    await _ask(queue, question)
+                    await _ask(queue, question, partial(runner.grants.answer, question.id))
                 _check_signals(await _unended(queue))
     except AnyrtError as error:
         run.stop(interruption(str(error)))
@@ -78,11 +80,10 @@ def _check_signals(unended: list[Entry]) -> None:
             )
 
 
-async def _ask(queue: RunQueue, question: questions.Question) -> None:
+async def _ask(
+    queue: RunQueue, question: questions.Question, send: Callable[[str], Awaitable[object]]
+) -> None:
     shown = replies.Question.of(question)
-
-    async def send(answer: str) -> None:
-        await queue.write(questions.answer, question.id, answer)
 
     async def is_open() -> bool:
         return (await queue.read(questions.get, question.id)).state == "open"

@@ -3,8 +3,9 @@
 import asyncio
 import re
 import signal
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.patch_stdout import patch_stdout
@@ -21,7 +22,7 @@ from anyrt.chat.questions import question_id_in
 from anyrt.chat.rules import is_own, sender
 from anyrt.cli import asking, piped
 from anyrt.cli.responder import ResponderWatch, background
-from anyrt.client import replies, requests, routes
+from anyrt.client import requests, routes
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
@@ -39,6 +40,35 @@ def _shown(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
 
 
+@dataclass
+class _Turn:
+    """Tells the conversation that answers a message from those before and after it."""
+
+    under_way: str | None = None  # when the message was sent; it may take the message too
+    parked_before: Collection[str] = ()
+    own: str | None = None  # known only once it has been seen parked
+    may_take_long: bool = False  # the chat has shown a question, or a notice of a long wait
+
+    def note_parked(self, runs: Sequence[str]) -> bool:
+        """Whether the answer may come from one of these, which are the oldest first."""
+        later = [run for run in runs if run not in (*self.parked_before, self.under_way)]
+        self.own = self.own or next(iter(later), None)
+        return (self.own or self.under_way) in runs
+
+    def may_end_with(self, answer: Object) -> bool:
+        link = answer["agent"].get("debugLink")
+        if link and self.own:
+            return self.own in link
+        return not any(run in (link or "") and run != self.under_way for run in self.parked_before)
+
+    def answer_among(self, answers: list[Object]) -> Object | None:
+        """The run that was under way has answered the message, unless another came after it."""
+        answers = list(filter(self.may_end_with, answers))
+        links = ((message, message["agent"].get("debugLink")) for message in answers)
+        later = [m for m, link in links if link and not (self.under_way and self.under_way in link)]
+        return next(iter(later or answers), None)
+
+
 class Conversation:
     def __init__(self, agent: AgentSpace, responder: ResponderWatch) -> None:
         self._agent = agent
@@ -48,8 +78,7 @@ class Conversation:
         self._jobs: list[Object] = []
         self._answers: asyncio.Queue[Object] = asyncio.Queue()
         self._events: asyncio.Queue[object] | None = None  # while a conversation is awaited
-        self._may_take_long = False  # the chat has shown a question, or a notice of a long wait
-        self._earlier: set[str] = set()  # the conversations that had parked before the message
+        self._turn = _Turn()
         self._typed: set[str] = set()
         self._posting = asyncio.Lock()
         self._interactive = False
@@ -95,12 +124,11 @@ class Conversation:
 
     async def _exchange(self, text: str) -> Object | None:
         """Post `text` and wait for the end of its run; None if the user gave up waiting."""
-        earlier_run = await self._responder.running()
-        self._earlier = {run.run_id for run in await self._responder.parked()} - {earlier_run}
+        self._turn = _Turn(await self._responder.running(), await self._responder.parked())
         async with self._posting:
             self._typed.add(message_id := await self._agent.post({"text": text}))
         sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
-        self._interrupts, self._may_take_long = 0, False
+        self._interrupts = 0
         watching = self._responder.silence(self._is_parked)
         async with background(watching, self._finish(sent)) as (silence, finish):
             try:
@@ -111,25 +139,25 @@ class Conversation:
             cause = silence.result() if silence.done() else None
         finals = list(filter(self._is_final, await Feed(self._agent.messages).since(sent)))
         answers = list(filter(self._is_answer, finals))
-        answer = _own_answer(answers, earlier_run)
+        answer = self._turn.answer_among(answers)
         for message in () if self._interactive else answers:
             self._show(message, aside=message is not answer)
         return answer or self._unlinked_answer(finals, cause)
 
     async def _finish(self, sent: str) -> None:
-        """The first answer may be an earlier run's, and a request for a key may follow it."""
+        """The first answer may be another run's, and a request for a key may follow it."""
         while True:
-            if version(await self._answers.get()) > sent:
+            if version(answer := await self._answers.get()) > sent:
                 await self._responder.finished_with(sent)
-                if not await self._parked():
+                await self._is_parked()
+                if self._turn.may_end_with(answer):
                     return
-
-    async def _parked(self) -> list[replies.Run]:
-        return [run for run in await self._responder.parked() if run.run_id not in self._earlier]
 
     async def _is_parked(self) -> bool:
         """With no daemon in this folder, there is only the chat to go by."""
-        return bool(await self._parked()) if self._responder.is_local else self._may_take_long
+        if not self._responder.is_local:
+            return self._turn.may_take_long
+        return self._turn.note_parked(await self._responder.parked())
 
     async def _wait(self, tasks: Sequence[asyncio.Task[object]]) -> bool:
         """Until one is done. False at the third Ctrl-C, or if the user may as well go on typing."""
@@ -167,10 +195,9 @@ class Conversation:
     async def _interrupt(self) -> None:
         """A message reaches only the conversation that holds the chat."""
         self._interrupts += 1
-        hard = self._interrupts > 1
-        if parked := await self._parked():  # the oldest is the one that took our message
-            body = requests.InterruptBody(hard)
-            await self._responder.call(routes.break_run, parked[-1].run_id, body)
+        own, hard = self._turn.own, self._interrupts > 1
+        if own and own != await self._responder.running():
+            await self._responder.call(routes.break_run, own, requests.InterruptBody(hard))
         else:
             await self._agent.post({"control": {"kind": "break", "hard": hard}})
 
@@ -217,7 +244,7 @@ class Conversation:
 
     def _take(self, message: Object) -> None:
         question_id, is_notice = question_id_in(message), _is_waiting_notice(message)
-        self._may_take_long |= bool(question_id or is_notice)
+        self._turn.may_take_long |= bool(question_id or is_notice)
         if question_id and self._events and self._responder.is_local and piped.is_watched():
             self._events.put_nowait(question_id)
             return
@@ -239,9 +266,7 @@ class Conversation:
     def _is_final(self, message: Object) -> bool:
         if question_id_in(message) or _is_waiting_notice(message):
             return False
-        if not (is_own(message, self._responder.name) and message["agent"].get("done")):
-            return False
-        return not any(run in message["agent"].get("debugLink", "") for run in self._earlier)
+        return is_own(message, self._responder.name) and bool(message["agent"].get("done"))
 
     def _is_answer(self, message: Object) -> bool:
         """A reminder is the agent's and final too, but belongs to no run."""
@@ -279,13 +304,6 @@ class Conversation:
         states = ("is typing", "is wrapping up; Ctrl-C again to stop now", "is stopping")
         state = Text(f"{self._responder.name} {states[self._interrupts]}", "dim")
         return Group(bars, Spinner("dots", state))
-
-
-def _own_answer(answers: list[Object], earlier_run: str | None) -> Object | None:
-    """The run that was under way has answered the message, unless another came after it."""
-    links = ((message, message["agent"].get("debugLink")) for message in answers)
-    own = [m for m, link in links if link and not (earlier_run and earlier_run in link)]
-    return next(iter(own or answers), None)
 
 
 def _is_waiting_notice(message: Object) -> bool:

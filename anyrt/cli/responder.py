@@ -10,7 +10,7 @@ from anyrt.agent_space.responder_record import RESPONDER, find_responder
 from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import daemon_client, is_served
 from anyrt.client import routes
-from anyrt.client.replies import Run, Trigger
+from anyrt.client.replies import Trigger
 from anyrt.client.requests import ListQuery
 from anyrt.client.routes import P, R, Route
 from anyrt.election.presence import BEAT_S, BEATS
@@ -65,11 +65,12 @@ class ResponderWatch:
         trigger = await self._trigger()
         return trigger.running if trigger else None
 
-    async def parked(self) -> list[Run]:
-        """The conversations that wait, as far as this folder's daemon knows."""
+    async def parked(self) -> list[str]:
+        """The conversations that wait, oldest first, as far as this folder's daemon knows."""
         query = ListQuery(status="waiting", trigger_id=self._responder, limit=500)
         with suppress(AnyrtError):
-            return (await self.call(routes.list_runs, query)).live
+            listing = await self.call(routes.list_runs, query)
+            return [run.run_id for run in reversed(listing.live)]
         return []
 
     async def finished_with(self, sent: str) -> None:

@@ -27,6 +27,7 @@ from anyrt.cli.common import (
     settings_options,
     single_option,
 )
+from anyrt.cli.fetching import check_mocks
 from anyrt.cli.pruning import prune_daily
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.daemon.wiring import file_secrets, open_runner
@@ -36,7 +37,6 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.run_queue import open_queue
 from anyrt.runs import RunRequest, RunResult
-from anyrt.runs.mocks import Mocks
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.traces.files import RUN_ID
@@ -102,7 +102,7 @@ def command(
     )
     mocks = mock_spec(mock, mock_only, mock_except, mock_unmatched)
     if mocks is not None:
-        Mocks(mocks, traces_dir)  # a bad spec is a set-up failure, not a failed run
+        check_mocks(mocks, traces_dir)  # a bad spec is a set-up failure, not a failed run
     name, beside, given_program = _named(spec)
     if programs and not programs.is_dir():
         raise AnyrtError(f"--programs: there is no folder {programs}")

@@ -61,10 +61,14 @@ def _read_answer(question: Question) -> str:
 
 
 def describe(question: Question) -> str:
-    """The program's words are indented, so that none of its lines can pass for one of ours."""
+    """A program's words are indented, so that none of its lines can pass for one of anyrt's."""
     text = "\n".join(map(shown, question.text.expandtabs(4).split("\n")))
-    lines = [f"{shown(question.program)} asks, in {question.run_id}:"]
-    lines.append(textwrap.indent(text, "    "))
+    if question.kind == "ask":
+        heading = f"{shown(question.program)} asks, in {question.run_id}:"
+        lines = [heading, textwrap.indent(text, "    ")]
+    else:
+        heading = f"anyrt needs your decision ({question.kind}), for {question.run_id}:"
+        lines = [click.style(heading, bold=True, fg="yellow"), text]
     if question.choices:
         lines.append("Choices: " + " | ".join(map(shown, question.choices)))
     return "\n".join(lines)

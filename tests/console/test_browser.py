@@ -13,6 +13,7 @@ from tests.support.notes import make_notes
 from tests.support.provider import cell, hang, held, say
 from tests.support.runs import store_summaries, summary
 from tests.support.wait import until
+from tests.support.waiting import Api
 
 MARKUP = '<img src="http://127.0.0.1:1/x" onerror="alert(1)"><script>alert(2)</script>'
 PAGES = (
@@ -455,3 +456,30 @@ def test_another_unix_user_is_asked_for_the_token(page, daemon):
             expect(page.get_by_role("row", name="this one")).to_be_visible()
         finally:
             relay.kill()
+
+
+def test_a_question_is_counted_and_answered_and_its_run_signalled(page, daemon):
+    api = Api(daemon)
+    body = 'return runs.ask(args, ["yes", args]), runs.ask("Why?"), runs.wait("paid")'
+    run_id = api.begin(body, MARKUP)
+    api.asked(run_id)
+    visit(page, daemon, "chat")
+    expect(page).to_have_title("(1) Chat · anyrt")
+    expect(page.locator(".message .asked")).to_have_text(MARKUP)
+    expect(page.locator(".typing")).to_be_hidden()
+    press(page.locator(".question"), "yes")
+    expect(page.locator(".question .badge")).to_have_text(["answered", "open"])
+
+    visit(page, daemon, "questions")
+    page.get_by_label("Your answer").fill("Because")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Your answer")).to_be_disabled()
+    expect(page.locator(".count")).to_be_hidden()
+
+    page.locator(".question a").click()
+    expect(page.get_by_text("for the signal “paid”").first).to_be_visible()
+    press(page, "Send a signal")
+    page.get_by_label("Payload").fill('{"n": 1}')
+    press(page.get_by_role("dialog"), "Send")
+    expect(page.locator(".facts .badge")).to_have_text("ok")
+    assert api.value(run_id) == ["yes", "Because", {"n": 1}]

@@ -10,7 +10,7 @@ export const openQuestions = (signal, runId = "") =>
   call("GET", `/questions?${new URLSearchParams({ runId, limit: LISTED })}`, undefined, signal);
 
 /** The card keeps its size once it is settled, so that a second click cannot land on another question. */
-export function questionCard({ id, runId, program, text, choices, askedAt, ...first }) {
+export function questionCard({ id, kind, runId, program, text, choices, askedAt, ...first }) {
   const target = path`/questions/${id}`;
   const mark = h("span.mark", { role: "status" });
   const problem = h("p.problem", { role: "alert" });
@@ -43,8 +43,9 @@ export function questionCard({ id, runId, program, text, choices, askedAt, ...fi
     send(input.value);
   }
 
-  const asker = h("span.muted", h("a.mono", { href: path`#/runs/${runId}` }, program), " asked ", ago(askedAt));
-  const element = h("form.question", { onsubmit, autocomplete: "off" }, h("header", asker, mark), h("p.asked", { tabindex: 0 }, text), controls, problem);
+  const run = h("a.mono", { href: path`#/runs/${runId}` }, program);
+  const asker = h("span.muted", kind === "ask" ? [run, " asked "] : [h("strong.host", `anyrt needs your decision (${kind})`), " for ", run, ", "], ago(askedAt));
+  const element = h("form.question", { onsubmit, autocomplete: "off", "data-kind": kind }, h("header", asker, mark), h("p.asked", text), controls, problem);
   show(first);
   return { element, refresh };
 }

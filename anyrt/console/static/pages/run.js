@@ -26,6 +26,8 @@ export default async function show(root, { args: [id], signal }) {
     const ended = new AbortController();
     async function look() {
       const [{ run, trace, children }, open] = await Promise.all([load(1), openQuestions(signal, id)]);
+      const shared = run.waitingFor?.kind === "question" && !open.length; // another run asked the same first
+      if (shared) open.push(await call("GET", path`/questions/${run.waitingFor.id}`, undefined, signal));
       return { run, children, open, trace: trace && { header: trace.header, ending: trace.ending } };
     }
     function draw(now) {
