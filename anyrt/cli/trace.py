@@ -177,7 +177,8 @@ def _listed(run: Summary, entry: "Entry | None", zone: str) -> tuple[object, ...
     if waits_for := _waiting(entry).get("waitingFor"):
         notes.append(f"waits {awaited(waits_for, zone)}")
     title = ": ".join(note[:100] for note in notes if note)
-    return run.run_id, started, status, took, run.turns, run.program, title
+    turns = run.turns if run.effects else ""  # the queue has no counts
+    return run.run_id, started, status, took, turns, run.program, title
 
 
 @command.command()

@@ -31,8 +31,10 @@ async def upload(queue: RunQueue, blobs: Blobs, hashes: Iterable[str]) -> None:
 
 async def download(queue: RunQueue, blobs: Blobs, hash_: str) -> bool:
     """Whether this device has the blob, if need be after fetching it. Raises `OSError`."""
-    with suppress(KeyError):
-        return bool(blobs.path(hash_))
+    size = await queue.read(_size, hash_)
+    with suppress(KeyError):  # a power cut can leave a file short
+        if size in (blobs.path(hash_).stat().st_size, None):
+            return True
     if (data := await queue.db.read(partial(_read, hash_=hash_))) is None:
         return False
     return bool((await asyncio.to_thread(blobs.put, data, ""))["__blob"] == hash_)
@@ -45,6 +47,11 @@ def hold(tx: Tx, run_id: str, hashes: Iterable[str]) -> None:
 
 def held_by(tx: Tx, run_id: str) -> list[str]:
     return [hash_ for (hash_,) in tx.rows("SELECT hash FROM run_blobs WHERE run = ?", (run_id,))]
+
+
+def _size(tx: Tx, hash_: str) -> int | None:
+    size: int | None = tx.value("SELECT size FROM blobs WHERE hash = ?", (hash_,))
+    return size
 
 
 def _is_fresh(tx: Tx, hash_: str) -> bool:
@@ -65,7 +72,7 @@ def _complete(tx: Tx, hash_: str, size: int) -> None:
 
 
 def _read(tx: Tx, hash_: str) -> bytes | None:
-    if tx.value("SELECT 1 FROM blobs WHERE hash = ?", (hash_,)) is None:
+    if _size(tx, hash_) is None:
         return None
     sql = "SELECT data FROM blob_parts WHERE hash = ? ORDER BY start"
     return b"".join(data for rows in tx.batches(sql, (hash_,), 8) for (data,) in rows)

@@ -51,8 +51,7 @@ async def fetch_trace(queue: RunQueue, traces: Path, run_id: str) -> Trace:
         entry, hashes = await queue.read(_find, run_id)
         if entry and entry.saved not in (0, size_of(own.trace)):
             await _update(queue, entry, copy)
-        for hash_ in hashes:
-            await blobs.download(queue, Blobs(traces), hash_)
+        await Blobs(traces, partial(blobs.download, queue)).fetch(hashes)
     except Unavailable:
         with suppress(UnknownRun):
             return Trace.fullest(traces, run_id)

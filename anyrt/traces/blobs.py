@@ -26,7 +26,8 @@ class Blobs:
     async def fetch(self, hashes: Iterable[str]) -> None:
         """Bring those that another device has made to this one, so that they can be read."""
         for hash_ in hashes:
-            if self._download and HASH.fullmatch(hash_):
+            match = HASH.fullmatch(hash_)
+            if self._download and match and not (self.folder / match[1]).exists():
                 await self._download(self, hash_)
 
     def put(self, data: bytes, mime: str) -> Object:

@@ -38,7 +38,7 @@ AsyncKept = Callable[[Collection[str]], Awaitable[Collection[str]]]
 _TABLES = """
     PRAGMA cache_size = -16384;  -- KiB; most folders then need no room on a disk that may be full
     CREATE TABLE parts (run, at, size);  -- `at` is infinite for a run that must stay
-    CREATE TABLE expired (run, size);
+    CREATE TABLE old (run, at, size);
     CREATE TABLE beside (run, size);
     CREATE TABLE holds (blob, run, at);
     CREATE TABLE blobs (blob PRIMARY KEY, at, size) WITHOUT ROWID;
@@ -116,7 +116,7 @@ class _Sweep:
 
     def __post_init__(self) -> None:
         self._index, self._blobs = Index(self.traces), Blobs(self.traces)
-        self._needed = {
+        self._unfinished = {
             trace.run.id
             for trace in self._index.unfinished()
             if trace.run.origin in RESUMABLE or trace.state() == "in-flight"
@@ -124,8 +124,8 @@ class _Sweep:
 
     def run(self) -> int:
         db, policy = self.db, self.policy
-        db.executemany("INSERT INTO parts VALUES (?, ?, ?)", self._unexpired())
-        self._remove_expired()
+        for staying in (self._young(), self._unexpired()):
+            db.executemany("INSERT INTO parts VALUES (?, ?, ?)", staying)
         self._remove_stale_copies()
         for run_id, size in db.execute("SELECT run, sum(size) FROM beside GROUP BY run"):
             self._note_beside(run_id, size)
@@ -145,34 +145,38 @@ class _Sweep:
             self._remove_unnamed(batch)
         return size
 
-    def _unexpired(self) -> Iterator[tuple[str, float, int]]:
-        """Each trace that is young or unfinished. The others are listed as expired."""
-        chats, jobs = self.policy.retain_conversations, self.policy.retain_jobs
-        shorter, longer = sorted((chats, jobs))
+    def _young(self) -> Iterator[tuple[str, float, int]]:
+        """Each trace that is too young to expire, or unfinished. The others are listed as old."""
+        shortest = min(self.policy.retain_conversations, self.policy.retain_jobs)
         for name, stat in self._stats(self.traces):
             run_id, _, suffix = name.partition(".")
             if not RUN_ID.fullmatch(run_id):
                 continue
-            age = self.now - stat.st_mtime
             if suffix in ("jsonl.blobs", "jsonl.refs"):
                 self.db.execute("INSERT INTO beside VALUES (?, ?)", (run_id, _size(stat)))
             elif suffix != "jsonl":
                 continue
-            elif run_id in self._needed:
+            elif run_id in self._unfinished:
                 yield run_id, math.inf, _size(stat)
-            elif age <= shorter or (age <= longer and self._is_chat(run_id) == (chats > jobs)):
+            elif self.now - stat.st_mtime <= shortest:
                 yield run_id, stat.st_mtime, _size(stat)
             else:
-                self.db.execute("INSERT INTO expired VALUES (?, ?)", (run_id, _size(stat)))
+                row = run_id, stat.st_mtime, _size(stat)
+                self.db.execute("INSERT INTO old VALUES (?, ?, ?)", row)
 
-    def _remove_expired(self) -> None:
-        expired = self.db.execute("SELECT run, size FROM expired")
-        while sizes := dict(expired.fetchmany(_RUNS_AT_ONCE)):
-            needed = set(self.needed(list(sizes)))
-            rows = ((run_id, math.inf, sizes[run_id]) for run_id in needed)
-            self.db.executemany("INSERT INTO parts VALUES (?, ?, ?)", rows)
-            for run_id in sizes.keys() - needed:
-                self._remove(run_id)
+    def _unexpired(self) -> Iterator[tuple[str, float, int]]:
+        """Each old trace that stays. The others are removed on the way."""
+        chats, jobs = self.policy.retain_conversations, self.policy.retain_jobs
+        old = self.db.execute("SELECT run, at, size FROM old")
+        while rows := old.fetchmany(_RUNS_AT_ONCE):
+            needed = set(self.needed([row[0] for row in rows]))
+            for run_id, at, size in rows:
+                if run_id in needed:
+                    yield run_id, math.inf, size
+                elif self.now - at <= max(chats, jobs) and self._is_chat(run_id) == (chats > jobs):
+                    yield run_id, at, size
+                else:
+                    self._remove(run_id)
 
     def _remove_stale_copies(self) -> None:
         for name, stat in self._stats(self.traces / COPIES):
@@ -199,7 +203,7 @@ class _Sweep:
             if RUN_ID.fullmatch(run_id):
                 self._remove(run_id)
             return None
-        return math.inf if run_id in self._needed else at
+        return math.inf if run_id in self._unfinished else at
 
     def _note_beside(self, run_id: str, size: int) -> None:
         if (at := self._written_at(run_id)) is None:

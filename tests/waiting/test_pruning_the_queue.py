@@ -59,7 +59,9 @@ async def test_what_an_unended_run_needs_stays_and_then_all_goes(device):
     assert len([*device.traces.glob("blobs/*")]) == 3
 
     for path in (*device.traces.glob("run_*"), *device.traces.glob("blobs/*")):
-        if path.read_bytes() != b"named":
+        if path.read_bytes() == b"the parent's":
+            path.write_bytes(b"the pa")  # as after a power cut
+        elif path.read_bytes() != b"named":
             path.unlink()
     [question] = await column(device, "SELECT id FROM questions")
     await device.queue.write(questions.answer, question, "yes")

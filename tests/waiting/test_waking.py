@@ -25,6 +25,38 @@ async def woken(device, run_id):
     return await device.value(run_id)
 
 
+async def replayed(device, run_id):
+    async with Sandbox() as sandbox:
+        return (await replay(sandbox, Trace.of(device.traces, run_id))).value
+
+
+async def rewrite(device, run_id, old, new):
+    sql = "UPDATE run_files SET data = CAST(replace(data, ?, ?) AS BLOB) WHERE run = ?"
+    await device.queue.write(lambda tx: tx.execute(sql, (old, new, run_id)))
+
+
+async def test_a_run_of_the_first_release_loads_todays_programs(device):
+    source = """
+        def has_zoneinfo():
+            try:
+                import zoneinfo
+            except ImportError:
+                return False
+            return True
+        def main(args):
+            before = has_zoneinfo()
+            runs.wait("go")
+            loaded = use("agent:programs@v1").__name__
+            runs.wait("go")
+            return before, loaded, has_zoneinfo()
+    """
+    run_id = await device.parked(source)
+    await rewrite(device, run_id, b'"timezone":', b'"timeless":')  # which that release lacked
+    await device.scheduler.signal(run_id, "go", b"null")
+    assert await woken(device, run_id) == [False, "programs", True]
+    assert await replayed(device, run_id) == [False, "programs", True]
+
+
 async def test_a_run_keeps_a_program_that_is_redeployed_or_deleted(device):
     source = """
         def main(args):
@@ -73,20 +105,12 @@ async def test_a_program_of_a_later_release_gets_the_programs_of_its_release(dev
     run_id = await device.parked(source)
     trace = Trace.of(device.traces, run_id)
     began = f'"startedAt":{trace.run.started_at!r}'.encode()
-    earlier = began.replace(b":1", b": ", 1)  # the store's times are whole seconds
-    trace.path.write_bytes(trace.path.read_bytes().replace(began, earlier))
-    await device.queue.write(
-        lambda tx: tx.execute(
-            "UPDATE run_files SET data = CAST(replace(data, ?, ?) AS BLOB) WHERE run = ?",
-            (began, earlier, run_id),
-        )
-    )
+    await rewrite(device, run_id, began, began.replace(b":1", b": "))  # the store counts seconds
     tool = "use('base@v1')\ndef word(): return use('base@v1').NEW"
     await deploy(device, {"base@v1": "NEW = 'new'", "tool@v1": tool}, Origin.BOOT)
     await device.scheduler.signal(run_id, "go", b"null")
     assert await woken(device, run_id) == ["new", "old", True]
-    async with Sandbox() as sandbox:
-        assert (await replay(sandbox, trace)).value == ["new", "old", True]
+    assert await replayed(device, run_id) == ["new", "old", True]
 
 
 @pytest.mark.parametrize(("faults", "error"), [(2, None), (3, "SandboxUnavailable")])

@@ -172,7 +172,7 @@ class Playback:
     async def _serve(self, call: Call) -> Json:
         self._stop_if_due()
         record = self._next
-        if not isinstance(record, EffectRecord | SpanRecord) or not _matches(record, call):
+        if record is None or isinstance(record, CellRecord) or not _matches(record, call):
             raise self._divergence(_call(call.name, call.payload))
         record = self._trace.whole(record)
         self._next = self._coming.popleft() if self._coming else next(self._unread, None)
