@@ -2,8 +2,6 @@
 
 import asyncio
 from contextlib import aclosing, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from anyrt.chat import rules
 from anyrt.chat.progress import chat_cursor
@@ -11,40 +9,27 @@ from anyrt.durable import Device
 from anyrt.durable.guard import take_up
 from anyrt.feeds.feed import version
 from anyrt.protocol.retry import retry, warn_once
-from anyrt.run_queue import files
+from anyrt.run_queue.copies import fetch_trace
 from anyrt.runs import LiveRun
-from anyrt.traces.files import RunFiles
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import EffectRecord, TraceError
 
 
-def _drained(traces: Path, run_id: str) -> set[str]:
-    """The ids of the messages that the run took from its mailbox, by its trace in that folder."""
-    drained = set[str]()
-    with suppress(TraceError):
-        trace = Trace.of(traces, run_id)
+async def drained_messages(device: Device, run_id: str) -> set[str]:
+    """The ids of the messages that the run has taken from its mailbox, on whichever device."""
+
+    def read(trace: Trace) -> set[str]:
+        drained = set[str]()
         for step in trace.steps():
             if isinstance(step, EffectRecord) and step.effect == "mailbox.drain":
                 items = (value_of(trace.whole(step).output) or {}).get("items", ())
                 drained.update(item["messageId"] for item in items if "messageId" in item)
-    return drained
+        return drained
 
-
-async def drained_messages(device: Device, run_id: str) -> set[str]:
-    """The same for a run that is parked or has ended, on whichever device that was."""
-    queue = device.scheduler.queue
-    trace, spills = [await queue.read(files.read, run_id, n) for n in (files.TRACE, files.SPILLS)]
-
-    def read() -> set[str]:
-        if not trace:
-            return _drained(device.traces, run_id)
-        with TemporaryDirectory() as folder:
-            copy = RunFiles(Path(folder), run_id)
-            Path(copy.trace).write_bytes(trace)
-            Path(copy.spills).write_bytes(spills)
-            return _drained(Path(folder), run_id)
-
-    return await asyncio.to_thread(read)
+    with suppress(TraceError):
+        trace = await fetch_trace(device.scheduler.queue, device.traces, run_id)
+        return await asyncio.to_thread(read, trace)
+    return set()
 
 
 async def forward(device: Device, run: LiveRun) -> None:
@@ -55,7 +40,7 @@ async def forward(device: Device, run: LiveRun) -> None:
     async def follow() -> None:
         # After this swap, it cannot be set aside for what was seen of it before this attempt.
         if await take_up(cursor, run.id) and (claim := cursor.value.claim):
-            offered.update(await asyncio.to_thread(_drained, device.traces, run.id))
+            offered.update(await drained_messages(device, run.id))
             start, holding = await claim.message.version_in(messages), False
         else:
             newest = await messages.newest()

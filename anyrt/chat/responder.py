@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -17,7 +18,7 @@ from anyrt.chat.progress import ChatClaim, ChatProgress, Mark, chat_cursor
 from anyrt.durable import Claim, Device, Dispatcher, Ending
 from anyrt.durable.claims import Role
 from anyrt.durable.ending import lost_ending
-from anyrt.durable.guard import guard, submit_open_traces
+from anyrt.durable.guard import guard, stop_unclaimed, submit_open_traces
 from anyrt.feeds.feed import version
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
@@ -45,6 +46,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         async with self.tasks:
             await persist(self._begin)
             await persist(partial(submit_open_traces, self.device, "chat", lambda _: self.cursor))
+            await persist(partial(stop_unclaimed, self.device, "chat", self._claims))
             self.reload()
             self.device.election.watch(self.wake)
             self.tasks.create_task(persist(self._follow_record), name="chat record")
@@ -161,6 +163,8 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             await self._close(claim, ending or lost_ending(claim))
             await self.cursor.update(partial(ChatProgress.without, claim=claim))
             return
+        if claim.device != self.me:
+            await self.move_pin(claim)
         self.watch(claim.run)
         if is_typing and entry.is_parked:
             await self._end_typing(await Conversation.read(self.device, claim), entry)
@@ -205,6 +209,9 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             last = await self._agent.messages.query(filter=answered, sort=["-_ver.id"], limit=1)
             await self.cursor.save(ChatProgress(Mark.at(last[0]) if last else Mark()))
         self.record = await find_responder(self._agent.triggers)
+
+    async def _claims(self) -> Sequence[Claim]:
+        return (await self.cursor.peek()).claims
 
     async def _follow_record(self) -> None:
         async with aclosing(self._agent.triggers.subscribe(filter=RESPONDER_RANGE)) as frames:

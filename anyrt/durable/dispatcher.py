@@ -31,9 +31,8 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.run_queue import Entry, Refused, entries
+from anyrt.run_queue import Entry, Refused, entries, pins
 from anyrt.runs import Draining, Runner, RunRequest, RunResult, Suspended
-from anyrt.store.engines.db import Unavailable
 from anyrt.wire.client import is_outage
 
 log = structlog.get_logger()
@@ -179,6 +178,12 @@ class Dispatcher(ABC, Generic[P, C]):
         """Save the cursor as its owner: unless pinned, not once another device is active."""
         await self.cursor.save(value, fenced=not self.is_pinned)
 
+    async def move_pin(self, claim: C) -> None:
+        """A pinned run follows its record's pin, or it would wait for the old owner."""
+        queue, pin = self.device.scheduler.queue, self.me if self.is_pinned else None
+        if self.record and await queue.read(pins.pin_of, claim.run) not in (None, pin):
+            await queue.write(pins.repin, claim.run, pin)
+
     async def finished(self) -> None:
         """If a run has just ended, wait a little for it to be finished."""
         await wait_until_idle([self])
@@ -217,7 +222,7 @@ class Dispatcher(ABC, Generic[P, C]):
         """Only a shutdown ends the retries: no fault may end the daemon or other dispatchers."""
         if isinstance(error, Draining | Suspended):
             raise error
-        if isinstance(error, Unavailable) or (isinstance(error, WireError) and is_outage(error)):
+        if isinstance(error, WireError) and is_outage(error):
             self.blocked_since = min(self.blocked_since, time.time())
         elif not isinstance(error, Moved):
             bug = None if isinstance(error, AnyrtError) else error
@@ -257,6 +262,7 @@ class Dispatcher(ABC, Generic[P, C]):
                 assert_never(action)
 
     async def _adopt(self, claim: C) -> None:
+        await self.move_pin(claim)
         await self.save(replace(self.cursor.value, claim=replace(claim, device=self.me)))
         self.wake()
 
@@ -300,7 +306,7 @@ class Dispatcher(ABC, Generic[P, C]):
 async def wait_until_idle(dispatchers: Collection[Dispatcher[Any, Any]]) -> None:
     """Wait a little for the runs that have ended to be finished."""
     watchers = {run_id: each for each in dispatchers for run_id, _ in each.watched}
-    with suppress(TimeoutError, Unavailable):
+    with suppress(TimeoutError, WireError):
         async with asyncio.timeout(FINISH_S):
             if watchers:
                 queue = next(iter(dispatchers)).device.scheduler.queue

@@ -5,8 +5,9 @@ input. So the run may go on only while the cursor still has its claim.
 """
 
 import asyncio
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,13 +15,14 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
+from anyrt.durable.claims import Claim
 from anyrt.durable.cursors import Cursor
 from anyrt.durable.dispatcher import Device
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.wire import WireError
-from anyrt.run_queue import entries
-from anyrt.runs import LiveRun, RunRequest
+from anyrt.run_queue import entries, views
+from anyrt.runs import Draining, LiveRun, RunRequest
 from anyrt.runs.request import interruption
 from anyrt.traces.records import Origin
 
@@ -91,7 +93,27 @@ async def submit_open_traces(
         elif run.trace.path.stat().st_size < cursor.value.claim.acted:  # then a count of bytes
             await device.runner.abandon(run, "it had already made changes, and its trace is cut")
         else:
-            await device.scheduler.submit(request, pinned=True)
+            try:  # pinned, since the queue has none of its trace at first
+                await device.scheduler.submit(request, pinned=True)
+            except Draining:
+                return
+
+
+async def stop_unclaimed(
+    device: Device, origin: Origin, read_claims: Callable[[], Awaitable[Iterable[Claim]]]
+) -> None:
+    """At boot, stop the parked runs whose claims were taken while this device was down."""
+    queue, me = device.scheduler.queue, device.election.device_id
+    if queue.shared:
+        return
+    waiting = views.Selection(space=queue.space, states=["waiting"])
+    page = await queue.read(views.page, waiting, views.Place(), sys.maxsize - 1)
+    if parked := {
+        e.id for e in page.entries if e.origin == origin and e.trigger_id and e.is_parked
+    }:
+        held = {claim.run for claim in await read_claims() if claim.device == me}
+        for run_id in parked - held:
+            await device.scheduler.stop(run_id)
 
 
 def _holds(value: Any, run_id: str, me: str) -> bool:

@@ -265,13 +265,13 @@ class Catalog:
         device = self._device
         claims = {c.run: (fields, c) for fields, c in found if c and not c.waiting}
         queued = await device.scheduler.queue.read(entries.find_all, list(claims))
-        statuses = {entry.id: _RUN_STATUS.get(entry.state, "running") for entry in queued}
+        statuses = {e.id: _RUN_STATUS.get(e.state, "running") for e in queued if e.state != "ended"}
         problem = None if device.runner.is_fit else await device.runner.write_problem()
         for run_id, (fields, claim) in claims.items():
             if problem and statuses.get(run_id) in _RUN_STATUS:
                 fields["lastError"] = f"waiting to start: {problem}"
-            # Any other waits for its device, but is not running.
-            if run_id in statuses or claim.shared or device.election.alive(claim.device):
+            # Any other claim waits for a device to take it up, but nothing is running.
+            if run_id in statuses or device.election.alive(claim.device):
                 fields |= {"running": run_id, "runStatus": statuses.get(run_id, "running")}
         return [fields for fields, _ in found]
 

@@ -189,10 +189,10 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
             self.manual.submitted.set_result(None)
 
     async def attend(self, claim: TriggerClaim, entry: Entry) -> None:
-        """A deleted trigger's run may finish its work, but may not wait."""
+        """A deleted trigger's run may finish its work, but may not wait, nor outlive its device."""
         if await self._is_deleted():
             self._rest()
-            if entry.is_parked:
+            if entry.is_parked or not self.device.election.alive(entry.device or claim.device):
                 await self.device.scheduler.stop(claim.run, hard=True)
             elif not entry.stop:
                 self.watch(claim.run, parks=True)

@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 
+import msgspec
 import structlog
 
 from anyrt.agent_space.responder_record import is_responder
-from anyrt.durable import Cursor, Device
-from anyrt.durable.guard import guard, submit_open_traces
+from anyrt.durable import Claim, Cursor, Device
+from anyrt.durable.guard import guard, stop_unclaimed, submit_open_traces
 from anyrt.election.ownership import pin_of
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, RunRequest
-from anyrt.store.engines.db import Unavailable
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.builtin import ensure_builtins, is_builtin
 from anyrt.triggers.catalog import every_record
@@ -76,8 +76,8 @@ class Triggers:
             tasks.create_task(self._review_on_change(), name="reviews")
             if self._device.scheduler.queue.shared:
                 tasks.create_task(_persist(self._shared.chains.listen), name="writes")
-            upgrade = partial(submit_open_traces, self._device, "trigger", self._cursor_of)
-            await retry(upgrade, Unavailable)
+            await _persist(partial(submit_open_traces, self._device, "trigger", self._cursor_of))
+            await _persist(partial(stop_unclaimed, self._device, "trigger", self._claims))
             tasks.create_task(_persist(self._poll_records), name="polling")
             tasks.create_task(_persist(self._follow_records), name="records")
             await self._loaded.wait()
@@ -107,6 +107,10 @@ class Triggers:
         self._shared.chains.follow(run)
         if run.request.origin == "trigger":
             await guard(self._device, self._shared.tasks, self._cursor_of(run.request), run)
+
+    async def _claims(self) -> list[Claim]:
+        cursors = (await self._device.coordinator.read_all(CURSORS)).values()
+        return [c for text in cursors for c in msgspec.json.decode(text, type=Progress).claims]
 
     def _cursor_of(self, request: RunRequest) -> Cursor[Progress]:
         record_id = request.context.get("record") or request.trigger_id or ""

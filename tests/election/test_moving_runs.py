@@ -4,12 +4,26 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, ok
+from tests.support.notes import make_notes
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.provider import cell, hang, held, say
 from tests.support.sink import REPORT, Sink
 from tests.support.triggers import election, finals, leader, parked, runs_of, settled
 from tests.support.wait import until
+
+WIDE = """
+import time
+def main(args):
+    if "event" in args:
+        time.sleep(1.1)
+        runs = use("agent:runs@v1")
+        return runs.result(runs.start("wide@v1", {"into": args["into"], "base": args["base"]}))
+    base = effect("runtime.get", {"key": "any.base_url"})["value"] + args["base"]
+    for tag in uuid4(), uuid4(), uuid4():
+        records = [{"id": f"{tag}-{n}", "fields": {}} for n in range(700)]
+        assert http.post(f"{base}/upsert", json={**args["into"], "records": records}).status == 200
+"""
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +46,7 @@ def daemons(url, sink, module_provider, tmp_path_factory):
     with ExitStack() as stack:
         daemons = [stack.enter_context(Daemon(folder / "0", toml))]
         daemons += [stack.enter_context(Daemon(folder / n, toml, wait=False)) for n in "123"]
-        daemons[0].deploy({"report@v1": REPORT})
+        daemons[0].deploy({"report@v1": REPORT, "wide@v1": WIDE})
         for daemon in daemons[1:]:
             daemon.wait_ready()
         yield daemons
@@ -43,6 +57,21 @@ def kill(daemons, victim):
     victim.kill()
     daemons.remove(victim)
     return daemons[0]
+
+
+def test_a_loop_is_found_through_a_wait_a_child_run_and_another_device(daemons):
+    first = leader(daemons)
+    standby = next(daemon for daemon in daemons if daemon is not first)
+    source, _ = make_notes(first)
+    host = ok(first.store.get(f"{first.base}/objects/{source['objectId']}"))["record"]
+    into = source | {"dataset": f"{host['any']['type']}_notes"}
+    record = {"id": "wide", "kind": "event", "spec": source, "program": "wide@v1"}
+    record |= {"args": {"into": into, "base": first.base}, "limits": {"timeoutS": 4}}
+    ok(first.control.post("/triggers", json=record))
+    settled(first, "wide", owner=election(first)["peerId"])
+    ok(standby.control.post("/triggers/wide/run", json={"event": into, "wait": False}))
+    assert "feeds itself" in settled(first, "wide", lastStatus="auto_disabled")["lastError"]
+    assert len(runs_of(first, "wide")) == 2
 
 
 def test_a_once_goes_on_without_its_device_unless_it_is_pinned(daemons, sink):
@@ -56,11 +85,17 @@ def test_a_once_goes_on_without_its_device_unless_it_is_pinned(daemons, sink):
     settled(other, "free", lastStatus="ok", enabled=False)
     (run,) = until(lambda: runs_of(other, "free"))
     assert (run["status"], len(sink.seen("free")), len(sink.waiting)) == ("ok", 1, 3)
-    assert (runs_of(other, "pin"), other.messages()) == ([], [])
+    assert runs_of(other, "pin") == []
+    ok(other.control.patch("/triggers/pin", json={"owner": ""}))
+    settled(other, "pin", lastStatus="ok")
+    assert len(sink.seen("pin")) == 1
 
 
 def test_conversations_go_on_elsewhere_and_still_get_their_messages(daemons, provider):
     first = leader(daemons)
+    first.put(
+        "agent_triggers", "chat-watch", {"owner": election(first)["peerId"], "claimedBy": None}
+    )
     provider.script(cell("import time; time.sleep(3600)"), cell("1", text="Working."), hang())
     asked = first.say("a long wait")
     aside = parked(first, "chat-watch")

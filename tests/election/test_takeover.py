@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.daemon import Process, ok
 from tests.support.postgres import postgres  # noqa: F401
-from tests.support.sink import REPORT, Sink
-from tests.support.triggers import election, headers_of, leader, runs_of, settled, trigger
+from tests.support.sink import NAP, REPORT, Sink
+from tests.support.triggers import election, headers_of, leader, parked, runs_of, settled, trigger
 from tests.support.wait import until
 
 
@@ -165,7 +165,7 @@ def test_takeover_through_any_servers(start_daemon, sink, tmp_path):
         toml = sink.toml + "election.silence_s = 1.5\n"
         tomls = [f'addr = "{server.store_url}"\n{toml}' for server in servers]
         daemons = [start_daemon(toml) for toml in tomls]
-        daemons[0].deploy({"report@v1": REPORT})
+        daemons[0].deploy({"report@v1": REPORT, "nap@v1": NAP})
         ok(daemons[0].control.post("/triggers/chat-watch/disable"))
         record = sink.trigger("event", daemons[0].address("chat_messages"), "ear")
         daemons[0].put("agent_triggers", "ear", record)
@@ -176,6 +176,10 @@ def test_takeover_through_any_servers(start_daemon, sink, tmp_path):
             until(lambda: len(runs_of(daemon, "ear")) == len(said))
             settled(daemon, "ear", owner=election(daemon)["winner"], lastStatus="ok")
 
+        nap = {"kind": "cron", "spec": {"every_s": 0.1}, "program": "nap@v1"}
+        daemons[0].put("agent_triggers", "nap", nap)
+        lost = parked(leader(daemons), "nap")
+
         for end in "kill", "stop":
             victim = leader(daemons)
             index = daemons.index(victim)
@@ -184,7 +188,9 @@ def test_takeover_through_any_servers(start_daemon, sink, tmp_path):
             say(daemons[1 - index])
             assert election(daemons[1 - index])["active"]
             if end == "kill":
+                assert until(lambda: runs_of(daemons[1 - index], "nap"))[0]["runId"] == lost  # noqa: B023
                 daemons[index] = start_daemon(tomls[index], victim.folder)
+                until(lambda: runs_of(daemons[index], "nap")[0]["status"] == "interrupted")  # noqa: B023
         assert [post["event"]["messageId"] for post in sink.seen("ear")] == said
         for daemon in daemons:
             daemon.kill()  # a stop would wait for the servers, which go first

@@ -69,9 +69,7 @@ def test_runs_that_a_full_disk_keeps_from_starting_start_later(small_traces, sin
         assert len(sink.seen("once")) == 1
 
 
-def test_a_run_that_had_acted_goes_on_from_the_store_when_its_trace_file_is_lost(
-    start_daemon, sink
-):
+def test_a_run_goes_on_from_the_store_when_its_trace_file_is_lost(start_daemon, sink):
     damage = {
         "deleted": lambda path: path.unlink(),
         "emptied": lambda path: path.write_bytes(b""),

@@ -13,6 +13,7 @@ def main(args):
         http.get(args["url"] + args["hold"])
     return args
 '''
+NAP = '"""Sleep for a month."""\nimport time\ndef main(args):\n    time.sleep(30 * 86400)\n'
 
 
 class Sink:

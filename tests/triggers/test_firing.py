@@ -136,6 +136,7 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
     records = {
         "notes": sink.trigger("event", spec, "notes", hold="crash"),
         "cut": sink.trigger("once", {"at": 1}, "cut", hold="crash"),
+        "rowless": sink.trigger("once", {"at": 1}, "rowless", hold="crash"),
         "doomed": sink.trigger("once", {"at": 1}, "doomed", hold="crash"),
         **{name: sink.trigger("once", {"at": 4e9}, name) for name in CUT_SHORT},
         "hourly": sink.trigger("cron", {"every_s": 3600}, "hourly"),
@@ -145,13 +146,18 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
     for name, record in records.items():
         daemon.put("agent_triggers", name, record)
     add_notes(range(210))  # more than a page of them pass the filter
-    until(lambda: sink.waiting.count("crash") == 3)
+    until(lambda: sink.waiting.count("crash") == 4)
     ok(daemon.control.delete("/triggers/doomed"))
     due, me = trigger(daemon, "hourly")["nextRunAt"], election(daemon)["peerId"]
     daemon.kill()
 
     # What a crash leaves at each step between a claim and the start of its run.
     with closing(sqlite3.connect(daemon.folder / ".anyrt/store.db")) as db, db:
+        # And what a release with no queue leaves: a claim and an open trace.
+        db.execute(
+            "DELETE FROM run_files WHERE run = ?", [headers_of(daemon.folder, "rowless")[0].id]
+        )
+        db.execute("DELETE FROM runs WHERE trigger_id = 'rowless'")
         for name in CUT_SHORT:
             named = f"name LIKE '%/trigger/{name}'"
             (text,) = db.execute(f"SELECT value FROM cursors WHERE {named}").fetchone()
@@ -169,7 +175,8 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
     for name in CUT_SHORT:
         settled(daemon, name, lastStatus="ok", lastRunId=f"run_{name}", enabled=False)
     settled(daemon, "cut", lastStatus="ok", enabled=False)
-    assert [len(sink.seen(name)) for name in ("cut", *CUT_SHORT)] == [1] * 4
+    settled(daemon, "rowless", lastStatus="ok", enabled=False)
+    assert [len(sink.seen(name)) for name in ("cut", "rowless", *CUT_SHORT)] == [1] * 5
     assert len(headers_of(daemon.folder, "cut")) == 1
     assert until(lambda: runs_of(daemon, "doomed"))[0]["status"] == "ok"
     until(lambda: len(sink.seen("notes")) >= 105)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.daemon import ok
 from tests.support.notes import make_notes
+from tests.support.sink import NAP
 from tests.support.triggers import parked, runs_of, settled, signal, trigger
 from tests.support.wait import until
 
@@ -14,7 +15,6 @@ def main(args):
         http.get(args["url"] + args["hold"])
     use("agent:runs@v1").wait("go")
 '''
-NAP = '"""Sleep for a month."""\nimport time\ndef main(args):\n    time.sleep(30 * 86400)\n'
 
 
 @pytest.fixture(scope="module")
