@@ -129,6 +129,8 @@ def add(
 
 def survey(tx: Tx, space: str, device: str) -> Survey:
     sql = f"SELECT {', '.join(Running._fields)} FROM runs WHERE state = 'running' AND space = ?"
+    # PostgreSQL then walks the index, and marks old entries so that it need not read them again.
+    sql += " ORDER BY created_at"
     tx.expect(sql, (space,))
     lanes = [(state, origin) for state in CLAIMABLE for origin in RESUMABLE]
     earliest = zip(lanes, tx.row(_EARLIEST, {"space": space, "device": device}), strict=True)
