@@ -179,16 +179,17 @@ class Postgres(Database):
         loop = asyncio.get_running_loop()
         while True:
             alarm = loop.call_later(self.limits.stall_s, self._give_up, connection)
-            # Shielded, for psycopg meets a cancellation by waiting for the server.
+            # A task of its own, for psycopg meets a cancellation by waiting for the server.
             probe = asyncio.ensure_future(connection.execute(f"LISTEN {CHANNEL}".encode()))
             try:
-                await asyncio.shield(probe)
+                await asyncio.wait([probe])
             except asyncio.CancelledError:
                 _shut_down(connection)
                 await asyncio.gather(probe, return_exceptions=True)
                 raise
             finally:
                 alarm.cancel()
+            probe.result()
             self._stalled = False
             self.wake(self._followers)  # for what was missed
             async for notice in connection.notifies(timeout=self.limits.stall_s):
