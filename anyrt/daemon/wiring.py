@@ -28,6 +28,8 @@ from anyrt.run_queue.copies import fetch_trace
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
+from anyrt.spend.budget import Budget
+from anyrt.spend.meter import Meter
 from anyrt.traces.index import Index
 from anyrt.triggers.effects import EFFECTS as TRIGGER_EFFECTS
 
@@ -84,6 +86,9 @@ async def open_runner(
         "module.resolve": module_effect(resolver),
         "program.check": check_effect(sandbox),
     }
+    if not queue and agent and (database := agent.client.database()):
+        queue = RunQueue(database, agent.space, shared=True)  # a command's run counts in the day
+    budget = Budget(queue, settings.limits.max_cost_per_day, facts["agent.timezone"])
     runner = Runner(
         sandbox=sandbox,
         effects=effects,
@@ -94,9 +99,10 @@ async def open_runner(
         timezone=facts["agent.timezone"],
         fetch_trace=fetch,
         download_blob=partial(download, queue) if queue else None,
+        meter=Meter(settings, budget, config, agent, url),
         summaries=agent.runs if agent and device else None,
     )
-    async with aclosing(web):
+    async with aclosing(web), aclosing(budget):
         try:
             yield runner
         finally:

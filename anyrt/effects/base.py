@@ -31,6 +31,10 @@ class EffectError(Exception):
         self.message = message
 
 
+class CutShort(EffectError):
+    """A request failed after its server may have begun to work on it."""
+
+
 class Pending(Exception):
     """An effect that `waits` has no answer yet.
 
@@ -73,8 +77,6 @@ class Scope:
     mailbox: list[Object] = field(default_factory=list)
     fuel_budget: int = 0
     fuel_used: int = 0
-    cost_usd: float | None = None
-    cost_limit_usd: float | None = None
     inline: tuple[str, str] | None = None  # the spec and source that came with the request
     modules: Loaded = field(default_factory=Loaded)
     # Secret refs that this run found missing or rejected, for the chat to ask for.

@@ -106,11 +106,6 @@ async def _fuel(call: Call) -> Object:
     return {"remaining": budget - call.scope.fuel_used, "budget": budget}
 
 
-async def _cost(call: Call) -> Object:
-    _take_nothing(call)
-    return {"costUsd": call.scope.cost_usd, "limitUsd": call.scope.cost_limit_usd}
-
-
 async def _drain(call: Call) -> Object:
     kind, mailbox = parse(call.payload, _Drain).kind, call.scope.mailbox
     items = [item for item in mailbox if kind in (None, item.get("kind"))]
@@ -135,7 +130,6 @@ STANDALONE = {
     "uuid4": Effect(_uuid4),
     "env.get": Effect(_env),
     "fuel.state": Effect(_fuel),
-    "cost.state": Effect(_cost),
     "mailbox.drain": Effect(_drain),
     **{f"oauth.{n}": Effect(_no_oauth) for n in ("connect", "status", "disconnect", "refresh")},
     **{n: Effect(_no_shell) for n in ("sh.run", "fs.read", "fs.list", "fs.write", "fs.edit")},

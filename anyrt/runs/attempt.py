@@ -162,7 +162,6 @@ class Attempt:
         left_at = totals.parked.at if totals.parked else written_at
         self._spent_s = max(0, left_at - self._run.header.started_at - totals.parked_s)
         self._recorder.totals, self._run.cells = totals, totals.cells
-        self._run.scope.cost_usd = totals.cost_usd
         self._context.changed = bool(totals.seq)
         self._writer.reopen(end)
         if last := totals.ending:

@@ -34,7 +34,6 @@ class LiveRun:
             token=request.journal.token if request.journal else None,
             has_row=request.journal is not None,
             fuel_budget=limits.fuel_per_run,
-            cost_limit_usd=limits.max_cost_per_run,
             inline=None if request.source is None else (request.program, request.source),
         )
         self.slot = Slot(

@@ -38,6 +38,7 @@ from anyrt.runs.request import (
 from anyrt.runs.summaries import Summaries
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Limits
+from anyrt.spend.meter import Meter
 from anyrt.traces.blobs import Blobs, Download
 from anyrt.traces.index import Index
 from anyrt.traces.reader import FetchTrace, Trace
@@ -70,11 +71,12 @@ class Runner:
         timezone: str = "UTC",
         fetch_trace: FetchTrace | None = None,
         download_blob: Download | None = None,
+        meter: Meter | None = None,
         machine: Machine | None = None,
         caps: Caps = Caps(),  # noqa: B008 - it is frozen
     ) -> None:
         self.effects, self.timezone = dict(effects), timezone
-        self.grants = grants or Grants()
+        self.grants, self.meter = grants or Grants(), meter
         self._disk = Disk(traces)
         self._store = summaries.client if summaries else None
         self._admission = Admission(limits, machine or Machine())
@@ -86,6 +88,7 @@ class Runner:
             disk=self._disk,
             admission=self._admission,
             caps=caps,
+            meter=meter,
             on_cell=self._tell,
             grants=self.grants,
         )

@@ -16,7 +16,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.settings.model import Duration, Hosts, Overlay, Settings, Table
+from anyrt.settings.model import Duration, Hosts, Overlay, Price, Settings, Table
 from anyrt.settings.zones import no_such_zone, zone_name
 
 FILE_NAME = "anybao.toml"
@@ -66,6 +66,10 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
             overlays[alias] = {"space": value} if isinstance(value, str) else value
             _refuse_unknown(overlays[alias], Overlay, f"overlays.{alias}.")
             _typed(overlays[alias], Overlay, f"overlays.{alias}")
+    if isinstance(prices := raw.get("prices"), dict):
+        for model, price in prices.items():
+            _refuse_unknown(price, Price, f"prices.{model}.")
+            _typed(price, Price, f"prices.{model}")
     _refuse_unknown(raw, Settings, "")
     if isinstance(hosts := raw.get("secret_hosts"), dict):
         raw["secret_hosts"] = _without_repeats("secret_hosts", _flatten(hosts))

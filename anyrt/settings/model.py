@@ -11,6 +11,7 @@ from anyrt.settings.zones import machine_zone
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 Count = Annotated[int, Meta(ge=1)]
+Dollars = Annotated[float, Meta(ge=0, le=10**6)]
 Hosts = tuple[str, ...]
 
 
@@ -58,8 +59,19 @@ class Limits(Table, frozen=True, rename="camel"):
     timeout_s: Annotated[float, Meta(gt=0, le=366 * 86400)] = 1200
     memory_mb: Annotated[int, Meta(ge=16, le=2**20)] = 1024
     max_cost_per_run: Annotated[float, Meta(gt=0)] | None = None  # US dollars
+    max_cost_per_day: Annotated[float, Meta(gt=0)] = 20
     concurrent_runs: Count = max(8, 2 * (os.cpu_count() or 1))
     queued_runs: Annotated[int, Meta(ge=0)] = 1000
+
+
+class Price(Table, frozen=True, rename="camel"):
+    """US dollars for a million tokens. Cached ones cost as much as `input` unless that is set."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    search: Dollars | None = None  # for one search, or other call of a provider's own tool
 
 
 class Http(Table, frozen=True):
@@ -90,6 +102,7 @@ class Settings(Table, frozen=True):
     traces: Traces = field(default_factory=Traces)
     store: Store = field(default_factory=Store)
     limits: Limits = field(default_factory=Limits)
+    prices: dict[str, Price] = {}  # by a model's name, or a pattern of names
     http: Http = field(default_factory=Http)
     permissions: Permissions = field(default_factory=Permissions)
     api: Api = field(default_factory=Api)

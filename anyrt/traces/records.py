@@ -52,6 +52,15 @@ class Tokens(Struct, frozen=True, rename="camel"):
         return Tokens(*(min(a + b, 2**53) for a, b in zip(mine, theirs, strict=True)))
 
 
+class Charge(Part, kw_only=True):
+    """What one call to a model used and cost, as the host read it."""
+
+    usd: float
+    estimated: bool = False  # the price or the usage is not known
+    model: str | None = None
+    tokens: Tokens = Tokens()
+
+
 class Run(Part, kw_only=True):
     """All that it takes to start the run again."""
 
@@ -101,6 +110,7 @@ class EffectMeta(Part, kw_only=True):
     hosted: bool = False  # written by the host as the run ended; the program never saw it
     mock: Object | None = None
     outage: bool = False  # it failed because the store was down or the disk was full
+    charge: Charge | None = None
 
 
 def new_meta() -> EffectMeta:
@@ -143,9 +153,16 @@ class SpanMeta(Part, kw_only=True):
     mocked: Count = 0
     mock_filter: dict[str, int] | None = None
     hosted: bool = False
+    # Of a model span: the sum of the charges inside it. Older traces have their cost only here.
     model: str | None = None
     usage: Tokens | None = None
     cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET
+    estimated: bool = False
+
+    def charge(self) -> Charge:
+        usd = self.cost_usd if isinstance(self.cost_usd, float) else 0
+        tokens = self.usage or Tokens()
+        return Charge(usd=usd, estimated=self.estimated, model=self.model, tokens=tokens)
 
 
 class SpanRecord(Step, kw_only=True, tag="span"):

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 import msgspec
+from msgspec.structs import replace
 
 from anyrt.protocol.values import Object
 from anyrt.traces.reader import Trace, UnknownRun, value_of
-from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, EffectRecord, SpanRecord
+from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, Charge, EffectRecord, SpanRecord
 from anyrt.traces.totals import Summary
 
 MAX_CHILDREN = 100_000
@@ -83,20 +84,27 @@ def _span_row(record: SpanRecord) -> Object:
 
 def usage(trace: Trace) -> Object:
     """The run's summary, with the tokens and cost of each model call and of all."""
-    turns = [
-        {
-            "seq": step.seq,
-            "model": step.meta.model,
-            "durMs": step.meta.dur_ms,
-            **msgspec.to_builtins(step.meta.usage or {}),
-            "costUsd": step.meta.cost_usd or None,
-        }
-        for step in trace.steps()
-        if isinstance(step, SpanRecord) and step.name == MODEL_SPAN and step.meta
-    ]
+    turns: list[Object] = []
+    begun: list[int] = []  # how many calls came before each open model span
+    for step in trace.steps():
+        if isinstance(step, EffectRecord) and (charge := step.meta.charge):
+            usd = 0 if step.meta.mocked else charge.usd
+            turns.append(_turn(step.seq, step.meta.dur_ms, replace(charge, usd=usd)))
+        elif isinstance(step, SpanRecord) and step.name == MODEL_SPAN:
+            if step.phase == "begin":
+                begun.append(len(turns))
+            elif begun and begun.pop() == len(turns) and step.meta:
+                turns.append(_turn(step.seq, step.meta.dur_ms, step.meta.charge()))
     run = msgspec.to_builtins(trace.summary())
     total = {"turns": run["turns"], **run["tokens"], "costUsd": run["costUsd"]}
+    total["estimated"] = run["estimatedUsd"] > 0
     return {"run": run, "turns": turns, "total": total}
+
+
+def _turn(seq: int, dur_ms: int, charge: Charge) -> Object:
+    cost = {"costUsd": charge.usd or None, "estimated": charge.estimated}
+    tokens: Object = msgspec.to_builtins(charge.tokens)
+    return {"seq": seq, "model": charge.model, "durMs": dur_ms, **tokens, **cost}
 
 
 def spread(runs: Sequence[Summary]) -> Object:
@@ -113,6 +121,7 @@ def spread(runs: Sequence[Summary]) -> Object:
         "durationMs": percentiles([run.duration_ms or 0 for run in runs]),
         "tokens": percentiles([sum(msgspec.structs.astuple(run.tokens)) for run in runs]),
         "costUsd": round(sum(run.cost_usd or 0 for run in runs), 6),
+        "estimatedUsd": round(sum(run.estimated_usd for run in runs), 6),
     }
 
 

@@ -12,6 +12,7 @@ from anyrt.traces.records import (
     Asked,
     CellRecord,
     Confined,
+    Charge,
     Count,
     Damaged,
     Early,
@@ -50,6 +51,7 @@ class Summary(Struct, kw_only=True, rename="camel"):
     mutations: Count
     tokens: Tokens
     cost_usd: float | None
+    estimated_usd: float = 0  # the part of `cost_usd` that is an estimate
     model: str | None
     title: str | None
     origin: str | None
@@ -66,6 +68,7 @@ class OpenSpan(NamedTuple):
     effects: int
     mutations: int
     mocked: int
+    charges: list[Charge]  # inside it, if it is a model span
 
 
 class Totals:
@@ -74,7 +77,8 @@ class Totals:
         self.effects = self.mutations = self.mocked = 0
         self.spans = self.turns = self.cells = 0
         self.tokens = Tokens()
-        self.cost_usd: float | None = None  # of the calls whose price is known
+        self.cost_usd: float | None = None  # None until a call has cost something
+        self.estimated_usd = 0.0
         self.model: str | None = None
         self.open: list[OpenSpan] = []
         self.in_flight: dict[int, Intent | Early] = {}  # begun but not recorded, by seq
@@ -98,6 +102,8 @@ class Totals:
             self.mocked += meta.mocked
             self.closing = meta.hosted
             self.outage |= meta.outage
+            if meta.charge:
+                self._charge(meta.charge, is_new=not meta.mocked)
             if self.in_flight:
                 self.in_flight.pop(record.seq, None)
         elif isinstance(record, SpanRecord):
@@ -117,12 +123,17 @@ class Totals:
     def span_meta(self) -> SpanMeta:
         """What has happened inside the innermost open span."""
         span = self.open[-1]
-        return SpanMeta(
+        meta = SpanMeta(
             dur_ms=int((time.monotonic() - span.clock) * 1000),
             effects=self.effects - span.effects,
             mutations=self.mutations - span.mutations,
             mocked=self.mocked - span.mocked,
         )
+        if charges := span.charges:
+            meta.model, meta.usage = charges[-1].model, sum((c.tokens for c in charges), Tokens())
+            meta.cost_usd = round(sum(charge.usd for charge in charges), 10) or None
+            meta.estimated = any(charge.estimated for charge in charges)
+        return meta
 
     def summary(self, run: Run, *, ended_at: float | None, unended: str = "incomplete") -> Summary:
         """`unended` is the status to give if there is no last record."""
@@ -144,6 +155,7 @@ class Totals:
             mutations=self.mutations,
             tokens=self.tokens,
             cost_usd=self.cost_usd,
+            estimated_usd=self.estimated_usd,
             model=self.model,
             title=run.title and run.title[:_LABEL_CHARS],
             origin=run.origin,
@@ -157,16 +169,24 @@ class Totals:
             self.cells += record.name == CELL_SPAN
             known_by = record.span, record.name, record.mocking
             counts = self.effects, self.mutations, self.mocked
-            self.open.append(OpenSpan(*known_by, time.monotonic(), *counts))
+            self.open.append(OpenSpan(*known_by, time.monotonic(), *counts, []))
             return
-        del self.open[-1:]
+        is_counted = bool(self.open and self.open.pop().charges)
         if meta := record.meta:
             self.closing = meta.hosted
-            if meta.usage is not None:
-                self.tokens += meta.usage
-                self.model = meta.model or self.model
-            if isinstance(meta.cost_usd, float):
-                self.cost_usd = round((self.cost_usd or 0) + meta.cost_usd, 10)
+            if meta.usage is not None and not is_counted:
+                self._charge(meta.charge(), is_new=True)
+
+    def _charge(self, charge: Charge, *, is_new: bool) -> None:
+        """A replay copies the charges of its original, and they cost nothing again."""
+        for span in self.open:
+            if span.name == MODEL_SPAN:
+                span.charges.append(charge)
+        self.tokens += charge.tokens
+        self.model = charge.model or self.model
+        if charge.usd and is_new:
+            self.cost_usd = round((self.cost_usd or 0) + charge.usd, 10)
+            self.estimated_usd = round(self.estimated_usd + charge.usd * charge.estimated, 10)
 
     def _note(self, record: Record) -> None:
         if isinstance(record, Intent):

@@ -16,6 +16,7 @@ _ATTENDED = ((1, 2, 4, 8, 16), 120)
 _UNATTENDED = ((1, 2, 4, 8, 16, 30, 60, 120, 240), 600)
 _MOST_WAITED_S = 900  # in all, which is within a run's default time limit
 _FEW_RETRIES = 2
+_UNATTENDED_ORIGINS = ("trigger", "background", "child")
 
 
 def wait(error: LlmError, own: list[float] | None, waited: list[float], has_fallback: bool) -> bool:
@@ -25,7 +26,7 @@ def wait(error: LlmError, own: list[float] | None, waited: list[float], has_fall
     """
     if not _is_temporary(error) or own == []:
         return False
-    unattended = effect("runtime.get", {"key": "run.origin"})["value"] == "trigger"
+    unattended = effect("runtime.get", {"key": "run.origin"})["value"] in _UNATTENDED_ORIGINS
     usual, longest = _BEFORE_FALLBACK if has_fallback else _UNATTENDED if unattended else _ATTENDED
     # A broken reply may be billed, and a person should soon hear of a server that is not running.
     few = isinstance(error, IncompleteReply) or (error.status == 0 and not unattended)

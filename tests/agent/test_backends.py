@@ -126,8 +126,7 @@ def test_a_backend_is_known_by_its_address(daemon, llm):
     [
         ({"model": "deepseek-flash", "backend": "lmstudio"}, False),
         ({"model": "mistral-large-latest"}, False),
-        ({"model": "mistral-large-latest", "backend": "mistral"}, True),
-        ({"model": "claude-sonnet-5"}, True),  # through a gateway on this machine
+        ({"model": "claude-sonnet-5", "backend": "vllm"}, True),  # through a gateway on this machine
     ],
     ids=json.dumps,
 )

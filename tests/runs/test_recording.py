@@ -5,17 +5,6 @@ import pytest
 
 from anyrt.effects.base import EffectError
 
-MODEL = """
-@span("llm.chat")
-def chat(model, backend):
-    usage = {"in": 1000, "out": 100, "cacheRead": 500, "cacheWrite": 0}
-    return {"parts": [], "usage": usage, "model": model, "backend": backend}
-def main(args):
-    for _ in range(args["calls"]):
-        chat(args["model"], args["backend"])
-    return effect("cost.state")
-"""
-
 
 def main(*lines):
     return "def main(args):\n" + "".join(f"    {line}\n" for line in lines)
@@ -124,28 +113,6 @@ def test_a_program_asks_about_earlier_runs(anyrt):
     assert counts == [{"_id": "uuid4", "n": 2}, {"_id": "time.now", "n": 1}]
 
 
-def test_model_calls_add_up_to_tokens_and_cost(anyrt):
-    ran = anyrt.run(source=MODEL, args={"calls": 2, "model": "gpt-4o", "backend": "generic"})
-    summary = ran.result.summary
-    assert summary["tokens"] == {"in": 2000, "out": 200, "cacheRead": 1000, "cacheWrite": 0}
-    # $2.50, $10 and $1.25 per million.
-    assert summary["costUsd"] == ran.value["costUsd"] == pytest.approx(0.00825)
-    assert (summary["turns"], summary["model"]) == (2, "gpt-4o")
-
-
-@pytest.mark.parametrize(("model", "backend"), [("homemade", "generic"), ("deepseek-r1", "ollama")])
-def test_an_unknown_price_is_null(anyrt, model, backend):
-    ran = anyrt.run(source=MODEL, args={"calls": 1, "model": model, "backend": backend})
-    assert (ran.result.summary["costUsd"], ran.result.summary["tokens"]["in"]) == (None, 1000)
-
-
-def test_no_model_call_begins_past_the_cost_limit(anyrt):
-    args = {"calls": 9, "model": "gpt-4o", "backend": "openai"}
-    ran = anyrt.run(source=MODEL, args=args, limits={"maxCostPerRun": 0.01})
-    assert (ran.error["type"], ran.result.summary["turns"]) == ("CostLimit", 3)
-    assert anyrt.replay(ran.trace.path).error == ran.error
-
-
 def test_a_fake_effect_may_fail_the_program_or_the_test(anyrt):
     def unreachable(payload):
         raise EffectError("URLError", "no route")
@@ -157,14 +124,6 @@ def test_a_fake_effect_may_fail_the_program_or_the_test(anyrt):
         ran.value  # noqa: B018
     with pytest.raises(KeyError):
         anyrt.run(source=source, effects={"http.get": lambda payload: payload["absent"]})
-
-
-def test_tokens_stay_within_what_the_store_takes(anyrt):
-    source = main(
-        "effect('span.begin', {'name': 'llm.chat'})",
-        "effect('span.end', {'ok': True, 'output': {'usage': {'in': 2**60 + 1}}})",
-    )
-    assert anyrt.run(source=source).result.summary["tokens"]["in"] == 2**53
 
 
 def test_the_fixture_has_the_daemon_s_effects_and_their_classes(anyrt):

@@ -41,10 +41,11 @@ def cli(*args, folder, input=None, env=None):  # noqa: A002
 
 
 def write_settings(folder, toml=""):
-    """Write anybao.toml, with ephemeral ports unless `toml` names some."""
+    """Write anybao.toml, with ephemeral ports and no daily budget, unless `toml` says otherwise."""
     settings = tomlkit.parse(textwrap.dedent(toml)).unwrap()
     settings.setdefault("agent", {}).setdefault("control_port", 0)
     settings.setdefault("store", {}).setdefault("port", 0)
+    settings.setdefault("limits", {}).setdefault("maxCostPerDay", 10**9)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "anybao.toml").write_text(tomlkit.dumps(settings))
 

@@ -19,6 +19,7 @@ def summary(number, started_at, **fields):
         **dict.fromkeys(("turns", "cells", "effects", "mutations"), 0),
         "tokens": dict.fromkeys(("in", "out", "cacheRead", "cacheWrite"), 0),
         "costUsd": None,
+        "estimatedUsd": 0,
         "model": None,
     } | fields
 

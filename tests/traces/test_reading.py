@@ -69,8 +69,7 @@ def test_show(ran):
     assert "│ Be brief." in trace("show", path, "--system").stdout
     assert json.loads(trace("show", path, "--seq", 7).stdout)["input"] == {"text": "x" * 70000}
     usage = json.loads(trace("show", path, "--stats", "--json").stdout)
-    assert (usage["total"]["in"], usage["turns"][0]["model"]) == (10, "gpt-4o")
-    assert "gpt-4o" in trace("show", path, "--stats").stdout
+    assert (usage["total"]["turns"], usage["total"]["in"]) == (1, 0)  # it only claimed tokens
     assert "no record #99" in trace("show", path, "--seq", 99).stderr
 
 

@@ -5,6 +5,7 @@ or netrc from the environment, and no redirect that we did not check.
 """
 
 import asyncio
+import socket
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from functools import partial
 import httpcore2
 import httpx2
 
-from anyrt.effects.base import EffectError, Scope
+from anyrt.effects.base import CutShort, EffectError, Scope
 from anyrt.effects.http.bodies import CHUNK_BYTES, MemoryBudget, Spool
 from anyrt.effects.http.connections import Connector, Pools
 from anyrt.effects.http.credentials import Credentials
@@ -41,6 +42,7 @@ FAILURES = (
     httpx2.DecodingError,
     OSError,
 )
+UNCONNECTED = (httpcore2.ConnectError, httpcore2.ProxyError, socket.gaierror)
 
 
 class _Resources:
@@ -90,6 +92,7 @@ class WebClient:
         program_sent = partial(_program_sent, asked, use.prefix if use else "")
         proxy, cookies, mask = None, None, Mask((), program_sent)
         history: list[Object] = []
+        failure: type[EffectError] = CutShort
         try:
             async with asyncio.timeout(request.total_s):
                 while True:
@@ -121,13 +124,14 @@ class WebClient:
         except TimeoutError:
             cause = f"timed out: exceeded the total timeout of {request.total_s:g} s"
         except httpcore2.ConnectTimeout:
-            cause = "timed out while connecting"
+            cause, failure = "timed out while connecting", EffectError
         except httpcore2.TimeoutException:
             cause = f"timed out: idle for {request.idle_s:g} s" if request.idle_s else "timed out"
         except FAILURES as error:
             cause = mask.text(_cause(error))
+            failure = EffectError if isinstance(error, UNCONNECTED) else CutShort
         way = f" through the proxy {proxy.url.authority}" if proxy else ""
-        raise EffectError("URLError", f"{request.url.authority}{way}: {cause}"[:500])
+        raise failure("URLError", f"{request.url.authority}{way}: {cause}"[:500])
 
     def _on_the_wire(self, request: Request) -> httpcore2.Request:
         url = request.url
@@ -179,7 +183,7 @@ async def _read(reply: httpcore2.Response, url: Url, spool: Spool, pools: Pools)
             async for chunk in chunks:
                 size = spool.size + len(chunk)
                 if size > MAX_RESPONSE_BYTES:
-                    raise EffectError(
+                    raise CutShort(
                         "too_large",
                         f"the reply from {url.authority} exceeds {MAX_RESPONSE_BYTES} bytes; "
                         "ask for less, for instance with a Range header",

@@ -15,6 +15,7 @@ from anyrt.protocol.values import Json, Object
 from anyrt.runs.chain import batches
 from anyrt.runs.chain.context import Context
 from anyrt.runs.chain.permits import confining, permit_batch, permitted
+from anyrt.runs.chain.metering import metered
 from anyrt.runs.chain.pins import Pins
 from anyrt.runs.chain.recorder import YIELD_EVERY
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered
@@ -92,6 +93,7 @@ STAGES: tuple[Stage, ...] = (
     recovered,  # after a resume, settles a call that the crash cut short
     mocked,  # answers from the mocks
     permitted,  # asks a person for what a confined run has not been granted
+    metered,  # counts what model calls cost, and holds them to the limits
     journaled,  # saves a durable run's trace in the database before a change
 )
 

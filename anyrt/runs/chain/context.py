@@ -15,6 +15,7 @@ from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import Mocks
 from anyrt.runs.request import Caps
 from anyrt.sandbox import Sandbox
+from anyrt.spend.meter import Meter
 from anyrt.traces.reader import FetchTrace
 
 
@@ -29,6 +30,7 @@ class Services:
     disk: Disk
     admission: Admission
     caps: Caps
+    meter: Meter | None  # None where no request can be sent
     on_cell: Callable[[LiveRun], None]
     grants: Grants
 

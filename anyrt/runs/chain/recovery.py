@@ -97,7 +97,7 @@ def recovered(context: Context, inner: Perform) -> Perform:
             raise lost_place()
         if isinstance(left, Early):
             left = Trace.of(context.services.traces, context.run.id).whole(left)
-            call.meta.outage = left.meta.outage
+            call.meta.outage, call.meta.charge = left.meta.outage, left.meta.charge
             if left.error:
                 raise EffectError(left.error.type, left.error.message)
             return left.output

@@ -9,11 +9,9 @@ from anyrt.effects.base import Call, EffectError, Perform, parse
 from anyrt.protocol.values import Json, canonical
 from anyrt.runs.chain.context import Context
 from anyrt.runs.chain.recovery import lost_place
-from anyrt.runs.cost import add_usage
 from anyrt.runs.mocks import MockError, Mocks, load_mocks
-from anyrt.runs.request import Stop
 from anyrt.traces.files import RUN_ID
-from anyrt.traces.records import CELL_SPAN, MODEL_SPAN, Failure, SpanRecord, key_of
+from anyrt.traces.records import CELL_SPAN, Failure, SpanRecord, key_of
 
 MAX_OPEN_SPANS = 1000
 MAX_NESTED_MOCKS = 4
@@ -67,12 +65,9 @@ class _Spans:
             raise
 
     async def _begin(self, begin: _Begin) -> Json:
-        context, totals, limit = self._context, self._totals, self._run.scope.cost_limit_usd
+        context, totals = self._context, self._totals
         if len(totals.open) >= MAX_OPEN_SPANS:
             raise EffectError("ValueError", f"at most {MAX_OPEN_SPANS} spans may be open at once")
-        if begin.name == MODEL_SPAN and limit is not None and (totals.cost_usd or 0) >= limit:
-            message = f"model calls have cost ${totals.cost_usd:g}; maxCostPerRun is ${limit:g}"
-            raise Stop("CostLimit", message)
         fields = begin.input if isinstance(begin.input, dict) else {}
         mocks = await self._mocks(fields.get("mock"))
         span, given = f"s{totals.spans + 1}", canonical(begin.input)
@@ -120,8 +115,5 @@ class _Spans:
             meta.mock_filter = dict(context.mocks.hits) or None
             context.mocks = self._outer_mocks.pop()
         meta.kind = recorder.span_kinds.pop()
-        if span.name == MODEL_SPAN:
-            await add_usage(meta, end.output)
         recorder.add(recorder.span_end(meta, end.ok, Raw(canonical(end.output)), end.failure()))
-        self._run.scope.cost_usd = totals.cost_usd
         return Raw(canonical(meta))

@@ -103,6 +103,13 @@ CREATE TABLE signals (run TEXT NOT NULL, place BIGINT NOT NULL, name TEXT NOT NU
 CREATE INDEX signals_by_name ON signals (run, taken, name, place);
 CREATE INDEX signals_by_once ON signals (run, once) WHERE once IS NOT NULL;
 
+-- What model calls have cost in one day, or in one tree of runs, and the calls under way.
+CREATE TABLE spend (account TEXT PRIMARY KEY, usd DOUBLE PRECISION NOT NULL,
+    estimated DOUBLE PRECISION NOT NULL, raised_to DOUBLE PRECISION, at DOUBLE PRECISION NOT NULL);
+CREATE TABLE spend_holds (id TEXT PRIMARY KEY, day TEXT NOT NULL, tree TEXT,
+    most DOUBLE PRECISION NOT NULL, estimate DOUBLE PRECISION NOT NULL,
+    expires DOUBLE PRECISION NOT NULL);
+
 -- `state` is open, answered or closed. `doc` has what is asked, and `answer` is JSON too.
 -- The chat's message `message_id` has it in the state `shown`.
 -- `asker` and `terms` belong to `host_questions`.
