@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import console
-from anyrt.api import device, markdown, metrics, openapi, questions, running, runs
+from anyrt.api import device, markdown, metrics, openapi, questions, running, runs, spend
 from anyrt.api import triggers as trigger_handlers
 from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
@@ -56,6 +56,7 @@ def control_app(
     runs.bind(handle, here, daily)
     trigger_handlers.bind(handle, here, triggers, responder)
     device.bind(handle, here)
+    spend.bind(handle, here)
     metrics.bind(handle, here)
     handle(routes.render_markdown)(markdown.render_texts)
     handle(routes.openapi)(openapi.document)

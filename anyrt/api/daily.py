@@ -27,7 +27,7 @@ _QUARTER_S = 900
 _KEPT_S = (MAX_DAYS + 2) * 86400
 _BATCH = 1000
 _PERIOD_S = 30
-_FIELDS = {"startedAt": 1, "status": 1, "costUsd": 1, "tokens": 1}
+_FIELDS = {"startedAt": 1, "status": 1, "costUsd": 1, "estimatedUsd": 1, "tokens": 1}
 
 
 class Figures(msgspec.Struct, rename="camel"):
@@ -35,12 +35,14 @@ class Figures(msgspec.Struct, rename="camel"):
     failures: int = 0
     tokens: int = 0
     cost_usd: float = 0
+    estimated_usd: float = 0
 
     def add(self, other: "Figures") -> None:
         self.runs += other.runs
         self.failures += other.failures
         self.tokens += other.tokens
         self.cost_usd = round(self.cost_usd + other.cost_usd, 10)
+        self.estimated_usd = round(self.estimated_usd + other.estimated_usd, 10)
 
 
 class Sums(msgspec.Struct):
@@ -56,7 +58,8 @@ def count(quarters: dict[int, Figures], runs: Iterable[Object], *, now: float) -
         started, used = _amount(run.get("startedAt")), run.get("tokens")
         if now - _KEPT_S <= started <= now + _KEPT_S:
             tokens = sum(map(_amount, used.values())) if isinstance(used, dict) else 0
-            one = Figures(1, run.get("status") != "ok", int(tokens), _amount(run.get("costUsd")))
+            cost, estimated = _amount(run.get("costUsd")), _amount(run.get("estimatedUsd"))
+            one = Figures(1, run.get("status") != "ok", int(tokens), cost, estimated)
             quarters.setdefault(int(started // _QUARTER_S), Figures()).add(one)
 
 

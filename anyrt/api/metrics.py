@@ -17,6 +17,7 @@ from starlette.responses import Response
 from anyrt import __version__
 from anyrt.api.handlers import Handlers
 from anyrt.api.listings import UNENDED
+from anyrt.api.spend import budget_of
 from anyrt.client import routes
 from anyrt.durable import Device
 from anyrt.protocol.wire import WireError
@@ -37,6 +38,9 @@ _STORED = {
     "anyrt_runs_queued": "Durable runs that have not begun, for all devices.",
     "anyrt_runs_waiting": "Parked runs, for all devices.",
     "anyrt_questions_open": "Questions that wait for an answer, for all devices.",
+    "anyrt_spend_today_usd": "What model calls have cost today, for all devices.",
+    "anyrt_spend_today_estimated_usd": "The part of today's spend that is an estimate.",
+    "anyrt_spend_limit_usd": "The limit on today's spend.",
 }
 
 
@@ -44,7 +48,7 @@ class _Collector:
     """A prometheus_client collector. No label holds what a user wrote, so the series are few."""
 
     def __init__(self, device: Device) -> None:
-        self.stored: dict[str, int] = {}  # the gauges of `_STORED`; empty in an outage
+        self.stored: dict[str, float] = {}  # the gauges of `_STORED`; empty in an outage
         self._device = device
         self._runs: Counter[tuple[str, str]] = Counter()
         self._buckets: Counter[tuple[str, int]] = Counter()
@@ -61,8 +65,9 @@ class _Collector:
         self._seconds[origin] += seconds
         self._totals["fuel"] += result.fuel_used
         self._totals["effects"] += summary["effects"]
-        if summary["turns"]:
+        if summary["model"] or summary["costUsd"]:
             self._totals["cost"] += summary["costUsd"] or 0
+            self._totals["estimated"] += summary["estimatedUsd"]
             for kind in _TOKEN_KINDS:
                 self._totals[kind] += summary["tokens"][kind]
 
@@ -88,7 +93,9 @@ class _Collector:
         for kind in _TOKEN_KINDS:
             tokens.add_metric([kind], self._totals[kind])
         yield from (runs, live, durations, tokens)
-        yield counter("anyrt_cost_usd", "Spend on models with a known price.", self._totals["cost"])
+        yield counter("anyrt_cost_usd", "Spend on models and searches.", self._totals["cost"])
+        estimated = self._totals["estimated"]
+        yield counter("anyrt_cost_estimated_usd", "The part of it that is an estimate.", estimated)
         yield counter("anyrt_fuel", "Fuel that runs used.", self._totals["fuel"])
         yield counter("anyrt_effects", "Effects that runs performed.", self._totals["effects"])
         scheduler = self._device.scheduler
@@ -101,10 +108,14 @@ class _Collector:
         yield families.InfoMetricFamily("anyrt_build", "This anyrt.", {"version": __version__})
 
 
-async def _stored(device: Device) -> dict[str, int]:
+async def _stored(device: Device) -> dict[str, float]:
     queue, stopped = device.scheduler.queue, {"lastStatus": "auto_disabled", "enabled": False}
     tripped = await device.agent.triggers.query(filter=stopped, projection={"kind": 1})
+    _, today = await budget_of(device).today()
     return {
+        "anyrt_spend_today_usd": today.spent_usd,
+        "anyrt_spend_today_estimated_usd": today.estimated_usd,
+        "anyrt_spend_limit_usd": today.limit_usd,
         "anyrt_triggers_auto_disabled": len(tripped),
         "anyrt_runs_queued": await queue.read(views.count, queue.space, UNENDED["queued"]),
         "anyrt_runs_waiting": await queue.read(views.count, queue.space, UNENDED["waiting"]),

@@ -1,9 +1,12 @@
 """`anyrt status` and `anyrt activate`: see which device is active, and change it."""
 
+from contextlib import suppress
+
 import click
 
 from anyrt.cli.columns import local_time, print_columns
 from anyrt.cli.common import control, json_option, print_json, settings_options
+from anyrt.cli.spend import describe
 from anyrt.client import routes
 from anyrt.client.replies import Device
 from anyrt.protocol.errors import AnyrtError
@@ -15,7 +18,7 @@ from anyrt.settings import Settings
 @json_option
 @settings_options
 def status(settings: Settings, as_json: bool) -> None:
-    """Show this device's role, the devices and the live runs."""
+    """Show this device's role, today's spend, the devices and the live runs."""
     daemon = control(settings)
     if as_json:
         print_json(daemon.request_json(routes.status))
@@ -23,7 +26,10 @@ def status(settings: Settings, as_json: bool) -> None:
     state = daemon.status()
     me = state.envelope["data"]
     facts = [("device", "identity"), ("role", "role"), ("state", "state"), ("status", "line")]
-    print_columns([(label, me[key]) for label, key in facts if key in me])
+    rows: list[tuple[object, ...]] = [(label, me[key]) for label, key in facts if key in me]
+    with suppress(AnyrtError):  # the rest can be told while the store is down
+        rows.append(("spend", describe(daemon.request(routes.spend))))
+    print_columns(rows)
     if state.devices:
         click.echo()
         print_columns([("DEVICE", "NAME", "ROLE", "VERSION"), *map(_device, state.devices)])

@@ -16,6 +16,7 @@ from anyrt.traces.records import (
     CELL_SPAN,
     MODEL_SPAN,
     CellRecord,
+    Charge,
     Damaged,
     EffectRecord,
     Failure,
@@ -46,8 +47,13 @@ def duration(ms: int) -> str:
     return f"{ms} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
 
 
-def dollars(cost: float | None) -> str:
-    return "-" if cost is None else f"${cost:.4f}"
+def dollars(cost: float | None, estimated: bool) -> str:
+    return f"{'~' * estimated}${cost:.4f}" if cost else "-"
+
+
+def _spent(charge: Charge) -> str:
+    used, cost = charge.tokens, dollars(charge.usd, charge.estimated)
+    return f"  {shown(charge.model or '')} {used.in_} in {used.out} out {cost}"
 
 
 def awaited(waits_for: Object, zone: str) -> str:
@@ -113,10 +119,12 @@ class Timeline:
         meta = record.meta
         if not (self.unmocked and meta.mocked):
             mark = "≈" if meta.mocked else style("*", fg="yellow") * (meta.class_ == "mutate")
-            room = self._room(record.effect)
+            spent = _spent(meta.charge) if meta.charge else ""
+            room = self._room(record.effect + spent)
             given = self._value(record.input, max(room // 2, room - len(record.output)))
             call = f"{style(shown(record.effect), fg='cyan')} {given}"
             result = self._result(record.output, record.error, meta.dur_ms, room - len(given))
+            result += spent and style(spent, dim=True)
             yield self._line(record.seq, mark or " ", f"{call} → {result}")
 
     def _begin(self, record: SpanRecord) -> Iterator[str]:
@@ -141,10 +149,7 @@ class Timeline:
     def _end(self, record: SpanRecord) -> Iterator[str]:
         self._depth = max(0, self._depth - 1)
         meta = record.meta or SpanMeta(dur_ms=0, effects=0, mutations=0)
-        spent = ""
-        if used := meta.usage:
-            cost = dollars(meta.cost_usd if isinstance(meta.cost_usd, float) else None)
-            spent = f"  {shown(meta.model or '')} {used.in_} in {used.out} out {cost}"
+        spent = _spent(meta.charge()) if meta.usage else ""
         room = self._room(record.name + spent)
         result = self._result(record.output, record.error or None, meta.dur_ms, room)
         text = f"{shown(record.name)} → {result}{style(spent, dim=True)}"

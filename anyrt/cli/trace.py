@@ -215,7 +215,12 @@ def _show_usage(trace: Trace, as_json: bool) -> None:
     counts = ("in", "out", "cacheRead", "cacheWrite")
     named = [(f"#{turn['seq']}", turn) for turn in usage["turns"]] + [("total", usage["total"])]
     rows = [
-        (name, row.get("model") or "", *(row.get(c, 0) for c in counts), dollars(row["costUsd"]))
+        (
+            name,
+            row.get("model") or "",
+            *(row.get(c, 0) for c in counts),
+            dollars(row["costUsd"], row["estimated"]),
+        )
         for name, row in named
     ]
     print_columns([("CALL", "MODEL", "IN", "OUT", "CACHE READ", "CACHE WRITE", "COST"), *rows])
@@ -282,7 +287,7 @@ def stats(folders: list[Path], program: str, as_json: bool) -> None:
             row["runs"],
             row["failed"],
             *("{p50:,} / {p95:,}".format_map(row[measure]) for measure in measures),
-            dollars(row["costUsd"] or None),
+            dollars(row["costUsd"], row["estimatedUsd"] > 0),
         )
         for name, row in spreads.items()
     ]

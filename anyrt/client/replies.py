@@ -105,6 +105,7 @@ class Run(Reply, frozen=True):
     mutations: int = 0
     tokens: Tokens = Tokens()
     cost_usd: float | None = None
+    estimated_usd: float = 0  # the part of `cost_usd` that is an estimate
     model: str | None = None
     parent: str | None = None
     waiting_for: Wait | None = None
@@ -145,6 +146,15 @@ class Day(Reply, frozen=True):
     failures: int
     tokens: int
     cost_usd: float
+    estimated_usd: float
+
+
+class Spend(Reply, frozen=True):
+    day: str
+    spent_usd: float
+    estimated_usd: float  # the part of `spent_usd` that is an estimate
+    limit_usd: float | None
+    all_devices: bool  # False with `addr`, where each device counts its own
 
 
 class Trigger(Reply, frozen=True):

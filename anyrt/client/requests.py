@@ -27,6 +27,10 @@ class RunBody(Input):
     wait: bool = True
 
 
+class SpendBody(Input):
+    limit_usd: Annotated[float, Meta(gt=0, le=10**9)]
+
+
 class InterruptBody(Input):
     hard: bool = False
 

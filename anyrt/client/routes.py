@@ -227,6 +227,16 @@ def activate() -> replies.Election:
     """Make this device active."""
 
 
+@route("GET /spend")
+def spend() -> replies.Spend:
+    """What model calls have cost today, and the day's limit."""
+
+
+@route("POST /spend", example={"limitUsd": 50})
+def set_spend_limit(body: requests.SpendBody) -> replies.Spend:
+    """Set the limit for today. If that leaves room, the runs that wait for it go on."""
+
+
 @route("GET /status")
 def status() -> replies.Status:
     """Presence, devices and live runs."""

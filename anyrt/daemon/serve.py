@@ -27,7 +27,7 @@ from anyrt.election import Election
 from anyrt.feeds.feeds import Feeds
 from anyrt.protocol.values import Json
 from anyrt.retention import pruner
-from anyrt.run_queue import open_queue
+from anyrt.run_queue import host_questions, open_queue
 from anyrt.runs import Runner, heap
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -106,6 +106,8 @@ async def open_daemon(
             queue, runner, settings.paths.traces, booted.device_id, election.alive
         )
         await scheduler.start()
+        # The limit that they wait at may have been changed.
+        await queue.persist(lambda: queue.write(host_questions.wake_all, "budget"))
         device = Device(
             agent=agent,
             config=booted.config,

@@ -86,8 +86,6 @@ async def open_runner(
         "module.resolve": module_effect(resolver),
         "program.check": check_effect(sandbox),
     }
-    if not queue and agent and (database := agent.client.database()):
-        queue = RunQueue(database, agent.space, shared=True)  # a command's run counts in the day
     budget = Budget(queue, settings.limits.max_cost_per_day, facts["agent.timezone"])
     runner = Runner(
         sandbox=sandbox,

@@ -53,7 +53,7 @@ def clock_effect(timezone: str) -> Effect:
     zone = ZoneInfo(timezone)
 
     async def now(call: Call) -> Object:
-        _take_nothing(call)
+        take_nothing(call)
         epoch = time.time()
         offset = datetime.fromtimestamp(epoch, zone).utcoffset()
         return {
@@ -65,7 +65,7 @@ def clock_effect(timezone: str) -> Effect:
     return Effect(now)
 
 
-def _take_nothing(call: Call) -> None:
+def take_nothing(call: Call) -> None:
     if call.payload:
         parse(call.payload, _Nothing)
 
@@ -78,7 +78,7 @@ async def _zone(call: Call) -> Object:
 
 
 async def _zones(call: Call) -> Object:
-    _take_nothing(call)
+    take_nothing(call)
     return {"names": zone_names()}
 
 
@@ -90,7 +90,7 @@ async def _sleep(call: Call) -> Object:
 
 
 async def _uuid4(call: Call) -> Object:
-    _take_nothing(call)
+    take_nothing(call)
     return {"hex": str(uuid.uuid4())}
 
 
@@ -101,7 +101,7 @@ async def _env(call: Call) -> Object:
 
 
 async def _fuel(call: Call) -> Object:
-    _take_nothing(call)
+    take_nothing(call)
     budget = call.scope.fuel_budget
     return {"remaining": budget - call.scope.fuel_used, "budget": budget}
 

@@ -9,10 +9,15 @@ renewed belonged to a process that died, and counts as spent, at its estimate.
 import math
 from typing import Literal, NamedTuple
 
+from anyrt.protocol.values import decode
+from anyrt.run_queue import questions
 from anyrt.store.engines.db import Tx
 
 HOLD_S = 30  # unless it is renewed
 _KEPT_S = 3 * 86400
+
+# The choices at the day's limit. The first is followed by the new limit.
+RAISE_TO, NO_LIMIT, STOP = "raise to $", "no limit today", "stop"
 
 # `run` and `day` name the limit that has been reached. `busy`: other calls may be about to.
 Verdict = Literal["go", "busy", "run", "day"]
@@ -20,8 +25,8 @@ Verdict = Literal["go", "busy", "run", "day"]
 
 class Hold(NamedTuple):
     id: str
-    day: str  # the name of that day's account
     run_id: str
+    token: str  # of the run's attempt; empty if it has no row
     most_usd: float
     estimate_usd: float
 
@@ -31,6 +36,7 @@ class Standing(NamedTuple):
     estimated_usd: float  # the part of it that is an estimate
     held_usd: float
     limit_usd: float
+    limit_set_at: float = 0  # by `set_limit`
 
 
 def verdict(day: Standing, tree: Standing | None) -> Verdict:
@@ -42,17 +48,21 @@ def verdict(day: Standing, tree: Standing | None) -> Verdict:
     return "busy" if is_busy else "go"
 
 
-def reserve(tx: Tx, hold: Hold, per_day: float, per_run: float | None) -> tuple[Verdict, Standing]:
+def reserve(
+    tx: Tx, hold: Hold, day: str, per_day: float, per_run: float | None
+) -> tuple[Verdict, Standing]:
     """Take the hold if the verdict is `go`. Also gives the account that the verdict is about."""
     tx.lock("spend")
     tx.execute("DELETE FROM spend_holds WHERE id = ?", (hold.id,))  # this may be a second try
+    sql = "UPDATE spend_holds SET expires = 0 WHERE run = ? AND token <> ? AND expires > ?"
+    tx.execute(sql, (hold.run_id, hold.token, tx.now()))  # those of an attempt that crashed
     root = None if per_run is None else _root(tx, hold.run_id)
-    day = standing(tx, hold.day, per_day)
-    tree = standing(tx, root, per_run) if root and per_run else None
-    if (found := verdict(day, tree)) == "go":
-        row = hold.id, hold.day, root, hold.most_usd, hold.estimate_usd, tx.now() + HOLD_S
-        tx.insert("spend_holds (id, day, tree, most, estimate, expires)", [row])
-    return found, tree if tree and found == "run" else day
+    today = of_day(tx, day, per_day)
+    tree = _standing(tx, root, per_run) if root and per_run else None
+    if (found := verdict(today, tree)) == "go":
+        row = *hold, day, root, tx.now() + HOLD_S
+        tx.insert("spend_holds (id, run, token, most, estimate, day, tree, expires)", [row])
+    return found, tree if tree and found == "run" else today
 
 
 def renew(tx: Tx, hold_id: str) -> None:
@@ -75,10 +85,47 @@ def settle(tx: Tx, hold_id: str, usd: float, *, estimated: bool) -> None:
         )
 
 
-def standing(tx: Tx, account: str, limit_usd: float) -> Standing:
-    """`limit_usd` applies unless a person has raised this account's above it."""
-    sql = "SELECT usd, estimated, raised_to FROM spend WHERE account = ?"
-    usd, estimated, raised_to = tx.row(sql, (account,)) or (0, 0, None)
+def of_day(tx: Tx, day: str, per_day: float) -> Standing:
+    """Its limit is the one that a person chose last, or else `per_day`."""
+    sql = "SELECT limit_usd, limit_at FROM spend WHERE account = ? AND limit_usd IS NOT NULL"
+    limit, set_at = tx.row(sql, (day,)) or (per_day, 0)
+    for answer in _answers(tx, day, since=set_at):
+        if answer != STOP:
+            limit = math.inf if answer == NO_LIMIT else max(limit, float(answer[len(RAISE_TO) :]))
+    return _standing(tx, day, limit)._replace(limit_set_at=set_at)
+
+
+def set_limit(tx: Tx, day: str, limit_usd: float) -> None:
+    """This stands for an answer to the day's open question, whose runs then decide again."""
+    tx.execute(
+        "INSERT INTO spend (account, usd, estimated, at, limit_usd, limit_at)"
+        " VALUES (:day, 0, 0, :now, :usd, :now)"
+        " ON CONFLICT (account) DO UPDATE SET limit_usd = :usd, limit_at = :now",
+        {"day": day, "usd": limit_usd, "now": tx.now()},
+    )
+    sql = "SELECT run FROM questions WHERE asker = ? AND state = 'open'"
+    for (run_id,) in tx.rows(sql, (f"budget {day}",)):
+        questions.close_all(tx, run_id)
+
+
+def was_told_to_stop(tx: Tx, day: str, run_id: str) -> bool:
+    """Whether a person has answered `STOP` since the run's tree began."""
+    began = tx.value("SELECT created_at FROM runs WHERE id = ?", (_root(tx, run_id),))
+    return STOP in _answers(tx, day, since=began or 0)
+
+
+def spent_by_tree(tx: Tx, run_id: str) -> float:
+    return _standing(tx, _root(tx, run_id), math.inf).spent_usd
+
+
+def _answers(tx: Tx, day: str, *, since: float) -> list[str]:
+    sql = "SELECT answer FROM questions WHERE asker = ? AND state = 'answered' AND closed_at > ?"
+    return [decode(answer) for (answer,) in tx.rows(sql, (f"budget {day}", since))]
+
+
+def _standing(tx: Tx, account: str, limit_usd: float) -> Standing:
+    sql = "SELECT usd, estimated FROM spend WHERE account = ?"
+    usd, estimated = tx.row(sql, (account,)) or (0, 0)
     held, lost = tx.row(
         "SELECT coalesce(sum(CASE WHEN expires > :now THEN most END), 0),"
         " coalesce(sum(CASE WHEN expires <= :now THEN estimate END), 0)"
@@ -86,22 +133,7 @@ def standing(tx: Tx, account: str, limit_usd: float) -> Standing:
         {"now": tx.now(), "account": account},
     )
     spent, estimated = round(usd + lost, 10), round(estimated + lost, 10)
-    return Standing(spent, estimated, held, max(limit_usd, raised_to or 0))
-
-
-def spent_by_tree(tx: Tx, run_id: str) -> float:
-    return standing(tx, _root(tx, run_id), math.inf).spent_usd
-
-
-def raise_limit(tx: Tx, day: str, to_usd: float) -> None:
-    """It is never lowered, so doing this late or twice does no harm."""
-    tx.lock("spend")
-    tx.execute(
-        "INSERT INTO spend (account, usd, estimated, raised_to, at) VALUES (?, 0, 0, ?, ?)"
-        " ON CONFLICT (account) DO UPDATE SET raised_to = excluded.raised_to"
-        " WHERE coalesce(spend.raised_to, 0) < excluded.raised_to",
-        (day, to_usd, tx.now()),
-    )
+    return Standing(spent, estimated, held, limit_usd)
 
 
 def _root(tx: Tx, run_id: str) -> str:

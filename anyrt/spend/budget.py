@@ -1,8 +1,6 @@
 """The limits on spend, kept in the queue's database so that all devices share them."""
 
 import asyncio
-import math
-import secrets
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
@@ -25,25 +23,26 @@ _SETTLE_S = 2  # how long a reply is kept back for its cost to be stored
 class Day(NamedTuple):
     date: str
     ends_at: float
+    account: str
 
 
-def day_at(now: float, zone: str) -> Day:
+def day_at(now: float, zone: str, space: str) -> Day:
     local = datetime.fromtimestamp(now, ZoneInfo(zone))
     midnight = (local + timedelta(1)).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
-    return Day(local.date().isoformat(), midnight.timestamp())
+    return Day(str(local.date()), midnight.timestamp(), f"{space}/{local.date()}")
 
 
 class LimitReached(Exception):
-    """`day` is None if it is the limit of a run and its children."""
+    """The day's limit, or that of a run and its children."""
 
-    def __init__(self, standing: Standing, day: Day | None) -> None:
-        self.standing, self.day = standing, day
+    def __init__(self, standing: Standing, *, is_daily: bool) -> None:
+        self.standing, self.is_daily = standing, is_daily
 
 
 class Budget:
     """With no `queue` it counts in a temporary one, so only what this process spends.
 
-    Methods raise `Unavailable` if the store is down and the daemon is shutting down.
+    Methods raise `Unavailable`. Those for runs first wait for the store, until a shutdown.
     """
 
     def __init__(self, queue: RunQueue | None, per_day: float, zone: str) -> None:
@@ -61,12 +60,14 @@ class Budget:
         await self._opened.aclose()
 
     async def today(self) -> tuple[Day, Standing]:
-        queue, day = await self._queue(), day_at(time.time(), self._zone)
-        return day, await queue.read(spend.standing, _account(queue, day), self.per_day)
-
-    async def raise_limit(self, day: Day, to_usd: float) -> None:
         queue = await self._queue()
-        await queue.write(spend.raise_limit, _account(queue, day), to_usd)
+        day = self._today(queue)
+        return day, await queue.read(spend.of_day, day.account, self.per_day)
+
+    async def set_limit(self, limit_usd: float) -> None:
+        """For today. Only a person may."""
+        queue = await self._queue()
+        await queue.write(spend.set_limit, self._today(queue).account, limit_usd)
 
     async def spent_by_tree(self, run_id: str) -> float:
         queue = await self._queue()
@@ -74,24 +75,19 @@ class Budget:
 
     @asynccontextmanager
     async def holding(
-        self,
-        run_id: str,
-        per_run: float | None,
-        most_usd: float,
-        estimate_usd: float,
-        outcome: Callable[[], Charge | None],
+        self, hold: Hold, per_run: float | None, outcome: Callable[[], Charge | None]
     ) -> AsyncIterator[None]:
         """Set money aside for a call, and count its `outcome` however the block ends.
 
         Waits while other calls hold what is left. Raises `LimitReached`.
         """
-        queue, hold_id = await self._queue(), secrets.token_hex(8)
+        queue = await self._queue()
         ended: asyncio.Future[Charge | None] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(self._keep(queue, hold_id, ended), name=f"spend {run_id}")
+        task = asyncio.create_task(self._keep(queue, hold.id, ended), name=f"spend {hold.run_id}")
         self._holds.add(task)
         task.add_done_callback(self._holds.discard)
         try:
-            await self._reserve(queue, Hold(hold_id, "", run_id, most_usd, estimate_usd), per_run)
+            await self._reserve(queue, hold, per_run)
             yield
         finally:
             ended.set_result(outcome())
@@ -99,14 +95,15 @@ class Budget:
 
     async def _reserve(self, queue: RunQueue, hold: Hold, per_run: float | None) -> None:
         while True:
-            day, settled = day_at(time.time(), self._zone), self._settled
-            hold = hold._replace(day=_account(queue, day))
-            reserve = partial(spend.reserve, hold=hold, per_day=self.per_day, per_run=per_run)
+            day, settled = self._today(queue).account, self._settled
+            reserve = partial(
+                spend.reserve, hold=hold, day=day, per_day=self.per_day, per_run=per_run
+            )
             verdict, standing = await queue.persist(partial(queue.commit, reserve, durable=False))
             if verdict == "go":
                 return
             if verdict != "busy":
-                raise LimitReached(standing, day if verdict == "day" else None)
+                raise LimitReached(standing, is_daily=verdict == "day")
             with suppress(TimeoutError):
                 await asyncio.wait_for(settled.wait(), _RECHECK_S)
 
@@ -124,20 +121,12 @@ class Budget:
         self._settled.set()
         self._settled = asyncio.Event()
 
+    def _today(self, queue: RunQueue) -> Day:
+        return day_at(time.time(), self._zone, queue.space)
+
     async def _queue(self) -> RunQueue:
         async with self._opening:
             if self._given is None:
                 folder = Path(self._opened.enter_context(tempfile.TemporaryDirectory()))
                 self._given = await self._opened.enter_async_context(open_queue(None, folder, ""))
             return self._given
-
-
-def _account(queue: RunQueue, day: Day) -> str:
-    return f"{queue.space}/{day.date}"
-
-
-def dollars(amount: float) -> str:
-    """As people write it, with more digits for less than a cent."""
-    if math.isinf(amount) or 0 < amount < 0.01:
-        return f"${amount:.4g}"
-    return f"${amount:,.2f}".removesuffix(".00")

@@ -22,7 +22,7 @@ UNSEEN_OUTPUT = 4096  # tokens; what a call is taken to have written if none of 
 MOST_SEARCHES = 10  # that a call is expected to make
 
 _FREE = Price(input=0, output=0, search=0)
-_MOST_TOKENS = 10**9
+_LARGEST_COUNT = 10**8  # a reply that reports more is not believed
 # These run only at their makers, so a private server that has one is a gateway to a paid API.
 _HOSTED_ONLY = re.compile(r"claude|gemini|grok|gpt-\d|(^|/)o\d", re.IGNORECASE)
 _PRICED_BY_PROMPT = re.compile(r"gemini-[12]")  # however many searches the prompt leads to
@@ -138,7 +138,8 @@ def _reported(request: ModelRequest, reply: ModelReply) -> Usage | None:
         # Some servers count the model's thinking only in the total.
         if isinstance(total := reply.usage.get("total_tokens"), int):
             usage.output_tokens = max(usage.output_tokens, total - int(usage.input_tokens))
-        return usage if max(usage.input_tokens, usage.output_tokens) <= _MOST_TOKENS else None
+        largest = max(usage.input_tokens, usage.output_tokens, usage.web_searches)
+        return usage if largest <= _LARGEST_COUNT else None
     except (LookupError, ValueError):
         return None
 

@@ -126,7 +126,7 @@ def test_a_backend_is_known_by_its_address(daemon, llm):
     [
         ({"model": "deepseek-flash", "backend": "lmstudio"}, False),
         ({"model": "mistral-large-latest"}, False),
-        ({"model": "claude-sonnet-5", "backend": "vllm"}, True),  # through a gateway on this machine
+        ({"model": "claude-sonnet-5", "backend": "vllm"}, True),  # a gateway on this machine
     ],
     ids=json.dumps,
 )

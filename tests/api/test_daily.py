@@ -41,4 +41,5 @@ def test_what_is_not_a_number_counts_as_nothing():
         "failures": 2,
         "tokens": 7,
         "costUsd": 0.3,
+        "estimatedUsd": 0,
     }

@@ -64,6 +64,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
         "POST /triggers/preview": trigger,
         "PUT /secrets/{ref}": {"value": "v"},
         "POST /questions/{question_id}": {"answer": "yes"},
+        "POST /spend": {"limitUsd": 50},
         "POST /markdown": {"texts": ["a"]},
     }
     last = (

@@ -14,8 +14,8 @@ from anyrt.protocol.frames import PIN
 from anyrt.protocol.values import Json, Object
 from anyrt.runs.chain import batches
 from anyrt.runs.chain.context import Context
-from anyrt.runs.chain.permits import confining, permit_batch, permitted
 from anyrt.runs.chain.metering import metered
+from anyrt.runs.chain.permits import confining, permit_batch, permitted
 from anyrt.runs.chain.pins import Pins
 from anyrt.runs.chain.recorder import YIELD_EVERY
 from anyrt.runs.chain.recovery import journaled, readdressed, recovered

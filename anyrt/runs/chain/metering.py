@@ -1,19 +1,22 @@
 """The stage that counts what model calls cost, and holds them to the run's and the day's limits."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
-from anyrt.effects.base import Call, CutShort, EffectError, Perform, parse
+from anyrt.effects.base import Call, CutShort, EffectError, Perform
+from anyrt.effects.basic import take_nothing
 from anyrt.protocol.values import Json, Object
-from anyrt.run_queue.spend import Standing
+from anyrt.run_queue import spend
+from anyrt.run_queue.host_questions import Asking
+from anyrt.runs.chain.asking import Answers, ask
 from anyrt.runs.chain.context import Context
 from anyrt.runs.request import Stop, Suspension, interruption
-from anyrt.spend.budget import Day, LimitReached, dollars
+from anyrt.spend import wording
+from anyrt.spend.budget import LimitReached
 from anyrt.spend.meter import Meter
 from anyrt.spend.requests import ModelRequest
 from anyrt.store.engines.db import Unavailable
@@ -21,10 +24,6 @@ from anyrt.traces.records import Charge
 
 if TYPE_CHECKING:
     from anyrt.spend.prices import Quote
-
-
-class _Nothing(Struct):
-    pass
 
 
 def metered(context: Context, inner: Perform) -> Perform:
@@ -43,7 +42,7 @@ def metered(context: Context, inner: Perform) -> Perform:
 
 async def _state(context: Context, call: Call) -> Object:
     """The limit is what the other runs of its tree have left for this one."""
-    parse(call.payload, _Nothing)
+    take_nothing(call)
     own, limit = context.recorder.totals.cost_usd, context.run.limits.max_cost_per_run
     if limit and call.scope.has_row and (meter := context.services.meter):
         with _unless_store_is_down(context):
@@ -73,7 +72,8 @@ class _Posts:
                     raise self._stop
                 try:
                     if quote and quote.most_usd:
-                        await self._admit(call, quote, stack)
+                        with _unless_store_is_down(self._context):
+                            await self._admit(call, quote, stack)
                 except Stop as stop:
                     self._stop = stop
                     raise
@@ -97,35 +97,51 @@ class _Posts:
 
     async def _admit(self, call: Call, quote: "Quote", stack: AsyncExitStack) -> None:
         """Leave a hold on `stack`."""
-        budget, per_run = self._meter.budget, self._context.run.limits.max_cost_per_run
-        amounts = per_run, quote.most_usd, quote.unanswered.usd
-        with _unless_store_is_down(self._context):
-            while True:
-                hold = budget.holding(call.scope.run_id, *amounts, lambda: call.meta.charge)
-                try:
-                    return await stack.enter_async_context(hold)
-                except LimitReached as error:
-                    standing, day = error.standing, error.day
-                # They are paid for, and would be lost if the run ended or were parked now.
-                if self._in_flight:
-                    await asyncio.wait(self._in_flight)
-                elif day:
-                    await self._wait_for_money(call, day, standing)
-                else:
-                    spent, limit = dollars(standing.spent_usd), dollars(standing.limit_usd)
-                    whose = " with those of related runs" * call.scope.has_row
-                    message = f"model calls{whose} have cost {spent}; maxCostPerRun is {limit}"
-                    raise Stop("CostLimit", message)
+        context, budget = self._context, self._meter.budget
+        per_run, whose = (
+            context.run.limits.max_cost_per_run,
+            (context.run.id, call.scope.token or ""),
+        )
+        if "budget" in context.recorder.totals.unanswered.values():  # it was parked there
+            await self._wait_for_money(call)
+        while True:
+            hold = spend.Hold(secrets.token_hex(8), *whose, quote.most_usd, quote.unanswered.usd)
+            holding = budget.holding(hold, per_run, lambda: call.meta.charge)
+            try:
+                return await stack.enter_async_context(holding)
+            except LimitReached as error:
+                standing, is_daily = error.standing, error.is_daily
+            if not is_daily:
+                await self._finish_others()
+                raise Stop("CostLimit", wording.over_run_limit(standing))
+            if not context.run.request.journal:
+                raise EffectError("budget_exceeded", wording.over_day_limit(standing))
+            await self._wait_for_money(call)
 
-    async def _wait_for_money(self, call: Call, day: Day, standing: Standing) -> None:
-        raise EffectError("budget_exceeded", _exceeded(standing))
+    async def _finish_others(self) -> None:
+        """They are paid for, and would be lost if the run ended or were parked now."""
+        if self._in_flight:
+            await asyncio.wait(self._in_flight)
 
+    async def _wait_for_money(self, call: Call) -> None:
+        """Until a person raises the day's limit, or the day ends."""
+        journal, budget, is_stopped = self._context.run.request.journal, self._meter.budget, False
+        assert journal
+        queue = journal.queue
 
-def _exceeded(standing: Standing) -> str:
-    return (
-        f"model calls have cost {dollars(standing.spent_usd)} today, and maxCostPerDay is "
-        f"{dollars(standing.limit_usd)}; `anyrt spend --limit DOLLARS` raises it for today"
-    )
+        async def decide(_: Answers) -> Asking | None:
+            nonlocal is_stopped
+            day, standing = await queue.persist(budget.today)
+            if standing.spent_usd < standing.limit_usd:
+                return None
+            is_stopped = await queue.read(spend.was_told_to_stop, day.account, call.scope.run_id)
+            return None if is_stopped else wording.question(day, standing, budget.per_day)
+
+        await self._finish_others()
+        call.in_batch = False  # no other item is under way, so the run may be parked
+        await ask(self._context, queue, call, "budget", decide)
+        if is_stopped:
+            raise interruption("a person stopped it at the day's limit on spend")
 
 
 @contextmanager

@@ -105,8 +105,10 @@ CREATE INDEX signals_by_once ON signals (run, once) WHERE once IS NOT NULL;
 
 -- What model calls have cost in one day, or in one tree of runs, and the calls under way.
 CREATE TABLE spend (account TEXT PRIMARY KEY, usd DOUBLE PRECISION NOT NULL,
-    estimated DOUBLE PRECISION NOT NULL, raised_to DOUBLE PRECISION, at DOUBLE PRECISION NOT NULL);
-CREATE TABLE spend_holds (id TEXT PRIMARY KEY, day TEXT NOT NULL, tree TEXT,
+    estimated DOUBLE PRECISION NOT NULL, at DOUBLE PRECISION NOT NULL,
+    limit_usd DOUBLE PRECISION, limit_at DOUBLE PRECISION);
+CREATE TABLE spend_holds (id TEXT PRIMARY KEY, run TEXT NOT NULL, token TEXT NOT NULL,
+    day TEXT NOT NULL, tree TEXT,
     most DOUBLE PRECISION NOT NULL, estimate DOUBLE PRECISION NOT NULL,
     expires DOUBLE PRECISION NOT NULL);
 

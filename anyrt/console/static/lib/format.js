@@ -101,7 +101,8 @@ export function period(seconds) {
 
 export const amount = (number) => (typeof number === "number" ? compact().format(number) : "–");
 
-export const dollars = (usd) => (typeof usd === "number" ? `$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}` : "–");
+// A "~" marks an amount that is an estimate, in whole or in part.
+export const dollars = (usd, estimated) => (typeof usd === "number" ? `${estimated ? "~" : ""}$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}` : "–");
 
 export const tokens = (counts) => Object.values(counts ?? {}).reduce((sum, count) => sum + count, 0);
 

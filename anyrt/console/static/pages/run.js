@@ -125,7 +125,7 @@ function overview(element, { run, trace, children }) {
         Effects: text(run.effects),
         Model: run.model && text(run.model),
         Tokens: tokens(used) > 0 && h("span", { title: split }, amount(tokens(used))),
-        Cost: tokens(used) > 0 && dollars(run.costUsd),
+        Cost: tokens(used) > 0 && dollars(run.costUsd, run.estimatedUsd),
       }),
     ),
     ending?.error && h("div.card.failure", failure(ending.error)),
@@ -189,7 +189,8 @@ function timeline(target, isConversation) {
     const row = h(`details.step.${begin.kind}`, { ontoggle: showValues }, title, values, children);
     function finish(record) {
       end = record;
-      const { durMs = 0, usage, costUsd, mutations, mocked } = record.meta ?? {};
+      const { durMs = 0, charge, mutations, mocked } = record.meta ?? {};
+      const { usage, costUsd, estimated } = charge ? { usage: charge.tokens ?? {}, costUsd: charge.usd, estimated: charge.estimated } : (record.meta ?? {});
       const meter = h("i.meter");
       meter.style.setProperty("--ms", durMs);
       element.style.setProperty("--longest", (longest = Math.max(longest, durMs)));
@@ -199,7 +200,7 @@ function timeline(target, isConversation) {
         record.error && badge(record.error.type, "bad"),
         (mutations > 0 || record.meta?.class === "mutate") && badge("write", "warn"),
         mocked > 0 && badge("mocked"),
-        usage && badge(`${amount(tokens(usage))} tokens${costUsd ? ` · ${dollars(costUsd)}` : ""}`),
+        usage && badge(`${amount(tokens(usage))} tokens${costUsd ? ` · ${dollars(costUsd, estimated)}` : ""}`),
         h("span.took", duration(durMs)),
         meter,
       );

@@ -9,12 +9,13 @@ const MIXED_IN = 8; // of the queued and of the waiting, in a list that has fini
 const CHARTS = [
   { title: "Runs", key: "runs", tone: "busy", format: amount },
   { title: "Failed or stopped", key: "failures", tone: "bad", format: amount },
-  { title: "Spend", key: "costUsd", tone: "warn", format: dollars },
+  { title: "Spend", key: "costUsd", estimated: "estimatedUsd", tone: "warn", format: dollars },
 ];
 const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
 export default async function show(root, { query, signal }) {
   const charts = h("div.charts");
+  const budget = h("p.muted");
   const list = h("section");
   let following;
 
@@ -44,9 +45,16 @@ export default async function show(root, { query, signal }) {
   const status = select({ "aria-label": "Outcome", onchange: () => narrow("status", status.value) }, STATUSES, query.get("status"));
   const only = query.get("program") ?? query.get("triggerId") ?? query.get("parent");
   const clear = only && h("a.chip", { href: "#/runs", title: "Show all runs" }, `${only} ✕`);
-  fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, h("div.filters", search, status, clear), list);
+  fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, budget, h("div.filters", search, status, clear), list);
   const drawCharts = (days) => fill(charts, CHARTS.map((kind) => chart(kind, days)));
-  await Promise.all([follow(), watch(5000, () => call("GET", "/runs/daily", undefined, signal), drawCharts, signal)]);
+  const poll = (path, draw) => watch(5000, () => call("GET", path, undefined, signal), draw, signal);
+  await Promise.all([follow(), poll("/runs/daily", drawCharts), poll("/spend", (spend) => fill(budget, spentToday(spend)))]);
+}
+
+function spentToday({ spentUsd, estimatedUsd, limitUsd, allDevices }) {
+  const limit = limitUsd === null ? ", with no limit" : ` of the ${dollars(limitUsd)} allowed`;
+  const estimate = estimatedUsd ? ` ${dollars(estimatedUsd)} of that is an estimate, which ~ marks.` : "";
+  return `Spent today${allDevices ? "" : " on this device"}: ${dollars(spentUsd, estimatedUsd)}${limit}.${estimate}`;
 }
 
 function rows({ live, runs, next }, query) {
@@ -68,7 +76,7 @@ function rows({ live, runs, next }, query) {
     ago(run.startedAt),
     duration(run.durationMs),
     tokens(run.tokens) ? amount(tokens(run.tokens)) : "",
-    run.costUsd ? dollars(run.costUsd) : "",
+    run.costUsd ? dollars(run.costUsd, run.estimatedUsd) : "",
   ];
   const having = (status) => live.filter((run) => run.status === status);
   const cut = query.has("status") || query.has("parent") ? [] : ["queued", "waiting"].filter((status) => having(status).length > MIXED_IN);
@@ -81,20 +89,21 @@ function rows({ live, runs, next }, query) {
   ];
 }
 
-function chart({ title, key, tone, format }, days) {
+function chart({ title, key, estimated, tone, format }, days) {
   const values = days.map((day) => day[key]);
   const highest = Math.max(...values);
   const name = (day) => dayName.format(new Date(day.day));
   function column(day) {
-    const element = h("i", { title: `${name(day)}: ${format(day[key])}`, "data-tone": day[key] ? tone : "plain" });
+    const element = h("i", { title: `${name(day)}: ${format(day[key], day[estimated])}`, "data-tone": day[key] ? tone : "plain" });
     element.style.setProperty("--share", day[key] / (highest || 1));
     return element;
   }
-  const summary = `${title} by day: ${format(values.at(-1))} today, at most ${format(highest)}`;
+  const today = format(values.at(-1), days.at(-1)[estimated]);
+  const summary = `${title} by day: ${today} today, at most ${format(highest)}`;
   return h(
     "figure.card.chart",
-    h("figcaption", h("span.muted", title), h("strong", format(values.reduce((sum, value) => sum + value)))),
+    h("figcaption", h("span.muted", title), h("strong", format(values.reduce((sum, value) => sum + value), days.some((day) => day[estimated])))),
     h("div.columns", { role: "img", "aria-label": summary }, days.map(column)),
-    h("div.axis.muted", h("span", name(days[0])), h("span", `today ${format(values.at(-1))}`)),
+    h("div.axis.muted", h("span", name(days[0])), h("span", `today ${today}`)),
   );
 }
