@@ -61,6 +61,8 @@ class Handlers:
                 return Response(status_code=204)
             return json_reply(reply, 202 if type(reply) is Accepted else 200)
 
+        if any(route.open_ended for route in by_method.values()):
+            path = path.removesuffix("}") + ":path}"
         return routing.Route(path, endpoint, methods=list(by_method))
 
 

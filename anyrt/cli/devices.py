@@ -7,11 +7,15 @@ import click
 from anyrt.cli.columns import local_time, print_columns
 from anyrt.cli.common import control, json_option, print_json, settings_options
 from anyrt.cli.spend import describe
-from anyrt.client import routes
+from anyrt.cli.timeline import awaited
+from anyrt.client import Client, ClientError, routes
 from anyrt.client.replies import Device
+from anyrt.client.requests import ListQuery, QuestionQuery
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
+
+_WAITING_SHOWN = 10
 
 
 @click.command()
@@ -40,6 +44,24 @@ def status(settings: Settings, as_json: bool) -> None:
         print_columns([("RUN", "STARTED", "FROM", "TITLE"), *rows])
     else:
         click.echo("no runs are under way here")
+    with suppress(ClientError):  # the rest is worth having while the store is down
+        _show_waiting(daemon)
+
+
+def _show_waiting(daemon: Client) -> None:
+    query = ListQuery(status="waiting", limit=_WAITING_SHOWN)
+    if (page := daemon.request_json(routes.list_runs, query))["live"]:
+        zone = daemon.home().timezone
+        rows = [
+            (run["runId"], run["title"], awaited(run.get("waitingFor", {}), zone) or "for a device")
+            for run in page["live"]
+        ]
+        click.echo()
+        print_columns([("PARKED RUN", "TITLE", "WAITS"), *rows])
+        if page["next"]:
+            click.echo("These are the newest; the console lists all.")
+    if daemon.request(routes.list_questions, QuestionQuery(limit=1)):
+        click.echo("\nA question is open: see `anyrt answer`.")
 
 
 @click.command()

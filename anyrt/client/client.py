@@ -257,7 +257,7 @@ def _headers(route: Route[..., Any], arguments: Object) -> dict[str, str]:
     headers = {header: value for header, value in given.items() if value is not None}
     for header, value in headers.items():
         if not (value.isascii() and value.isprintable()):
-            raise ValueError(f"{header} takes only printable ASCII characters, not {value!r}")
+            raise AnyrtError(f"{header} takes only printable ASCII characters, not {value!r}")
     return headers
 
 

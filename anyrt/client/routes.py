@@ -42,6 +42,7 @@ class Route(Struct, Generic[P, R], eq=False):
     example: Object | None = None  # of the body
     headers: dict[str, str] = {}  # the header of each parameter that is one
     ignores_query: bool = False  # if not, a query string that it has no use for is refused
+    open_ended: bool = False  # the last parameter of its path may hold slashes
 
 
 ROUTES: list[Route[..., Any]] = []
@@ -115,7 +116,12 @@ def get_result(run_id: str, query: requests.ResultQuery) -> replies.Envelope | r
     """How a run ended, or a 202 if it has not."""
 
 
-@route("POST /runs/{run_id}/signals/{name}", refusals=(409, 429), example={"paid": True})
+@route(
+    "POST /runs/{run_id}/signals/{name}",
+    refusals=(409, 429),
+    example={"paid": True},
+    open_ended=True,
+)
 def send_signal(
     run_id: str, name: str, body: Json = None, idempotency_key: requests.IdempotencyKey = None
 ) -> replies.Signalled:

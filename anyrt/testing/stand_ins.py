@@ -1,7 +1,7 @@
 """The effects of a run under test: the real ones, but for the network and what the test gave."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -37,6 +37,8 @@ class StandIns:
         effects["runtime.get"] = _looked_up(real["runtime.get"], given.runtime)
         if zone := given.runtime.get("agent.timezone"):
             effects["time.now"] = clock_effect(zone)
+        if "runs.ask" in real:
+            effects["runs.ask"] = _unattended(real["runs.ask"])
         for name, output in given.effects.items():
             access = real[name].access if name in real else READ
             effects[name] = Effect(partial(self._answer, output), access)
@@ -89,6 +91,17 @@ def _unanswered(call: Call) -> EffectError:
     is_model = isinstance(body, dict) and "model" in body
     hint = "; give the model's with `anyrt.model.script`" if is_model else ""
     return EffectError("mock_unmatched", f"the test gave no answer for {call.name}{hint}")
+
+
+def _unattended(ask: Effect) -> Effect:
+    """While `Harness.run` blocks, the test cannot answer its run's question."""
+
+    async def perform(call: Call) -> Json:
+        if call.scope.origin == "cli":
+            raise _unanswered(call)
+        return await ask.perform(call)
+
+    return replace(ask, perform=perform)
 
 
 def _is_under(url: str, payload: Object) -> bool:

@@ -51,20 +51,20 @@ def refusal(call, *args, **options):
 
 
 def test_a_parked_run_is_seen_followed_and_signalled_on_another_device(daemons, one, two):
-    body = {"source": program('return runs.wait("a"), runs.wait("b")'), "wait": False}
+    body = {"source": program('return runs.wait("a/é?"), runs.wait("b")'), "wait": False}
     reply = daemons[0].control.post("/run", json=body | {"limits": {"timeoutS": 2}})
     assert (reply.status_code, reply.json().keys()) == (202, {"traceRef"})
     run_id = reply.json()["traceRef"]
     following = two.follow(run_id)
     records = [next(following)]
-    assert two.parked(run_id).waiting_for == replies.Wait(kind="signal", name="a")
+    assert two.parked(run_id).waiting_for == replies.Wait(kind="signal", name="a/é?")
     assert run_id in [run.run_id for run in two.runs(status="waiting")]
     assert two.get_run(run_id).trace.records[-1]["kind"] == "parked"
     assert daemons[1].control.get(f"/runs/{run_id}/result").status_code == 202
     with pytest.raises(TimeoutError):
         two.result(run_id, timeout_s=0.01)
     ok(daemons[1].control.post(f"/runs/{run_id}/signals/b"))
-    two.signal(run_id, "a", [0, {"k": "é"}])
+    two.signal(run_id, "a/é?", [0, {"k": "é"}])
     assert two.value(run_id) == one.value(run_id) == [[0, {"k": "é"}], None]
     records += following
     for device in one, two:

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.daemon import ANYRT, cli
 from tests.support.provider import cell, held, say
+from tests.support.wait import until
 from tests.support.waiting import Api, program
 
 ASK = cell('use("agent:runs@v1").ask("Send it?", ["yes", "no"])')
@@ -63,6 +64,8 @@ def test_answer_and_signal(daemon):
     question = api.asked(run_id)
     assert "\n    Name?\n    Choices: \\x1b[2J\n" in daemon.cli("answer").stdout
     assert daemon.cli("answer", question.id, input="Ada L.\n").returncode == 0
+    until(lambda: getattr(api.parked(run_id).waiting_for, "name", None) == "go")
+    assert "for the signal 'go'" in daemon.cli("status").stdout
     assert daemon.cli("signal", run_id, "go", '{"n": 1}').returncode == 0
     assert api.value(run_id) == ["Ada L.", {"n": 1}]
 

@@ -86,6 +86,8 @@ def test_child_runs_signals_and_questions(anyrt, tmp_path):
     page = {"status": 200, "headers": {}, "url": "", "body": "news"}
     effects = {"http.get": page, "sleep": {}, "runs.ask": {"answer": "yes"}}
     assert anyrt.run(source=parent, effects=effects).value == ["news", "yes"]
+    del effects["runs.ask"]
+    assert "no answer for runs.ask" in anyrt.run(source=parent, effects=effects).error["message"]
 
 
 def test_each_kind_of_answer(anyrt):

@@ -1,10 +1,11 @@
 // A run's question, with the means to answer it. All that it shows comes from the daemon, as text.
 
-import { call, path } from "./api.js";
+import { call, path, pause } from "./api.js";
 import { badge, button, fill, h } from "./dom.js";
 import { ago, text as asText } from "./format.js";
 
 export const LISTED = 100;
+const UNARMED_MS = 600; // a new card may appear under a pointer that was aimed at something else
 
 export const openQuestions = (signal, runId = "") =>
   call("GET", `/questions?${new URLSearchParams({ runId, limit: LISTED })}`, undefined, signal);
@@ -18,9 +19,16 @@ export function questionCard({ id, kind, runId, program, text, choices, askedAt,
   const buttons = choices?.map((choice) => button(choice, () => send(choice)));
   const controls = h("fieldset.actions", buttons ?? [input, h("button.primary", "Answer")]);
 
+  let isNew = true;
+  const arm = () => (controls.disabled = isNew || element.dataset.state !== "open");
+  pause(UNARMED_MS).then(() => {
+    isNew = false;
+    arm();
+  });
+
   function show({ state, answer }) {
-    controls.disabled = state !== "open";
     element.dataset.state = state;
+    arm();
     fill(mark, badge(state, { open: "warn", answered: "good" }[state]));
     if (state !== "answered") return;
     input.value = asText(answer);

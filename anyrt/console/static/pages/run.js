@@ -206,12 +206,14 @@ function timeline(target, isConversation) {
       );
       showValues();
     }
-    return { row, children, finish };
+    return { row, children, finish, mark: (status) => fill(marks, outcome(status)) };
   }
 
   function add(record) {
     const parent = open.at(-1)?.children ?? element;
     if (record.printed) parent.append(h("pre.printed", record.printed.trimEnd()));
+    const status = { parked: "waiting", resume: "running" }[record.kind];
+    if (status) for (const span of open) span.mark(status);
     if (record.phase === "end") open.pop()?.finish(record);
     else if (record.kind === "effect" || record.kind === "span") {
       const next = step(record);

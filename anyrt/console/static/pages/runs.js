@@ -5,7 +5,7 @@ import { debounced, empty, fill, h, header, released, searchBox, select, table }
 import { ago, amount, awaited, dollars, duration, outcome, text, tokens } from "../lib/format.js";
 
 const STATUSES = { "": "Any outcome", running: "Running", queued: "Queued", waiting: "Waiting", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
-const MIXED_IN = 8; // of the queued and of the waiting, in a list that has finished runs too
+const MIXED_IN = 5; // of the queued and of the waiting, in a list that has finished runs too
 const CHARTS = [
   { title: "Runs", key: "runs", tone: "busy", format: amount },
   { title: "Failed or stopped", key: "failures", tone: "bad", format: amount },
