@@ -64,7 +64,7 @@ def test_the_quickstart(daemon):
     assert "greeting Ada" in printed
 
 
-@pytest.mark.parametrize("page", ["triggers", "agent", "api"])
+@pytest.mark.parametrize("page", ["triggers", "agent", "api", "waiting"])
 def test_shell_examples(daemon, page):
     assert shell(script_of(f"docs/{page}.md"), daemon)
 
