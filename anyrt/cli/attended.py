@@ -29,11 +29,14 @@ async def attend(queue: RunQueue, runner: Runner, traces: Path, request: RunRequ
     async with background(scheduler.serve(), _serve_user(queue, runner, run)) as (_, serving):
         try:
             result = await run.result()
-            while run.scope.has_row and (left := await _others(queue, run)):
-                if serving.done() or time.time() > run.started_at + run.limits.timeout_s:
-                    await _stop(scheduler, left)
+            deadline = run.started_at + run.limits.timeout_s
+            while not serving.done() and time.time() < deadline and await _children(queue, run):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_S)
-        finally:
+        finally:  # at Ctrl-C too, or the trace of a parked child would never end
+            if not run.task.done():
+                await scheduler.stop(run.id)
+                await asyncio.wait([run.task])
+            await _stop_children(scheduler, run)
             await scheduler.drain(0)
     if run.scope.news and (result.error or {}).get("type") == "Timeout":
         click.echo(
@@ -42,15 +45,18 @@ async def attend(queue: RunQueue, runner: Runner, traces: Path, request: RunRequ
     return result
 
 
-async def _stop(scheduler: Scheduler, children: list[Entry]) -> None:
-    for child in children:
-        if not child.stop:
+async def _stop_children(scheduler: Scheduler, run: LiveRun) -> None:
+    while children := await _children(scheduler.queue, run):
+        for child in (child for child in children if not child.stop):
             click.echo(f"note: the child {child.id} is stopped, since the command ends", err=True)
             await scheduler.stop(child.id)
+        await asyncio.sleep(_POLL_S)
 
 
-async def _others(queue: RunQueue, run: LiveRun) -> list[Entry]:
-    return [entry for entry in await _unended(queue) if entry.id != run.id]
+async def _children(queue: RunQueue, run: LiveRun) -> list[Entry]:
+    """Some of its descendants that have not ended, if there are any."""
+    unended = await _unended(queue) if run.scope.has_row else []
+    return [entry for entry in unended if entry.id != run.id]
 
 
 async def _unended(queue: RunQueue) -> list[Entry]:
