@@ -71,7 +71,7 @@ async def open_runner(
     grants = Grants(settings.permissions.allow, secrets, queue, cursors)
     url = _store_url(facts.get("any.base_url"))
     store = StoreGateway(agent, await protected_of(agent), url) if agent and url else None
-    web = Web(settings.http, url, agent, secrets, config)
+    web = Web(settings.http, url, agent, secrets, config, grants)
     fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.
     effects = {

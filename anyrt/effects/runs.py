@@ -23,6 +23,8 @@ from anyrt.effects.base import (
     parse,
 )
 from anyrt.effects.basic import WaitSeconds
+from anyrt.permissions import wording
+from anyrt.permissions.needs import Need
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.run_queue import (
@@ -93,7 +95,7 @@ def run_effects(queue: RunQueue, resolver: Resolver) -> dict[str, Effect]:
     effect = partial(_effect, queue)
     return {
         "runs.id": Effect(effect(runs.id)),
-        "runs.signal": Effect(effect(runs.signal), IDEMPOTENT_WRITE),
+        "runs.signal": Effect(effect(runs.signal), IDEMPOTENT_WRITE, needs=runs.signal_needs),
         "runs.wait": Effect(effect(runs.wait), IDEMPOTENT_WRITE, waits=True),
         "runs.ask": Effect(effect(runs.ask), IDEMPOTENT_WRITE, waits=True),
         "runs.start": Effect(effect(runs.start), IDEMPOTENT_WRITE),
@@ -149,6 +151,19 @@ class _Runs:
         await self._queue.write(signals.send, signal.run, signal.name, payload, call.once)
         return {}
 
+    async def signal_needs(self, call: Call) -> list[Need]:
+        """A signal may be the approval that another run waits for, which is a person's to give."""
+        signal, scope = parse(call.payload, _Signal), call.scope
+        assert scope.confined
+        line = await self._queue.read(children.ancestry, signal.run)
+        if signal.run == scope.run_id or scope.confined.since in (entry.id for entry in line):
+            return []
+        if not line:
+            raise EffectError("KeyError", str(entries.unknown_run(signal.run)))
+        program, payload = wording.line(line[0].program), encode(signal.payload).decode()
+        shown = f"The signal {wording.line(signal.name)} to {program}, with the payload:"
+        return [Need(what=f"signal {line[0].id}", shown=f"{shown}\n{wording.block(payload)}")]
+
     async def wait(self, call: Call, caller: Caller) -> Object:
         wait = parse(call.payload, _Wait)
         signals.check(wait.name)
@@ -159,6 +174,9 @@ class _Runs:
 
     async def ask(self, call: Call, caller: Caller) -> Object:
         ask = parse(call.payload, _Ask)
+        offered = {choice.strip().casefold() for choice in ask.choices or ()}
+        if call.scope.confined and "deny" in offered and offered & {"once", "always"}:
+            raise EffectError("host_only", "only the host asks for permission; use other choices")
         asked = questions.Asked(text=ask.text, choices=ask.choices)
         waits_for = _unless_overdue(call, ask, kind="question", id=questions.id_for(caller))
         question = await self._queue.write(questions.ask, caller, asked, waits_for)

@@ -10,7 +10,6 @@ from anyrt.agent_space.hosts import Host, authority, is_loopback, literal
 from anyrt.protocol.errors import AnyrtError
 
 Action: TypeAlias = Literal["read", "write"]
-ANY_PORT = -1
 
 _TOOL = re.compile(r"\*|[\w-]+\.[\w./-]*[\w*-]", re.ASCII)
 _FORMS = (
@@ -34,13 +33,15 @@ class HostRule:
 
     action: Action
     name: str  # a normal host, `*.` and one, or `*`
-    port: int | None = None  # None is the scheme's default
+    port: int | None = None  # with none, any
     clear: bool = False  # also without TLS
 
     @classmethod
     def for_request(cls, action: Action, scheme: str, host: str, port: int | None) -> "HostRule":
-        """The narrowest that allows it. A request to this machine crosses no network."""
-        return cls(action, host, port, scheme == "http" and not is_loopback(host))
+        """`port` is None for the scheme's own. A request to this machine crosses no network."""
+        if is_loopback(host):
+            return cls(action, host, port or (80 if scheme == "http" else 443))
+        return cls(action, host, port, scheme == "http")
 
     def covers(self, needed: "Rule | None") -> bool:
         if not isinstance(needed, HostRule) or (self.action, needed.action) == ("read", "write"):
@@ -50,13 +51,13 @@ class HostRule:
         below = self.name[0] == "*" and needed.name.endswith(self.name[1:])
         return (
             (self.name == needed.name or (below and not literal(needed.name)))
-            and self.port in (ANY_PORT, needed.port)
+            and self.port in (None, needed.port or (80 if needed.clear else 443))
             and (self.clear or not needed.clear)
         )
 
     @property
     def host(self) -> str:
-        where = authority(self.name, self.port).replace(f":{ANY_PORT}", ":*")
+        where = authority(self.name, self.port)
         return f"http://{where}" if self.clear else where
 
     def __str__(self) -> str:
@@ -96,15 +97,12 @@ def _host_rule(action: Action, text: str) -> HostRule:
     if text == "*":
         return HostRule(action, text)
     scheme, slashes, rest = text.rpartition("://")
-    plain = rest.removeprefix("*.").removesuffix(":*")
+    plain = rest.removeprefix("*.")
     try:
         host = Host.parse(scheme + slashes + plain)
     except AnyrtError:
         raise AnyrtError(f"{text[:80]!r} is not a host, which has no path: {_FORMS}") from None
-    wild, any_port = rest.startswith("*."), rest.endswith(":*")
-    if (wild and literal(host.name)) or (any_port and host.port is not None):
-        raise AnyrtError(f"{text[:80]!r} is not a host: {_FORMS}")
-    default = 80 if host.clear else 443
-    port = ANY_PORT if any_port else None if host.port == default else host.port
+    if (wild := rest.startswith("*.")) and literal(host.name):
+        raise AnyrtError(f"{text[:80]!r} is not a host: an address has no subdomains")
     clear = host.clear and not is_loopback(host.name)
-    return HostRule(action, "*." * wild + host.name, port, clear)
+    return HostRule(action, "*." * wild + host.name, host.port, clear)

@@ -27,6 +27,7 @@ _NEVER_MOCKED = (
     *("span.", "trace.", "blob.", "module.resolve", "kernel.boot", "runtime.get"),
     *("mailbox.drain", "fuel.state", "cost.state", "time.zone"),
 )
+_ANSWERS = ("runs.ask", "runs.wait")  # what people approve things by
 
 Globs = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=100)]
 
@@ -98,6 +99,7 @@ class Mocks:
     def __init__(self, spec: Json, traces: Path) -> None:
         self._spec = _parsed(spec)
         self.hits = Counter(dict.fromkeys(self._spec.only + self._spec.except_, 0))
+        self._lets_some_through = bool(self.hits) or self._spec.unmatched == "live"
         # By key; records that take any input are under their effect's name.
         self._queues: dict[str, deque[Mocked]] = defaultdict(deque)
         for number, given in enumerate(self._spec.records):
@@ -115,7 +117,9 @@ class Mocks:
             raise MockError(error) from None
 
     async def answer(self, live: Perform, call: Call, spans: Iterable[OpenSpan]) -> Json:
-        if not self._covers(call.name, spans):
+        # A confined run must not act in earnest on an approval that it made up.
+        is_forged = call.scope.confined and call.name in _ANSWERS and self._lets_some_through
+        if is_forged or not self._covers(call.name, spans):
             return await live(call)
         if not (queue := self._queues.get(call.key) or self._queues.get(call.name)):
             call.meta.mock = {"unmatched": True}

@@ -9,6 +9,7 @@ from anyrt.effects.base import Call, Scope
 from anyrt.effects.blobs import EFFECTS
 from anyrt.effects.http import effects as http_family
 from anyrt.effects.http.url import parse_url
+from anyrt.permissions.grants import Grants
 from anyrt.settings.model import Http
 from anyrt.traces.blobs import Blobs
 from tests.support.web import Web
@@ -76,6 +77,7 @@ async def open_caller(tmp_path):
                 agent=None,
                 secrets=secrets,
                 config=AgentConfig(None, shadows=config),
+                grants=Grants(),
             )
             await stack.enter_async_context(aclosing(outside))
             return Caller(http_family.http_effects(outside), secrets, tmp_path)

@@ -46,6 +46,11 @@ def write_settings(folder, toml=""):
     settings.setdefault("agent", {}).setdefault("control_port", 0)
     settings.setdefault("store", {}).setdefault("port", 0)
     settings.setdefault("limits", {}).setdefault("maxCostPerDay", 10**9)
+    """Write anybao.toml, with ephemeral ports and every host granted, unless `toml` says more."""
+    settings = tomlkit.parse(textwrap.dedent(toml)).unwrap()
+    settings.setdefault("agent", {}).setdefault("control_port", 0)
+    settings.setdefault("store", {}).setdefault("port", 0)
+    settings.setdefault("permissions", {"allow": ["read *", "write *"]})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "anybao.toml").write_text(tomlkit.dumps(settings))
 

@@ -7,7 +7,7 @@ or netrc from the environment, and no redirect that we did not check.
 import asyncio
 import socket
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing
 from functools import partial
@@ -22,7 +22,7 @@ from anyrt.effects.http.credentials import Credentials
 from anyrt.effects.http.headers import GUEST_MARK
 from anyrt.effects.http.mask import KnownSecret, Mask
 from anyrt.effects.http.proxy import Proxy
-from anyrt.effects.http.redirects import Cookies, next_hop
+from anyrt.effects.http.redirects import Cookies, as_call, next_hop
 from anyrt.effects.http.rejection import KeyUse
 from anyrt.effects.http.request import Options, Request, build_request, encode_body
 from anyrt.effects.http.response import Response, to_output
@@ -43,6 +43,8 @@ FAILURES = (
     OSError,
 )
 UNCONNECTED = (httpcore2.ConnectError, httpcore2.ProxyError, socket.gaierror)
+
+MayFollow = Callable[[Request], Awaitable[bool]]
 
 
 class _Resources:
@@ -67,14 +69,22 @@ class WebClient:
             shared.thread.shutdown(wait=False, cancel_futures=True)
             await shared.pools.aclose()
 
-    async def send(self, method: str, url: Url, options: Options, scope: Scope) -> Object:
+    async def check(self, url: Url, options: Options, scope: Scope) -> None:
+        """Raise what `send` would for the address or the key, so that nobody is asked in vain."""
+        self._connector.check_spelling(url)
+        if options.credential:
+            await self._credentials.secret_for(url, options.credential, scope)
+
+    async def send(
+        self, method: str, url: Url, options: Options, scope: Scope, may_follow: MayFollow | None
+    ) -> Object:
         shared, credential = self._resources[scope.origin], options.credential
         body, content_type = await encode_body(options, scope.blobs, shared.thread)
         with closing(body), closing(Spool(scope.blobs.folder, shared.budget)) as spool:
             request = build_request(method, url, options, body, content_type)
             await self._credentials.load(scope)
             use = await self._credentials.attach(request, credential, scope) if credential else None
-            response = await self._fetch(request, use, shared.pools, spool)
+            response = await self._fetch(request, use, shared.pools, spool, may_follow)
             if use:
                 await self._credentials.observe(use, response, scope)
             force_text = bool(options.response or options.stream)
@@ -85,7 +95,12 @@ class WebClient:
                 return await asyncio.get_running_loop().run_in_executor(shared.thread, output)
 
     async def _fetch(
-        self, asked: Request, use: KeyUse | None, pools: Pools, spool: Spool
+        self,
+        asked: Request,
+        use: KeyUse | None,
+        pools: Pools,
+        spool: Spool,
+        may_follow: MayFollow | None,
     ) -> Response:
         """Send it, with the key if any; follow redirects, and read the last reply into `spool`."""
         request = use.request if use else asked
@@ -120,6 +135,9 @@ class WebClient:
                     if "set-cookie" in headers:
                         cookies = cookies or Cookies()
                         cookies.keep(url, headers.get_list("set-cookie"))
+                    if may_follow and not await may_follow(hop):
+                        rest = as_call(cookies.added_to(hop) if cookies else hop)
+                        return Response(reply.status, shown, url, spool, mask, history[:-1], rest)
                     request = hop
         except TimeoutError:
             cause = f"timed out: exceeded the total timeout of {request.total_s:g} s"

@@ -82,6 +82,12 @@ class Connector(httpcore2.AsyncNetworkBackend):
         self._backend = httpcore2.AnyIOBackend()
         self._lookups: dict[str, tuple[float, list[Address]]] = {}
 
+    def check_spelling(self, url: Url) -> None:
+        """Refuse what is out of reach by its spelling alone, with no lookup."""
+        address = literal("127.0.0.1" if url.host == "localhost" else url.host)
+        if address and not self.reach.permits(url.host, url.port, address):
+            raise _not_public(url.host, url.port)
+
     async def proxy_for(self, url: Url) -> Proxy | None:
         if not self.proxy or (url.host, url.port) in self.reach.allowed:
             return None
@@ -110,12 +116,7 @@ class Connector(httpcore2.AsyncNetworkBackend):
         await self._refuse_store(host, port, addresses)
         permitted = [address for address in addresses if self.reach.permits(host, port, address)]
         if not permitted:
-            name = authority(host, port)
-            raise EffectError(
-                "forbidden",
-                f'{name} is not a public address; to let programs reach it, add "{name}" '
-                "to http.allow in anybao.toml",
-            )
+            raise _not_public(host, port)
         return permitted
 
     async def _refuse_store(self, host: str, port: int, addresses: list[Address]) -> None:
@@ -137,6 +138,12 @@ class Connector(httpcore2.AsyncNetworkBackend):
                 self._lookups.clear()
             self._lookups[host] = time.monotonic() + LOOKUP_KEPT_S, addresses
         return addresses
+
+
+def _not_public(host: str, port: int) -> EffectError:
+    name = authority(host, port)
+    mend = f'to let programs reach it, add "{name}" to http.allow in anybao.toml'
+    return EffectError("forbidden", f"{name} is not a public address; {mend}")
 
 
 async def _resolve(host: str) -> list[Address]:

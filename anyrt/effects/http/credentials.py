@@ -79,7 +79,8 @@ class Credentials:
         # Another request may meanwhile have put the key of `use` in another header.
         return found | {_known(use)} if use else found
 
-    async def attach(self, request: Request, credential: Credential, scope: Scope) -> KeyUse:
+    async def secret_for(self, url: Url, credential: Credential, scope: Scope) -> Secret:
+        """Raises unless the secret is set, and may go there."""
         if credential.ref.startswith("connector.oauth."):
             raise EffectError("not_supported", "OAuth credentials are not supported yet")
         try:
@@ -87,7 +88,7 @@ class Credentials:
             # A header's value is sent trimmed, so that is the form an echo has.
             if not (value := secret.value.strip()):
                 about = msgspec.to_builtins(credential.about) or {}
-                await self._ask_for(secret, about, request.url, scope)
+                await self._ask_for(secret, about, url, scope)
                 raise EffectError("SecretMissing", f'no secret for credential ref "{secret.ref}"')
         except WireError as error:
             raise EffectError("unavailable", f'cannot read "{credential.ref}": {error}') from None
@@ -96,7 +97,12 @@ class Credentials:
         except AnyrtError as error:
             mend = f"store it with `{secret.set_command()}`"
             raise EffectError("secret_invalid", f'"{secret.ref}": {error}, and {mend}') from None
-        check_destination(secret, request.url)
+        check_destination(secret, url)
+        return secret
+
+    async def attach(self, request: Request, credential: Credential, scope: Scope) -> KeyUse:
+        secret = await self.secret_for(request.url, credential, scope)
+        value = secret.value.strip()
         header, prefix = credential.header.lower(), credential.prefix or ""
         sent = request.with_header(header, header_value(header, prefix + value))
         use = KeyUse(secret, header, prefix, sent)

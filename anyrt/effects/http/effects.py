@@ -1,7 +1,7 @@
 """The `http.*` effects, which hand each request to the destination that serves its URL."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -11,9 +11,12 @@ from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import READ, WRITE, Access, Call, Effect, EffectError
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.models import endpoint_at, model_entries, serves
+from anyrt.effects.http.permits import WebPermits
 from anyrt.effects.http.proxy import parse_proxy
 from anyrt.effects.http.request import GETS, Options, parse_options
 from anyrt.effects.http.url import Url
+from anyrt.permissions.grants import Grants
+from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.settings.model import Http
@@ -41,6 +44,11 @@ def http_effects(web: "Web", store: Destination | None = None) -> dict[str, Effe
         except EffectError:
             return READ  # `send` will refuse it too, having done nothing
 
+    async def needs(method: str, call: Call) -> Sequence[Need]:
+        options = parse_options(call.payload)
+        url = options.full_url()
+        return await web.needs(method, url, options, call) if destination(url) is web else ()
+
     def send(method: str, call: Call) -> Awaitable[Object]:
         options = parse_options(call.payload)
         url = options.full_url()
@@ -48,7 +56,9 @@ def http_effects(web: "Web", store: Destination | None = None) -> dict[str, Effe
 
     return {
         f"http.{method.lower()}": Effect(
-            partial(send, method), READ if method in GETS else partial(access, method)
+            partial(send, method),
+            READ if method in GETS else partial(access, method),
+            needs=partial(needs, method),
         )
         for method in METHODS
     }
@@ -64,10 +74,12 @@ class Web:
         agent: AgentSpace | None,
         secrets: Secrets,
         config: AgentConfig,
+        grants: Grants,
     ) -> None:
         self._reach, self._proxy = Reach.parse(settings.allow), parse_proxy(settings.proxy)
         self._store_url = store_url
         self._agent, self._secrets, self._config = agent, secrets, config
+        self._permits = WebPermits(grants, self._reach, agent, config)
         self._client: WebClient | None = None
         self._opening = asyncio.Lock()
 
@@ -84,14 +96,25 @@ class Web:
             return WRITE
         return READ if any(serves(model, url) for model in models) else WRITE
 
+    async def needs(self, method: str, url: Url, options: Options, call: Call) -> Sequence[Need]:
+        if await self._permits.is_model_call(method, url, options):
+            return ()
+        await (await self._client_for(url)).check(url, options, call.scope)
+        return [await self._permits.need(method, url, options, call.scope)]
+
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
+        scope, client = call.scope, await self._client_for(url)
+        judge = scope.confined and partial(self._permits.may_follow, method, url, options, scope)
+        return await client.send(method, url, options, scope, judge)
+
+    async def _client_for(self, url: Url) -> "WebClient":
         if self._store_url and url.origin == self._store_url.origin:
             raise EffectError("not_configured", "this run has no store; run it with --from-space")
         if self._client is None:
             # On first use and in a thread: the imports and the trust store take a while to load.
             async with self._opening:
                 self._client = self._client or await asyncio.to_thread(self._open)
-        return await self._client.send(method, url, options, call.scope)
+        return self._client
 
     def _open(self) -> "WebClient":
         from anyrt.effects.http.client import WebClient

@@ -10,11 +10,16 @@ from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.values import Json, Object
 
 
-def endpoint_at(url: Url, agent: AgentSpace | None) -> Endpoint | None:
-    """The kind of model endpoint that the agent's manifest takes this path for."""
+def endpoints_of(agent: AgentSpace | None) -> Mapping[str, Endpoint]:
+    """By the end of their paths."""
     declared = agent.manifests.agent if agent else shipped_manifest().agent
     assert declared
-    return next((v for path, v in declared.endpoints.items() if url.path.endswith(path)), None)
+    return declared.endpoints
+
+
+def endpoint_at(url: Url, agent: AgentSpace | None) -> Endpoint | None:
+    """The kind of model endpoint that the agent's manifest takes this path for."""
+    return next((v for path, v in endpoints_of(agent).items() if url.path.endswith(path)), None)
 
 
 def model_entries(config: Mapping[str, Json]) -> list[Object]:

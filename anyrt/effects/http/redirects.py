@@ -12,8 +12,9 @@ from urllib.request import Request as JarRequest
 
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.bodies import Body
-from anyrt.effects.http.request import Request
+from anyrt.effects.http.request import DEFAULT_HEADERS, Request
 from anyrt.effects.http.url import Url, parse_url
+from anyrt.protocol.values import Object
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 ORIGIN_HEADERS = frozenset({"authorization", "cookie", "proxy-authorization"})
@@ -46,6 +47,15 @@ def next_hop(
         dropped.add("content-type")
     headers = {name: value for name, value in request.headers.items() if name not in dropped}
     return replace(request, url=url, headers=headers, redirects=request.redirects - 1)
+
+
+def as_call(hop: Request) -> Object:
+    """The effect that sends this hop, and how its payload differs from that of the first."""
+    headers = dict.fromkeys(DEFAULT_HEADERS) | hop.headers
+    own = {name: value for name, value in headers.items() if DEFAULT_HEADERS.get(name) != value}
+    changes = {"url": str(hop.url), "params": None, "headers": own, "redirects": hop.redirects}
+    no_body = {} if hop.body.size else {"json": None, "body": None}
+    return {"effect": f"http.{hop.method.lower()}", "changes": changes | no_body}
 
 
 class Cookies:

@@ -28,6 +28,7 @@ class Response:
     body: Body  # decompressed, and still to be masked
     mask: Mask
     history: Sequence[Object] = ()  # {status, headers, url} of each redirect that led here
+    next: Object | None = None  # the call that would follow this redirect, which needs permission
 
 
 def to_output(response: Response, blobs: Blobs, *, force_text: bool) -> Object:
@@ -42,6 +43,8 @@ def to_output(response: Response, blobs: Blobs, *, force_text: bool) -> Object:
     }
     if response.history:
         output["history"] = response.history
+    if response.next:
+        output["next"] = response.next
     data = response.mask.data(response.body.read(), about_request=response.status >= 400)
     content_type = response.headers.get("content-type", "")
     mime = content_type.partition(";")[0].strip().lower()

@@ -80,7 +80,7 @@ class Session:
         sent = PreparedRequest(method, payload["url"], Headers(payload["headers"]), _body(payload))
         started = clock.now()
         try:
-            response = Response(effect(web.effect_name(method), payload))
+            response = Response(web.followed(payload, effect(web.effect_name(method), payload)))
         except EffectError as error:
             if error.type not in _BY_TYPE:
                 raise

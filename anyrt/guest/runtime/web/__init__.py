@@ -159,9 +159,28 @@ def _payload(method: str, url: str, options: Object) -> Object:
     return {"url": url, **options} if legacy.active else keywords.payload(method, url, options)
 
 
+def followed(payload: Object, reply: Object) -> Object:
+    """The last reply. A redirect that needs permission is a call of its own, which can wait."""
+    while hop := reply.get("next"):
+        before = [*reply.get("history", ()), {k: reply[k] for k in ("status", "headers", "url")}]
+        reply = effect(hop["effect"], payload := payload | hop["changes"])
+        reply["history"] = [*before, *reply.get("history", ())]
+    return reply
+
+
 def _send(method: str, url: str, options: Object, **positional: Any) -> Response:
     given = {name: value for name, value in positional.items() if value is not ...}
-    return Response(effect(effect_name(method), _payload(method, url, given | options)))
+    name, payload = effect_name(method), _payload(method, url, given | options)
+    return Response(followed(payload, effect(name, payload)))
+
+
+def _result(payload: Object, slot: Object) -> Response | EffectError:
+    if error := slot.get("error"):
+        return effect_error(error["type"], error["message"])
+    try:
+        return Response(followed(payload, slot))
+    except EffectError as refusal:
+        return refusal
 
 
 class Http:
@@ -216,12 +235,7 @@ class Http:
         asked = [common | ({"url": item} if isinstance(item, str) else item) for item in items]
         payloads = [_payload("GET", each["url"], each) if "url" in each else each for each in asked]
         results = effect("batch", {"name": "http.get", "payloads": payloads})["results"]
-        return [
-            effect_error(slot["error"]["type"], slot["error"]["message"])
-            if "error" in slot
-            else Response(slot)
-            for slot in results
-        ]
+        return list(map(_result, payloads, results))
 
 
 http = Http()

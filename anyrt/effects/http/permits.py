@@ -1,0 +1,85 @@
+"""What a confined run's request needs, and which of its redirects are followed unasked."""
+
+from dataclasses import replace
+from functools import partial
+
+from anyrt.agent_space.config import AgentConfig
+from anyrt.agent_space.space import AgentSpace
+from anyrt.effects.base import Scope
+from anyrt.effects.http.addresses import Reach
+from anyrt.effects.http.links import is_written_by_person
+from anyrt.effects.http.model_calls import is_model_call
+from anyrt.effects.http.models import endpoints_of
+from anyrt.effects.http.preview import preview
+from anyrt.effects.http.request import GETS, Options, Request
+from anyrt.effects.http.url import Url
+from anyrt.permissions.grants import Grants
+from anyrt.permissions.needs import Need
+from anyrt.permissions.rules import HostRule
+from anyrt.permissions.standing import standing_of
+from anyrt.protocol.wire import WireError
+
+# With these, many servers take a GET for another method.
+_OVERRIDES = ("x-http-method", "x-http-method-override", "x-method-override")
+
+
+def rule_for(method: str, url: Url, headers: list[str], *, has_body: bool) -> HostRule:
+    overrides = any(name.lower() in _OVERRIDES for name in headers)
+    reads = method in GETS and not (has_body or overrides)
+    return HostRule.for_request("read" if reads else "write", url.scheme, url.host, url.own_port)
+
+
+def need_for(rule: HostRule, shown: str = "") -> Need:
+    verb = "read from" if rule.action == "read" else "send data to"
+    return Need(what=f"{verb} {rule.host}", shown=shown, rules=(rule,))
+
+
+class WebPermits:
+    def __init__(
+        self, grants: Grants, reach: Reach, agent: AgentSpace | None, config: AgentConfig
+    ) -> None:
+        self._grants, self._reach, self._agent, self._config = grants, reach, agent, config
+
+    async def is_model_call(self, method: str, url: Url, options: Options) -> bool:
+        config = await self._config.all()
+        return is_model_call(method, url, options, config, endpoints_of(self._agent))
+
+    async def need(self, method: str, url: Url, options: Options, scope: Scope) -> Need:
+        shown = await preview(method, url, options, scope.blobs)
+        need = need_for(_first_rule(method, url, options), shown)
+        return replace(need, unless=partial(self._is_persons, method, url, options))
+
+    async def may_follow(
+        self, method: str, url: Url, options: Options, scope: Scope, hop: Request
+    ) -> bool:
+        """Whether the request that was allowed, or a grant, covers this redirect of it."""
+        rule = rule_for(hop.method, hop.url, list(hop.headers), has_body=bool(hop.body.size))
+        if self._grants.asks_nothing or _first_rule(method, url, options).covers(rule):
+            return True
+        # A link that leads from the internet to a private address is not what the person sent.
+        goes_inside = self._is_private(hop.url) and not self._is_private(url)
+        try:
+            if not goes_inside and await self._is_persons(method, url, options):
+                return True
+            return (await standing_of(self._grants, scope)).meets(need_for(rule))
+        except WireError:
+            return False
+
+    def _is_private(self, url: Url) -> bool:
+        return self._reach.may_be_private(url.port) and (
+            url.own_port is not None or (url.host, url.port) in self._reach.allowed
+        )
+
+    async def _is_persons(self, method: str, url: Url, options: Options) -> bool:
+        """Whether it fetches a link that the person sent, and adds nothing to it."""
+        if method not in GETS or _has_body(options) or options.headers or options.credential:
+            return False
+        return bool(self._agent and await is_written_by_person(self._agent.messages, url))
+
+
+def _has_body(options: Options) -> bool:
+    return options.json is not None or bool(options.body)
+
+
+def _first_rule(method: str, url: Url, options: Options) -> HostRule:
+    return rule_for(method, url, list(options.headers or ()), has_body=_has_body(options))
