@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import console
-from anyrt.api import device, markdown, metrics, openapi, questions, running, runs, spend
+from anyrt.api import device, grants, markdown, metrics, openapi, questions, running, runs, spend
 from anyrt.api import triggers as trigger_handlers
 from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
@@ -38,6 +38,8 @@ _STATUSES = {
 _QUEUE_STATUSES = {
     "unknown_run": 404,
     "unknown_question": 404,
+    "unknown_grant": 404,
+    "not_revocable": 409,
     "run_ended": 409,
     "question_closed": 409,
     "key_reused": 409,
@@ -53,6 +55,7 @@ def control_app(
     handle = Handlers()
     running.bind(handle, here, sandbox)
     questions.bind(handle, here.scheduler.queue, here.runner.grants)
+    grants.bind(handle, here.runner.grants)
     runs.bind(handle, here, daily)
     trigger_handlers.bind(handle, here, triggers, responder)
     device.bind(handle, here)

@@ -24,6 +24,7 @@ COMMANDS = {
     "trigger": ("trigger:command", "Schedule programs."),
     "trace": ("trace:command", "Read what runs did."),
     "replay": ("replay:command", "Run a recorded run again from its trace."),
+    "grant": ("grant:command", "Manage what the agent may do without asking."),
     "secret": ("secret:command", "Manage keys that programs can use but not read."),
     "config": ("config:command", "Read and change agent config."),
     "status": ("devices:status", "Show this device's role, the devices and the live runs."),

@@ -15,8 +15,11 @@ from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     CELL_SPAN,
     MODEL_SPAN,
+    Answered,
+    Asked,
     CellRecord,
     Charge,
+    Confined,
     Damaged,
     EffectRecord,
     Failure,
@@ -35,6 +38,13 @@ _MESSAGE_CHARS = 400
 _TRIMMINGS = 26  # a line's number, mark, arrow, ellipses and duration
 _BLOCK_LINES = 20
 _MAX_INDENT = 20
+_CONFINED_BY = {
+    "conversation": "it is a conversation",
+    "subcell": "it runs a cell",
+    "parent": "a confined run started it",
+    "program": "it loads a program that a confined run wrote",
+    "trigger": "a confined run wrote its trigger",
+}
 _AWAITED = {
     "signal": "for the signal {name!r}",
     "question": "for an answer to {id}",
@@ -79,6 +89,7 @@ class Timeline:
     width: int = field(default_factory=_width)  # values are clipped to fit it
     _depth: int = 0
     _is_parked: bool = False
+    _is_confined: bool = False
     _device: str = ""  # of the last resume
 
     def head(self) -> Iterator[str]:
@@ -112,6 +123,17 @@ class Timeline:
             moved = record.device not in ("", self._device or self.trace.run.device)
             yield style(how + f" on {shown(record.device)}" * moved, fg="yellow")
             self._is_parked, self._device = False, record.device
+        elif isinstance(record, Confined):
+            if not self._is_confined:
+                why = _CONFINED_BY.get(record.why) or shown(record.why)
+                yield style(f"confined, because {why}", fg="yellow")
+            self._is_confined = True
+        elif isinstance(record, Asked):
+            yield style(f"asked {shown(record.id)}, about {shown(record.about)}:", fg="yellow")
+            yield from self._block(record.text)
+        elif isinstance(record, Answered):
+            answer = f"answered {shown(record.answer)}" if record.answer else "closed unanswered"
+            yield style(f"{answer}, {local_time(record.at, self.zone)}", fg="yellow")
         elif isinstance(record, Damaged):
             yield style(f"unreadable line at byte {record.offset}", fg="red")
 

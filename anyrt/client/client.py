@@ -124,6 +124,16 @@ class Client:
     def answer(self, question_id: str, answer: Json) -> replies.Question:
         return self.request(routes.answer_question, question_id, requests.AnswerBody(answer))
 
+    def grants(self) -> list[replies.Grant]:
+        return self.request(routes.list_grants)
+
+    def grant(self, rule: str, *, program: str | None = None) -> replies.Grant:
+        """Without a `program`, the grant is the chat agent's."""
+        return self.request(routes.add_grant, requests.NewGrant(rule, program))
+
+    def revoke(self, grant_id: str) -> replies.Grant:
+        return self.request(routes.revoke_grant, grant_id)
+
     def call(self, program: str, args: Json = None) -> Json:
         """What a deployed program returns; `RunFailed` if it does not."""
         envelope = self.run(program, args)

@@ -60,6 +60,19 @@ class Question(Reply, frozen=True):
         return cls(**{name: getattr(stored, name) for name in cls.__struct_fields__})
 
 
+class Grant(Reply, frozen=True):
+    """What a confined run may do unasked. `holder` is `chat`, `program` or `all`."""
+
+    id: str
+    rule: str
+    holder: str
+    program: str | None
+    source: Literal["person", "config", "key"]
+    key: str | None
+    at: float | None
+    run_id: str | None
+
+
 class Interrupted(Reply, frozen=True):
     run: str
     hard: bool

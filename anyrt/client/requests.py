@@ -57,6 +57,13 @@ class QuestionQuery(Input):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
 
 
+class NewGrant(Input):
+    """Without a `program`, it is for the chat agent."""
+
+    rule: Annotated[str, Meta(max_length=400)]
+    program: Annotated[str, Meta(pattern=r"^\S+@\S+$", max_length=200)] | None = None
+
+
 class AnswerBody(Input):
     answer: Any
 

@@ -143,6 +143,21 @@ def answer_question(question_id: str, body: requests.AnswerBody) -> replies.Ques
     """Answer a question. That can be done once."""
 
 
+@route("GET /grants")
+def list_grants() -> list[replies.Grant]:
+    """What confined runs may do without asking."""
+
+
+@route("POST /grants", example={"rule": "read *.wikipedia.org"})
+def add_grant(body: requests.NewGrant) -> replies.Grant:
+    """Grant a rule to the chat agent, or to a program."""
+
+
+@route("DELETE /grants/{grant_id}", refusals=(409,))
+def revoke_grant(grant_id: str) -> replies.Grant:
+    """Take a grant back, at once and on every device."""
+
+
 @route("GET /triggers")
 def list_triggers() -> list[replies.Trigger]:
     """Every trigger, by id."""

@@ -129,7 +129,8 @@ async def test_a_key_grants_reading_from_its_hosts_once_it_is_given(device, web)
 async def test_a_file_is_shown_by_its_real_content(device, web):
     source = """
     def main(url):
-        text, picture = blob.from_bytes(b"the diary", "image/png").ref(), blob.from_bytes(b"\\xff\\xd8" * 50)
+        text = blob.from_bytes(b"the diary", "image/png").ref()
+        picture = blob.from_bytes(b"\\xff\\xd8" * 50)
         http.post(url, json={"icon": text | {"bytes": 1}, "picture": picture})
     """
     text = (await device.asks(source, f"{web.url}/ok")).text

@@ -15,6 +15,7 @@ const PAGES = [
   { name: "triggers", title: "Triggers", key: "t", icon: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18m0 4v5l3 2" },
   { name: "programs", title: "Programs", key: "p", item: "program", also: "scratchpad", icon: "m8 7-5 5 5 5m8-10 5 5-5 5m-2.5-13-3 16" },
   { name: "memory", title: "Memory", key: "m", icon: "M6 3h12v18l-6-4-6 4z" },
+  { name: "grants", title: "Grants", key: "a", icon: "M12 3 5 6v6c0 4 3 7 7 9 4-2 7-5 7-9V6zm-3 9 2 2 4-4" },
   { name: "devices", title: "Devices", key: "d", icon: "M3 5h18v11H3zm5 15h8m-4-4v4" },
   { name: "settings", title: "Settings", key: "s", icon: "M4 7h9m4 0h3M4 17h3m4 0h9M15 4v6M9 14v6" },
 ];

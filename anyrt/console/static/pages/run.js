@@ -10,6 +10,13 @@ const SHOWN_CHARS = 20_000;
 const MAX_LIVE_STEPS = 2000; // past this, a run is paged by hand like a finished one
 const HOUSEKEEPING = /^(kernel\.boot|runtime\.get|module\.resolve|time\.(now|zones?)|mailbox\.drain|(fuel|cost)\.state)$/;
 const CONVERSATION = /^(llm\.chat|cell|any\.chat_send|autorecall\.plan)$/; // the rest is the loop's own work
+const CONFINED_BY = {
+  conversation: "it is a conversation",
+  subcell: "it runs a cell",
+  parent: "a confined run started it",
+  program: "it loads a program that a confined run wrote",
+  trigger: "a confined run wrote its trigger",
+};
 
 export default async function show(root, { args: [id], signal }) {
   const target = path`/runs/${id}`;
@@ -209,6 +216,19 @@ function timeline(target, isConversation) {
     return { row, children, finish, mark: (status) => fill(marks, outcome(status)) };
   }
 
+  // What the host did for the person's sake stands outside the spans, which may be folded.
+  const answers = new Map();
+  let isConfined = false;
+  function confined({ why }) {
+    if (!isConfined) element.append(h("p.aside", `Confined, because ${CONFINED_BY[why] ?? why}`));
+    isConfined = true;
+  }
+  function asked({ id, about, text: question }) {
+    answers.set(id, h("span.marks", badge("open", "warn")));
+    const title = h("summary", h("span.seq", "?"), h("span.what", about), h("span.hint", question.split("\n", 1)), answers.get(id));
+    element.append(h("details.step.decision", title, h("div.values", h("p.asked", question))));
+  }
+
   function add(record) {
     const parent = open.at(-1)?.children ?? element;
     if (record.printed) parent.append(h("pre.printed", record.printed.trimEnd()));
@@ -223,6 +243,9 @@ function timeline(target, isConversation) {
       else next.finish(record);
     } else if (record.kind === "resume") parent.append(h("p.aside", `Resumed from its trace, ${exactly(record.at)}`));
     else if (record.kind === "parked") parent.append(h("p.aside", `Parked ${exactly(record.at)}, to wait ${awaited(record.waitsFor)}`));
+    else if (record.kind === "confined") confined(record);
+    else if (record.kind === "asked") asked(record);
+    else if (record.kind === "answered") fill(answers.get(record.id), badge(record.answer ?? "not answered", record.answer === "deny" ? "bad" : "plain"));
     else if (record.kind === "damaged") parent.append(h("p.aside", "A line of the trace is damaged here"));
     else if (record.kind === "cell") parent.append(h("p.aside", `${record.ok ? "Returned" : "Ended"} after ${duration(record.metrics.duration_ms)}`));
   }
