@@ -66,7 +66,8 @@ def choices(need: Need, holder: str | None, count: int) -> dict[str, str]:
 
 
 def question(asker: str, needs: Sequence[Need], does: dict[str, str]) -> str:
-    parts, room = [], MAX_QUESTION_CHARS
+    parts: list[str] = []
+    room = MAX_QUESTION_CHARS
     for number, need in enumerate(needs, 1):
         if parts and len(need.shown) > room:
             parts.append(f"{CUT} {len(needs) - len(parts):,} more.")

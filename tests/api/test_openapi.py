@@ -57,6 +57,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     waiting = ok(daemon.control.post("/run", json={"source": asks, "wait": False}))["traceRef"]
     (question,) = until(lambda: ok(daemon.control.get("/questions")))
     ids |= {"name": "go", "question_id": question["id"]}
+    ids["grant_id"] = ok(daemon.control.post("/grants", json={"rule": "read a.invalid"}))["id"]
     trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
     bodies = {
         "POST /run": {"source": fails},
@@ -65,6 +66,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
         "PUT /secrets/{ref}": {"value": "v"},
         "POST /questions/{question_id}": {"answer": "yes"},
         "POST /spend": {"limitUsd": 50},
+        "POST /grants": {"rule": "write b.invalid", "program": "a@v1"},
         "POST /markdown": {"texts": ["a"]},
     }
     last = (

@@ -41,15 +41,11 @@ def cli(*args, folder, input=None, env=None):  # noqa: A002
 
 
 def write_settings(folder, toml=""):
-    """Write anybao.toml, with ephemeral ports and no daily budget, unless `toml` says otherwise."""
+    """Write anybao.toml. By default: ephemeral ports, no daily budget, and every host granted."""
     settings = tomlkit.parse(textwrap.dedent(toml)).unwrap()
     settings.setdefault("agent", {}).setdefault("control_port", 0)
     settings.setdefault("store", {}).setdefault("port", 0)
     settings.setdefault("limits", {}).setdefault("maxCostPerDay", 10**9)
-    """Write anybao.toml, with ephemeral ports and every host granted, unless `toml` says more."""
-    settings = tomlkit.parse(textwrap.dedent(toml)).unwrap()
-    settings.setdefault("agent", {}).setdefault("control_port", 0)
-    settings.setdefault("store", {}).setdefault("port", 0)
     settings.setdefault("permissions", {"allow": ["read *", "write *"]})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "anybao.toml").write_text(tomlkit.dumps(settings))

@@ -104,8 +104,8 @@ class Web:
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
         scope, client = call.scope, await self._client_for(url)
-        judge = scope.confined and partial(self._permits.may_follow, method, url, options, scope)
-        return await client.send(method, url, options, scope, judge)
+        judge = partial(self._permits.may_follow, method, url, options, scope)
+        return await client.send(method, url, options, scope, judge if scope.confined else None)
 
     async def _client_for(self, url: Url) -> "WebClient":
         if self._store_url and url.origin == self._store_url.origin:
