@@ -43,14 +43,18 @@ def engine():
     return "postgresql"
 
 
-@asynccontextmanager
-async def uncommitted(table, records):
-    """An upsert that has been made, and commits when the block ends."""
-    store, made, go = table.space.store, threading.Event(), threading.Event()
+def uncommitted(table, records):
     rows = [{"id": key, "fields": fields} for key, fields in records.items()]
+    return uncommitted_post(table, table.space.prefix + "/upsert", table.body(records=rows))
+
+
+@asynccontextmanager
+async def uncommitted_post(table, path, body):
+    """A write that has been made, and commits when the block ends."""
+    store, made, go = table.space.store, threading.Event(), threading.Event()
 
     def write(tx):
-        store.call(tx, "POST", table.space.prefix + "/upsert", encode(table.body(records=rows)))
+        store.call(tx, "POST", path, encode(body))
         tx.lift_timeouts()
         made.set()
         go.wait(60)
@@ -113,6 +117,15 @@ async def test_a_first_record_that_commits_late_reaches_a_subscriber(other, spac
             take = await watching.enter_async_context(table.watch())
             assert await take() == ("snapshot", {"records": []})
         assert (await take())[1][0]["added"][0]["id"] == "late"
+
+
+async def test_events_of_two_devices_are_heard_in_the_order_of_their_commits(store, other, table):
+    first, second = ({"type": name, "scope": "account"} for name in ("first", "second"))
+    async with Wire(store).stream("GET", "/events/subscribe") as hear:
+        async with uncommitted_post(table.through(other), "/v1/events", first):
+            publishing = await blocked(store, Wire(store).post("/events", second))
+        await publishing
+        assert [(await hear())[1]["type"] for _ in range(2)] == ["first", "second"]
 
 
 async def test_a_purge_spares_a_record_that_was_being_written(store, other, space, table):
