@@ -25,7 +25,7 @@ _IN_DOUBT = (
 def journaled(context: Context, inner: Perform) -> Perform:
     """Write ahead, so that a resume reaches this call and knows if it must not repeat it.
 
-    Writes to the store that follow each other need one save between them, before the first. The
+    Writes to the store that follow each other need only one save, before the first. The
     store keeps the reply to each with the write itself, so a resume that makes them again gets the
     same replies, changes nothing, and arrives at the same next call.
     """

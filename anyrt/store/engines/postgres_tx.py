@@ -23,6 +23,7 @@ from anyrt.store.engines.postgres_statements import Statements
 CHANNEL = "anyrt"
 SILENT_WRITER_S = 2
 HELD_BYTES = 2**16
+POLL_MS = 100  # TLS may hold input that the socket no longer shows
 
 _WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
@@ -60,7 +61,7 @@ class Link:
         connection.pgconn.nonblocking = False  # so that a message is sent in one call
 
     def run(self, message: bytes) -> list[PGresult]:
-        """A result for each statement. A cursor of psycopg would take three times as long."""
+        """A result for each statement."""
         self.start(message)
         return self._results()
 
@@ -73,7 +74,7 @@ class Link:
         libpq, results = self.connection.pgconn, []
         while True:
             while libpq.is_busy():
-                self._readable.poll()
+                self._readable.poll(POLL_MS)
                 libpq.consume_input()
             if (result := libpq.get_result()) is None:
                 break
