@@ -242,6 +242,7 @@ def request_text(secret: Secret, *, setup_model: bool) -> str:
     ]
     if secret.hosts:
         lines.append(f"It will be sent only to {', '.join(code(str(h)) for h in secret.hosts)}.")
+        lines[-1] += " With the key, you also allow me to read from there without asking."
     lines += [
         f"The program that asks says: {code(secret.row[each])}"
         for each in ("help", "note")

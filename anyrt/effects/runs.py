@@ -160,9 +160,10 @@ class _Runs:
             return []
         if not line:
             raise EffectError("KeyError", str(entries.unknown_run(signal.run)))
-        program, payload = wording.line(line[0].program), encode(signal.payload).decode()
-        shown = f"The signal {wording.line(signal.name)} to {program}, with the payload:"
-        return [Need(what=f"signal {line[0].id}", shown=f"{shown}\n{wording.block(payload)}")]
+        told = {"To a run of:": line[0].program, "The signal:": signal.name}
+        told["Its payload:"] = encode(signal.payload).decode()
+        shown = "\n".join(f"{label}\n{wording.block(text)}" for label, text in told.items())
+        return [Need(what=f"signal {line[0].id}", shown=shown)]
 
     async def wait(self, call: Call, caller: Caller) -> Object:
         wait = parse(call.payload, _Wait)

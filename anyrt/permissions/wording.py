@@ -6,7 +6,8 @@ Such text has its invisible characters spelled out, and stands on one line or be
 import difflib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from anyrt.permissions.needs import CHAT, PROGRAM, Need
 
@@ -14,11 +15,14 @@ MAX_BLOCK_CHARS = 16_000
 MAX_QUESTION_CHARS = 200_000
 MARGIN = "  │ "
 CUT = "NOT SHOWN:"
+_CONTINUED = "  ┆ "
+_COLUMNS, _MAX_ROWS = 76, 500
 
-# Printable to Python, and yet blank: fillers, variation selectors and the like.
+# Printable to Python, and yet blank: fillers, variation selectors and the like. Also the
+# bracket with which those are spelled out.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
+    "\U000e0100-\U000e01ef⟨]"
 )
 _MAX_MARKS = 3  # on one letter; a taller pile covers the lines around it
 
@@ -27,20 +31,33 @@ def line(text: str) -> str:
     """The text on one line, with each character that would not show as `⟨U+202E⟩`."""
     if text.isascii() and text.isprintable():
         return text
-    shown, marks = [], 0
-    for char in text:
-        marks = marks + 1 if unicodedata.category(char) in ("Mn", "Me") else 0
-        shows = char.isprintable() and marks <= _MAX_MARKS and not _BLANK.match(char)
-        shown.append(char if shows and char != "⟨" else f"⟨U+{ord(char):04X}⟩")
-    return "".join(shown)
+    chars = set(text)
+    hidden = (char for char in chars if not char.isprintable() or _BLANK.match(char))
+    text = text.translate({ord(char): _spelled(char) for char in hidden})
+    if marks := "".join(char for char in chars if unicodedata.category(char) in ("Mn", "Me")):
+        text = re.sub(f"(?<=[{marks}]{{{_MAX_MARKS}}})[{marks}]", lambda m: _spelled(m[0]), text)
+    return text
+
+
+def _spelled(char: str) -> str:
+    return f"⟨U+{ord(char):04X}⟩"
 
 
 def block(text: str) -> str:
-    """The text behind a margin. If it is too long, a last line says how much is left out."""
-    rows = text[:MAX_BLOCK_CHARS].replace("\t", "    ").split("\n")
-    shown = "\n".join(MARGIN + line(row) for row in rows)
-    more = len(text) - MAX_BLOCK_CHARS
-    return f"{shown}\n{CUT} {more:,} more characters." if more > 0 else shown
+    """The text behind a margin. If it is too long, a last line says so."""
+    rows = list(islice(_rows(text[:MAX_BLOCK_CHARS]), _MAX_ROWS + 1))
+    if len(rows) > _MAX_ROWS or len(text) > MAX_BLOCK_CHARS:
+        rows[_MAX_ROWS:] = [f"{CUT} the rest, of {len(text):,} characters in all."]
+    return "\n".join(rows)
+
+
+def _rows(text: str) -> Iterator[str]:
+    """Long lines are broken here: one that a terminal wrapped would go on with no margin."""
+    for row in map(line, text.replace("\t", "    ").split("\n")):
+        is_wide = not row.isascii() and any(unicodedata.east_asian_width(c) in "WF" for c in row)
+        width = _COLUMNS // 2 if is_wide else _COLUMNS
+        for start in range(0, len(row) or 1, width):
+            yield (_CONTINUED if start else MARGIN) + row[start : start + width]
 
 
 def diff(old: str, new: str) -> str:
@@ -77,6 +94,6 @@ def question(asker: str, needs: Sequence[Need], does: dict[str, str]) -> str:
     details = "\n\n".join(parts)
     head = f"Allow {asker} to {needs[0].what}?"
     if f"\n{CUT}" in details:
-        head += "\nIt is too long to show whole. Allow it only if anything at all may go there."
+        head += "\nNot all of it can be shown, and the rest could be anything."
     answers = "\n".join(f"{choice:<6}  {meaning}" for choice, meaning in does.items())
     return f"{head}\n\n{details}\n\n{answers}"

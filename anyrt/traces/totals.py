@@ -89,6 +89,7 @@ class Totals:
         self.device = ""  # of its last resume
         self.confined: Confined | None = None
         self.unanswered: dict[str, str] = {}  # the kinds of the host's questions, by id
+        self.asked: set[str] = set()  # the ids of all of them
         self.closing = False  # the host had begun to write the end
         self.damaged = False
         self.outage = False  # whether an outage has failed an effect
@@ -204,6 +205,7 @@ class Totals:
             self.confined = record
         elif isinstance(record, Asked):
             self.unanswered[record.id] = record.about
+            self.asked.add(record.id)
         elif isinstance(record, Answered):
             self.unanswered.pop(record.id, None)
         elif isinstance(record, Damaged):

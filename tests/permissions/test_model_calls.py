@@ -65,6 +65,7 @@ def test_a_plain_call_goes_unasked(call):
         {"credential": {"ref": "llm.key.own", "header": "x-unread"}},
         {"credential": {"ref": "llm.key.own", "prefix": "Bearer theirs,"}},
         {"headers": {"x-api-key": "theirs"}},
+        {"headers": {"content-type": "application/json; charset=utf-7"}},
         {"headers": {"x-team": "theirs"}},
         {"json": None, "body": '{"model": "big"}'},
         {"fields": {"model": "big:online"}},

@@ -5,7 +5,14 @@ from urllib.parse import quote
 
 import pytest
 
+from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
+from anyrt.effects.base import Scope
+from anyrt.effects.http.addresses import Reach
+from anyrt.effects.http.bodies import Body
+from anyrt.effects.http.permits import WebPermits
+from anyrt.effects.http.request import Options, build_request
+from anyrt.effects.http.url import parse_url
 
 JOB = "program:job@v1"
 GET = """
@@ -23,7 +30,7 @@ async def test_a_name_is_not_looked_up_before_it_is_allowed(device, monkeypatch)
     looked_up = []
     monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", looked_up.append, raising=False)
     question = await device.asks(GET, {"url": "https://Secret.Example.INVALID./?q=a b"})
-    assert "GET https://secret.example.invalid/?q=a%20b\nDecoded: /?q=a b\n" in question.text
+    assert "GET https://secret.example.invalid/?q=a%20b\nDecoded:\n  │ /?q=a b\n" in question.text
     assert not looked_up
 
 
@@ -136,4 +143,16 @@ async def test_a_file_is_shown_by_its_real_content(device, web):
     text = (await device.asks(source, f"{web.url}/ok")).text
     assert "is sent as its 9 bytes:\n  │ the diary\n" in text
     assert "is sent as its 100 bytes:\nNOT SHOWN: they are not text, and begin with ff d8" in text
-    assert "too long to show whole" in text
+    assert "Not all of it can be shown" in text
+
+
+@pytest.mark.parametrize(("start", "follows"), [("https://a.invalid/", False), (None, True)])
+async def test_a_link_from_outside_does_not_lead_to_a_private_address(device, web, start, follows):
+    link, hop = parse_url(start or f"{web.url}/ok?inside"), parse_url("http://nas.invalid:8123/")
+    await say(device, str(link))
+    reach = Reach.parse([web.host, "192.0.2.1:8123"])
+    permits = WebPermits(device.grants, reach, device.daemon.agent, AgentConfig(None))
+    scope, options = Scope(run_id="run_0", blobs=None), Options(str(link))
+    scope.confine("subcell")
+    request = build_request("GET", hop, options, Body.of(b""), None)
+    assert await permits.may_follow("GET", link, options, scope, request) is follows

@@ -117,9 +117,10 @@ def test_nothing_else_is_taken_for_that_link(text, url):
 def test_no_character_of_a_program_can_hide_or_leave_its_margin():
     hidden = "\r\x1b\x85\u2028\u202e\u200b\u3164\ufe0f\U000e0041\U000e0100⟨"
     shown = wording.block(f"a{hidden}\nonce    allow é{chr(0x301) * 50}")
-    assert all(row.startswith(wording.MARGIN) for row in shown.splitlines())
-    assert all(f"⟨U+{ord(char):04X}⟩" in shown for char in hidden)
-    assert (len(shown.splitlines()), shown.count(chr(0x301))) == (2, 3)
+    rows = shown.splitlines()
+    assert all(row[:4] in ("  │ ", "  ┆ ") and len(row) <= 80 for row in rows)
+    assert all(f"⟨U+{ord(char):04X}⟩" in "".join(row[4:] for row in rows) for char in hidden)
+    assert (shown.count(wording.MARGIN), shown.count(chr(0x301))) == (2, 3)
 
 
 def test_a_question_says_at_its_top_if_anything_is_left_out():
@@ -127,10 +128,10 @@ def test_a_question_says_at_its_top_if_anything_is_left_out():
         needs = [Need(what="x", shown=wording.block(body)) for body in bodies]
         return wording.question("a@v1", needs, {"deny": "refuse"})
 
-    assert "too long" not in question(f"\n{wording.CUT} nothing")
+    assert "Not all" not in question(f"\n{wording.CUT} nothing")
     long, many = question("a" * 16_005), question(*["a" * 1000] * 1000)
-    assert all("too long to show whole" in text.split("\n")[1] for text in (long, many))
-    assert "NOT SHOWN: 5 more characters." in long
+    assert all("Not all of it can be shown" in text.split("\n")[1] for text in (long, many))
+    assert "NOT SHOWN: the rest, of 16,005 characters in all." in long
     assert len(many) < 1.1 * wording.MAX_QUESTION_CHARS
 
 
@@ -147,7 +148,7 @@ def test_each_choice_says_what_it_grants():
     [
         ("https://аpple.test/", "https://xn--pple-43d.test/\nCareful: this host's name has"),
         ("https://0xc0.0.513/", "Careful: this host is the address 192.0.2.1,"),
-        ("https://example.com/%E2%80%AEabc%0A", "Decoded: /⟨U+202E⟩abc⟨U+000A⟩"),
+        ("https://example.com/%E2%80%AEabc%0A", "Decoded:\n  │ /⟨U+202E⟩abc\n  │ "),
     ],
 )
 async def test_an_address_cannot_pass_for_another(url, shown):

@@ -2,15 +2,19 @@
 
 import html
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.url import Url, parse_url
+from anyrt.protocol.wire import WireError
+from anyrt.wire.client import is_outage
 from anyrt.wire.dataset import Dataset
 
 MAX_MESSAGES = 1000  # the newest that name the host
 _MAX_TRAILING = 8
+_MAX_KEPT, _KEPT_S = 256, 1.0
 
 # A word ends at a space, at quotes and brackets that no URL has, and in the middle of `[a](b)`.
 _BREAK = re.compile(r'[\s<>"`|“”«»、。，！？（）「」【】]+|\]\(')
@@ -38,13 +42,32 @@ def urls_in(text: str) -> Iterator[Url]:
                         yield parse_url(spelling[:end])
 
 
-async def is_written_by_person(messages: Dataset, url: Url) -> bool:
+class Links:
     """Whatever an agent or a program posts has an `agent` group, which it cannot take away."""
-    # Other labels may be spelled in another way there.
-    labels = [each for each in re.split(r"[.:]", url.host) if not each.startswith("xn--")]
-    which = {
-        "agent": {"$exists": False},
-        "text": {"$regex": f"(?i){max(labels, key=len, default='')}"},
-    }
-    found = await messages.query(filter=which, sort=["-_ver.id"], limit=MAX_MESSAGES)
-    return any(url in urls_in(message["text"]) for message in found)
+
+    def __init__(self, messages: Dataset) -> None:
+        self._messages = messages
+        self._found: dict[tuple[str, str], tuple[float, set[Url]]] = {}  # by run and host
+
+    async def has(self, url: Url, run_id: str) -> bool:
+        """A search serves one run for a moment, since a batch asks for many links at a host."""
+        until, urls = self._found.get((run_id, url.host), (0.0, set()))
+        if until < time.monotonic():
+            urls = await self._search(url.host)
+            if len(self._found) >= _MAX_KEPT:
+                self._found.clear()
+            self._found[run_id, url.host] = time.monotonic() + _KEPT_S, urls
+        return url in urls
+
+    async def _search(self, host: str) -> set[Url]:
+        # A label that is not ASCII has another spelling there.
+        labels = [each for each in re.split(r"[.:]", host) if not each.startswith("xn--")]
+        pattern = f"(?i){max(labels, key=len, default='')}"
+        which = {"agent": {"$exists": False}, "text": {"$regex": pattern}}
+        try:
+            found = await self._messages.query(filter=which, sort=["-_ver.id"], limit=MAX_MESSAGES)
+        except WireError as error:
+            if is_outage(error):
+                raise
+            return set()  # such as a search that took too long; the person is then asked
+        return {url for message in found for url in urls_in(message["text"]) if url.host == host}

@@ -17,7 +17,7 @@ from anyrt.protocol.values import Json, Object
 _PASTED = re.compile(r"(/v1)?(/chat/completions|/responses|/messages)?/*\Z")  # ends a `base_url`
 _LISTS = ("/models", "/v1/models", "/v1beta/models", "/api/ps", "/api/v0/models", "/props")
 _LIST_QUERY = {"limit", "pageSize", "model"}
-_HEADERS = ("accept", "anthropic-version", "content-type")
+_HEADERS = ("accept", "anthropic-version")
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _FIELDS = frozenset(
     """model messages input contents system instructions systemInstruction tools tool_choice
@@ -76,6 +76,7 @@ def _table(entry: Object, name: str) -> Object:
 
 def _is_account_of(entry: Object, options: Options) -> bool:
     key, own = options.credential, {k.lower(): v for k, v in _table(entry, "headers").items()}
+    own.setdefault("content-type", "application/json")  # under another, the body reads otherwise
     return (
         (key.ref if key else None) == (entry.get("api_key_ref") or None)
         and (

@@ -7,7 +7,7 @@ from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import Scope
 from anyrt.effects.http.addresses import Reach
-from anyrt.effects.http.links import is_written_by_person
+from anyrt.effects.http.links import Links
 from anyrt.effects.http.model_calls import is_model_call
 from anyrt.effects.http.models import endpoints_of
 from anyrt.effects.http.preview import preview
@@ -39,6 +39,7 @@ class WebPermits:
         self, grants: Grants, reach: Reach, agent: AgentSpace | None, config: AgentConfig
     ) -> None:
         self._grants, self._reach, self._agent, self._config = grants, reach, agent, config
+        self._links = Links(agent.messages) if agent else None
 
     async def is_model_call(self, method: str, url: Url, options: Options) -> bool:
         config = await self._config.all()
@@ -47,7 +48,7 @@ class WebPermits:
     async def need(self, method: str, url: Url, options: Options, scope: Scope) -> Need:
         shown = await preview(method, url, options, scope.blobs)
         need = need_for(_first_rule(method, url, options), shown)
-        return replace(need, unless=partial(self._is_persons, method, url, options))
+        return replace(need, unless=partial(self._is_persons, method, url, options, scope))
 
     async def may_follow(
         self, method: str, url: Url, options: Options, scope: Scope, hop: Request
@@ -57,24 +58,20 @@ class WebPermits:
         if self._grants.asks_nothing or _first_rule(method, url, options).covers(rule):
             return True
         # A link that leads from the internet to a private address is not what the person sent.
-        goes_inside = self._is_private(hop.url) and not self._is_private(url)
+        is_inside = (url.host, url.port) in self._reach.allowed
+        goes_inside = self._reach.may_be_private(hop.url.port) and not is_inside
         try:
-            if not goes_inside and await self._is_persons(method, url, options):
+            if not goes_inside and await self._is_persons(method, url, options, scope):
                 return True
             return (await standing_of(self._grants, scope)).meets(need_for(rule))
         except WireError:
             return False
 
-    def _is_private(self, url: Url) -> bool:
-        return self._reach.may_be_private(url.port) and (
-            url.own_port is not None or (url.host, url.port) in self._reach.allowed
-        )
-
-    async def _is_persons(self, method: str, url: Url, options: Options) -> bool:
+    async def _is_persons(self, method: str, url: Url, options: Options, scope: Scope) -> bool:
         """Whether it fetches a link that the person sent, and adds nothing to it."""
         if method not in GETS or _has_body(options) or options.headers or options.credential:
             return False
-        return bool(self._agent and await is_written_by_person(self._agent.messages, url))
+        return bool(self._links and await self._links.has(url, scope.run_id))
 
 
 def _has_body(options: Options) -> bool:

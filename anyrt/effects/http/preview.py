@@ -11,7 +11,7 @@ from anyrt.agent_space.hosts import literal
 from anyrt.effects.blobs import fetch_blobs, read_blob
 from anyrt.effects.http.request import Options
 from anyrt.effects.http.url import Url
-from anyrt.permissions.wording import CUT, MAX_BLOCK_CHARS, block, line
+from anyrt.permissions.wording import CUT, MAX_BLOCK_CHARS, block
 from anyrt.protocol.values import encode
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.writer import blob_hashes
@@ -23,17 +23,18 @@ _INDENTED_BYTES = 4000
 async def preview(method: str, url: Url, options: Options, blobs: Blobs) -> str:
     rows = [f"{method} {url}", *_warnings(url.host)]
     if (plain := unquote(url.target)) != url.target:
-        rows.append(f"Decoded: {line(plain)}")
+        rows += ["Decoded:", block(plain)]
     if key := options.credential:
-        prefix = f", after {line(repr(key.prefix))}" if key.prefix else ""
-        rows.append(f"With your key {key.ref}, in the header {key.header.lower()}{prefix}")
+        rows.append(f"With your key {key.ref}, in the header {key.header.lower()}")
+        if key.prefix not in (None, "", "Bearer "):
+            rows += ["Before the key:", block(key.prefix or "")]
     headers = [
         f"{name}: {value if isinstance(value, str) else encode(value).decode()}"
         for name, value in sorted((options.headers or {}).items())
         if value is not None
     ]
     if headers:
-        rows += ["Headers:", block("\n".join(map(line, headers)))]
+        rows += ["Headers:", block("\n".join(headers))]
     body = options.body if options.json is None else options.json
     if isinstance(body, str) and options.json is None:
         rows += ["Body:", block(body)] if body else []
@@ -59,7 +60,7 @@ async def _files(hashes: list[str], blobs: Blobs) -> list[str]:
     rows = []
     await fetch_blobs(blobs, hashes[:_MAX_FILES])
     for hash_ in hashes[:_MAX_FILES]:
-        start = read_blob(blobs, hash_, 0, MAX_BLOCK_CHARS)
+        start = read_blob(blobs, hash_, 0, MAX_BLOCK_CHARS // min(len(hashes), _MAX_FILES))
         size = blobs.path(hash_).stat().st_size
         rows.append(f"The blob {hash_} is sent as its {size:,} bytes:")
         try:

@@ -66,7 +66,7 @@ class _Asker:
             asked = questions.Asked(kind=self._kind, text=asking.text, choices=list(asking.choices))
             shared = replace(asking, asker=f"{self._kind} {asking.asker}")
             question = await queue.write(host_questions.put, caller, own, asked, shared)
-            if question.id == own and own not in self._recorder.totals.unanswered:
+            if question.id == own and own not in self._recorder.totals.asked:
                 self._recorder.write(
                     Asked(id=own, about=self._kind, text=asking.text, at=question.asked_at)
                 )

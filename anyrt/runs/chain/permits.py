@@ -1,5 +1,6 @@
 """The stages that confine a run, and that hold back what a confined run has not been allowed."""
 
+import asyncio
 import hashlib
 from collections.abc import Sequence
 
@@ -81,19 +82,20 @@ async def _refused(context: Context, call: Call, items: Sequence[Call]) -> str |
 
 
 async def _needs(effect: Effect, item: Call, *, alone: bool) -> Sequence[Need]:
-    """A bad item of a batch fails in its own turn."""
     assert effect.needs
+    if alone:
+        return await effect.needs(item)
+    await asyncio.sleep(0)  # a batch may have a thousand
     try:
         return await effect.needs(item)
     except EffectError:
-        if alone:
-            raise
-        return ()
+        return ()  # it fails in its own turn
 
 
 class _Decision:
     def __init__(self, context: Context, needs: list[tuple[Call, Need]]) -> None:
         self._grants, self._scope, self._needs = context.services.grants, context.run.scope, needs
+        self._trigger = context.run.request.trigger_id
         self.refusal: str | None = None
 
     async def next_question(self, answers: Answers) -> Asking | None:
@@ -123,6 +125,8 @@ class _Decision:
         does = wording.choices(need, holder if self._grants.can_keep else None, len(needs))
         first, *later = map(wording.name_of, confined.holders)
         asker = f"{later[-1]}, which {first} started," if later else first
+        if self._trigger:
+            asker += f", which the trigger {wording.line(self._trigger[:64])} started,"
         rules = tuple(map(str, need.rules))
         terms = Terms(need.what, rules, holder, need.holder is not None, standing.tree)
         about = hashlib.sha256(canonical([(item.seq, need.shown) for item, need in group]))
