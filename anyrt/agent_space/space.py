@@ -45,6 +45,7 @@ class AgentSpace:
     secrets: Dataset
     triggers: Dataset
     runs: Dataset
+    versions: Dataset  # of programs and skills
     messages: Dataset
     manifests: Manifests
 
@@ -76,6 +77,7 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
         _secrets_type(sealed=can.sealed_fields),
         _host_type("agent_trigger", "agent_triggers", "agent_runs"),
         _host_type(TYPE, DATASET),
+        _host_type("agent_version", "agent_versions"),
     )
 
     overlays = {alias: overlay.space for alias, overlay in settings.overlays.items()}

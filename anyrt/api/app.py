@@ -15,6 +15,7 @@ from anyrt.api.http import ApiError, json_reply
 from anyrt.api.wire import WireApp
 from anyrt.chat.responder import Responder
 from anyrt.client import routes
+from anyrt.deploy.by_hand import KeepingVersions
 from anyrt.durable import Device
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
@@ -64,7 +65,7 @@ def control_app(
     handle(routes.render_markdown)(markdown.render_texts)
     handle(routes.openapi)(openapi.document)
 
-    store = Route("/v1/{rest:path}", WireApp(here.agent.client.transport))
+    store = Route("/v1/{rest:path}", WireApp(KeepingVersions.of(here.agent)))
     app = Starlette(
         routes=[*handle.routes(), *console.routes(), store],
         exception_handlers={AnyrtError: _refusal, HTTPException: _no_route, 500: _fault},

@@ -21,6 +21,7 @@ COMMANDS = {
     "stop": ("waiting:stop", "Stop a run, wherever it is."),
     "check": ("check:command", "Lint a folder of programs without deploying it."),
     "deploy": ("deploy:command", "Deploy a folder of programs and skills."),
+    "program": ("program:command", "See and restore the versions of programs and skills."),
     "trigger": ("trigger:command", "Schedule programs."),
     "trace": ("trace:command", "Read what runs did."),
     "replay": ("replay:command", "Run a recorded run again from its trace."),

@@ -1,6 +1,7 @@
 """`anyrt deploy`."""
 
 import json
+import shlex
 from pathlib import Path
 
 import click
@@ -10,7 +11,9 @@ from anyrt.agent_space.manifest import FILE_NAME
 from anyrt.cli.check import checked_source, refuse, target_space, unknown_programs
 from anyrt.cli.common import open_agent_space, settings_options, single_option
 from anyrt.deploy.deployer import Deployer, Origin
+from anyrt.deploy.history import History
 from anyrt.deploy.repo import Repo, read_shipped
+from anyrt.deploy.versions import Edit, edits_in_the_way
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 
@@ -24,6 +27,7 @@ from anyrt.settings import Settings
 )
 @single_option("--target", metavar="ALIAS|SPACE", help="Default: the agent space.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@click.option("--force", is_flag=True, help="Overwrite what the agent has edited.")
 @click.option("--remove", multiple=True, metavar="NAME", help="Delete a program or skill.")
 @click.option(
     "--reset",
@@ -38,6 +42,7 @@ async def command(
     source: Path | None,
     target: str | None,
     dry_run: bool,
+    force: bool,
     remove: tuple[str, ...],
     reset: tuple[str, ...],
 ) -> None:
@@ -53,7 +58,10 @@ async def command(
         # What is missing may be the next thing deployed, and two folders may use each other.
         for place, reason in await unknown_programs(repo, space, agent) if repo else ():
             click.echo(f"warning: {place}: {reason}", err=True)
-        deployer = Deployer(agent.client, space, Origin.RESET if reset else Origin.USER, dry_run)
+        history, origin = History(agent.versions), Origin.RESET if reset else Origin.USER
+        if repo and not (reset or force):
+            _stop_at(await edits_in_the_way(history, space, repo), target, source)
+        deployer = Deployer(agent.client, space, origin, dry_run, history)
         report = await (deployer.deploy(repo) if repo else deployer.remove(remove))
         for name in report.manifests:
             if not agent.manifests.counts(name, space):
@@ -70,6 +78,23 @@ async def command(
         click.echo(f"readme → {report.readme}")
     if dry_run:
         click.echo("Dry run: nothing was written.", err=True)
+
+
+def _stop_at(edits: list[Edit], target: str | None, source: Path | None) -> None:
+    if not edits:
+        return
+    prefix, where = f"{target}:" if target else "", ["--source", str(source)] if source else []
+    pulls = []
+    for edit in edits:
+        name = edit.version.name
+        click.echo(f"{name} was edited by {edit.version.author}. This deploy would change it so:")
+        click.echo(f"{edit.diff}\n")
+        pulls.append(shlex.join(["anyrt", "program", "pull", prefix + name, *where]))
+    raise AnyrtError(
+        "nothing was deployed, since that would overwrite the agent's edit.\n"
+        f"To keep it, copy it over your file and deploy again: {' && '.join(pulls)}\n"
+        "To overwrite it, add --force; it stays in `anyrt program history`."
+    )
 
 
 def _shipped(names: tuple[str, ...]) -> Repo:

@@ -13,6 +13,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace, join_overlays, set_up_agent_space
 from anyrt.daemon.systemd import notify
 from anyrt.deploy.deployer import Deployer, Origin
+from anyrt.deploy.history import History
 from anyrt.deploy.repo import read_shipped
 from anyrt.deploy.resolve import SpaceResolver, UnknownProgram
 from anyrt.election import read_device_id
@@ -97,7 +98,9 @@ async def _boot(
         raise _NotYet(f"waiting to be let into the space of overlay {names}")
 
     if agent.deploys_shipped:
-        deployer = Deployer(client, agent.overlays["agent"], Origin.BOOT)
+        deployer = Deployer(
+            client, agent.overlays["agent"], Origin.BOOT, history=History(agent.versions)
+        )
         report = await deployer.deploy(shipped := read_shipped())
         # A run that is parked or about to resume may still load what the last release shipped.
         if not await _has_unended_runs(client, settings) and (

@@ -18,6 +18,7 @@ from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
 from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.deploy.by_hand import KeepingVersions
 from anyrt.deploy.resolve import Resolver
 from anyrt.durable import Coordinator, Device
 from anyrt.durable.dispatcher import wait_until_idle
@@ -155,7 +156,7 @@ async def open_daemon(
 
         control.app = control_app(device, sandbox, triggers, responder, daily)
         for listener in store_ports:
-            listener.app = WireApp(client.transport, gives_secrets=True)
+            listener.app = WireApp(KeepingVersions.of(agent), gives_secrets=True)
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)
         try:
             yield Daemon(

@@ -18,6 +18,8 @@ from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.modules import check_effect, module_effect
 from anyrt.effects.runs import run_effects
 from anyrt.effects.store.gateway import StoreGateway, protected_of
+from anyrt.effects.store.hosts import DeclaredHosts
+from anyrt.effects.store.needs import StoreNeeds
 from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.permissions.grants import Cursors, Grants
 from anyrt.protocol.errors import AnyrtError
@@ -70,14 +72,17 @@ async def open_runner(
     facts |= runtime or {}
     grants = Grants(settings.permissions.allow, secrets, queue, cursors)
     url = _store_url(facts.get("any.base_url"))
-    store = StoreGateway(agent, await protected_of(agent), url) if agent and url else None
+    store = needs = None
+    if agent:
+        needs = StoreNeeds(agent, DeclaredHosts(sandbox, resolver, grants))
+        store = StoreGateway(agent, await protected_of(agent), url, needs) if url else None
     web = Web(settings.http, url, agent, secrets, config, grants)
     fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.
     effects = {
         **STANDALONE,
         **host_effects(facts, status_line),
-        **config_effects(config),
+        **config_effects(config, needs.of_config if needs else None),
         **http_effects(web, store),
         **blobs.EFFECTS,
         **trace_effects(Index(settings.paths.traces), SearchLimits(), fetch),

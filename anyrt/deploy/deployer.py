@@ -7,16 +7,23 @@ its mark, by whatever means it changed, is the user's, and a boot never replaces
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import Literal, TypeVar
 
+import msgspec
+
+from anyrt.agent_space.authorship import CONFINED_BY, ConfinedBy
 from anyrt.agent_space.manifests import find_manifests
 from anyrt.agent_space.space import manifest_records
+from anyrt.deploy.history import Author, History
+from anyrt.deploy.library import Item
 from anyrt.deploy.repo import ManifestFile, Program, Repo
 from anyrt.deploy.stored import (
     PROGRAM,
     RECORD,
     SKILL,
     Objects,
+    body_route,
     is_shipped,
     lines_of,
     mark_of,
@@ -53,6 +60,9 @@ class Deployer:
     space: str
     origin: Origin = Origin.USER
     dry_run: bool = False
+    history: History | None = None
+    author: Author | None = None  # if not the one that `origin` implies
+    note: ConfinedBy | None = None  # for the programs that it writes, which are else the operator's
 
     async def deploy(self, repo: Repo) -> Report:
         programs = await self._write_each(PROGRAM, repo.programs, self._program)
@@ -62,20 +72,21 @@ class Deployer:
         manifests = {file.parsed.name: await self._manifest(file)} if file else {}
         if repo.readme is None:
             return Report(programs, skills, manifests)
-        pages = Objects(self.client, self.space, Type("page", {}, {}))
+        pages = Objects(self.client, self.space, Type("page", {}, {}), "page")
         row = next(iter(await pages.rows({"any.name": "README"})), None)
         readme = await self._page(pages, row, "README", repo.readme)
         return Report(programs, skills, manifests, readme)
 
     async def remove(self, names: tuple[str, ...]) -> Report:
         """Delete programs (`name@vN`) and skills; if one is not there, delete nothing."""
-        found: dict[str, list[Object]] = {}
+        found: dict[str, list[Item]] = {}
         for draft in (PROGRAM, SKILL):
             if objects := await Objects.find(self.client, self.space, draft.xkey):
-                found |= await objects.by_name()
+                for name, rows in (await objects.by_name()).items():
+                    found[name] = [Item(objects, row) for row in rows]
         if absent := [name for name in names if name not in found]:
             raise AnyrtError(f"space {self.space} has no program or skill {', '.join(absent)}")
-        await self._delete(row["id"] for name in set(names) for row in found[name])
+        await self._delete(item for name in set(names) for item in found[name])
         return Report(
             {name: "removed" for name in names if "@" in name},
             {name: "removed" for name in names if "@" not in name},
@@ -95,7 +106,7 @@ class Deployer:
             if not is_shipped(source):
                 users_code += source.get("code", "") + "".join(modules_in(source).values())
             elif spec not in shipped.programs:
-                obsolete[spec] = row["id"]
+                obsolete[spec] = Item(objects, row)
         # By bare name, since a spec may be put together at run time.
         if any(spec.rpartition("@")[0] in users_code for spec in obsolete):
             return []
@@ -157,6 +168,8 @@ class Deployer:
         new_manifest = (await manifests.get(RECORD) or {}).get("manifest") != manifest
         mark = "" if self.origin is Origin.USER else mark_of(program.code, program.modules)
         new_source = (code, modules) != (program.code, program.modules)
+        note = msgspec.to_builtins(self.note)
+        new_author = source.get(CONFINED_BY) != note
         if not self.dry_run:
             # One write holds the whole source, and a program is listed as a tool only after it:
             # a crash at any point leaves the old program or the new, and a rerun does the rest.
@@ -164,20 +177,24 @@ class Deployer:
                 await manifests.set(RECORD, {}, unset=["manifest"])
             elif new_manifest:
                 await manifests.set(RECORD, {"manifest": program.manifest})
-            if new_source or source.get("shipped", "") != mark:
+            if new_source or new_author or source.get("shipped", "") != mark:
                 fields = source_fields(program.code, program.modules) | {"shipped": mark}
-                await sources.set(RECORD, fields, unset=source.keys() & {"modules"} - fields.keys())
+                fields |= {CONFINED_BY: note} if note else {}
+                # Whatever was read: a run may have added modules since.
+                unset = sorted({"modules", CONFINED_BY} - fields.keys())
+                write = partial(sources.set, RECORD, fields, unset=unset)
+                await self._keeping(Item(objects, row), write, is_new=code is None)
             if patch:
                 await self._set(row, objects.type.id, objects.by_id(patch))
         if code is None:
             return "created"
-        return "updated" if patch or new_manifest or new_source else "unchanged"
+        return "updated" if patch or new_manifest or new_source or new_author else "unchanged"
 
     async def _page(self, objects: Objects, row: Object | None, name: str, text: str) -> Outcome:
         if row is None and self.dry_run:
             return "created"
         page = row or await self._create(objects, name, {"name": name})
-        body = self._route("objects", page["id"], "editor", "editor_blocks", "markdown")
+        body = body_route(self.space, page["id"])
         held = (await self.client.get(body)).get("content", "")
         tags = page["any"].get("tags") or []
         if self.origin is Origin.BOOT and held and mark_of(held) not in tags:
@@ -192,7 +209,12 @@ class Deployer:
             await self._set(page, "any", {"tags": others + marks})
         if row and held == text:
             return "unchanged"
-        changes = await self.client.call("PUT", body, {"content": text})
+        write = partial(self.client.call, "PUT", body, {"content": text})
+        is_same = lines_of(held) == lines_of(text)
+        if objects.xkey == SKILL.xkey and not is_same:
+            changes = await self._keeping(Item(objects, page), write, is_new=not held)
+        else:
+            changes = await write()
         changed = any(changes.get(kind) for kind in ("inserted", "updated", "deleted"))
         return "created" if row is None else "updated" if changed else "unchanged"
 
@@ -204,12 +226,22 @@ class Deployer:
         made = (await self.client.post(self._route("objects"), body))["objectId"]
         oldest = (await objects.rows(objects.matching(identity) or {"any.name": name}))[0]
         if oldest["id"] != made:
-            await self._delete([made])
+            await self.client.call("DELETE", self._route("objects", made))
         return oldest
 
-    async def _delete(self, object_ids: Iterable[str]) -> None:
-        for object_id in () if self.dry_run else object_ids:
-            await self.client.call("DELETE", self._route("objects", object_id))
+    async def _delete(self, items: Iterable[Item]) -> None:
+        for item in () if self.dry_run else items:
+            target = self._route("objects", item.row["id"])
+            await self._keeping(item, partial(self.client.call, "DELETE", target))
+
+    async def _keeping(
+        self, item: Item, write: Callable[[], Awaitable[T]], is_new: bool = False
+    ) -> T:
+        """A first boot notes nothing, since shipped text shows its author until it is changed."""
+        if self.history is None or (is_new and self.origin is Origin.BOOT):
+            return await write()
+        author = self.author or Author("deploy" if self.origin is Origin.USER else "release")
+        return await self.history.writing(item, author, write)
 
     async def _set(self, row: Object, owner: str, patch: Object) -> None:
         await self.client.post(self._route("properties", row["id"], "set", owner), {"patch": patch})

@@ -8,11 +8,15 @@ from anyrt.agent_space.hosts import Host
 from anyrt.agent_space.keys import check_ref
 from anyrt.deploy.repo import Program, Repo
 from anyrt.deploy.stored import source_fields
+from anyrt.permissions.rules import HostRule, Rule, parse_rule
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
 from anyrt.protocol.wire import MAX_BODY_BYTES
 from anyrt.sandbox import Checked, Sandbox
 from anyrt.wire.client import wire_body
+
+HOSTS = "__any_hosts__"
+MAX_HOSTS = 20
 
 _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 
@@ -42,7 +46,8 @@ async def linted(repo: Repo) -> tuple[Repo, list[str]]:
             problems += [f"{path}: {problem}" for problem in _credential_problems(declared)]
             credentials += declared if isinstance(declared, list) else []
             uses += [(f"{path}:{line}", spec) for line, spec in found.uses]
-        problems += [f"{program.path}: {problem}" for problem in program.tool_problems()]
+        whole = program.tool_problems() + host_problems(program, checked)
+        problems += [f"{program.path}: {problem}" for problem in whole]
         programs[program.spec] = replace(program, credentials=credentials, uses=uses)
     return replace(repo, programs=programs), problems
 
@@ -51,6 +56,30 @@ async def check_files(sandbox: Sandbox, program: Program) -> dict[str, Checked]:
     """What a worker finds in each of `program.sources`."""
     files = list(program.sources) if program.modules else []
     return {file: await sandbox.check(code, file, files) for file, code in program.sources.items()}
+
+
+def declared_hosts(declared: Json) -> list[Rule]:
+    """What a value of `__any_hosts__` asks for. Raises `AnyrtError`."""
+    if declared is None:
+        return []
+    if not (isinstance(declared, list) and all(isinstance(each, str) for each in declared)):
+        raise AnyrtError('it is a list, such as ["read example.com", "write api.example.com"]')
+    if len(declared) > MAX_HOSTS:
+        raise AnyrtError(f"it takes at most {MAX_HOSTS} hosts")
+    rules = [parse_rule(each if len(each.split()) > 1 else f"read {each}") for each in declared]
+    if any(isinstance(rule, HostRule) and rule.name == "*" for rule in rules):
+        raise AnyrtError("name each host; only a person can grant all of them")
+    return list(dict.fromkeys(rules))
+
+
+def host_problems(program: Program, checked: dict[str, Checked]) -> list[str]:
+    main = program.path.name
+    others = [file for file, found in checked.items() if file != main and found.hosts is not None]
+    try:
+        declared_hosts(checked[main].hosts)
+    except AnyrtError as error:
+        return [f"{HOSTS}: {error}"]
+    return [f"{HOSTS} belongs in {main}, not in {file}" for file in others]
 
 
 def _stored(repo: Repo) -> dict[str, Json]:

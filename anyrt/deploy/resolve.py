@@ -6,15 +6,15 @@ import sys
 import zlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
+from anyrt.agent_space.authorship import confined_by
 from anyrt.deploy.repo import SPEC, program_files, read_modules, read_text
-from anyrt.deploy.stored import PROGRAM, RECORD, Objects, is_shipped, modules_in
+from anyrt.deploy.stored import PROGRAM, RECORD, Objects, is_shipped, modified_at, modules_in
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object, encode
+from anyrt.protocol.values import encode
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import Client
 
@@ -46,6 +46,7 @@ class Resolved:
     modules: Mapping[str, str] = field(default_factory=dict)  # a package's other files, by path
     shipped: bool = False  # as a release of anyrt wrote it
     written_at: float = 0  # in seconds since the epoch, if the store tells
+    confined_at: float | None = None  # when a confined run wrote it, if one did
 
     @cached_property
     def size(self) -> int:
@@ -163,13 +164,7 @@ async def _load(objects: Objects, spec: str, known: Resolved | None) -> Resolved
         if (record := await source.get(RECORD)) and isinstance(code := record.get("code"), str):
             modules = modules_in(record)
             marker = record.get("_addSeq") or zlib.crc32(encode((code, modules)))
-            facts = is_shipped(record), _written_at(row)
+            note = confined_by(record)
+            facts = is_shipped(record), modified_at(row), note.at if note else None
             return Resolved(objects.space, row["id"], marker, code, modules, *facts)
     return None
-
-
-def _written_at(row: Object) -> float:
-    match row:
-        case {"modifiedAt": {"$date": str(text)}}:
-            return datetime.fromisoformat(text).timestamp()
-    return 0

@@ -3,8 +3,10 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Self
 
+from anyrt.agent_space.authorship import confined_by
 from anyrt.protocol.values import Object
 from anyrt.wire.client import Client, route
 from anyrt.wire.dataset import Dataset
@@ -56,6 +58,25 @@ def modules_in(record: Object) -> dict[str, str]:
     return modules
 
 
+def whole_text(record: Object) -> str:
+    """All the files of a source record as one text, to compare."""
+    code = record.get("code")
+    modules = [f"# ===== {path} =====\n{text}" for path, text in modules_in(record).items()]
+    return "\n".join([code if isinstance(code, str) else "", *modules])
+
+
+def body_route(space: str, object_id: str) -> str:
+    return route("spaces", space, "objects", object_id, "editor", "editor_blocks", "markdown")
+
+
+def modified_at(row: Object) -> float:
+    """In seconds since the epoch; 0 if the store does not tell."""
+    match row:
+        case {"modifiedAt": {"$date": str(text)}}:
+            return datetime.fromisoformat(text).timestamp()
+    return 0
+
+
 def lines_of(text: str) -> list[str]:
     """The lines that count in a comparison: Markdown does not round-trip its blank ones."""
     return [line.rstrip() for line in text.splitlines() if line.strip()]
@@ -69,7 +90,7 @@ def mark_of(text: str, modules: Mapping[str, str] | None = None) -> str:
 
 def is_shipped(record: Object) -> bool:
     """Whether a source record is still as some release of anyrt wrote it."""
-    mark = record.get("shipped")
+    mark = None if confined_by(record) else record.get("shipped")
     return bool(mark) and mark == mark_of(record.get("code", ""), modules_in(record))
 
 
@@ -80,11 +101,12 @@ class Objects:
     client: Client
     space: str
     type: Type
+    xkey: str
 
     @classmethod
     async def find(cls, client: Client, space: str, xkey: str) -> Self | None:
         found = await find_type(client, space, xkey)
-        return cls(client, space, found) if found else None
+        return cls(client, space, found, xkey) if found else None
 
     async def rows(self, where: Object | None = None) -> list[Object]:
         """Oldest first: nothing makes names unique, and the oldest of a name counts."""
@@ -104,10 +126,15 @@ class Objects:
         """The rows of each skill's name or program's spec."""
         named: dict[str, list[Object]] = {}
         for row in await self.rows():
-            held = self.values(row)
-            name = "@".join(str(held[key]) for key in ("name", "version") if key in held)
-            named.setdefault(name, []).append(row)
+            named.setdefault(self.name_of(row), []).append(row)
         return named
+
+    def name_of(self, row: Object) -> str:
+        """A program's spec, or a skill's name."""
+        held = self.values(row)
+        if self.xkey == SKILL.xkey:
+            return str(held.get("name") or row.get("any", {}).get("name", ""))
+        return f"{held.get('name', '')}@{held.get('version', '')}"
 
     def by_id(self, values: Object) -> Object:
         """Properties that are given by xKey, as a write takes them."""

@@ -84,6 +84,7 @@ class Scope:
     # Told of each write that the store took: the route's ids, the request's body, the reply's.
     on_write: Callable[[Mapping[str, str], Object | None, bytes], None] | None = None
     confined: Confined | None = None  # None while the run is trusted
+    ran_cell: bool = False  # it has called `subcell`, or may have before a resume
     on_confined: Callable[[Confined], None] = lambda confined: None  # records it
 
     def confine(self, why: str, *, holders: tuple[str, ...] = (), written_at: float = 0) -> None:
@@ -117,6 +118,7 @@ class Call(msgspec.Struct):
     replayed: Sequence[Json] = ()  # of a batch: the results that an earlier attempt recorded
     in_batch: bool = False  # others may be under way beside it, so it must not park the run
     approved: Mapping[Need, float] = _NO_NEEDS  # by a person, with when they were asked
+    refusal: WireError | None = None  # why its needs are unknown; the reply to a store write
 
     @property
     def once(self) -> str:

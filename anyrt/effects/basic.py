@@ -4,7 +4,7 @@ import base64
 import time
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -13,10 +13,12 @@ from msgspec import Meta, Struct
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError, Pending, parse
+from anyrt.permissions.needs import Need
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
 from anyrt.settings.zones import no_such_zone, zone_file, zone_name, zone_names
 
+ConfigNeeds = Callable[[str, Json], Awaitable[Sequence[Need]]]
 StatusLine = Callable[[str], Object]
 WaitSeconds = Annotated[float, Meta(ge=0, le=1000 * 366 * 86400)]  # its end must be a date
 
@@ -159,7 +161,7 @@ def host_effects(runtime: Object, status_line: StatusLine | None) -> dict[str, E
     }
 
 
-def config_effects(config: AgentConfig) -> dict[str, Effect]:
+def config_effects(config: AgentConfig, needs_of: ConfigNeeds | None = None) -> dict[str, Effect]:
     async def get(call: Call) -> Object:
         try:
             return {"value": await config.get(parse(call.payload, _Keyed).key)}
@@ -174,4 +176,12 @@ def config_effects(config: AgentConfig) -> dict[str, Effect]:
             raise EffectError("ConfigError", str(error)) from None
         return {"ok": True}
 
-    return {"config.get": Effect(get), "config.set": Effect(set_, IDEMPOTENT_WRITE)}
+    async def needs(call: Call) -> Sequence[Need]:
+        setting = parse(call.payload, _Setting)
+        try:
+            config.check({setting.key: setting.value})
+        except AnyrtError as error:
+            raise EffectError("ConfigError", str(error)) from None
+        return await needs_of(setting.key, setting.value) if needs_of else ()
+
+    return {"config.get": Effect(get), "config.set": Effect(set_, IDEMPOTENT_WRITE, needs=needs)}

@@ -20,7 +20,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from anyrt.deploy.lint import check_files
+from anyrt.deploy.lint import check_files, host_problems
 from anyrt.deploy.repo import MAIN, MAX_MODULES, Program
 from anyrt.deploy.resolve import Resolved, Resolver, UnknownProgram
 from anyrt.effects.base import Call, Effect, EffectError, Scope, parse
@@ -70,13 +70,14 @@ def check_effect(sandbox: Sandbox) -> Effect:
     async def check(call: Call) -> Object:
         draft = parse(call.payload, _Draft)
         program = Program(draft.spec, Path(MAIN), draft.source, modules=draft.modules)
+        files = await check_files(sandbox, program)
         problems = [
             f"{'' if file == MAIN else f'{file}, '}line {line}: {message}"
-            for file, checked in (await check_files(sandbox, program)).items()
+            for file, checked in files.items()
             for line, message in checked.problems
         ]
         return {
-            "problems": problems or program.tool_problems(),
+            "problems": problems or host_problems(program, files) or program.tool_problems(),
             "isTool": program.is_tool,
             "docstring": program.docstring,
         }
@@ -153,6 +154,8 @@ def _is_same(known: Object, found: Resolved) -> bool:
 
 
 def _output(found: Resolved, scope: Scope) -> Object:
+    if found.confined_at is not None:
+        scope.confine("program", written_at=found.confined_at)
     scope.modules.resolved.setdefault((found.object_id, found.marker), found)
     if (known := scope.modules.by_id.get(found.object_id)) and _is_same(known, found):
         return known | {"cache": "hit"}

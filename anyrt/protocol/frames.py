@@ -88,6 +88,7 @@ class Checked(msgspec.Struct, frozen=True):
     problems: list[tuple[int, str]]  # line, message
     credentials: Json = None  # the value of `__any_credentials__`
     uses: list[tuple[int, str]] = []  # line, spec of each `use("…")` that must succeed
+    hosts: Json = None  # the value of `__any_hosts__`
 
 
 def frame(kind: int, body: bytes, fuel_used: int = 0) -> bytes:

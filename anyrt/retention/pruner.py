@@ -128,6 +128,6 @@ class Pruner:
         for each in agent.manifests.agent.logs:
             kind = await find_type(agent.client, agent.space, each.type)
             if kind and each.dataset in kind.collections:
-                objects = Objects(agent.client, agent.space, kind)
+                objects = Objects(agent.client, agent.space, kind, each.type)
                 for row in await objects.rows():
                     await objects.dataset(row["id"], each.dataset).purge({"ts": {"$lt": before}})

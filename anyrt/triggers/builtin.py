@@ -2,6 +2,7 @@
 
 import msgspec
 
+from anyrt.agent_space.authorship import is_operators
 from anyrt.agent_space.manifest import Standing
 from anyrt.agent_space.responder_record import RESPONDER, RESPONDER_RANGE, is_responder
 from anyrt.agent_space.space import AgentSpace
@@ -33,6 +34,10 @@ async def ensure_builtins(
         found = await _records(agent, [*declared | before])
         used = {row["id"] for row in found}
         live = {trigger_id_of(row["id"]): row for row in found if "_deletedAt" not in row}
+        # A confined run may have taken an id before a manifest declared it.
+        taken = [n for n in declared.keys() - before.keys() if not is_operators(live.get(n, {}))]
+        if taken:
+            await agent.triggers.delete(*(live.pop(name)["id"] for name in taken))
         writes = {}
         for name, fields in declared.items():
             if row := live.get(name):

@@ -18,6 +18,7 @@ from anyrt.durable.ending import lost_ending, recorded_ending
 from anyrt.protocol.values import Object
 from anyrt.run_queue import Entry
 from anyrt.runs import RunRequest
+from anyrt.traces.records import CONFINED, Confined
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.chains import LINEAGE, Chains
 from anyrt.triggers.endings import failures_cursor, note_ending
@@ -349,6 +350,8 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         head_of, known_as = self._shared.sources.head_of, trigger_id_of(self.id)
         lineage = lineage_of(claim.run, loop_key(trigger), parent, source, head_of)
         context: Object = {LINEAGE: to_builtins(lineage)}
+        if trigger.confined:
+            context[CONFINED] = to_builtins(Confined(why="trigger"))
         if claim.slot is not None:
             context["slot"] = claim.slot
         if claim.tries > 1:

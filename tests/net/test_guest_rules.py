@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.effects.base import EffectError
-from anyrt.effects.store.rules import Protected, check, find_route, name_writer
+from anyrt.effects.store.rules import Protected, check, find_route
 
 PROTECTED = Protected(
     agent_name="bao",
@@ -157,17 +157,3 @@ def test_any_body_is_passed_or_refused(body):
         except EffectError:
             continue
         assert passed.keys() >= body.keys()
-
-
-def test_a_trigger_that_a_program_writes_names_the_run():
-    def sent(line, body):
-        return name_writer(PROTECTED, find_route(*line.split()), body, {"run": "r"})
-
-    forged = TRIGGERS | {"records": [{"id": "a", "fields": {"armedBy": 1}}, 5]}
-    assert sent(f"POST {S}/upsert", forged)["records"] == [
-        {"id": "a", "fields": {"armedBy": {"run": "r"}}},
-        5,
-    ]
-    (edited,) = sent(f"POST {S}/modify", TRIGGERS | {"records": [{"ops": [{}]}]})["records"]
-    assert edited["ops"][-1] == {"type": "$set", "path": "armedBy", "value": {"run": "r"}}
-    assert sent(f"POST {S}/upsert", forged | CONFIG) == forged | CONFIG

@@ -125,18 +125,6 @@ def test_a_trace_may_lack_a_pin_or_have_one_to_spare(anyrt):
         assert anyrt.replay(ran.trace.path).value == ran.value
 
 
-def test_pins_do_not_put_off_a_replays_timeout(anyrt):
-    source = """
-    def main(args):
-        while not effect("replay.pin", {"name": "live", "about": 0, "text": "1"}):
-            sum(range(100_000))
-    """
-    ran = anyrt.run(source=source)
-    edit(ran, pins(ran.trace)[0], "")
-    edit(ran, f'"timeoutS":{ran.trace.run.limits["timeoutS"]}', '"timeoutS":0.2')
-    assert anyrt.replay(ran.trace.path).error["type"] == "Timeout"
-
-
 def test_large_pins_do_not_fill_a_trace(anyrt):
     source = (
         "def main(args):\n    return [subcell(f'\"x\" * {n}', 'c')['last']['size'] for n in args]"

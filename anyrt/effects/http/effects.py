@@ -30,6 +30,9 @@ METHODS = (*GETS, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 class Destination(Protocol):
     def serves(self, url: Url) -> bool: ...
     async def access(self, method: str, url: Url) -> Access: ...
+    async def needs(
+        self, method: str, url: Url, options: Options, call: Call
+    ) -> Sequence[Need]: ...
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object: ...
 
 
@@ -47,7 +50,7 @@ def http_effects(web: "Web", store: Destination | None = None) -> dict[str, Effe
     async def needs(method: str, call: Call) -> Sequence[Need]:
         options = parse_options(call.payload)
         url = options.full_url()
-        return await web.needs(method, url, options, call) if destination(url) is web else ()
+        return await destination(url).needs(method, url, options, call)
 
     def send(method: str, call: Call) -> Awaitable[Object]:
         options = parse_options(call.payload)

@@ -7,18 +7,21 @@ from contextlib import closing
 import msgspec
 
 from anyrt.agent_space.space import BUNDLE, AgentSpace, cursor_records
+from anyrt.deploy.history import History
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Access, Call, EffectError
 from anyrt.effects.http.addresses import LOCALHOST
 from anyrt.effects.http.request import GETS, Options, encode_body, holds_blobs
 from anyrt.effects.http.url import Url
+from anyrt.effects.store.authors import Authors
+from anyrt.effects.store.needs import StoreNeeds
 from anyrt.effects.store.rules import (
     Protected,
     Route,
     check,
     find_route,
     may_change_message,
-    name_writer,
 )
+from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.wire import client
@@ -32,7 +35,8 @@ IGNORED_HEADERS = frozenset({"accept", "content-type", "user-agent"})
 async def protected_of(agent: AgentSpace) -> Protected:
     found = await agent.client.get(client.route("spaces", agent.space, "bundles", BUNDLE))
     root = found["bundle"]["rootId"]
-    stores = [agent.config, agent.secrets, agent.triggers, agent.runs, agent.manifests.records]
+    stores = [agent.config, agent.secrets, agent.triggers, agent.runs]
+    stores += [agent.versions, agent.manifests.records]
     if not agent.can.coordinate:
         stores.append(await cursor_records(agent))
     return Protected(
@@ -51,7 +55,10 @@ async def protected_of(agent: AgentSpace) -> Protected:
 class StoreGateway:
     """The `Destination` of the requests under `base`."""
 
-    def __init__(self, agent: AgentSpace, protected: Protected, base: Url) -> None:
+    def __init__(
+        self, agent: AgentSpace, protected: Protected, base: Url, needs: StoreNeeds
+    ) -> None:
+        self._needs, self._authors = needs, Authors(agent.client, History(agent.versions))
         self._client = agent.client
         self._protected = protected
         self._prefix = base.path.rstrip("/")
@@ -65,6 +72,22 @@ class StoreGateway:
 
     async def access(self, method: str, url: Url) -> Access:
         return READ if self._route(method, url).reads else self._write
+
+    async def needs(self, method: str, url: Url, options: Options, call: Call) -> list[Need]:
+        route, call.refusal = self._route(method, url), None
+        if route.reads:
+            return []
+        _check_options(method, url, options)
+        try:
+            body = check(self._protected, route, await _body(options, call))
+            return await self._needs.of_write(route, body or {}, call.scope)
+        except RecursionError:
+            call.refusal = _too_deep()
+        except WireError as error:
+            if client.is_outage(error):
+                raise
+            call.refusal = error
+        return []
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
         route = self._route(method, url)
@@ -85,19 +108,24 @@ class StoreGateway:
         self, method: str, route: Route, query: str, options: Options, call: Call
     ) -> Reply:
         gets, scope = method in GETS, call.scope
-        try:
-            body = check(self._protected, route, None if gets else await _body(options, call))
-            if body and not route.reads:
-                writer = {"run": scope.run_id, "program": scope.program, "device": scope.device}
-                body = name_writer(self._protected, route, body, writer)
+        target = f"{route.path}?{query}" if query else route.path
+
+        def send(body: Object | None) -> Awaitable[Reply]:
             sent = b"" if body is None else client.wire_body(body)
-        except RecursionError:
-            raise WireError(400, "request.bad_json", "the body is nested too deeply") from None
+            once = None if route.reads else call.once
+            return self._client.transport.request(method, target, sent, once=once)
+
+        if call.refusal:
+            raise call.refusal
         if "edited" in route.ids:
             await self._check_message(route)
-        target = f"{route.path}?{query}" if query else route.path
-        once = None if route.reads else call.once
-        reply = await self._client.transport.request(method, target, sent, once=once)
+        try:
+            body = check(self._protected, route, None if gets else await _body(options, call))
+            reply = await (
+                send(body) if route.reads else self._authors.write(route, body, call, send)
+            )
+        except RecursionError:
+            raise _too_deep() from None
         if scope.on_write and not route.reads and reply.status < 300:
             scope.on_write(route.ids, body, reply.body)
         return _without_push_keys(reply) if route.shows_spaces else reply
@@ -110,6 +138,10 @@ class StoreGateway:
                 "forbidden",
                 "a program may not edit or delete a person's message, a key request or a question",
             )
+
+
+def _too_deep() -> WireError:
+    return WireError(400, "request.bad_json", "the body is nested too deeply")
 
 
 def _check_options(method: str, url: Url, options: Options) -> None:

@@ -16,8 +16,10 @@ from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import match_path
 
 SECRETS = "agent_secrets"
-HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests")
-HOST_ATTACHMENTS = ("credential_request", "credential_set", "question")
+HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests", "_agent_versions")
+# How the names of these collections end, in any space.
+CONFIG, TRIGGERS, SOURCES = "agent_config", "agent_triggers", "program_source"
+HOST_ATTACHMENTS = ("credential_request", "credential_set", "question", "undo")
 HOST_EVENTS = ("bao.", "anyrt.")
 MAX_PATH_CHARS = 2048
 
@@ -47,6 +49,8 @@ Rule = Callable[[Protected, Ids, Object], Object]
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    method: str
+    noun: str  # the last word of its template, such as `objects` for `objects/:object`
     path: str  # in its one spelling
     ids: Ids
     reads: bool
@@ -60,26 +64,8 @@ def check(protected: Protected, route: Route, body: Object | None) -> Object | N
     if protected.secrets_object in ids.values():
         raise _no_secrets()
     if not route.reads and ids.get("space") in protected.read_only_spaces:
-        raise _forbidden("write to an overlay; it changes by `anyrt deploy`")
+        raise forbidden("write to an overlay; it changes by `anyrt deploy`")
     return route.rule(protected, ids, body or {}) if route.rule else body
-
-
-def name_writer(protected: Protected, route: Route, body: Object, writer: Object) -> Object:
-    """Put `writer` as `armedBy` into each trigger that `body` writes."""
-    if route.rule is not _write_records or (
-        (_text(body, "objectId"), _text(body, "dataset")) != protected.triggers
-    ):
-        return body
-
-    def named(record: Json) -> Json:
-        if isinstance(fields := _field(record, "fields"), dict):
-            return record | {"fields": fields | {"armedBy": writer}}
-        if ops := _items(record, "ops"):
-            return record | {"ops": [*ops, {"type": "$set", "path": "armedBy", "value": writer}]}
-        return record  # for the store to refuse
-
-    records = _items(body, "records")
-    return body | {"records": list(map(named, records))} if records else body
 
 
 @lru_cache(maxsize=512)
@@ -93,7 +79,8 @@ def find_route(method: str, path: str) -> Route:
             if ids is not None and all(map(_is_plain, ids, ids.values())):
                 spelled = "".join(f"/{quote(segment, safe='')}" for segment in segments)
                 shows_spaces = segments[1] == "spaces" and (len(segments) <= 3 or "name" in ids)
-                return Route(spelled, ids, reads, shows_spaces, rule)
+                noun = next(word for word in reversed(template) if word[0] != ":")
+                return Route(method, noun, spelled, ids, reads, shows_spaces, rule)
     if "subscribe" in segments:
         raise EffectError(
             "not_supported",
@@ -102,100 +89,104 @@ def find_route(method: str, path: str) -> Route:
         )
     if "aggregate" in segments or "files" in segments:
         raise EffectError("not_supported", "aggregate and files are not supported yet")
-    raise _forbidden(f"use the store's route {method} {path[:200]}")
+    raise forbidden(f"use the store's route {method} {path[:200]}")
 
 
 def _is_plain(name: str, segment: str) -> bool:
     return bool((FREE_TEXT if name in ("bundle", "emoji") else ID).fullmatch(segment))
 
 
-def _forbidden(what: str) -> EffectError:
+def forbidden(what: str) -> EffectError:
     return EffectError("forbidden", f"a program may not {what}")
 
 
 def _no_secrets() -> EffectError:
-    return _forbidden("read or write secrets; pass one as a request's `credential`")
+    return forbidden("read or write secrets; pass one as a request's `credential`")
 
 
-def _field(value: Json, name: str) -> Json:
+def field_of(value: Json, name: str) -> Json:
     """`value[name]`, or None. An `any` server matches keys blind to case, so others are refused."""
     if not isinstance(value, dict):
         return None
     folded = name.casefold()
     for key in value:
         if key != name and key.casefold() == folded:
-            raise _forbidden(f"spell the key {name!r} as {key!r}")
+            raise forbidden(f"spell the key {name!r} as {key!r}")
     return value.get(name)
 
 
-def _text(value: Json, name: str) -> str:
-    return _word(_field(value, name))
+def text_of(value: Json, name: str) -> str:
+    return _word(field_of(value, name))
 
 
 def _word(value: Json) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
-def _items(value: Json, name: str) -> list[Json]:
-    items = _field(value, name)
+def items_of(value: Json, name: str) -> list[Json]:
+    items = field_of(value, name)
     return items if isinstance(items, list) else []
 
 
-def _trigger_ids(record_ids: list[Json]) -> set[str]:
+def trigger_id_of(record_id: str) -> str:
     """A trigger that is added again under a deleted id has the record `:<n>:<id>`."""
-    return {re.sub(r"\A:\d+:", "", _word(each)) for each in record_ids}
+    return re.sub(r"\A:\d+:", "", record_id)
+
+
+def _trigger_ids(record_ids: list[Json]) -> set[str]:
+    return {trigger_id_of(_word(each)) for each in record_ids}
 
 
 def _read_records(protected: Protected, ids: Ids, body: Object) -> Object:
     # By name too: the store may hold another agent's secrets, in another space.
-    dataset = _text(body, "dataset").casefold()
-    if dataset.endswith(SECRETS) or _text(body, "objectId") == protected.secrets_object:
+    dataset = text_of(body, "dataset").casefold()
+    if dataset.endswith(SECRETS) or text_of(body, "objectId") == protected.secrets_object:
         raise _no_secrets()
     return body
 
 
 def _write_records(protected: Protected, ids: Ids, body: Object) -> Object:
     _read_records(protected, ids, body)
-    address = _, dataset = _text(body, "objectId"), _text(body, "dataset")
+    address = _, dataset = text_of(body, "objectId"), text_of(body, "dataset")
     if address == protected.triggers:
-        named = [_field(record, "id") for record in _items(body, "records")]
-        if any(map(is_responder, _trigger_ids(named + _items(body, "recordIds")))):
-            raise _forbidden("change the chat responder's record")
+        named = [field_of(record, "id") for record in items_of(body, "records")]
+        if any(map(is_responder, _trigger_ids(named + items_of(body, "recordIds")))):
+            raise forbidden("change the chat responder's record")
     elif dataset == "chat_messages":
-        raise _forbidden("write chat messages as records; post them to the chat")
+        raise forbidden("write chat messages as records; post them to the chat")
     elif address != protected.config and (
         dataset.partition("_")[0] in protected.host_types or dataset.endswith(HOST_ONLY)
     ):
-        raise _forbidden(f"write to {dataset}, which is the host's")
+        raise forbidden(f"write to {dataset}, which is the host's")
     return body
 
 
 def _delete_records(protected: Protected, ids: Ids, body: Object) -> Object:
-    dataset, given = _text(body, "dataset"), _items(body, "recordIds")
+    dataset, given = text_of(body, "dataset"), items_of(body, "recordIds")
     if dataset == protected.config[1]:
-        raise _forbidden("delete config, whose keys could never be set again; store null")
+        raise forbidden("delete config, whose keys could never be set again; store null")
     if dataset == protected.triggers[1] and _trigger_ids(given).intersection(protected.standing()):
-        raise _forbidden("delete a built-in trigger; switch it off with `enabled: false`")
+        raise forbidden("delete a built-in trigger; switch it off with `enabled: false`")
     return _write_records(protected, ids, body)
 
 
 def _change_object(protected: Protected, ids: Ids, body: Object) -> Object:
     if ids["object"] in protected.host_objects or ids["object"] in protected.host_types:
-        raise _forbidden("change or delete the chat or the host's objects")
+        raise forbidden("change or delete the chat or the host's objects")
     return body
 
 
 def _change_type(protected: Protected, ids: Ids, body: Object) -> Object:
     if ids["type"] in protected.host_types or ids["type"] in protected.host_objects:
-        raise _forbidden("change the host's types")
+        raise forbidden("change the host's types")
     return _declare(protected, ids, body)
 
 
 def _declare(protected: Protected, ids: Ids, body: Object) -> Object:
     """Nobody else declares a secrets store, which a later boot in that space would adopt."""
-    parts = [body, *_items(body, "parts")]
-    drafts = parts + [draft for part in parts for draft in _items(part, "datasets")]
-    names = [_text(body, "xKey"), *(_text(draft, "key") for draft in drafts)]
+    parts = [body, *items_of(body, "parts")]
+    drafts = parts + [draft for part in parts for draft in items_of(part, "datasets")]
+    names = [text_of(body, "xKey"), *(text_of(draft, "key") for draft in drafts)]
     if any(name.casefold().endswith(SECRETS) for name in names):
         raise _no_secrets()
     return body
@@ -203,8 +194,8 @@ def _declare(protected: Protected, ids: Ids, body: Object) -> Object:
 
 def _change_dataset(protected: Protected, ids: Ids, body: Object) -> Object:
     # Elsewhere, the dataset could be another agent's secrets: its `value` stays out of search.
-    if ids["space"] != protected.space and _mentions(_field(body, "set"), "value"):
-        raise _forbidden("add a field named `value` to search outside the agent space")
+    if ids["space"] != protected.space and _mentions(field_of(body, "set"), "value"):
+        raise forbidden("add a field named `value` to search outside the agent space")
     return _change_type(protected, ids, body)
 
 
@@ -216,20 +207,20 @@ def _mentions(value: Json, word: str) -> bool:
 
 
 def _set_up(protected: Protected, ids: Ids, body: Object) -> Object:
-    if _text(body, "spaceId") in protected.read_only_spaces:
-        raise _forbidden("write to an overlay")
+    if text_of(body, "spaceId") in protected.read_only_spaces:
+        raise forbidden("write to an overlay")
     return body
 
 
 def _post_message(protected: Protected, ids: Ids, body: Object) -> Object:
-    attachments = _field(body, "attachments")
+    attachments = field_of(body, "attachments")
     for attachment in attachments.values() if isinstance(attachments, dict) else ():
-        if _text(attachment, "type").casefold() in HOST_ATTACHMENTS:
+        if text_of(attachment, "type").casefold() in HOST_ATTACHMENTS:
             message = "only the host asks for a key or posts a question, and a person answers"
             raise EffectError("host_only", message)
-    if _field(body, "control") is not None:
-        raise _forbidden("post a control message, such as a break")
-    if _field(body, "agent"):
+    if field_of(body, "control") is not None:
+        raise forbidden("post a control message, such as a break")
+    if field_of(body, "agent"):
         return body
     return {**body, "agent": {"name": protected.agent_name, "done": True}}
 
@@ -243,8 +234,8 @@ def may_change_message(message: Object) -> bool:
 
 
 def _post_event(protected: Protected, ids: Ids, body: Object) -> Object:
-    if _text(body, "type").startswith(HOST_EVENTS):
-        raise _forbidden("post the host's events, such as bao.status")
+    if text_of(body, "type").startswith(HOST_EVENTS):
+        raise forbidden("post the host's events, such as bao.status")
     return body
 
 

@@ -10,7 +10,7 @@ from anyrt.guest.language.policy import Policy
 from anyrt.protocol.frames import Checked
 from anyrt.protocol.values import Json, decode
 
-_CREDENTIALS = "__any_credentials__"
+_DECLARATIONS = _CREDENTIALS, _HOSTS = "__any_credentials__", "__any_hosts__"
 _ASYNC_MAIN = "main cannot be async: write def main(args), and call asyncio.run() in it"
 
 
@@ -18,7 +18,8 @@ def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
     """For a module of a package, `files` are the paths in its folder, `filename` among them."""
     policy = Policy()
     problems: list[tuple[int, str]] = []
-    credentials, uses = None, []
+    declared: dict[str, Json] = {}
+    uses = []
     try:
         needs = Needs(tree := parse(source, filename))
         problems += needs.refused_imports(filename, files)
@@ -26,7 +27,7 @@ def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
         with room_to_recurse():
             policy.visit(tree)
             code = None if policy.problems else compile(tree, filename, "exec", dont_inherit=True)
-            credentials = _credentials(tree)
+            declared = _constants(tree)
             if code:
                 problems += needs.undefined_names(code)
                 uses = needs.programs()
@@ -34,7 +35,8 @@ def check(source: str, filename: str, files: Sequence[str] = ()) -> Checked:
         problems.append((error.lineno or 1, error.msg))
     except RecursionError:
         problems.append((1, "the source is too complex"))
-    return Checked(sorted(problems + policy.problems), credentials, uses)
+    problems = sorted(problems + policy.problems)
+    return Checked(problems, declared.get(_CREDENTIALS), uses, declared.get(_HOSTS))
 
 
 def _is_async_main(statement: ast.stmt) -> bool:
@@ -51,7 +53,7 @@ class _Constants(ast.NodeTransformer):
         return ast.Constant(self.values[node.id]) if node.id in self.values else node
 
 
-def _credentials(tree: ast.Module) -> Json:
+def _constants(tree: ast.Module) -> dict[str, Json]:
     constants = _Constants()
     for statement in tree.body:
         match statement:
@@ -61,12 +63,12 @@ def _credentials(tree: ast.Module) -> Json:
             ):
                 try:
                     constant = ast.literal_eval(constants.visit(value))
-                    if name == _CREDENTIALS:
+                    if name in _DECLARATIONS:
                         constant = decode(to_json(constant))
                     constants.values[name] = constant
                 except (ValueError, TypeError):
                     constants.values.pop(name, None)
-                    if name == _CREDENTIALS:
+                    if name in _DECLARATIONS:
                         reason = f"{name} must be JSON made of literals and module constants"
                         raise SyntaxError(reason, ("", statement.lineno, None, None)) from None
-    return constants.values.get(_CREDENTIALS)
+    return constants.values

@@ -25,6 +25,7 @@ def confining(context: Context, inner: Perform) -> Perform:
     """Confine the run if it begins so or was so before a resume, or else when it runs a cell."""
     scope, request = context.run.scope, context.run.request
     scope.confined, scope.on_confined = context.recorder.totals.confined, context.recorder.write
+    scope.ran_cell = scope.confined is not None
     if scope.confined is None:
         if request.origin == "chat":
             scope.confine("conversation", holders=(CHAT,))
@@ -32,6 +33,7 @@ def confining(context: Context, inner: Perform) -> Perform:
             scope.inherit(msgspec.convert(passed, Confined))
 
     async def confine() -> None:
+        scope.ran_cell = True
         scope.confine("subcell")
 
     return lambda call: confine() if call.name == CONFINE else inner(call)

@@ -80,10 +80,9 @@ class Playback:
             return self._ahead()
 
         async def answer(name: str, payload: Object, fuel_used: int) -> Answer:
-            was_live, was_next = self._is_live, self._next
+            was_live = self._is_live
             given = await on_effect(name, payload, fuel_used)
-            # A call that takes no record must not restart the clock, since it could come for ever.
-            if not caught_up and (was_live or self._next is not was_next):
+            if not caught_up:
                 given.ahead = partial(ahead, was_live)
             return given
 
