@@ -10,9 +10,15 @@ from anyrt.cli.common import has_store, is_served, open_store, run_async
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.traces.index import Index
+from anyrt.traces.totals import Summary
 
 LAST_PRUNED = ".index/swept"
 EVERY_S = 86400
+
+
+def _is_daemons(run: Summary) -> bool:
+    """The children of `anyrt run` have no device."""
+    return run.origin != "cli" and not (run.origin == "child" and not run.device)
 
 
 def prune_daily(traces: Path, settings: Settings) -> None:
@@ -34,7 +40,7 @@ def prune_daily(traces: Path, settings: Settings) -> None:
 
     try:
         mark.touch(0o600)
-        if not any(Index(traces).rows(lambda row: row.origin != "cli")):
+        if not any(Index(traces).rows(_is_daemons)):
             run_async(sweep_in_thread(traces, settings.traces, named, parked, now))
     except (AnyrtError, OSError) as error:
         click.echo(f"note: old traces in {traces} were not removed: {error}", err=True)
