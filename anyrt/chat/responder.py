@@ -26,7 +26,7 @@ from anyrt.run_queue import Entry
 from anyrt.runs import LiveRun, RunRequest
 
 LOOK_AGAIN_S = 1  # at a conversation that is parked for a short time
-ASKING_S = 5  # or behind a question
+ASKING_S = 30  # or behind a question
 
 
 class Responder(Dispatcher[ChatProgress, ChatClaim]):
@@ -175,9 +175,9 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         since = conversation.posted[-1]["id"] if conversation.posted else entry.id
         if waits.is_asking(entry):  # an answer may lead to another wait, with no message between
             self.reload_in(ASKING_S)
-        elif not conversation.is_explained(entry) and self._waits_too_long(
-            entry, since, waits.TYPING_PATIENCE_S
-        ):
+        elif conversation.is_explained(entry):
+            pass
+        elif self._waits_too_long(entry, since, waits.TYPING_PATIENCE_S):
             await conversation.explain(entry, done=True)
 
     def _waits_too_long(self, entry: Entry, message_id: str, patience_s: float) -> bool:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -27,6 +27,8 @@ from anyrt.runs.request import interruption
 from anyrt.traces.records import Origin
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 CHECK_S = 1.0
 TAKEN = "another device has taken this run over"
@@ -108,9 +110,8 @@ async def stop_unclaimed(
         return
     waiting = views.Selection(space=queue.space, states=["waiting"])
     page = await queue.read(views.page, waiting, views.Place(), sys.maxsize - 1)
-    if parked := {
-        e.id for e in page.entries if e.origin == origin and e.trigger_id and e.is_parked
-    }:
+    parked = {e.id for e in page.entries if e.origin == origin and e.trigger_id and e.is_parked}
+    if parked:
         held = {claim.run for claim in await read_claims() if claim.device == me}
         for run_id in parked - held:
             await device.scheduler.stop(run_id)
@@ -128,11 +129,9 @@ def _is_claimed(value: Any, run_id: str, me: str | None) -> bool:
 def _changed(value: Any, run_id: str, me: str | None, acted: int = 0) -> Any:
     if not _is_claimed(value, run_id, me):
         return value
-    claim = value.claim
-    return replace(
-        value, claim=replace(claim, attempt=claim.attempt + 1, acted=claim.acted or acted)
-    )
+    claim = replace(value.claim, attempt=value.claim.attempt + 1, acted=value.claim.acted or acted)
+    return replace(value, claim=claim)
 
 
-async def _persist(work: Callable[[], Any]) -> Any:
+async def _persist(work: Callable[[], Awaitable[T]]) -> T:
     return await retry(work, WireError, on_error=warn_once("run.waiting_for_store"))

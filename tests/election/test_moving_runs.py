@@ -79,6 +79,9 @@ def test_a_once_goes_on_without_its_device_unless_it_is_pinned(daemons, sink):
     dead = election(first)["peerId"]
     first.put("agent_triggers", "free", sink.trigger("once", {"at": 1}, "free", hold="h"))
     first.put("agent_triggers", "pin", sink.trigger("once", {"at": 1}, "pin", hold="h", owner=dead))
+    failing = {"kind": "once", "spec": {"at": 1}, "program": "absent@v1"}
+    first.put("agent_triggers", "retry", failing | {"retry": {"attempts": 2, "backoffS": 3600}})
+    settled(first, "retry", attempt=2)
     until(lambda: len(sink.waiting) == 2)
     other = kill(daemons, first)
     sink.release("h")
@@ -89,6 +92,10 @@ def test_a_once_goes_on_without_its_device_unless_it_is_pinned(daemons, sink):
     ok(other.control.patch("/triggers/pin", json={"owner": ""}))
     settled(other, "pin", lastStatus="ok")
     assert len(sink.seen("pin")) == 1
+
+    ok(other.control.patch("/triggers/retry", json={"retry": {"attempts": 2, "backoffS": 0}}))
+    settled(other, "retry", enabled=False, consecutiveFailures=1)
+    assert sum("`retry` failed in all 2 attempts" in text for text in finals(other)) == 1
 
 
 def test_conversations_go_on_elsewhere_and_still_get_their_messages(daemons, provider):
