@@ -11,11 +11,18 @@ import pytest
 from anyrt.protocol.values import canonical
 from tests.support.daemon import Process, ok
 from tests.support.notes import make_notes
-from tests.support.sink import REPORT
-from tests.support.triggers import election, headers_of, runs_of, settled, trigger
+from tests.support.sink import NAP, REPORT
+from tests.support.triggers import election, headers_of, parked, runs_of, settled, signal, trigger
 from tests.support.wait import until
 
 SPIN = '"""Spin."""\ndef main(args):\n    while True:\n        pass\n'
+WAIT = '''"""Report, and wait for a signal."""
+def main(args):
+    http.post(args["url"], json=args)
+    if args["hold"]:
+        http.get(args["url"] + args["hold"])
+    use("agent:runs@v1").wait("go")
+'''
 CUT_SHORT = "traceless", "torn", "unlisted"
 
 
@@ -26,7 +33,7 @@ def daemon_toml(sink):
 
 @pytest.fixture(scope="module")
 def daemon(daemon):
-    daemon.deploy({"report@v1": REPORT, "spin@v1": SPIN})
+    daemon.deploy({"report@v1": REPORT, "spin@v1": SPIN, "wait@v1": WAIT, "nap@v1": NAP})
     return daemon
 
 
@@ -184,3 +191,42 @@ def test_everything_goes_on_after_a_crash(start_daemon, sink):
     assert trigger(daemon, "hourly")["nextRunAt"] == due
     assert trigger(daemon, "rollup")["enabled"] is False
     assert trigger(daemon, "linkgen")["spec"] == {"every_s": 99999}
+
+
+def test_a_parked_run_keeps_its_trigger_from_overlapping(daemon, sink):
+    source, add = make_notes(daemon)
+    daemon.put("agent_triggers", "queue", sink.trigger("event", source, "queue", program="wait@v1"))
+    daemon.put(
+        "agent_triggers", "tick", sink.trigger("cron", {"every_s": 0.1}, "tick", program="wait@v1")
+    )
+    add([0, 1])
+    first, tick = parked(daemon, "queue"), parked(daemon, "tick")
+    assert (len(sink.seen("queue")), len(sink.seen("tick"))) == (1, 1)
+    assert daemon.control.post("/triggers/tick/run").status_code == 409
+    assert " waiting " in daemon.cli("trigger", "ls").stdout
+
+    ok(daemon.control.post("/triggers/tick/disable"))
+    assert trigger(daemon, "tick")["running"] == tick
+    signal(daemon, tick)
+    settled(daemon, "tick", lastRunId=tick, lastStatus="ok")
+    ok(daemon.control.post(f"/break/{first}"))
+    until(lambda: len(sink.seen("queue")) == 2)
+    assert [post["event"]["recordId"] for post in sink.seen("queue")] == ["n0", "n1"]
+    shown = trigger(daemon, "queue")
+    assert (shown["lastStatus"], shown["consecutiveFailures"]) == ("interrupted", 0)
+
+
+def test_deleting_a_trigger_stops_its_run_when_that_waits(daemon, sink):
+    once = "once", {"at": 1}
+    daemon.put("agent_triggers", "asleep", sink.trigger(*once, "asleep", program="nap@v1"))
+    daemon.put(
+        "agent_triggers", "busy", sink.trigger(*once, "busy", hold="busy", program="wait@v1")
+    )
+    parked(daemon, "asleep")
+    until(lambda: "busy" in sink.waiting)
+    for name in "busy", "asleep":
+        ok(daemon.control.delete(f"/triggers/{name}"))
+    assert until(lambda: runs_of(daemon, "asleep"))[0]["status"] == "interrupted"
+    assert not runs_of(daemon, "busy")
+    sink.release("busy")
+    assert until(lambda: runs_of(daemon, "busy"))[0]["status"] == "interrupted"
