@@ -5,21 +5,18 @@ import click
 from anyrt.cli.common import control, json_option, print_json, settings_options
 from anyrt.client import routes
 from anyrt.client.replies import Spend
-from anyrt.client.requests import SpendBody
+from anyrt.client.requests import MAX_LIMIT_USD, SpendBody
 from anyrt.settings import Settings
 
 
 @click.command("spend")
-@click.option(
-    "--limit",
-    type=click.FloatRange(0, 10**9, min_open=True),
-    metavar="DOLLARS",
-    help="Set the limit to this, until midnight.",
-)
+@click.option("--limit", type=float, metavar="DOLLARS", help="Set the limit, until midnight.")
 @json_option
 @settings_options
 def command(settings: Settings, limit: float | None, as_json: bool) -> None:
     """Show what model calls and searches have cost today, or set today's limit."""
+    if limit is not None and not 0 < limit <= MAX_LIMIT_USD:
+        raise click.BadParameter(f"give more than 0, up to {MAX_LIMIT_USD:,}", param_hint="--limit")
     daemon = control(settings)
     if limit is not None:
         daemon.request(routes.set_spend_limit, SpendBody(limit))

@@ -9,6 +9,7 @@ from anyrt.protocol.values import Json, Object
 
 MAX_DAYS = 90
 MAX_WAIT_S = 60
+MAX_LIMIT_USD = 10**9
 
 Text = Annotated[str, Meta(max_length=200)]
 IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=255)] | None
@@ -28,7 +29,7 @@ class RunBody(Input):
 
 
 class SpendBody(Input):
-    limit_usd: Annotated[float, Meta(gt=0, le=10**9)]
+    limit_usd: Annotated[float, Meta(gt=0, le=MAX_LIMIT_USD)]
 
 
 class InterruptBody(Input):

@@ -17,7 +17,7 @@ _MEDIA_FIELDS = ("data", "url", "file_data", "image_url", "document_url")
 _ENDPOINT = re.compile(
     r"(/completions|/responses|/messages|/embeddings|[:a-z]generatecontent|embedcontents?)/*$"
 )
-_FREE_ENDPOINT = re.compile(r"(count_?tokens|/input_tokens|/tokenize|/moderations)/*$")
+_FREE_ENDPOINT = re.compile(r"([/:]count_?tokens|/input_tokens|/tokenize|/moderations)/*$")
 _MODEL_IN_PATH = re.compile(r"/models/([^/:]+):|/deployments/([^/]+)/|/model/([^/]+)/")
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 _SEARCHES = re.compile(r"web_?search|google_?search|x_search", re.IGNORECASE)

@@ -1,5 +1,7 @@
 """What people are told at a limit on spend. No I/O."""
 
+import math
+
 from anyrt.run_queue.host_questions import Asking
 from anyrt.run_queue.spend import NO_LIMIT, RAISE_TO, STOP, Standing
 from anyrt.spend.budget import Day
@@ -8,8 +10,10 @@ from anyrt.spend.budget import Day
 def question(day: Day, standing: Standing, step_usd: float) -> Asking:
     """It leaves out what was spent, since it must read the same whenever a run decides again."""
     limit = standing.limit_usd
-    raised = limit + step_usd * (1 + (standing.spent_usd - limit) // step_usd)
-    raise_to = f"{RAISE_TO}{raised:.10g}"
+    steps = 1 + int((standing.spent_usd - limit) / step_usd + 1e-6)  # so that it is past the spend
+    raised = limit + step_usd * steps
+    in_cents = f"{raised:.2f}".removesuffix(".00")
+    raise_to = RAISE_TO + (in_cents if math.isclose(float(in_cents), raised) else f"{raised:.10g}")
     text = (
         f"Model calls have reached today's limit of {_dollars(limit)}. Spend more today?\n\n"
         "Runs that need a model wait until you answer, or until midnight.\n"

@@ -134,7 +134,7 @@ def test_runs_at_the_day_s_limit_wait_behind_one_question(start_daemon, provider
 
     ok(daemon.control.post(f"/questions/{question['id']}", json={"answer": "raise to $5"}))
     [question] = until(lambda: questions(daemon))
-    assert (question["choices"][0], len(provider.requests)) == ("raise to $7.5", 5)
+    assert (question["choices"][0], len(provider.requests)) == ("raise to $7.50", 5)
     assert json.loads(daemon.cli("spend", "--limit", 6, "--json").stdout)["limitUsd"] == 6
     assert [reaches(daemon, run_id, "ok")["costUsd"] for run_id in (first, second)] == [4, 2]
     assert (len(provider.requests), spend(daemon)["spentUsd"], questions(daemon)) == (6, 6, [])
