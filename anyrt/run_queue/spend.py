@@ -54,8 +54,11 @@ def reserve(
     """Take the hold if the verdict is `go`. Also gives the account that the verdict is about."""
     tx.lock("spend")
     tx.execute("DELETE FROM spend_holds WHERE id = ?", (hold.id,))  # this may be a second try
-    sql = "UPDATE spend_holds SET expires = 0 WHERE run = ? AND token <> ? AND expires > ?"
-    tx.execute(sql, (hold.run_id, hold.token, tx.now()))  # those of an attempt that crashed
+    tx.execute(  # those of an attempt that crashed
+        "UPDATE spend_holds SET expires = :now WHERE run = :run AND token <> :token"
+        " AND expires > :now",
+        {"run": hold.run_id, "token": hold.token, "now": tx.now()},
+    )
     root = None if per_run is None else _root(tx, hold.run_id)
     today = of_day(tx, day, per_day)
     tree = _standing(tx, root, per_run) if root and per_run else None
