@@ -252,7 +252,7 @@ class Conversation:
             self._show(message, aside=not self._interactive)
         if self._is_answer(message):
             self._answers.put_nowait(message)
-        elif is_notice and self._events:
+        elif is_notice and self._events and message["agent"]["done"]:  # else ours begins next
             self._events.put_nowait(message)
 
     async def _follow_jobs(self) -> None:
