@@ -44,7 +44,7 @@ def _standing(tx: Tx, run_id: str, held: list[Grant]) -> Standing:
     entry = entries.find(tx, run_id)  # a plain run has none before it asks
     tree = entry.root if entry else run_id
     root = entry if tree == run_id else entries.find(tx, tree)
-    asker = f"{root.program} on a trigger" if root and root.trigger_id else tree
+    asker = f"{root.program} on a trigger" if root and root.origin == "trigger" else tree
     standing = Standing(held, tree, asker, [], [])
     for answer, kept, age_s in host_questions.settled(tx, f"permission {asker}"):
         terms = msgspec.json.decode(kept, type=Terms)

@@ -24,6 +24,7 @@ PAGES = (
     "programs",
     "scratchpad",
     "memory",
+    "grants",
     "devices",
     "settings",
 )

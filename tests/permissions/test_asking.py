@@ -2,8 +2,10 @@
 
 import pytest
 
+from anyrt.agent_space.space import cursor_records
 from anyrt.permissions.grants import id_of
 from anyrt.run_queue import host_questions
+from anyrt.runs import RunRequest
 from anyrt.runs.local import replay
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import Answered, Asked, Confined
@@ -97,14 +99,15 @@ async def test_a_grant_that_is_added_meanwhile_closes_the_question(device, web):
     assert [each.answer for each in device.lines(run_id, Answered)] == [None]
 
 
-async def test_a_loop_cannot_flood_the_person(device, web):
+async def test_a_loop_cannot_flood_the_person(device, web, other):
     again = [("GET", f"{web.url}/ok?{n}") for n in range(5)] + [("POST", f"{web.url}/ok")]
-    elsewhere = [("GET", f"https://host{n}.invalid/") for n in range(9)]
+    hosts = other.host, f"localhost:{web.port}", f"localhost:{other.port}"
+    elsewhere = [("GET", f"http://{host}/ok") for host in hosts]
     run_id = await device.confined(SEND, again + elsewhere)
     for _ in range(3):
         await device.answer("deny")
-    assert await device.value(run_id) == [DENIED] * 15
-    assert not web.seen
+    assert await device.value(run_id) == [DENIED] * 9
+    assert web.seen == other.seen == []
 
 
 async def test_a_denial_holds_for_the_later_runs_of_a_trigger(device, other):
@@ -249,3 +252,25 @@ async def test_a_star_asks_nothing(open_guarded, web):
         source = "def main(url): return http.post(url).status"
         assert await device.unasked(source, f"{web.url}/ok") == 200
     web.seen.clear()
+
+
+async def test_with_an_any_server_grants_are_kept_where_no_program_can_write(
+    open_guarded, device, web
+):
+    toml = f'addr = "{device.daemon.store_url}"\nagent.space = "far"\nhttp.allow = ["{web.host}"]'
+    source = """
+subcell("", "nothing")
+def main(args):
+    base = effect("runtime.get", {"key": "any.base_url"})["value"]
+    http.get(args["url"])
+    http.post(f"{base}/v1/spaces/{args['space']}/upsert", json=args["write"])
+"""
+    async with open_guarded(toml) as far:
+        cursors = await cursor_records(far.daemon.agent)
+        write = {"objectId": cursors.object_id, "dataset": cursors.collection, "records": []}
+        args = {"url": f"{web.url}/ok", "space": far.daemon.agent.space, "write": write}
+        request = RunRequest(program="job@v1", source=source, args=args, origin="background")
+        run_id = await far.scheduler.submit(request)
+        await far.answer("always")
+        assert (await far.scheduler.ended(run_id)).error["message"].startswith("forbidden")
+        assert f"read {web.host}" in str(await cursors.query())

@@ -26,11 +26,11 @@ def redirect(server, to, status=302):
     return f"{server.url}/redirect?to={quote(to, safe='')}&status={status}"
 
 
-async def test_a_name_is_not_looked_up_before_it_is_allowed(device, monkeypatch):
+async def test_a_name_is_not_looked_up_before_it_is_allowed(device, web, monkeypatch):
     looked_up = []
     monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", looked_up.append, raising=False)
-    question = await device.asks(GET, {"url": "https://Secret.Example.INVALID./?q=a b"})
-    assert "GET https://secret.example.invalid/?q=a%20b\nDecoded:\n  │ /?q=a b\n" in question.text
+    question = await device.asks(GET, {"url": f"http://LocalHost.:{web.port}/?q=a b"})
+    assert f"GET http://localhost:{web.port}/?q=a%20b\nDecoded:\n  │ /?q=a b\n" in question.text
     assert not looked_up
 
 

@@ -97,7 +97,8 @@ async def _needs(effect: Effect, item: Call, *, alone: bool) -> Sequence[Need]:
 class _Decision:
     def __init__(self, context: Context, needs: list[tuple[Call, Need]]) -> None:
         self._grants, self._scope, self._needs = context.services.grants, context.run.scope, needs
-        self._trigger = context.run.request.trigger_id
+        request = context.run.request
+        self._trigger = request.trigger_id if request.origin == "trigger" else None
         self.refusal: str | None = None
 
     async def next_question(self, answers: Answers) -> Asking | None:
