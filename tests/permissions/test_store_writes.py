@@ -248,7 +248,9 @@ async def test_a_manifests_new_trigger_replaces_one_that_took_its_id(home, monke
 
 
 def fetching(web):
-    return f'__any_hosts__ = ["{web.host}"]\ndef main(args): return http.get("{web.url}/ok").status\n'
+    return (
+        f'__any_hosts__ = ["{web.host}"]\ndef main(args): return http.get("{web.url}/ok").status\n'
+    )
 
 
 async def started(device, spec):
