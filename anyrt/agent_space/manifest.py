@@ -51,6 +51,25 @@ class Log(Struct, frozen=True):
     dataset: str
 
 
+class Derived(Struct, frozen=True, forbid_unknown_fields=True):
+    """Records that a job makes from another record, and that an undo removes along with it."""
+
+    dataset: str
+    source: str  # the other's dataset
+    path: str  # in each of them, this path holds
+    field: str  # this field of the other
+    chat: str | None = None  # a field that must hold the general chat's id
+
+
+class Undo(Struct, frozen=True, forbid_unknown_fields=True):
+    """How an undo treats the agent's own datasets, which are named by their keys."""
+
+    bookkeeping: dict[str, tuple[str, ...]] = {}  # fields whose changes are nothing to tell of
+    numbered: tuple[str, ...] = ()  # a number is never used twice in these
+    derived: tuple[Derived, ...] = ()
+    nouns: dict[str, str] = {}  # what a record is called
+
+
 class Agent(Struct, frozen=True):
     """All that the daemon knows of the agent's programs."""
 
@@ -59,6 +78,7 @@ class Agent(Struct, frozen=True):
     model: str  # the config key of the model that a conversation cannot do without
     endpoints: dict[str, Endpoint] = {}  # by how their path ends; a POST to one changes nothing
     logs: tuple[Log, ...] = ()
+    undo: Undo = Undo()
 
 
 class Manifest(Struct, frozen=True):

@@ -67,6 +67,7 @@ class Scope:
     blobs: Blobs
     origin: Origin = "api"
     program: str = ""
+    trigger_id: str | None = None
     device: str = ""
     limits: Object = field(default_factory=dict)  # as they were asked for; children inherit them
     context: Object = field(default_factory=dict)  # the same

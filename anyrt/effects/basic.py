@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.effects.base import IDEMPOTENT_WRITE, Call, Effect, EffectError, Pending, parse
+from anyrt.effects.undoable import undoable
 from anyrt.permissions.needs import Need
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
@@ -171,7 +172,8 @@ def config_effects(config: AgentConfig, needs_of: ConfigNeeds | None = None) -> 
     async def set_(call: Call) -> Object:
         setting = parse(call.payload, _Setting)
         try:
-            await config.set(setting.key, setting.value)
+            with undoable(call.scope):
+                await config.set(setting.key, setting.value)
         except AnyrtError as error:
             raise EffectError("ConfigError", str(error)) from None
         return {"ok": True}

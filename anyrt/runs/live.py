@@ -27,6 +27,7 @@ class LiveRun:
             blobs=blobs,
             origin=request.origin,
             program=request.program,
+            trigger_id=request.trigger_id,
             device=device,
             started_at=header.started_at,
             limits=request.limits,

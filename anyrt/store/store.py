@@ -17,6 +17,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
 from anyrt.store.data import catalog
+from anyrt.store.data.keeping import WRITER, Keeper, Usage, Writer
 from anyrt.store.data.records import Session, Slot, slot_of
 from anyrt.store.data.schema import Identity, key_path, prepare
 from anyrt.store.engines.db import Database, T, Tx
@@ -37,6 +38,11 @@ QUICK_BODY_BYTES = 16384
 _SLOW = re.compile(rb"\$(?:regex|addToSet|pull)")
 
 GUESSED_BODY_BYTES = 2**20
+_HOLDING = (
+    "SELECT doc, sealed, slot, id FROM records WHERE doc LIKE :word OR sealed IS NOT NULL"
+    " UNION ALL SELECT doc, CASE WHEN sealed_by = :key THEN sealed END, slot, id FROM undo_records"
+    " WHERE doc LIKE :word OR sealed_by = :key"
+)
 
 log = structlog.get_logger()
 _decode_write = msgspec.json.Decoder(writing.Write).decode
@@ -67,6 +73,7 @@ class Store:
         self._streams = Streams(db.limits)
         self._large_read = asyncio.Lock()
         self._holds: dict[Slot, Hold] = {}
+        self._kept = Usage()
         self._bus = bus.Bus(db, device_id)
         self._windows = Windows(db, self._read)
         self.upkeep = Upkeep(db, self._session)
@@ -128,7 +135,7 @@ class Store:
             quick = len(body) <= QUICK_BODY_BYTES and not _SLOW.search(body)
             if match.route.writes:
                 address, durable = _address(match, body), match.route.durable
-                write = partial(self._write, match, body, once, address)
+                write = partial(self._write, match, body, once, address, WRITER.get())
                 return await self.db.write_shared(write, address, quick=quick, durable=durable)
             if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
@@ -166,7 +173,12 @@ class Store:
 
         A refusal is raised as WireError, and must roll that transaction back.
         """
-        return self._write(resolve(method, target), body, None, (), tx)
+        return self._write(resolve(method, target), body, None, (), None, tx)
+
+    async def in_session(self, fn: Callable[[Session], T], *, writes: bool) -> T:
+        """Run `fn` in a thread, on one snapshot or with the store to itself. Raises WireError."""
+        transact = self.db.write if writes else self.db.read
+        return await transact(lambda tx: fn(self._session(tx)))
 
     def hold_queries(
         self, space: str, host: str, collection: str, until: Callable[[], Awaitable[None]]
@@ -183,12 +195,15 @@ class Store:
         return await self.upkeep.purge(slot_of(space, host, collection), which)
 
     async def scan(self, word: str, visit: Callable[[str], None]) -> None:
-        """In a thread, visit the JSON of each record that may hold `word`. Raises WireError."""
+        """In a thread, visit the JSON of each record that may hold `word`. Raises WireError.
+
+        That includes those that are kept for undo.
+        """
 
         def read(tx: Tx) -> None:
             tx.lift_timeouts()
-            sql = "SELECT doc, sealed, slot, id FROM records WHERE doc LIKE ? OR sealed IS NOT NULL"
-            for rows in tx.batches(sql, (f"%{word}%",), size=16):
+            params = {"word": f"%{word}%", "key": self.identity.key.fingerprint}
+            for rows in tx.batches(_HOLDING, params, size=16):
                 for doc, sealed, *place in rows:
                     visit(doc)
                     if sealed is not None:
@@ -226,12 +241,22 @@ class Store:
         if match.route.in_space:
             catalog.active_space(session, match.params[0])
         call = Call(session, body, match, self._bus, holds, self._started_at)
-        return match.route.handler(call, *match.params)
+        answer = match.route.handler(call, *match.params)
+        if session.keeper:
+            session.keeper.finish(session.now, session.limits, self._kept)
+        return answer
 
     def _write(
-        self, match: Match, body: bytes, once: str | None, address: tuple[str, ...], tx: Tx
+        self,
+        match: Match,
+        body: bytes,
+        once: str | None,
+        address: tuple[str, ...],
+        writer: Writer | None,
+        tx: Tx,
     ) -> Reply:
         session = self._session(tx)
+        session.keeper = Keeper(tx, writer, session.key.fingerprint) if writer else None
         catalog.expect(session, *address)
         if once is None:
             return _reply(match, self._answer(match, body, {}, session))

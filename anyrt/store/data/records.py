@@ -11,7 +11,8 @@ time. On PostgreSQL writers run side by side, and three rules keep order:
    starts again with the store to itself. Nobody locks the slots of spaces, types and bundles, and
    nothing is erased but in this way. So all that stays still for a writer that shares.
 3. Locks are taken in one order, so no two writers wait for each other: the store, the request's
-   `once` key, an object's slots by id, REMOVALS, and the space's objects.
+   `once` key, an object's slots by id, REMOVALS, the space's objects, and the run's row in
+   `undo_runs`.
 
 Across slots, a write that begins after another was answered has higher numbers. Of two that
 overlap, either may commit first, unless one of them had the store to itself.
@@ -25,6 +26,8 @@ from typing import NamedTuple
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.store.bodies import refusal
 from anyrt.store.caching import cached
+from anyrt.store.data import keeping
+from anyrt.store.data.declarations import EDITOR
 from anyrt.store.data.sealing import Key
 from anyrt.store.engines.db import Tx
 from anyrt.store.engines.dialect import in_slot
@@ -36,6 +39,7 @@ from anyrt.store.values import timestamp
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
 _TEXT = "SELECT doc FROM records WHERE slot = ? AND id = ?"
+_WHOLE_ROWS = "records (ver, slot, id, seq, deleted, sealed, doc)"
 _OVERWRITE = (
     "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
     " sealed = excluded.sealed, doc = excluded.doc"
@@ -71,6 +75,10 @@ def version_id(seq: int) -> str:
     return "v" + seq.to_bytes(6).hex()
 
 
+def ver_of(record: Object) -> int:
+    return int(record["_ver"]["id"][1:], 16)
+
+
 def is_live(record: Object) -> bool:
     return "_deletedAt" not in record
 
@@ -86,6 +94,7 @@ class Session:
     clock: Callable[[], float]
     limits: Limits
     reply_bytes: int  # the most that this attempt may answer with
+    keeper: keeping.Keeper | None = None  # if these writes can be undone
     wanted_indexes: set[indexes.Wanted] = field(default_factory=set)
     _now: float | None = None
     _locked: set[int] = field(default_factory=set)
@@ -182,7 +191,7 @@ class Session:
         for record, seq in zip(records, seqs, strict=True):
             record["_addSeq"] = seq
             if "_ver" in record:
-                ver = int(record["_ver"]["id"][1:], 16)
+                ver = ver_of(record)
                 if ver != seq:
                     edited.append(ver)
             else:
@@ -198,15 +207,39 @@ class Session:
             deleted = int(not is_live(record))
             rest.append((ver, slot.id, record["id"], seq, deleted, secret, doc.decode()))
         its_indexes = tx.rows(indexes.OF_SLOT, (slot.id,))
+        if self.keeper:
+            self.keeper.before_put(slot.id, slot.dataset, records, {r[2]: r[5] for r in rest})
+        elif slot.dataset != EDITOR and (gone := [row[2] for row in rest if row[4]]):
+            keeping.forget(tx, slot.id, gone)  # a body that loses a block has only been edited
         tx.insert("records (ver, slot, id, seq, doc)", plain)
-        tx.insert("records (ver, slot, id, seq, deleted, sealed, doc)", rest, _OVERWRITE)
+        tx.insert(_WHOLE_ROWS, rest, _OVERWRITE)
         self._advance(slot, seq, len(records) - len(edited))
         indexes.maintain(tx, slot.id, its_indexes, edited, seqs[0] - 1, seq)
         return version_id(seq)
 
+    def put_back(
+        self, slot: Slot, records: Sequence[tuple[Object, bytes | None]], new: int
+    ) -> None:
+        """Store earlier versions, each with its sealed fields as they were, in its old place.
+
+        `new` says how many of them have no row.
+        """
+        tx, rows = self.tx, []
+        tx.require_exclusive()
+        seqs, self._drawn = self._drawn, []
+        if missing := len(records) - len(seqs):
+            seqs += tx.draw_numbers(missing)
+        for (record, secret), seq in zip(records, seqs, strict=True):
+            doc, deleted = encode(record | {"_addSeq": seq}).decode(), int(not is_live(record))
+            rows.append((ver_of(record), slot.id, record["id"], seq, deleted, secret, doc))
+        its_indexes = tx.rows(indexes.OF_SLOT, (slot.id,))
+        tx.insert(_WHOLE_ROWS, rows, _OVERWRITE)
+        self._advance(slot, seq, new)
+        indexes.maintain(tx, slot.id, its_indexes, [row[0] for row in rows], seqs[0] - 1, seq)
+
     def touch(self, space: str, host: str) -> None:
         """Move the revision of every dataset on an object."""
-        slots = self._slots(space, host)
+        slots = self.slots(space, host)
         for slot in slots:
             self.lock(slot)
         self._advance_all(dict.fromkeys(slots, 0))
@@ -215,7 +248,11 @@ class Session:
         """Remove all that one host of a space holds, or all that the space does."""
         tx, added = self.tx, {ERASURES: 0}
         tx.require_exclusive()
-        for slot in self._slots(space, host):
+        for slot in self.slots(space, host):
+            if self.keeper:
+                self.keeper.before_erase(slot.id)
+            else:
+                keeping.forget(tx, slot.id)
             self.forget_texts(slot)
             added[slot] = -tx.execute("DELETE FROM records WHERE slot = ?", (slot.id,)).rowcount
             indexes.drop_all(tx, slot.id)
@@ -226,13 +263,15 @@ class Session:
         tx, sql = self.tx, Sql(self.tx.dialect)
         self.lock(slot)
         which = f"{sql.among('ver', vers)} AND seq <= {sql.bind(unless_after)}"
-        found = tx.rows(f"SELECT ver FROM records WHERE {which}", sql.params)
-        if not (gone := [ver for (ver,) in found]):
+        found = tx.rows(f"SELECT ver, id FROM records WHERE {which}", sql.params)
+        if not (gone := [ver for ver, _ in found]):
             return 0
         self.lock(REMOVALS)
         # First, since the text index leaves a slot alone while its row is locked.
         self._advance_all({slot: -len(gone), REMOVALS: 0})
         tx.execute(f"DELETE FROM records WHERE {which}", sql.params)
+        if self.keeper:
+            self.keeper.after_remove(slot.id, [record_id for _, record_id in found])
         indexes.forget(tx, gone)
         bases = tx.rows("SELECT base FROM areas WHERE space = ?", (slot.space,))
         delete_among(tx, "texts", "rowid", [base + ver for (base,) in bases for ver in gone])
@@ -250,7 +289,8 @@ class Session:
         fields = {name: record.pop(name) for name in sealed if name in record}
         return self.key.seal(encode(fields), slot.id, record["id"]) if fields else None
 
-    def _slots(self, space: str, host: str | None) -> list[Slot]:
+    def slots(self, space: str, host: str | None) -> list[Slot]:
+        """Of one host, or of all in the space."""
         sql, params = "SELECT id, space, host, dataset FROM slots WHERE space = ?", [space]
         if host is not None:
             sql, params = sql + " AND host = ?", [space, host]

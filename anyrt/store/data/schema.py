@@ -124,7 +124,21 @@ CREATE INDEX questions_by_state ON questions (state, asked_at);
 CREATE INDEX questions_by_run ON questions (run)
 """
 
-_MIGRATIONS = {1: _QUEUE_TABLES}  # the statements that lead from each version to the next
+# `keeping` explains these. `sealed_by` is the fingerprint of a key, and `at` the run's last write.
+_UNDO_TABLES = """;
+CREATE TABLE undo_records (slot BIGINT NOT NULL, id {text} NOT NULL, seq BIGINT NOT NULL,
+    run TEXT NOT NULL, doc TEXT, sealed {blob}, sealed_by TEXT, digests TEXT,
+    PRIMARY KEY (slot, id, seq));
+CREATE INDEX undo_records_by_run ON undo_records (run);
+CREATE TABLE undo_runs (run TEXT PRIMARY KEY, program TEXT NOT NULL, parent TEXT,
+    tree TEXT NOT NULL, trigger_id TEXT, at DOUBLE PRECISION NOT NULL, writes BIGINT NOT NULL,
+    size BIGINT NOT NULL, undone SMALLINT NOT NULL DEFAULT 0);
+CREATE INDEX undo_runs_by_age ON undo_runs (at);
+CREATE INDEX undo_runs_by_parent ON undo_runs (parent) WHERE parent IS NOT NULL;
+CREATE INDEX undo_runs_by_tree ON undo_runs (tree)
+"""
+
+_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES}  # what leads from each version to the next
 
 
 class Identity(NamedTuple):
@@ -158,7 +172,8 @@ def stored_identity(tx: Tx, name: str) -> tuple[str, str] | None:
     """The account and the key's fingerprint; None if the database holds no store."""
     tables = {table for (table,) in tx.rows(tx.dialect.tables)}
     if "anyrt" not in tables:
-        if taken := tables & {"texts", *re.findall(r"CREATE TABLE (\w+)", _TABLES + _QUEUE_TABLES)}:
+        ours = re.findall(r"CREATE TABLE (\w+)", _TABLES + "".join(_MIGRATIONS.values()))
+        if taken := tables & {"texts", *ours}:
             raise AnyrtError(f"{name} has a table {min(taken)} that is not anyrt's")
         return None
     check_version(tx.value("SELECT version FROM anyrt"), f"the store at {name}")

@@ -16,10 +16,10 @@ import msgspec
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import decode, encode
-from anyrt.store.data import records, schema
+from anyrt.store.data import keeping, records, schema
 from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import BATCH_ROWS, Database, Tx
-from anyrt.store.maintenance.rekeying import reseal
+from anyrt.store.maintenance.rekeying import holds_sealed, reseal
 
 # Leases, events and process rows mean nothing outside the moment.
 _TABLES: dict[str, tuple[str, Any]] = {
@@ -27,6 +27,14 @@ _TABLES: dict[str, tuple[str, Any]] = {
     "records": (
         "ver, slot, id, seq, deleted, sealed, doc",
         tuple[int, int, str, int, int, bytes | None, str],
+    ),
+    "undo_records": (
+        keeping.COLUMNS,
+        tuple[int, str, int, str, str | None, bytes | None, str | None, str | None],
+    ),
+    "undo_runs": (
+        "run, program, parent, tree, trigger_id, at, writes, size, undone",
+        tuple[str, str, str | None, str, str | None, float, int, int, int],
     ),
     "cursors": ("name, value", tuple[str, str]),
     "replies": ("once, at, status, body", tuple[str, float, int, str]),
@@ -101,7 +109,7 @@ async def import_store(
                 "would repeat what they did there, and `--runs stop` ends them instead"
             )
         has_key = header.fingerprint in [key.fingerprint for key in (own, *older)]
-        if not (has_key or keyless) and tx.value("SELECT 1 FROM records WHERE sealed IS NOT NULL"):
+        if not (has_key or keyless) and holds_sealed(tx, header.fingerprint):
             raise AnyrtError(
                 "the export holds secrets under another key; pass the key file of the store that "
                 "it came from as --source-key. If that is lost, `anyrt import --without-secrets` "

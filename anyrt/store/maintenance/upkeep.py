@@ -12,6 +12,7 @@ import structlog
 
 from anyrt.protocol.values import Object, encode
 from anyrt.store.bodies import parse
+from anyrt.store.data import keeping
 from anyrt.store.data.records import Session, Slot, version_id
 from anyrt.store.engines.db import Database, T, Tx, Unavailable
 from anyrt.store.live import bus
@@ -90,8 +91,9 @@ class Upkeep:
 
     async def prune(self) -> None:
         self._pruned = time.monotonic()
-        while await self._step(_prune_some):
-            pass
+        for prune_some in (_prune_some, _expire_some):
+            while await self._step(prune_some):
+                pass
 
     async def purge(self, slot: Slot, which: Object) -> int:
         """Remove the records and tombstones that match a filter; return how many went.
@@ -134,6 +136,10 @@ class Upkeep:
 
 def _ensure_index(wanted: indexes.Wanted, session: Session) -> None:
     indexes.ensure(session.tx, wanted, session.now, session.limits)
+
+
+def _expire_some(session: Session) -> bool:
+    return keeping.expire_some(session.tx, session.now, PRUNE_ROWS)
 
 
 def _prune_some(session: Session) -> bool:

@@ -88,6 +88,10 @@ def unfinished(tx: Tx, space: str | None = None, locking: str = "") -> Row | Non
     return row
 
 
+def reindex(tx: Tx, collection: str) -> None:
+    tx.execute("UPDATE slots SET searched = ? WHERE dataset = ?", (REINDEX, collection))
+
+
 def areas(tx: Tx, space: str) -> dict[str, int]:
     """For each scope in use, the number that its rows in `texts` count from."""
     return dict(tx.rows("SELECT scope, base FROM areas WHERE space = ?", (space,)))

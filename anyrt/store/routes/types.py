@@ -227,8 +227,7 @@ def patch_dataset(call: Call, space: str, type_id: str, definition_id: str) -> N
     declarations.check(definition)
     _save(call, space, kind)
     if definition.get("search", {}) != searched:
-        sql = "UPDATE slots SET searched = ? WHERE dataset = ?"
-        call.session.tx.execute(sql, (texts.REINDEX, definition["collection"]))
+        texts.reindex(call.session.tx, definition["collection"])
 
 
 @route(f"POST {TYPE}/datasets/:definition/fields", 201)

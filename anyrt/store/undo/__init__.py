@@ -1,0 +1,1 @@
+"""Undoing the writes of runs, from what `data.keeping` has kept."""
