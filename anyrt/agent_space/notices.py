@@ -3,7 +3,7 @@
 import structlog
 
 from anyrt.agent_space.space import AgentSpace
-from anyrt.protocol.values import Json
+from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import is_outage
 
@@ -12,12 +12,20 @@ log = structlog.get_logger()
 _CODE_CHARS = 300
 
 
-async def post_notice(agent: AgentSpace, text: str, once: str | None = None, **group: Json) -> None:
+async def post_notice(
+    agent: AgentSpace,
+    text: str,
+    once: str | None = None,
+    *,
+    attachments: Object | None = None,
+    **group: Json,
+) -> None:
     """Under the agent's own name, so that it starts no conversation. Raises only in an outage.
 
     `group` has further fields for the message's `agent`.
     """
-    notice = {"text": text, "agent": {"name": agent.name, "done": True, **group}}
+    notice: Object = {"text": text, "agent": {"name": agent.name, "done": True, **group}}
+    notice |= {"attachments": attachments} if attachments else {}
     try:
         await agent.post(notice, once=once)
     except WireError as error:

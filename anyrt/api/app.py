@@ -7,7 +7,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from anyrt import console
-from anyrt.api import device, grants, markdown, metrics, openapi, questions, running, runs, spend
+from anyrt.api import (
+    device,
+    grants,
+    markdown,
+    metrics,
+    openapi,
+    questions,
+    running,
+    runs,
+    spend,
+    undo,
+)
 from anyrt.api import triggers as trigger_handlers
 from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
@@ -26,12 +37,14 @@ from anyrt.traces.reader import UnknownRun
 from anyrt.triggers.catalog import UnknownTrigger
 from anyrt.triggers.model import Conflict
 from anyrt.triggers.service import Triggers
+from anyrt.undo.undoer import NoUndo
 from anyrt.wire.client import is_outage
 
 _STATUSES = {
     UnknownRun: 404,
     UnknownTrigger: 404,
     Conflict: 409,
+    NoUndo: 409,
     Busy: 429,
     Draining: 503,
     Suspended: 503,
@@ -59,6 +72,7 @@ def control_app(
     grants.bind(handle, here.runner.grants)
     runs.bind(handle, here, daily)
     trigger_handlers.bind(handle, here, triggers, responder)
+    undo.bind(handle, here)
     device.bind(handle, here)
     spend.bind(handle, here)
     metrics.bind(handle, here)

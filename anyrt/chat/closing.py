@@ -1,6 +1,5 @@
 """End a conversation, however its run ended. Each step may be repeated after a crash."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from anyrt.chat import rules
 from anyrt.durable import Device, Ending
 from anyrt.protocol.values import Json, Object
 from anyrt.runs import RunRequest
+from anyrt.undo.undoer import history_run_of
 
 log = structlog.get_logger()
 
@@ -80,7 +80,7 @@ class Closing:
             "notice": _closing_text(ending, self.run_id),
         }
         program, source = agent.manifests.agent.history, agent.manifests.history_source()
-        same_again = "run_" + hashlib.sha256(f"{self.run_id}:log".encode()).hexdigest()[:16]
+        same_again = history_run_of(self.run_id)
         request = RunRequest(
             program=program, source=source, args=args, origin="chat", run_id=same_again
         )
@@ -92,7 +92,7 @@ class Closing:
     async def _post(self, text: str, step: str) -> None:
         agent, status = self.device.agent, self.ending.status
         link = f"any://{agent.space}/{self.run_id}"
-        outcome = {} if status == "ok" else {"outcome": status}
+        outcome: Object = {} if status == "ok" else {"outcome": status}
         await post_notice(agent, text, f"{self.run_id}:{step}", debugLink=link, **outcome)
 
     def _is_closed(self) -> bool:

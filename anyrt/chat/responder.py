@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from anyrt.agent_space.notices import post_notice
 from anyrt.agent_space.responder_record import RESPONDER_RANGE, find_responder
-from anyrt.chat import rules, waits
+from anyrt.chat import rules, undo_notice, waits
 from anyrt.chat.closing import Closing
 from anyrt.chat.conversation import Conversation
 from anyrt.chat.mailbox import forward
@@ -143,11 +143,14 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             self._wanted_secrets = {run.id: run.scope.wanted_secrets}
             forwarding = self.tasks.create_task(forward(self.device, run), name="chat mailbox")
             run.task.add_done_callback(lambda _: forwarding.cancel())
+        elif run.request.origin == "child" and undo_notice.is_of_conversation(self.device, run):
+            self.tasks.create_task(undo_notice.tell_of_child(self.device, run), name="undo notice")
 
     async def _set_aside(self, conversation: Conversation, entry: Entry) -> None:
         """The swap fails if the run has been woken since it was seen parked; see `forward`."""
         progress = conversation.released(self.cursor.value)
         if len(progress.aside) < waits.MAX_ASIDE:
+            await undo_notice.tell_of_conversation(self.device, entry.id, done=False)
             await conversation.explain(entry, done=False)
             await self.cursor.save(replace(progress, aside=(*progress.aside, conversation.claim)))
             self.wake()
@@ -178,6 +181,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         elif conversation.is_explained(entry):
             pass
         elif self._waits_too_long(entry, since, waits.TYPING_PATIENCE_S):
+            await undo_notice.tell_of_conversation(self.device, entry.id, done=False)
             await conversation.explain(entry, done=True)
 
     def _waits_too_long(self, entry: Entry, message_id: str, patience_s: float) -> bool:
@@ -195,6 +199,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         conversation = await Conversation.read(self.device, claim)
         closing = Closing(self.device, claim.run, ending, conversation.later)
         await closing.post_ending(self._wanted_secrets.get(claim.run, ()))
+        await undo_notice.tell_of_conversation(self.device, claim.run)
         if ending.status != "ok":
             await closing.tell_history(conversation.asked)
         if self.record:  # with no count of failures: a breaker would leave the chat unanswered

@@ -43,6 +43,10 @@ def is_question(message: Object) -> bool:
     return any(each["type"] == "question" for each in (message.get("attachments") or {}).values())
 
 
+def is_undo_notice(message: Object) -> bool:
+    return any(each["type"] == "undo" for each in (message.get("attachments") or {}).values())
+
+
 def is_waiting_notice(message: Object) -> bool:
     return (message.get("agent") or {}).get("outcome") == WAITING
 
@@ -83,7 +87,8 @@ def posted_by(run_id: str, later: Sequence[Object], name: str) -> list[Object]:
 
 
 def may_be_by(run_id: str, message: Object, name: str) -> bool:
-    """Whether it is the agent's, and neither another conversation's nor about a wait."""
-    if not is_own(message, name) or is_question(message) or is_waiting_notice(message):
+    """Whether it is the agent's, and neither another conversation's nor a notice of the host's."""
+    is_notice = is_question(message) or is_waiting_notice(message) or is_undo_notice(message)
+    if is_notice or not is_own(message, name):
         return False
     return run_id in message["agent"].get("debugLink", run_id)

@@ -19,6 +19,7 @@ COMMANDS = {
     "answer": ("waiting:answer", "List the open questions of runs, or answer one."),
     "signal": ("waiting:signal", "Send a signal to a run."),
     "stop": ("waiting:stop", "Stop a run, wherever it is."),
+    "undo": ("undo:command", "Take back what a run wrote to the store."),
     "check": ("check:command", "Lint a folder of programs without deploying it."),
     "deploy": ("deploy:command", "Deploy a folder of programs and skills."),
     "program": ("program:command", "See and restore the versions of programs and skills."),

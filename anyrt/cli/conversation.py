@@ -19,7 +19,7 @@ from rich.text import Text
 
 from anyrt.agent_space.space import AgentSpace
 from anyrt.chat.questions import question_id_in
-from anyrt.chat.rules import is_own, sender
+from anyrt.chat.rules import is_own, is_undo_notice, sender
 from anyrt.cli import asking, piped
 from anyrt.cli.responder import ResponderWatch, background
 from anyrt.client import requests, routes
@@ -264,7 +264,7 @@ class Conversation:
                 self._jobs = [row for row in rows if row["state"] == "running"]
 
     def _is_final(self, message: Object) -> bool:
-        if question_id_in(message) or _is_waiting_notice(message):
+        if question_id_in(message) or _is_waiting_notice(message) or is_undo_notice(message):
             return False
         return is_own(message, self._responder.name) and bool(message["agent"].get("done"))
 

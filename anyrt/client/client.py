@@ -134,6 +134,20 @@ class Client:
     def revoke(self, grant_id: str) -> replies.Grant:
         return self.request(routes.revoke_grant, grant_id)
 
+    def undo(self, run_id: str, *, dry_run: bool = False, force: bool = False) -> replies.Undo:
+        """Take back what a confined run and its children wrote to the store."""
+        route = routes.preview_undo if dry_run else routes.undo_run
+        return self.request(
+            cast(Route[..., replies.Undo], route), run_id, requests.UndoOptions(force)
+        )
+
+    def undoable(self, limit: int = 50) -> list[replies.Undoable]:
+        return self.request(routes.list_undoable, requests.UndoableQuery(limit=limit))
+
+    def forget(self, run_id: str) -> None:
+        """Drop for good what is kept for undoing a run."""
+        self.request(routes.forget_run, run_id)
+
     def call(self, program: str, args: Json = None) -> Json:
         """What a deployed program returns; `RunFailed` if it does not."""
         envelope = self.run(program, args)

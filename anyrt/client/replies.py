@@ -37,6 +37,39 @@ class Accepted(Started, frozen=True):
     """The run has not ended. This reply has the status 202."""
 
 
+class Undoable(Reply, frozen=True):
+    """A run, together with those that it started."""
+
+    run_id: str
+    program: str
+    title: str | None
+    at: float  # of the last write
+    writes: int
+    kept_bytes: int
+
+
+class UndoLine(Reply, frozen=True):
+    """What a run did to some records or objects."""
+
+    did: Literal["deleted", "overwrote", "added to", "created"]
+    count: int
+    what: str
+    names: list[str]  # of the first few
+    stays: str | None  # why the undo leaves them as they are
+
+
+class Undo(Reply, frozen=True):
+    """What an undo did, or would do."""
+
+    run_id: str
+    was_undone: bool  # before this request
+    changes: list[UndoLine]
+    more_changes: int  # lines that were left out
+    children: int  # the other runs that it covers
+    unended: list[str]  # the runs that it stops
+    triggered: list[Undoable]  # by triggers that the run wrote; it leaves these alone
+
+
 class Signalled(Reply, frozen=True):
     run: str
     signal: str

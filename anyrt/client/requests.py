@@ -65,6 +65,15 @@ class NewGrant(Input):
     program: Annotated[str, Meta(pattern=r"^\S+@\S+$", max_length=200)] | None = None
 
 
+class UndoOptions(Input):
+    force: Annotated[bool, Meta(description="also put back what has changed since")] = False
+
+
+class UndoableQuery(Input):
+    run_id: Annotated[Text, Meta(description="only if this run or its children wrote")] = ""
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+
+
 class AnswerBody(Input):
     answer: Any
 

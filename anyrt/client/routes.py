@@ -128,6 +128,26 @@ def send_signal(
     """Send a signal to a run. The body, if any, is its payload."""
 
 
+@route("GET /runs/{run_id}/undo", refusals=(409,))
+def preview_undo(run_id: str, query: requests.UndoOptions) -> replies.Undo:
+    """What undoing a run would do."""
+
+
+@route("POST /runs/{run_id}/undo", refusals=(409,))
+def undo_run(run_id: str, body: requests.UndoOptions) -> replies.Undo:
+    """Stop a run and its children, and take back what they wrote to the store."""
+
+
+@route("DELETE /runs/{run_id}/undo", refusals=(409,))
+def forget_run(run_id: str) -> None:
+    """Drop for good what is kept for undoing a run."""
+
+
+@route("GET /undo", refusals=(409,))
+def list_undoable(query: requests.UndoableQuery) -> list[replies.Undoable]:
+    """The runs that can be undone, the latest first."""
+
+
 @route("GET /questions", refusals=(404,))
 def list_questions(query: requests.QuestionQuery) -> list[replies.Question]:
     """The open questions, oldest first."""

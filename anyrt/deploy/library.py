@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from anyrt.deploy.stored import PROGRAM, RECORD, SKILL, Objects, body_route
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.store.values import DERIVED
 from anyrt.wire.client import Client, is_outage, route
 
 _KINDS = (PROGRAM.xkey, SKILL.xkey)
@@ -51,7 +52,8 @@ class Library:
             return None
         if objects := await self.of_type(space, row.get("any", {}).get("type") or "page"):
             return Item(objects, row)
-        self._remember(target)
+        if not object_id.startswith(DERIVED):  # after an undo, such an id can get another type
+            self._remember(target)
         return None
 
     async def of_type(self, space: str, type_id: str) -> Objects | None:

@@ -113,6 +113,9 @@ class SpaceResolver:
         if not SPEC.fullmatch(name):
             raise UnknownProgram(spec, SPEC_RULE)
         space = self._overlays.get(prefix, prefix) or from_space or self._space
+        if (objects := self._programs.get(space)) and (found := await self._cached(objects, name)):
+            return found
+        self._programs.pop(space, None)  # an undo may have removed the type
         objects = await self._objects(space)
         if objects and (found := await self._cached(objects, name)):
             return found

@@ -23,6 +23,8 @@ KINDS: dict[type, str] = {
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _INDEX = re.compile(r"[0-9]{1,9}")
+# An object's derived id is told by its first letter, which no other id has.
+DERIVED = "0"
 
 
 def instant(when: Json) -> Object:

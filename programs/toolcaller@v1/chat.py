@@ -100,7 +100,8 @@ class Chat:
             )
             for message in page:
                 agent = message.get("agent") or {}
-                if agent.get("name") != self._name:
+                # The host's list of what was deleted would outlast an undo of it.
+                if agent.get("name") != self._name or "undo" in (message.get("attachments") or {}):
                     continue
                 if "debugLink" not in agent:
                     posts += [message] if message.get("text") else []

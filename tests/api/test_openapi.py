@@ -58,6 +58,8 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     (question,) = until(lambda: ok(daemon.control.get("/questions")))
     ids |= {"name": "go", "question_id": question["id"]}
     ids["grant_id"] = ok(daemon.control.post("/grants", json={"rule": "read a.invalid"}))["id"]
+    writes = 'subcell("", "a")\nmain = lambda args: effect("config.set", {"key": "a", "value": 1})'
+    confined = daemon.run(writes)["traceRef"]
     trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
     bodies = {
         "POST /run": {"source": fails},
@@ -67,6 +69,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
         "POST /questions/{question_id}": {"answer": "yes"},
         "POST /spend": {"limitUsd": 50},
         "POST /grants": {"rule": "write b.invalid", "program": "a@v1"},
+        "POST /runs/{run_id}/undo": {},
         "POST /markdown": {"texts": ["a"]},
     }
     last = (
@@ -79,6 +82,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
         if route not in (ENDLESS, "POST /break/{run_id}"):
             named = {name: ids[name] for name in re.findall(r"{(\w+)}", route)}
             named |= {"run_id": waiting} if "signals" in route else {}
+            named |= {"run_id": confined} if route.endswith("}/undo") else {}
             body = (
                 {"body": bodies[route], "media_type": "application/json"} if route in bodies else {}
             )

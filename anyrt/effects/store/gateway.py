@@ -21,6 +21,7 @@ from anyrt.effects.store.rules import (
     find_route,
     may_change_message,
 )
+from anyrt.effects.undoable import undoable
 from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
@@ -110,10 +111,11 @@ class StoreGateway:
         gets, scope = method in GETS, call.scope
         target = f"{route.path}?{query}" if query else route.path
 
-        def send(body: Object | None) -> Awaitable[Reply]:
+        async def send(body: Object | None) -> Reply:
             sent = b"" if body is None else client.wire_body(body)
             once = None if route.reads else call.once
-            return self._client.transport.request(method, target, sent, once=once)
+            with undoable(scope):
+                return await self._client.transport.request(method, target, sent, once=once)
 
         if call.refusal:
             raise call.refusal

@@ -177,9 +177,10 @@ def forget(tx: Tx, slot: int, ids: Sequence[str] | None = None) -> None:
 
 
 def expire_some(tx: Tx, now: float, most: int) -> bool:
-    """Drop up to `most` rows of runs whose last write is too old. Returns whether any was due."""
-    sql = "SELECT run FROM undo_runs WHERE at < ? ORDER BY at LIMIT 20"
-    if not (runs := tx.rows(sql, (now - KEPT_DAYS * 86400,))):
+    """Drop up to `most` rows of runs that ended too long ago. Returns whether any was due."""
+    recent = "SELECT 1 FROM runs WHERE id = u.run AND coalesce(ended_at, :old) >= :old"
+    sql = f"SELECT run FROM undo_runs u WHERE at < :old AND NOT EXISTS ({recent}) LIMIT 20"
+    if not (runs := tx.rows(sql, {"old": now - KEPT_DAYS * 86400})):
         return False
     tx.require_exclusive()
     for (run,) in runs:

@@ -8,7 +8,7 @@ from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, Slot, is_live, slot_of
 from anyrt.store.router import SPACE, Call, route
 from anyrt.store.routes import objects, types
-from anyrt.store.values import derived_id, new_id
+from anyrt.store.values import DERIVED, derived_id, new_id
 
 GENERAL_CHAT = "system:general-chat/v1"
 
@@ -68,7 +68,7 @@ def ensure(call: Call, space: str) -> Object:
     check_size("name", body.name, 1024)
     if bundle := _installed(session, space, session.get(_bundles(space), body.id)):
         return {"bundle": bundle, "installed": False}
-    root = objects.DERIVED + derived_id(space, body.id) if body.derived else new_id()
+    root = DERIVED + derived_id(space, body.id) if body.derived else new_id()
     values = dict(body.root_properties or {})
     if body.name:
         values["any"] = values.get("any", {}) | {"name": body.name}
@@ -96,7 +96,7 @@ def child(call: Call, space: str, bundle_id: str) -> Object:
     require(seed=body.seed, type=body.type)
     check_size("seed", body.seed, 256)
     root = _find(session, space, bundle_id)["rootId"]
-    object_id = objects.DERIVED + derived_id(space, root, body.seed)
+    object_id = DERIVED + derived_id(space, root, body.seed)
     if catalog.object_row(session, space, object_id) is None:
         made = objects.NewObject(type=body.type, collections=body.collections)
         objects.add(session, space, object_id, made)
@@ -110,7 +110,7 @@ def set_up(call: Call, usecase: str) -> Object:
     session, space = call.session, parse(call.body, Setup).space_id
     require(spaceId=space)
     catalog.active_space(session, space)
-    root = objects.DERIVED + derived_id(space, GENERAL_CHAT)
+    root = DERIVED + derived_id(space, GENERAL_CHAT)
     installed = session.get(_bundles(space), GENERAL_CHAT) is None
     if installed:
         messages = {"id": CHAT, "partId": "chat", "key": CHAT, "collection": CHAT, "module": "chat"}

@@ -7,11 +7,9 @@ from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, is_live
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import kind_of, new_id
+from anyrt.store.values import DERIVED, kind_of, new_id
 
 OBJECT = f"{SPACE}/objects/:object"
-# Derived ids are told by their first letter, which no other id has.
-DERIVED = "0"
 
 
 class NewObject(Body, frozen=True):

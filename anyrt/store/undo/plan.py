@@ -2,18 +2,20 @@
 
 Each record is first taken back on its own. Then whatever others still rely on is made to stay:
 an object that holds their records, a type that their objects have, a space that holds either.
+Nothing is brought back under a name that another has taken since.
 Last, nothing is brought back into an object or a type that is gone.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 from anyrt.protocol.values import Json, Object, decode
 from anyrt.store.data import catalog
-from anyrt.store.data.catalog import BUILT_IN_TYPES, SPACES, objects_of, types_of
+from anyrt.store.data.catalog import BUILT_IN_TYPES, OBJECTS, SPACES, objects_of, types_of
 from anyrt.store.data.declarations import CHAT, EDITOR
 from anyrt.store.data.keeping import OBJECT_STAMPS
 from anyrt.store.data.records import Session, Slot, slot_of, ver_of
@@ -23,6 +25,7 @@ from anyrt.store.sql.builder import Sql
 from anyrt.store.undo.reverting import CHANGED, Change, Leeway, Step, Version, live
 
 IN_USE = "in use by later data"
+REPLACED = "another has taken its name"
 HOMELESS = "its object or type is gone"
 
 
@@ -41,10 +44,14 @@ class Policy:
     """What only the host knows of the data. Datasets are named by their keys."""
 
     transcript: Slot | None = None  # messages that were posted here stay
+    notes: Collection[str] = ()  # fields that the host may write in any dataset
     leeway: Mapping[str, Leeway] = field(default_factory=dict)
     numbered: Collection[str] = ()  # a record that is removed from these leaves a tombstone
     unlisted: Collection[str] = ()  # logs, which are undone without a word
     derivations: Sequence[Derivation] = ()
+    # Names that no two records may share: from a record's id, or by a type's xKey its properties.
+    record_names: Mapping[str, Callable[[str], str]] = field(default_factory=dict)
+    object_names: Mapping[str, Collection[str]] = field(default_factory=dict)
     nouns: Mapping[str, str] = field(default_factory=dict)  # what a record is called
 
 
@@ -61,6 +68,7 @@ class Plan:
     def __init__(self, session: Session, runs: Sequence[str], policy: Policy, *, force: bool):
         self.session, self.policy, self._force = session, policy, force
         self.changes: dict[Slot, dict[str, Change]] = {}
+        self._kind = cache(lambda space, type_id: self.after(types_of(space), type_id))
         session.tx.lift_timeouts()
         for slot, steps in _kept_steps(session, runs):
             self._revert(slot, steps)
@@ -68,6 +76,8 @@ class Plan:
             self._remove_derived(rule)
         for slot in [slot for slot in self.changes if slot.dataset == EDITOR]:
             self._keep_body_whole(slot)
+        for slot in self.changes:
+            self._hold_replaced(slot)
         for space in {slot.space for slot in self.changes} - {""}:
             self._keep_used(space)
             self._hold_homeless(space)
@@ -99,7 +109,7 @@ class Plan:
             return Leeway(OBJECT_STAMPS)
         rules = catalog.rules_of(self.session, slot.space, slot.dataset)
         always, if_created = self.policy.leeway.get(key_of(slot), Leeway())
-        return Leeway({*always, *(rules.stamps if rules else ())}, if_created)
+        return Leeway({*always, *self.policy.notes, *(rules.stamps if rules else ())}, if_created)
 
     def _revert(self, slot: Slot, steps: dict[str, list[Step]]) -> None:
         sql, leeway = Sql(self.session.tx.dialect), self.leeway(slot)
@@ -141,6 +151,35 @@ class Plan:
         elif astray or any(each.obstacle and not is_moot(each) for each in self.of(slot)):
             for change in self.of(slot):
                 change.hold(CHANGED)
+
+    def _hold_replaced(self, slot: Slot) -> None:
+        """A program that was deployed again, for one, must not be shadowed by its earlier self."""
+        returning = {
+            change.id: (name, change)
+            for change in self.of(slot)
+            if not live(change.current)
+            and (record := live(change.target))
+            and (name := self._name(slot, record))
+        }
+        others = (each.record for each in self.remaining(slot)) if returning else ()
+        newest = {
+            self._name(slot, row): ver_of(row)
+            for row in sorted(others, key=ver_of)
+            if row["id"] not in returning
+        }
+        for name, change in returning.values():
+            if newest.get(name, 0) > change.steps[-1].seq:
+                change.hold(REPLACED)
+
+    def _name(self, slot: Slot, record: Object) -> str | None:
+        if name_of := self.policy.record_names.get(key_of(slot)):
+            return name_of(record["id"])
+        kind = slot.dataset == OBJECTS and self._kind(slot.space, record["any"]["type"])
+        if kind and (keys := self.policy.object_names.get(kind["xKey"])):
+            values = record.get(kind["id"], {})
+            named = [values.get(each["id"]) for each in kind["properties"] if each["xKey"] in keys]
+            return repr([kind["id"], *named])
+        return None
 
     def _keep_used(self, space: str) -> None:
         objects = self.changes.get(objects_of(space), {})

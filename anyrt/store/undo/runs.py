@@ -21,21 +21,23 @@ class Kept(NamedTuple):
     program: str
 
 
-def listing(
-    tx: Tx, limit: int, triggers: Sequence[str] | None = None, since: float = 0
-) -> list[Kept]:
-    """Those that wrote last come first. With `triggers`, only the runs that these started."""
+def listing(tx: Tx, limit: int, run: str = "") -> list[Kept]:
+    """Those that wrote last come first. With a `run`, only its family's writes count."""
     sql = Sql(tx.dialect)
-    which = "TRUE" if triggers is None else sql.among("trigger_id", triggers)
-    trees = f"SELECT tree FROM undo_runs WHERE {which} AND at >= {sql.bind(since)}"
-    rows = tx.rows(
-        "SELECT tree, max(at), sum(writes), sum(size),"
-        " coalesce(min(CASE WHEN run = tree THEN program END), min(program))"
-        f" FROM undo_runs WHERE writes > 0 AND tree IN ({trees}) GROUP BY tree"
-        f" ORDER BY max(at) DESC LIMIT {sql.bind(limit)}",
+    return _trees(tx, sql, sql.among("run", family(tx, [run])) if run else "TRUE", limit)
+
+
+def triggered_by(tx: Tx, triggers: Sequence[str], since: float, limit: int) -> list[Kept]:
+    """The runs of these triggers that have not ended, and those that have written."""
+    sql = Sql(tx.dialect)
+    theirs = sql.among("trigger_id", triggers)
+    unended = tx.rows(
+        f"SELECT id, created_at, 0, 0, program FROM runs WHERE {theirs} AND state <> 'ended'",
         sql.params,
     )
-    return [Kept(run, at, int(writes), int(size), name) for run, at, writes, size, name in rows]
+    which = f"tree IN (SELECT tree FROM undo_runs WHERE {theirs} AND at >= {sql.bind(since)})"
+    found = [*map(Kept._make, unended), *_trees(tx, sql, which, limit)]
+    return list({each.run: each for each in found}.values())[:limit]
 
 
 def family(tx: Tx, runs: Sequence[str]) -> list[str]:
@@ -91,3 +93,14 @@ def forget(session: Session, runs: Sequence[str]) -> None:
     which = sql.among("run", runs)
     session.tx.send(f"DELETE FROM undo_records WHERE {which}", sql.params)
     session.tx.send(f"UPDATE undo_runs SET writes = 0, size = 0 WHERE {which}", sql.params)
+
+
+def _trees(tx: Tx, sql: Sql, which: str, limit: int) -> list[Kept]:
+    rows = tx.rows(
+        "SELECT tree, max(at), sum(writes), sum(size),"
+        " coalesce(min(CASE WHEN run = tree THEN program END), min(program))"
+        f" FROM undo_runs WHERE writes > 0 AND {which} GROUP BY tree"
+        f" ORDER BY max(at) DESC LIMIT {sql.bind(limit)}",
+        sql.params,
+    )
+    return [Kept(run, at, int(writes), int(size), name) for run, at, writes, size, name in rows]

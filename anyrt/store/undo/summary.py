@@ -21,8 +21,8 @@ NAME_CHARS = 80
 
 class Line(NamedTuple):
     did: Did
-    count: int  # type: ignore[assignment]
-    what: str  # such as `2 records of "plants" in "Bed"`
+    size: int  # how many records or objects
+    what: str  # such as `2 records of "plants" in "Bed"`; all that users chose is in quotes
     names: list[str]  # of the first few
     obstacle: str | None  # why the undo leaves them as they are
 
@@ -111,7 +111,7 @@ def _name(row: Object) -> str:
 
 def _first(record: Object, keys: Sequence[str]) -> str:
     found: Json = next((record[k] for k in keys if record.get(k) and type(record[k]) is str), "")
-    return " ".join(found[: 4 * NAME_CHARS].split())[:NAME_CHARS]
+    return " ".join(found[: 4 * NAME_CHARS].replace('"', "'").split())[:NAME_CHARS]
 
 
 def _later(change: Change) -> str:

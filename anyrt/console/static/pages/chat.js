@@ -6,6 +6,7 @@ import { amount, awaited, briefly, exactly } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
 import { questionCard } from "../lib/questions.js";
 import { records, RESPONDER } from "../lib/store.js";
+import { undoNotice } from "../lib/undo.js";
 
 const PAGE = 50;
 const NEWEST = { sort: ["-_ver.id"], limit: PAGE };
@@ -169,6 +170,8 @@ function bubble(message, body, post) {
   const attachments = Object.values(message.attachments ?? {});
   const request = attached(message, "credential_request");
   const question = attached(message, "question");
+  const undo = attached(message, "undo");
+  if (undo) return h("article.message", { "data-from": "agent" }, undoNotice(/run_[\w-]+$/.exec(undo.link)?.[0], body));
   if (question) return h("article.message", { "data-from": "agent" }, questionBubble(question.link, body));
   return h(
     "article.message",

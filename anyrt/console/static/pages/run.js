@@ -4,6 +4,7 @@ import { call, path, pause, stream, watch } from "../lib/api.js";
 import { badge, button, dialog, empty, facts, field, fill, h, header, parseJson, toast } from "../lib/dom.js";
 import { amount, awaited, dollars, duration, exactly, isUnended, outcome, text, tokens } from "../lib/format.js";
 import { openQuestions, questionList } from "../lib/questions.js";
+import { undoButton } from "../lib/undo.js";
 
 const FIRST_RECORDS = 200; // a screenful or two; the next page follows once they are shown
 const SHOWN_CHARS = 20_000;
@@ -26,19 +27,21 @@ export default async function show(root, { args: [id], signal }) {
   const questions = questionList();
   const below = h("section");
   let refresh = () => {};
-  overview(top, first);
+  const undo = undoButton(id);
+  undo.look();
+  overview(top, first, undo);
   fill(root, h("a", { href: "#/runs" }, "← Runs"), top, questions.element, below);
 
   if (isUnended(first.run.status)) {
     const ended = new AbortController();
     async function look() {
-      const [{ run, trace, children }, open] = await Promise.all([load(1), openQuestions(signal, id)]);
+      const [{ run, trace, children }, open] = await Promise.all([load(1), openQuestions(signal, id), undo.look()]);
       const shared = run.waitingFor?.kind === "question" && !open.length; // another run asked the same first
       if (shared) open.push(await call("GET", path`/questions/${run.waitingFor.id}`, undefined, signal));
       return { run, children, open, trace: trace && { header: trace.header, ending: trace.ending } };
     }
     function draw(now) {
-      overview(top, now);
+      overview(top, now, undo);
       questions.update(now.open);
       if (!isUnended(now.run.status)) ended.abort();
     }
@@ -99,7 +102,7 @@ function signalDialog({ runId, waitingFor }) {
   return dialog({ title: "Send a signal", body, action: "Send", submit });
 }
 
-function overview(element, { run, trace, children }) {
+function overview(element, { run, trace, children }, undo) {
   const { header: begun, ending } = trace ?? {};
   async function stop(hard) {
     await call("POST", path`/break/${run.runId}`, { hard });
@@ -115,7 +118,7 @@ function overview(element, { run, trace, children }) {
   const split = `${used.in} in, ${used.out} out, ${used.cacheRead} read from cache, ${used.cacheWrite} written to it`;
   fill(
     element,
-    header(h("span.clip", text(run.title || run.program)), h("span.mono", run.runId), isUnended(run.status) && actions),
+    header(h("span.clip", text(run.title || run.program)), h("span.mono", run.runId), isUnended(run.status) && actions, undo.element),
     h(
       "div.card",
       facts({
