@@ -5,7 +5,8 @@ its main(args), in a run of its own, where baoSpaceConfig is not bound: pass it 
 it as a tool, set `__any_tool__ = True`, give it and each public function a docstring, and each
 function @span(kind="getter") or @span(kind="mutator"). Save programs in the agent's space. A time
 `at` is unix seconds, ISO text or a datetime. One without an offset, and `cron`, are in the user's
-zone unless `tz` names another. A mistake raises ValueError and saves nothing.
+zone unless `tz` names another. A mistake raises ValueError and saves nothing. List the hosts
+that it calls, as __any_hosts__ = ["a.com", "write b.com"]: the user is asked when it is saved.
 """
 
 import ast

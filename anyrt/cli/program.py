@@ -11,6 +11,7 @@ from anyrt.cli.check import target_space
 from anyrt.cli.columns import local_time, print_columns
 from anyrt.cli.common import open_agent_space, print_json, settings_options, single_option
 from anyrt.deploy.history import History, Version
+from anyrt.deploy.repo import program_files
 from anyrt.deploy.stored import PROGRAM, SKILL
 from anyrt.deploy.versions import Versions, diff
 from anyrt.protocol.errors import AnyrtError
@@ -102,7 +103,10 @@ async def pull(settings: Settings, name: str, number: int | None, source: Path |
     """Copy version NUMBER over the files in your folder. Default: the last."""
     async with _versions(settings, name) as versions:
         version = versions.numbered(number)
-        for path in await versions.pull(version, source or Path()):
+        folder = source or Path()
+        if not (versions.is_program and program_files(folder)):  # else it holds only programs
+            folder /= "programs" if versions.is_program else "skills"
+        for path in await versions.pull(version, folder):
             click.echo(f"wrote {path}")
     if version.confined_by:
         click.echo(

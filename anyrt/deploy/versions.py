@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from anyrt.deploy.deployer import Deployer, Origin
 from anyrt.deploy.history import Author, History, Version, unseen_edit
 from anyrt.deploy.library import Item
 from anyrt.deploy.lint import linted
-from anyrt.deploy.repo import MAIN, SPEC, Program, Repo, read_modules
+from anyrt.deploy.repo import MAIN, SPEC, Program, Repo, program_files, read_modules, read_text
 from anyrt.deploy.stored import PROGRAM, RECORD, SKILL, lines_of, modules_in
 from anyrt.permissions import wording
 from anyrt.protocol.errors import AnyrtError
@@ -77,34 +78,39 @@ class Versions:
         await deployer.deploy(repo if note else (await linted(repo))[0])  # for its credentials
 
     async def pull(self, version: Version, folder: Path) -> list[Path]:
-        """Make the folder's copy equal to this version. Gives the files that were written."""
+        """Make the copy in `folder`, which holds programs or skills, equal to this version.
+
+        Gives the files written, among them a backup of each whose text no version has kept.
+        """
         files, main = await self.files(version), self._main_in(folder)
-        for path in files:
-            if not _MODULE.fullmatch(path):
-                raise AnyrtError(f"{self.name} has a module {path[:80]!r}, which is no file's name")
+        if odd := [path for path in files if not _MODULE.fullmatch(path)]:
+            raise AnyrtError(f"{self.name} has a module {odd[0][:80]!r}, which is no file's name")
+        held = {MAIN: read_text(main), **read_modules(main)} if main.exists() else {}
+        deployed = next((v for v in reversed(self.all) if v.author.kind == "deploy"), None)
+        known, written = (files, await self.files(deployed)), []
+        for path, text in held.items():
+            file = main if path == MAIN else main.parent / path
+            if all(lines_of(text) != lines_of(each.get(path, "")) for each in known):
+                written.append(shutil.copy(file, file.with_name(f".{file.name}.orig")))
+            if path not in files:
+                file.unlink()
         if len(files) > 1 and main.name != MAIN:
             main.unlink(missing_ok=True)  # the flat form would win
             main = main.with_suffix("") / MAIN
-        for stale in read_modules(main).keys() - files.keys() if main.exists() else ():
-            (main.parent / stale).unlink()
-        paths = {main if path == MAIN else main.parent / path: text for path, text in files.items()}
-        for target, text in paths.items():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(text if self.is_program else f"{text}\n", encoding="utf-8")
+        for path, text in files.items():
+            written.append(file := main if path == MAIN else main.parent / path)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text if self.is_program else f"{text}\n", encoding="utf-8")
         if self.item and version == self.all[-1]:
             await self.history.note_pulled(self.item, version)
-        return list(paths)
+        return written
 
     def _main_in(self, folder: Path) -> Path:
         if "/" in self.name or self.name.startswith(".") or not self.name.isprintable():
             raise AnyrtError(f"{self.name[:80]!r} is no file's name")
         if not self.is_program:
-            return folder / "skills" / f"{self.name}.md"
-        flat, nested = (
-            folder / "programs" / f"{self.name}.py",
-            folder / "programs" / self.name / MAIN,
-        )
-        return nested if nested.exists() and not flat.exists() else flat
+            return folder / f"{self.name}.md"
+        return program_files(folder).get(self.name, folder / f"{self.name}.py")
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,10 @@ def test_a_deploy_stops_at_the_agents_edit_until_it_is_pulled(daemon, command, t
     assert "added@v1" not in command("program", "list")
     assert "-N = 1\n+N = 2" in command("program", "diff", "news@v1")
 
+    write(tmp_path, {"programs/news@v1/feeds.py": "N = 9\n"})
     assert "Read it first" in command("program", "pull", "news@v1")
     assert (tmp_path / "programs/news@v1/feeds.py").read_text().startswith("N = 2")
+    assert [each.read_text() for each in tmp_path.rglob(".*.orig")] == ["N = 9\n"]
     write(tmp_path, {"programs/news@v1/feeds.py": "N = 3\n"})
     command("deploy")
     assert daemon.value(program="news@v1") == 3
