@@ -104,7 +104,8 @@ async def pull(settings: Settings, name: str, number: int | None, source: Path |
     async with _versions(settings, name) as versions:
         version = versions.numbered(number)
         folder = source or Path()
-        if not (versions.is_program and program_files(folder)):  # else it holds only programs
+        is_flat = program_files(folder) and not (folder / "programs").is_dir()
+        if not (versions.is_program and is_flat):
             folder /= "programs" if versions.is_program else "skills"
         for path in await versions.pull(version, folder):
             click.echo(f"wrote {path}")

@@ -369,10 +369,11 @@ def test_a_program_shows_who_wrote_each_version(page, daemon):
     save = 'use("agent:programs@v1").{}_program(use("agent:any@v1").bao_space(), {})'
     created = save.format("create", '{"name": "twice", "source": "main = len"}')
     updated = save.format("update", '"twice@v1", "main = sum"')
-    daemon.value(f'{created}\nsubcell("", "c")\n{updated}\nmain = repr')
+    daemon.value(f'subcell("", "c")\n{created}\nmain = repr')
+    daemon.value(f"{updated}\nmain = repr")
     visit(page, daemon, "programs/twice@v1")
     expect(page.get_by_text("Runs that load it are confined.")).to_be_visible()
-    expect(page.locator("tbody tr")).to_contain_text(["a confined run", "a trusted run"])
+    expect(page.locator("tbody tr")).to_contain_text(["a trusted run", "a confined run"])
 
 
 def test_memory_is_searched_edited_and_deleted(page, daemon):
