@@ -98,10 +98,8 @@ class _Posts:
     async def _admit(self, call: Call, quote: "Quote", stack: AsyncExitStack) -> None:
         """Leave a hold on `stack`."""
         context, budget = self._context, self._meter.budget
-        per_run, whose = (
-            context.run.limits.max_cost_per_run,
-            (context.run.id, call.scope.token or ""),
-        )
+        per_run = context.run.limits.max_cost_per_run
+        whose = context.run.id, call.scope.token or ""
         if "budget" in context.recorder.totals.unanswered.values():  # it was parked there
             await self._wait_for_money(call)
         while True:
