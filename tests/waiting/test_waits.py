@@ -178,3 +178,16 @@ async def test_bad_arguments_are_refused_by_name(device):
     named = "timeout text choices run_none own nowhere concurrency 10000 batched seconds"
     for word, error in zip(named.split(), await device.run(source), strict=True):
         assert word in error
+
+
+async def test_short_waits_do_not_add_up_to_a_timeout(device):
+    source = """
+        def main(args):
+            for _ in range(6):
+                try:
+                    runs.wait("never", 0.2)
+                except TimeoutError:
+                    pass
+            return "outlasted"
+    """
+    assert await device.value(await device.submit(source, limits={"timeoutS": 1})) == "outlasted"

@@ -1,6 +1,7 @@
 """What the stages of one run share, and what all the runs of a runner share."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,3 +45,4 @@ class Context:
     mocks: Mocks | None = None  # of the innermost span that has some, or else of the run
     changed: bool = False  # whether the run has begun to change anything
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while the host asks
+    began_at: float = field(default_factory=time.monotonic)  # of this attempt

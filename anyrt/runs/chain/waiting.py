@@ -38,10 +38,13 @@ async def until_ready(
         look_at = waits_for["until"] or math.inf
         if journal := context.run.request.journal:
             journal.save_soon(at_once=False)  # with when the wait began
-            if look_at > stay_until and may_park and _can_park(context):
-                if _is_not_worth_staying(context, waits_for) or time.time() >= stay_until:
+            if may_park and _can_park(context):
+                is_long = look_at > stay_until and (
+                    _is_not_worth_staying(context, waits_for) or time.time() >= stay_until
+                )
+                if is_long or _is_short_of_time(context, waits_for):
                     raise Suspension("it is parked", waits_for)
-                look_at = stay_until
+                look_at = min(look_at, stay_until)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(look_at - time.time(), 3600)):
                 await news.wait()
@@ -56,3 +59,9 @@ def _is_not_worth_staying(context: Context, waits_for: Object) -> bool:
     """A sleep will not end early. Where many runs want a place, none is kept on the off chance."""
     crowded = context.services.admission.is_crowded(context.run.request.origin)
     return waits_for["kind"] == "sleep" or crowded
+
+
+def _is_short_of_time(context: Context, waits_for: Object) -> bool:
+    """Waits for others must not add up to a timeout. Short sleeps may, so that a poll ends."""
+    spent_s = time.monotonic() - context.began_at
+    return waits_for["kind"] != "sleep" and spent_s > context.run.limits.timeout_s / 2
