@@ -158,15 +158,13 @@ class Holds:
         return None
 
     def _launch(self, hold: Hold, request: RunRequest, journal: Journal, restored: bool) -> LiveRun:
-        if request.origin not in RESUMABLE:
-            run = self._runner.start(request)
-            run.scope.token, run.scope.has_row = hold.token, True
-            return run
-        request = dataclasses.replace(request, journal=journal, on_start=self._started)
+        if request.origin in RESUMABLE:
+            request = dataclasses.replace(request, journal=journal, on_start=self._started)
         if restored and self.has_trace(hold.id):
             run = self._runner.resume(Unfinished(request, Trace.of(self._traces, hold.id)))
         else:
             run = self._runner.start(request)
+        run.scope.token, run.scope.has_row = hold.token, True
         if hold.stop:
             run.stop(interruption(STOPPED))
         return run

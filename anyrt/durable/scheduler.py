@@ -123,8 +123,8 @@ class Scheduler:
             live.interrupt(hard)
             if not live.scope.has_row:
                 return True
-            if hold := self._holds.by_run.get(run_id):
-                hold.stop = "hard" if hard else hold.stop or "soft"
+        if hold := self._holds.by_run.get(run_id):
+            hold.stop = "hard" if hard else hold.stop or "soft"
         return await self.queue.write(lifecycle.stop, run_id, hard=hard) or live is not None
 
     async def signal(self, run_id: str, name: str, payload: bytes, key: str | None = None) -> None:
@@ -227,14 +227,13 @@ class Scheduler:
         return row.token in (hold and hold.token, live and live.scope.token)
 
     def _pass_on(self, row: Running) -> None:
-        if (live := self._runner.live.get(row.id)) is None:
-            return
-        if row.wake_at is not None and live.scope.news:
+        hold, live = self._holds.by_run.get(row.id), self._runner.live.get(row.id)
+        if live and row.wake_at is not None and live.scope.news:
             live.scope.news.set()
-        hold = self._holds.by_run.get(row.id)
         if row.stop and not (hold and hold.stop == row.stop):
-            live.interrupt(hard=row.stop == "hard")
-            if hold:
+            if live:
+                live.interrupt(hard=row.stop == "hard")
+            if hold:  # which stops the run at its start, if it is still being restored
                 hold.stop = row.stop
 
     async def _release(self, row: Running) -> None:

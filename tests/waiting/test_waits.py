@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from anyrt.run_queue import Refused, questions
+from anyrt.run_queue import Journal, Refused, lifecycle, questions
 from anyrt.run_queue.lifecycle import Key
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
@@ -191,3 +191,19 @@ async def test_short_waits_do_not_add_up_to_a_timeout(device):
             return "outlasted"
     """
     assert await device.value(await device.submit(source, limits={"timeoutS": 1})) == "outlasted"
+
+
+async def test_a_stop_reaches_a_run_that_is_being_woken(device, sink, monkeypatch):
+    source = 'def main(url): http.post(url, json={"tag": runs.wait("go")})'
+    run_id = await device.parked(source, sink.url, limits={"timeoutS": 0.8})
+    restore, wakes = Journal.restore, device.scheduler.wakes
+
+    async def stopped_meanwhile(journal, **options):
+        await device.queue.write(lifecycle.stop, run_id, hard=True)  # as another device would
+        await device.scheduler._look()
+        await restore(journal, **options)
+
+    monkeypatch.setattr(Journal, "restore", stopped_meanwhile)
+    await device.scheduler.signal(run_id, "go", json.dumps(run_id).encode())
+    assert (await device.scheduler.ended(run_id)).status == "interrupted"
+    assert (sink.seen(run_id), device.scheduler.wakes) == ([], wakes + 1)
