@@ -27,6 +27,7 @@ from anyrt.traces.records import RESUMABLE, Origin
 from anyrt.traces.writer import blob_hashes
 
 LABEL_CHARS = 200
+MAX_QUEUED = 10_000  # background runs; a trigger or a chat has one at most, and a tree its own limit
 CLAIMABLE: tuple[State, ...] = ("stopping", "waiting", "queued")  # in the order they are served
 
 _FOR_DEVICE = "space = :space AND (pin IS NULL OR pin = :device OR state = 'stopping')"
@@ -113,6 +114,8 @@ def add(
     marks = ", ".join(f":{name}" for name in row)
     sql = f"INSERT INTO runs ({', '.join(row)}) VALUES ({marks}) ON CONFLICT DO NOTHING"
     if tx.execute(sql, row).rowcount:
+        if run.origin == "background" and not holder:
+            _check_queued(tx)
         if run.origin in RESUMABLE:
             add_requests(tx, [run])
         if not holder:
@@ -125,6 +128,12 @@ def add(
     if key and digest != key.digest:
         raise Refused("key_reused", f"this idempotency key began {run_id}, with another request")
     return run_id, token
+
+
+def _check_queued(tx: Tx) -> None:
+    queued = "SELECT 1 FROM runs WHERE state = 'queued' AND origin = 'background'"
+    if tx.value(f"{queued} ORDER BY wake_at LIMIT 1 OFFSET {MAX_QUEUED}"):
+        raise Refused("too_many", f"{MAX_QUEUED:,} background runs are queued; try again shortly")
 
 
 def survey(tx: Tx, space: str, device: str) -> Survey:

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from anyrt.run_queue import Journal, Refused, lifecycle, questions
+from anyrt.run_queue.entries import DUE
 from anyrt.run_queue.lifecycle import Key
 from anyrt.runs.local import replay
 from anyrt.sandbox import Sandbox
@@ -207,3 +208,20 @@ async def test_a_stop_reaches_a_run_that_is_being_woken(device, sink, monkeypatc
     await device.scheduler.signal(run_id, "go", json.dumps(run_id).encode())
     assert (await device.scheduler.ended(run_id)).status == "interrupted"
     assert (sink.seen(run_id), device.scheduler.wakes) == ([], wakes + 1)
+
+
+async def test_a_full_queue_refuses_a_new_run_and_knows_a_repeated_one(device, monkeypatch):
+    def submit(key):
+        request = device.request("def main(args): return 1")
+        return device.scheduler.submit(request, key=Key(key, ""))
+
+    monkeypatch.setattr(lifecycle, "MAX_QUEUED", 2)
+    with monkeypatch.context() as busy:
+        busy.setattr(device.daemon.runner, "width", lambda origin: 0)
+        queued = [await submit("first"), await submit("second")]
+        with pytest.raises(Refused, match="2 background runs are queued"):
+            await submit("third")
+        assert await submit("first") == queued[0]
+    device.queue.db.wake([DUE])
+    assert [await device.value(run_id) for run_id in queued] == [1, 1]
+    assert await device.value(await submit("third")) == 1
