@@ -5,23 +5,32 @@ nothing that is written in the chat is an answer. Each step may be repeated afte
 """
 
 import asyncio
+import time
 from functools import partial
 from typing import NoReturn
 
 import structlog
 
-from anyrt.agent_space.notices import code
+from anyrt.agent_space.notices import code, post_notice
 from anyrt.chat import rules
+from anyrt.chat.progress import chat_cursor
 from anyrt.durable import Device
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.run_queue import entries, questions
+from anyrt.run_queue import Entry, entries, questions
 from anyrt.run_queue.questions import Question
 from anyrt.wire.client import is_outage, route
 
 log = structlog.get_logger()
 
+MAX_OF_CHILDREN = 5  # questions that the children of one run may have posted in `_PERIOD_S`
+_PERIOD_S = 3600
+_LEFT_OUT = ""  # the `message_id` of a question past that limit
+_MORE = (
+    "The child runs of {run} have more questions than this chat shows. "
+    "The console and `anyrt answer` list them all."
+)
 _AT_ONCE = 100
 _SHOWN_CHARS = 2000  # of the text, and of the choices; a message has room for 32 KiB
 _CUT = "That is only the beginning. The console and `anyrt answer` show the whole question."
@@ -65,7 +74,9 @@ class QuestionMessages:
 
     def __init__(self, device: Device) -> None:
         self._agent, self._election = device.agent, device.election
-        self._queue = device.scheduler.queue
+        self._queue, self._cursor = device.scheduler.queue, chat_cursor(device)
+        self._period_began = 0.0
+        self._posted: dict[str, set[str]] = {}  # the children's questions in it, by their root run
 
     async def serve(self) -> NoReturn:
         db = self._queue.db
@@ -87,8 +98,9 @@ class QuestionMessages:
     async def _show(self, question: Question) -> str | None:
         agent, message_id = self._agent, question.message_id
         try:
-            message_id = message_id or await self._post(question)
-            if question.state != "open":  # a post that is repeated leaves the first one's text
+            if message_id is None:
+                message_id = await self._post(question)
+            if message_id and question.state != "open":  # a repeated post leaves the first text
                 chat = route("spaces", agent.space, "objects", agent.chat, "chat")
                 target = f"{chat}/messages/{message_id}"
                 await agent.client.call("PATCH", target, {"text": message_text(question)})
@@ -105,18 +117,40 @@ class QuestionMessages:
         if not agent.can.write_once:
             for posted in await agent.messages.query(filter={"attachments.question.link": link}):
                 return str(posted["id"])
+        run = await self._queue.read(entries.find, question.run_id)
+        if run and run.parent and question.kind == "ask" and not await self._admit(question, run):
+            return _LEFT_OUT
         message = {
             "text": message_text(question),
-            "agent": {"name": agent.name, "done": await self._is_at_rest(question)},
+            "agent": {"name": agent.name, **await self._typing(run)},
             "attachments": {"question": {"type": "question", "link": link}},
         }
         return await agent.post(message, once=f"question:{question.id}")
 
-    async def _is_at_rest(self, question: Question) -> bool:
-        """Clients take `done: true` for the end of a conversation, and `false` for typing."""
-        run = await self._queue.read(entries.find, question.run_id)
+    async def _admit(self, question: Question, run: Entry) -> bool:
+        """Whether a child's question is posted. For the first that is not, a notice is."""
+        if time.time() > self._period_began + _PERIOD_S:
+            self._period_began, self._posted = time.time(), {}
+        posted = self._posted.setdefault(run.root, set())
+        if len(posted) < MAX_OF_CHILDREN:
+            posted.add(question.id)
+        elif question.id not in posted and _LEFT_OUT not in posted:
+            text, once = _MORE.format(run=code(run.root)), f"questions:{question.id}"
+            await post_notice(self._agent, text, once, **await self._typing(run))
+            posted.add(_LEFT_OUT)
+        return question.id in posted
+
+    async def _typing(self, run: Entry | None) -> Object:
+        """Clients show typing while the last message is not `done`, which must not last days.
+
+        A conversation that asks has stopped typing. Any other question leaves that as it is.
+        """
         if run and run.origin == "chat" and run.state != "ended":
-            return False
+            claim = (await self._cursor.peek()).claim
+            holder = claim and await self._queue.read(entries.find, claim.run)
+            done = not holder or holder.id == run.id or holder.is_parked
+            return {"done": done, "outcome": rules.WAITING}
         said = {"control": {"$exists": False}}
         last = await self._agent.messages.query(filter=said, sort=["-_ver.id"], limit=1)
-        return all(rules.is_own(m, self._agent.name) and m["agent"].get("done") for m in last)
+        name = self._agent.name
+        return {"done": all(rules.is_own(m, name) and m["agent"].get("done") for m in last)}

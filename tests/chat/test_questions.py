@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from markdown_it import MarkdownIt
 
-from anyrt.chat.questions import message_text, question_id_in
+from anyrt.chat.questions import MAX_OF_CHILDREN, message_text, question_id_in
 from anyrt.run_queue.questions import Question
 from anyrt.store.routes.chat import MAX_TEXT_BYTES
 from tests.support.provider import cell, say
@@ -81,7 +81,7 @@ def test_no_message_is_an_answer_and_no_program_changes_the_question(each_daemon
     daemon.say("send the report")
     (question,) = until(lambda: list(api.questions()))
     (message,) = until(lambda: messages_for(daemon, question))
-    assert message["agent"] == {"name": "bao", "done": False}
+    assert message["agent"] == {"name": "bao", "done": True, "outcome": "waiting"}
 
     body = """
         url = effect("runtime.get", {"key": "any.base_url"})["value"] + args["messages"]
@@ -105,3 +105,21 @@ def test_no_message_is_an_answer_and_no_program_changes_the_question(each_daemon
     api.answer(question.id, "no")
     assert api.result(question.run_id).status == "ok"
     assert "'no'" in str(provider.requests[-1].body)
+
+
+@pytest.mark.parametrize("each_daemon", ["embedded"], indirect=True)
+def test_the_children_of_a_map_do_not_flood_the_chat(each_daemon):
+    daemon, api = each_daemon, Api(each_daemon)
+    before = len(daemon.messages())
+    run_id = api.begin('return runs.ask("Go?") if args else runs.map("adhoc@v1", [1] * 9, 9)', 0)
+    until(lambda: len(list(api.questions())) == 9)
+    for question in list(api.questions()):
+        api.answer(question.id, "yes")
+    assert [child["value"] for child in api.value(run_id)] == ["yes"] * 9
+
+    last = api.asked(api.begin('runs.ask("Another?")'))
+    until(lambda: messages_for(daemon, last))
+    *posted, notice, _ = daemon.messages()[before:]
+    assert len(list(filter(question_id_in, posted))) == len(posted) == MAX_OF_CHILDREN
+    assert f"`{run_id}` have more questions" in notice["text"]
+    api.answer(last.id, "no")
