@@ -13,6 +13,7 @@ from anyrt.agent_space.notices import code, post_notice
 from anyrt.durable import Device
 from anyrt.permissions.needs import CHAT
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.wire import WireError
 from anyrt.run_queue import entries
 from anyrt.runs import LiveRun
 from anyrt.store.data.keeping import KEPT_DAYS
@@ -39,7 +40,7 @@ def notice_text(who: str, run_id: str, lost: Sequence[Line]) -> str:
         f"To take back all that it wrote, run `anyrt undo {run_id}` within {KEPT_DAYS} days, "
         "or press Undo in the console."
     )
-    return "\n\n".join([f"{who} changed your data. It:", "\n".join(items), how])
+    return "\n\n".join([f"{who} has changed your data:", "\n".join(items), how])
 
 
 async def tell_of_conversation(device: Device, run_id: str, *, done: bool = True) -> None:
@@ -69,7 +70,13 @@ async def tell_of_child(device: Device, run: LiveRun) -> None:
 async def _tell(device: Device, who: str, run_id: str, *, done: bool = True) -> None:
     if not undoer.can_undo(device):
         return
-    outcome, agent = await undoer.preview(device, run_id), device.agent
+    try:
+        outcome, agent = await undoer.preview(device, run_id), device.agent
+    except WireError:
+        raise
+    except Exception:  # whatever a run has written, the chat must go on
+        log.exception("chat.undo_notice_lost", run=run_id)
+        return
     lost = [line for line in outcome.lines if line.did in ("deleted", "overwrote")]
     if lost and not outcome.was_undone:
         link = {"undo": {"type": "undo", "link": f"any://{agent.space}/{run_id}"}}

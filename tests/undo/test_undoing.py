@@ -5,8 +5,9 @@ import textwrap
 import pytest
 
 from anyrt.client import Client, ClientError
-from tests.support.daemon import Daemon, Process, ok, overlay_settings
+from tests.support.daemon import Daemon, ok
 from tests.support.notes import make_notes
+from tests.support.postgres import postgres  # noqa: F401
 from tests.support.provider import cell, say
 from tests.support.wait import until
 
@@ -19,8 +20,11 @@ def main(args):
 
 
 @pytest.fixture(scope="module")
-def daemon_toml(module_provider):
-    return module_provider.toml()
+def daemon_toml(module_provider, postgres, tmp_path_factory):  # noqa: F811
+    """The console's test and the how-to page cover SQLite."""
+    key_file = tmp_path_factory.mktemp("key") / "key"
+    store = f'store.url = "{postgres.database()}"\nstore.key_file = "{key_file}"\n'
+    return store + module_provider.toml()
 
 
 @pytest.fixture
@@ -211,10 +215,10 @@ def test_a_trusted_run_keeps_nothing_and_a_person_can_forget(daemon, client):
     assert "Two" not in pages(daemon)
 
 
-def test_there_is_no_undo_with_addr(tmp_path):
+def test_there_is_no_undo_with_addr(daemon, tmp_path):
+    settings = f'addr = "{daemon.store_url}"\nagent.space = "other"'
     with (
-        Process(tmp_path / "store") as store,
-        Daemon(tmp_path / "daemon", overlay_settings(store)) as daemon,
+        Daemon(tmp_path, settings) as remote,
         pytest.raises(ClientError, match="there is no undo with `addr`"),
     ):
-        Client(daemon.control_url).undo("run_0123456789abcdef")
+        Client(remote.control_url).undo("run_0123456789abcdef")

@@ -162,7 +162,12 @@ class Keeper:
             " writes = undo_runs.writes + excluded.writes, size = undo_runs.size + excluded.size",
             (*writer._replace(tree=writer.tree or writer.run), now, int(self._changed), chars),
         )
-        size, undone = tx.row("SELECT size, undone FROM undo_runs WHERE run = ?", (writer.run,))
+        # A child may have been started in the moment in which its parent was undone.
+        size, undone = tx.row(
+            "SELECT size, (SELECT max(undone) FROM undo_runs WHERE run IN (:run, :parent, :tree))"
+            " FROM undo_runs WHERE run = :run",
+            {"run": writer.run, "parent": writer.parent, "tree": writer.tree},
+        )
         if undone:
             raise WireError(409, "undo.undone", "this run was undone, so it can write no more")
         if self._chars and size > limits.kept_run_chars:
