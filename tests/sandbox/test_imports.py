@@ -196,7 +196,7 @@ async def test_a_program_named_like_a_module_does_not_hide_it(host):
         ("from types import CodeType", "cannot import name"),
         ("import importlib; importlib.import_module('socket')", "no sockets"),
         ("import pickle; pickle.loads(b'cposix\\nsystem\\n.')", "operating system"),
-        ("import timeit; timeit.timeit('import socket')", "no sockets"),
+        ("import timeit; subcell('', 'c'); timeit.timeit('import socket')", "no sockets"),
         ("from pypdf import PdfReader", "not_supported"),
         ("import re._parser", "cannot be imported"),
         ("from re import _parser", "cannot import name"),

@@ -1,5 +1,6 @@
 """Where a builtin or a module has to differ from CPython's, to stay metered and to replay."""
 
+import re
 import shutil
 import socket
 import textwrap
@@ -39,7 +40,8 @@ async def test_ids_logs_weak_references_and_tasks_repeat_in_another_template(hos
     """
     host.effects["time.now"] = {"epoch": 1_800_000_060.5, "offset_s": 3600}
     first = await host.run(source)
-    assert first.value[:3] == [120_000, 0, 0]
+    assert 0 < first.value[0] < 120_000
+    assert first.value[1:3] == [0, 0]
     assert host.printed == ["2027-01-15 09:01:00,500 60500 1 1"]
     async with Sandbox() as sandbox:
         other = Host(sandbox, effects=host.effects)
@@ -204,3 +206,70 @@ async def test_the_highest_recursion_limit_does_not_crash_the_worker(host):
 def test_the_host_sends_only_the_standard_library_and_the_guest(name):
     assert library.bytecode(name) == b""
     assert library.bytecode(b"json")[0] == 1
+
+
+OBEYING_TEXT = [
+    "import timeit\ntimeit.timeit('print(1)', number=1)",
+    "import timeit\ntimeit.Timer(int, setup='print(1)').timeit(1)",
+    "import doctest\ndoctest.run_docstring_examples('>>> print(1)', {})",
+    "import pickle\npickle.loads(b'cbuiltins\\nprint\\n(I1\\ntR.')",
+    "import pickle\npickle.loads(b'coperator\\nmethodcaller\\n(Vget\\ntR.')",
+    "from logging.config import dictConfig\n"
+    "dictConfig({'version': 1, 'filters': {'f': {'()': 'builtins.print', 'end': '1'}}})",
+    "import unittest\nunittest.TestLoader().loadTestsFromName('unittest.TestSuite')",
+]
+
+
+@pytest.mark.parametrize("code", OBEYING_TEXT)
+async def test_a_library_obeys_text_only_in_a_cell(host, code):
+    assert "only a cell may" in (await host.error(main(code)))["traceback"]
+    assert host.printed == []
+    assert (await cell(host, code))["error"] is None
+
+
+async def test_a_program_may_time_functions_pickle_values_and_configure_logging(host):
+    source = """
+        import array, collections, datetime, decimal, enum, logging.config, pickle, re, timeit
+        Point = collections.namedtuple("Point", "x")
+        Size = enum.Enum("Size", "S")
+        def main(args):
+            value = [Point({1}), Size.S, collections.defaultdict(list), datetime.date.min, b"a",
+                     decimal.Decimal(1), re.compile("a"), array.array("b"), range(2)]
+            handler = {"class": "logging.StreamHandler", "stream": "ext://sys.stdout"}
+            logging.config.dictConfig(
+                {"version": 1, "handlers": {"h": handler}, "root": {"handlers": ["h"]}})
+            logging.error(timeit.timeit(int, number=1))
+            return [pickle.loads(pickle.dumps(value, n)) == value for n in (0, 2, 5)]
+    """
+    assert (await host.value(source), host.printed) == ([True] * 3, ["0.0"])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "async def grow(): bytearray(2**30)\n"
+        "async def both(): await asyncio.gather(grow(), return_exceptions=True)\n"
+        "asyncio.run(both())",
+        "unittest.FunctionTestCase(lambda: bytearray(2**30)).run()",
+        "doctest.run_docstring_examples('>>> bytearray(2**30)', {})",
+    ],
+)
+async def test_a_library_that_catches_errors_does_not_hide_the_memory_limit(host, code):
+    args = {"code": f"import asyncio, doctest, unittest\n{code}"}
+    error = await host.error(main("subcell(args['code'], 'c')"), args, mb=64)
+    assert error["type"] == "MemoryLimit"
+
+
+@pytest.mark.parametrize("source", ["{}", "subcell({!r}, 'c')"])
+async def test_cycles_do_not_pile_up_in_a_loop_without_effects(host, source):
+    code = "import weakref\nfor _ in range(100_000):\n    page = [bytes(1000)]\n    page += [page]"
+    assert (await host.run(main(source.format(code)), mb=64)).error is None
+
+
+async def test_reprs_show_no_address(host):
+    source = main("""
+        import asyncio, concurrent.futures as cf, threading, weakref
+        return list(map(repr, [weakref.ref(main), weakref.WeakKeyDictionary(), cf.Future(),
+                               threading.Event(), asyncio.Queue(), weakref.proxy(main)]))
+    """)
+    assert not re.search(r"0x\w{4}", str(await host.value(source)))

@@ -5,9 +5,9 @@ and each turn of a loop, which runs no Python code of ours.
 """
 
 import gc
-from collections.abc import Callable
-from itertools import chain, repeat
-from operator import length_hint
+from collections.abc import Callable, Iterator
+from itertools import chain, cycle, repeat
+from operator import call, length_hint
 
 FUEL_PER_STEP = 1000
 
@@ -26,8 +26,20 @@ def begin(budget: int, exhausted: Callable[[], object]) -> dict[str, object]:
     global _remaining, _capacity
     _capacity = budget // FUEL_PER_STEP
     _remaining = repeat(True, _capacity)
-    steps = chain(_remaining, iter(exhausted, None))
-    return {REMAINING: _remaining, STEPS: steps, EXHAUSTED: exhausted}
+    return _hooks(_remaining, exhausted)
+
+
+def with_chore(
+    chore: Callable[[], object], steps: int, exhausted: Callable[[], object]
+) -> dict[str, object]:
+    """Slower hooks on the same fuel, which also call `chore` once in so many steps."""
+    chores = map(call, cycle([*repeat(bool, steps - 1), chore]))
+    return _hooks(zip(_remaining, chores, strict=False), exhausted)
+
+
+def _hooks(remaining: Iterator[object], exhausted: Callable[[], object]) -> dict[str, object]:
+    steps = chain(remaining, iter(exhausted, None))
+    return {REMAINING: remaining, STEPS: steps, EXHAUSTED: exhausted}
 
 
 def used() -> int:

@@ -112,6 +112,10 @@ def _memory_handler(place: ast.AST) -> ast.ExceptHandler:
     return _on(place, MEMORY_ERROR, OUT_OF_MEMORY)
 
 
+def _ending_at_memory_limit(place: ast.AST, body: list[ast.stmt]) -> ast.stmt:
+    return _at(place, ast.Try(body, [_memory_handler(place)], [], []))
+
+
 class Policy(RestrictingNodeTransformer):
     """Visit a tree to meter it in place. It may be compiled only if `problems` is empty."""
 
@@ -190,7 +194,12 @@ class Policy(RestrictingNodeTransformer):
         node.body.insert(after_docstring, _step_statement(node.body[0]))
         return node
 
-    visit_AsyncFunctionDef = visit_FunctionDef
+    def visit_AsyncFunctionDef(self, node: Any) -> Any:
+        """A task would keep a MemoryError as its result."""
+        self.visit_FunctionDef(node)
+        start = int(ast.get_docstring(node, clean=False) is not None)
+        node.body[start:] = [_ending_at_memory_limit(node, node.body[start:])]
+        return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         self._as_written(node)
@@ -237,7 +246,7 @@ class Policy(RestrictingNodeTransformer):
 
     def visit_With(self, node: Any) -> Any:
         self._as_written(node)
-        node.body = [_at(node, ast.Try(node.body, [_memory_handler(node)], [], []))]
+        node.body = [_ending_at_memory_limit(node, node.body)]
         return node
 
     visit_AsyncWith = visit_With

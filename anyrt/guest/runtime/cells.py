@@ -46,6 +46,12 @@ def _confine() -> None:
     ipc.ask(EFFECT, encode((CONFINE, {})))
 
 
+def require_cell(action: str) -> None:
+    """For a library that would obey text. Only a run that the host has confined may let it."""
+    if not _uses:
+        raise RuntimeError(f"only a cell may {action}; use subcell(code, cell_id)")
+
+
 def parse(source: str, filename: str) -> list[Any]:
     """The cell's statements and, if it ends in an expression, that expression."""
     tree = compiler.parse(source, filename)

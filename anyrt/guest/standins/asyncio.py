@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from anyrt.guest.language.advice import NO_SHELL
 from anyrt.guest.standins import concurrent, threading, weakref  # noqa: F401
+from anyrt.guest.stdlib import identity
 
 
 class _Timers(selectors.SelectSelector):
@@ -38,6 +39,7 @@ class _Loop(asyncio.SelectorEventLoop):
     subprocess_shell = subprocess_exec
 
 
+identity.hide_addresses(asyncio.queues)
 vars(asyncio.base_events)["time"] = SimpleNamespace(
     monotonic=threading.waited, get_clock_info=lambda _: SimpleNamespace(resolution=1e-9)
 )

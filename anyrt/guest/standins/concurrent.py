@@ -1,10 +1,12 @@
 """`concurrent.futures`: a pool runs each task when it is submitted."""
 
+import sys
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 from anyrt.guest.standins.threading import Thread
+from anyrt.guest.stdlib import identity
 
 
 class ThreadPoolExecutor(futures.Executor):
@@ -38,6 +40,7 @@ class ThreadPoolExecutor(futures.Executor):
         return future
 
 
+identity.hide_addresses(sys.modules[futures.Future.__module__])
 for _name in futures.__all__:
     if _name.endswith("PoolExecutor"):
         setattr(futures, _name, ThreadPoolExecutor)

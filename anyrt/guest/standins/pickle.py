@@ -1,4 +1,4 @@
-"""`pickle`: a pickle can name only what the program could import."""
+"""`pickle`: a pickle can name only what the program could import, and outside a cell only data."""
 
 import pickle
 import sys
@@ -8,13 +8,30 @@ from typing import Any
 
 from anyrt.guest.hostcalls.modules import is_guest
 from anyrt.guest.language.policy import guest_getattr
+from anyrt.guest.standins import lookup
 from anyrt.guest.stdlib import catalog, zones
 from anyrt.guest.stdlib.imports import guest_import
+
+# The classes of these only hold values, and these functions only rebuild one.
+_OF_VALUES = """
+    array builtins collections datetime decimal fractions ipaddress pathlib types uuid zoneinfo
+    """.split()  # noqa: SIM905
+_REBUILDERS = """
+    _codecs.encode array._array_reconstructor copy_reg._reconstructor copyreg._reconstructor
+    copyreg.__newobj__ copyreg.__newobj_ex__ re._compile
+    """.split()  # noqa: SIM905
 
 _find_class = pickle.Unpickler.find_class
 
 
 def find_class(self: pickle.Unpickler, module: str, name: str) -> Any:
+    found = _importable(self, module, name)
+    if f"{module}.{name}" not in _REBUILDERS:
+        lookup.check_callable(found, f"{module}.{name}", _OF_VALUES)
+    return found
+
+
+def _importable(self: pickle.Unpickler, module: str, name: str) -> Any:
     found: object = sys.modules.get(module)
     if not is_guest(sys.modules.get(module)):
         # Old protocols use the names of Python 2.

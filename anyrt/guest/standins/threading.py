@@ -10,6 +10,7 @@ from threading import BoundedSemaphore, Condition, Event, RLock, Semaphore, loca
 from typing import Any
 
 from anyrt.guest.hostcalls.ipc import effect
+from anyrt.guest.stdlib import identity
 
 __all__ = ["BoundedSemaphore", "Condition", "Event", "Lock", "RLock", "Semaphore", "Thread"]
 __all__ += ["current_thread", "get_ident", "local", "main_thread"]
@@ -145,3 +146,4 @@ def get_ident() -> int:
 Condition.wait = _wait  # type: ignore[method-assign,assignment]
 Event.is_set = _is_set  # type: ignore[method-assign]
 vars(threading).update(_time=waited)
+identity.hide_addresses(threading)

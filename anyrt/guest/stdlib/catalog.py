@@ -26,8 +26,8 @@ REWRITTEN = _names("""
 """)
 # A module of `anyrt.guest.standins` fits these to the jail when a program first imports them.
 ADAPTED = _names("""
-    __future__ asyncio concurrent doctest http locale logging pathlib pickle queue sched timeit
-    unittest warnings weakref
+    __future__ asyncio concurrent doctest http locale logging logging.config pathlib pickle queue
+    sched timeit unittest warnings weakref
 """)
 ALLOWED = (COMMON | REWRITTEN | ADAPTED) | _names("""
     aifc annotationlib argparse audioop bz2 chunk cmd codecs compression contextvars

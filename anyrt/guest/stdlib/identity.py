@@ -1,11 +1,19 @@
 """Numbers in place of memory addresses, which differ in a replay: in hashes, `id` and reprs."""
 
 import itertools
+import re
 import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from types import BuiltinMethodType, CoroutineType, FunctionType, GeneratorType, MethodWrapperType
+from types import (
+    BuiltinMethodType,
+    CoroutineType,
+    FunctionType,
+    GeneratorType,
+    MethodWrapperType,
+    ModuleType,
+)
 from xml.etree.ElementTree import Element
 
 from anyrt.guest.stdlib import legacy
@@ -69,6 +77,19 @@ def _renumber_repr(cls: type, owner: Callable[..., object]) -> None:
         return f"{text.removesuffix(address)} at {_shown(owner(self)):#x}>"
 
     set_slot(cls, "__repr__", renumbered)
+
+
+def hide_addresses(*owners: ModuleType | type) -> None:
+    """For modules and built-in classes whose reprs put addresses in the middle of their text."""
+    for owner in owners:
+        if isinstance(owner, ModuleType):
+            vars(owner)["id"] = _shown
+        else:
+            set_slot(owner, "__repr__", _without_addresses(vars(owner)["__repr__"]))
+
+
+def _without_addresses(real: Callable[[object], str]) -> Callable[[object], str]:
+    return lambda self: re.sub(r" at 0x[0-9a-f]+", "", real(self))
 
 
 def install() -> None:

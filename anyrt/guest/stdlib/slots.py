@@ -1,5 +1,9 @@
 """Changing what the interpreter itself calls on a built-in class, such as its `repr`.
 
+No public interface does this, and without it a replay would differ wherever a program formats an
+object or iterates over a set that holds None. One bit is changed, and only once it has been found
+where it is expected.
+
 The template calls `fix_hash_of_none` before it imports anything else, so this imports little.
 """
 
@@ -18,7 +22,8 @@ def set_slot(cls: type, name: str, value: object) -> None:
     """Set a special method, for the class and all that inherit it."""
     offset = object.__basicsize__ + _FIELDS_BEFORE_FLAGS * ctypes.sizeof(ctypes.c_void_p)
     flags = ctypes.c_ulong.from_address(id(cls) + offset)
-    assert flags.value == cls.__flags__
+    if flags.value != cls.__flags__:
+        raise RuntimeError("this Python lays out its classes in a way that anyrt does not know")
     override(cls, **{name: value})
     immutable = flags.value & _IMMUTABLE
     flags.value ^= immutable
