@@ -91,7 +91,8 @@ class Versions:
         for path, text in held.items():
             file = main if path == MAIN else main.parent / path
             if all(lines_of(text) != lines_of(each.get(path, "")) for each in known):
-                written.append(shutil.copy(file, file.with_name(f".{file.name}.orig")))
+                written.append(file.with_name(f".{file.name}.orig"))
+                shutil.copy(file, written[-1])
             if path not in files:
                 file.unlink()
         if len(files) > 1 and main.name != MAIN:

@@ -12,6 +12,7 @@ from anyrt.agent_space.manifest import Standing
 from anyrt.deploy.deployer import Deployer
 from anyrt.deploy.history import History
 from anyrt.deploy.repo import Program, Repo
+from anyrt.effects.store.diffs import diff
 from anyrt.runs import RunRequest
 from anyrt.traces.records import Confined
 from anyrt.triggers.builtin import ensure_builtins
@@ -245,6 +246,13 @@ async def test_a_manifests_new_trigger_replaces_one_that_took_its_id(home, monke
     record = await agent.triggers.get(":2:backup")
     assert (record["program"], "confinedBy" in record) == ("mine@v1", False)
     assert await agent.triggers.get("backup") is None
+
+
+def test_a_diff_of_long_texts_shows_what_changes():
+    old, new = ("".join(f"{n}\n{word}\n" for n in range(50_000)) for word in ("old", "new"))
+    assert "+new" in diff(old, new)
+    one = diff(old, old.replace("\n700\n", "\nobey\n"))
+    assert [line[4:] for line in one.split("\n")][2:6] == [" old", "-700", "+obey", " old"]
 
 
 def fetching(web):

@@ -6,6 +6,7 @@ from anyrt.deploy.lint import HOSTS, declared_hosts
 from anyrt.deploy.repo import MAIN
 from anyrt.deploy.resolve import Resolver, UnknownProgram
 from anyrt.deploy.stored import modules_in, whole_text
+from anyrt.effects.store.diffs import diff
 from anyrt.permissions import wording
 from anyrt.permissions.grants import Grants
 from anyrt.permissions.needs import PROGRAM, Need, holds, is_met
@@ -24,7 +25,7 @@ class DeclaredHosts:
         """The save ends the program's grants, so none of them meets this need."""
         if not (rules := await self._declared(new.get("code"), modules_in(new))):
             return []
-        changes = wording.diff(whole_text(old), whole_text(new))
+        changes = diff(whole_text(old), whole_text(new))
         return [_need(spec, rules, f"It saves the program, with these changes:\n{changes}")]
 
     async def of_schedule(self, spec: str, trigger: str) -> list[Need]:

@@ -14,6 +14,7 @@ from anyrt.deploy.stored import PROGRAM, RECORD, Objects, body_route, whole_text
 from anyrt.effects.base import Scope
 from anyrt.effects.store.authors import changes_source, dataset_of, held_records, patch_of
 from anyrt.effects.store.declared import check_declaration
+from anyrt.effects.store.diffs import diff
 from anyrt.effects.store.edits import RECORD_WRITES, record_ids, records_after, text_after
 from anyrt.effects.store.hosts import DeclaredHosts
 from anyrt.effects.store.rules import (
@@ -147,7 +148,7 @@ class StoreNeeds:
                 before, after = (_as_text(each, _TRIGGER_STATUS) for each in (original, new))
                 outcome = "Its runs will be confined." if new else "It will be deleted."
                 what = f"change your trigger {_name(name)}"
-                needs.append(Need(what=what, shown=f"{outcome}\n{_diff(before, after)}"))
+                needs.append(Need(what=what, shown=f"{outcome}\n{diff(before, after)}"))
             if isinstance(spec := new.get("program"), str) and spec != old.get("program"):
                 needs += await self._hosts.of_schedule(spec.strip(), _as_text(new))
         return needs
@@ -157,7 +158,7 @@ class StoreNeeds:
         original = old if "code" in old and is_operators(old) else await self._rival(item)
         if original:
             outcome = "Runs that load it will be confined." if new else "It will be deleted."
-            shown = f"{outcome}\n{_diff(whole_text(original), whole_text(new))}"
+            shown = f"{outcome}\n{diff(whole_text(original), whole_text(new))}"
             needs.append(Need(what=_replacing(item.name), shown=shown))
         spec = item.name if space == self._agent.space else f"{space}:{item.name}"
         return needs + await self._hosts.of_save(spec, old, new)
@@ -187,7 +188,7 @@ class StoreNeeds:
         rival = await self._rival(item)
         if not rival:
             return []
-        shown = f"Another program takes its name.\n{_diff(whole_text(rival), whole_text(source))}"
+        shown = f"Another program takes its name.\n{diff(whole_text(rival), whole_text(source))}"
         return [Need(what=_replacing(item.name), shown=shown)]
 
     async def _create(self, space: str, body: Object, type_key: str, values_key: str) -> list[Need]:
@@ -243,7 +244,7 @@ class StoreNeeds:
             return []
         held = await found(self._client, body_route(space, object_id))
         heading = f"Delete {_named(row)}, with all of its records."
-        return [Need(what=LOSS, shown=f"{heading}\n{_diff(held.get('content', ''), '')}")]
+        return [Need(what=LOSS, shown=f"{heading}\n{diff(held.get('content', ''), '')}")]
 
     async def _markdown(self, route: Route, body: Object) -> list[Need]:
         space, object_id = route.ids["space"], route.ids["object"]
@@ -316,11 +317,11 @@ def _replacing(spec: str) -> str:
 
 
 def _needs(what: str, subject: str, old: str, new: str) -> list[Need]:
-    return [] if old == new else [Need(what=what, shown=f"{_name(subject)}\n{_diff(old, new)}")]
+    return [] if old == new else [Need(what=what, shown=f"{_name(subject)}\n{diff(old, new)}")]
 
 
 def _loss(subject: str, old: str, new: str) -> Need:
-    return Need(what=LOSS, shown=f"Change {subject}.\n{_diff(old, new)}")
+    return Need(what=LOSS, shown=f"Change {subject}.\n{diff(old, new)}")
 
 
 def _keeps(old: Json, new: Json) -> bool:
@@ -330,10 +331,6 @@ def _keeps(old: Json, new: Json) -> bool:
     if isinstance(old, list) and isinstance(new, list):
         return new[: len(old)] == old
     return old in (None, "", [], {}) or bool(old == new)
-
-
-def _diff(old: str, new: str) -> str:
-    return wording.diff(old, new) if old != new else "Its content stays as it is."
 
 
 def _name(text: str) -> str:
