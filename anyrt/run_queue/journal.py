@@ -23,6 +23,7 @@ from anyrt.traces.files import RunFiles, append, creating, open_private
 
 SOON_S = 0.25
 TRUSTED_S = 1.0  # after a save, no other device takes the run: a lease lasts twice as long
+STALLED_S = 2.0  # a save that takes longer has met an outage
 _QUICK_BYTES = 2**16
 _REFS = "refs"
 
@@ -54,6 +55,16 @@ class Journal:
         """It waits out an outage. Unless `durable`, the next durable commit syncs it."""
         async with self._saving:
             await self.queue.persist(partial(self._save, durable))
+
+    async def has_met_outage(self, since: float) -> bool:
+        """Whether the database has failed after that monotonic time, or takes no write now."""
+        if self.queue.failed_at < since:
+            try:
+                async with asyncio.timeout(STALLED_S):
+                    await self.save()
+            except (TimeoutError, AnyrtError):
+                return True
+        return self.queue.failed_at >= since
 
     def save_soon(self, *, at_once: bool) -> None:
         if self._timer is None or at_once:

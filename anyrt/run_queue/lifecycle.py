@@ -27,7 +27,7 @@ from anyrt.traces.records import RESUMABLE, Origin
 from anyrt.traces.writer import blob_hashes
 
 LABEL_CHARS = 200
-MAX_QUEUED = 10_000  # background runs; a trigger or a chat has one at most, and a tree its own limit
+MAX_QUEUED = 10_000  # background runs; the other kinds have limits of their own
 CLAIMABLE: tuple[State, ...] = ("stopping", "waiting", "queued")  # in the order they are served
 
 _FOR_DEVICE = "space = :space AND (pin IS NULL OR pin = :device OR state = 'stopping')"

@@ -1,6 +1,8 @@
 """The queue's database: the embedded store's, or else one that this device keeps for itself."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -27,7 +29,7 @@ class RunQueue:
             space  # the agent space; daemons of different ones leave each other's runs alone
         )
         self.shared = shared  # it is the store's database, which all devices use
-        self.is_down = False  # whether the latest call met an outage
+        self.failed_at = -math.inf  # when a call last met an outage; monotonic
         self.closing = False  # once set, `persist` waits for no outage
 
     async def read(
@@ -51,12 +53,10 @@ class RunQueue:
 
     async def _noting(self, call: Awaitable[T]) -> T:
         try:
-            result = await call
+            return await call
         except Unavailable:
-            self.is_down = True
+            self.failed_at = time.monotonic()
             raise
-        self.is_down = False
-        return result
 
 
 @asynccontextmanager

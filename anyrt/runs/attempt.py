@@ -241,8 +241,9 @@ class Attempt:
         on_print = (context.playback or context.recorder).print
         outcome = await services.sandbox.execute(job, compose(context), on_print, on_start)
         imposed = _imposed(outcome)
-        if imposed == "Timeout" and request.journal and request.journal.queue.is_down:
-            raise Suspension("the store is down")
+        journal = request.journal
+        if imposed == "Timeout" and journal and await journal.has_met_outage(context.began_at):
+            raise Suspension("its time ran out while the store was down")
         if imposed == "Timeout" and slot.was_paused:
             raise out_of_memory("this run's time ran out after it had waited for some")
         if imposed == "SandboxViolation" and services.admission.was_killed_for_memory(slot):

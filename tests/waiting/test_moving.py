@@ -1,12 +1,14 @@
 """A run goes on wherever the database is, and only there."""
 
+import asyncio
 import shutil
 import time
 
 import pytest
 
 from anyrt.durable.scheduler import REVIVAL_S
-from anyrt.run_queue import files, lifecycle
+from anyrt.run_queue import files, journal, lifecycle
+from anyrt.store.engines.db import Unavailable
 from tests.support.wait import eventually
 
 pytestmark = pytest.mark.anyio
@@ -87,3 +89,30 @@ async def test_a_run_is_not_taken_from_a_device_that_has_only_just_claimed_it(de
     assert await device.value(run_id) == 1
     assert time.monotonic() > claimed_at + REVIVAL_S
     assert device.scheduler.takeovers == 1
+
+
+@pytest.mark.parametrize("refuses", [True, False], ids=["refused", "stalled"])
+async def test_a_store_that_only_reads_does_not_time_a_run_out(device, monkeypatch, refuses):
+    write, mended = device.queue.db.write, asyncio.Event()
+
+    async def locked(*args, **options):
+        if refuses and not mended.is_set():
+            raise Unavailable("the store", "it is locked")
+        await mended.wait()
+        return await write(*args, **options)
+
+    monkeypatch.setattr(journal, "STALLED_S", 0.05)
+    source = "def main(args): return runs.signal(runs.id(), 'go', 1) or runs.wait('go')"
+    run_id = await device.submit(source, limits={"timeoutS": 0.3})
+    monkeypatch.setattr(device.queue.db, "write", locked)
+    live = await eventually(lambda: device.daemon.runner.live.get(run_id))
+
+    async def has_left():
+        await device.entry(run_id)
+        return live.slot.stop is None
+
+    try:
+        await eventually(has_left)
+    finally:
+        mended.set()
+    assert await device.value(run_id) == 1
