@@ -97,7 +97,7 @@ async def test_a_store_that_only_reads_does_not_time_a_run_out(device, monkeypat
 
     async def locked(*args, **options):
         if refuses and not mended.is_set():
-            raise Unavailable("the store", "it is locked")
+            raise Unavailable("it is locked")
         await mended.wait()
         return await write(*args, **options)
 
