@@ -55,7 +55,11 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
     async def view(self) -> tuple[Object, Claim | None]:
         """The chat's progress, as fields of its trigger, and the claim that holds the chat."""
         progress = await self.cursor.peek()
-        return {"answeredThrough": progress.after and progress.after.id}, progress.claim
+        fields = {
+            "answeredThrough": progress.after and progress.after.id,
+            "conversations": {claim.message.id: claim.run for claim in progress.claims},
+        }
+        return fields, progress.claim
 
     async def step(self) -> None:
         shared, aside = self.device.scheduler.queue.shared, self.cursor.value.aside

@@ -27,6 +27,7 @@ from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.traces.files import RUN_ID
 from anyrt.wire.client import route
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -46,20 +47,18 @@ class _Turn:
 
     under_way: str | None = None  # when the message was sent; it may take the message too
     parked_before: Collection[str] = ()
-    own: str | None = None  # known only once it has been seen parked
+    message_id: str = ""
+    own: str | None = None  # the run that the message started, once that has been seen
     may_take_long: bool = False  # the chat has shown a question, or a notice of a long wait
 
-    def note_parked(self, runs: Sequence[str]) -> bool:
-        """Whether the answer may come from one of these, which are the oldest first."""
-        later = [run for run in runs if run not in (*self.parked_before, self.under_way)]
-        self.own = self.own or next(iter(later), None)
-        return (self.own or self.under_way) in runs
+    def may_be_answered_by(self, run: str) -> bool:
+        if self.own:
+            return run == self.own
+        return run == self.under_way or run not in self.parked_before
 
     def may_end_with(self, answer: Object) -> bool:
-        link = answer["agent"].get("debugLink")
-        if link and self.own:
-            return self.own in link
-        return not any(run in (link or "") and run != self.under_way for run in self.parked_before)
+        run = RUN_ID.search(answer["agent"].get("debugLink", ""))
+        return run is None or self.may_be_answered_by(run[0])
 
     def answer_among(self, answers: list[Object]) -> Object | None:
         """The run that was under way has answered the message, unless another came after it."""
@@ -127,6 +126,7 @@ class Conversation:
         self._turn = _Turn(await self._responder.running(), await self._responder.parked())
         async with self._posting:
             self._typed.add(message_id := await self._agent.post({"text": text}))
+        self._turn.message_id = message_id
         sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
         self._interrupts = 0
         watching = self._responder.silence(self._is_parked)
@@ -155,9 +155,11 @@ class Conversation:
 
     async def _is_parked(self) -> bool:
         """With no daemon in this folder, there is only the chat to go by."""
-        if not self._responder.is_local:
-            return self._turn.may_take_long
-        return self._turn.note_parked(await self._responder.parked())
+        turn, responder = self._turn, self._responder
+        if not responder.is_local:
+            return turn.may_take_long
+        turn.own = turn.own or await responder.run_of(turn.message_id)
+        return any(map(turn.may_be_answered_by, await responder.parked()))
 
     async def _wait(self, tasks: Sequence[asyncio.Task[object]]) -> bool:
         """Until one is done. False at the third Ctrl-C, or if the user may as well go on typing."""

@@ -65,12 +65,17 @@ class ResponderWatch:
         trigger = await self._trigger()
         return trigger.running if trigger else None
 
+    async def run_of(self, message_id: str) -> str | None:
+        """The conversation that the message has started, until it ends."""
+        trigger = await self._trigger()
+        return trigger.conversations.get(message_id) if trigger else None
+
     async def parked(self) -> list[str]:
-        """The conversations that wait, oldest first, as far as this folder's daemon knows."""
+        """The conversations that wait, as far as this folder's daemon knows."""
         query = ListQuery(status="waiting", trigger_id=self._responder, limit=500)
         with suppress(AnyrtError):
             listing = await self.call(routes.list_runs, query)
-            return [run.run_id for run in reversed(listing.live)]
+            return [run.run_id for run in listing.live]
         return []
 
     async def finished_with(self, sent: str) -> None:

@@ -229,6 +229,7 @@ class Trigger(Reply, frozen=True):
     failed_events: int
     built_in: bool = False  # declared by a manifest, or the chat's: it cannot be deleted
     answered_through: str | None = None  # of the chat's trigger: the last message it has answered
+    conversations: dict[str, str] = {}  # of the same: its unended runs, by their first message
     retry: Any = None
     run_status: str | None = None  # of `running`: queued, running or waiting
     attempt: int | None = None  # the number of the retry that is due or under way, from 2
