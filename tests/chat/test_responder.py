@@ -2,15 +2,20 @@ import math
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
+from anyrt.chat import waits
 from anyrt.chat.rules import MAX_AGENT_TURNS
 from anyrt.chat.waits import seconds_left
-from tests.support.daemon import Process, ok, overlay_settings
+from anyrt.daemon.serve import open_daemon
+from anyrt.run_queue import views
+from anyrt.settings.load import load_settings
+from tests.support.daemon import Process, ok, overlay_settings, write_settings
 from tests.support.provider import cell, hang, held, say, status
 from tests.support.triggers import finals, parked, settled, signal
-from tests.support.wait import until
+from tests.support.wait import eventually, until
 
 HOUR = cell("import time; time.sleep(3600)", text="Later.")
 WAIT = cell("use('agent:runs@v1').wait('go')")
@@ -385,3 +390,36 @@ def test_a_pause_before_a_model_is_tried_again_is_part_of_the_work(daemon, provi
     assert daemon.ask("and another")["text"] == "Both."
     assert "and another" in provider.requests[2].texts[-1]
     assert finals(daemon, asked) == ["Both."]
+
+
+def test_a_stop_reaches_a_conversation_that_was_set_aside_and_has_woken(daemon, provider):
+    provider.script(WAIT, say("Meanwhile."), hang())
+    aside = waiting(daemon, "wait, then hang")
+    assert daemon.ask("meanwhile")["text"] == "Meanwhile."
+    (asked,) = (m["id"] for m in daemon.messages() if m.get("text") == "wait, then hang")
+    assert settled(daemon, "chat-watch", conversations={asked: aside})
+    signal(daemon, aside)
+    provider.wait(3)
+    assert daemon.ask(None, control={"kind": "break", "hard": True})["text"] == "Stopped."
+    assert until(lambda: turns(daemon, "wait, then hang"))[0]["interrupted"]
+
+
+@pytest.mark.anyio
+async def test_one_conversation_too_many_is_stopped_and_the_next_is_answered(
+    tmp_path, provider, monkeypatch
+):
+    monkeypatch.setattr(waits, "MAX_ASIDE", 1)
+    provider.script(HOUR, HOUR, say("Third."))
+    write_settings(tmp_path, provider.toml())
+    async with open_daemon(load_settings(tmp_path / "anybao.toml", {}), grace_s=0) as here:
+
+        async def said(words):
+            messages = await here.agent.messages.query(sort=["_ver.id"])
+            texts = [message["text"] for message in messages]
+            return any(words in text for text in texts) and texts
+
+        for text, reply in [("one", "`one`"), ("two", "`two`"), ("three", "Third.")]:
+            await here.agent.post({"text": text})
+            texts = await eventually(partial(said, reply))
+        assert texts[-4:] == ["three", waits.TOO_MANY, "Stopped.", "Third."]
+        assert await here.scheduler.queue.read(views.count, here.agent.space, ["waiting"]) == 1
