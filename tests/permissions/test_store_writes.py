@@ -5,6 +5,7 @@ import itertools
 import textwrap
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from anyrt.agent_space.config import AgentConfig
@@ -349,3 +350,25 @@ async def test_on_an_any_server_what_would_be_lost_is_asked_for(open_guarded, tm
                 text = (await device.asks(cell(write))).text
                 assert "cannot be restored" in text
                 assert lost in text
+
+
+async def test_an_item_of_a_batch_is_asked_for_too(home):
+    code = 'effect("batch", {"name": "config.set", "payloads": [{"key": "a", "value": 1}, {"key": "llm.tier.x", "value": {}}]})'
+    assert "llm.tier.x" in (await home.asks(cell(code))).text
+
+
+async def test_a_later_device_confines_a_run_by_hand(open_guarded, new_store):
+    store = new_store()
+    async with open_guarded(store) as first:
+        await deploy(first, {"mine@v1": OPERATORS})
+        code = 'p.create_program(S, {"name": "own", "source": CODE}); result = p.schedule("mine@v1", in_s=9999)["id"]'
+        job = await first.unasked(cell(code))
+    async with open_guarded(store) as second, httpx2.AsyncClient(trust_env=False) as client:
+        assert await confinement(second, "own@v1") == "program"
+        await client.post(f"{second.daemon.control_url}/triggers/{job}/run", json={})
+
+        async def last_run():
+            return (await second.daemon.agent.triggers.get(job)).get("lastRunId")
+
+        lines = second.lines(await eventually(last_run), Confined)
+        assert [line.why for line in lines] == ["trigger"]
