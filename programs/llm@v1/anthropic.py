@@ -90,11 +90,11 @@ def _whole(events: list[Object]) -> Object:
     blocks: dict[int, Object] = {}
     pieces: dict[tuple[int, str], list[str]] = {}
     for event in events:
-        kind = event.get("type", "message")
+        kind = event.get("type", "message" if "content" in event else None)
         if kind == "message":
             return event
         if kind == "message_start":
-            message = event["message"]
+            message = dict(event["message"])
         elif kind == "content_block_start":
             blocks[event["index"]] = event["content_block"]
         elif kind == "content_block_delta" and (field := _DELTAS.get(event["delta"]["type"])):
@@ -104,10 +104,14 @@ def _whole(events: list[Object]) -> Object:
             counted = {k: n for k, n in (event.get("usage") or {}).items() if n is not None}
             message["usage"] = {**(message.get("usage") or {}), **counted}
         elif kind == "message_stop":
-            for (index, field), texts in pieces.items():
-                blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
-            return {**message, "content": list(blocks.values())}
-    raise EOFError
+            break
+    else:
+        if not message.get("stop_reason"):  # with one, a gateway has only left out the last event
+            raise EOFError
+    for (index, field), texts in pieces.items():
+        block = blocks.setdefault(index, {"type": "text"}) if field == "text" else blocks[index]
+        block[field] = (block.get(field) or "") + "".join(texts)
+    return {**message, "content": list(blocks.values())}
 
 
 def reply(events: list[Object], ended: bool) -> Object:
@@ -131,7 +135,7 @@ def reply(events: list[Object], ended: bool) -> Object:
 
 def _part(block: Object) -> Object | None:
     kind = block["type"]
-    if kind == "text" and block["text"].strip():
+    if kind == "text" and (block.get("text") or "").strip():
         return {"type": "text", "text": block["text"]}
     if kind == "tool_use":
         args = block.get("partial_json") or block.get("input") or {}

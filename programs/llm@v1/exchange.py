@@ -164,7 +164,9 @@ def _read(wire: "Wire", response: "Response") -> Object:
 
 def _is_error(event: Any) -> bool:
     event = event[0] if isinstance(event, list) else event  # Gemini puts its error in a list
-    return bool(event.get("error")) or "error" in (event.get("type"), event.get("object"))
+    # MiniMax has `base_resp` and Z.ai has `success` for this.
+    failed = (event.get("base_resp") or {}).get("status_code") or event.get("success") is False
+    return bool(failed or event.get("error")) or "error" in (event.get("type"), event.get("object"))
 
 
 def _parts(settings: Object, request: Object, reply: Object) -> list[Object]:
@@ -181,6 +183,10 @@ def _parts(settings: Object, request: Object, reply: Object) -> list[Object]:
 
         parts = text_tools.extract(parts, tools, mode)
     names = {tool["name"] for tool in tools or turns.calls_in(request["messages"])}
+    for call in turns.calls_in([{"parts": parts}]):  # a server may leave its markup in a name
+        bare = call["name"].partition("<|")[0].strip().removeprefix("functions.")
+        if call["name"] not in names and bare in names:
+            call["name"] = bare
     text = "".join(part["text"] for part in parts if part["type"] == "text")
     suspect = names and any(sign in text for sign in (*names, "<tool_call>"))
     if suspect and not turns.calls_in([{"parts": parts}]):

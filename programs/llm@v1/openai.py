@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from . import call_pieces
 from .messages import data_uri
 from .tiers import Object
 
@@ -16,7 +17,9 @@ _THOUGHT_TAGS = {
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
     "[THINK]": "[/THINK]",
+    "<|channel>thought": "<channel|>",
 }
+_FINAL_CHANNEL = "<|channel|>final<|message|>"  # where the answer of gpt-oss starts
 # Words in a finish_reason, which servers do not keep to OpenAI's list.
 _FAILED = (
     *("error", "abort", "cancel", "insufficient", "timeout"),
@@ -122,22 +125,28 @@ def _call(part: Object) -> Object:
 def reply(events: list[Object], ended: bool) -> Object:
     """A whole reply is read as a stream of one event, whose delta is the message."""
     facts: Object = {}
+    usage: Object = {}
     choices: list[Object] = []
     for event in events:
-        choices += (event.get("choices") or [])[:1]
+        choices += filter(None, (event.get("choices") or [])[:1])
         # Groq and Kimi have places of their own for these.
         for source in (event.get("x_groq") or {}, *choices[-1:], event):
-            keys = ("model", "usage", "system_fingerprint", "finish_reason", "error")
+            keys = ("model", "system_fingerprint", "finish_reason", "error")
             facts.update({key: source[key] for key in keys if source.get(key)})
+            usage.update({key: n for key, n in (source.get("usage") or {}).items() if n})
     if "error" in facts:
         return {"error": {"error": facts["error"]}}
-    reason = facts.get("finish_reason", "").lower()
+    reason = facts.get("finish_reason", "").lower().removeprefix("null")
     if not (choices and (reason or ended)):
         raise EOFError
     if any(word in reason for word in _FAILED):
         raise ValueError(f"the model stopped with {reason}")
-    deltas = [choice.get("delta") or choice.get("message") or {} for choice in choices]
-    parts = _said(deltas) + _calls(deltas)
+    # A stream may repeat its deltas as a message, which counts only if they say nothing.
+    parts = _parts([choice.get("delta") or {} for choice in choices]) or _parts(
+        [choice.get("message") or {} for choice in choices]
+    )
+    if reason == "tool_calls" and all(part["type"] == "thinking" for part in parts):
+        raise ValueError("the server lost the model's tool call")
     if not (parts or reason):
         raise EOFError
     return {
@@ -146,15 +155,22 @@ def reply(events: list[Object], ended: bool) -> Object:
         "withheld": any(word in reason for word in _WITHHELD),
         "model": facts.get("model"),
         "fingerprint": facts.get("system_fingerprint"),
-        "usage": _usage(facts.get("usage", {})),
+        "usage": _usage(usage),
     }
+
+
+def _parts(deltas: list[Object]) -> list[Object]:
+    return _said(deltas) + call_pieces.joined(deltas)
 
 
 def _said(deltas: list[Object]) -> list[Object]:
     """The thinking and the text."""
     blocks = [block for delta in deltas for block in _blocks(delta.get("content"))]
     text = _text(blocks) or "".join(delta.get("refusal") or "" for delta in deltas)
-    fields = {key: "".join(delta.get(key) or "" for delta in deltas) for key in _THOUGHT_FIELDS}
+    fields = {
+        key: "".join(_text(_blocks(delta[key])) for delta in deltas if delta.get(key))
+        for key in _THOUGHT_FIELDS
+    }
     thought = next(filter(None, fields.values()), "")
     # Each server gets its reasoning back in the form in which it gave it.
     state: Object = dict([(key, value) for key, value in fields.items() if value][:1])
@@ -165,8 +181,9 @@ def _said(deltas: list[Object]) -> list[Object]:
         signature = "".join(chunk.get("signature") or "" for chunk in chunks)
         signed = {"signature": signature} if signature else {}
         state["block"] = {"type": "thinking", "thinking": _blocks(thought), **signed}
-    if not thought:
-        thought, text = _split_thought(text)
+    if not thought or text.lstrip().startswith((*_THOUGHT_TAGS, *_THOUGHT_TAGS.values())):
+        left_in, text = _split_thought(text)
+        thought = thought or left_in
     parts: list[Object] = []
     if thought.strip() or state:
         parts.append({"type": "thinking", "text": thought, "provider_state": {"openai": state}})
@@ -188,6 +205,9 @@ def _text(blocks: list[Object]) -> str:
 
 def _split_thought(text: str) -> tuple[str, str]:
     """The thinking that a server left in the text, and the answer after it."""
+    if text.lstrip().startswith("<|") and _FINAL_CHANNEL in text:
+        thought, _, answer = text.partition(_FINAL_CHANNEL)
+        return thought, answer.removesuffix("<|return|>")
     for opening, closing in _THOUGHT_TAGS.items():
         thought, closed, answer = text.lstrip().partition(closing)
         # A template may open the tag in the prompt. One in backticks is only being talked about.
@@ -195,41 +215,6 @@ def _split_thought(text: str) -> tuple[str, str]:
         if thought.startswith(opening) or (unopened and thought.count("```") % 2 == 0):
             return thought.removeprefix(opening), answer.lstrip()
     return "", text
-
-
-def _calls(deltas: list[Object]) -> list[Object]:
-    calls: list[Object] = []
-    at: dict[int, Object] = {}
-    for delta in deltas:
-        for position, piece in enumerate(delta.get("tool_calls") or ()):
-            index = position if piece.get("index") is None else piece["index"]
-            function, call = piece.get("function") or {}, at.get(index)
-            args = function.get("arguments") or ""
-            text = args if isinstance(args, str) else json.dumps(args)
-            if call is None or _starts_another(call, piece.get("id"), function.get("name"), text):
-                call = at[index] = {"type": "tool_call", "id": None, "name": "", "args": []}
-                calls.append(call)
-            call["id"] = call["id"] or piece.get("id")
-            call["name"] = call["name"] or function.get("name") or ""
-            call["args"].append(text)
-            if piece.get("extra_content"):
-                call["provider_state"] = {"extra_content": piece["extra_content"]}
-    return [{**call, "args": "".join(call["args"])} for call in calls]
-
-
-def _starts_another(call: Object, call_id: str | None, name: str | None, args: str) -> bool:
-    """Some servers give every call index 0. Some give no ids, and some a new one to each piece."""
-    if not name:
-        return False
-    if call_id and call["id"] and call_id != call["id"]:
-        return True
-    if not args.startswith("{"):
-        return False
-    try:
-        json.loads("".join(call["args"]))
-    except ValueError:
-        return False
-    return True
 
 
 def _details(pieces: list[Object]) -> list[Object]:
@@ -250,11 +235,12 @@ def _usage(usage: Object) -> Object:
     details = usage.get("prompt_tokens_details") or {}
     read = int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0)
     written = int(details.get("cache_write_tokens") or 0)
-    prompt, total = (int(usage.get(key) or 0) for key in ("prompt_tokens", "total_tokens"))
+    prompt = int(usage.get("prompt_tokens") or usage.get("input_tokens") or 0)
+    out = int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
     return {
         "in": max(0, prompt - read - written),
         # Gemini and xAI bill thinking as output, but count it only in the total.
-        "out": max(int(usage.get("completion_tokens") or 0), total - prompt if prompt else 0),
+        "out": max(out, int(usage.get("total_tokens") or 0) - prompt if prompt else 0),
         "cacheRead": read,
         "cacheWrite": written,
     }

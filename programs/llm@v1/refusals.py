@@ -36,7 +36,7 @@ _BY_CODE = {
     "billing_not_active": "credit",
     "model_not_found": "model",
     "model_decommissioned": "model",
-    "DeploymentNotFound": "model",
+    "deploymentnotfound": "model",
     "tool_use_failed": "incomplete",  # Groq could not parse the call that its model wrote
     "output_parse_failed": "incomplete",
 }
@@ -49,11 +49,11 @@ _OVERFLOW = (
     r"|max(imum)? (context|prompt|input) (length|size)|context (size|limit)"
     r"|(prompt|input|request|conversation) (is |was )?too (long|large)|prompt exceeds"
     r"|reduce the length|too many (input )?tokens|tokens \+ .?max_new_tokens|range of input length"
-    r"|token count.{0,40}exceeds|n_keep.{0,20}n_ctx"
+    r"|(token count.{0,40}|(input|prompt|total) tokens )exceed|n_keep.{0,20}n_ctx"
 )
 _WINDOW = (
-    r"(?:(?:context|prompt) (?:length|size)(?: is| of only| of)?|token limit:|n_ctx:) \(?(\d{4,})"
-    r"|(\d{4,}) maximum"
+    r"(?:(?:context|prompt|model) (?:length|size)(?: is| of only| of)?|token limit:|n_ctx:"
+    r"|(?:limit|max) of|tokens allowed) \(?(\d{4,})|(\d{4,}) maximum"
 )
 _NO_CREDIT = (
     r"credit balance|insufficient (balance|credit|funds)|available credits|spending limit"
@@ -72,7 +72,7 @@ _NO_MODEL = (
 # The first that fits decides: (kind, the statuses at which it can be, the message's words).
 _BY_WORDS = (
     ("overflow", (429,), r"request too large"),  # for the tokens a minute, so waiting is no use
-    ("credit", (400, 403, 429), _NO_CREDIT),
+    ("credit", (400, 403, 429, 500), _NO_CREDIT),
     ("rate_limit", (400, 500), r"rate limit|too many requests|throttl"),
     ("overflow", (400, 403, 422, 500), _OVERFLOW),
     ("tools", (400, 404, 422, 500), _NO_TOOLS),
@@ -159,7 +159,7 @@ def _kind(status: int, body: str, words: str) -> str:
 
 def _codes(body: str) -> set[str]:
     """Each `code` and `type` in an error reply, also in one that a gateway quotes as JSON text."""
-    return set(re.findall(r'"(?:code|type)"\s*:\s*"(\w+)"', body.replace('\\"', '"')))
+    return set(re.findall(r'"(?:code|type)"\s*:\s*"(\w+)"', body.lower().replace('\\"', '"')))
 
 
 def _message(value: Any) -> str:
@@ -171,6 +171,6 @@ def _message(value: Any) -> str:
     if isinstance(value, list) and value:
         return _message(value[0])
     if isinstance(value, dict):
-        keys = ("error", "metadata", "raw", "message", "detail", "msg")
+        keys = ("error", "metadata", "raw", "message", "detail", "msg", "base_resp", "status_msg")
         return next(filter(None, (_message(value.get(key)) for key in keys)), "")
     return ""

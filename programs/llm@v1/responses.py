@@ -14,7 +14,7 @@ PATH = "/responses"
 _LEAST_OUTPUT = 16
 # Options of chat completions, and where this API has them.
 _MOVED = {"reasoning_effort": ("reasoning", "effort"), "verbosity": ("text", "verbosity")}
-_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 def request(settings: Object, messages: list[Object], system: str, tools: list[Object]) -> Object:
@@ -82,7 +82,7 @@ def _content(part: Object) -> Object:
 
 def reply(events: list[Object], ended: bool) -> Object:
     """A stream's last event holds the whole reply, though some servers leave its items out."""
-    wholes = [e.get("response", e) for e in events if e.get("type") in (*_ENDS, None)]
+    wholes = [e.get("response", e) for e in events if e.get("type") in _ENDS or "output" in e]
     if not wholes:
         raise EOFError
     body = wholes[-1]
@@ -91,12 +91,11 @@ def reply(events: list[Object], ended: bool) -> Object:
     status, reason = body.get("status"), (body.get("incomplete_details") or {}).get("reason")
     if status not in ("completed", "incomplete", None):
         raise ValueError(f"the reply's status is {status}")
-    done = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
     usage = body.get("usage") or {}
     cached = usage.get("input_tokens_details") or {}
     read, written = (int(cached.get(key) or 0) for key in ("cached_tokens", "cache_write_tokens"))
     return {
-        "parts": [part for part in map(_part, done or body["output"]) if part],
+        "parts": _parts(events, body.get("output") or []),
         "cut": status == "incomplete" and reason != "content_filter",
         "withheld": reason == "content_filter",
         "model": body.get("model"),
@@ -107,6 +106,16 @@ def reply(events: list[Object], ended: bool) -> Object:
             "cacheWrite": written,
         },
     }
+
+
+def _parts(events: list[Object], output: list[Object]) -> list[Object]:
+    """A stream tells its items up to three times, and a gateway may leave any of those empty."""
+    done = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    parts = max(([part for part in map(_part, items) if part] for items in (done, output)), key=len)
+    text = "".join(e["delta"] for e in events if e.get("type") == "response.output_text.delta")
+    if text.strip() and not any(part["type"] == "text" for part in parts):
+        parts.append({"type": "text", "text": text})
+    return parts
 
 
 def _part(item: Object) -> Object | None:

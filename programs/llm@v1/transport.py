@@ -1,6 +1,7 @@
 """One HTTP request to a tier's server, and the JSON in its reply."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 from .errors import LlmError
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 _ANTHROPIC_HEADERS = {"anthropic-version": "2023-06-01"}
 _ENDPOINTS = ("/chat/completions", "/responses", "/messages")  # often pasted along with a base_url
+_FILLER = r"(?i)\s+|(null|ping|keep-?alive|heartbeat)\n"  # between the events of a stream
 
 
 def api_url(settings: Object, path: str) -> str:
@@ -60,16 +62,45 @@ def events(text: str) -> tuple[list[Any], bool]:
     """
     text = text.lstrip("\ufeff \t\r\n")
     if text.startswith(("{", "[")):
-        return [json.loads(text)], True
+        values = _values(text.rstrip().removesuffix("data: [DONE]"))
+        return values, len(values) == 1
+    data, event = [], ""
     # Not splitlines(): it also splits at U+2028, which JSON leaves unescaped.
-    lines = (line[5:].strip() for line in text.split("\n") if line.startswith("data:"))
-    data, done, _ = "\n".join([*filter(None, lines), ""]).partition("[DONE]\n")
-    values, at, decoder = [], 0, json.JSONDecoder()
-    while at < len(data):  # by value, since one may take several lines
-        value, end = decoder.raw_decode(data, at)
-        values.append(value)
-        at = end + 1
-    return values, bool(done)
+    for line in text.split("\n"):
+        field, _, value = line.partition(":")
+        value = value.strip()
+        if field == "data" and value == "[DONE]":
+            return _values("\n".join(data)), True
+        # llama.cpp has had a field of its own for an error, and gateways append theirs as it is.
+        if field == "error" or (field == "data" and value and event == "error"):
+            return [{"error": _json_or_text(value)}], True
+        if field == '{"error"':
+            return [{"error": _json_or_text(line)}], True
+        if field == "data":
+            data.append(value)
+        elif field == "event":
+            event = value
+    return _values("\n".join(data)), False
+
+
+def _values(text: str) -> list[Any]:
+    """JSON values that follow one another. One may take several lines."""
+    text += "\n"
+    values, at, decoder, filler = [], 0, json.JSONDecoder(), re.compile(_FILLER)
+    while at < len(text):
+        if skipped := filler.match(text, at):
+            at = skipped.end()
+        else:
+            value, at = decoder.raw_decode(text, at)
+            values.append(value)
+    return values
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text or "the server gave no reason"
 
 
 def about(settings: Object) -> dict[str, str]:

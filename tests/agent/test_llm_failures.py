@@ -196,6 +196,12 @@ def test_calls_get_ids_that_every_provider_takes(ask, tier, provider):
     assert ids == ["call00000", "same", "call00001"]
 
 
+def test_a_servers_markup_in_a_calls_name_is_dropped(ask, tier, provider):
+    name = TOOLS[0]["name"]
+    provider.script(Answer(calls=((f"functions.{name}<|channel|>commentary", {}),)))
+    assert ask(tier("openai-compat"), tools=TOOLS)["parts"][0]["name"] == name
+
+
 def test_a_call_left_in_the_text_is_run_and_never_posted(room, tier, provider):
     text = '<tool_call>{"name": "run_cell", "arguments": {"code": "6 * 7"}}</tool_call>'
     provider.script(say(text), say("42"))

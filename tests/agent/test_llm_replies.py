@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 from tests.support import provider_wire as wire
 
-chat, refusals, sizes, stray_calls, transport = (
+anthropic, chat, refusals, responses, sizes, stray_calls, transport = (
     import_module(f"programs.llm@v1.{name}")
-    for name in ("openai", "refusals", "sizes", "stray_calls", "transport")
+    for name in (
+        *("anthropic", "openai", "refusals", "responses"),
+        *("sizes", "stray_calls", "transport"),
+    )
 )
 DONE = "data: [DONE]\n\n"
 
@@ -37,6 +40,12 @@ def call(args, **fields):
     return {"function": {"name": "f", "arguments": args}, **fields}
 
 
+def more(args, **fields):
+    return {"function": {"arguments": args}, **fields}
+
+
+ONE, TWO = '{"a": 1}', '{"a": 2}'
+HARMONY = "<|channel|>analysis<|message|>hm<|end|>"
 THOUGHT_AND_TEXT = [("thinking", "hm"), ("text", "Green.")]
 MISTRAL_THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
 
@@ -50,6 +59,15 @@ MISTRAL_THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "hm
         ({"content": "[THINK]hm[/THINK]Green."}, THOUGHT_AND_TEXT),
         ({"content": "Green.", "reasoning": "hm", "reasoning_content": "hm"}, THOUGHT_AND_TEXT),
         ({"content": "<think>\n\n</think>\n\nGreen."}, [("text", "Green.")]),
+        ({"content": "</think>Green.", "reasoning_content": "hm"}, THOUGHT_AND_TEXT),
+        ({"content": "Green.", "reasoning": {"text": "hm"}}, THOUGHT_AND_TEXT),
+        ({"content": "<|channel>thoughthm<channel|>Green."}, THOUGHT_AND_TEXT),
+        (
+            {"content": f"{HARMONY}<|channel|>final<|message|>Green."},
+            [("thinking", HARMONY), ("text", "Green.")],
+        ),
+        ({"function_call": {"name": "f", "arguments": ONE}}, [("tool_call", ONE)]),
+        ({"content": "Hi", "tool_calls": [more("", id="")]}, [("text", "Hi")]),
         ({"content": "<think>hm"}, [("thinking", "hm")]),
         ({"content": "End with `</think>`."}, [("text", "End with `</think>`.")]),
         ({"content": "Use <think> and </think>."}, [("text", "Use <think> and </think>.")]),
@@ -78,9 +96,93 @@ def test_the_pieces_of_one_call_stay_one_call(pieces):
 
 
 @pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        ([call('{"a"', id="x"), more('{"a": '), more(ONE)], [ONE]),
+        ([call('{"a"', id="x"), more(": 1}"), more(ONE)], [ONE]),
+        ([call('{"a"', id="x"), more(": 1}"), call(ONE, id="x")], [ONE]),
+        ([call("{}", id="x"), call(ONE, id="x")], [ONE]),
+        ([call(ONE, id="x"), more("{}"), call("")], [ONE]),
+        ([call('{"a": ', id="x"), more("{}"), more("}")], ['{"a": {}}']),
+        ([call(ONE, id="x", index=0), call(ONE, id="x", index=1)], [ONE]),
+        ([call(ONE, id="x", index=0), call(TWO, id="x", index=1)], [ONE, TWO]),
+        ([call(ONE, id="x"), call(ONE, id="y")], [ONE, ONE]),
+        ([call(ONE, id="x", index=0), call("", id="y", index=0), more(TWO, index=1)], [ONE, TWO]),
+        ([call("", id="x"), call("", id="y"), more(ONE, id="x"), more(TWO, id="y")], [ONE, TWO]),
+        ([call(""), more(ONE), call(""), more(TWO)], [ONE, TWO]),
+    ],
+)
+def test_each_call_runs_once_however_it_is_streamed(pieces, expected):
+    parts = read(stream(*({"tool_calls": [piece]} for piece in pieces)))["parts"]
+    assert [(part["name"], part["args"]) for part in parts] == [("f", args) for args in expected]
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        ('error: {"code": 400, "message": "the request exceeds the context size"}', "overflow"),
+        ('event: error\ndata: {"message": "the engine died"}', "server"),
+        ("event: error\ndata: the engine died", "server"),
+        ('{"error": {"code": 429, "message": "slow down"}}', "rate_limit"),
+        ('error: {"code": "CONTEXT_LENGTH_EXCEEDED"}', "overflow"),
+    ],
+)
+def test_an_error_after_half_an_answer_is_an_error(ending, kind):
+    (event,), _ = transport.events(
+        f"{stream({'content': 'Half a'}, finish=None)}{ending}\n\n{DONE}"
+    )
+    assert refusals.refusal_in_reply(event).kind == kind
+
+
+def test_a_call_that_the_server_lost_is_no_reply():
+    with pytest.raises(ValueError, match="lost"):
+        read(stream(finish="tool_calls"))
+
+
+def test_usage_is_kept_under_either_name_and_not_undone_by_zeros():
+    counts = {"input_tokens": 9, "output_tokens": 3}, {"input_tokens": 0, "output_tokens": 0}
+    usage = read(wire.sse([{"usage": each} for each in counts]) + stream({"content": "Hi"}))[
+        "usage"
+    ]
+    assert (usage["in"], usage["out"]) == (9, 3)
+
+
+HI = {"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}
+
+
+@pytest.mark.parametrize(
+    ("first", "output"),
+    [
+        ({"type": "response.output_text.delta", "delta": "Hi"}, []),
+        ({"type": "response.output_item.done", "item": HI}, None),
+        ({"type": "response.output_item.done", "item": {**HI, "content": []}}, [HI]),
+    ],
+)
+def test_a_response_is_read_from_whichever_event_holds_it(first, output):
+    events = [first, {"type": "response.completed", "response": {"output": output}}, {"cost": "0"}]
+    assert said(responses.reply(events, True)) == [("text", "Hi")]
+
+
+def test_a_gateway_may_leave_out_anthropics_empty_events():
+    events = [
+        {"type": "message_start", "message": {}},
+        {},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hi"}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+    ]
+    assert said(anthropic.reply(events, False)) == [("text", "Hi")]
+    with pytest.raises(EOFError):
+        anthropic.reply(events[:-1], False)
+
+
+@pytest.mark.parametrize(
     "text",
     [
         stream({"content": "Hi"}, finish=None) + DONE,
+        "data: null\n\ndata: ping\n\n" + stream({"content": "Hi"}),
+        stream({"content": "Hi"}).replace("data: ", ""),
+        whole({"content": "Hi"}) + "\n" + DONE,
+        stream({"content": "Hi"}, finish=None) + f"data: {whole({'content': 'Hi'})}\n\n",
         stream({"content": "Hi"}).replace("\n\n", "\n").replace("data: ", "data:"),
         "\ufeff: wait\n\ndata:\n\n" + stream({"content": "Hi"}) + DONE + "data: more\n\n",
         stream({"content": "Hi"}).replace('{"choices":', '{"choices":\ndata: '),
@@ -199,6 +301,9 @@ def test_talk_about_a_call_stays_text(text):
         (400, "The number of tokens to keep is greater than the context length", None),
         (400, "However, the model is loaded with context length of only 4096 tokens", 4096),
         (400, "request (6031 tokens) exceeds the available context size (4096 tokens)", 4096),
+        (400, "total tokens exceeds the model's max of 4096", 4096),
+        (400, "Input tokens exceed the configured limit of 272000 tokens.", 272_000),
+        (400, "The prompt (length 9000) is longer than the maximum model length of 8192.", 8192),
         (413, "Request too large for model `m` on tokens per minute (TPM)", None),
         (429, "Request too large for m in organization o on tokens per min (TPM)", None),
     ],
