@@ -294,7 +294,7 @@ class _Loop:
                 if not retries:
                     raise
                 retries -= 1
-                self.window.overflowed(overflow.window)
+                self.window.overflowed(self.profile["traits"], overflow.window)
         usage = reply["usage"]
         self.turns += 1
         self.usage = {key: total + usage[key] for key, total in self.usage.items()}

@@ -81,10 +81,11 @@ class Window:
         """What earlier conversations take, which can be given up to make room."""
         return int(self._llm.tokens(self._history))
 
-    def overflowed(self, window: int | None) -> None:
+    def overflowed(self, traits: Object, window: int | None) -> None:
         """The provider refused the last request as too long, and may have told its `window`."""
         sent = self._estimate + self._excess
-        is_news = window and window < min(sent, self._cap or sent)
+        # The prompt alone may fit in it, since some servers count the output limit too.
+        is_news = window and window < self.capacity(traits)
         self._cap = max(1024, window if window and is_news else sent * 2 // 3)
         self.forget_thinking()
 

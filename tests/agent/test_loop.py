@@ -297,6 +297,14 @@ def test_a_window_that_the_provider_names_is_fitted_at_once(room, provider, tier
     assert fitted + provider.requests[1].body["max_tokens"] <= 4096
 
 
+def test_a_window_that_only_the_output_limit_overflowed_is_used_whole(room, provider, tier):
+    provider.script(status(400, "This model's maximum context length is 8192 tokens."))
+    room.ask("hi", tier=tier("openai-compat"))
+    refused, fitted = provider.requests
+    assert fitted.system == refused.system
+    assert fitted.body["max_tokens"] > 4096
+
+
 def test_a_failed_model_is_explained_in_the_chat_and_kept_in_history(room, provider):
     provider.script(cell("1", text="Starting."), status(401, "bad key"))
     assert room.run("try this")["error"]["type"] == "LlmError"
