@@ -1,6 +1,6 @@
 """What differs between providers, as data. A row holds only what is unlike the strict default.
 
-For `anyrt init`: label, base_url, provider (if not openai-compat) and model, a current one.
+For `anyrt init`: label, base_url, provider (if not openai-compat) and a model that its SDK names.
 To recognise it: its host is in one of `domains`, or its `port` is the usual one. `makes` has
 words in the names of its own models, which keep their TURN_RULES behind a gateway.
 
@@ -70,7 +70,6 @@ BACKENDS: dict[str, Object] = {
     "deepseek": {
         "label": "DeepSeek",
         "base_url": "https://api.deepseek.com",
-        "model": "deepseek-flash",
         "domains": ("api.deepseek.com",),
         "makes": ("deepseek",),
         "user_after_tool": True,
@@ -89,7 +88,7 @@ BACKENDS: dict[str, Object] = {
     "xai": {
         "label": "xAI",
         "base_url": "https://api.x.ai/v1",
-        "model": "grok-4.7",
+        "model": "grok-4.6",
         "domains": ("api.x.ai",),
         "user_after_tool": True,
     },
@@ -104,7 +103,6 @@ BACKENDS: dict[str, Object] = {
     "together": {
         "label": "Together",
         "base_url": "https://api.together.xyz/v1",
-        "model": "moonshotai/Kimi-K3",
         "domains": ("api.together.ai", "api.together.xyz"),
         "call_index": True,
         "no_stream_options": True,
