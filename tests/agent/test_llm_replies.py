@@ -1,6 +1,8 @@
 """How llm@v1 reads what servers really send. These parts of it are pure, so they run here."""
 
+import base64
 import json
+import random
 from importlib import import_module
 
 import pytest
@@ -371,6 +373,20 @@ def test_a_servers_words_reach_a_person_as_plain_code():
     assert (quoted[0], quoted[-1], quoted.count("`")) == ("`", "`", 2)
     assert advice.isprintable()
     assert len(advice) < 500
+
+
+@pytest.mark.parametrize(
+    ("text", "least", "most"),
+    [
+        (base64.b64encode(random.Random(1).randbytes(750)).decode(), 700, 850),
+        ("会议记录" * 250, 1000, 1300),
+        ("🐝" * 100, 200, 300),
+        ("The createdAt field of an Object. " * 100, 700, 900),
+    ],
+    ids=["base64", "Chinese", "emoji", "prose"],
+)
+def test_the_estimate_is_near_what_tokenizers_count(text, least, most):
+    assert least <= sizes.tokens(text) <= most
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
