@@ -4,6 +4,7 @@ import click
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.keys import check_config_entry
+from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import json_option, open_agent_space, parse_json, print_json, settings_options
 from anyrt.protocol.errors import AnyrtError
@@ -41,6 +42,10 @@ async def set_(settings: Settings, key: str, text: str) -> None:
         if text.lstrip("\ufeff \t\r\n").startswith(("{", "[", '"')):
             raise
         value = text
+    default = shipped_manifest().config.get(key)
+    if key.startswith("llm.tier.") and default and value == default:
+        # A tier that holds its default follows the main one, so this says that it was chosen.
+        value = {**value, "backend": value["provider"]}
     in_file = settings.config.get(key, value)
     note = {} if in_file == value else {"overrides": [in_file, value]}  # `anyrt run` reads it
     async with open_agent_space(settings) as agent:

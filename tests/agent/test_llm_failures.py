@@ -234,6 +234,8 @@ def test_one_model_is_enough(start_daemon, provider):
     request = {"messages": [user("hi")], "tier": "classify"}
     assert daemon.value(ASK, args={"request": request, "times": 1})["model"] == "ours"
     assert models(vision=provider.tier(model="eyes")) == ["ours", "eyes", "ours"]
+    daemon.cli("config", "set", "llm.tier.classify", json.dumps(DEFAULTS["llm.tier.classify"]))
+    assert models() == [cheap, "eyes", "ours"]
 
 
 def test_a_run_knows_its_origin(daemon):
