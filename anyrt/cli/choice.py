@@ -12,7 +12,7 @@ from tomlkit.items import InlineTable, Table
 from anyrt.agent_space.hosts import Host, is_loopback
 from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.agent_space.secrets import WELL_KNOWN
-from anyrt.cli.model_check import TIER
+from anyrt.cli.model_check import TIER, TIERS
 from anyrt.effects.http.url import Url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
@@ -22,7 +22,7 @@ from anyrt.settings.load import parse_settings
 DEFAULT_TIERS = {
     key: row
     for key, row in shipped_manifest().config.items()
-    if key.startswith("llm.tier.") and key != TIER
+    if key.startswith(TIERS) and key != TIER
 }
 _OF_THE_SERVER = ("backend", "headers", "fallback", "timeout", "backoff")  # fields of a tier
 NEW_FILE = """\

@@ -1,7 +1,9 @@
 """`anyrt doctor`: check what the daemon needs, and say how to mend what fails."""
 
 import shutil
+from collections.abc import Awaitable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -9,6 +11,7 @@ import click
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
+from anyrt.cli.choice import DEFAULT_TIERS
 from anyrt.cli.common import (
     config_file_option,
     control,
@@ -18,13 +21,14 @@ from anyrt.cli.common import (
     run_async,
     token,
 )
-from anyrt.cli.model_check import TIER, open_prober, some_of
+from anyrt.cli.model_check import TIER, TIERS, Prober, open_prober, some_of
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.client import routes
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy
 from anyrt.protocol.errors import AnyrtError, os_problem
+from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
@@ -44,7 +48,7 @@ class _Doubt(Exception):
 def command(config_file: Path | None) -> None:
     """Check config, ports, store, jail and model; exit 1 if one fails.
 
-    The model check asks the provider for its models, and the model for one tool call.
+    The model check asks the provider of each tier for its models, and the model for a tool call.
     """
     if not run_async(_examine(config_file)):
         raise click.exceptions.Exit(1)
@@ -62,20 +66,24 @@ async def _examine(config_file: Path | None) -> bool:
     except AnyrtError as error:
         _report("FAIL", "config", str(error))
         return False
-    checks = {"config": _config, "ports": _ports, "store": _store, "jail": _jail, "model": _model}
-    failed: list[str] = []
-    for name, check in checks.items():
-        if name == "model" and (blockers := [each for each in failed if each != "ports"]):
-            _report("skip", name, f"mend {' and '.join(blockers)} first")
-            continue
-        try:
-            _report("ok", name, await check(settings))
-        except _Doubt as doubt:
-            _report("warn", name, str(doubt))
-        except (AnyrtError, OSError) as error:
-            _report("FAIL", name, os_problem(error) if isinstance(error, OSError) else str(error))
-            failed.append(name)
-    return not failed
+    checks = {"config": _config, "ports": _ports, "store": _store, "jail": _jail}
+    failed = [name for name, check in checks.items() if not await _passes(name, check(settings))]
+    if blockers := [name for name in failed if name != "ports"]:
+        _report("skip", "model", f"mend {' and '.join(blockers)} first")
+        return False
+    return await _models(settings) and not failed
+
+
+async def _passes(name: str, check: Awaitable[str], about: str = "") -> bool:
+    try:
+        _report("ok", name, about + await check)
+    except _Doubt as doubt:
+        _report("warn", name, f"{about}{doubt}")
+    except (AnyrtError, OSError) as error:
+        problem = os_problem(error) if isinstance(error, OSError) else error
+        _report("FAIL", name, f"{about}{problem}")
+        return False
+    return True
 
 
 async def _config(settings: Settings) -> str:
@@ -145,29 +153,62 @@ async def _jail(settings: Settings) -> str:
     return "a worker starts under seccomp"
 
 
-async def _model(settings: Settings) -> str:
+async def _models(settings: Settings) -> bool:
+    """Report on the main tier, and on each other one that has settings of its own."""
     saved, served = reader(settings), is_served(settings)
     # With no daemon, `[config]` and `.connectors.env` count, as they will once it starts.
-    row = await SavedConfig(saved, {}, {} if served else settings.config, ()).get(TIER)
-    if not isinstance(row, dict):
-        raise AnyrtError(f"{TIER} is not a model's settings; run `anyrt init`")
+    config = await SavedConfig(saved, {}, {} if served else settings.config, ()).all()
     secrets = SavedSecrets(saved, {} if served else file_secrets(settings, None), settings)
+    rows = {TIER: config.get(TIER)} | {
+        key: row
+        for key, row in config.items()
+        if key.startswith(TIERS)
+        and row is not None
+        and (row != DEFAULT_TIERS.get(key) or key in settings.config)
+    }
+    conversing = [TIER]  # it and its fallbacks
+    while (fallback := _fallback(rows.get(conversing[-1]))) and fallback not in conversing:
+        conversing.append(fallback)
+    passed, tried = [], []
     async with open_prober(settings, secrets) as prober:
-        found = await prober.examine(row)
-        names = await prober.models(row)
+        for key in dict.fromkeys(
+            [*conversing, *rows, *filter(None, map(_fallback, rows.values()))]
+        ):
+            if (row := rows.get(key)) is None or row not in tried:
+                tried.append(row)
+                check = _model(replace(prober, tier=key), row, needs_tools=key in conversing)
+                passed.append(await _passes("model", check, "" if key == TIER else f"{key}: "))
+    return all(passed)
+
+
+def _fallback(row: Json) -> str | None:
+    name = row.get("fallback") if isinstance(row, dict) else None
+    return TIERS + name.removeprefix(TIERS) if name and isinstance(name, str) else None
+
+
+async def _model(prober: Prober, row: Object | None, *, needs_tools: bool) -> str:
+    key = prober.tier
+    mend = "run `anyrt init`, or " if key == TIER else ""
+    if not isinstance(row, dict):
+        raise AnyrtError(f"{key} is not a model's settings; {mend}set it with `anyrt config set`")
+    found = await prober.examine(row)
+    names = await prober.models(row)
     if found.window and found.window < found.assumed_window:
         raise AnyrtError(
-            f"{found.summary}, but {TIER} counts on {found.assumed_window:,}; "
-            f"run `anyrt init`, or set its traits.context_window to {found.window}"
+            f"{found.summary}, but {key} counts on {found.assumed_window:,}; "
+            f"{mend}set its traits.context_window to {found.window}"
         )
+    if not needs_tools:
+        return found.summary
     if found.tools_in_text:
         raise (AnyrtError if found.tools_refused else _Doubt)(
             f"{found.summary}\nit takes tools only in the text of a prompt; "
-            f'run `anyrt init`, or set traits.tool_mode of {TIER} to "fenced"'
+            f'{mend}set traits.tool_mode of {key} to "fenced"'
         )
     notes = [found.summary + (f"; the server has {some_of(names)}" if names else ""), *found.notes]
     if found.window and found.window > found.assumed_window:
-        notes.append(f"{TIER} uses only {found.assumed_window:,}, which `anyrt init` would raise")
+        used = f"{key} uses only {found.assumed_window:,}"
+        notes.append(f"{used}; {mend}raise its traits.context_window")
     if not found.calls_tools:
         raise _Doubt("\n".join(notes))
     return "\n".join(notes)

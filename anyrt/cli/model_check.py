@@ -20,7 +20,8 @@ from anyrt.runs import RunRequest
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 
-TIER = "llm.tier.codegen"
+TIERS = "llm.tier."
+TIER = f"{TIERS}codegen"
 _TIMEOUT_S = 300  # a local server may have to load its model first
 _SHOWN_MODELS = 8
 _IN_TEXT = {"tool_mode": "fenced"}
@@ -57,6 +58,7 @@ class Prober:
     settings: Settings
     secrets: Secrets
     sandbox: Sandbox
+    tier: str = TIER  # that messages name; a row is always tried in the main tier's place
 
     async def backends(self) -> dict[str, Object]:
         return dict(await self._step("backends", {}))
@@ -100,7 +102,8 @@ class Prober:
             )
         if told["context_window"] is None and is_local:
             notes.append(
-                f"the server does not tell its window; set traits.context_window of {TIER} to it"
+                "the server does not tell its window; "
+                f"set traits.context_window of {self.tier} to it"
             )
         return Findings(
             row=row,
@@ -147,11 +150,13 @@ class Prober:
             result = await run.result()
         if error := result.error:
             if ref := next(iter(run.scope.wanted_secrets), None):
-                mend = f"run `anyrt init`, or `anyrt secret set {ref}`"
-                raise ModelProblem(f"no key is stored; {mend}", "key")
+                init = "`anyrt init`, or " if self.tier == TIER else ""
+                raise ModelProblem(f"no key is stored; run {init}`anyrt secret set {ref}`", "key")
             raise ModelProblem(error["message"])
         if "problem" in result.value:
-            raise ModelProblem(result.value["problem"], result.value["kind"])
+            raise ModelProblem(
+                result.value["problem"].replace(TIER, self.tier), result.value["kind"]
+            )
         return result.value["value"]
 
 

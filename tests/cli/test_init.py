@@ -5,6 +5,7 @@ import tomllib
 
 import click
 import pytest
+import tomlkit
 from click.testing import CliRunner
 
 from anyrt.cli import init
@@ -71,6 +72,25 @@ def test_a_server_that_refuses_tools_gets_them_in_the_text(tmp_path, provider):
     done = set_up(tmp_path, f"http://{provider.host}/codegen/v1", "--model", "m")
     assert "called a tool" in done.stdout and "llm.tier.classify keeps a model" in done.stdout
     assert written(tmp_path)[TIER]["traits"] == {"tool_mode": "fenced"}
+
+
+def test_doctor_tries_the_fallback_and_the_other_tiers(tmp_path, provider):
+    rows = {
+        "codegen": provider.tier(fallback="spare"),
+        "spare": provider.tier("spare", fallback="unset"),
+        "classify": provider.tier("classify"),
+        "same": provider.tier("classify"),
+    }
+    config = {f"llm.tier.{name}": row for name, row in rows.items()}
+    write_settings(tmp_path, tomlkit.dumps({"http": {"allow": [provider.host]}, "config": config}))
+    provider.script(cell("6 * 7"), say("42"))
+    provider.script(status(400, "no such option"), tier="spare")
+    report = cli("doctor", folder=tmp_path)
+    main, spare, unset, classify = (x for x in report.stdout.splitlines() if x[6:11] == "model")
+    assert main.startswith("ok") and classify.startswith("ok    model   llm.tier.classify: ")
+    assert spare.startswith("FAIL") and "`options` of llm.tier.spare" in spare
+    assert unset.startswith("FAIL  model   llm.tier.unset")
+    assert report.returncode == 1
 
 
 def test_a_missing_or_unknown_model_gets_the_servers_list(tmp_path, provider):
