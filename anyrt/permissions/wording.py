@@ -3,7 +3,6 @@
 Such text has its invisible characters spelled out, and stands on one line or behind a margin.
 """
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -58,12 +57,6 @@ def _rows(text: str) -> Iterator[str]:
         width = _COLUMNS // 2 if is_wide else _COLUMNS
         for start in range(0, len(row) or 1, width):
             yield (_CONTINUED if start else MARGIN) + row[start : start + width]
-
-
-def diff(old: str, new: str) -> str:
-    """A `block` of what changes."""
-    changes = difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm="")
-    return block("\n".join(list(changes)[2:]))
 
 
 def name_of(holder: str) -> str:
