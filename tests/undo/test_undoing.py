@@ -154,7 +154,8 @@ def test_children_are_covered_stopped_and_told_of(daemon, provider, client):
     child = """
         use("agent:runs@v1").wait("go")
         c.delete_object(space, args["page"])
-        use("agent:runs@v1").wait("never")
+        import time
+        time.sleep(3600)
     """
     daemon.deploy({"later@v1": program(child)})
     start = f'use("agent:runs@v1").start("later@v1", {{"page": {page!r}}})'
