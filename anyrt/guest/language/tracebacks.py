@@ -89,6 +89,8 @@ def install() -> None:
     def summarise_guest(
         self: Any, exc_type: Any, exc_value: Any, exc_traceback: Any, **options: Any
     ) -> None:
+        if isinstance(exc_value, ModuleNotFoundError) and exc_type.__name__ == "ImportError":
+            exc_type = ImportError  # or Python 3.15 would reword a refusal of the import gate
         summarise(self, exc_type, exc_value, _of_guest(exc_traceback), **options)
 
     def extract_guest(frame_gen: Iterable[tuple[FrameType, int]], **options: Any) -> Any:

@@ -1,12 +1,13 @@
 """`__future__`: with `annotations`, a dataclass still knows `typing.ClassVar` and its like."""
 
 import dataclasses
+import sys
 from types import ModuleType
 from typing import Any
 
 from anyrt.guest.stdlib.imports import view
 
-_is_type = vars(dataclasses)["_is_type"]
+_is_type: Any = vars(dataclasses).get("_is_type")
 
 
 def _is_type_in_view(text: str, cls: type, module: ModuleType, kind: object, test: Any) -> object:
@@ -17,4 +18,5 @@ def _is_type_in_view(text: str, cls: type, module: ModuleType, kind: object, tes
     )
 
 
-vars(dataclasses).update(_is_type=_is_type_in_view)
+if sys.version_info < (3, 15):  # which follows the name wherever it leads
+    vars(dataclasses).update(_is_type=_is_type_in_view)
