@@ -101,6 +101,15 @@ READ = [
 ]
 # Where `http` keeps its own ways, or has none.
 ONLY_REQUESTS = [
+    """
+    from urllib3.util.retry import Retry
+    session, busy = requests.Session(), reply(status=503)
+    session.mount("http://", requests.adapters.HTTPAdapter(max_retries=1))
+    plain = [session.get(busy).status_code, type(raised(session.get, closed)).__name__]
+    retry = Retry(total=2, status_forcelist=[503])
+    session.mount(args["url"], requests.adapters.HTTPAdapter(max_retries=retry))
+    return [plain, type(raised(session.get, busy)).__name__, session.post(busy).status_code]
+    """,
     'return requests.get(echo, params={"z": True, "a": [1, None], "q": "x y", "n": None}).json()',
     'return requests.get(echo.replace("//", "//ann:p%40ss@")).json()',
     'return [requests.head(reply(status=302, location="/echo")).status_code, requests.codes.ok]',

@@ -190,7 +190,7 @@ async def test_a_program_named_like_a_module_does_not_hide_it(host):
         ("import pytz", "use zoneinfo"),
         ("import pandas as pd", "csv or sqlite3"),
         ("import ctypes", "operating system"),
-        ("from requests.adapters import HTTPAdapter", "retry in a loop"),
+        ("import urllib3.util.ssl_", "cannot be imported"),
         ("import requests.nothing", "cannot be imported"),
         ("from sys import modules", "cannot import name"),
         ("from types import CodeType", "cannot import name"),

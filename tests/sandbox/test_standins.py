@@ -273,3 +273,19 @@ async def test_reprs_show_no_address(host):
                                threading.Event(), asyncio.Queue(), weakref.proxy(main)]))
     """)
     assert not re.search(r"0x\w{4}", str(await host.value(source)))
+
+
+async def test_a_mounted_retry_backs_off_and_obeys_retry_after(host):
+    replies = [{"status": 502}] * 3 + [{"status": 429, "headers": {"retry-after": "7"}}]
+    replies = iter([*replies, {"status": 200}])
+    host.effects |= {"sleep": {}, "http.get": lambda _: next(replies)}
+    source = main("""
+        import requests, urllib3.util.retry
+        from requests.adapters import HTTPAdapter
+        session = requests.Session()
+        retry = urllib3.Retry(total=4, backoff_factor=1, status_forcelist=[502])
+        session.mount("https://", HTTPAdapter(max_retries=retry))
+        return session.get("https://a.example").status_code
+    """)
+    assert await host.value(source) == 200
+    assert [payload["seconds"] for payload in host.payloads("sleep")] == [2, 4, 7]

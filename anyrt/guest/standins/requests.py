@@ -1,10 +1,10 @@
 """`import requests`: that library's interface and defaults, over the `http.*` effects."""
 
 import json
+from collections.abc import Callable
 from datetime import timedelta
-from functools import wraps
+from functools import partial, wraps
 from http import HTTPStatus
-from types import ModuleType
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
@@ -15,7 +15,9 @@ from anyrt.guest.runtime.web.cookies import CookieJar
 from anyrt.guest.runtime.web.errors import EXCEPTIONS, JSONDecodeError
 from anyrt.guest.runtime.web.headers import Headers, links
 from anyrt.guest.runtime.web.keywords import AuthBase, HTTPBasicAuth, PreparedRequest
+from anyrt.guest.standins.urllib3 import Retry
 from anyrt.guest.stdlib import clock
+from anyrt.guest.stdlib.imports import submodule
 from anyrt.protocol.values import Json, Object
 
 _TOTAL_S = 900  # a timeout limits silence only, but the host needs an end
@@ -59,6 +61,48 @@ class Response(web.Response):
         return f"<Response [{self.status}]>"
 
 
+class HTTPAdapter:
+    """Mount one on a Session to retry its requests. The host decides the size of the pools."""
+
+    def __init__(
+        self,
+        pool_connections: int = 10,
+        pool_maxsize: int = 10,
+        max_retries: Retry | int | None = 0,
+        pool_block: bool = False,
+    ) -> None:
+        self.max_retries = (
+            max_retries if isinstance(max_retries, Retry) else Retry(max_retries or 0)
+        )
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("HTTPAdapter only retries; give timeout and headers with each request")
+
+
+def _retrying(retry: Retry, method: str, send: Callable[[], Response]) -> Response:
+    failures: list[str] = []
+    while True:
+        retry_after = ""
+        try:
+            response = send()
+        except (EXCEPTIONS["ConnectionError"], EXCEPTIONS["Timeout"]) as error:
+            failures.append("read" if isinstance(error, EXCEPTIONS["Timeout"]) else "connect")
+            if not retry.allows(method) or retry.is_spent(failures):
+                raise
+        else:
+            retry_after = response.headers.get("retry-after", "")
+            if not retry.is_retry(method, response.status, bool(retry_after)):
+                return response
+            failures.append("status")
+            if retry.is_spent(failures):
+                if not retry.raise_on_status:
+                    return response
+                message = f"too many {response.status} error responses for url: {response.url}"
+                raise EXCEPTIONS["RetryError"](message, request=response.request)
+        if seconds := retry.wait_s(len(failures), retry_after):
+            effect("sleep", {"seconds": seconds})
+
+
 class Session:
     """Keeps `.cookies`, and adds its `.headers`, `.params` and `.auth` to each request."""
 
@@ -69,6 +113,11 @@ class Session:
         self.auth = self.cert = None
         self.proxies: Object = {}
         self.verify = True
+        self.adapters: dict[str, HTTPAdapter] = {}
+
+    def mount(self, prefix: str, adapter: HTTPAdapter) -> None:
+        """Retry the requests whose URL starts with `prefix` as the adapter says."""
+        self.adapters[prefix] = adapter
 
     def request(self, method: str, url: str, **kw: Any) -> Response:
         """Send a request, with the keywords of requests and with `credential`, as in `http`."""
@@ -76,7 +125,13 @@ class Session:
             raise TypeError(f"request() got an unexpected keyword argument {min(unknown)!r}")
         method = method.upper()
         url, options = self._merged(str(url).strip(), kw)
-        payload = keywords.payload(method, url, options)
+        send = partial(self._send, method, keywords.payload(method, url, options))
+        prefixes = [each for each in self.adapters if url.lower().startswith(each.lower())]
+        if not prefixes:
+            return send()
+        return _retrying(self.adapters[max(prefixes, key=len)].max_retries, method, send)
+
+    def _send(self, method: str, payload: Object) -> Response:
         sent = PreparedRequest(method, payload["url"], Headers(payload["headers"]), _body(payload))
         started = clock.now()
         try:
@@ -201,12 +256,6 @@ _CODES = {name.lower(): status.value for name, status in HTTPStatus.__members__.
 _ALIASES = {"okay": 200, "moved": 301, "bad": 400, "too_many": 429, "server_error": 500}
 
 
-def _submodule(name: str, **names: object) -> ModuleType:
-    module = ModuleType(f"requests.{name}")
-    vars(module).update(names)
-    return module
-
-
 _MODELS = {"Response": Response, "PreparedRequest": PreparedRequest}
 _VERBS = ("request", "get", "head", "post", "put", "patch", "delete", "options")
 _PUBLIC = {
@@ -216,13 +265,14 @@ _PUBLIC = {
     "Session": Session,
     "session": Session,
     "codes": _Codes(_CODES | _ALIASES),
-    "auth": _submodule("auth", AuthBase=AuthBase, HTTPBasicAuth=HTTPBasicAuth),
-    "cookies": _submodule("cookies", RequestsCookieJar=CookieJar),
-    "exceptions": _submodule("exceptions", **EXCEPTIONS),
-    "models": _submodule("models", **_MODELS),
-    "structures": _submodule("structures", CaseInsensitiveDict=Headers),
-    "utils": _submodule(
-        "utils",
+    "adapters": submodule("requests.adapters", HTTPAdapter=HTTPAdapter, Retry=Retry),
+    "auth": submodule("requests.auth", AuthBase=AuthBase, HTTPBasicAuth=HTTPBasicAuth),
+    "cookies": submodule("requests.cookies", RequestsCookieJar=CookieJar),
+    "exceptions": submodule("requests.exceptions", **EXCEPTIONS),
+    "models": submodule("requests.models", **_MODELS),
+    "structures": submodule("requests.structures", CaseInsensitiveDict=Headers),
+    "utils": submodule(
+        "requests.utils",
         quote=quote,
         unquote=unquote,
         parse_header_links=links,

@@ -22,7 +22,7 @@ COMMON = _names("""
 """)
 # A module of `anyrt.guest.standins` is all that a program sees of these.
 REWRITTEN = _names("""
-    builtins gc importlib importlib.util platform requests sys threading urllib.request
+    builtins gc importlib importlib.util platform requests sys threading urllib.request urllib3
 """)
 # A module of `anyrt.guest.standins` fits these to the jail when a program first imports them.
 ADAPTED = _names("""
@@ -48,9 +48,8 @@ _INSTEAD = {
     NO_SOCKETS: """
         asynchat asyncore ftplib http.cookiejar http.server imaplib nntplib poplib
         select selectors smtpd smtplib socket socketserver ssl telnetlib wsgiref.simple_server
-        xmlrpc.server aiohttp httpx urllib3
+        xmlrpc.server aiohttp httpx
     """,
-    "retry in a loop": "requests.adapters",
     NO_SHELL: "asyncio.subprocess pipes pty signal subprocess",
     "use concurrent.futures, whose pools run one task at a time": """
         concurrent.futures.interpreter concurrent.futures.process concurrent.futures.thread

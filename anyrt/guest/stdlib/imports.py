@@ -65,10 +65,14 @@ def _new_view(name: str) -> ModuleType:
         exported = [each for each in getattr(module, "__all__", names) if each in names]
         names |= {"__doc__": module.__doc__, "__all__": exported}
     vars(shown).update(names)
-    for key, value in names.items():
-        if isinstance(value, ModuleType):
-            _views[f"{name}.{key}"] = value
     return shown
+
+
+def submodule(name: str, **names: object) -> ModuleType:
+    """For a stand-in: a module of its package that has only these names."""
+    module = _views[name] = ModuleType(name)
+    vars(module).update(names)
+    return module
 
 
 def view(name: str) -> ModuleType:
@@ -76,7 +80,7 @@ def view(name: str) -> ModuleType:
     parent, _, child = name.rpartition(".")
     package = view(parent) if parent else None
     if name not in _views:
-        if parent in catalog.REWRITTEN and name not in catalog.REWRITTEN:
+        if catalog.entry(parent) in catalog.REWRITTEN and name not in catalog.REWRITTEN:
             raise _refusal(name)
         _views[name] = _new_view(name)
         if package:
@@ -100,7 +104,7 @@ def guest_import(
         return None
     module = _views.get(name) or _load(name)
     if not fromlist:
-        return _views[name.partition(".")[0]]
+        return view(name.partition(".")[0])
     for wanted in fromlist:
         # Settled here, because the interpreter's own fallback would fetch the real submodule.
         if wanted != "*" and not hasattr(module, wanted):
