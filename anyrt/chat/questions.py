@@ -147,7 +147,7 @@ class QuestionMessages:
         """
         if run and run.origin == "chat" and run.state != "ended":
             claim = (await self._cursor.peek()).claim
-            holder = claim and await self._queue.read(entries.find, claim.run)
+            holder = await self._queue.read(entries.find, claim.run) if claim else None
             done = not holder or holder.id == run.id or holder.is_parked
             return {"done": done, "outcome": rules.WAITING}
         said = {"control": {"$exists": False}}
