@@ -46,7 +46,7 @@ class QueuePruner:
             self._compacted_to = page[-1][0]
 
     async def prune(self, now: float) -> None:
-        full_at = 0 if self._is_local else await self._full_at()
+        full_at = await self._full_at()
         chats = max(now - self._policy.retain_conversations, full_at)
         jobs = max(now - self._policy.retain_jobs, full_at)
         while await self._prune_runs(chats, jobs, now):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from anyrt.run_queue.queue import RunQueue
-from anyrt.store.engines.db import Tx
+from anyrt.store.engines.db import Tx, Unavailable
 from anyrt.traces.blobs import Blobs
 
 PART_BYTES = 2**20  # each has a transaction of its own, so other writers get their turns
@@ -68,6 +68,9 @@ def _add(tx: Tx, into: str, row: tuple[object, ...]) -> None:
 
 
 def _complete(tx: Tx, hash_: str, size: int) -> None:
+    if (tx.value("SELECT sum(length(data)) FROM blob_parts WHERE hash = ?", (hash_,)) or 0) < size:
+        # The server restarted before they reached its disk, or they were pruned as abandoned.
+        raise Unavailable(f"the database has lost parts of the blob {hash_}")
     _add(tx, "blobs", (hash_, size, tx.now()))
 
 

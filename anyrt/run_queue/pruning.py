@@ -61,10 +61,10 @@ def expired(
 
 
 def sizes_before(tx: Tx, space: str, before: Place) -> list[tuple[Place, int]]:
-    """The runs that ended before that one, last first, with the bytes of their traces and blobs."""
+    """The runs that ended before that one, last first, with the bytes that they hold here."""
     rows = tx.rows(
-        "SELECT ended_at, id, saved,"
-        f" (SELECT sum(length(data)) FROM run_files WHERE run = r.id AND name = '{SPILLS}'),"
+        "SELECT ended_at, id, (SELECT sum(length(data)) FROM run_files WHERE run = r.id),"
+        " (SELECT sum(length(payload)) FROM signals WHERE run = r.id),"
         " (SELECT sum(size) FROM run_blobs JOIN blobs USING (hash) WHERE run = r.id)"
         f" {_AFTER.replace('>', '<')} ORDER BY ended_at DESC, id DESC LIMIT {10 * PAGE}",
         before._asdict() | {"space": space},
