@@ -289,3 +289,9 @@ async def test_a_mounted_retry_backs_off_and_obeys_retry_after(host):
     """)
     assert await host.value(source) == 200
     assert [payload["seconds"] for payload in host.payloads("sleep")] == [2, 4, 7]
+
+
+@pytest.mark.parametrize("code", ["cmd.Cmd().cmdloop()", "argparse.FileType()('-').read()"])
+async def test_a_library_cannot_wait_for_standard_input(host, code):
+    error = await host.error(main(f"import argparse, cmd\n{code}"), timeout_s=20)
+    assert "no standard input" in error["message"]

@@ -1,9 +1,11 @@
 """Turns the template's interpreter into the one that programs see."""
 
 import builtins
+import io
 import itertools
 import sys
 import warnings
+from typing import NoReturn
 
 from anyrt.guest import api
 from anyrt.guest.hostcalls import limits
@@ -31,6 +33,15 @@ _OUR_BUILTINS = {
     "exit": sys.exit,
     "quit": sys.exit,
 }
+
+
+class _NoInput(io.TextIOBase):
+    """The real standard input is the socket to the host, which a library would wait on."""
+
+    def read(self, size: int | None = -1, /) -> NoReturn:
+        raise OSError("there is no standard input; a program's input is the `args` of main(args)")
+
+    readline = read
 
 
 def _guest_builtins() -> dict[str, object]:
@@ -76,6 +87,6 @@ def install() -> None:
     BUILTINS.update(_guest_builtins())
     conversion.install()
     del sys.modules["__main__"]  # the cells' namespace takes the name
-    vars(sys).update(stdout=output.STREAM, stderr=output.STREAM, argv=[""])
+    vars(sys).update(stdin=_NoInput(), stdout=output.STREAM, stderr=output.STREAM, argv=[""])
     sys.unraisablehook = lambda _: None
     library.import_from_host()

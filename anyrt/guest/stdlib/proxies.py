@@ -109,6 +109,7 @@ HIDDEN: dict[str, list[str]] = {
     module: names.split()
     for module, names in {
         "datetime": "datetime_CAPI",
+        "doctest": "debug debug_script debug_src",
         "inspect": """
             currentframe stack trace getouterframes getinnerframes getclosurevars getmodule
             getattr_static getmembers_static getgeneratorlocals
