@@ -187,12 +187,18 @@ def _parts(settings: Object, request: Object, reply: Object) -> list[Object]:
         bare = call["name"].partition("<|")[0].strip().removeprefix("functions.")
         if call["name"] not in names and bare in names:
             call["name"] = bare
-    text = "".join(part["text"] for part in parts if part["type"] == "text")
+    # A model that says nothing may have written its call before it closed its thinking.
+    is_silent = all(part["type"] == "thinking" for part in parts) and not reply["cut"]
+    kind = "thinking" if is_silent else "text"
+    text = "".join(part["text"] for part in parts if part["type"] == kind)
     suspect = names and any(sign in text for sign in (*names, "<tool_call>"))
     if suspect and not turns.calls_in([{"parts": parts}]):
         from .stray_calls import recover
 
-        parts = recover(parts, names)
+        if is_silent:
+            parts += turns.calls_in([{"parts": recover([{"type": "text", "text": text}], names)}])
+        else:
+            parts = recover(parts, names)
         if not tools:  # it imitated the earlier calls, which it was shown as text
             parts = [part for part in parts if part["type"] != "tool_call"]
     return parts

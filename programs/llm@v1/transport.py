@@ -64,7 +64,8 @@ def events(text: str) -> tuple[list[Any], bool]:
     if text.startswith(("{", "[")):
         values = _values(text.rstrip().removesuffix("data: [DONE]"))
         return values, len(values) == 1
-    data, event = [], ""
+    data: list[str] = []
+    event = ""
     # Not splitlines(): it also splits at U+2028, which JSON leaves unescaped.
     for line in text.split("\n"):
         field, _, value = line.partition(":")

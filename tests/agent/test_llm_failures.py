@@ -202,6 +202,13 @@ def test_a_servers_markup_in_a_calls_name_is_dropped(ask, tier, provider):
     assert ask(tier("openai-compat"), tools=TOOLS)["parts"][0]["name"] == name
 
 
+def test_a_call_left_in_the_thinking_counts_only_if_nothing_else_is_said(ask, tier, provider):
+    thinking = f'<tool_call>{{"name": "{TOOLS[0]["name"]}", "arguments": {{}}}}</tool_call>'
+    provider.script(Answer(thinking=thinking), Answer(text="No need.", thinking=thinking))
+    name = tier("openai-compat")
+    assert [ask(name, tools=TOOLS)["stop"] for _ in range(2)] == ["tool", "done"]
+
+
 def test_a_call_left_in_the_text_is_run_and_never_posted(room, tier, provider):
     text = '<tool_call>{"name": "run_cell", "arguments": {"code": "6 * 7"}}</tool_call>'
     provider.script(say(text), say("42"))
