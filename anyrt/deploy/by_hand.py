@@ -12,7 +12,7 @@ import msgspec
 from anyrt.agent_space.space import AgentSpace
 from anyrt.deploy.history import PERSON, History
 from anyrt.protocol.values import decode
-from anyrt.protocol.wire import Reply, WireError
+from anyrt.protocol.wire import Once, Reply, WireError
 from anyrt.wire.client import Transport
 
 _WRITE = re.compile(
@@ -33,7 +33,7 @@ class KeepingVersions:
         return cls(agent.client.transport, History(agent.versions))
 
     async def request(
-        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+        self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
     ) -> Reply:
         send = partial(self.transport.request, method, target, body, once=once)
         written = method != "GET" and _WRITE.fullmatch(target)

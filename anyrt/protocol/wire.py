@@ -10,6 +10,18 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 
 MAX_BODY_BYTES = 2**20
+OTHER_WRITE = 412  # the status of a `RunCall` whose number was used for another request
+
+
+class RunCall(NamedTuple):
+    """A `once` key for a call of a run. It holds for as long as the run might make it again."""
+
+    run: str
+    seq: int
+    digest: str  # of what the program asked for
+
+
+Once = str | RunCall
 
 
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

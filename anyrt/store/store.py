@@ -1,7 +1,6 @@
 """Opening a store, and answering one request of the wire in one transaction."""
 
 import asyncio
-import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
@@ -15,8 +14,8 @@ import structlog
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
-from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
-from anyrt.store.data import catalog
+from anyrt.protocol.wire import MAX_BODY_BYTES, Once, Reply, WireError
+from anyrt.store.data import catalog, replies
 from anyrt.store.data.keeping import WRITER, Keeper, Usage, Writer
 from anyrt.store.data.records import Session, Slot, slot_of
 from anyrt.store.data.schema import Identity, key_path, prepare
@@ -120,7 +119,7 @@ class Store:
             return await rekeying.rekey(db, path, old_key=old_key, device_id=device_id)
 
     async def handle(
-        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+        self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
     ) -> Reply:
         """Answer one request of the wire. Never raises.
 
@@ -250,7 +249,7 @@ class Store:
         self,
         match: Match,
         body: bytes,
-        once: str | None,
+        once: Once | None,
         address: tuple[str, ...],
         writer: Writer | None,
         tx: Tx,
@@ -260,14 +259,9 @@ class Store:
         catalog.expect(session, *address)
         if once is None:
             return _reply(match, self._answer(match, body, {}, session))
-        key = hashlib.blake2b(once.encode(errors="replace"), digest_size=16).hexdigest()
-        tx.lock(f"once {key}")
-        if row := tx.row("SELECT status, body FROM replies WHERE once = ?", (key,)):
-            return Reply(row[0], row[1].encode())
-        reply = _reply(match, self._answer(match, body, {}, session))
-        row = (key, session.now, reply.status, reply.body.decode())
-        tx.send("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
-        return reply
+        return replies.first(
+            session, once, lambda: _reply(match, self._answer(match, body, {}, session))
+        )
 
 
 def _address(match: Match, body: bytes) -> tuple[str, ...]:

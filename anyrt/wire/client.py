@@ -13,7 +13,7 @@ import structlog
 
 from anyrt.protocol.retry import backoff_s
 from anyrt.protocol.values import Json, Object, decode, encode
-from anyrt.protocol.wire import OVER_HTTP, Capabilities, Reply, WireError
+from anyrt.protocol.wire import OVER_HTTP, Capabilities, Once, Reply, WireError
 
 if TYPE_CHECKING:
     from anyrt.store.coordination import Coordination
@@ -29,7 +29,7 @@ _NUL_OR_BACKSLASH = re.compile(rb"\\\\|\\u0000")
 
 class Transport(Protocol):
     async def request(
-        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+        self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
     ) -> Reply:
         """Never raises: a store that cannot be reached is a 503 `server.unavailable`.
 

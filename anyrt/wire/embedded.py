@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Hashable
 
 from anyrt.protocol.values import Json, Object
-from anyrt.protocol.wire import Capabilities, Reply
+from anyrt.protocol.wire import Capabilities, Once, Reply
 from anyrt.store import Store
 from anyrt.store.coordination import Coordination
 from anyrt.store.data.schema import try_write
@@ -21,7 +21,7 @@ class EmbeddedClient(Client):
         self.store = store
 
     async def request(
-        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+        self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
     ) -> Reply:
         async def send() -> Reply:
             reply = await self.store.handle(method, target, body, once=once)

@@ -7,7 +7,7 @@ from functools import partial
 
 import httpx2
 
-from anyrt.protocol.wire import Frame, Reply, WireError
+from anyrt.protocol.wire import Frame, Once, Reply, WireError
 from anyrt.wire.client import refusal_in
 from anyrt.wire.outages import Outage, send_through_outages
 
@@ -41,7 +41,7 @@ class Remote:
         await self._http.aclose()
 
     async def request(
-        self, method: str, target: str, body: bytes = b"", *, once: str | None = None
+        self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
     ) -> Reply:
         return await send_through_outages(partial(self._try, method, target, body))
 

@@ -6,6 +6,7 @@ import secrets
 import pytest
 
 from anyrt.retention.blobs import named_blobs
+from anyrt.store.data import replies
 from anyrt.store.limits import Limits
 from anyrt.store.maintenance import upkeep
 from anyrt.wire.client import Client
@@ -61,8 +62,8 @@ async def test_a_record_written_during_a_purge_stays(store, table, monkeypatch):
 
 async def test_old_replies_are_pruned_in_steps(store, space, clock):
     rows = [(f"{space.id}{n}", clock.now, 200, "{}") for n in range(upkeep.PRUNE_ROWS + 5)]
-    await store.db.write(lambda tx: tx.insert("replies", rows))
-    clock.now += upkeep.REPLIES_KEPT_S + 1
+    await store.db.write(lambda tx: tx.insert("replies (once, at, status, body)", rows))
+    clock.now += replies.KEPT_S + 1
     await store.upkeep.prune()
     sql = "SELECT count(*) FROM replies WHERE once >= ? AND once < ?"
     assert await store.db.read(lambda tx: tx.value(sql, (space.id, space.id + "a"))) == 0

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from anyrt.protocol.values import encode
+from anyrt.protocol.wire import OTHER_WRITE, RunCall
 from anyrt.store.sql.filters import MAX_NESTING
 
 FIELDS = [
@@ -265,6 +266,34 @@ async def test_once_is_forgotten_in_time(space, table, clock):
         clock.now += days * 86400
         await space.store.upkeep.prune()
     assert await table.one("a") == {"n": 2}
+
+
+async def test_a_call_of_a_run_never_gets_the_reply_to_another_request(space, table):
+    add, call = table.change("a", ("$inc", "n", 1)), RunCall(space.id, 7, "add")
+    assert await space.post("/modify", add, once=call) == await space.post(
+        "/modify", add, once=call
+    )
+    other = table.change("a", ("$inc", "n", 10))
+    refused = await space.raw("POST", "/modify", other, once=call._replace(digest="other"))
+    assert (refused.status, await table.one("a")) == (OTHER_WRITE, {"n": 1})
+
+
+@pytest.mark.parametrize(
+    ("state", "waits_for", "times"),
+    [("running", None, 1), ("waiting", None, 1), ("waiting", "{}", 2), ("ended", None, 2)],
+)
+async def test_a_run_that_was_cut_off_keeps_its_replies(
+    space, table, clock, state, waits_for, times
+):
+    runs = "runs (id, space, state, waits_for, origin, program, created_at, root, depth)"
+    run = (space.id, "", state, waits_for, "trigger", "job@v1", 0, space.id, 0)
+    await space.store.db.write(lambda tx: tx.insert(runs, [run]))
+    for _ in range(2):
+        add = table.change("a", ("$inc", "n", 1))
+        await space.post("/modify", add, once=RunCall(space.id, 1, "add"))
+        clock.now += 30 * 86400
+        await space.store.upkeep.prune()
+    assert await table.one("a") == {"n": times}
 
 
 async def test_no_update_is_lost_between_devices(table, other):

@@ -24,7 +24,7 @@ from anyrt.effects.store.rules import (
 from anyrt.effects.undoable import undoable
 from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object, decode, encode
-from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, WireError
+from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, RunCall, WireError
 from anyrt.wire import client
 from anyrt.wire.dataset import Dataset
 
@@ -113,7 +113,7 @@ class StoreGateway:
 
         async def send(body: Object | None) -> Reply:
             sent = b"" if body is None else client.wire_body(body)
-            once = None if route.reads else call.once
+            once = None if route.reads else RunCall(scope.run_id, call.seq, call.key)
             with undoable(scope):
                 return await self._client.transport.request(method, target, sent, once=once)
 

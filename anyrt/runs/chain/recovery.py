@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from anyrt.effects.base import IDEMPOTENT_WRITE, Call, EffectError, Perform
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
+from anyrt.protocol.wire import OTHER_WRITE
 from anyrt.runs.chain.context import Context
 from anyrt.runs.request import Stop, Suspension, Unresumable, interruption
 from anyrt.traces.reader import Trace
@@ -59,6 +60,8 @@ def journaled(context: Context, inner: Perform) -> Perform:
         began = time.monotonic()
         try:
             output = await inner(call)
+            if kept and output["status"] == OTHER_WRITE:
+                raise lost_place()
             if kept and call.seq == reachable and output["status"] < 300:
                 reachable += 1
             return output

@@ -138,7 +138,10 @@ CREATE INDEX undo_runs_by_parent ON undo_runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX undo_runs_by_tree ON undo_runs (tree)
 """
 
-_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES}  # what leads from each version to the next
+_REPLY_COLUMNS = "; ALTER TABLE replies ADD run TEXT; ALTER TABLE replies ADD digest TEXT"
+
+# What leads from each version to the next.
+_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES + _REPLY_COLUMNS}
 
 
 class Identity(NamedTuple):

@@ -16,7 +16,7 @@ import msgspec
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import decode, encode
-from anyrt.store.data import keeping, records, schema
+from anyrt.store.data import keeping, records, replies, schema
 from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import BATCH_ROWS, Database, Tx
 from anyrt.store.maintenance.rekeying import holds_sealed, reseal
@@ -37,7 +37,7 @@ _TABLES: dict[str, tuple[str, Any]] = {
         tuple[str, str, str | None, str, str | None, float, int, int, int],
     ),
     "cursors": ("name, value", tuple[str, str]),
-    "replies": ("once, at, status, body", tuple[str, float, int, str]),
+    "replies": (", ".join(replies.Row._fields), replies.Row),
 }
 _QUEUE = schema.queue_columns()
 _PARTS_AT_ONCE = 8  # rows that hold bytes, which may be megabytes

@@ -12,7 +12,7 @@ import structlog
 
 from anyrt.protocol.values import Object, encode
 from anyrt.store.bodies import parse
-from anyrt.store.data import keeping
+from anyrt.store.data import keeping, replies
 from anyrt.store.data.records import Session, Slot, version_id
 from anyrt.store.engines.db import Database, T, Tx, Unavailable
 from anyrt.store.live import bus
@@ -24,16 +24,12 @@ from anyrt.store.sql.filters import parse_filter
 TOPIC = "upkeep"
 RETRY_S = 5
 PRUNE_EVERY_S = 60
-REPLIES_KEPT_S = 7 * 86400
 SEARCH_WAIT_S = 2
 PRUNE_ROWS = 1000
 PURGE_RECORDS = 200  # in one step
 PAUSE_S = 0.002  # after each step, so that other processes' writers get the lock
 BUSY_S = 0.02  # when writers hold all the slots whose text is behind
 
-_OLD_REPLIES = (
-    f"DELETE FROM replies WHERE once IN (SELECT once FROM replies WHERE at < ? LIMIT {PRUNE_ROWS})"
-)
 # The last event stays, for the next takes its number from it.
 _OLD_EVENTS = (
     "DELETE FROM events WHERE seq IN (SELECT seq FROM events"
@@ -145,5 +141,5 @@ def _expire_some(session: Session) -> bool:
 def _prune_some(session: Session) -> bool:
     """Returns whether there may be more."""
     session.tx.lock("pruning")
-    ends = {_OLD_REPLIES: session.now - REPLIES_KEPT_S, _OLD_EVENTS: session.now - bus.KEPT_S}
-    return PRUNE_ROWS in [session.tx.execute(sql, (end,)).rowcount for sql, end in ends.items()]
+    events = session.tx.execute(_OLD_EVENTS, (session.now - bus.KEPT_S,)).rowcount
+    return PRUNE_ROWS in (events, replies.expire_some(session, PRUNE_ROWS))
