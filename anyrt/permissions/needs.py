@@ -26,6 +26,7 @@ class Need:
     shown: str  # all that is to be done; an approval holds for exactly this text
     rules: tuple[Rule, ...] = ()  # grants of these meet it; with none, `always` is no choice
     holder: str | None = None  # for whom it is asked, if not for this run
+    replaces: float | None = None  # of a program's save: when the source before it was written
     # Whether it is met in some other way, which is slower to find out.
     unless: Callable[[], Awaitable[bool]] | None = field(default=None, compare=False)
 
@@ -65,6 +66,25 @@ def is_met(need: Need, grants: Iterable[Grant], for_run: Sequence[Terms] = ()) -
     texts += [rule for terms in for_run for rule in terms.rules if not need.holder]
     rules = list(map(parse_rule, texts))
     return all(any(rule.covers(each) for rule in rules) for each in need.rules or [None])
+
+
+def granted_to_save(need: Need, grants: Sequence[Grant], run_id: str) -> float | None:
+    """When this run was granted the hosts of a program that it now saves again, if it was.
+
+    The run may use those hosts itself, so its new source takes that date and keeps the grants.
+    That would also keep any later grant to a program, so all of those must be this run's too.
+    """
+    if need.replaces is None:
+        return None
+    own = [each for each in grants if (each.holder, each.run_id) == (need.holder, run_id)]
+    dates = [
+        max((each.at or 0 for each in own if parse_rule(each.rule).covers(rule)), default=0)
+        for rule in need.rules
+    ]
+    at = min(dates, default=0)
+    later = (each for each in grants if each.holder != CHAT and (each.at or 0) >= at)
+    is_kept = at and need.replaces <= at and all(each.run_id == run_id for each in later)
+    return at if is_kept else None
 
 
 def is_denied(need: Need, denied: Sequence[Terms]) -> bool:

@@ -70,7 +70,8 @@ def choices(need: Need, holder: str | None, count: int) -> dict[str, str]:
     if not need.holder:
         does["run"] = f"allow this run and its children to {need.what}, until they end"
     if rules and holder:
-        until = "you revoke it" + " or the agent changes the program" * (holder != CHAT)
+        changer = "another run" if need.replaces is not None else "the agent"
+        until = "you revoke it" + f" or {changer} changes the program" * (holder != CHAT)
         does["always"] = f"grant {rules} to {name_of(holder)}, until {until}"
     return does | {"deny": "refuse, and do not be asked again by this run"}
 

@@ -14,6 +14,7 @@ from anyrt.deploy.deployer import Deployer
 from anyrt.deploy.history import History
 from anyrt.deploy.repo import Program, Repo
 from anyrt.effects.store.diffs import diff
+from anyrt.permissions.grants import id_of
 from anyrt.runs import RunRequest
 from anyrt.traces.records import Confined
 from anyrt.triggers.builtin import ensure_builtins
@@ -284,6 +285,27 @@ async def test_declared_hosts_are_asked_for_once_when_it_is_saved(home, device, 
     await home.unasked(cell(f'p.update_program(S, "feed@v1", {undeclared!r})'))
     assert await started(home, "feed@v1") is None
     assert len(web.seen) == 2
+
+
+@pytest.mark.parametrize("between", ["nothing", "revoke", "grant to another", "new host"])
+async def test_only_the_run_that_was_granted_saves_again_unasked(home, device, web, other, between):
+    spec, again = f"{next(names)}@v1", fetching(other if between == "new host" else web) + "# 2"
+    save = f'p.update_program(S, "{spec}", {again!r})'
+    create = f'p.create_program(S, {{"name": "{spec}", "source": {fetching(web)!r}}})'
+    run_id = await device.confined(cell(f'{create}; use("agent:runs@v1").ask("Go on?"); {save}'))
+    await device.answer("always")
+    pause = await device.question()
+    if between == "revoke":
+        await device.grants.revoke(id_of(*await device.grants.all()))
+    elif between == "grant to another":  # which may load this program
+        await device.grants.add(f"write {other.host}", "program:another@v1")
+    await device.grants.answer(pause.id, "yes")
+    if between != "nothing":
+        assert "the hosts that it declares" in (await device.answer("deny")).text
+    await device.scheduler.ended(run_id)
+    if between == "nothing":
+        assert await started(home, spec) == "ok"
+        await home.asks(cell(save.replace("# 2", "# 3")))
 
 
 async def test_or_when_it_is_scheduled(home, device, web):

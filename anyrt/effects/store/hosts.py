@@ -1,7 +1,9 @@
 """Asks for the hosts that a program declares when it is saved or scheduled, not when it runs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from anyrt.agent_space.authorship import confined_by
 from anyrt.deploy.lint import HOSTS, declared_hosts
 from anyrt.deploy.repo import MAIN
 from anyrt.deploy.resolve import Resolver, UnknownProgram
@@ -22,11 +24,12 @@ class DeclaredHosts:
         self._sandbox, self._resolver, self._grants = sandbox, resolver, grants
 
     async def of_save(self, spec: str, old: Object, new: Object) -> list[Need]:
-        """The save ends the program's grants, so none of them meets this need."""
+        """The save ends the program's grants, but for those that `granted_to_save` finds."""
         if not (rules := await self._declared(new.get("code"), modules_in(new))):
             return []
         changes = diff(whole_text(old), whole_text(new))
-        return [_need(spec, rules, f"It saves the program, with these changes:\n{changes}")]
+        need = _need(spec, rules, f"It saves the program, with these changes:\n{changes}")
+        return [replace(need, replaces=note.at if (note := confined_by(old)) else 0)]
 
     async def of_schedule(self, spec: str, trigger: str) -> list[Need]:
         try:

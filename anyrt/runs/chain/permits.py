@@ -8,7 +8,15 @@ import msgspec
 
 from anyrt.effects.base import Call, Effect, EffectError, Perform
 from anyrt.permissions import wording
-from anyrt.permissions.needs import CHAT, MAX_DENIALS, Need, Terms, is_denied, is_met
+from anyrt.permissions.needs import (
+    CHAT,
+    MAX_DENIALS,
+    Need,
+    Terms,
+    granted_to_save,
+    is_denied,
+    is_met,
+)
 from anyrt.permissions.standing import Standing, standing_of
 from anyrt.protocol.frames import CONFINE
 from anyrt.protocol.values import Json, canonical, encode
@@ -107,7 +115,9 @@ class _Decision:
         standing, self.refusal = await standing_of(self._grants, self._scope), None
         unmet: dict[str, list[tuple[Call, Need]]] = {}
         for item, need in self._needs:
-            if not (standing.meets(need) or (need.unless and await need.unless())):
+            if at := await self._granted_to_save(need):
+                item.approved = {**item.approved, need: at}
+            elif not (standing.meets(need) or (need.unless and await need.unless())):
                 unmet.setdefault(need.what, []).append((item, need))
         for what, group in unmet.items():
             asking = self._asking(group, standing)
@@ -120,6 +130,11 @@ class _Decision:
             else:
                 return asking
         return None
+
+    async def _granted_to_save(self, need: Need) -> float | None:
+        if need.replaces is None:
+            return None
+        return granted_to_save(need, await self._grants.all(), self._scope.run_id)
 
     def _asking(self, group: list[tuple[Call, Need]], standing: Standing) -> Asking:
         confined, needs = self._scope.confined, [need for _, need in group]
