@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from anyrt.effects.base import Call, Effect, EffectError, Perform
+from anyrt.effects.base import Access, Call, Effect, EffectError, Perform
 from anyrt.permissions import wording
 from anyrt.permissions.needs import (
     CHAT,
@@ -55,6 +55,8 @@ def permitted(context: Context, inner: Perform) -> Perform:
     async def permit(call: Call) -> Json:
         if refused := await _refused(context, call, [call]):
             raise EffectError("permission_denied", f"{refused}. {_ADVICE}")
+        if call.approved and not call.access.mutates:  # a crash must not make twice of `once`
+            call.access = Access(mutates=False, repeatable=False)
         return await inner(call)
 
     return lambda call: permit(call) if scope.confined else inner(call)
