@@ -26,7 +26,7 @@ from anyrt.effects.basic import WaitSeconds
 from anyrt.permissions import wording
 from anyrt.permissions.needs import Need
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Json, Object, encode
+from anyrt.protocol.values import Json, Object, decode, encode
 from anyrt.run_queue import (
     Refused,
     RunQueue,
@@ -34,6 +34,7 @@ from anyrt.run_queue import (
     blobs,
     children,
     entries,
+    files,
     lifecycle,
     questions,
     signals,
@@ -155,15 +156,18 @@ class _Runs:
         """A signal may be the approval that another run waits for, which is a person's to give."""
         signal, scope = parse(call.payload, _Signal), call.scope
         assert scope.confined
-        line = await self._queue.read(children.ancestry, signal.run)
-        if signal.run == scope.run_id or scope.confined.since in (entry.id for entry in line):
+        if signal.run in (scope.run_id, scope.confined.since):
             return []
-        if not line:
+        if not (entry := await self._queue.read(entries.find, signal.run)):
             raise EffectError("KeyError", str(entries.unknown_run(signal.run)))
-        told = {"To a run of:": line[0].program, "The signal:": signal.name}
+        # Not by descent: a child that was started before the first cell ran is trusted.
+        asked = decode(await self._queue.read(files.read, entry.id, files.REQUEST) or b"{}")
+        if asked.get("context", {}).get(CONFINED, {}).get("since") == scope.confined.since:
+            return []
+        told = {"To a run of:": entry.program, "The signal:": signal.name}
         told["Its payload:"] = encode(signal.payload).decode()
         shown = "\n".join(f"{label}\n{wording.block(text)}" for label, text in told.items())
-        return [Need(what=f"signal {line[0].id}", shown=shown)]
+        return [Need(what=f"signal {entry.id}", shown=shown)]
 
     async def wait(self, call: Call, caller: Caller) -> Object:
         wait = parse(call.payload, _Wait)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from anyrt.protocol.values import Object
 from anyrt.run_queue import files, lifecycle, waits
-from anyrt.run_queue.entries import DUE, Entry, Refused, Submission, find, lock_tree
+from anyrt.run_queue.entries import DUE, Refused, Submission, lock_tree
 from anyrt.run_queue.waits import Caller
 from anyrt.store.engines.db import Tx
 
@@ -22,12 +22,6 @@ def id_for(caller: Caller, place: int = 0) -> str:
 
 def batch_for(caller: Caller) -> str:
     return f"{caller.run_id}:{caller.seq}"
-
-
-def ancestry(tx: Tx, run_id: str | None) -> list[Entry]:
-    """The run, its parent and so on; empty for an unknown run."""
-    entry = find(tx, run_id) if run_id else None
-    return [entry, *ancestry(tx, entry.parent)] if entry else []
 
 
 def add(tx: Tx, caller: Caller, runs: Sequence[Submission], concurrency: int | None = None) -> None:

@@ -274,3 +274,21 @@ def main(args):
         await far.answer("always")
         assert (await far.scheduler.ended(run_id)).error["message"].startswith("forbidden")
         assert f"read {web.host}" in str(await cursors.query())
+
+
+async def test_a_child_that_began_trusted_is_not_the_cells_to_signal(device):
+    source = """
+    def main(args):
+        if args:
+            return runs.wait("approved")
+        child = runs.start("job@v1", "child")
+        subcell("", "nothing")
+        try:
+            runs.signal(child, "approved")
+        except EffectError as error:
+            return error.type
+    """
+    run_id = await device.submit(source, "", limits={})
+    assert await device.scheduler.parked_or_ended(run_id) is None
+    await device.answer("deny")
+    assert await device.value(run_id) == DENIED
