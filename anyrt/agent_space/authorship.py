@@ -18,6 +18,7 @@ class ConfinedBy(msgspec.Struct, frozen=True, omit_defaults=True):
     run: str
     at: float  # a program's grants hold only if they were asked for at this time or later
     replaced: bool = False  # it took the place of the operator's, so a further change asks again
+    asker: str = ""  # of a trigger: its runs share the questions and the denials of its writer
 
 
 def confined_by(record: Object) -> ConfinedBy | None:

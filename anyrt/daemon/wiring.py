@@ -75,7 +75,7 @@ async def open_runner(
     store = needs = None
     if agent:
         needs = StoreNeeds(agent, DeclaredHosts(sandbox, resolver, grants))
-        store = StoreGateway(agent, await protected_of(agent), url, needs) if url else None
+        store = StoreGateway(agent, await protected_of(agent), url, needs, grants) if url else None
     web = Web(settings.http, url, agent, secrets, config, grants)
     fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.

@@ -23,7 +23,7 @@ class Run(Protocol):
 class Standing:
     grants: list[Grant]
     tree: str  # the run that began its tree
-    asker: str  # the same, or the program if a trigger began it
+    asker: str  # the same; if a trigger began it, its confined writer's, or else the program
     for_run: list[Terms]
     denied: list[Terms]
 
@@ -37,14 +37,14 @@ async def standing_of(grants: Grants, run: Run) -> Standing:
     held = [grant for grant in await grants.all() if holds(grant, run.confined)]
     if grants.queue is None:
         return Standing(held, run.run_id, run.run_id, [], [])
-    return await grants.queue.read(_standing, run.run_id, held)
+    return await grants.queue.read(_standing, run.run_id, run.confined.asker, held)
 
 
-def _standing(tx: Tx, run_id: str, held: list[Grant]) -> Standing:
+def _standing(tx: Tx, run_id: str, asker: str, held: list[Grant]) -> Standing:
     entry = entries.find(tx, run_id)  # a plain run has none before it asks
     tree = entry.root if entry else run_id
     root = entry if tree == run_id else entries.find(tx, tree)
-    asker = f"{root.program} on a trigger" if root and root.origin == "trigger" else tree
+    asker = asker or (f"{root.program} on a trigger" if root and root.origin == "trigger" else tree)
     standing = Standing(held, tree, asker, [], [])
     for answer, kept, age_s in host_questions.settled(tx, f"permission {asker}"):
         terms = msgspec.json.decode(kept, type=Terms)

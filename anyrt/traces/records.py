@@ -231,6 +231,9 @@ class Confined(Line, kw_only=True, tag="confined", rename="camel"):
     holders: tuple[str, ...] = ()  # whose grants count; `always` is for the first
     since: str = ""  # the run that was confined first: this one, or an ancestor
     written_at: float = 0  # the latest time that a confined run wrote any code that it has loaded
+    asker: str = (
+        ""  # in whose name it asks, if a confined run wrote the trigger that began its tree
+    )
 
 
 class Asked(Line, kw_only=True, tag="asked"):

@@ -351,7 +351,7 @@ class TriggerDispatcher(Dispatcher[Progress, TriggerClaim]):
         lineage = lineage_of(claim.run, loop_key(trigger), parent, source, head_of)
         context: Object = {LINEAGE: to_builtins(lineage)}
         if trigger.confined:
-            context[CONFINED] = to_builtins(Confined(why="trigger"))
+            context[CONFINED] = to_builtins(Confined(why="trigger", asker=trigger.confined.asker))
         if claim.slot is not None:
             context["slot"] = claim.slot
         if claim.tries > 1:

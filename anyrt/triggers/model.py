@@ -7,7 +7,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import TypeAlias, TypeGuard
 from zoneinfo import ZoneInfo
 
-from anyrt.agent_space.authorship import confined_by
+from anyrt.agent_space.authorship import ConfinedBy, confined_by
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object, canonical
@@ -111,7 +111,7 @@ class Trigger:
     retry: Retry
     enabled: bool
     max_failures: int
-    confined: bool = False  # a confined run wrote its record, so its runs are confined
+    confined: ConfinedBy | None = None  # a confined run wrote its record, so its runs are confined
 
 
 def field(record: Object, name: str) -> Json:
@@ -159,7 +159,7 @@ def parse_trigger(record: Object) -> Trigger:
         retry=_retry(field(record, "retry")),
         enabled=enabled,
         max_failures=int(failures),
-        confined=confined_by(record) is not None,
+        confined=confined_by(record),
     )
 
 

@@ -151,7 +151,9 @@ def test_an_allowed_anyrt_port_still_refuses_a_program(start_daemon):
 
 
 async def store_effects(agent, base):
-    return http_effects(None, StoreGateway(agent, await protected_of(agent), parse_url(base), None))
+    return http_effects(
+        None, StoreGateway(agent, await protected_of(agent), parse_url(base), None, None)
+    )
 
 
 async def test_a_timeout_holds_for_the_store_too(tmp_path):

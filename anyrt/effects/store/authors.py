@@ -14,6 +14,8 @@ from anyrt.deploy.stored import PROGRAM, RECORD
 from anyrt.effects.base import Call
 from anyrt.effects.store.edits import RECORD_WRITES, fields_written, record_ids, with_fields
 from anyrt.effects.store.rules import SOURCES, TRIGGERS, Route, field_of, items_of, text_of
+from anyrt.permissions.grants import Grants
+from anyrt.permissions.standing import standing_of
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import Reply
 from anyrt.wire.client import Client
@@ -39,8 +41,8 @@ def changes_source(route: Route, body: Object) -> bool:
 
 
 class Authors:
-    def __init__(self, client: Client, history: History) -> None:
-        self._client, self._history = client, history
+    def __init__(self, client: Client, history: History, grants: Grants) -> None:
+        self._client, self._history, self._grants = client, history, grants
 
     def write(self, route: Route, body: Object | None, call: Call, send: Send) -> Awaitable[Reply]:
         """Send a program's write, with the host's notes."""
@@ -57,7 +59,8 @@ class Authors:
     async def _write_triggers(self, route: Route, body: Object, call: Call, send: Send) -> Reply:
         scope = call.scope
         armed_by = {"run": scope.run_id, "program": scope.program, "device": scope.device}
-        return await send(await self._noted(route, body, call, {"armedBy": armed_by}))
+        asker = (await standing_of(self._grants, scope)).asker if scope.confined else ""
+        return await send(await self._noted(route, body, call, {"armedBy": armed_by}, asker))
 
     async def _write_source(self, route: Route, body: Object, call: Call, send: Send) -> Reply:
         async def write() -> Reply:
@@ -82,7 +85,9 @@ class Authors:
             await self._outdate([item, *await self._namesakes(item)])
         return await self._history.writing(item, _author(call), partial(send, body))
 
-    async def _noted(self, route: Route, body: Object, call: Call, fields: Object) -> Object:
+    async def _noted(
+        self, route: Route, body: Object, call: Call, fields: Object, asker: str = ""
+    ) -> Object:
         """`body`, with `fields` in each record, and with the note if the run is confined."""
         if not (records := items_of(body, "records")):
             return body
@@ -93,7 +98,7 @@ class Authors:
 
         def noted(record: Json) -> Json:
             before = held.get(field_of(record, "id") or "") if confined else None
-            note = {CONFINED_BY: _note(call, before)} if confined else {}
+            note = {CONFINED_BY: _note(call, before, asker)} if confined else {}
             return with_fields(route, record, fields | note)
 
         return body | {"records": list(map(noted, records))}
@@ -122,11 +127,11 @@ def _author(call: Call) -> Author:
     return Author("run", call.scope.run_id, call.scope.confined is not None)
 
 
-def _note(call: Call, before: Object | None) -> Object:
+def _note(call: Call, before: Object | None, asker: str) -> Object:
     """A write that a person approved with a grant is dated as that grant is."""
     granted_at = (at for need, at in call.approved.items() if need.holder)
     earlier = confined_by(before or {})
     at = max(min(granted_at, default=time.time()), earlier.at if earlier else 0)
     replaced = bool(before and before.keys() & {"code", "program"} and is_operators(before))
-    note: Object = msgspec.to_builtins(ConfinedBy(call.scope.run_id, at, replaced))
+    note: Object = msgspec.to_builtins(ConfinedBy(call.scope.run_id, at, replaced, asker))
     return note

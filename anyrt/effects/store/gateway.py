@@ -22,6 +22,7 @@ from anyrt.effects.store.rules import (
     may_change_message,
 )
 from anyrt.effects.undoable import undoable
+from anyrt.permissions.grants import Grants
 from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Reply, RunCall, WireError
@@ -57,9 +58,9 @@ class StoreGateway:
     """The `Destination` of the requests under `base`."""
 
     def __init__(
-        self, agent: AgentSpace, protected: Protected, base: Url, needs: StoreNeeds
+        self, agent: AgentSpace, protected: Protected, base: Url, needs: StoreNeeds, grants: Grants
     ) -> None:
-        self._needs, self._authors = needs, Authors(agent.client, History(agent.versions))
+        self._needs, self._authors = needs, Authors(agent.client, History(agent.versions), grants)
         self._client = agent.client
         self._protected = protected
         self._prefix = base.path.rstrip("/")
