@@ -125,7 +125,7 @@ class QuestionMessages:
             "agent": {"name": agent.name, **await self._typing(run)},
             "attachments": {"question": {"type": "question", "link": link}},
         }
-        return await agent.post(message, once=f"question:{question.id}")
+        return await agent.post(message, once=f"question:{question.id}:{question.asked_at}")
 
     async def _admit(self, question: Question, run: Entry) -> bool:
         """Whether a child's question is posted. For the first that is not, a notice is."""

@@ -29,8 +29,16 @@ class Asking(Struct, frozen=True, kw_only=True):
 
 
 def put(tx: Tx, caller: Caller, question_id: str, asked: Asked, asking: Asking) -> Question:
-    """The question that the caller is to wait for: its own, asked now or before, or another's."""
+    """The question that the caller is to wait for: its own, asked now or before, or another's.
+
+    One that it asked before is withdrawn if it now reads otherwise, as after a change of limit.
+    """
     tx.lock(f"asker {asking.asker}")
+    sql = "SELECT id FROM questions WHERE run = ? AND closed_at IS NULL AND asker = ? AND id <> ?"
+    for (outdated,) in tx.rows(sql, (caller.run_id, asking.asker, question_id)):
+        _close(tx, outdated, None)
+    sql = "DELETE FROM questions WHERE id = ? AND state = 'closed' AND answer IS NULL"
+    tx.execute(sql, (question_id,))  # it was withdrawn, and is needed again
     if not (question := questions.find(tx, question_id) or _shared(tx, caller, asking)):
         row = question_id, caller.run_id, "open", tx.now(), encode(asked).decode()
         columns = "id, run, state, asked_at, doc, asker, terms"

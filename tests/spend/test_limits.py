@@ -154,6 +154,21 @@ def test_runs_at_the_day_s_limit_wait_behind_one_question(start_daemon, provider
     assert (spend(daemon)["limitUsd"], questions(daemon)) == (2.5, [])
 
 
+def test_a_changed_limit_replaces_the_open_question(start_daemon, provider):
+    daemon = start_daemon(settings(provider, 0.5))
+    runs = [submit(daemon, BATCH, calls(provider, 2)) for _ in range(2)]
+    for run_id in runs:
+        reaches(daemon, run_id, "waiting")
+    for limit in 0.75, 0.5:
+        daemon.stop()
+        daemon = start_daemon(settings(provider, limit), daemon.folder)
+        about = f"limit of ${limit:.2f}"
+        until(lambda: [about in each["text"] for each in questions(daemon)] == [True], 10)  # noqa: B023
+    [question] = questions(daemon)
+    ok(daemon.control.post(f"/questions/{question['id']}", json={"answer": "no limit today"}))
+    assert [reaches(daemon, run_id, "ok")["costUsd"] for run_id in runs] == [2, 2]
+
+
 def test_devices_on_one_database_share_the_day(start_daemon, provider, postgres, tmp_path):
     store = f'store.url = "{postgres.database()}"\nstore.key_file = "{tmp_path}/key"'
     one, other = (start_daemon(settings(provider, 9.5, store)) for _ in range(2))
