@@ -84,6 +84,8 @@ class Scope:
     wanted_secrets: set[str] = field(default_factory=set)
     # Told of each write that the store took: the route's ids, the request's body, the reply's.
     on_write: Callable[[Mapping[str, str], Object | None, bytes], None] | None = None
+    # With `addr`, hashes of the lines and values that it added, and so may overwrite unasked.
+    added: set[bytes] = field(default_factory=set)
     confined: Confined | None = None  # None while the run is trusted
     ran_cell: bool = False  # it has called `subcell`, or may have before a resume
     on_confined: Callable[[Confined], None] = lambda confined: None  # records it

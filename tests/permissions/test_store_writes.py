@@ -358,12 +358,25 @@ async def test_on_an_any_server_what_would_be_lost_is_asked_for(open_guarded, tm
                     c.upsert_record(S, c.get_brain()["objectId"], "agent_job_state", "mine", {"n": n})
                 p.create_program(S, {"name": "own", "source": CODE})
                 p.update_program(S, "own@v1", CODE + "  # again")
+                draft = c.create_object(S, {"markdown": "One."})["objectId"]
+                c.append_markdown(S, draft, "Two."), c.put_markdown(S, draft, "Three.")
+                c.edit_markdown(S, draft, [{"oldText": "Three", "newText": "Four"}])
+                c.upsert_record(S, log, "rows", "b", {"n": 1}), c.upsert_record(S, log, "rows", "b", {"n": 2})
+                c.delete_records(S, log, "rows", ["b"])
                 result = note, log
             """
             note, log = await device.unasked(cell(code))
             assert await confinement(device, "own@v1") == "program"
             for lost, write in [
                 ("-First.", f'c.put_markdown(S, "{note}", "Other.")'),
+                (
+                    "-First.",
+                    f'c.append_markdown(S, "{note}", "First.\\n\\nSecond."), c.put_markdown(S, "{note}", "")',
+                ),
+                (
+                    '- "n": 1',
+                    f'[c.upsert_record(S, "{log}", "rows", "a", {{"n": n}}) for n in (1, 2)]',
+                ),
                 ("-First.", f'c.delete_object(S, "{note}")'),
                 ('- "name": "Plan"', f'c.update_object(S, "{note}", {{"name": "Other"}})'),
                 ('- "n": 1', f'c.upsert_record(S, "{log}", "rows", "a", {{"n": 2}})'),

@@ -3,8 +3,10 @@
 Each need shows a diff between what the store holds and what the write would make of it.
 """
 
+import hashlib
 import json
 from collections.abc import Awaitable, Iterable
+from functools import partial
 
 from anyrt.agent_space.authorship import CONFINED_BY, confined_by, is_operators
 from anyrt.agent_space.keys import MODEL_ENTRIES
@@ -29,7 +31,7 @@ from anyrt.effects.store.rules import (
 )
 from anyrt.permissions import wording
 from anyrt.permissions.needs import Need
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Json, Object, canonical
 from anyrt.wire.client import route as path
 from anyrt.wire.dataset import Dataset
 
@@ -79,11 +81,11 @@ class StoreNeeds:
             case "POST", "bundles":
                 return await self._create(space, body, "rootType", "rootProperties")
             case "POST", "set":
-                return await self._set(space, route.ids["object"], route.ids["owner"], body)
+                return await self._set(route, body, scope)
             case "DELETE", "objects":
                 return await self._delete(space, route.ids["object"])
             case _, "markdown" | "append":
-                return await self._markdown(route, body)
+                return await self._markdown(route, body, scope)
             case "PATCH" | "DELETE", "messages" if self._is_final:
                 chat = Dataset(self._client, space, route.ids["object"], "chat_messages")
                 old = (await chat.get(route.ids["edited"]) or {}).get("text", "")
@@ -118,7 +120,7 @@ class StoreNeeds:
             if name.endswith(SOURCES):
                 return await self._source(item, old, new) if RECORD in changes else []
             return await self._of_program(item, _as_text(old), _as_text(new))
-        return self._losses(dataset.collection, changes)
+        return self._losses(dataset.object_id, dataset.collection, changes, scope)
 
     def _item(self, dataset: Dataset) -> Awaitable[Item | None]:
         return self._library.item(dataset.space, dataset.object_id)
@@ -205,13 +207,14 @@ class StoreNeeds:
         _check_credentials(objects, {}, row)
         return await self._shadowing(Item(objects, row), {})
 
-    async def _set(self, space: str, object_id: str, owner: str, body: Object) -> list[Need]:
+    async def _set(self, route: Route, body: Object, scope: Scope) -> list[Need]:
+        space, object_id, owner = (route.ids[each] for each in ("space", "object", "owner"))
         patch = patch_of(body)
         if owner == "any":
             _check_type_stays(patch)
         if not (item := await self._library.item(space, object_id)):
             held = (await self._row(space, object_id)).get(owner, {}) if self._is_final else {}
-            return self._losses("the properties", {object_id: (held, held | patch)})
+            return self._losses(owner, "the properties", {object_id: (held, held | patch)}, scope)
         values = {k: v for k, v in (item.row.get(owner, {}) | patch).items() if v is not None}
         new = Item(item.objects, item.row | {owner: values})
         if not item.is_program:
@@ -246,29 +249,39 @@ class StoreNeeds:
         heading = f"Delete {_named(row)}, with all of its records."
         return [Need(what=LOSS, shown=f"{heading}\n{diff(held.get('content', ''), '')}")]
 
-    async def _markdown(self, route: Route, body: Object) -> list[Need]:
+    async def _markdown(self, route: Route, body: Object, scope: Scope) -> list[Need]:
         space, object_id = route.ids["space"], route.ids["object"]
         item = await self._library.item(space, object_id)
-        if not (_is_standing(item) if item else self._is_final and route.noun != "append"):
+        if not (_is_standing(item) if item else self._is_final):
             return []
         old = (await found(self._client, body_route(space, object_id))).get("content", "")
         new = text_after(route, body, old)
         if item:
             return _skill_needs(item, old, new)
-        if set(old.splitlines()) - {""} <= set(new.splitlines()):
+        before, after = set(old.splitlines()), set(new.splitlines())
+        scope.added.update(_mark(object_id, line) for line in after - before)
+        if all(_mark(object_id, line) in scope.added for line in before - after - {""}):
             return []
         return [_loss(_named(await self._row(space, object_id)), old, new)]
 
-    def _losses(self, place: str, changes: dict[str, tuple[Object, Object]]) -> list[Need]:
-        """Of each record that loses a value. What the agent keeps for itself does not count."""
+    def _losses(
+        self, owner: str, place: str, changes: dict[str, tuple[Object, Object]], scope: Scope
+    ) -> list[Need]:
+        """Of each record that loses a value, unless this run gave it or it is bookkeeping."""
         unimportant = _BOOKKEEPING.get(place.partition("_")[2], ())
         if not self._is_final or unimportant is None:
             return []
-        return [
-            _loss(f"{_name(record_id)} in {_name(place)}", _as_text(old), _as_text(new))
-            for record_id, (old, new) in changes.items()
-            if not _keeps(_own_fields(old, unimportant), new)
-        ]
+        needs = []
+        for record_id, (old, new) in changes.items():
+            mark = partial(_mark, owner, place, record_id)
+            others = {k: v for k, v in old.items() if mark(k, v) not in scope.added}
+            if not _keeps(_own_fields(others, unimportant), new):
+                subject = f"{_name(record_id)} in {_name(place)}"
+                needs.append(_loss(subject, _as_text(old), _as_text(new)))
+            else:  # a value that extends another's is not the run's own
+                fresh = (k for k in new if k not in others)
+                scope.added.update(mark(k, new[k]) for k in fresh)
+        return needs
 
     async def _row(self, space: str, object_id: str) -> Object:
         reply = await found(self._client, path("spaces", space, "properties", object_id))
@@ -322,6 +335,10 @@ def _needs(what: str, subject: str, old: str, new: str) -> list[Need]:
 
 def _loss(subject: str, old: str, new: str) -> Need:
     return Need(what=LOSS, shown=f"Change {subject}.\n{diff(old, new)}")
+
+
+def _mark(*content: Json) -> bytes:
+    return hashlib.sha256(canonical(content)).digest()
 
 
 def _keeps(old: Json, new: Json) -> bool:
