@@ -227,7 +227,12 @@ def create_program(sc: Any, body: Record) -> Record:
         draft = {"type": "program", "name": name, "initialProperties": identity}
         object_id = c.create_object(space, draft)["objectId"]
         if _objects(space, spec)[0] == object_id:
-            return _save(space, object_id, spec, files, found)
+            try:
+                return _save(space, object_id, spec, files, found)
+            except EffectError as error:
+                if error.type == "permission_denied":  # or the name would stay taken
+                    c.delete_object(space, object_id)
+                raise
         c.delete_object(space, object_id)  # another run made it at the same moment
     raise ValueError(f"{spec} exists; change it with update_program or edit_program")
 

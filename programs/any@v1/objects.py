@@ -16,7 +16,7 @@ from .client import (
 )
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import check_keys, instant
+    from anyrt.guest.api import EffectError, check_keys, instant
 
 _COMMON = ("name", "description")
 _OBJECT_KEYS = ("type", *_COMMON, "markdown", "initialProperties", "collections")
@@ -86,6 +86,10 @@ def create_object(
             put_markdown(space, object_id, body["markdown"])
         except AnyError as error:
             if error.status < 500:  # as for a block over an `any` server's 64 KiB
+                delete_object(space, object_id)
+            raise
+        except EffectError as error:
+            if error.type == "permission_denied":
                 delete_object(space, object_id)
             raise
     return {"objectId": object_id}

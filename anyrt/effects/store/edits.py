@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import msgspec
 
@@ -27,19 +28,38 @@ def record_ids(route: Route, body: Object) -> list[str]:
 
 
 def records_after(route: Route, body: Object, held: Mapping[str, Object]) -> dict[str, Object]:
-    """By id, with no fields for one that is deleted. Raises `WireError` if it cannot tell."""
+    """By id, with no fields for one that is deleted. Raises `WireError` if it cannot tell.
+
+    A store may reject any one edit and make the others. So no edit may cover another, or one
+    that is rejected could hide one that is made.
+    """
     if route.noun == "delete-records":
         return {record_id: {} for record_id in record_ids(route, body)}
     after = {
         record_id: copy.deepcopy(held.get(record_id, {})) for record_id in record_ids(route, body)
     }
+    written: list[tuple[str, edits.Edit]] = []
     try:
         for record in items_of(body, "records"):
+            record_id = field_of(record, "id") or ""
             for edit in _edits(route, record):
-                edits.apply(after[field_of(record, "id") or ""], edit)
+                edits.apply(after[record_id], edit)
+                written.append((record_id, edit))
+        _check_apart(written)
     except ValueError as error:
         raise _invalid(str(error)) from None
     return after
+
+
+def _check_apart(written: list[tuple[str, edits.Edit]]) -> None:
+    """Additions to one set cannot hide each other, nor can records whose ids the store picks."""
+    places = sorted(((name, *edit.path), edit.operation) for name, edit in written if name)
+    for (outer, first), (inner, second) in pairwise(places):
+        adds = inner == outer and first == second == "$addToSet"
+        if inner[: len(outer)] == outer and not adds:
+            raise ValueError(
+                f"{'.'.join(outer[1:])} of the record {outer[0]} is written twice; write it once"
+            )
 
 
 def fields_written(route: Route, record: Json) -> set[str]:

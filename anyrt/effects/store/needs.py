@@ -220,6 +220,7 @@ class StoreNeeds:
         if not item.is_program:
             return await self._rename_skill(item, new)
         _check_credentials(item.objects, item.row, new.row)
+        _check_whole_spec(item.objects.values({owner: patch}))
         before, after = (_json(item.objects.values(each.row)) for each in (item, new))
         if new.name == item.name:
             return await self._of_program(item, before, after)
@@ -306,6 +307,12 @@ def _check_prompt_cache(scope: Scope) -> None:
 def _check_type_stays(values: Json) -> None:
     if isinstance(values, dict) and any(key.casefold().startswith("type") for key in values):
         raise forbidden("change an object's type")
+
+
+def _check_whole_spec(patch: Object) -> None:
+    """Or two writes at once, each harmless alone, could give a program another's name."""
+    if ("name" in patch) != ("version" in patch):
+        raise forbidden("set a program's name or version alone; set both")
 
 
 def _check_credentials(programs: Objects, old: Object, new: Object) -> None:
