@@ -1,9 +1,12 @@
 """The handlers of `/grants`. No program reaches them: `callers` refuses its requests."""
 
+import re
+
 from anyrt.api.handlers import Handlers
 from anyrt.client import replies, requests, routes
 from anyrt.permissions.grants import Grants, id_of
 from anyrt.permissions.needs import CHAT, PROGRAM, Grant
+from anyrt.protocol.errors import AnyrtError
 
 
 def bind(handle: Handlers, grants: Grants) -> None:
@@ -13,7 +16,11 @@ def bind(handle: Handlers, grants: Grants) -> None:
 
     @handle(routes.add_grant)
     async def add(body: requests.NewGrant) -> replies.Grant:
-        return _reply(await grants.add(body.rule, PROGRAM + body.program if body.program else CHAT))
+        if body.program is None:
+            return _reply(await grants.add(body.rule, CHAT))
+        if not re.fullmatch(r"\S+@\S+", body.program):
+            raise AnyrtError(f"name a program with its version, as digest@v1, not {body.program!r}")
+        return _reply(await grants.add(body.rule, PROGRAM + body.program))
 
     @handle(routes.revoke_grant)
     async def revoke(grant_id: str) -> replies.Grant:

@@ -1,5 +1,6 @@
 """`anyrt program`: who wrote each program and skill, and its earlier versions."""
 
+import difflib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ import click
 import msgspec
 
 from anyrt.cli.check import target_space
-from anyrt.cli.columns import local_time, print_columns
+from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import open_agent_space, print_json, settings_options, single_option
 from anyrt.deploy.history import History, Version
 from anyrt.deploy.repo import program_files
@@ -123,10 +124,21 @@ async def _versions(settings: Settings, given: str) -> AsyncIterator[Versions]:
         if name and not versions.all:
             versions = await Versions.of(history, await target_space(agent, prefix), name)
         if not versions.all:
-            shipped = await Versions.of(history, agent.overlays["agent"], given)
-            hint = f"did you mean agent:{given}?" if shipped.all else "see `anyrt program list`"
+            known = [
+                alias + item.name
+                for alias, space in (("", agent.space), ("agent:", agent.overlays["agent"]))
+                for xkey in (PROGRAM.xkey, SKILL.xkey)
+                for item in await history.library.named(space, xkey)
+            ]
+            meant = [each for each in known if given in (_stem(each), each.removeprefix("agent:"))]
+            meant = meant or difflib.get_close_matches(given, known, n=1, cutoff=0.8)
+            hint = f"did you mean {shown(meant[0])}?" if meant else "see `anyrt program list`"
             raise AnyrtError(f"there is no program or skill {given}; {hint}")
         yield versions
+
+
+def _stem(name: str) -> str:
+    return name.removeprefix("agent:").partition("@")[0]
 
 
 def _print(versions: list[Version], settings: Settings, as_json: bool) -> None:

@@ -62,7 +62,7 @@ class NewGrant(Input):
     """Without a `program`, it is for the chat agent."""
 
     rule: Annotated[str, Meta(max_length=400)]
-    program: Annotated[str, Meta(pattern=r"^\S+@\S+$", max_length=200)] | None = None
+    program: Annotated[str, Meta(max_length=200)] | None = None
 
 
 class UndoOptions(Input):

@@ -77,6 +77,11 @@ class History:
             finally:  # a write that failed or was cancelled may have been made
                 await asyncio.shield(self._keep_written(item, author, before))
 
+    async def note(self, item: Item) -> None:
+        """Keep what it holds, before a write beside its text changes its date."""
+        async with self._turn:
+            await self._keep(item, None)
+
     async def versions(self, space: str, name: str, item: Item | None) -> list[Version]:
         """Oldest first. `item` is what has that name today. Writes nothing."""
         kept = await self._kept(space, name)

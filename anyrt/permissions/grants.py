@@ -71,7 +71,7 @@ class Grants:
         """Raises `Refused`."""
         grant = next((each for each in await self.all() if id_of(each) == grant_id), None)
         if grant is None:
-            raise Refused("unknown_grant", f"there is no grant {grant_id[:80]!r}")
+            raise Refused("unknown_grant", f"no grant has the id {grant_id[:80]!r}")
         if grant.source == "config":
             where = "[permissions] allow in anybao.toml; remove it there, and restart"
             raise Refused("not_revocable", f'"{grant.rule}" is granted by {where}')

@@ -7,9 +7,10 @@ from anyrt.run_queue.spend import NO_LIMIT, RAISE_TO, STOP, Standing
 from anyrt.spend.budget import Day
 
 
-def question(day: Day, standing: Standing, step_usd: float) -> Asking:
+def question(day: Day, standing: Standing, per_day: float) -> Asking:
     """It leaves out what was spent, since it must read the same whenever a run decides again."""
     limit = standing.limit_usd
+    step_usd = min(per_day, limit)  # a person may have set a lower one for today
     steps = 1 + int((standing.spent_usd - limit) / step_usd + 1e-6)  # so that it is past the spend
     raised = limit + step_usd * steps
     in_cents = f"{raised:.2f}".removesuffix(".00")

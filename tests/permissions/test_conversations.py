@@ -45,6 +45,9 @@ def test_a_conversation_is_confined_and_its_grants_are_managed(daemon, provider)
         "a@v1",
     )
     assert "is not a rule" in daemon.control.post("/grants", json={"rule": "a.invalid"}).text
+    assert (
+        "with its version" in daemon.cli("grant", "add", "read a.invalid", "--program", "a").stderr
+    )
     ok(daemon.control.put("/secrets/local.key.a", json={"value": "v", "hosts": ["b.invalid"]}))
     _, of_key = ok(daemon.control.get("/grants"))
     revoked = [daemon.control.delete(f"/grants/{each['id']}") for each in (grant, grant, of_key)]

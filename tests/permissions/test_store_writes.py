@@ -13,6 +13,7 @@ from anyrt.agent_space.manifest import Standing
 from anyrt.deploy.deployer import Deployer
 from anyrt.deploy.history import History
 from anyrt.deploy.repo import Program, Repo
+from anyrt.deploy.versions import Versions
 from anyrt.effects.store.diffs import diff
 from anyrt.permissions.grants import id_of
 from anyrt.runs import RunRequest
@@ -306,6 +307,18 @@ async def test_only_the_run_that_was_granted_saves_again_unasked(home, device, w
     if between == "nothing":
         assert await started(home, spec) == "ok"
         await home.asks(cell(save.replace("# 2", "# 3")))
+
+
+async def test_a_version_from_before_the_history_keeps_its_date(home, device):
+    agent, spec = home.daemon.agent, f"{next(names)}@v1"
+    repo = Repo({spec: Program(spec, Path("p.py"), OPERATORS)}, {}, None)
+    await Deployer(agent.client, agent.space).deploy(repo)
+    history = History(agent.versions)
+    [before] = (await Versions.of(history, agent.space, spec)).all
+    queue = f'raw("post", "modify", **source(program("{spec}")), records=op("$addToSet", "editors", "me"))'
+    await home.unasked(cell(queue))  # an edit begins so, which changes the object's date
+    [after] = (await Versions.of(history, agent.space, spec)).all
+    assert (bool(before.id), bool(after.id), after.at) == (False, True, before.at)
 
 
 async def test_or_when_it_is_scheduled(home, device, web):

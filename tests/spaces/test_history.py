@@ -98,6 +98,7 @@ def test_a_skills_versions_name_each_author(daemon, command, tmp_path):
     assert ok(daemon.store.get(body))["content"].endswith("Stir.\n\nSip.")
     assert authors(command, "agent:_core") == [("release", False)]
     assert "did you mean agent:_core" in command("program", "history", "_core", fails=True)
+    assert "did you mean agent:llm@v1" in command("program", "history", "llm", fails=True)
 
 
 def test_a_flood_of_versions_leaves_the_operators(daemon, command, tmp_path):

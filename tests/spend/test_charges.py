@@ -7,11 +7,13 @@ import pytest
 
 from anyrt.effects.base import CutShort, EffectError
 from anyrt.effects.http.url import parse_url
+from anyrt.run_queue.spend import Standing
 from anyrt.settings.load import parse_settings
 from anyrt.spend.budget import day_at
 from anyrt.spend.prices import Prices
 from anyrt.spend.replies import read_reply
 from anyrt.spend.requests import describe
+from anyrt.spend.wording import question
 from anyrt.traces import report
 from anyrt.traces.records import Tokens
 
@@ -274,3 +276,11 @@ def test_direct_posts_end_at_the_run_s_limit_and_replay_so(anyrt):
     assert ran.error["type"] == "CostLimit"
     assert ran.result.summary["costUsd"] == pytest.approx(3 * SONNET_USD)
     assert anyrt.replay(ran.trace.path).error == ran.error
+
+
+@pytest.mark.parametrize(
+    ("per_day", "today", "offered"), [(20, 20, 40), (20, 50, 70), (20, 1, 2), (float("inf"), 5, 10)]
+)
+def test_the_raise_that_is_offered_fits_today_s_limit(per_day, today, offered):
+    asking = question(day_at(0, "UTC", "space"), Standing(today, 0, 0, today), per_day)
+    assert asking.choices[0] == f"raise to ${offered}"

@@ -52,6 +52,8 @@ class Authors:
                 return self._write_triggers(route, body, call, send)
             if dataset.endswith(SOURCES) and changes_source(route, body):
                 return self._write_source(route, body, call, send)
+            if dataset.endswith(SOURCES):
+                return self._write_editors(route, body, send)
         elif "object" in route.ids and route.noun in ("markdown", "append", "set", "objects"):
             return self._write_object(route, body, call, send)
         return send(body)
@@ -70,6 +72,11 @@ class Authors:
 
         item = await self._history.library.item(route.ids["space"], text_of(body, "objectId"))
         return await (self._history.writing(item, _author(call), write) if item else write())
+
+    async def _write_editors(self, route: Route, body: Object, send: Send) -> Reply:
+        if item := await self._history.library.item(route.ids["space"], text_of(body, "objectId")):
+            await self._history.note(item)
+        return await send(body)
 
     async def _write_object(
         self, route: Route, body: Object | None, call: Call, send: Send
