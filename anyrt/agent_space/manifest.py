@@ -67,6 +67,7 @@ class Undo(Struct, frozen=True, forbid_unknown_fields=True):
     bookkeeping: dict[str, tuple[str, ...]] = {}  # fields whose changes are nothing to tell of
     numbered: tuple[str, ...] = ()  # a number is never used twice in these
     derived: tuple[Derived, ...] = ()
+    unlisted: tuple[str, ...] = ()  # caches and cursors, which are undone without a word
     nouns: dict[str, str] = {}  # what a record is called
 
 

@@ -30,7 +30,7 @@ def policy_of(agent: AgentSpace) -> Policy:
         notes=[CONFINED_BY],
         leeway=bookkeeping | {"agent_triggers": _TRIGGERS},
         numbered=declared.numbered,
-        unlisted=[log.dataset for log in agent.manifests.agent.logs],
+        unlisted=[*declared.unlisted, *(log.dataset for log in agent.manifests.agent.logs)],
         derivations=[
             Derivation(d.dataset, d.source, d.path, d.field, {d.chat: agent.chat} if d.chat else {})
             for d in declared.derived

@@ -77,6 +77,10 @@ def test_an_everyday_task_does_not_nag(daemon, person, provider, hosts, name):
     last = [request for request in provider.requests if request.tier == "codegen"][-1]
     assert task["sees"] in str(last.results[-1])
     assert "Traceback" not in str(last.results[-1])
+    preview = person.undo(person.undoable(1)[0].run_id, dry_run=True)
+    lost = [each.what for each in preview.changes if each.did in ("deleted", "overwrote")]
+    assert lost == task.get("loses", [])
+    assert "agent_job_state" not in str(preview.changes)
     if "key" in task:
         daemon.control.delete("/secrets/local.key.calendar").raise_for_status()
     if "job" in task:  # a run that asked would wait
