@@ -95,7 +95,7 @@ async def unknown_programs(
         if name in coming[space]:
             return None
         if not SPEC.fullmatch(name):
-            return UnknownProgram(spec, SPEC_RULE)
+            return UnknownProgram(spec, SPEC_RULE, coming[space])
         where = "this folder goes elsewhere" if name in repo.programs else "not in this folder"
         meant = f"agent:{name}" if name in coming[overlays["agent"]] else ""
         if resolver:

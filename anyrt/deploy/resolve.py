@@ -30,9 +30,26 @@ class UnknownProgram(AnyrtError):
         self, spec: str, where: str, known: Iterable[str] = (), meant: str = "", space: str = ""
     ) -> None:
         self.space = space  # in which it was looked for
-        nearest = difflib.get_close_matches(spec.rpartition(":")[2][:200], list(known), n=1)
-        hint = f"; did you mean {meant or nearest[0]}?" if meant or nearest else ""
+        meant = meant or _nearest(spec, list(known))
+        hint = f"; did you mean {meant}?" if meant else ""
         super().__init__(f"program not found: {spec} ({where}){hint}")
+
+
+def _nearest(spec: str, known: list[str]) -> str:
+    """With the alias of `spec`, so that it can be used as it stands; "" if none is near."""
+    alias, colon, name = spec.rpartition(":")
+    versions = sorted((each for each in known if _is_version_of(each, name)), key=_version)
+    near = versions[-1:] or difflib.get_close_matches(name[:200], known, n=1)
+    return alias + colon + near[0] if near else ""
+
+
+def _is_version_of(spec: str, name: str) -> bool:
+    """`name` may have no version, or a wrong one."""
+    return bool(SPEC.fullmatch(spec)) and spec.partition("@")[0] == name.partition("@")[0]
+
+
+def _version(spec: str) -> int:
+    return int(spec.rpartition("@v")[2])
 
 
 @dataclass(frozen=True)
@@ -110,9 +127,9 @@ class SpaceResolver:
 
     async def resolve(self, spec: str, from_space: str | None) -> Resolved:
         prefix, _, name = spec.rpartition(":")
-        if not SPEC.fullmatch(name):
-            raise UnknownProgram(spec, SPEC_RULE)
         space = self._overlays.get(prefix, prefix) or from_space or self._space
+        if not SPEC.fullmatch(name):
+            raise UnknownProgram(spec, SPEC_RULE, meant=await self._with_version(spec, space))
         if (objects := self._programs.get(space)) and (found := await self._cached(objects, name)):
             return found
         self._programs.pop(space, None)  # an undo may have removed the type
@@ -124,6 +141,19 @@ class SpaceResolver:
             if (beside := await self._objects(other)) and await self._cached(beside, name):
                 raise UnknownProgram(spec, where, meant=f"{alias}:{name}", space=space)
         raise UnknownProgram(spec, where, await objects.by_name() if objects else (), space=space)
+
+    async def _with_version(self, spec: str, space: str) -> str:
+        """What a malformed spec may mean: a program of `space`, or else of an overlay."""
+        places = [(spec, space)]
+        if ":" not in spec:
+            places += [(f"{alias}:{spec}", other) for alias, other in self._overlays.items()]
+        for written, place in places:
+            objects = await self._objects(place)
+            name = written.rpartition(":")[2]
+            known = await objects.by_name() if objects else ()
+            if versions := [each for each in known if _is_version_of(each, name)]:
+                return _nearest(written, versions)
+        return ""
 
     async def _objects(self, space: str) -> Objects | None:
         if space not in self._programs:

@@ -54,7 +54,7 @@ def test_an_unknown_program_fails_the_run_and_suggests_another(daemon):
     error = daemon.run(program="agent:remnd@v1")["error"]
     assert error["type"] == "EffectError"
     assert error["message"].startswith("KeyError: program not found: agent:remnd@v1")
-    assert "did you mean remind@v1?" in error["message"]
+    assert "did you mean agent:remind@v1?" in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -95,8 +95,10 @@ def test_init_replaces_a_tier_written_without_quotes(tmp_path, text):
     assert load_settings(path).config["llm.tier.codegen"] == choice.row
 
 
-def test_a_program_of_an_overlay_is_suggested(daemon):
-    assert "did you mean agent:ui@v1?" in daemon.run(program="ui@v1")["error"]["message"]
+@pytest.mark.parametrize("spec", ["ui@v1", "ui", "agent:ui", "agent:ui@1", "agent:ui@v2"])
+def test_a_program_of_an_overlay_is_suggested(daemon, spec):
+    error = daemon.run(f"def main(args): use({spec!r})")["error"]
+    assert error["message"].endswith("did you mean agent:ui@v1?")
 
 
 def test_a_deploy_names_what_it_skips_or_cannot_store(daemon, tmp_path):

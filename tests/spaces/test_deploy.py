@@ -175,7 +175,8 @@ def test_check_names_a_missing_program_and_every_file_that_it_skips(tmp_path):
         "programs/a@v1.py:1: program not found: nolib@v1 (not in this folder); did you mean b@v1?",
         "programs/a@v1.py:2: program not found: llm@v1 (not in this folder); "
         "did you mean agent:llm@v1?",
-        "programs/a@v1.py:5: program not found: b (a spec is name@v1 or alias:name@v1)",
+        "programs/a@v1.py:5: program not found: b (a spec is name@v1 or alias:name@v1); "
+        "did you mean b@v1?",
     ]
 
 
