@@ -7,6 +7,7 @@ from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import parse_qs
 
 import click
 import msgspec
@@ -144,18 +145,18 @@ def _ask_server(
 
 
 def _parsed(base_url: str) -> Url:
-    text = base_url.strip().rstrip("/")
+    text, mark, query = base_url.strip().partition("?")
+    text = text.rstrip("/")
     if "://" not in text and looks_like_key(text):
         raise AnyrtError("the base URL looks like a key, which has a question of its own")
     for endpoint in _ENDPOINTS:
         text = text.removesuffix(endpoint)
+    if parse_qs(query, keep_blank_values=True).keys() - {"api-version"}:  # another may be a key
+        raise AnyrtError("the base URL cannot have a query, except for Azure's api-version")
     try:
-        url = parse_url(text)
+        return parse_url(text + mark + query)
     except EffectError as error:
         raise AnyrtError(error.message) from None
-    if url.query:
-        raise AnyrtError("the base URL cannot have a query, since a path is added to its end")
-    return url
 
 
 async def _with_api_path(choice: Choice, prober: Prober) -> Choice:

@@ -59,6 +59,18 @@ def test_ollama_is_recognised_and_its_window_is_read_once_the_model_is_loaded(tm
     assert "called a tool" in report.stdout
 
 
+def test_an_address_as_azure_shows_it_keeps_its_api_version(tmp_path, provider):
+    provider.script(cell("6 * 7"), tier="openai")
+    write_settings(tmp_path)
+    path = "/openai/deployments/d/chat/completions?api-version=2025-01-01-preview"
+    options = "--provider", "azure", "--base-url", f"http://{provider.host}{path}", "--model", "d"
+    done = cli("init", *options, folder=tmp_path, input="a-key-for-the-test")
+    assert "called a tool" in done.stdout, done.stderr
+    assert {(r.path, r.headers["api-key"]) for r in provider.requests} == {
+        (path, "a-key-for-the-test")
+    }
+
+
 def test_a_server_that_refuses_tools_gets_them_in_the_text(tmp_path, provider):
     def answer(request):
         if "tools" in request.body:
