@@ -266,10 +266,23 @@ async def test_cycles_do_not_pile_up_in_a_loop_without_effects(host, source):
     assert (await host.run(main(source.format(code)), mb=64)).error is None
 
 
+async def test_cycles_do_not_pile_up_in_a_library_that_takes_no_steps(host):
+    source = main("""
+        import asyncio, copy
+        ring = [[] for _ in range(10_000)]
+        for each in ring:
+            each.append(ring)
+        for _ in range(100):
+            copy.deepcopy(ring)
+    """)
+    assert (await host.run(source, mb=64)).error is None
+
+
 async def test_reprs_show_no_address(host):
     source = main("""
-        import asyncio, concurrent.futures as cf, threading, weakref
+        import asyncio, concurrent.futures as cf, gzip, hashlib, io, threading, weakref
         return list(map(repr, [weakref.ref(main), weakref.WeakKeyDictionary(), cf.Future(),
+                               hashlib.md5(), hashlib.shake_128(), gzip.open(io.BytesIO()),
                                threading.Event(), asyncio.Queue(), weakref.proxy(main)]))
     """)
     assert not re.search(r"0x\w{4}", str(await host.value(source)))

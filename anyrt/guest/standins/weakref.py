@@ -1,7 +1,8 @@
 """`weakref`: from its import on, cycles are freed before each effect and at set steps of fuel.
 
 A replay cannot repeat the moments at which the collector starts by itself, and a weak reference
-would show them.
+would show them. So it does that only where the run would otherwise fill its memory: in a library,
+such as Beautiful Soup, that makes many cycles and takes no steps.
 """
 
 import gc
@@ -17,6 +18,7 @@ from anyrt.protocol.values import Object
 
 _GENERATION_STEP = 16  # each generation is collected this much less often than the one before
 _STEPS_BETWEEN_COLLECTIONS = 10_000
+_MOST_OBJECTS_BETWEEN = 250_000  # that can hold references, less those already freed
 
 _to_json = ipc.call_to_json
 _collections = count(1)
@@ -32,7 +34,7 @@ def _collect_first(call: tuple[str, Object]) -> bytes:
     return _to_json(call)
 
 
-gc.disable()
+gc.set_threshold(_MOST_OBJECTS_BETWEEN)
 gc.collect()
 ipc.call_to_json = _collect_first
 _hooks = fuel.with_chore(_collect, _STEPS_BETWEEN_COLLECTIONS, limits.out_of_fuel)

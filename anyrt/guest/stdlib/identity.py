@@ -1,5 +1,7 @@
 """Numbers in place of memory addresses, which differ in a replay: in hashes, `id` and reprs."""
 
+import gzip
+import hashlib
 import itertools
 import re
 import sys
@@ -89,7 +91,7 @@ def hide_addresses(*owners: ModuleType | type) -> None:
 
 
 def _without_addresses(real: Callable[[object], str]) -> Callable[[object], str]:
-    return lambda self: re.sub(r" at 0x[0-9a-f]+", "", real(self))
+    return lambda self: re.sub(r" (at|@) 0x[0-9a-f]+", "", real(self))
 
 
 def install() -> None:
@@ -101,3 +103,4 @@ def install() -> None:
         _renumber_repr(cls, lambda self: self)
     for cls in _SHOWING_OWNERS_ADDRESS:
         _renumber_repr(cls, lambda self: self.__self__)
+    hide_addresses(gzip, type(hashlib.sha256()))  # in forms that `print` does not know
