@@ -134,7 +134,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             await self.device.scheduler.stop(claim.run, hard=True)
         elif (message := conversation.first_untaken) is None:
             await self._end_typing(conversation, entry)
-        elif self._waits_too_long(entry, message["id"], waits.MESSAGE_PATIENCE_S):
+        elif self._waits_too_long(entry, message["id"], waits.message_patience_s(entry)):
             await self._set_aside(conversation, entry)
 
     async def finish(self, claim: ChatClaim, ending: Ending) -> None:

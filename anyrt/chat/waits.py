@@ -14,6 +14,7 @@ from anyrt.protocol.values import Object
 from anyrt.run_queue import Entry
 
 MESSAGE_PATIENCE_S = 10  # how long a new message is kept for a parked conversation
+RETRY_PATIENCE_S = 150  # and for one that is to ask its model again, as another run would have to
 TYPING_PATIENCE_S = 70  # a model's provider may ask for a pause of a minute
 MAX_ASIDE = 100
 TOO_MANY = f"{MAX_ASIDE} conversations are waiting already, so I am stopping this one."
@@ -28,6 +29,10 @@ def seconds_left(waits_for: Object, now: float) -> float:
     return math.inf if waits_for["kind"] in ("signal", "question") else 0
 
 
+def message_patience_s(entry: Entry) -> float:
+    return RETRY_PATIENCE_S if (entry.waits_for or {}).get("retry") else MESSAGE_PATIENCE_S
+
+
 def is_asking(entry: Entry) -> bool:
     """Then its question is in the chat, and says all."""
     return entry.waits_for is not None and entry.waits_for["kind"] == "question"
@@ -36,9 +41,11 @@ def is_asking(entry: Entry) -> bool:
 def waiting_notice(entry: Entry, zone: str) -> str:
     """The next conversation reads it too, so it names the request and the run."""
     match entry.waits_for:
-        case {"kind": "sleep", "until": until}:
+        case {"kind": "sleep", "until": until, **rest}:
             moment = datetime.fromtimestamp(min(until, _YEAR_9999), ZoneInfo(zone))
             what = f"until {moment:%a %Y-%m-%d %H:%M:%S}"
+            if rest.get("retry"):
+                what += " because the model's provider is busy or down"
         case {"kind": "signal", "name": name}:
             what = f"for the signal {code(name)}"
         case _:

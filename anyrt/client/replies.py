@@ -126,6 +126,7 @@ class Wait(Reply, frozen=True, omit_defaults=True):
     name: str | None = None  # of the signal
     id: str | None = None  # of the question or the run
     count: int | None = None  # of the children
+    retry: bool = False  # the sleep is before a model is asked again
 
 
 class Run(Reply, frozen=True):

@@ -42,6 +42,7 @@ class _Drain(Struct):
 
 class _Sleep(Struct):
     seconds: WaitSeconds
+    retry: bool = False  # before a model is asked again
 
 
 class _Keyed(Struct):
@@ -86,9 +87,10 @@ async def _zones(call: Call) -> Object:
 
 
 async def _sleep(call: Call) -> Object:
-    until = call.begun_at + parse(call.payload, _Sleep).seconds
+    sleep = parse(call.payload, _Sleep)
+    until = call.begun_at + sleep.seconds
     if time.time() < until:
-        raise Pending({"kind": "sleep", "until": until})
+        raise Pending({"kind": "sleep", "until": until, **({"retry": True} if sleep.retry else {})})
     return {"slept": call.payload["seconds"]}
 
 

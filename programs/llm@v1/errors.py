@@ -17,9 +17,8 @@ _ADVICE = {
     "{key} is right, then ask again.",
     "timeout": "There was no answer from {model} in time. Ask again, or raise `timeout` of {key}.",
     "rate_limit": "{server} is limiting how fast this account may ask. Ask again in a few "
-    "minutes, or give {key} a `fallback`.",
-    "server": "{server} is down or overloaded. Ask again in a few minutes, or give {key} a "
-    "`fallback`.",
+    "minutes{or_fall_back}.",
+    "server": "{server} is down or overloaded. Ask again in a few minutes{or_fall_back}.",
     "overflow": "This is more than {model} can read at once. Ask for less at a time, or use a "
     "larger window and set `traits.context_window` of {key} to it.",
     "incomplete": "{server} did not send a complete answer. Ask again, and run `anyrt doctor` "
@@ -63,6 +62,7 @@ class LlmError(Exception):
     def advice(self) -> str:
         about = {**_UNKNOWN, **self.about}
         kind = "no_key" if self.kind == "key" and not about["ref"] else self.kind
+        about["or_fall_back"] = "" if self.note else f", or give {about['key']} a `fallback`"
         sentences = [_ADVICE[kind].format(**about)]
         if self.said and self.kind in _QUOTED:
             # As code, so that a chat shows a stranger's text and follows no link in it.

@@ -1,7 +1,6 @@
 """Whether to try again after a failure, and when. The rules are those of the providers' SDKs."""
 
 import re
-import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -40,7 +39,7 @@ def wait(error: LlmError, own: list[float] | None, waited: list[float], has_fall
     else:
         seconds = asked
     waited.append(seconds)
-    time.sleep(seconds)
+    effect("sleep", {"seconds": seconds, "retry": True})
     return True
 
 

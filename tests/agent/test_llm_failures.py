@@ -117,7 +117,7 @@ def test_tiers_that_fall_back_on_each_other_are_each_tried_once(ask, tier, spare
     provider.default = status(503)
     failure = ask(tier(fallback=spare(fallback="trial", backoff=[]), backoff=[]))
     assert asked(provider) == ["codegen", "spare"]
-    assert "The fallback, spare, failed too" in failure["advice"]
+    assert "in a few minutes. The fallback, spare, failed too" in failure["advice"]
 
 
 def test_a_fallback_that_is_not_set_is_named(ask, tier, provider):

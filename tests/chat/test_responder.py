@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -390,6 +391,20 @@ def test_a_pause_before_a_model_is_tried_again_is_part_of_the_work(daemon, provi
     assert daemon.ask("and another")["text"] == "Both."
     assert "and another" in provider.requests[2].texts[-1]
     assert finals(daemon, asked) == ["Both."]
+
+
+def test_a_long_pause_of_a_provider_is_explained(daemon, provider):
+    provider.script(status(429, headers={"retry-after": "110"}))
+    daemon.say("at five")
+    notice = "because the model's provider is busy or down"
+    until(lambda: notice in daemon.messages()[-1]["text"])
+    assert daemon.ask(None, control={"kind": "break"})["text"] == "Stopped."
+
+
+@pytest.mark.parametrize(("retry", "patience_s"), [(True, 150), (False, 10)])
+def test_a_message_is_kept_longer_for_a_model_than_for_a_cell(retry, patience_s):
+    entry = SimpleNamespace(waits_for={"kind": "sleep", "until": 0, "retry": retry})
+    assert waits.message_patience_s(entry) == patience_s
 
 
 def test_a_stop_reaches_a_conversation_that_was_set_aside_and_has_woken(daemon, provider):
