@@ -26,7 +26,8 @@ class Limits:
     small_reply_bytes: int = 4 * MIB  # larger replies are made one at a time
     purge_page: int = 10_000  # records that a purge looks up at once
     kept_chars: int = 1024 * MIB  # of the records that are kept for undo
-    kept_run_chars: int = 256 * MIB  # of those, for one run
+    kept_run_chars: int = 256 * MIB  # of those, for one run and its children
+    written_run_chars: int = 256 * MIB  # of the records that they leave, which an undo reads too
 
     streams: int = 16384
     queued_bytes: int = 24 * MIB  # of the frames in all mailboxes together

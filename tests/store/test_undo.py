@@ -2,6 +2,7 @@
 
 import io
 import secrets
+import tracemalloc
 
 import pytest
 
@@ -125,6 +126,33 @@ async def test_what_cannot_be_kept_is_not_destroyed(store, table, run):
     assert await table.ids() == ["b"]
     await undo(store, run)
     assert await table.ids() == ["a", "b"]
+
+
+@with_limits(kept_run_chars=3000, written_run_chars=9000)
+async def test_a_run_and_its_children_share_their_limits(store, table, run):
+    await table.upsert({key: {"text": "x" * 2000} for key in "ab"})
+    with writing_as(run):
+        await table.delete("a")
+        for letter in "abcde":  # a record that is written again counts once
+            await table.upsert({"c": {"text": letter * 4000}})
+    with writing_as(f"{run} child", tree=run):
+        body = table.body(recordIds=["b"])
+        assert await table.space.refused("POST", "/delete-records", body) == "409 undo.full"
+        body = table.body(records=[{"id": "d", "fields": {"text": "x" * 4000}}])
+        assert await table.space.refused("POST", "/upsert", body) == "409 undo.full"
+    with writing_as(f"{run} stranger"):
+        await table.delete("b")
+
+
+async def test_an_undo_does_not_hold_all_records_decoded(store, table, run):
+    with writing_as(run):  # 30 kB each, and 720 kB decoded
+        await table.upsert({str(n): {"items": [{}] * 10_000} for n in range(24)})
+    tracemalloc.start()
+    try:
+        await undo(store, run)
+        assert tracemalloc.get_traced_memory()[1] < 6_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @with_limits(kept_chars=3000)

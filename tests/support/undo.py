@@ -10,8 +10,8 @@ from anyrt.store.undo.summary import summarize
 
 
 @contextmanager
-def writing_as(run):
-    token = WRITER.set(Writer(run))
+def writing_as(run, tree=""):
+    token = WRITER.set(Writer(run, tree=tree))
     try:
         yield
     finally:

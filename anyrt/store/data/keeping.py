@@ -22,6 +22,7 @@ from anyrt.store.sql.builder import Sql
 
 KEPT_DAYS = 30
 ROW_CHARS = 100  # what a row counts for, beside its record
+_PLAN_CHARS = 1000  # the memory that an undo needs for each record, beside its text
 OBJECT_STAMPS = frozenset({"modifiedAt", "modifiedBy"})
 SEALED = "_sealed"  # stands for all of a record's sealed fields
 COLUMNS = "slot, id, seq, run, doc, sealed, sealed_by, digests"
@@ -76,6 +77,7 @@ class Keeper:
     writer: Writer
     fingerprint: str  # of the key that seals
     _chars: int = 0
+    _written: int = 0
     _wrote: bool = False
     _changed: bool = False  # it did more than post a message
     _stamped: list[Row] = field(default_factory=list)  # objects that were only marked as modified
@@ -109,9 +111,11 @@ class Keeper:
             is_stamp = is_object and doc is not None and _differ_in_stamps(decode(doc), record)
             self._changed |= not (is_stamp or (dataset == "chat_messages" and doc is None))
             row = (slot, key, seq, run, doc, secret, secret and self.fingerprint, digests)
+            self._written += len(encode(record).decode()) + _PLAN_CHARS
             # An object is kept even from the run that made it, for what others put in it.
             if last_run == run and (digests or not is_object):
                 tx.send(_GO_ON, (seq, digests, slot, key, old_seq))
+                self._written -= len(doc or "") + _PLAN_CHARS
             elif is_stamp:
                 self._stamped.append(row)
             else:
@@ -150,28 +154,34 @@ class Keeper:
         """Raises `WireError` if the write must be rolled back."""
         if not self._wrote:
             return
-        tx, writer, chars = self.tx, self.writer, self._chars
+        tx, chars = self.tx, self._chars
+        writer = self.writer._replace(tree=self.writer.tree or self.writer.run)
         if self._stamped and _has_room(tx, chars + _size(self._stamped), limits, usage):
             tx.insert(f"undo_records ({COLUMNS})", self._stamped)
             chars += _size(self._stamped)
         elif chars and not _has_room(tx, chars, limits, usage):
             raise _full(f"all runs together may keep {limits.kept_chars // MIB} MiB")
         tx.send(
-            "INSERT INTO undo_runs (run, program, parent, tree, trigger_id, at, writes, size)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run) DO UPDATE SET at = excluded.at,"
-            " writes = undo_runs.writes + excluded.writes, size = undo_runs.size + excluded.size",
-            (*writer._replace(tree=writer.tree or writer.run), now, int(self._changed), chars),
+            "INSERT INTO undo_runs"
+            " (run, program, parent, tree, trigger_id, at, writes, size, written)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run) DO UPDATE SET at = excluded.at,"
+            " writes = undo_runs.writes + excluded.writes, size = undo_runs.size + excluded.size,"
+            " written = undo_runs.written + excluded.written",
+            (*writer, now, int(self._changed), chars, self._written),
         )
         # A child may have been started in the moment in which its parent was undone.
-        size, undone = tx.row(
-            "SELECT size, (SELECT max(undone) FROM undo_runs WHERE run IN (:run, :parent, :tree))"
-            " FROM undo_runs WHERE run = :run",
+        size, written, undone = tx.row(
+            "SELECT sum(size), sum(written),"
+            " (SELECT max(undone) FROM undo_runs WHERE run IN (:run, :parent, :tree))"
+            " FROM undo_runs WHERE tree = :tree OR run = :run",
             {"run": writer.run, "parent": writer.parent, "tree": writer.tree},
         )
         if undone:
             raise WireError(409, "undo.undone", "this run was undone, so it can write no more")
         if self._chars and size > limits.kept_run_chars:
-            raise _full(f"one run may keep {limits.kept_run_chars // MIB} MiB")
+            raise _full(f"a run and its children may keep {limits.kept_run_chars // MIB} MiB")
+        if self._changed and self._written > 0 and written > limits.written_run_chars:
+            raise _full(f"a run and its children may write {limits.written_run_chars // MIB} MiB")
 
 
 def forget(tx: Tx, slot: int, ids: Sequence[str] | None = None) -> None:
@@ -217,7 +227,7 @@ def _has_room(tx: Tx, chars: int, limits: Limits, usage: Usage) -> bool:
 
 def _full(limit: str) -> WireError:
     message = (
-        f"nothing was changed, since what this would overwrite or delete cannot be kept for undo: "
-        f"{limit}. A person can make the change, or make room with `anyrt undo --forget RUN`"
+        f"nothing was changed, since it could not be undone: {limit}. "
+        "A person can make the change, or make room with `anyrt undo --forget RUN`"
     )
     return WireError(409, "undo.full", message)

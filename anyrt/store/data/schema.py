@@ -132,7 +132,7 @@ CREATE TABLE undo_records (slot BIGINT NOT NULL, id {text} NOT NULL, seq BIGINT 
 CREATE INDEX undo_records_by_run ON undo_records (run);
 CREATE TABLE undo_runs (run TEXT PRIMARY KEY, program TEXT NOT NULL, parent TEXT,
     tree TEXT NOT NULL, trigger_id TEXT, at DOUBLE PRECISION NOT NULL, writes BIGINT NOT NULL,
-    size BIGINT NOT NULL, undone SMALLINT NOT NULL DEFAULT 0);
+    size BIGINT NOT NULL, written BIGINT NOT NULL DEFAULT 0, undone SMALLINT NOT NULL DEFAULT 0);
 CREATE INDEX undo_runs_by_age ON undo_runs (at);
 CREATE INDEX undo_runs_by_parent ON undo_runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX undo_runs_by_tree ON undo_runs (tree)

@@ -1,6 +1,8 @@
 """Carrying out a plan, in a transaction that has the store to itself."""
 
-from anyrt.protocol.values import Object
+from itertools import accumulate, groupby
+
+from anyrt.protocol.values import Object, encode
 from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, Slot, ver_of
@@ -9,6 +11,8 @@ from anyrt.store.queries import texts
 from anyrt.store.undo.plan import Plan, is_declared, key_of
 from anyrt.store.undo.reverting import Change, Version, live
 from anyrt.store.values import same
+
+_CHARS_AT_ONCE = 2**21  # of the records that are decoded to be put back
 
 
 def apply(plan: Plan) -> None:
@@ -21,25 +25,26 @@ def apply(plan: Plan) -> None:
 
 
 def _write(session: Session, slot: Slot, changes: list[Change], *, numbered: bool) -> None:
-    gone, restored, new = [], [], 0
+    gone, restored = [], []
     for change in changes:
         now, target = change.current, change.target
         if now and numbered and not target:
-            target = Version(session.tombstone(now.record))
+            target = Version(encode(session.tombstone(now.record)))
         if now and not (target and ver_of(target.record) == ver_of(now.record)):
             gone.append(ver_of(now.record))
             now = None
         if target:
             restored.append((now, target))
-            new += now is None
     if gone:
         session.remove(slot, gone, unless_after=session.position(slot))
-    if restored:
+    ends = accumulate(len(target.doc) for _, target in restored)
+    for _, group in groupby(restored, lambda _: next(ends) // _CHARS_AT_ONCE):
+        some = list(group)
         records = [
             (_dated(session, slot, live(now), target.record), _sealed(session, slot, target))
-            for now, target in restored
+            for now, target in some
         ]
-        session.put_back(slot, records, new)
+        session.put_back(slot, records, sum(now is None for now, _ in some))
 
 
 def _dated(session: Session, slot: Slot, now: Object | None, record: Object) -> Object:

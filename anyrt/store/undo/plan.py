@@ -13,12 +13,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from anyrt.protocol.values import Json, Object, decode
+from anyrt.protocol.values import Json, Object, encode
 from anyrt.store.data import catalog
 from anyrt.store.data.catalog import BUILT_IN_TYPES, OBJECTS, SPACES, objects_of, types_of
 from anyrt.store.data.declarations import CHAT, EDITOR
 from anyrt.store.data.keeping import OBJECT_STAMPS
-from anyrt.store.data.records import Session, Slot, slot_of, ver_of
+from anyrt.store.data.records import Session, Slot, is_live, slot_of, ver_of
 from anyrt.store.engines.db import BATCH_ROWS
 from anyrt.store.engines.dialect import in_slot
 from anyrt.store.sql.builder import Sql
@@ -94,7 +94,7 @@ class Plan:
         if change := self.changes.get(slot, {}).get(record_id):
             return live(change.target)
         record = self.session.get(slot, record_id)
-        return live(Version(record)) if record else None
+        return record if record and is_live(record) else None
 
     def remaining(self, slot: Slot) -> Iterator[Version]:
         """The slot's live records as the undo leaves them."""
@@ -102,7 +102,7 @@ class Plan:
         yield from (each.target for each in changes.values() if each.target and live(each.target))
         sql = f"SELECT id, doc, sealed FROM records r WHERE {in_slot('ver')} AND deleted = 0"
         for rows in self.session.tx.batches(sql, (slot.id,), BATCH_ROWS):
-            yield from (Version(decode(doc), raw) for key, doc, raw in rows if key not in changes)
+            yield from (Version(doc, raw) for key, doc, raw in rows if key not in changes)
 
     def leeway(self, slot: Slot) -> Leeway:
         if not is_declared(slot):
@@ -119,7 +119,7 @@ class Plan:
         rows = self.session.tx.rows(
             f"SELECT id, doc, sealed FROM records WHERE {which}", sql.params
         )
-        held = {key: Version(decode(doc), sealed) for key, doc, sealed in rows}
+        held = {key: Version(doc, sealed) for key, doc, sealed in rows}
         changes = self.changes[slot] = {}
         for key, each in steps.items():
             change = changes[key] = Change(slot, key, each, [held.get(key)])
@@ -128,13 +128,14 @@ class Plan:
 
     def _remove_derived(self, rule: Derivation) -> None:
         for source in [slot for slot in self.changes if key_of(slot) == rule.source]:
-            removed = [live(each.current) for each in self.of(source) if each.target is None]
+            removed = (live(each.current) for each in self.of(source) if each.target is None)
             values = [each[rule.field] for each in removed if each and rule.field in each]
             slots = self.session.slots(source.space, None) if values else []
             for slot in [each for each in slots if key_of(each) == rule.dataset]:
                 changes = self.changes.setdefault(slot, {})
                 for version in list(self.remaining(slot)):
-                    record, key = version.record, version.record["id"]
+                    record = version.record
+                    key = record["id"]
                     if _at(record, rule.path) in values and rule.where.items() <= record.items():
                         change = changes.setdefault(key, Change(slot, key, [], [version]))
                         change.versions.append(None)
@@ -147,7 +148,7 @@ class Plan:
             for pos, block in astray:
                 key = block.record["id"]
                 change = self.changes[slot].setdefault(key, Change(slot, key, [], [block]))
-                change.versions.append(Version(block.record | {"pos": pos}))
+                change.versions.append(Version(encode(block.record | {"pos": pos})))
         elif astray or any(each.obstacle and not is_moot(each) for each in self.of(slot)):
             for change in self.of(slot):
                 change.hold(CHANGED)
@@ -162,11 +163,10 @@ class Plan:
             and (name := self._name(slot, record))
         }
         others = (each.record for each in self.remaining(slot)) if returning else ()
-        newest = {
-            self._name(slot, row): ver_of(row)
-            for row in sorted(others, key=ver_of)
-            if row["id"] not in returning
-        }
+        named = (
+            (self._name(slot, row), ver_of(row)) for row in others if row["id"] not in returning
+        )
+        newest = dict(sorted(named, key=itemgetter(1)))
         for name, change in returning.values():
             if newest.get(name, 0) > change.steps[-1].seq:
                 change.hold(REPLACED)
@@ -254,7 +254,7 @@ def _kept_steps(
     for slot_id, its_rows in groupby(rows, itemgetter(0)):
         steps: dict[str, list[Step]] = {}
         for _, key, seq, doc, sealed, sealed_by, digests in its_rows:
-            before = Version(decode(doc), sealed, sealed_by) if doc else None
+            before = Version(doc, sealed, sealed_by) if doc else None
             steps.setdefault(key, []).append(Step(seq, before, digests))
         place = tx.row("SELECT id, space, host, dataset FROM slots WHERE id = ?", (slot_id,))
         yield Slot(*place), steps
@@ -274,8 +274,9 @@ def _declared_fields(kind: Object) -> dict[str, dict[str, Object]]:
 
 def _relies_on(version: Version, fields: Object, earlier: Object | None) -> bool:
     """Whether a record needs more of its dataset's declaration than the `earlier` one had."""
+    record = version.record
     return earlier is None or any(
-        key in version.record or (fields[key].get("sealed") and version.sealed)
+        key in record or (fields[key].get("sealed") and version.sealed)
         for key in fields.keys() - earlier
     )
 

@@ -19,9 +19,16 @@ DELETED = "deleted since"
 
 
 class Version(NamedTuple):
-    record: Object  # or a tombstone
+    """A record or a tombstone. It is held as text: decoded, it can take twenty times the memory."""
+
+    doc: str | bytes
     sealed: bytes | None = None
     sealed_by: str | None = None  # of one that was kept: the fingerprint of its key
+
+    @property
+    def record(self) -> Object:
+        record: Object = decode(self.doc)
+        return record
 
 
 class Step(NamedTuple):
@@ -40,7 +47,7 @@ class Leeway(NamedTuple):
 
 
 def live(version: Version | None) -> Object | None:
-    return version.record if version and is_live(version.record) else None
+    return record if version and is_live(record := version.record) else None
 
 
 @dataclass(slots=True)
@@ -110,16 +117,17 @@ class Change:
 
     def _merged(self, now: Version, before: Version, names: set[str]) -> Version:
         """`now`, with these fields as they were `before`."""
-        record, old = decode(encode(now.record)), self.fields(before)
+        record, old = now.record, self.fields(before)
+        had = set(before.record)
         for name in names - {SEALED}:
             owner, _, key = name.rpartition(".") if self.slot.dataset == OBJECTS else ("", "", name)
             holder = record.setdefault(owner, {}) if owner else record
             holder[key] = old.get(name)
             if name not in old:
                 del holder[key]
-            if owner and not holder and owner not in before.record:
+            if owner and not holder and owner not in had:
                 del record[owner]
-        return (before if SEALED in names else now)._replace(record=record)
+        return (before if SEALED in names else now)._replace(doc=encode(record))
 
 
 def loses(old: Json, new: Json) -> bool:

@@ -92,7 +92,9 @@ def forget(session: Session, runs: Sequence[str]) -> None:
     sql = Sql(session.tx.dialect)
     which = sql.among("run", runs)
     session.tx.send(f"DELETE FROM undo_records WHERE {which}", sql.params)
-    session.tx.send(f"UPDATE undo_runs SET writes = 0, size = 0 WHERE {which}", sql.params)
+    session.tx.send(
+        f"UPDATE undo_runs SET writes = 0, size = 0, written = 0 WHERE {which}", sql.params
+    )
 
 
 def _trees(tx: Tx, sql: Sql, which: str, limit: int) -> list[Kept]:
