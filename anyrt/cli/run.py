@@ -3,7 +3,6 @@
 import fnmatch
 import math
 import os
-import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,6 +26,7 @@ from anyrt.cli.common import (
     settings_options,
     single_option,
 )
+from anyrt.cli.day_budget import DayBudget
 from anyrt.cli.fetching import check_mocks
 from anyrt.cli.pruning import prune_daily
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
@@ -35,10 +35,10 @@ from anyrt.deploy.repo import MAIN, SPEC, default_config, read_modules, read_obj
 from anyrt.deploy.resolve import FolderResolver, GivenFirst, Resolved, Resolver, SpaceResolver
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
-from anyrt.run_queue import open_queue
 from anyrt.runs import RunRequest, RunResult
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
+from anyrt.spend.budget import temporary_queue
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.reader import Trace
 from anyrt.traces.records import EffectRecord, SpanRecord
@@ -200,8 +200,7 @@ async def _run(
             config = SavedConfig(saved, default_config(folder), values, refs)
         if given_program and given_program.modules:
             resolver = GivenFirst(request.program, given_program, resolver)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="anyrt-")))
-        queue = await stack.enter_async_context(open_queue(None, scratch, ""))
+        queue = await stack.enter_async_context(temporary_queue())
         async with open_runner(
             settings,
             await stack.enter_async_context(Sandbox()),
@@ -211,6 +210,7 @@ async def _run(
             resolver=resolver,
             runtime=runtime,
             queue=queue,
+            budget=DayBudget(queue, settings, from_space or settings.agent.space),
         ) as runner:
             return await attend(queue, runner, settings.paths.traces, request)
 

@@ -30,7 +30,7 @@ from anyrt.run_queue.copies import fetch_trace
 from anyrt.runs import Runner
 from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
-from anyrt.spend.budget import Budget
+from anyrt.spend.budget import Budget, temporary_queue
 from anyrt.spend.meter import Meter
 from anyrt.traces.index import Index
 from anyrt.triggers.effects import EFFECTS as TRIGGER_EFFECTS
@@ -57,6 +57,7 @@ async def open_runner(
     status_line: StatusLine | None = None,
     queue: RunQueue | None = None,
     cursors: Cursors | None = None,
+    budget: Budget | None = None,
 ) -> AsyncIterator[Runner]:
     """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
 
@@ -91,7 +92,8 @@ async def open_runner(
         "module.resolve": module_effect(resolver),
         "program.check": check_effect(sandbox),
     }
-    budget = Budget(queue, settings.limits.max_cost_per_day, facts["agent.timezone"])
+    per_day = settings.limits.max_cost_per_day
+    budget = budget or Budget(queue or temporary_queue(), per_day, facts["agent.timezone"])
     runner = Runner(
         sandbox=sandbox,
         effects=effects,

@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -39,15 +39,28 @@ class LimitReached(Exception):
         self.standing, self.is_daily = standing, is_daily
 
 
+@asynccontextmanager
+async def temporary_queue() -> AsyncIterator[RunQueue]:
+    """A budget in it counts only what this process spends."""
+    with tempfile.TemporaryDirectory(prefix="anyrt-") as folder:
+        async with open_queue(None, Path(folder), "") as queue:
+            yield queue
+
+
 class Budget:
-    """With no `queue` it counts in a temporary one, so only what this process spends.
+    """A `queue` that is not open yet is opened when it is first needed.
 
     Methods raise `Unavailable`. Those for runs first wait for the store, until a shutdown.
     """
 
-    def __init__(self, queue: RunQueue | None, per_day: float, zone: str) -> None:
+    can_ask = True  # a durable run at the day's limit waits behind a question
+
+    def __init__(
+        self, queue: RunQueue | AbstractAsyncContextManager[RunQueue], per_day: float, zone: str
+    ) -> None:
         self.per_day, self._zone, self._given = per_day, zone, queue
-        self._opened, self._opening = AsyncExitStack(), asyncio.Lock()
+        self._opened = AsyncExitStack()
+        self._opening: asyncio.Task[RunQueue] | None = None
         self._holds: set[asyncio.Task[None]] = set()
         self._settled = asyncio.Event()
 
@@ -57,6 +70,8 @@ class Budget:
         for task in self._holds:
             task.cancel()
         await asyncio.gather(*self._holds, return_exceptions=True)
+        if self._opening:
+            await asyncio.wait([self._opening])
         await self._opened.aclose()
 
     async def today(self) -> tuple[Day, Standing]:
@@ -125,8 +140,8 @@ class Budget:
         return day_at(time.time(), self._zone, queue.space)
 
     async def _queue(self) -> RunQueue:
-        async with self._opening:
-            if self._given is None:
-                folder = Path(self._opened.enter_context(tempfile.TemporaryDirectory()))
-                self._given = await self._opened.enter_async_context(open_queue(None, folder, ""))
+        if isinstance(self._given, RunQueue):
             return self._given
+        if self._opening is None:  # in a task of its own, since the first run may be stopped
+            self._opening = asyncio.create_task(self._opened.enter_async_context(self._given))
+        return await asyncio.shield(self._opening)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.daemon import Daemon, ok
+from tests.support.daemon import Daemon, daemon_in, ok
 from tests.support.provider import cut, hang, held, raw, say
 from tests.support.wait import until
 
@@ -181,3 +181,17 @@ def test_devices_on_one_database_share_the_day(start_daemon, provider, postgres,
     assert spend(one)["limitUsd"] is None
     ok(one.control.post("/spend", json={"limitUsd": 30}))
     assert other.value(BATCH, args=calls(provider, 1)) == ["budget_exceeded"]
+
+
+@pytest.mark.parametrize("mode", ["embedded", "addr"])
+def test_anyrt_run_counts_in_the_daemon_s_day(tmp_path, provider, mode):
+    (program := tmp_path / "job.py").write_text(
+        PRELUDE + 'def main(args): return batch(args) if "child" in args else'
+        ' batch(args) + runs.result(runs.start("job", args | {"child": True}))["value"]'
+    )
+    provider.script(say("One."), say("Two."))
+    with daemon_in(mode, tmp_path, settings(provider, 2)) as daemon:
+        assert daemon.value(BATCH, args=calls(provider, 1)) == [200]
+        done = daemon.cli("run", program, "--args", json.dumps(calls(provider, 1)))
+        assert json.loads(done.stdout)["value"] == [200, "budget_exceeded"], done
+        assert spend(daemon)["spentUsd"] == 2

@@ -112,7 +112,7 @@ class _Posts:
             if not is_daily:
                 await self._finish_others()
                 raise Stop("CostLimit", wording.over_run_limit(standing))
-            if not context.run.request.journal:
+            if not (context.run.request.journal and budget.can_ask):
                 raise EffectError("budget_exceeded", wording.over_day_limit(standing))
             await self._wait_for_money(call)
 
