@@ -12,7 +12,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -107,6 +107,28 @@ class Postgres:
             for each in (*children, pid):
                 os.kill(each, signal.SIGCONT)
 
+    @contextmanager
+    def crashing_after(self):
+        """A crash ends the block, and loses its last commits that did not wait for the disk."""
+        writer = until(self._log_writer)
+        os.kill(writer, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(writer, signal.SIGKILL)  # at which the server recovers as from any crash
+            until(lambda: self._log_writer() not in (None, writer))
+
+    def offer_tls(self, certificate):
+        """`certificate` is a PEM file that holds its key too."""
+        path = self._folder / "tls.pem"
+        shutil.copy(certificate, path)
+        path.chmod(0o600)
+        if self._user:
+            os.chown(path, self._user["user"], self._user["group"])
+        for name, value in {"ssl_cert_file": path, "ssl_key_file": path, "ssl": "on"}.items():
+            self._execute(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.restart()
+
     def database(self):
         name = f"store{next(self._numbers)}"
         self._execute(f"CREATE DATABASE {name}")
@@ -120,6 +142,13 @@ class Postgres:
 
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(sql)
+
+    def _log_writer(self):
+        import psycopg
+
+        sql = "SELECT max(pid) FROM pg_stat_activity WHERE backend_type = 'walwriter'"
+        with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres")) as server:
+            return server.execute(sql).fetchone()[0]
 
     def _answers(self):
         import psycopg

@@ -15,6 +15,9 @@ TOPIC = "events"
 CAPACITY = 256
 KEPT_S = 60
 _LAST = "SELECT coalesce(max(seq), 0) FROM events"
+# At least the time in microseconds. A crash of the server can lose events that were already heard,
+# and whoever heard them would pass over others with the same numbers.
+_NEXT = "SELECT coalesce(max(seq) + 1, :least) FROM events WHERE seq >= :least"
 
 
 class EventFilter(NamedTuple):
@@ -47,9 +50,10 @@ class Bus:
         """Send an event on commit. Returns how many of this process's streams want it."""
         event = event | {"sender": {"identity": session.account, "self": True}}
         session.tx.lock(TOPIC)  # so that numbers rise in the order of the commits
+        row = {"at": session.now, "peer": session.device, "doc": encode(event).decode()}
+        least = int(session.tx.now() * 1e6)
         session.tx.send(
-            f"INSERT INTO events VALUES (({_LAST}) + 1, ?, ?, ?)",
-            (session.now, session.device, encode(event).decode()),
+            f"INSERT INTO events VALUES (({_NEXT}), :at, :peer, :doc)", row | {"least": least}
         )
         session.tx.notify(TOPIC)
         return sum(wanted.covers(event) for wanted in list(self._filters.values()))

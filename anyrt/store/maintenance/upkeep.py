@@ -111,7 +111,7 @@ class Upkeep:
             for start in range(0, len(found), PURGE_RECORDS):
                 vers = found[start : start + PURGE_RECORDS]
                 remove = partial(Session.remove, slot=slot, vers=vers, unless_after=seen)
-                removed += await self._step(remove)
+                removed += await self._step(remove, durable=True)  # subscribers see it
             if len(found) < query.limit:
                 return removed
             after = found[-1]
@@ -120,12 +120,12 @@ class Upkeep:
         if not await self._write(partial(texts.step, space=space)):
             await asyncio.sleep(BUSY_S)
 
-    async def _write(self, fn: Callable[[Session], T]) -> T:
+    async def _write(self, fn: Callable[[Session], T], *, durable: bool = False) -> T:
         # What a power cut undoes is done again.
-        return await self._db.write_shared(lambda tx: fn(self._session(tx)), TOPIC, durable=False)
+        return await self._db.write_shared(lambda tx: fn(self._session(tx)), TOPIC, durable=durable)
 
-    async def _step(self, fn: Callable[[Session], T]) -> T:
-        result = await self._write(fn)
+    async def _step(self, fn: Callable[[Session], T], *, durable: bool = False) -> T:
+        result = await self._write(fn, durable=durable)
         await asyncio.sleep(PAUSE_S)
         return result
 
