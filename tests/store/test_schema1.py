@@ -3,8 +3,10 @@
 Never make the files in `schema1/` anew. `replies.jsonl` is what that release answered from them.
 """
 
+import asyncio
 import gzip
 import io
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 from anyrt.protocol.values import decode
 from anyrt.store.data import schema
 from anyrt.store.maintenance.backup import check_export, import_store
+from tests.store.test_lifecycle import child
 from tests.support.wire import Wire
 
 FILES = Path(__file__).with_name("schema1")
@@ -24,6 +27,14 @@ LAYOUT = {
     " ON attrelid = c.oid WHERE relnamespace = 'public'::regnamespace AND NOT attisdropped"
     " ORDER BY 1, 2",
 }
+MIGRATE_AND_WAIT = """
+from anyrt.store.data import schema
+migrate = schema._migrate
+schema._migrate = lambda tx: (migrate(tx), tx.lift_timeouts(), print(flush=True), input())
+async def main():
+    async with opening:
+        pass
+"""
 
 
 def unpacked(name):
@@ -60,6 +71,17 @@ async def assert_all_is_there(store):
 async def test_its_store_opens(released, clock):
     async with released.open(create=False, clock=clock) as store:
         await assert_all_is_there(store)
+
+
+async def test_devices_that_open_it_at_once_finish_a_migration_that_was_killed(released, clock):
+    names = "here", "second", "third"
+    async with AsyncExitStack() as stack:
+        async with child(released, MIGRATE_AND_WAIT) as first:
+            assert await first.stdout.readline()
+            openings = (released.open(name, create=False, clock=clock) for name in names)
+            opened = asyncio.gather(*map(stack.enter_async_context, openings))
+        stores = await opened
+        await assert_all_is_there(stores[0])
 
 
 async def test_its_export_imports(place, clock):
