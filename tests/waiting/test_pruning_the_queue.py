@@ -11,6 +11,7 @@ from anyrt.run_queue.copies import fetch_trace
 from anyrt.run_queue.lifecycle import Key
 from anyrt.settings.load import parse_settings
 from anyrt.store.engines.sqlite import Sqlite
+from tests.support.daemon import Process, overlay_settings
 
 DAY = 86400
 TABLES = ("runs", "run_files", "run_blobs", "blobs", "blob_parts", "signals", "questions")
@@ -30,9 +31,9 @@ def main(args):
 """
 
 
-def pruner_of(device, toml=""):
+def pruner_of(device, toml="", *, active=True):
     settings = parse_settings(toml, device.traces.with_name("anybao.toml"))
-    election = SimpleNamespace(active=True, status=lambda: {"devices": []})
+    election = SimpleNamespace(active=active, status=lambda: {"devices": []})
     return Pruner(device.daemon.agent, election, settings, device.queue)
 
 
@@ -104,3 +105,14 @@ async def test_sqlite_drops_a_journal_only_when_the_whole_file_is_here(device):
     )
     for run_id in (whole, torn):
         assert (await fetch_trace(device.queue, device.traces, run_id)).has_ended()
+
+
+async def test_with_an_any_server_a_standby_prunes_its_own_file_too(open_device, tmp_path):
+    with Process(tmp_path / "server") as server:
+        async with open_device(overlay_settings(server)) as device:
+            parked = await device.parked("def main(args): time.sleep(10**8)")
+            await device.run("def main(args): return blob.from_bytes('unnamed')")
+            await pruner_of(device, active=False).prune(time.time() + 31 * DAY)
+            for query in ("SELECT id FROM runs", "SELECT run FROM run_files"):
+                assert await column(device, query) == {parked}
+            assert await column(device, "SELECT hash FROM blob_parts") == set()
