@@ -80,6 +80,8 @@ class _Runs:
         live = self._runner.live.get(run_id)
         if live and live.request.origin not in RESUMABLE:
             ending, has_ended = live.result(), False
+        elif live and live.request.journal:  # which spares a look at its row
+            ending, has_ended = self._device.scheduler.ended(run_id), False
         elif entry := await self._queue.read(entries.find, run_id):
             ending, has_ended = self._device.scheduler.ended(run_id), entry.state == "ended"
         else:

@@ -133,11 +133,11 @@ def find_all(tx: Tx, run_ids: Sequence[str]) -> list[Entry]:
 def lock_tree(tx: Tx, run_id: str) -> Entry:
     """Wait for the turn to change the run's tree, and give the run as it is then."""
     if tx.dialect.for_update:
-        root = "SELECT root FROM runs WHERE id = ?"
-        tx.execute(
-            f"SELECT 1 FROM runs WHERE id = ({root}) FOR UPDATE", (run_id.replace("\0", ""),)
-        )
-    return get(tx, run_id, lock=True)
+        for which in ("(SELECT root FROM runs WHERE id = ?)", "?"):
+            tx.send(
+                f"SELECT 1 FROM runs WHERE id = {which} FOR UPDATE", (run_id.replace("\0", ""),)
+            )
+    return get(tx, run_id)
 
 
 def any_unended(tx: Tx) -> bool:

@@ -43,6 +43,12 @@ _DESCENDANTS = """WITH RECURSIVE tree (id, state) AS (
 ) SELECT id FROM tree WHERE state <> 'ended'"""
 _MAPPED = "SELECT id FROM runs WHERE parent = ? AND batch IS NOT NULL AND state <> 'ended'"
 _WATCHED = "SELECT watched FROM runs WHERE id = ?"
+# The run's token, and whether its end concerns any other row or device.
+_TIES = """SELECT token, watched IS NOT NULL OR batch IS NOT NULL
+    OR EXISTS (SELECT 1 FROM runs WHERE parent IS NOT NULL AND parent = r.id)
+    OR EXISTS (SELECT 1 FROM runs WHERE awaits IS NOT NULL AND awaits = r.id)
+    OR EXISTS (SELECT 1 FROM questions WHERE run = r.id)
+    FROM runs r WHERE id = ?"""
 
 
 class Key(NamedTuple):
@@ -193,18 +199,24 @@ def end(tx: Tx, run_id: str, token: str, envelope: Object, outcome: Object | Non
 
     Stopping a run stops all its descendants. However it ends, so do the children of its `map`.
     """
+    tx.expect(_TIES, (run_id,))
+    tx.expect_now()
     try:
         entry, status = lock_tree(tx, run_id), envelope["status"]
     except Refused:
         return False
-    if not tx.execute(
-        "UPDATE runs SET state = 'ended', ended_at = ?, status = ?, token = NULL, wake_at = NULL,"
-        " awaits = NULL, waits_for = NULL WHERE id = ? AND token = ?",
-        (tx.now(), status, run_id, token),
-    ).rowcount:
+    held_with, has_ties = tx.row(_TIES, (run_id,))
+    if held_with != token:
         return False
+    tx.send(
+        "UPDATE runs SET state = 'ended', ended_at = ?, status = ?, token = NULL, wake_at = NULL,"
+        " awaits = NULL, waits_for = NULL WHERE id = ?",
+        (tx.now(), status, run_id),
+    )
     parts: list[Row] = [(run_id, files.ENVELOPE, 0, encode(envelope))]
     files.add(tx, [*parts, (run_id, files.OUTCOME, 0, encode(outcome))] if outcome else parts)
+    if not has_ties:
+        return True
     orphans = _DESCENDANTS if entry.stop or status == "interrupted" else _MAPPED
     for query in (orphans, _WATCHED):
         tx.expect(query, (run_id,))

@@ -70,6 +70,9 @@ class Tx(ABC):
     def expect_draw(self) -> None:  # noqa: B027
         """The same, for drawing one number."""
 
+    def expect_now(self) -> None:  # noqa: B027
+        """The same, for the clock."""
+
     @abstractmethod
     def batches(self, sql: str, params: Params, size: int) -> Batches:
         """Read a result of any length, `size` rows at a time. Close it to stop early."""

@@ -138,6 +138,9 @@ class PostgresTx(Tx):
         if self._mode is not Mode.READ:
             self.expect(_DRAW, (1,))
 
+    def expect_now(self) -> None:
+        self.expect(self._clock(), ())
+
     def batches(self, sql: str, params: Params, size: int) -> Batches:
         name = f"batches{next(self._cursors)}"
         self.send(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", params)
@@ -148,9 +151,7 @@ class PostgresTx(Tx):
 
     def now(self) -> float:
         if self._now is None:
-            # A reader's time must not be later than what it sees.
-            clock = "date_part('epoch', now())" if self._mode is Mode.READ else _CLOCK
-            self._now = float(self.value(f"SELECT {clock}"))
+            self._now = float(self.value(self._clock()))
         return self._now
 
     def lock(self, name: str, *, shared: bool = False) -> None:
@@ -200,6 +201,10 @@ class PostgresTx(Tx):
             status = self._link.connection.pgconn.transaction_status
             self.may_have_committed = status != pq.TransactionStatus.INERROR
             raise
+
+    def _clock(self) -> str:
+        """A reader's time must not be later than what it sees."""
+        return "SELECT " + ("date_part('epoch', now())" if self._mode is Mode.READ else _CLOCK)
 
     def _is_ahead(self, sql: str) -> bool:
         return any(sql == each for each, _ in (*self._expected, *self._answers))
