@@ -52,8 +52,11 @@ def test_thinking_goes_once_what_came_before_it_is_cut(room, provider, tier):
 
 
 def test_thinking_is_not_sent_to_another_model(room, provider, tier):
-    switch = 'use("agent:config@v1").set_model("llm.tier.trial", "claude-opus-5")'
-    provider.script(cell(switch, thinking="old"), cell("1", thinking="new"))
+    def switch(request):
+        tier(model="claude-opus-5")
+        return cell("1", thinking="old")
+
+    provider.script(switch, cell("1", thinking="new"))
     room.ask("go", tier=tier())
     assert [block["thinking"] for block in blocks(provider.requests[2], "thinking")] == ["new"]
 
