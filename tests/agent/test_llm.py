@@ -293,7 +293,7 @@ def test_retry_after_sets_the_wait(daemon, tier, provider):
         return [effects.get(row["seq"])["input"] for row in waits]
     """
     args = {"messages": [user("hi")], "tier": tier(backoff=[250])}
-    assert daemon.value(source, args=args) == [{"seconds": 0.01}]
+    assert daemon.value(source, args=args) == [{"seconds": 0.01, "retry": True}]
 
 
 def test_silence_is_retried_but_the_total_timeout_is_not(chat, tier, provider):
