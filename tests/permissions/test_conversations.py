@@ -26,6 +26,23 @@ def converse(daemon, provider, code, answer):
     return question, str(provider.requests[-1].results[-1])
 
 
+def test_a_subagent_confines_the_trusted_run_that_called_it(daemon, provider):
+    source = """
+def main(url):
+    use("agent:subagent@v1").delegate(use("agent:any@v1").bao_space(), "Look it up")
+    http.post(url)
+"""
+    url = f"http://{provider.host}/elsewhere"
+    provider.script(cell(f"http.get({url!r})"), say("I may not."))
+    body = {"source": source, "args": url, "wait": False}
+    run_id = ok(daemon.control.post("/run", json=body))["traceRef"]
+    [question] = until(lambda: ok(daemon.control.get("/questions")))
+    assert f"GET {url}" in question["text"]
+    ok(daemon.control.post(f"/questions/{question['id']}", json={"answer": "deny"}))
+    ended = ok(daemon.control.get(f"/runs/{run_id}/result", params={"waitS": 60}))
+    assert "did not allow this run to send data" in json.dumps(ended)
+
+
 def test_a_conversation_is_confined_and_its_grants_are_managed(daemon, provider):
     code = f'http.get("http://{provider.host}/elsewhere").status'
     question, told = converse(daemon, provider, code, "deny")
