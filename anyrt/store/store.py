@@ -44,7 +44,19 @@ _HOLDING = (
 )
 
 log = structlog.get_logger()
-_decode_write = msgspec.json.Decoder(writing.Write).decode
+
+
+class _Records(writing.Write, frozen=True):
+    records: tuple[msgspec.Raw, ...] = ()
+
+
+class _Named(msgspec.Struct):
+    id: str = ""
+
+
+_decode_write = msgspec.json.Decoder(_Records).decode
+_decode_named = msgspec.json.Decoder(_Named).decode
+_OF_RECORDS = (writing.upsert, writing.modify)
 
 
 def _database(url: str, limits: Limits, *, create: bool) -> Database:
@@ -135,7 +147,7 @@ class Store:
             if match.route.writes:
                 address, durable = _address(match, body), match.route.durable
                 write = partial(self._write, match, body, once, address, WRITER.get())
-                return await self.db.write_shared(write, address, quick=quick, durable=durable)
+                return await self.db.write_shared(write, address[:3], quick=quick, durable=durable)
             if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
@@ -256,23 +268,26 @@ class Store:
     ) -> Reply:
         session = self._session(tx)
         session.keeper = Keeper(tx, writer, session.key.fingerprint) if writer else None
-        catalog.expect(session, *address)
+        expect = partial(catalog.expect, session, *address)
         if once is None:
+            expect()
             return _reply(match, self._answer(match, body, {}, session))
         return replies.first(
-            session, once, lambda: _reply(match, self._answer(match, body, {}, session))
+            session, once, expect, lambda: _reply(match, self._answer(match, body, {}, session))
         )
 
 
 def _address(match: Match, body: bytes) -> tuple[str, ...]:
-    """A guess at a write's space, object and dataset. Only its speed depends on that."""
+    """A guess at a write's space, object, dataset and only record. It decides speed alone."""
     if not match.route.in_space:
         return ()
     if len(match.params) == 1 and len(body) <= GUESSED_BODY_BYTES:
         with suppress(ValueError, RecursionError):
             named = _decode_write(body)
-            if "\0" not in named.object_id + named.dataset:
-                return match.params[0], named.object_id, named.dataset
+            is_one = len(named.records) == 1 and match.route.handler in _OF_RECORDS
+            record = _decode_named(named.records[0]).id if is_one else ""
+            if "\0" not in named.object_id + named.dataset + record:
+                return match.params[0], named.object_id, named.dataset, record
     return match.params[:2]
 
 

@@ -38,9 +38,9 @@ async def main():
 WRITERS, ROUNDS = 3, 12
 
 
-@pytest.fixture(scope="session")
-def engine():
-    return "postgresql"
+@pytest.fixture(scope="module")
+def shared_place(new_place):
+    return new_place("postgresql")
 
 
 def uncommitted(table, records):

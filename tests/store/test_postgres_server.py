@@ -1,16 +1,19 @@
-"""A PostgreSQL server that speaks TLS, and one that crashes under a store that stays open."""
+"""The connection to PostgreSQL: TLS, round trips, and a crash under a store that stays open."""
+
+import threading
 
 import pytest
 
+from anyrt.store.engines.postgres_tx import Link
 from tests.net.test_http import self_signed
 from tests.store.conftest import Place
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.wire import Wire
 
 
-@pytest.fixture(scope="session")
-def engine():
-    return "postgresql"
+@pytest.fixture(scope="module")
+def shared_place(new_place):
+    return new_place("postgresql")
 
 
 @pytest.mark.usefixtures("postgres")  # which skips if none is installed
@@ -41,3 +44,19 @@ async def test_a_crash_hides_no_later_event_and_undoes_no_purge(postgres, store,
             await pass_on("before")
         assert await table.ids() == []
         await pass_on("after")
+
+
+@pytest.mark.parametrize("once", [None, "key"])
+async def test_a_write_of_one_record_takes_two_round_trips(store, table, monkeypatch, once):
+    def run(link, message):
+        is_write = threading.current_thread().name.startswith("store-records")
+        if is_write and not message.startswith(b"PREPARE"):
+            messages.append(message)
+        return real(link, message)
+
+    await table.upsert({"a": {"n": 1}})
+    await store.upkeep.settle()
+    messages, real = [], Link.run
+    monkeypatch.setattr(Link, "run", run)
+    await table.space.post("/modify", table.change("a", ("$inc", "n", 1)), once=once)
+    assert (len(messages), await table.one("a")) == (2, {"n": 2})

@@ -57,14 +57,18 @@ def types_of(space: str) -> Slot:
     return slot_of(space, space, "types")
 
 
-def expect(session: Session, space: str = "", object_id: str = "", collection: str = "") -> None:
-    """Hint at the rows that a request for this address begins by reading."""
+def expect(
+    session: Session, space: str = "", object_id: str = "", collection: str = "", record: str = ""
+) -> None:
+    """Hint at the rows that a write to this address reads. With a `record`, lock its dataset."""
     if space:
         session.expect(SPACES, space)
     if object_id:
         session.expect(objects_of(space), object_id)
     if collection:
         session.expect(types_of(space), collection.partition("_")[0])
+    if record:
+        session.expect_change(slot_of(space, object_id, collection), record)
 
 
 def find_space(session: Session, space: str) -> Object:

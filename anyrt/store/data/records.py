@@ -39,6 +39,7 @@ from anyrt.store.values import timestamp
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20
 _TEXT = "SELECT doc FROM records WHERE slot = ? AND id = ?"
+_ONE = "SELECT id, doc, sealed FROM records WHERE slot = ? AND id = ?"
 _WHOLE_ROWS = "records (ver, slot, id, seq, deleted, sealed, doc)"
 _OVERWRITE = (
     "ON CONFLICT (slot, id) DO UPDATE SET seq = excluded.seq, deleted = excluded.deleted,"
@@ -123,6 +124,11 @@ class Session:
         """Hint that `text` or `get` will be called for this record."""
         self.tx.expect(_TEXT, (slot.id, record_id))
 
+    def expect_change(self, slot: Slot, record_id: str) -> None:
+        """Lock the slot now, and hint that `find` will be called for this record alone."""
+        self.lock(slot)
+        self.tx.expect(_ONE, (slot.id, record_id))
+
     def position(self, slot: Slot) -> int:
         """The number of the slot's latest change."""
         return self.tx.value("SELECT seq FROM slots WHERE id = ?", (slot.id,)) or 0
@@ -139,12 +145,12 @@ class Session:
 
     def find(self, slot: Slot, ids: Sequence[str]) -> dict[str, Object]:
         """Whole records and tombstones, by id."""
-        sql = Sql(self.tx.dialect)
-        rows = self.tx.rows(
-            f"SELECT id, doc, sealed FROM records WHERE slot = {sql.bind(slot.id)}"
-            f" AND {sql.among('id', ids)}",
-            sql.params,
-        )
+        if len(ids) == 1:
+            rows = self.tx.rows(_ONE, (slot.id, ids[0]))
+        else:
+            sql = Sql(self.tx.dialect)
+            which = f"slot = {sql.bind(slot.id)} AND {sql.among('id', ids)}"
+            rows = self.tx.rows(f"SELECT id, doc, sealed FROM records WHERE {which}", sql.params)
         return {row[0]: self.load(slot, row[1], row[2]) for row in rows}
 
     def all(self, slot: Slot) -> list[Object]:

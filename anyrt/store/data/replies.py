@@ -24,14 +24,20 @@ class Row(NamedTuple):
     digest: str | None = None
 
 
-def first(session: Session, once: Once, write: Callable[[], Reply]) -> Reply:
-    """The reply that the key got before, or else that of `write`."""
+def first(
+    session: Session, once: Once, expect: Callable[[], None], write: Callable[[], Reply]
+) -> Reply:
+    """The reply that the key got before, or else that of `write`.
+
+    `expect` is called once the key is locked, so that its hints travel with the look at the key.
+    """
     if isinstance(once, str):
         name, run, digest = once, None, None
     else:
         name, run, digest = f"{once.run}:{once.seq}", once.run, once.digest
     tx, key = session.tx, hashlib.blake2b(name.encode(errors="replace"), digest_size=16).hexdigest()
     tx.lock(f"once {key}")
+    expect()
     if row := tx.row("SELECT status, body, digest FROM replies WHERE once = ?", (key,)):
         if row[2] not in (None, digest):
             message = "before it was cut off, the run made another write at this point"
