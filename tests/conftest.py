@@ -1,10 +1,14 @@
 import itertools
+import os
 from contextlib import ExitStack
 
 import pytest
 
 from tests.support.daemon import Daemon, daemon_in
 from tests.support.provider import Provider
+
+# Or each daemon and command that a test starts compiles anyrt again, which doubles its start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
