@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from anyrt.deploy.stored import PROGRAM, RECORD, SKILL, Objects, body_route
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.store.values import DERIVED
+from anyrt.store.ids import DERIVED
 from anyrt.wire.client import Client, is_outage, route
 
 _KINDS = (PROGRAM.xkey, SKILL.xkey)

@@ -10,7 +10,7 @@ import msgspec
 
 from anyrt.protocol.values import Json, Object, decode
 from anyrt.protocol.wire import WireError
-from anyrt.store.values import instant
+from anyrt.query.values import instant
 
 MAX_DEPTH = 200
 

@@ -6,7 +6,7 @@ import pytest
 
 from anyrt.protocol.values import encode
 from anyrt.protocol.wire import OTHER_WRITE, RunCall
-from anyrt.store.sql.filters import MAX_NESTING
+from anyrt.query.filters import MAX_NESTING
 
 FIELDS = [
     {"key": "line", "kind": "string", "required": True, "mutableBy": "author"},

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from anyrt.protocol.caching import cached
 from anyrt.protocol.values import Object, decode
 from anyrt.protocol.wire import WireError
 from anyrt.store.bodies import refusal
-from anyrt.store.caching import cached
 from anyrt.store.data import quotas
 from anyrt.store.data.declarations import EDITOR, Rules
 from anyrt.store.data.records import Session, Slot, is_live, slot_of

@@ -8,8 +8,9 @@ from msgspec import Meta
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
+from anyrt.query.values import kind_of, regex
 from anyrt.store.bodies import B, Body, convert, given, not_supported, refusal
-from anyrt.store.values import kind_of, new_id, regex
+from anyrt.store.ids import new_id
 
 EDITOR = "editor_blocks"
 CHAT = "chat_messages"

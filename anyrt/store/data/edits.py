@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from anyrt.protocol.values import Json, Object
+from anyrt.query.values import Path, array_index, kind_of, parse_path, same
 from anyrt.store.bodies import Body
-from anyrt.store.values import Path, array_index, kind_of, parse_path, same
 
 ARRAY_OPERATIONS = ("$addToSet", "$pull")
 OPERATIONS = ("$set", "$unset", "$inc", *ARRAY_OPERATIONS)

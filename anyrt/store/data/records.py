@@ -23,9 +23,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from anyrt.protocol.caching import cached
 from anyrt.protocol.values import Object, decode, encode
+from anyrt.query.values import timestamp
 from anyrt.store.bodies import refusal
-from anyrt.store.caching import cached
 from anyrt.store.data import keeping
 from anyrt.store.data.declarations import EDITOR
 from anyrt.store.data.sealing import Key
@@ -34,7 +35,6 @@ from anyrt.store.engines.dialect import in_slot
 from anyrt.store.limits import Limits
 from anyrt.store.sql import indexes
 from anyrt.store.sql.builder import Sql, delete_among
-from anyrt.store.values import timestamp
 
 TOPIC = "records"
 MAX_RECORD_BYTES = 4 * 2**20

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from anyrt.protocol.errors import AnyrtError
 from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import Database, Tx, Unavailable
-from anyrt.store.values import new_id
+from anyrt.store.ids import new_id
 
 VERSION = 2
 

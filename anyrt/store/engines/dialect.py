@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from anyrt.protocol.values import Json
-from anyrt.store.values import Path
+from anyrt.query.values import Path
 
 Phrase: TypeAlias = tuple[tuple[str, ...], bool]  # words in a row; whether the last is a prefix
 Bind: TypeAlias = Callable[[object], str]  # adds a parameter, and gives its placeholder

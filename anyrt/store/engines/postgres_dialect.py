@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from anyrt.protocol.values import Json, encode
+from anyrt.query.values import Path, regex
 from anyrt.store.engines.dialect import SORTED_CHARS, Bind, Dialect, Node, Read, Terms, in_slot
-from anyrt.store.values import Path, regex
 
 _NUMBER_KEY = r"""
 CREATE FUNCTION any_number_key(n float8) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from psycopg import abc
 
-from anyrt.store.caching import cached
+from anyrt.protocol.caching import cached
 from anyrt.store.engines.db import Params
 
 PREPARE_AT_USE = 4

@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from anyrt.protocol.caching import cached
 from anyrt.protocol.values import Json, decode, encode
-from anyrt.store.caching import cached
+from anyrt.query.values import Path, identity, kind_of, reach, regex
 from anyrt.store.engines.dialect import SORTED_CHARS, Bind, Dialect, Node, Read, Terms
-from anyrt.store.values import Path, identity, kind_of, reach, regex
 
 # Versions of SQLite disagree on how a JSON path spells these.
 _UNSPELLABLE = re.compile(r'["\\\x00-\x1f]')

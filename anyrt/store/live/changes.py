@@ -7,9 +7,9 @@ from msgspec import Raw
 
 from anyrt.protocol.values import Object, decode, encode
 from anyrt.protocol.wire import Frame
+from anyrt.query.values import same
 from anyrt.store.data import catalog
 from anyrt.store.data.records import version_id
-from anyrt.store.values import same
 
 _WHOLE_BYTES = 512
 _VALUE_BYTES = 32

@@ -11,6 +11,7 @@ from typing import NoReturn
 import structlog
 
 from anyrt.protocol.values import Object, encode
+from anyrt.query.filters import parse_filter
 from anyrt.store.bodies import parse
 from anyrt.store.data import keeping, replies
 from anyrt.store.data.records import Session, Slot, version_id
@@ -19,7 +20,6 @@ from anyrt.store.live import bus
 from anyrt.store.queries import texts
 from anyrt.store.queries.query import Query, QueryBody, Selection
 from anyrt.store.sql import indexes
-from anyrt.store.sql.filters import parse_filter
 
 TOPIC = "upkeep"
 RETRY_S = 5

@@ -1,7 +1,7 @@
 """Which parts of a record a query shows."""
 
 from anyrt.protocol.values import Json, Object
-from anyrt.store.values import parse_path
+from anyrt.query.values import parse_path
 
 
 class Projection:

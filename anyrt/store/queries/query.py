@@ -12,6 +12,8 @@ from msgspec import Meta
 
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
+from anyrt.query.filters import COMPARISONS, Filter, Test, parse_filter, tests
+from anyrt.query.values import Path, kind_of, parse_path
 from anyrt.store.bodies import Body, invalid, refusal
 from anyrt.store.data.records import Session, Slot, version_id
 from anyrt.store.engines.db import BATCH_ROWS, Row
@@ -19,8 +21,6 @@ from anyrt.store.engines.dialect import SORTED_CHARS, in_slot
 from anyrt.store.queries.projection import Projection
 from anyrt.store.sql import indexes
 from anyrt.store.sql.builder import Sql, span
-from anyrt.store.sql.filters import COMPARISONS, Filter, Test, parse_filter, tests
-from anyrt.store.values import Path, kind_of, parse_path
 
 MAX_SORT_KEYS = 8
 SHORT_BYTES = 8192  # longer records are read one by one, so that no batch of rows is large

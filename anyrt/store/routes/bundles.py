@@ -6,9 +6,9 @@ from anyrt.store.bodies import Body, check_size, parse, require
 from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, Slot, is_live, slot_of
+from anyrt.store.ids import DERIVED, derived_id, new_id
 from anyrt.store.router import SPACE, Call, route
 from anyrt.store.routes import objects, types
-from anyrt.store.values import DERIVED, derived_id, new_id
 
 GENERAL_CHAT = "system:general-chat/v1"
 

@@ -9,9 +9,9 @@ from anyrt.store.bodies import Body, check_size, given, parse, refusal
 from anyrt.store.data.catalog import Target, hosted
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import is_live
+from anyrt.store.ids import new_record_id
 from anyrt.store.router import Call, route
 from anyrt.store.routes.objects import OBJECT
-from anyrt.store.values import new_record_id
 
 MESSAGES = f"{OBJECT}/chat/messages"
 MAX_TEXT_BYTES = 32768

@@ -7,11 +7,11 @@ import sys
 from anyrt import __version__
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.query.values import same
 from anyrt.store.bodies import Body, check_match, check_size, invalid, parse, refusal, require
 from anyrt.store.data.catalog import DEVICES, public
 from anyrt.store.data.records import Session, is_live
 from anyrt.store.router import Call, route
-from anyrt.store.values import same
 
 _APP = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

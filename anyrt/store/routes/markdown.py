@@ -11,9 +11,9 @@ from anyrt.store.bodies import Body, invalid, parse, refusal, require
 from anyrt.store.data.catalog import Target, hosted
 from anyrt.store.data.declarations import EDITOR
 from anyrt.store.engines.dialect import in_slot
+from anyrt.store.ids import new_record_id
 from anyrt.store.router import Call, route
 from anyrt.store.routes.objects import OBJECT
-from anyrt.store.values import new_record_id
 
 MARKDOWN = f"{OBJECT}/editor/{EDITOR}/markdown"
 MAX_BLOCKS = 20_000

@@ -2,12 +2,13 @@
 
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.query.values import kind_of
 from anyrt.store.bodies import Body, not_supported, parse, refusal, require
 from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, is_live
+from anyrt.store.ids import DERIVED, new_id
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import DERIVED, kind_of, new_id
 
 OBJECT = f"{SPACE}/objects/:object"
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from anyrt.protocol.values import Object, decode
+from anyrt.query.filters import parse_filter
 from anyrt.store.bodies import Body, invalid, parse, refusal, require
 from anyrt.store.data.catalog import OBJECTS, objects_of
 from anyrt.store.data.declarations import SCOPE
@@ -14,7 +15,6 @@ from anyrt.store.engines.dialect import Phrase, Terms
 from anyrt.store.queries import texts
 from anyrt.store.queries.query import Query, Selection, TooLarge
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.sql.filters import parse_filter
 
 MAX_HITS = 100
 MAX_WORDS = 200  # of a query; the rest are left out

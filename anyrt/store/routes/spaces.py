@@ -5,11 +5,12 @@ import secrets
 from anyrt import __version__
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import OVER_HTTP, WireError
+from anyrt.query.values import timestamp
 from anyrt.store.bodies import Body, check_size, parse, refusal, require
 from anyrt.store.data.catalog import SPACES, active_space, find_space, public
 from anyrt.store.data.records import Session
+from anyrt.store.ids import derived_id, new_id
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import derived_id, new_id, timestamp
 
 DERIVED_NAMES = ("bao", "shipped")
 

@@ -19,9 +19,9 @@ from anyrt.store.data import catalog, declarations
 from anyrt.store.data.catalog import all_types, definitions, find_type, public
 from anyrt.store.data.declarations import FIELD_KINDS, SCOPE, Draft, FieldDraft, bad_declaration
 from anyrt.store.data.records import Session
+from anyrt.store.ids import new_id
 from anyrt.store.queries import texts
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import new_id
 
 TYPE = f"{SPACE}/types/:type"
 _PATCHABLE = ("displayName", "description", "search.title", "search.text", "search.scope")

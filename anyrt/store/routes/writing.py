@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from anyrt.protocol.values import Object
+from anyrt.query.values import same
 from anyrt.store.bodies import Body, check_size, not_supported, parse, refusal, require
 from anyrt.store.data import catalog, edits
 from anyrt.store.data.catalog import Target
 from anyrt.store.data.declarations import MAX_ID_BYTES, Rules
 from anyrt.store.data.records import Session, is_live
+from anyrt.store.ids import new_record_id
 from anyrt.store.router import SPACE, Call, route
-from anyrt.store.values import new_record_id, same
 
 DELETED_ID = "crdt: record is deleted; the id cannot be reused"
 INVALID = "dataset.validation"

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from anyrt.protocol.values import Json
+from anyrt.query.filters import COMPARISONS, Filter, Test, tests
+from anyrt.query.values import Path, kind_of
 from anyrt.store.engines.db import Tx
 from anyrt.store.engines.dialect import Dialect, Node
-from anyrt.store.sql.filters import COMPARISONS, Filter, Test, tests
-from anyrt.store.values import Path, kind_of
 
 # The keys of each kind lie between those of two known values.
 _SPANS: dict[str, tuple[tuple[str, Json], ...]] = {

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from anyrt.protocol.caching import cached
 from anyrt.protocol.values import encode
-from anyrt.store.caching import cached
+from anyrt.query.values import Path
 from anyrt.store.engines.db import Row, Tx
 from anyrt.store.engines.dialect import Dialect, in_slot
 from anyrt.store.limits import Limits
 from anyrt.store.sql.builder import Sql, delete_among
-from anyrt.store.values import Path
 
 NOTE_USE_S = 600
 IDLE_S = 3600  # unused for this long, an index may give its place to another

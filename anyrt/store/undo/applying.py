@@ -3,6 +3,7 @@
 from itertools import accumulate, groupby
 
 from anyrt.protocol.values import Object, encode
+from anyrt.query.values import same
 from anyrt.store.data import catalog
 from anyrt.store.data.declarations import CHAT
 from anyrt.store.data.records import Session, Slot, ver_of
@@ -10,7 +11,6 @@ from anyrt.store.maintenance.rekeying import set_aside
 from anyrt.store.queries import texts
 from anyrt.store.undo.plan import Plan, is_declared, key_of
 from anyrt.store.undo.reverting import Change, Version, live
-from anyrt.store.values import same
 
 _CHARS_AT_ONCE = 2**21  # of the records that are decoded to be put back
 

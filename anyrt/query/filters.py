@@ -5,8 +5,7 @@ from typing import Literal, TypeAlias
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.store.bodies import refusal
-from anyrt.store.values import Path, kind_of, parse_path, regex
+from anyrt.query.values import Path, kind_of, parse_path, regex
 
 MAX_CONDITIONS = 200
 MAX_PATTERNS = 20
@@ -57,12 +56,12 @@ def tests(conditions: tuple[Filter, ...]) -> list[Test]:
 
 
 def _invalid(message: str) -> WireError:
-    return refusal("filter.invalid", message)
+    return WireError(400, "filter.invalid", message)
 
 
 def _unknown(operator: str, path: Path) -> WireError:
     details = {"operator": operator, "path": ".".join(path)}
-    return refusal("filter.unknown_operator", f"unknown operator {operator[:40]}", details)
+    return WireError(400, "filter.unknown_operator", f"unknown operator {operator[:40]}", details)
 
 
 def _deeper(depth: int) -> int:

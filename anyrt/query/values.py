@@ -1,16 +1,13 @@
 """JSON values as the wire understands them: instants, kinds, equality, paths and patterns."""
 
-import base64
-import hashlib
 import re
-import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from anyrt.protocol.values import Json, Object, encode
-from anyrt.store.caching import cached
+from anyrt.protocol.caching import cached
+from anyrt.protocol.values import Json, Object
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -23,8 +20,6 @@ KINDS: dict[type, str] = {
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _INDEX = re.compile(r"[0-9]{1,9}")
-# An object's derived id is told by its first letter, which no other id has.
-DERIVED = "0"
 
 
 def instant(when: Json) -> Object:
@@ -107,18 +102,3 @@ def regex(pattern: str) -> Any:
         reason = error.args[0]
         text = reason.decode(errors="replace") if isinstance(reason, bytes) else reason
         raise ValueError(f"bad RE2 pattern: {text[:200]}") from None
-
-
-def derived_id(*parts: str) -> str:
-    """An id that follows from `parts`: lowercase letters and digits, too long for a link's kind."""
-    return (
-        base64.b32encode(hashlib.blake2b(encode(parts), digest_size=15).digest()).decode().lower()
-    )
-
-
-def new_id() -> str:
-    return derived_id(secrets.token_hex())
-
-
-def new_record_id() -> str:
-    return new_id()[:13]

@@ -1,0 +1,1 @@
+"""The language of filters and aggregation pipelines, for records and for traces. No I/O."""
