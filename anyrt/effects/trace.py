@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
@@ -14,7 +15,14 @@ from msgspec import Meta, Struct
 from anyrt.effects.base import Call, Effect, EffectError, parse
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
-from anyrt.traces import pipeline, report, search
+from anyrt.query import stages
+from anyrt.query.filters import Filter
+from anyrt.query.limits import Budget, Limits
+from anyrt.query.matching import Sort, matcher, ordered
+from anyrt.query.pipeline import Pipeline, Rows
+from anyrt.query.values import parse_path
+from anyrt.traces import report, search
+from anyrt.traces.field_stats import ahead_of
 from anyrt.traces.files import RUN_ID
 from anyrt.traces.index import Index
 from anyrt.traces.reader import FetchTrace, Trace, UnknownRun, as_object
@@ -23,12 +31,16 @@ from anyrt.traces.totals import Summary
 
 T = TypeVar("T")
 
+# The run's own timeout bounds the time.
+_PIPELINE = Limits(groups=math.inf, memory_bytes=64 * 2**20, row_bytes=4 * 2**20)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SearchLimits:
     listed_runs: int = 1000  # that `trace.runs` gives, and sorts at a time
     queried_runs: int = 100  # whose records a `trace.query` reads when it names no run
     matched_runs: int = 1_000_000  # a search remembers the id of each
+    pipeline: Limits = _PIPELINE
 
 
 # Not the loop's own threads, which every write of a resumable run waits for.
@@ -79,42 +91,52 @@ class _Reading:
         return report.usage(self._trace(asked.run))
 
     def runs(self, asked: _Runs) -> Json:
-        most, to_beat = self._limits.listed_runs, dict[str, Json]()
-        limit = min(asked.limit or most, most)
-        wanted, ended = self._search(asked.filter or {}, asked.program or "", lambda: to_beat)
+        most, to_beat = self._limits.listed_runs, tuple[Filter, ...]()
+        limit, conditions = min(asked.limit or most, most), stages.conditions_of(asked.filter)
+        wanted, ended = self._search(conditions, asked.program or "", lambda: to_beat)
         if not asked.sort:
             return {"runs": self._index.newest(limit, wanted, ended)}
-        rows = self._bounded(self._index.rows(wanted, ended))
+        rows, keys = self._bounded(self._index.rows(wanted, ended)), _sort_keys(asked.sort)
         best: list[Object] = []
         while more := list(itertools.islice(rows, most)):
-            best = pipeline.ordered(best + more, asked.sort)[:limit]
+            best = ordered(best + more, keys)[:limit]
             if len(best) == limit:
-                to_beat = pipeline.ahead_of(best[-1], asked.sort)
+                to_beat = ahead_of(best[-1], keys)
         return {"runs": best}
 
     def query(self, asked: _Query) -> Json:
         if asked.coll == "blobs":
             raise EffectError("not_supported", "blobs cannot be queried; use effects.get(seq)")
-        first = asked.pipeline[0].get("$match") if asked.pipeline else None
-        conditions = first if isinstance(first, dict) else {}
-        if asked.coll == "runs":
-            rows = self._bounded(self._index.rows(*self._search(conditions)))
-        else:
-            rows = self._records(conditions.get("runId"))
-        return {"records": pipeline.run(asked.pipeline, map(self._unless_cancelled, rows))}
+
+        def source(wanted: Sequence[stages.Stage]) -> tuple[Rows, Sequence[stages.Stage]]:
+            first = wanted[0] if wanted else None
+            conditions = first.conditions if isinstance(first, stages.Match) else ()
+            if asked.coll == "runs":
+                rows = self._bounded(self._index.rows(*self._search(conditions)))
+            else:
+                rows = self._records(_run_named(asked))
+            return map(self._unless_cancelled, rows), wanted
+
+        limits = self._limits.pipeline
+        parsed = stages.parse(asked.pipeline, limits, collection=asked.coll, traces=True)
+        pipeline = Pipeline(source, Budget(limits, self.cancelled))
+        return {"records": pipeline.gathered(pipeline.rows(parsed))}
 
     def _search(
-        self, conditions: Object, program: str = "", narrowed: Callable[[], Object] = dict
+        self,
+        conditions: tuple[Filter, ...],
+        program: str = "",
+        narrowed: Callable[[], tuple[Filter, ...]] = tuple,
     ) -> tuple[Callable[[Summary], bool], Iterator[Summary]]:
         """The test of a run, and the finished runs that may pass both it and `narrowed()`."""
-        matches = pipeline.matcher(conditions)
+        matches = matcher(conditions, null_exists=False)
 
         def wanted(row: Summary) -> bool:
             named = program in self._unless_cancelled(row).program
             return named and (not conditions or matches(msgspec.to_builtins(row)))
 
-        def current() -> Object:
-            return self._unless_cancelled({"$and": [conditions, narrowed()]})
+        def current() -> tuple[Filter, ...]:
+            return self._unless_cancelled(conditions + narrowed())
 
         return wanted, search.candidates(self._index, current, program)
 
@@ -147,6 +169,13 @@ class _Reading:
         return value
 
 
+def _sort_keys(keys: list[str] | dict[str, int]) -> list[Sort]:
+    """From `["-a", "b"]` or `{"a": -1, "b": 1}`."""
+    if isinstance(keys, dict):
+        return [Sort(parse_path(path), direction < 0) for path, direction in keys.items()]
+    return [Sort(parse_path(key.removeprefix("-")), key.startswith("-")) for key in keys]
+
+
 def _run_named(asked: object) -> Json:
     match asked:
         case (
@@ -168,7 +197,7 @@ def trace_effects(
                 if fetch and isinstance(run_id, str) and RUN_ID.fullmatch(run_id):
                     await fetch(run_id)
                 return await asyncio.wrap_future(_READERS.submit(read, reading, asked))
-            except ValueError as error:
+            except (ValueError, OverflowError, RecursionError) as error:
                 raise EffectError("ValueError", str(error)) from None
             except UnknownRun as error:
                 raise EffectError("KeyError", str(error)) from None

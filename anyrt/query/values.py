@@ -33,6 +33,11 @@ def instant(when: Json) -> Object:
             raise ValueError("expected RFC 3339 text with a zone, or unix milliseconds")
     except (ValueError, OverflowError) as error:
         raise ValueError(f"bad $date {repr(when)[:60]}: {error}") from None
+    return instant_at(moment)
+
+
+def instant_at(moment: datetime) -> Object:
+    """`moment` is in UTC."""
     return {"$date": moment.isoformat(timespec="milliseconds").removesuffix("+00:00") + "Z"}
 
 

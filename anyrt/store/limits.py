@@ -29,6 +29,9 @@ class Limits:
     kept_run_chars: int = 256 * MIB  # of those, for one run and its children
     written_run_chars: int = 256 * MIB  # of the records that they leave, which an undo reads too
 
+    aggregations: int = 2  # at once; others wait
+    aggregation_s: float = 100
+
     streams: int = 16384
     queued_bytes: int = 24 * MIB  # of the frames in all mailboxes together
     backed_up_bytes: int = 64 * 2**10  # a reader that is this far behind gets no more for now

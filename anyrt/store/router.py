@@ -54,9 +54,7 @@ class Match(NamedTuple):
 
 _ROUTES: list[Route] = []
 # Parts of an `any` server that this store leaves out.
-_ABSENT = frozenset(
-    ("aggregate", "files", "history", "members", "acl", "backlinks", "collections", "shutdown")
-)
+_ABSENT = frozenset(("files", "history", "members", "acl", "backlinks", "collections", "shutdown"))
 
 
 def route(

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -27,6 +28,7 @@ from anyrt.store.live.streams import Streams
 from anyrt.store.live.windows import Watch, Windows
 from anyrt.store.maintenance import rekeying
 from anyrt.store.maintenance.upkeep import Upkeep
+from anyrt.store.queries.aggregation import Aggregation
 from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Hold, Match, resolve
 from anyrt.store.routes import search, writing
@@ -83,6 +85,7 @@ class Store:
         self._started_at = time.time()
         self._streams = Streams(db.limits)
         self._large_read = asyncio.Lock()
+        self._aggregating = asyncio.Semaphore(db.limits.aggregations)
         self._holds: dict[Slot, Hold] = {}
         self._kept = Usage()
         self._bus = bus.Bus(db, device_id)
@@ -155,6 +158,8 @@ class Store:
             if isinstance(answer, Hold):
                 await answer.until()
                 answer = await self._read(partial(self._answer, match, body, {}), quick=quick)
+            if isinstance(answer, Aggregation):
+                answer = await self._aggregate(answer)
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity
             elif isinstance(answer, bus.EventFilter):
@@ -247,6 +252,15 @@ class Store:
                 result, session = await self.db.read(partial(run, limits.reply_bytes))
         self.upkeep.want_indexes(session.wanted_indexes)
         return result
+
+    async def _aggregate(self, aggregation: Aggregation) -> bytes:
+        """Few at once, since each may take a reader's thread and much memory for long."""
+        cancelled = threading.Event()
+        try:
+            async with self._aggregating:
+                return await self._read(partial(aggregation.reply, cancelled), quick=False)
+        finally:
+            cancelled.set()
 
     def _answer(self, match: Match, body: bytes, holds: dict[Slot, Hold], session: Session) -> Any:
         if match.route.in_space:

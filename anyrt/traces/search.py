@@ -6,15 +6,16 @@ A search then costs a few comparisons for each block that it rules out.
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
-from anyrt.protocol.values import Json, Object, encode
-from anyrt.traces import pipeline
+from anyrt.protocol.values import Json, encode
+from anyrt.query.filters import Filter, Test
+from anyrt.query.values import Path
+from anyrt.traces.field_stats import FieldStats, may_match, stats_of
 from anyrt.traces.index import Block, Index
-from anyrt.traces.pipeline import FieldStats
 from anyrt.traces.records import UNREADABLE, Tokens
 from anyrt.traces.totals import Summary
 
@@ -27,7 +28,9 @@ _PATHS = {*_FIELDS, *_TOKENS} - {"tokens"}  # that lead to a number or a text
 _known: dict[object, FieldStats | None] = {}  # by a block's version and a path
 
 
-def candidates(index: Index, conditions: Callable[[], Object], program: str) -> Iterator[Summary]:
+def candidates(
+    index: Index, conditions: Callable[[], Sequence[Filter]], program: str
+) -> Iterator[Summary]:
     """The finished runs that may match, last ended first. The filter may narrow on the way."""
     # The line of a matching row holds one of the texts in each of these lists.
     needles = [[encode(program)[1:-1]]] if program else []
@@ -37,8 +40,9 @@ def candidates(index: Index, conditions: Callable[[], Object], program: str) -> 
         return all(any(needle in text for needle in choice) for choice in needles)
 
     def pick(block: Block) -> Iterable[bytes]:
-        may_match = pipeline.may_match(conditions(), functools.partial(_stats, block))
-        if may_match and _may_have(block, program) and holds_needles(block.text):
+        stats_at = functools.partial(_stats, block)
+        possible = all(may_match(condition, stats_at) for condition in conditions())
+        if possible and _may_have(block, program) and holds_needles(block.text):
             return filter(holds_needles, block.lines())
         return ()
 
@@ -46,18 +50,18 @@ def candidates(index: Index, conditions: Callable[[], Object], program: str) -> 
 
 
 def _may_have(block: Block, program: str) -> bool:
-    stats = _stats(block, "program") if program else None
+    stats = _stats(block, ("program",)) if program else None
     return not stats or not stats.complete or any(program in str(name) for name in stats.values)
 
 
-def _stats(block: Block, path: str) -> FieldStats | None:
+def _stats(block: Block, segments: Path) -> FieldStats | None:
     """None if they are not known."""
-    if path not in _PATHS:
-        return None if path.partition(".")[0] in _FIELDS else pipeline.stats_of({None})
+    if (path := ".".join(segments)) not in _PATHS:
+        return None if segments[0] in _FIELDS else stats_of({None})
     if (key := (block.version, path)) in _known:
         return _known.get(key)  # another thread may have cleared it meanwhile
     values = _values(block.text, path)
-    stats = None if values is None else pipeline.stats_of(values)
+    stats = None if values is None else stats_of(values)
     if block.version:
         if len(_known) >= _MAX_KNOWN:
             _known.clear()
@@ -65,19 +69,15 @@ def _stats(block: Block, path: str) -> FieldStats | None:
     return stats
 
 
-def _needles(conditions: Object) -> Iterator[list[bytes]]:
-    for key, wanted in conditions.items():
-        if key == "$and":
-            for each in wanted:
-                yield from _needles(each)
-        elif key == "$or":
-            if all(firsts := [next(_needles(each), []) for each in wanted]):
-                yield [needle for choice in firsts for needle in choice]
-        else:
-            for name, operand in pipeline.tests_of(wanted).items():
-                options = {"$eq": [operand], "$in": operand}.get(name)
-                if options and all(isinstance(option, str) for option in options):
-                    yield list(map(encode, options))
+def _needles(conditions: Sequence[Filter]) -> Iterator[list[bytes]]:
+    for each in conditions:
+        if isinstance(each, Test):
+            if each.operator == "$in" and {type(option) for option in each.operand} == {str}:
+                yield list(map(encode, each.operand))
+        elif each.holds == "all":
+            yield from _needles(each.parts)
+        elif each.holds == "any" and all(firsts := [next(_needles([p]), []) for p in each.parts]):
+            yield [needle for choice in firsts for needle in choice]
 
 
 def _values(text: bytes, path: str) -> set[Json] | None:

@@ -22,6 +22,7 @@ _COMMON = ("name", "description")
 _OBJECT_KEYS = ("type", *_COMMON, "markdown", "initialProperties", "collections")
 _SHORT = {key: f"any.{key}" for key in ("type", *_COMMON)}  # as create_object spells them
 _ROW_FIELDS = ("id", "spaceId", "author", "modifiedBy", "createdAt", "modifiedAt")
+USUAL = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}
 
 
 def values_by_id(space: str, groups: Record) -> dict[str, Record]:
@@ -141,9 +142,8 @@ def query_objects(
     check_keys(unknown, ("filter", "sort", "limit", "offset"), "a query's options")
     sort = [sort] if isinstance(sort, str) else sort
     space = space_id(sc)
-    usual = {"any.type": {"$ne": "__type__"}, "any.collections": {"$ne": "bin"}}
     body = {
-        "filter": {**usual, **_filter(space, filter or {})},
+        "filter": {**USUAL, **filter_by_id(space, filter or {})},
         "sort": [_sort_key(space, key) for key in sort] if sort else None,
         "limit": limit,
         "offset": offset,
@@ -152,7 +152,7 @@ def query_objects(
     return [_by_key(space, row) if normalize else row for row in reply.get("records") or []]
 
 
-def _path(space: str, path: str) -> tuple[str, str | None]:
+def path_by_id(space: str, path: str) -> tuple[str, str | None]:
     """A dotted path of xKeys as one of ids, with the property's kind if it has one."""
     owner, _, rest = (path := _SHORT.get(path, path)).partition(".")
     if owner in ("any", *_ROW_FIELDS) or owner.startswith(("_", "$")):
@@ -166,19 +166,19 @@ def _path(space: str, path: str) -> tuple[str, str | None]:
 
 
 def _sort_key(space: str, key: str) -> str:
-    return ("-" if key.startswith("-") else "") + _path(space, key.removeprefix("-"))[0]
+    return ("-" if key.startswith("-") else "") + path_by_id(space, key.removeprefix("-"))[0]
 
 
-def _filter(space: str, filter: Record) -> Record:
+def filter_by_id(space: str, filter: Record) -> Record:
     """Turn a filter by xKey into one by id."""
     found: Record = {}
     for path, condition in filter.items():
         if path in ("$and", "$or", "$nor"):
-            found[path] = [_filter(space, branch) for branch in condition]
+            found[path] = [filter_by_id(space, branch) for branch in condition]
         elif path in ("any.type", "type"):
             found["any.type"] = _type_ids(space, condition)
         else:
-            by_id, kind = _path(space, path)
+            by_id, kind = path_by_id(space, path)
             found[by_id] = condition
             if kind == "datetime" or path in types.RECORD_TIMES:
                 types.check_time(path, condition)

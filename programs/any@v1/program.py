@@ -4,7 +4,7 @@
 Types and properties go by xKey, datasets by key. An object has one type; a `page` has a
 markdown body. Filters are Mongo-like and type-strict: compare times with `instant(...)`.
 A refusal raises AnyError (`status`, `code`, `message`); an unknown name raises ValueError.
-`help(c.<function>)` gives the shapes. Not available: aggregate, files, links, collections, trash.
+`help(c.<function>)` gives the shapes. Not available: files, links, collections, trash.
 """
 
 from functools import cache
@@ -36,20 +36,23 @@ _AGENT = (
     "general_chat chat_log get_brain list_bundles get_bundle chat_send append_turn create_chunk"
     " create_memory evolve_memory delete_memory ensure_bundle bundle_child"
 )
-_GETTER_PREFIXES = ("get_", "list_", "query", "search", "collection", "general_chat", "chat_log")
+_GETTER_PREFIXES = (
+    "get_", "list_", "query", "aggregate", "search", "collection", "general_chat", "chat_log",
+)  # fmt: skip
 _INTERNAL = (  # for the shipped programs; `help` leaves them out
     "append_turn bundle_child chat_log collection create_chunk create_memory delete_memory"
     " ensure_bundle evolve_memory get_brain get_bundle get_ui_context list_bundles"
 )
 _UNSUPPORTED = (
-    "aggregate links backlinks backlinks_everywhere resolve_loser trash restore set_type"
+    "links backlinks backlinks_everywhere resolve_loser trash restore set_type"
     " list_collections create_collection add_to_collection remove_from_collection move_object"
     " list_children patch_property reorder_property delete_property set_option remove_option"
     " list_apps list_available_apps setup_app list_files file_content attach_file"
 )
 
 __all__ = (
-    f"query bao_space {_RECORDS} {_OBJECTS} {_TYPES} {_DECLARATIONS} {_LOOKUP} {_SPACES} {_AGENT}"
+    f"query aggregate bao_space {_RECORDS} {_OBJECTS} {_TYPES} {_DECLARATIONS} {_LOOKUP} {_SPACES}"
+    f" {_AGENT}"
 ).split()
 
 
@@ -94,6 +97,8 @@ def __getattr__(name: str) -> Any:
         from . import records as module
     elif name in _OBJECTS.split() or name == "apply_edits":
         from . import objects as module
+    elif name == "aggregate":
+        from . import totals as module
     elif name in _TYPES.split():
         from . import types as module
     elif name in _DECLARATIONS.split():

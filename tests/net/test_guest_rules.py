@@ -130,9 +130,7 @@ def test_credential_messages_are_not_a_programs(kind):
         judge(f"POST {CHAT}", {"attachments": {"a": {"type": kind, "link": "x"}}})
 
 
-@pytest.mark.parametrize(
-    "line", [f"POST {S}/query/subscribe", "GET /v1/events/subscribe", f"POST {S}/aggregate"]
-)
+@pytest.mark.parametrize("line", [f"POST {S}/query/subscribe", "GET /v1/events/subscribe"])
 def test_what_is_not_supported_says_so(line):
     with pytest.raises(EffectError, match=r"^not_supported"):
         judge(line, {})

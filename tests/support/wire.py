@@ -105,6 +105,9 @@ class Table:
     async def query(self, **query):
         return (await self.space.post("/query", self.body(**query)))["records"]
 
+    async def aggregate(self, *pipeline):
+        return (await self.space.post("/aggregate", self.body(pipeline=pipeline)))["records"]
+
     async def ids(self, **query):
         return [record["id"] for record in await self.query(**query)]
 

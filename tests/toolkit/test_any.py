@@ -112,13 +112,13 @@ def test_a_space_goes_by_name_id_or_mapping(run):
 def test_what_the_wire_lacks_says_so(run):
     refusals = run("""
         assert not hasattr(c, "no_such_function")
-        calls = [c.aggregate, c.attach_file, c.backlinks, c.trash]
+        calls = [c.links, c.attach_file, c.backlinks, c.trash]
         return [refusal(call, space, "x") for call in calls] + [
             refusal(c.create_object, space, {}, parent="x")
         ]
     """)
     assert {code for code, _ in refusals} == {"not_supported"}
-    assert "aggregate" in refusals[0][1]
+    assert "links" in refusals[0][1]
 
 
 def test_records_are_written_changed_read_and_deleted(jots):

@@ -16,9 +16,10 @@ from anyrt.cli.timeline import Timeline
 from anyrt.effects.base import Call, Scope
 from anyrt.effects.trace import SearchLimits, trace_effects
 from anyrt.protocol.errors import AnyrtError
-from anyrt.traces import pipeline, report
+from anyrt.traces import report
 from anyrt.traces.index import Index
 from anyrt.traces.reader import Trace
+from tests.support.pipelines import over_traces
 
 SOURCE = r"""
 @span("llm.chat")
@@ -162,7 +163,7 @@ ROWS = [{"a": 2, "m": {"b": "x"}}, {"a": 1, "m": {"b": "x"}}, {"a": True}, {"a":
     ],
 )
 def test_pipelines(stages, expected):
-    assert pipeline.run(stages, ROWS) == expected
+    assert over_traces(stages, ROWS) == expected
 
 
 @FUZZ
@@ -171,7 +172,7 @@ def test_pipelines(stages, expected):
 )
 def test_a_bad_pipeline_is_a_value_error(stage, argument):
     with suppress(ValueError):
-        assert isinstance(pipeline.run([{stage: argument}], ROWS), list)
+        assert isinstance(over_traces([{stage: argument}], ROWS), list)
 
 
 def test_a_run_in_a_folder_with_no_index_does_not_hide_the_older_ones(anyrt, ran):

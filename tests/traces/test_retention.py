@@ -11,15 +11,18 @@ from msgspec.structs import replace
 
 from anyrt.effects.base import Call, EffectError, Scope
 from anyrt.effects.trace import SearchLimits, trace_effects
+from anyrt.query.matching import Sort, matcher, ordered
+from anyrt.query.stages import conditions_of
+from anyrt.query.values import parse_path
 from anyrt.settings.model import Duration, Traces
 from anyrt.traces import index as run_log
-from anyrt.traces import pipeline
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.index import Index
 from anyrt.traces.records import SCHEMA, Header, Run
 from anyrt.traces.retention import sweep
 from anyrt.traces.totals import Totals
 from anyrt.traces.writer import Writer
+from tests.support.pipelines import over_traces
 
 DAY = 86400
 NOW = 1000 * DAY
@@ -175,6 +178,7 @@ async def test_a_search_finds_what_reading_every_run_would(tmp_path):
             return {pick(["$or", "$and"]): [condition(), condition()]}
         name = pick(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte", "$in", "$nin", "$exists"])
         options = values[path := pick(list(values))]
+        options = [True, False] if name == "$exists" else options
         return {path: {name: chance.sample(options, 2) if "in" in name else pick(options)}}
 
     for _ in range(3):
@@ -182,8 +186,10 @@ async def test_a_search_finds_what_reading_every_run_would(tmp_path):
         for _ in range(50):
             sort = [pick(["", "-"]) + path for path in chance.sample(list(values), pick([1, 2]))]
             asked = {"filter": condition(), "sort": sort, "limit": pick([1, 30])}
-            matching = filter(pipeline.matcher(asked["filter"]), msgspec.to_builtins(rows[::-1]))
-            right = pipeline.ordered(list(matching), sort)[: asked["limit"]]
+            matches = matcher(conditions_of(asked["filter"]), null_exists=False)
+            keys = [Sort(parse_path(key.removeprefix("-")), key[0] == "-") for key in sort]
+            matching = filter(matches, msgspec.to_builtins(rows[::-1]))
+            right = ordered(list(matching), keys)[: asked["limit"]]
             assert await ask(tmp_path, "trace.runs", asked, 9000, listed_runs=30) == right, asked
         del rows[15:40]  # as a sweep does, which keeps the older runs of the chat
 
@@ -201,10 +207,10 @@ async def test_a_search_is_whole_or_refused(tmp_path):
 def test_a_pipeline_holds_bounded_memory_however_small_or_wide_its_rows():
     tiny = itertools.repeat({"a": [[]] * 1000}, 2000)  # 6 MB as text
     with pytest.raises(ValueError, match="narrow them"):
-        pipeline.run([], tiny)
+        over_traces([], tiny)
     with pytest.raises(ValueError, match="narrow them"):
-        wide = {"$project": {f"f{n}": "$a" for n in range(300)}}
-        pipeline.run([wide, {"$count": "n"}], [{"a": "x" * 60_000}])
+        wide = {"$project": {f"f{n}": "$a" for n in range(200)}}
+        over_traces([wide, {"$count": "n"}], [{"a": "x" * 60_000}])
 
 
 @pytest.mark.parametrize("written", ["during the first look", "by a run, during the second"])

@@ -87,8 +87,8 @@ def find_route(method: str, path: str) -> Route:
             "a program cannot subscribe, since its calls return once: query, "
             "or have an event trigger start it",
         )
-    if "aggregate" in segments or "files" in segments:
-        raise EffectError("not_supported", "aggregate and files are not supported yet")
+    if "files" in segments:
+        raise EffectError("not_supported", "files are not supported yet")
     raise forbidden(f"use the store's route {method} {path[:200]}")
 
 
@@ -254,6 +254,8 @@ _READS: dict[str, Rule | None] = {
     f"GET {_S}": None,
     f"POST {_S}/query": _read_records,
     f"POST {_S}/objects/query": _read_records,
+    f"POST {_S}/aggregate": _read_records,
+    f"POST {_S}/objects/aggregate": _read_records,
     f"POST {_S}/search": None,
     f"GET {_S}/datasets": None,
     f"GET {_S}/bundles": None,

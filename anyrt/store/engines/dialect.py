@@ -49,6 +49,7 @@ class Dialect(ABC):
     tables: str  # a query for the names of all tables
     doc_bytes: str  # the size of `r.doc`
     array_length: str  # the name of that function
+    total: str  # the name of the sum that no numbers overflow
     unlimited: str  # what LIMIT takes for "all"
     # These end a query, to lock its rows. An engine with one writer at a time needs neither.
     for_update = skip_locked = ""
@@ -86,6 +87,18 @@ class Dialect(ABC):
     @abstractmethod
     def key(self, node: Node, *, clipped: bool = False) -> str:
         """The node's key, with `clipped` to SORTED_CHARS; a missing value has null's."""
+
+    @abstractmethod
+    def boxed(self, path: Path, bind: Bind) -> str:
+        """JSON text of an array that begins with the value `at` a path; NULL if there is none."""
+
+    @abstractmethod
+    def number(self, node: Node) -> str:
+        """The node as an SQL number that `total` adds up, or NULL if it is of another kind."""
+
+    @abstractmethod
+    def string(self, node: Node) -> str:
+        """The node as SQL text that orders by its bytes, or NULL if it is of another kind."""
 
     @abstractmethod
     def literal(self, value: Json, bind: Bind) -> str:

@@ -103,6 +103,7 @@ class PostgresDialect(Dialect):
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
     doc_bytes = "octet_length(r.doc)"
     array_length = "jsonb_array_length"
+    total = "sum"
     unlimited = "ALL"
     for_update, skip_locked = "FOR UPDATE", "FOR UPDATE SKIP LOCKED"
 
@@ -120,6 +121,15 @@ class PostgresDialect(Dialect):
 
     def key(self, node: Node, *, clipped: bool = False) -> str:
         return f"any_key({node.value}, {SORTED_CHARS if clipped else _WHOLE})"
+
+    def boxed(self, path: Path, bind: Bind) -> str:
+        return f"""('[' || CAST({self.at(path, bind).value} AS text) || ']') COLLATE "C" """
+
+    def number(self, node: Node) -> str:
+        return f"CASE WHEN {node.kind} = 'number' THEN CAST({node.value} AS numeric) END"
+
+    def string(self, node: Node) -> str:
+        return f"""CASE WHEN {node.kind} = 'string' THEN {node.value} #>> '{{}}' END COLLATE "C" """
 
     def literal(self, value: Json, bind: Bind) -> str:
         # As a subquery it is worked out once, and not for every row.

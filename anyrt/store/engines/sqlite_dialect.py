@@ -53,6 +53,7 @@ class SqliteDialect(Dialect):
     tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
     doc_bytes = "length(CAST(r.doc AS BLOB))"
     array_length = "json_array_length"
+    total = "total"
     unlimited = "-1"
 
     def join(self, table: str, alias: str, column: str, value: str) -> str:
@@ -87,6 +88,17 @@ class SqliteDialect(Dialect):
             " WHEN 'false' THEN x'31' WHEN 'true' THEN x'32' WHEN 'array' THEN x'33'"
             " ELSE -9e999 END"
         )
+
+    def boxed(self, path: Path, bind: Bind) -> str:
+        where = bind(_json_path(path))
+        twice = f"json_extract(r.doc, {where}, {where})"
+        return f"CASE WHEN json_type(r.doc, {where}) <> '' THEN {twice} END"
+
+    def number(self, node: Node) -> str:
+        return f"CASE WHEN {node.kind} IN ('integer', 'real') THEN {node.value} END"
+
+    def string(self, node: Node) -> str:
+        return f"CASE WHEN {node.kind} = 'text' THEN {node.value} END"
 
     def literal(self, value: Json, bind: Bind) -> str:
         match kind_of(value):

@@ -6,13 +6,14 @@ from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.query.filters import COMPARISONS, Filter, Test, parse_filter, tests
+from anyrt.query.matching import Sort
 from anyrt.query.values import Path, kind_of, parse_path
 from anyrt.store.bodies import Body, invalid, refusal
 from anyrt.store.data.records import Session, Slot, version_id
@@ -46,11 +47,6 @@ class TooLarge(WireError):
             "ask for fewer with `limit`, or for less of each"
         )
         super().__init__(400, "query.too_large", message, {"max_bytes": most, "fitting": fitting})
-
-
-class Sort(NamedTuple):
-    path: Path
-    descending: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,12 +156,25 @@ class Selection:
         docs[-1] += tail
         return b",".join(docs)
 
-    def _statement(self, columns: str) -> str:
+    def subquery(self, columns: str) -> str:
+        """A statement to group. Its last column, `place`, rises in the query's order."""
+        self._clipped, query = False, self._query
+        place = f"row_number() OVER (ORDER BY {self._order()})" if query.sort else "r.ver"
+        in_order = bool(query.limit or query.offset)
+        return self._statement(f"{columns}, {place} AS place", in_order=in_order)
+
+    def exact_statement(self, columns: str) -> str:
+        """For rows that are used as they come, and so cannot be sorted again."""
+        self._clipped = False
+        return self._statement(columns)
+
+    def _statement(self, columns: str, *, in_order: bool = True) -> str:
         """While `_clipped`, a last column is true of a row that may be out of order for it."""
         query, sql = self._query, self._sql
         return (
             f"SELECT {columns}{_MAY_BE_CLIPPED if self._clipped else ''}"
-            f" FROM {self._source} WHERE {' AND '.join(self._where)} ORDER BY {self._order()}"
+            f" FROM {self._source} WHERE {' AND '.join(self._where)}"
+            f"{f' ORDER BY {self._order()}' if in_order else ''}"
             f" LIMIT {sql.bind(query.limit) if query.limit else sql.dialect.unlimited}"
             f" OFFSET {sql.bind(query.offset)}"
         )
@@ -230,9 +239,13 @@ def stored_columns(sql: Sql) -> str:
     return f"CASE WHEN {sql.dialect.doc_bytes} <= {SHORT_BYTES} THEN r.doc END, r.sealed, r.ver"
 
 
+def stored_text(session: Session, ver: int) -> str:
+    return str(session.tx.value("SELECT doc FROM records WHERE ver = ?", (ver,)))
+
+
 def show(session: Session, slot: Slot, query: Query, row: Row) -> bytes:
     """A record as the query's reader sees it, from a row that starts with `stored_columns`."""
-    doc: str = row[0] or session.tx.value("SELECT doc FROM records WHERE ver = ?", (row[2],))
+    doc: str = row[0] or stored_text(session, row[2])
     if row[1] is None and query.projection is None:
         return doc.encode()
     record: Object = session.load(slot, doc, row[1])
