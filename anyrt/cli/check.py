@@ -58,7 +58,7 @@ async def checked_source(folder: Path, settings: Settings) -> tuple[Repo, list[s
     """The folder's repo, and the problems that can be found without a store."""
     from anyrt.deploy.lint import linted
 
-    repo, problems = await linted(_read_source(folder))
+    repo, problems = await linted(_read_source(folder), settings.programs.packages)
     return repo, problems + (_manifest_problems(repo.manifest, settings) if repo.manifest else [])
 
 

@@ -1,6 +1,7 @@
 """`anyrt doctor`: check what the daemon needs, and say how to mend what fails."""
 
 import shutil
+import sys
 from collections.abc import Awaitable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -46,7 +47,7 @@ class _Doubt(Exception):
 @click.command("doctor")
 @config_file_option
 def command(config_file: Path | None) -> None:
-    """Check config, ports, store, jail and model; exit 1 if one fails.
+    """Check config, ports, store, jail, packages and model; exit 1 if one fails.
 
     The model check asks the provider of each tier for its models, and the model for a tool call.
     """
@@ -68,6 +69,8 @@ async def _examine(config_file: Path | None) -> bool:
         return False
     checks = {"config": _config, "ports": _ports, "store": _store, "jail": _jail}
     failed = [name for name, check in checks.items() if not await _passes(name, check(settings))]
+    if "jail" not in failed:
+        await _passes("import", _packages(settings))
     if blockers := [name for name in failed if name != "ports"]:
         _report("skip", "model", f"mend {' and '.join(blockers)} first")
         return False
@@ -151,6 +154,26 @@ async def _jail(settings: Settings) -> str:
     async with Sandbox() as sandbox:
         await sandbox.check("", "<doctor>")
     return "a worker starts under seccomp"
+
+
+async def _packages(settings: Settings) -> str:
+    """Import each listed package in the jail."""
+    async with Sandbox(packages=settings.programs.packages) as sandbox:
+        catalog, problems, imported = sandbox.library.catalog(), [], []
+        for listed in settings.programs.packages:
+            if not (modules := catalog.modules_of(listed)):
+                problems.append(f"{listed} is not installed: `{sys.executable} -m pip install` it")
+                continue
+            failed = [(await sandbox.check(f"import {m}", "<doctor>")).problems for m in modules]
+            imported += [module for module, why in zip(modules, failed, strict=True) if not why]
+            if all(failed):  # beside its library a package may have tests or tools
+                problems.append(f"{listed}: {failed[0][0][1]}")
+    if problems:
+        raise _Doubt("[programs] packages: " + "\n".join(problems))
+    data = "numpy, pandas and matplotlib"
+    has_data = all(map(catalog.offered, ("numpy", "pandas", "matplotlib")))
+    found = ", ".join([*imported, "the built-in packages"])
+    return f"{found}; {data}" + ("" if has_data else " need `pip install 'anyrt[data]'`")
 
 
 async def _models(settings: Settings) -> bool:

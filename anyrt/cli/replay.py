@@ -25,7 +25,7 @@ def command(run: str, folders: list[Path], timeout_s: float | None) -> None:
     trace = find_trace(run, folders)
 
     async def again() -> RunResult:
-        async with Sandbox() as sandbox:
+        async with Sandbox(packages=trace.survey()[0].packages) as sandbox:
             return await replay(sandbox, trace, timeout_s=timeout_s)
 
     finish(run_async(again()))

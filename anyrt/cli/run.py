@@ -203,7 +203,7 @@ async def _run(
         queue = await stack.enter_async_context(temporary_queue())
         async with open_runner(
             settings,
-            await stack.enter_async_context(Sandbox()),
+            await stack.enter_async_context(Sandbox(packages=settings.programs.packages)),
             agent=agent,
             config=config,
             secrets=secrets,

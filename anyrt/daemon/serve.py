@@ -77,7 +77,7 @@ async def open_daemon(
         enter = stack.enter_async_context
         control, *store_ports = await enter(listening(settings, ports))
         store_url = settings.addr or store_ports[0].url
-        sandbox = sandbox or await enter(Sandbox())
+        sandbox = sandbox or await enter(Sandbox(packages=settings.programs.packages))
         client = await enter(open_client(settings, create=True))
         booted = await boot(
             client, settings, config=config or {}, secrets=keys, waiting=control.close

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 from dataclasses import replace
 
 from anyrt.agent_space.hosts import Host
@@ -21,7 +22,7 @@ MAX_HOSTS = 20
 _MAX_STORED_BYTES = MAX_BODY_BYTES - 1024  # the rest of the request needs room
 
 
-async def linted(repo: Repo) -> tuple[Repo, list[str]]:
+async def linted(repo: Repo, packages: Collection[str] = ()) -> tuple[Repo, list[str]]:
     """`repo` with each program's declared credentials and its uses, and every problem found."""
     if too_large := [
         f"{name}: over the store's limit of {_MAX_STORED_BYTES:,} bytes as JSON"
@@ -35,7 +36,7 @@ async def linted(repo: Repo) -> tuple[Repo, list[str]]:
         async with cores:
             return await check_files(sandbox, program)
 
-    async with Sandbox() as sandbox:
+    async with Sandbox(packages=packages) as sandbox:
         results = await asyncio.gather(*map(check, repo.programs.values()))
     programs, problems = {}, []
     for program, checked in zip(repo.programs.values(), results, strict=True):

@@ -8,6 +8,7 @@ trusts nothing from a worker.
 """
 
 import struct
+from enum import IntEnum
 from typing import Final
 
 import msgspec
@@ -43,6 +44,12 @@ NOTIFY: Final = 16  # as EFFECT, but not answered
 PRINT_PART: Final = 17  # text that the next PRINT continues
 IMPORT: Final = 18  # [a package's number, one of its files], answered by MODULE or ERROR
 LIBRARY: Final = 19  # the name of a library module, answered by LIBRARY_CODE
+# About installed packages. These are answered by LIBRARY_CODE too.
+PACKAGE: Final = 30  # the name of a top-level module; gives a Package
+OFFERED: Final = 31  # the same, but gives null in place of a refusal
+FILE: Final = 32  # a path under PACKAGES_FOLDER; gives a `Found`, then the content or [names]
+FILE_SIZE: Final = 33  # the same, with a file's size in place of its content
+MOVE: Final = 34  # the run needs the data template, so this worker ends; a check gets an ERROR
 
 # From the host:
 RUN: Final = 10  # Job, followed at once by the answer to a USE of its program
@@ -51,13 +58,16 @@ CHECK: Final = 12  # [source, file name, files of its package], answered by RESU
 OUTPUT: Final = 13  # JSON
 ERROR: Final = 14  # [type, message]
 MODULE: Final = 15  # [number, objectId, file name, is source, *files], a newline, the code if new
-LIBRARY_CODE: Final = 20  # a byte that is 1 for a package, then bytecode; empty if there is none
+LIBRARY_CODE: Final = 20  # a `Found`, then bytecode; empty if there is none
 # Before an OUTPUT or ERROR in a replay: [[name, output, error or null], …] of the next effects.
 # The worker sends those as NOTIFY, so the host checks each, but nobody waits.
 AHEAD: Final = 21
 
 PIN: Final = "replay.pin"  # the effect behind `hostcalls/pins.py`
 CONFINE: Final = "run.confine"  # the effect, never recorded, that comes before the first cell
+PACKAGE_PIN: Final = "package"  # the name of a pin that holds a Package
+
+PACKAGES_FOLDER: Final = "/packages"  # where installed packages seem to a worker to be
 
 # What the host sends the template, with a socket for the new worker.
 FORK: Final = b"f"
@@ -76,6 +86,31 @@ class Job(msgspec.Struct, frozen=True, array_like=True):
     memory_mb: int
     timezone: str = "UTC"  # the user's; empty for a trace that was recorded without one
     python: str = ""  # the version that the run began on, such as "3.11"
+
+
+class Found(IntEnum):
+    """What a module's name or a path turned out to be."""
+
+    FILE = 0
+    PACKAGE = 1  # a folder with an `__init__.py`
+    FOLDER = 2
+    EXTENSION = 3  # a module in C
+
+
+class Package(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """An installed package, or why it cannot be imported."""
+
+    versions: dict[str, str] = {}  # its own, and those of its dependencies
+    is_data: bool = False  # it needs the data template
+    refusal: str = ""
+
+
+class Preload(msgspec.Struct, frozen=True):
+    """What the data template is to load."""
+
+    modules: set[str]  # the top-level ones that it may
+    extensions: list[str]  # their modules in C
+    folders: list[str]  # where they are installed
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -21,7 +21,7 @@ from anyrt.runs.live import LiveRun
 from anyrt.runs.mocks import load_mocks
 from anyrt.runs.request import RunResult, Stop, Suspended, Suspension, Unresumable
 from anyrt.runs.summaries import row_of
-from anyrt.sandbox import Job, Outcome, Worker
+from anyrt.sandbox import Job, NeedsData, Outcome, Worker
 from anyrt.traces.reader import Trace, value_of
 from anyrt.traces.records import (
     RESUMABLE,
@@ -211,7 +211,7 @@ class Attempt:
             records, self._records = iter(self._records or trace.records()), None
             context.playback = Playback(trace, records, recorder, run.scope, services.effects)
         try:
-            outcome = await self._in_sandbox()
+            outcome = await self._in_either_template()
         except Suspension as why:
             if why.waits_for:
                 recorder.write(Parked(at=time.time(), waits_for=why.waits_for))
@@ -220,7 +220,26 @@ class Attempt:
             context.playback.check(outcome)
         return outcome
 
-    async def _in_sandbox(self) -> Outcome:
+    async def _in_either_template(self) -> Outcome:
+        """A run moves to the data template as it would wake: by a replay of its own trace."""
+        services, run, recorder = self._services, self._run, self._recorder
+        replay = run.request.replay
+        with_data = (
+            await asyncio.to_thread(replay.uses_data) if replay else recorder.totals.uses_data
+        )
+        with contextlib.suppress(NeedsData):
+            return await self._in_sandbox(with_data=with_data)
+        if not (with_data or replay):
+            run.slot.worker = None
+            recorder.rewind()
+            own = Trace.of(services.traces, run.id)
+            playback = Playback(own, own.records(), recorder, run.scope, services.effects)
+            self._context.playback = playback
+            with contextlib.suppress(NeedsData):
+                return await self._in_sandbox(with_data=True)
+        raise Stop("SandboxViolation", "the worker asked to move where it cannot")
+
+    async def _in_sandbox(self, *, with_data: bool) -> Outcome:
         services, context, run = self._services, self._context, self._run
         request, limits, slot = run.request, run.limits, run.slot
         job = Job(
@@ -239,7 +258,9 @@ class Attempt:
             slot.worker = worker
 
         on_print = (context.playback or context.recorder).print
-        outcome = await services.sandbox.execute(job, compose(context), on_print, on_start)
+        outcome = await services.sandbox.execute(
+            job, compose(context), on_print, on_start, with_data=with_data
+        )
         imposed = _imposed(outcome)
         journal = request.journal
         if imposed == "Timeout" and journal and await journal.has_met_outage(context.began_at):

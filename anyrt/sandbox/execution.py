@@ -9,8 +9,8 @@ import msgspec
 from anyrt.protocol import frames
 from anyrt.protocol.frames import HEADER, Job, check_shape, frame, may_be_misshapen
 from anyrt.protocol.values import Json, Object, decode, encode
-from anyrt.sandbox import library
 from anyrt.sandbox.bytecode import BytecodeCache, Key
+from anyrt.sandbox.library import REQUESTS, Library
 from anyrt.sandbox.worker import Frame, Worker, WorkerLost, decode_failure
 
 _T = TypeVar("_T")
@@ -34,9 +34,13 @@ class Outcome:
     machine_fault: bool = False
 
 
+class NeedsData(Exception):
+    """The run has imported a package that only the data template has. Its worker is gone."""
+
+
 OnEffect = Callable[[str, Object, int], Awaitable[Answer]]  # name, payload, fuel used so far
 
-_decode_effect = msgspec.json.Decoder(tuple[str, Object]).decode
+decode_effect = msgspec.json.Decoder(tuple[str, Object]).decode
 _decode_use = msgspec.json.Decoder(tuple[str, str | None]).decode
 _decode_import = msgspec.json.Decoder(tuple[int, str]).decode
 _MAX_PIECES_BYTES = (frames.MAX_BLOB_BYTES + 2) // 3 * 4
@@ -58,6 +62,7 @@ class Execution:
     on_effect: OnEffect
     on_print: Callable[[str], None]
     cache: BytecodeCache
+    library: Library
     compile_elsewhere: Callable[[Key], Awaitable[bytes | None]]
     restart_clock: Callable[[], None]
     fuel_used: int = 0
@@ -78,7 +83,7 @@ class Execution:
     async def serve(self, worker: Worker, first: Frame) -> Outcome:
         """Answer the worker's frames, from `first` until its last. Raises WorkerLost."""
         self._begun = True
-        kind, fuel_used, body = await library.serve(worker, first)
+        kind, fuel_used, body = await self.library.serve(worker, first)
         if kind == frames.BYTECODE and self._uncached is not None:
             # The program runs only after this frame, so it cannot have forged it.
             self.cache.put(self._uncached, body)
@@ -86,18 +91,18 @@ class Execution:
         while True:
             self.fuel_used = fuel_used = min(fuel_used, self.job.fuel)
             if kind == frames.EFFECT:
-                name, payload = parsed(_decode_effect, body)
+                name, payload = parsed(decode_effect, body)
                 if self._pieces is not None:
                     payload["data"], self._pieces = self._pieces.decode("latin-1"), None
                 answer = await self.on_effect(name, payload, fuel_used)
                 try:
-                    await worker.send(self._replayed(answer) if answer.ahead else _reply(answer))
+                    await worker.send(self._replayed(answer) if answer.ahead else reply(answer))
                 finally:
                     answer.afterwards()
                 del payload, answer  # they may be large, and the program may now wait for long
                 worker.expect_soon()
             elif kind == frames.NOTIFY:
-                (await self.on_effect(*parsed(_decode_effect, body), fuel_used)).afterwards()
+                (await self.on_effect(*parsed(decode_effect, body), fuel_used)).afterwards()
                 worker.expect_soon()
             elif kind == frames.RESULT:
                 return Outcome(parsed(decode, body), None, fuel_used)
@@ -107,16 +112,19 @@ class Execution:
                 await worker.send(await self._use(*parsed(_decode_use, body)))
             elif kind == frames.IMPORT:
                 await worker.send(await self._import(*parsed(_decode_import, body)))
-            elif kind == frames.LIBRARY:
-                kind, fuel_used, body = await library.serve(worker, (kind, fuel_used, body))
+            elif kind in REQUESTS:
+                kind, fuel_used, body = await self.library.serve(worker, (kind, fuel_used, body))
                 continue
             elif kind == frames.SOURCE:
                 _, found = self._numbered(parsed(int, body))
-                await worker.send(_reply(Answer(found["source"])))
+                await worker.send(reply(Answer(found["source"])))
             elif kind in (frames.PRINT, frames.PRINT_PART):
                 self._print(body, ends_line=kind == frames.PRINT)
             elif kind == frames.PIECE:
                 self._add_piece(body)
+            elif kind == frames.MOVE:
+                self._line.clear()  # the next worker prints it again
+                raise NeedsData
             else:
                 raise WorkerLost(f"the worker sent an unexpected frame of kind {kind}")
             kind, fuel_used, body = await worker.receive()
@@ -129,7 +137,7 @@ class Execution:
         """The time that a replay takes was spent before, within the timeout."""
         self.restart_clock()
         ahead = answer.ahead and answer.ahead()
-        return (b"" if ahead is None else frame(frames.AHEAD, encode(ahead))) + _reply(answer)
+        return (b"" if ahead is None else frame(frames.AHEAD, encode(ahead))) + reply(answer)
 
     async def _use(self, spec: str, caller: str | None) -> bytes:
         return await self._module({"spec": spec, "frm": caller}, f"<{spec}>")
@@ -144,7 +152,7 @@ class Execution:
         answer = await self.on_effect("module.resolve", payload, self.fuel_used)
         answer.afterwards()
         if answer.error is not None:
-            return _reply(answer)
+            return reply(answer)
         found = answer.output
         version = encode((found["objectId"], found["marker"]))
         number = self._numbers.setdefault(version, len(self._sent))
@@ -190,7 +198,7 @@ class Execution:
             raise WorkerLost("the worker sent a blob past the limit")
 
 
-def _reply(answer: Answer) -> bytes:
+def reply(answer: Answer) -> bytes:
     if answer.error is None:
         return frame(frames.OUTPUT, encode(answer.output))
     return frame(frames.ERROR, encode(answer.error))

@@ -1,7 +1,8 @@
 """The sandbox as the rest of the host uses it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -9,10 +10,19 @@ import msgspec
 
 from anyrt.protocol import frames
 from anyrt.protocol.frames import Checked, Job, frame
-from anyrt.protocol.values import encode
-from anyrt.sandbox import library
+from anyrt.protocol.values import Object, encode
 from anyrt.sandbox.bytecode import BytecodeCache, Key
-from anyrt.sandbox.execution import Execution, OnEffect, Outcome, parsed
+from anyrt.sandbox.data_pool import DataPool
+from anyrt.sandbox.execution import (
+    Answer,
+    Execution,
+    OnEffect,
+    Outcome,
+    decode_effect,
+    parsed,
+    reply,
+)
+from anyrt.sandbox.library import Library
 from anyrt.sandbox.pool import OnStart, Pool, StartTemplate, Unavailable
 from anyrt.sandbox.template import Template
 from anyrt.sandbox.worker import Worker, WorkerLost, decode_failure
@@ -25,10 +35,17 @@ _decode_checked = msgspec.json.Decoder(Checked).decode
 
 
 class Sandbox:
-    """Entering starts the template, and raises AnyrtError where the jail cannot be set up."""
+    """Entering starts the template, and raises AnyrtError where the jail cannot be set up.
 
-    def __init__(self, start_template: StartTemplate = Template.start) -> None:
+    Programs may import `packages`, besides those that come with anyrt.
+    """
+
+    def __init__(
+        self, start_template: StartTemplate = Template.start, *, packages: Collection[str] = ()
+    ) -> None:
+        self.library = Library(packages)
         self._pool = Pool(start_template)
+        self.data_pool = DataPool(self.library)
         self._cache = BytecodeCache()
 
     async def __aenter__(self) -> Self:
@@ -36,7 +53,7 @@ class Sandbox:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._pool.close()
+        await asyncio.gather(self._pool.close(), self.data_pool.close())
 
     @property
     def ready(self) -> bool:
@@ -49,14 +66,33 @@ class Sandbox:
         on_effect: OnEffect,
         on_print: Callable[[str], None],
         on_start: OnStart | None = None,
+        *,
+        with_data: bool = False,
     ) -> Outcome:
         """Run a job in a worker of its own. However the program fails, that is an Outcome.
 
         `on_effect` is cancelled at the deadline, or if the worker dies. If it raises, or this call
         is cancelled, the worker is killed at once. `on_print` gets each print, without a newline.
+        Raises `NeedsData` if the job must be run `with_data`, that is, from the data template.
         """
+        if not with_data:
+            return await self._execute(self._pool, job, on_effect, on_print, on_start)
+        try:
+            async with self.data_pool.lease() as pool:
+                return await self._execute(pool, job, on_effect, on_print, on_start)
+        except Unavailable as error:
+            return Outcome(None, {"type": "SandboxUnavailable", "message": str(error)}, 0, True)
+
+    async def _execute(
+        self,
+        pool: Pool,
+        job: Job,
+        on_effect: OnEffect,
+        on_print: Callable[[str], None],
+        on_start: OnStart | None,
+    ) -> Outcome:
         worker: Worker | None = None
-        dispose = self._pool.kill
+        dispose = pool.kill
         deadline = asyncio.timeout(job.timeout_s)
 
         def stop_waiting() -> None:
@@ -66,15 +102,17 @@ class Sandbox:
         def restart_clock() -> None:
             deadline.reschedule(asyncio.get_running_loop().time() + job.timeout_s)
 
-        execution = Execution(job, on_effect, on_print, self._cache, self._compile, restart_clock)
+        execution = Execution(
+            job, on_effect, on_print, self._cache, self.library, self._compile, restart_clock
+        )
         try:
             async with deadline:
-                worker, first = await self._pool.assign(
+                worker, first = await pool.assign(
                     await execution.first_frames(), job.memory_mb, on_start
                 )
                 worker.on_lost = stop_waiting
                 outcome = await execution.serve(worker, first)
-                dispose = self._pool.release
+                dispose = pool.release
                 return outcome
         except TimeoutError:
             if not deadline.expired():
@@ -96,7 +134,7 @@ class Sandbox:
         return Outcome(None, failure, execution.fuel_used, machine_fault)
 
     async def check(self, source: str, filename: str, files: Sequence[str] = ()) -> Checked:
-        """Parse a source and check it against the policy and the import list. Nothing is run.
+        """Parse a source and check it against the policy and the import list. It is not run.
 
         For a module of a package, `files` are the paths in its folder, `filename` among them.
         """
@@ -124,7 +162,11 @@ class Sandbox:
                 request = frame(task, encode(subject))
                 worker, first = await self._pool.assign(request, _COMPILE_MEMORY_MB)
                 try:
-                    kind, _, body = await library.serve(worker, first)
+                    kind, _, body = await self.library.serve(worker, first)
+                    while kind in (frames.EFFECT, frames.MOVE):
+                        call = parsed(decode_effect, body) if kind == frames.EFFECT else ("", {})
+                        await worker.send(reply(_answer_check(*call)))
+                        kind, _, body = await self.library.serve(worker, await worker.receive())
                 except BaseException:
                     self._pool.kill(worker)
                     raise
@@ -132,3 +174,12 @@ class Sandbox:
             raise WorkerLost("it took too long") from None
         self._pool.release(worker)
         return kind, body
+
+
+def _answer_check(name: str, payload: Object) -> Answer:
+    """A check imports a source's packages, which may look at the clock."""
+    if name == frames.PIN:
+        return Answer(payload.get("text"))
+    if name == "time.now":
+        return Answer({"epoch": time.time(), "tz": "UTC"})
+    return Answer(error=("not_supported", "a check performs no effects"))

@@ -65,8 +65,13 @@ class Template:
         self._control = control
 
     @classmethod
-    async def start(cls, entry: str = _ENTRY, seccomp: Callable[[], bytes] = build_filter) -> Self:
-        """Run `main` of the module `entry`. Workers may be asked for before it has loaded."""
+    async def start(
+        cls, entry: str = _ENTRY, seccomp: Callable[[], bytes] = build_filter, given: str = ""
+    ) -> Self:
+        """Run `main` of the module `entry`, with `given` in its environment as `ANYRT_TEMPLATE`.
+
+        Workers may be asked for before it has loaded.
+        """
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         try:
             with theirs:
@@ -75,7 +80,7 @@ class Template:
                     stdin=theirs.fileno(),
                     stdout=asyncio.subprocess.DEVNULL,
                     stderr=asyncio.subprocess.PIPE,
-                    env=_environment(),
+                    env=_environment() | ({"ANYRT_TEMPLATE": given} if given else {}),
                     cwd="/",
                     start_new_session=True,
                 )

@@ -64,6 +64,10 @@ class Limits(Table, frozen=True, rename="camel"):
     queued_runs: Annotated[int, Meta(ge=0)] = 1000
 
 
+class Programs(Table, frozen=True):
+    packages: tuple[str, ...] = ()  # installed ones that programs may import
+
+
 class Price(Table, frozen=True, rename="camel"):
     """US dollars for a million tokens. Cached ones cost as much as `input` unless that is set."""
 
@@ -102,6 +106,7 @@ class Settings(Table, frozen=True):
     traces: Traces = field(default_factory=Traces)
     store: Store = field(default_factory=Store)
     limits: Limits = field(default_factory=Limits)
+    programs: Programs = field(default_factory=Programs)
     prices: dict[str, Price] = {}  # by a model's name, or a pattern of names
     http: Http = field(default_factory=Http)
     permissions: Permissions = field(default_factory=Permissions)

@@ -26,6 +26,7 @@ from anyrt.traces.records import (
     Header,
     Numbered,
     Parked,
+    Pin,
     Record,
     Step,
     TraceError,
@@ -147,6 +148,13 @@ class Trace:
                 if isinstance(record, Numbered) and record.seq == seq:
                     return self.whole(record)
         raise UnknownRun(f"{self.run.id} has no record #{seq}")
+
+    def uses_data(self) -> bool:
+        """As in the `survey`, for a small part of its cost."""
+        with self._open() as file:
+            pins = (parse(line, 0) for line in file if b"isData" in line)
+            packages = (pin.package() for pin in pins if isinstance(pin, Pin))
+            return any(package and package.is_data for package in packages)
 
     def whole(self, record: S) -> S:
         """`record` with its spilled values back in place."""

@@ -1,12 +1,14 @@
 """The lines of a trace. Recorded values stay encoded until someone asks for them."""
 
 import hashlib
+from contextlib import suppress
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.frames import PACKAGE_PIN, Package
 from anyrt.protocol.values import Json, Object
 
 SCHEMA = 2
@@ -143,6 +145,13 @@ class Pin(Step, kw_only=True, tag="pin"):
     key: str
     output: Raw  # a string of JSON text, in which keys keep their order
     input: Raw = Raw()
+
+    def package(self) -> Package | None:
+        """The installed package that it tells of, if it does."""
+        if self.name == PACKAGE_PIN:
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(msgspec.json.decode(self.output, type=str), type=Package)
+        return None
 
 
 class SpanMeta(Part, kw_only=True):

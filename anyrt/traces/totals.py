@@ -19,6 +19,7 @@ from anyrt.traces.records import (
     EffectRecord,
     Intent,
     Parked,
+    Pin,
     Record,
     Resume,
     Run,
@@ -90,6 +91,8 @@ class Totals:
         self.confined: Confined | None = None
         self.unanswered: dict[str, str] = {}  # the kinds of the host's questions, by id
         self.asked: set[str] = set()  # the ids of all of them
+        self.packages: dict[str, str] = {}  # the versions of those that it imported
+        self.uses_data = False  # one of them needs the data template
         self.closing = False  # the host had begun to write the end
         self.damaged = False
         self.outage = False  # whether an outage has failed an effect
@@ -208,5 +211,8 @@ class Totals:
             self.asked.add(record.id)
         elif isinstance(record, Answered):
             self.unanswered.pop(record.id, None)
+        elif isinstance(record, Pin) and (package := record.package()):
+            self.packages |= package.versions
+            self.uses_data |= package.is_data
         elif isinstance(record, Damaged):
             self.damaged = True

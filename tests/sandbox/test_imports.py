@@ -180,7 +180,7 @@ async def test_a_program_named_like_a_module_does_not_hide_it(host):
 @pytest.mark.parametrize(
     ("statement", "text"),
     [
-        ("import nothing", "module 'nothing' cannot be imported. Available: json, re"),
+        ("import nothing", "module 'nothing' cannot be imported: it is not installed"),
         ("import shutil", "no file system"),
         ("from os import system", "cannot import name 'system' from 'os'"),
         ("from tempfile import mktemp", "cannot import name 'mktemp'"),
@@ -188,7 +188,7 @@ async def test_a_program_named_like_a_module_does_not_hide_it(host):
         ("import subprocess", "no shell"),
         ("import multiprocessing.pool", "use concurrent.futures"),
         ("import pytz", "use zoneinfo"),
-        ("import pandas as pd", "csv or sqlite3"),
+        ("import polars as pl", "csv or sqlite3"),
         ("import ctypes", "operating system"),
         ("import urllib3.util.ssl_", "cannot be imported"),
         ("import requests.nothing", "cannot be imported"),
@@ -197,7 +197,7 @@ async def test_a_program_named_like_a_module_does_not_hide_it(host):
         ("import importlib; importlib.import_module('socket')", "no sockets"),
         ("import pickle; pickle.loads(b'cposix\\nsystem\\n.')", "operating system"),
         ("import timeit; subcell('', 'c'); timeit.timeit('import socket')", "no sockets"),
-        ("from pypdf import PdfReader", "not_supported"),
+        ("from PyPDF2 import PdfReader", "use pypdf"),
         ("import re._parser", "cannot be imported"),
         ("from re import _parser", "cannot import name"),
         ("from statistics import sys", "cannot import name"),

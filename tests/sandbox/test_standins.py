@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from anyrt.protocol.frames import LIBRARY
 from anyrt.runs.chain.recorder import PYTHON
-from anyrt.sandbox import Sandbox, library
+from anyrt.sandbox import Sandbox
+from anyrt.sandbox.library import Library
 from anyrt.traces.reader import Trace
 from tests.support.guest import Host, main, zone
 
@@ -203,9 +205,9 @@ async def test_the_highest_recursion_limit_does_not_crash_the_worker(host):
         b"",
     ],
 )
-def test_the_host_sends_only_the_standard_library_and_the_guest(name):
-    assert library.bytecode(name) == b""
-    assert library.bytecode(b"json")[0] == 1
+async def test_the_host_sends_only_the_standard_library_and_the_guest(name):
+    assert await Library().answer(LIBRARY, name) == b""
+    assert (await Library().answer(LIBRARY, b"json"))[0] == 1
 
 
 OBEYING_TEXT = [

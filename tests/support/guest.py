@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from anyrt.protocol.frames import CONFINE, PIN
+from anyrt.protocol.frames import CONFINE, PACKAGE_PIN, PIN
 from anyrt.sandbox import Answer, Job, Sandbox
 from tests.support.processes import descendants
 
@@ -43,6 +43,8 @@ class Host:
     printed: list = field(default_factory=list)
 
     async def on_effect(self, name, payload, fuel_used):
+        if name == PIN and payload["name"] == PACKAGE_PIN:
+            return Answer(payload["text"])
         if name in (PIN, CONFINE):
             return Answer(None)
         self.calls.append((name, payload))

@@ -30,8 +30,10 @@ def assert_replays(daemon):
 
 async def replay_all(paths):
     count = 0
-    async with Sandbox() as sandbox:
-        for trace in map(Trace, paths):
+    traces = [Trace(path) for path in paths]
+    packages = {name for trace in traces for name in trace.survey()[0].packages}
+    async with Sandbox(packages=packages) as sandbox:
+        for trace in traces:
             if end := trace.survey()[0].ending:
                 again = await replay(sandbox, trace)
                 assert (

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout, suppress
 from types import CodeType
 
 from anyrt.guest.hostcalls import modules
+from anyrt.guest.hostcalls.ipc import EffectError
 from anyrt.guest.language.advice import advice
 from anyrt.guest.stdlib import imports
 
@@ -38,10 +39,13 @@ class Needs:
         for node in self._nodes:
             if isinstance(node, ast.Import | ast.ImportFrom) and node.lineno not in spared:
                 try:
-                    with redirect_stdout(io.StringIO()):
+                    # A package that makes an effect as it is imported can only be tried in a run.
+                    with redirect_stdout(io.StringIO()), suppress(EffectError):
                         _try_import(node, file, files)
                 except ImportError as error:
                     yield node.lineno, str(error)
+                except Exception as error:  # an installed package may raise anything
+                    yield node.lineno, f"the import fails with {type(error).__name__}: {error}"
 
     def undefined_names(self, code: CodeType) -> Iterator[tuple[int, str]]:
         """A problem for the first use of each name that nothing defines."""
@@ -50,8 +54,11 @@ class Needs:
         for node in self._nodes:
             match node:
                 case ast.ImportFrom(str(module), [ast.alias("*")], 0):
-                    with suppress(ImportError):
-                        settled.update(vars(imports.guest_import(module, fromlist=("*",))))
+                    try:
+                        with suppress(ImportError), redirect_stdout(io.StringIO()):
+                            settled.update(vars(imports.guest_import(module, fromlist=("*",))))
+                    except Exception:
+                        return
                 case ast.ImportFrom(_, [ast.alias("*")]):
                     return  # another module of the program may define anything
         spared = self._spared_lines("NameError")

@@ -1,6 +1,7 @@
 """Bytes that stay on the host, and that a program holds by reference."""
 
 import base64
+import importlib
 import io
 from typing import Any, Self
 
@@ -143,6 +144,11 @@ class Blobs:
         for offset in range(0, len(view) or 1, _PIECE_BYTES):
             ipc.send(PIECE, base64.b64encode(view[offset : offset + _PIECE_BYTES]))
         return Blob.from_ref(ipc.effect("blob.put", {"mime": mime}))
+
+    def from_path(self, path: str, mime: str | None = None) -> Blob:
+        """What a library has saved under this name, as after `workbook.save("a.xlsx")`."""
+        made: Blob = importlib.import_module("anyrt.guest.installed.files").to_blob(path, mime)
+        return made
 
     def of(self, value: Blob | Object | bytes) -> Blob:
         """A Blob from a Blob, a ref or bytes."""

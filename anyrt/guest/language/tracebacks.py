@@ -1,7 +1,9 @@
 """Errors as a program's author wants them: the program's own frames, with their source text."""
 
+import inspect
 import io
 import linecache
+import sys
 import traceback
 from collections.abc import Callable, Iterable
 from types import FrameType, TracebackType
@@ -81,6 +83,17 @@ def _of_guest(entry: TracebackType | None) -> TracebackType | None:
     return kept
 
 
+def _is_asked_by_package() -> bool:
+    """An installed package may go by its own frames, as pyparsing does."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, "traceback"):
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_filename in _sources:
+        return False
+    top = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return top != "anyrt" and top not in sys.stdlib_module_names
+
+
 def install() -> None:
     """Make `traceback` and `inspect` find guest source, and show no other frames."""
     summarise, extract = traceback.TracebackException.__init__, traceback.StackSummary.extract
@@ -94,10 +107,12 @@ def install() -> None:
         summarise(self, exc_type, exc_value, _of_guest(exc_traceback), **options)
 
     def extract_guest(frame_gen: Iterable[tuple[FrameType, int]], **options: Any) -> Any:
+        if _is_asked_by_package():
+            return extract(frame_gen, **options)
         return extract((at for at in frame_gen if at[0].f_code.co_filename in _sources), **options)
 
     def extract_tb(tb: TracebackType | None, limit: int | None = None) -> Any:
-        return extract_all(_of_guest(tb), limit)
+        return extract_all(tb if _is_asked_by_package() else _of_guest(tb), limit)
 
     traceback.TracebackException.__init__ = summarise_guest  # type: ignore[method-assign]
     traceback.StackSummary.extract = staticmethod(extract_guest)  # type: ignore[method-assign]

@@ -5,6 +5,7 @@ import io
 import itertools
 import sys
 import warnings
+from collections.abc import Callable
 from typing import NoReturn
 
 from anyrt.guest import api
@@ -78,7 +79,8 @@ def _name_classes_by_file() -> None:
                 value.__module__ = f"anyrt.guest.{name.rpartition('.')[2]}"
 
 
-def install() -> None:
+def install(preload: Callable[[], None]) -> None:
+    """`preload` may import from the disk, and finds the library as a program does."""
     _name_classes_by_file()
     warnings.simplefilter("ignore")
     # The views copy names out of the modules, so they come after whatever changes those.
@@ -86,6 +88,7 @@ def install() -> None:
         part.install()
     BUILTINS.update(_guest_builtins())
     conversion.install()
+    preload()
     del sys.modules["__main__"]  # the cells' namespace takes the name
     vars(sys).update(stdin=_NoInput(), stdout=output.STREAM, stderr=output.STREAM, argv=[""])
     sys.unraisablehook = lambda _: None

@@ -11,6 +11,7 @@ import resource
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from os import getpid  # the real one; `entropy` replaces the module's
 from typing import NoReturn
@@ -37,7 +38,7 @@ def _be_worker(jail: Jail, connection: int, mapped_bytes: int, *, warm_up: bool)
     ipc.finish(*worker.work())
 
 
-def main() -> None:
+def main(preload: Callable[[], None] = lambda: None) -> None:
     gc.disable()
     # A service manager signals every process at once, but the daemon may still be draining runs.
     for ignored in (signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD):
@@ -50,7 +51,7 @@ def main() -> None:
     jail = Jail(control.recv(65536))
     ipc.connect()  # each worker puts its own socket under the same descriptor
     memory.map_stack()
-    interpreter.install()
+    interpreter.install(preload)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     for _ in range(_WARM_UP_ROUNDS):
         warmup.run()

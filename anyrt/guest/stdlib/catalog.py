@@ -1,8 +1,11 @@
 """Which modules a program may import, and what to use in place of the others.
 
 Every public module of the standard library is in one of these tables. An entry also decides for
-the module's submodules, unless they have their own.
+the module's submodules, unless they have their own. An installed package that the operator has
+listed can be imported even if `REFUSED` names it.
 """
+
+import sys
 
 from anyrt.guest.language.advice import NO_FILES, NO_SHELL, NO_SOCKETS
 
@@ -92,6 +95,17 @@ _INSTEAD = {
     "not_supported: PDF files cannot be read yet": "PyPDF2 pdfplumber pypdf",
 }
 REFUSED = {name: instead for instead, names in _INSTEAD.items() for name in names.split()}
+# Better advice, for a run that can import the packages that come with anyrt.
+IN_PLACE_OF_PACKAGE = {
+    name: instead
+    for instead, names in {
+        "use dateutil": "arrow pendulum",
+        "draw an SVG chart with pygal": "matplotlib plotly seaborn",
+        "use pypdf": "PyPDF2 fitz pdfplumber",
+        "use openpyxl": "xlrd xlsxwriter",
+    }.items()
+    for name in names.split()
+}
 
 
 def lineage(name: str) -> list[str]:
@@ -102,6 +116,13 @@ def lineage(name: str) -> list[str]:
 def entry(name: str) -> str | None:
     """The entry that decides for this module."""
     return next((each for each in lineage(name) if each in ALLOWED or each in REFUSED), None)
+
+
+def is_for_host(name: str) -> bool:
+    """Whether it could be of an installed package. The host knows which of those are allowed."""
+    top = name.partition(".")[0]
+    is_ours = top in sys.stdlib_module_names or top in ALLOWED or top in ("anyrt", "__main__")
+    return top.isidentifier() and not is_ours
 
 
 def admits(name: str) -> bool:

@@ -6,7 +6,8 @@ The C library cannot open a zone's file here, so what it would convert is conver
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
@@ -52,6 +53,15 @@ def local_rules() -> tzinfo | None:
     if not _was_read:
         _read()
     return zones.local_rules()
+
+
+@contextmanager
+def before_any_run() -> Iterator[None]:
+    """Let a library look at the local time while a template loads it, with no host to ask."""
+    global _was_read
+    _was_read = True
+    yield
+    _was_read = False
 
 
 def _sleep(seconds: float, /) -> None:

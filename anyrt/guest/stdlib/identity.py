@@ -29,10 +29,13 @@ _SHOWING_ADDRESS = (object, FunctionType, GeneratorType, CoroutineType, Element,
 _SHOWING_OWNERS_ADDRESS = (BuiltinMethodType, MethodWrapperType)
 _REFERENCES_OF_OURS = 2  # the one that keeps an object alive, and the argument of `getrefcount`
 
+_all_counters: list[dict[str, Iterator[int]]] = []
+
 
 def _numbering(series: Callable[[object], str]) -> Callable[[object], int]:
     """A function that numbers the objects of each series in the order in which it sees them."""
     counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+    _all_counters.append(counters)
     # By address: a way to tell that it is still the same object there, and that object's number.
     numbered: dict[int, tuple[Callable[[], object], int]] = {}
     held: list[int] = []  # the addresses of those that take no weak reference, such as lists
@@ -66,6 +69,12 @@ def _by_class(obj: object) -> str:
 guest_id = _numbering(lambda _: "")
 _hash = _numbering(lambda obj: "" if legacy.active else _by_class(obj))
 _shown = _numbering(_by_class)
+
+
+def restart() -> None:
+    """Count from 1 again, so that what a template has loaded moves no number of a program's."""
+    for counters in _all_counters:
+        counters.clear()
 
 
 def _renumber_repr(cls: type, owner: Callable[..., object]) -> None:

@@ -6,12 +6,16 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from anyrt.guest.hostcalls.modules import import_relative
-from anyrt.guest.stdlib import catalog
+from anyrt.guest.stdlib import catalog, legacy
 from anyrt.guest.stdlib.patching import named
 from anyrt.guest.stdlib.proxies import EMPTIED, HIDDEN, REPLACED
 
 _AVAILABLE = (
     "json, re, datetime, math and the other pure modules of the standard library; requests, bs4 "
+    "and markdownify"
+)
+_PACKAGES = (
+    "Always there: dateutil, yaml, feedparser, icalendar, openpyxl, pypdf, pygal, requests, bs4 "
     "and markdownify"
 )
 # Reported as the ImportError that the docs promise, and caught by the name of either.
@@ -20,10 +24,15 @@ _Refused = type("ImportError", (ModuleNotFoundError,), {"__module__": "builtins"
 _views: dict[str, ModuleType] = {}
 
 
-def _refusal(name: str) -> ImportError:
+def refusal(name: str, cause: str = "") -> ImportError:
+    """`cause` is why an installed package is not there."""
     instead = catalog.REFUSED.get(catalog.entry(name) or "")
-    reason = f": {instead}" if instead else ""
-    message = f"module '{name}' cannot be imported{reason}. Available: {_AVAILABLE}"
+    if cause:
+        instead = catalog.IN_PLACE_OF_PACKAGE.get(name.partition(".")[0], instead)
+        reason = f": {cause}. " + (f"Without it, {instead}" if instead else _PACKAGES)
+    else:
+        reason = (f": {instead}" if instead else "") + f". Available: {_AVAILABLE}"
+    message = f"module '{name}' cannot be imported{reason}"
     error: ImportError = _Refused(message, name=name)
     return error
 
@@ -81,7 +90,7 @@ def view(name: str) -> ModuleType:
     package = view(parent) if parent else None
     if name not in _views:
         if catalog.entry(parent) in catalog.REWRITTEN and name not in catalog.REWRITTEN:
-            raise _refusal(name)
+            raise refusal(name)
         _views[name] = _new_view(name)
         if package:
             vars(package).setdefault(child, _views[name])
@@ -102,6 +111,8 @@ def guest_import(
         # Only C code passes these (`strptime` does), and it looks in sys.modules after.
         importlib.import_module(name)
         return None
+    if name not in _views and catalog.is_for_host(name) and not legacy.active:
+        return importlib.import_module("anyrt.guest.installed.importer").load(name, fromlist or ())
     module = _views.get(name) or _load(name)
     if not fromlist:
         return view(name.partition(".")[0])
@@ -125,7 +136,7 @@ def _import_submodule(package: str, child: str) -> None:
 def _load(name: str) -> ModuleType:
     """As on CPython, the siblings that a module imports appear in its package too."""
     if not catalog.admits(name):
-        raise _refusal(name)
+        raise refusal(name)
     module = view(name)
     package = name.partition(".")[0]
     if package not in catalog.REWRITTEN:

@@ -28,12 +28,11 @@ _ON_FIRST_USE = """
     sqlite3.dump socket _sha2 _sha512 _bz2 _lzma _zstd _contextvars _posixsubprocess audioop
     """.split()  # noqa: SIM905
 
-_BLOCKED = (
-    # Beautiful Soup would use these if installed, and a page would parse differently by machine.
-    *("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml"),
-    # Their twins in Python can be adapted, and hash alike in every run.
-    *("_asyncio", "_pickle", "_queue"),
-)
+# Beautiful Soup would use these if installed, and a page would parse differently by machine.
+HIDDEN_FROM_SOUP = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
+# Their twins in Python can be adapted, and hash alike in every run.
+_BLOCKED = ("_asyncio", "_pickle", "_queue")
+_OURS = sys.stdlib_module_names | {"anyrt"}  # `installed.importer` finds the others
 
 
 class _HostImporter:
@@ -42,6 +41,8 @@ class _HostImporter:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None, /
     ) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _OURS:
+            return None
         if not (found := ipc.ask(frames.LIBRARY, name.encode(errors="replace"))):
             return None
         return ModuleSpec(name, self, loader_state=found[1:], is_package=bool(found[0]))  # type: ignore[arg-type]
@@ -56,7 +57,7 @@ class _HostImporter:
 
 
 def install() -> None:
-    sys.modules.update(dict.fromkeys(_BLOCKED))  # type: ignore[arg-type]
+    sys.modules.update(dict.fromkeys(HIDDEN_FROM_SOUP + _BLOCKED))  # type: ignore[arg-type]
     for name in sorted(COMMON):
         importlib.import_module(name)
     # Python 3.15 lists what `lazy import` has put off: modules, and names within them.

@@ -24,6 +24,8 @@ EMPTIED = frozenset({"os", "tempfile", "zoneinfo"})
 # Where a temporary file lies, and for how long: a Blob meets any such wish.
 _FILE_SYSTEM_OPTIONS = {"buffering", "delete", "delete_on_close", "dir", "max_size", "prefix"}
 
+has_files = False  # whether `installed.files` has given the packages of this run something to open
+
 
 def env(name: str, default: Any = None) -> Any:
     """A variable of the run's own environment, which is never the daemon's."""

@@ -25,7 +25,7 @@ _instances: dict[tuple[type, str], Any] = {}
 
 
 @cache
-def _tzif(key: str) -> bytes:
+def tzif(key: str) -> bytes:
     try:
         return zlib.decompress(base64.b64decode(effect("time.zone", {"name": key})["tzif"]))
     except EffectError as error:
@@ -49,7 +49,7 @@ class ZoneInfo(zoneinfo.ZoneInfo):
     def no_cache(cls, key: str) -> Self:
         if not isinstance(key, str):
             raise TypeError(f"a zone's key is text, not {type(key).__name__}")
-        return cls.from_file(io.BytesIO(_tzif(key)), key=key)
+        return cls.from_file(io.BytesIO(tzif(key)), key=key)
 
     @classmethod
     def clear_cache(cls, *, only_keys: Iterable[str] | None = None) -> None:
@@ -114,7 +114,7 @@ def _apply(name: str | None, offset_s: int | None) -> ZoneInfo | None:
             if offset_s is None:
                 raise
     if name and rules:
-        os.environ["TZ"] = _tzif(name).split(b"\n")[-2].decode()
+        os.environ["TZ"] = tzif(name).split(b"\n")[-2].decode()
     elif offset_s:  # POSIX counts westwards
         os.environ["TZ"] = f"<{offset_text(offset_s).replace(':', '')}>{offset_text(-offset_s)}"
     else:

@@ -8,13 +8,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
+import structlog
 from msgspec import Raw
 from msgspec.structs import replace
 
 from anyrt.effects.base import Call, Effect, EffectError, Perform, Scope
-from anyrt.protocol.frames import PIN
+from anyrt.protocol.frames import PACKAGE_PIN, PIN
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.chain.batches import items_of, result_of
+from anyrt.runs.chain.packages import difference
 from anyrt.runs.chain.pins import pin_of
 from anyrt.runs.chain.recorder import PYTHON, RESHAPED, YIELD_EVERY, Recorder, is_this_kernel
 from anyrt.runs.request import Stop, Unresumable, interruption
@@ -32,6 +34,8 @@ from anyrt.traces.records import (
     TraceError,
     key_of,
 )
+
+log = structlog.get_logger()
 
 _SHOWN_CHARS = 300
 _AHEAD_RECORDS, _AHEAD_BYTES = 1024, 256 * 1024  # the most that are answered in advance
@@ -59,6 +63,7 @@ class Playback:
         self._pins: dict[int, list[Pin]] = {}  # by the seq of the record that they come before
         self._wakes: set[int] = set()  # the seq of each first record after a resume
         self._sent_through = 0  # the seq of the last record that the worker has in advance
+        self._differences: list[str] = []  # between the packages of the trace and those here
         self._next = next(self._unread, None)
         self.moved: dict[str, str] = {}  # the store's address, by each that the program was given
 
@@ -159,15 +164,28 @@ class Playback:
             yield record
 
     async def _pin(self, live: Perform, call: Call) -> Json:
-        key = pin_of(call).key
+        asked = pin_of(call)
         here = self._pins.get(self._next.seq if self._next else call.seq, [])
-        index = next((index for index, pin in enumerate(here) if pin.key == key), None)
+        index = next((index for index, pin in enumerate(here) if pin.key == asked.key), None)
         if index is None:
             return await live(call) if self._is_live else None
         pin = self._trace.whole(here.pop(index))
         if not self._resuming:
             self._recorder.write(pin)
+        if pin.name == PACKAGE_PIN:
+            self._compare_packages(pin, asked)
         return pin.output
+
+    def _compare_packages(self, recorded: Pin, asked: Pin) -> None:
+        """Another version may well give the same results, so only a missing package ends it."""
+        then, now = recorded.package(), asked.package()
+        if not (then and now and (text := difference(then, now))) or text in self._differences:
+            return
+        if now.refusal:
+            raise Unresumable(text) if self._resuming else Stop("ImportError", text)
+        self._differences.append(text)
+        self._recorder.print(f"[{text}]")
+        log.warning("run.packages_differ", run=self._trace.run.id, difference=text)
 
     async def _serve(self, call: Call) -> Json:
         self._stop_if_due()
@@ -235,6 +253,7 @@ class Playback:
         text = f"replay divergence: expected #{record.seq} {expected}, got {got}"
         if (python := self._trace.run.python) not in ("", PYTHON):
             text += f" (recorded on Python {python}; this is {PYTHON})"
+        text += "".join(f" ({each})" for each in self._differences)
         if self._resuming:
             return Unresumable(text)
         return Stop("EffectError", f"DivergenceError: {text}")

@@ -65,6 +65,12 @@ class Recorder:
     def print(self, text: str) -> None:
         self._printed.append(text)
 
+    def rewind(self) -> None:
+        """Forget what a replay of the trace so far will bring again."""
+        self.flush()
+        self._printed.clear()
+        self.span_kinds.clear()
+
     def open(self) -> None:
         """Record what the host does for every run, unless a resumed trace already has it."""
         missing = _opening()[self.totals.seq :]
