@@ -89,26 +89,33 @@ def release_body() -> None:
     _bodies.release(asyncio.current_task())
 
 
+async def body_chunks(receive: Receive) -> AsyncGenerator[bytes, None]:
+    while True:
+        try:
+            async with asyncio.timeout(BODY_IDLE_S):
+                message = await receive()
+        except TimeoutError:
+            raise ApiError(408, f"no part of the body came for {BODY_IDLE_S} s") from None
+        if message["type"] == "http.disconnect":
+            raise ApiError(400, "the caller left before sending the whole body")
+        yield message.get("body", b"")
+        if not message.get("more_body"):
+            return
+
+
 async def read_body(request: Request, limit: int) -> bytes:
     too_large = f"the body is over the limit of {limit:,} bytes"
     if int(request.headers.get("content-length", 0)) > limit:
         raise ApiError(413, too_large)
     body = bytearray()
-    while True:
-        try:
-            async with asyncio.timeout(BODY_IDLE_S):
-                message = await request.receive()
-        except TimeoutError:
-            raise ApiError(408, f"no part of the body came for {BODY_IDLE_S} s") from None
-        if message["type"] == "http.disconnect":
-            raise ApiError(400, "the caller left before sending the whole body")
-        body += message.get("body", b"")
-        if len(body) > limit:
-            raise ApiError(413, too_large)
-        if len(body) > _UNCOUNTED_BYTES:
-            _bodies.count(len(body))
-        if not message.get("more_body"):
-            return bytes(body).removeprefix(codecs.BOM_UTF8)
+    async with aclosing(body_chunks(request.receive)) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > limit:
+                raise ApiError(413, too_large)
+            if len(body) > _UNCOUNTED_BYTES:
+                _bodies.count(len(body))
+    return bytes(body).removeprefix(codecs.BOM_UTF8)
 
 
 async def caller_left(receive: Receive) -> None:

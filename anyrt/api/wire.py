@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from anyrt.api import secret_values
+from anyrt.api import files, secret_values
 from anyrt.api.http import ApiError, EventStream, read_body
-from anyrt.protocol.wire import MAX_BODY_BYTES, Frame, Reply, WireError
+from anyrt.protocol.wire import MAX_BODY_BYTES, Frame, Reply, WireError, is_download, is_upload
 from anyrt.wire.client import Transport
 
 _REFUSALS = {413: (413, "request.too_large"), 429: (503, "server.unavailable")}
@@ -24,24 +24,31 @@ class WireApp:
         self._gives_secrets = gives_secrets
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1").rstrip("?")
         try:
-            reply = await self._answer(
-                scope, await read_body(Request(scope, receive), MAX_BODY_BYTES)
-            )
+            if is_upload(request.method, target):
+                reply = await files.upload(self._transport, request, target)
+            elif is_download(request.method, target):
+                reply = await files.download(self._transport, request, target)
+            else:
+                reply = await self._answer(scope, target, await read_body(request, MAX_BODY_BYTES))
         except ApiError as error:
             status, code = _REFUSALS.get(error.status, (error.status, "request.bad"))
             reply = WireError(status, code, str(error)).reply()
         except WireError as error:
             reply = error.reply()
-        if reply.frames is None:
-            await Response(reply.body, reply.status, media_type="application/json")(
-                scope, receive, send
-            )
+        if reply.chunks:
+            response: Response = files.FileReply(reply.status, reply.headers or {}, reply.chunks)
+        elif reply.frames:
+            response = EventStream(reply.frames)
         else:
-            await EventStream(reply.frames)(scope, receive, send)
+            response = Response(
+                reply.body, reply.status, reply.headers, media_type="application/json"
+            )
+        await response(scope, receive, send)
 
-    async def _answer(self, scope: Scope, body: bytes) -> Reply:
-        target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1").rstrip("?")
+    async def _answer(self, scope: Scope, target: str, body: bytes) -> Reply:
         withheld = False
         if not self._gives_secrets or any(name in _BROWSER_HEADERS for name, _ in scope["headers"]):
             body, withheld = secret_values.screen(scope["path"], body)

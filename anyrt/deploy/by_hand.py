@@ -1,6 +1,7 @@
 """Keeps the versions that people write through the store's routes, as the console does."""
 
 import re
+from collections.abc import AsyncIterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -44,6 +45,20 @@ class KeepingVersions:
             return await (self.history.writing(item, PERSON, send) if item else send())
         except WireError as error:
             return error.reply()
+
+    async def upload(
+        self,
+        target: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mime: str = "",
+        size: int | None = None,
+        once: Once | None = None,
+    ) -> Reply:
+        return await self.transport.upload(target, chunks, mime=mime, size=size, once=once)
+
+    async def download(self, target: str, byte_range: str = "") -> Reply:
+        return await self.transport.download(target, byte_range)
 
 
 def _program_in(body: bytes) -> str:

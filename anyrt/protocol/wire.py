@@ -1,6 +1,7 @@
 """The `any` wire's paths and replies, as the embedded store and its clients both know them."""
 
-from collections.abc import AsyncGenerator, Sequence
+import re
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,12 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 
 MAX_BODY_BYTES = 2**20
+MAX_FILE_BYTES = 2 * 2**30
+NO_TYPE = "application/octet-stream"  # of a file; the store then tells its type
 OTHER_WRITE = 412  # the status of a `RunCall` whose number was used for another request
+
+_UPLOAD = re.compile(r"/v1/spaces/[^/?]+/objects/[^/?]+/files(\?.*)?")
+_DOWNLOAD = re.compile(r"/v1/spaces/[^/?]+/files/[^/?]+/content(\?.*)?")
 
 
 class RunCall(NamedTuple):
@@ -54,6 +60,9 @@ class Reply:
     body: bytes = b""  # JSON text; empty for 204 and for a stream
     # A subscription. It holds nothing until first iterated; after that, close it.
     frames: AsyncGenerator[Frame, None] | None = None
+    # A file's bytes. Close it. It raises `WireError` if they are cut short.
+    chunks: AsyncGenerator[bytes, None] | None = None
+    headers: Mapping[str, str] | None = None  # of a file, by lower-case name
 
 
 class WireError(AnyrtError):
@@ -71,6 +80,16 @@ class WireError(AnyrtError):
         if self.details:
             error["details"] = self.details
         return Reply(self.status, encode({"error": error}))
+
+
+def is_upload(method: str, target: str) -> bool:
+    """Whether the request's body is a file."""
+    return method == "POST" and _UPLOAD.fullmatch(target) is not None
+
+
+def is_download(method: str, target: str) -> bool:
+    """Whether the reply's body is a file."""
+    return method in ("GET", "HEAD") and _DOWNLOAD.fullmatch(target) is not None
 
 
 def match_path(template: Sequence[str], segments: Sequence[str]) -> dict[str, str] | None:

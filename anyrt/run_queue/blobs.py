@@ -1,7 +1,7 @@
 """Copy blobs between a device's traces folder and the database."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -35,9 +35,9 @@ async def download(queue: RunQueue, blobs: Blobs, hash_: str) -> bool:
     with suppress(KeyError):  # a power cut can leave a file short
         if size in (blobs.path(hash_).stat().st_size, None):
             return True
-    if (data := await queue.db.read(partial(_read, hash_=hash_))) is None:
+    if size is None:
         return False
-    return bool((await asyncio.to_thread(blobs.put, data, ""))["__blob"] == hash_)
+    return bool((await blobs.receive(_parts(queue, hash_, size), ""))["__blob"] == hash_)
 
 
 def hold(tx: Tx, run_id: str, hashes: Iterable[str]) -> None:
@@ -74,8 +74,12 @@ def _complete(tx: Tx, hash_: str, size: int) -> None:
     _add(tx, "blobs", (hash_, size, tx.now()))
 
 
-def _read(tx: Tx, hash_: str) -> bytes | None:
-    if _size(tx, hash_) is None:
-        return None
-    sql = "SELECT data FROM blob_parts WHERE hash = ? ORDER BY start"
-    return b"".join(data for rows in tx.batches(sql, (hash_,), 8) for (data,) in rows)
+async def _parts(queue: RunQueue, hash_: str, size: int) -> AsyncIterator[bytes]:
+    start = 0
+    while start < size and (data := await queue.db.read(partial(_part, key=(hash_, start)))):
+        yield data
+        start += len(data)
+
+
+def _part(tx: Tx, key: tuple[str, int]) -> bytes:
+    return tx.value("SELECT data FROM blob_parts WHERE hash = ? AND start = ?", key) or b""

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from anyrt.protocol.wire import MAX_FILE_BYTES
+
 MIB = 2**20
 
 
@@ -24,6 +26,7 @@ class Limits:
     dated_fields: Mapping[str, Collection[str]] = field(default_factory=dict)
     reply_bytes: int = 64 * MIB
     small_reply_bytes: int = 4 * MIB  # larger replies are made one at a time
+    file_bytes: int = MAX_FILE_BYTES
     purge_page: int = 10_000  # records that a purge looks up at once
     kept_chars: int = 1024 * MIB  # of the records that are kept for undo
     kept_run_chars: int = 256 * MIB  # of those, for one run and its children

@@ -9,6 +9,8 @@ from urllib.parse import parse_qs, unquote
 from anyrt.protocol.wire import WireError, match_path
 from anyrt.store.bodies import not_supported, refusal
 from anyrt.store.data.records import Session, Slot
+from anyrt.store.files.contents import Upload
+from anyrt.store.files.parts import Parts
 from anyrt.store.live.bus import Bus
 
 MAX_TARGET_BYTES = 8192
@@ -29,6 +31,8 @@ class Call:
     bus: Bus
     holds: Mapping[Slot, Hold]
     started_at: float
+    parts: Parts
+    upload: Upload | None = None
 
 
 # Takes the Call and the path's parameters. Gives a JSON value, JSON bytes, None (204) or a stream.
@@ -54,7 +58,7 @@ class Match(NamedTuple):
 
 _ROUTES: list[Route] = []
 # Parts of an `any` server that this store leaves out.
-_ABSENT = frozenset(("files", "history", "members", "acl", "backlinks", "collections", "shutdown"))
+_ABSENT = frozenset(("history", "members", "acl", "backlinks", "collections", "shutdown"))
 
 
 def route(

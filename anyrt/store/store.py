@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,11 @@ from anyrt.store.data.records import Session, Slot, slot_of
 from anyrt.store.data.schema import Identity, key_path, prepare
 from anyrt.store.engines.db import Database, T, Tx
 from anyrt.store.engines.sqlite import Sqlite
+from anyrt.store.files import contents, transfers
+from anyrt.store.files.contents import Upload
+from anyrt.store.files.parts import parts_of
+from anyrt.store.files.types import stated_type
+from anyrt.store.ids import new_id
 from anyrt.store.limits import Limits
 from anyrt.store.live import bus
 from anyrt.store.live.streams import Streams
@@ -31,7 +36,7 @@ from anyrt.store.maintenance.upkeep import Upkeep
 from anyrt.store.queries.aggregation import Aggregation
 from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Hold, Match, resolve
-from anyrt.store.routes import search, writing
+from anyrt.store.routes import files, search, writing
 
 # A request with a larger body goes straight to a thread. So does one whose work is done outside
 # the database, where nothing could cut it off.
@@ -90,7 +95,8 @@ class Store:
         self._kept = Usage()
         self._bus = bus.Bus(db, device_id)
         self._windows = Windows(db, self._read)
-        self.upkeep = Upkeep(db, self._session)
+        self._parts = parts_of(db)
+        self.upkeep = Upkeep(db, self._session, self._parts)
 
     @classmethod
     @asynccontextmanager
@@ -134,11 +140,18 @@ class Store:
             return await rekeying.rekey(db, path, old_key=old_key, device_id=device_id)
 
     async def handle(
-        self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
+        self,
+        method: str,
+        target: str,
+        body: bytes = b"",
+        *,
+        once: Once | None = None,
+        byte_range: str = "",
     ) -> Reply:
         """Answer one request of the wire. Never raises.
 
         A write whose `once` key was committed before changes nothing and gets its first reply.
+        `byte_range` is the `Range` header of a request for a file's content.
         """
         try:
             if len(body) > MAX_BODY_BYTES:
@@ -146,11 +159,16 @@ class Store:
                     413, "request.too_large", f"a body is at most {MAX_BODY_BYTES} bytes"
                 )
             match = resolve(method, target)
+            if match.route.handler is files.attach:
+                raise WireError(400, "request.bad", "send a file to the route's plain spelling")
             quick = len(body) <= QUICK_BODY_BYTES and not _SLOW.search(body)
             if match.route.writes:
                 address, durable = _address(match, body), match.route.durable
                 write = partial(self._write, match, body, once, address, WRITER.get())
-                return await self.db.write_shared(write, address[:3], quick=quick, durable=durable)
+                reply = await self.db.write_shared(write, address[:3], quick=quick, durable=durable)
+                if method == "DELETE":
+                    self.upkeep.want_sweep()
+                return reply
             if match.route.handler is search.search:
                 await self.upkeep.before_search(match.params[0])
                 quick = False
@@ -160,6 +178,8 @@ class Store:
                 answer = await self._read(partial(self._answer, match, body, {}), quick=quick)
             if isinstance(answer, Aggregation):
                 answer = await self._aggregate(answer)
+            if isinstance(answer, transfers.Download):
+                return transfers.send(self._parts, answer, byte_range)
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity
             elif isinstance(answer, bus.EventFilter):
@@ -170,8 +190,43 @@ class Store:
         except WireError as error:
             return error.reply()
         except Exception:
-            log.exception("store.request_failed", method=method, target=target)
-            return WireError(500, "internal", "the store failed; its log has the cause").reply()
+            return _fault(method, target)
+
+    async def upload(
+        self,
+        target: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mime: str = "",
+        size: int | None = None,
+        once: Once | None = None,
+    ) -> Reply:
+        """Like `handle`, for a target that `is_upload`. An `OSError` of `chunks` is passed on.
+
+        `mime` and `size` are what the request's headers say.
+        """
+        db, content, most = self.db, new_id(), self.db.limits.file_bytes
+        try:
+            match, mime = resolve("POST", target), stated_type(mime)
+            transfers.check_limit(size or 0, most)
+            check = match._replace(route=match.route._replace(handler=files.described))
+            name = (await self._read(partial(self._answer, check, b"", {})))["name"]
+            try:
+                await db.write(partial(contents.begin, content=content), exclusive=False)
+                upload = await transfers.receive(
+                    self._parts, content, chunks, name=name, mime=mime, most=most
+                )
+                address, writer = match.params, WRITER.get()
+                write = partial(self._write, match, b"", once, address, writer, upload=upload)
+                return await db.write_shared(write, address)
+            finally:
+                await contents.release(db, self._parts, content)
+        except WireError as error:
+            return error.reply()
+        except OSError:
+            raise
+        except Exception:
+            return _fault("POST", target)
 
     async def transact(
         self, space: str, host: str, collection: str, fn: Callable[[Tx], T], *, quick: bool
@@ -194,7 +249,10 @@ class Store:
     async def in_session(self, fn: Callable[[Session], T], *, writes: bool) -> T:
         """Run `fn` in a thread, on one snapshot or with the store to itself. Raises WireError."""
         transact = self.db.write if writes else self.db.read
-        return await transact(lambda tx: fn(self._session(tx)))
+        result = await transact(lambda tx: fn(self._session(tx)))
+        if writes:
+            self.upkeep.want_sweep()
+        return result
 
     def hold_queries(
         self, space: str, host: str, collection: str, until: Callable[[], Awaitable[None]]
@@ -262,10 +320,17 @@ class Store:
         finally:
             cancelled.set()
 
-    def _answer(self, match: Match, body: bytes, holds: dict[Slot, Hold], session: Session) -> Any:
+    def _answer(
+        self,
+        match: Match,
+        body: bytes,
+        holds: dict[Slot, Hold],
+        session: Session,
+        upload: Upload | None = None,
+    ) -> Any:
         if match.route.in_space:
             catalog.active_space(session, match.params[0])
-        call = Call(session, body, match, self._bus, holds, self._started_at)
+        call = Call(session, body, match, self._bus, holds, self._started_at, self._parts, upload)
         answer = match.route.handler(call, *match.params)
         if session.keeper:
             session.keeper.finish(session.now, session.limits, self._kept)
@@ -279,16 +344,21 @@ class Store:
         address: tuple[str, ...],
         writer: Writer | None,
         tx: Tx,
+        upload: Upload | None = None,
     ) -> Reply:
         session = self._session(tx)
         session.keeper = Keeper(tx, writer, session.key.fingerprint) if writer else None
         expect = partial(catalog.expect, session, *address)
+        answer = partial(self._answer, match, body, {}, session, upload)
         if once is None:
             expect()
-            return _reply(match, self._answer(match, body, {}, session))
-        return replies.first(
-            session, once, expect, lambda: _reply(match, self._answer(match, body, {}, session))
-        )
+            return _reply(match, answer())
+        return replies.first(session, once, expect, lambda: _reply(match, answer()))
+
+
+def _fault(method: str, target: str) -> Reply:
+    log.exception("store.request_failed", method=method, target=target)
+    return WireError(500, "internal", "the store failed; its log has the cause").reply()
 
 
 def _address(match: Match, body: bytes) -> tuple[str, ...]:

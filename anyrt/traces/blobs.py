@@ -1,10 +1,11 @@
 """Raw bytes, stored once under their hash in `<traces>/blobs/`."""
 
+import asyncio
 import hashlib
 import os
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,7 +48,25 @@ class Blobs:
                 draft.replace(path)
             finally:
                 draft.unlink(missing_ok=True)
-        return {"__blob": f"sha256:{digest}", "bytes": len(data), "mime": mime}
+        return _ref(digest, len(data), mime)
+
+    async def receive(self, chunks: AsyncIterable[bytes], mime: str) -> Object:
+        """Like `put`, in constant memory."""
+        digest, size = hashlib.sha256(), 0
+        draft = self.folder / f"{secrets.token_hex(32)}.draft"  # as retention knows a leftover
+
+        def write(data: bytes) -> int:
+            digest.update(data)
+            return file.write(data)
+
+        try:
+            with await asyncio.to_thread(open, draft, "wb", opener=open_private) as file:
+                async for chunk in chunks:
+                    size += await asyncio.to_thread(write, chunk)
+            await asyncio.to_thread(draft.replace, self.folder / digest.hexdigest())
+        finally:
+            draft.unlink(missing_ok=True)
+        return _ref(digest.hexdigest(), size, mime)
 
     def path(self, hash_: str) -> Path:
         match = HASH.fullmatch(hash_)
@@ -80,3 +99,7 @@ class Blobs:
             size = os.fstat(file.fileno()).st_size
             file.seek(min(offset, size))
             return file.read(size if length is None else min(length, size))
+
+
+def _ref(digest: str, size: int, mime: str) -> Object:
+    return {"__blob": f"sha256:{digest}", "bytes": size, "mime": mime}

@@ -2,7 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Hashable,
+)
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -35,6 +42,23 @@ class Transport(Protocol):
 
         The embedded store applies a write only once per `once`; an `any` server ignores it.
         """
+
+    async def upload(
+        self,
+        target: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mime: str = "",
+        size: int | None = None,
+        once: Once | None = None,
+    ) -> Reply:
+        """Like `request`, with a file as the body. An `OSError` of `chunks` is passed on.
+
+        It waits out an outage only if `chunks` is no iterator, and so can start again.
+        """
+
+    async def download(self, target: str, byte_range: str = "") -> Reply:
+        """Like `request`, for a file. Unless it is a refusal, the reply has `chunks`."""
 
 
 def route(*segments: str) -> str:

@@ -1,6 +1,7 @@
 """The client of the embedded store, which can do more than the wire offers."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable
+from functools import partial
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import Capabilities, Once, Reply
@@ -23,13 +24,22 @@ class EmbeddedClient(Client):
     async def request(
         self, method: str, target: str, body: bytes = b"", *, once: Once | None = None
     ) -> Reply:
-        async def send() -> Reply:
-            reply = await self.store.handle(method, target, body, once=once)
-            if reply.status == 503:
-                raise Outage(reply, brief=False)
-            return reply
+        return await _patiently(partial(self.store.handle, method, target, body, once=once))
 
-        return await send_through_outages(send)
+    async def upload(
+        self,
+        target: str,
+        chunks: AsyncIterable[bytes],
+        *,
+        mime: str = "",
+        size: int | None = None,
+        once: Once | None = None,
+    ) -> Reply:
+        send = partial(self.store.upload, target, chunks, mime=mime, size=size, once=once)
+        return await _patiently(send, chunks)
+
+    async def download(self, target: str, byte_range: str = "") -> Reply:
+        return await _patiently(partial(self.store.handle, "GET", target, byte_range=byte_range))
 
     async def capabilities(self) -> Capabilities:
         return Capabilities(
@@ -74,3 +84,13 @@ class EmbeddedClient(Client):
 
     def end_streams(self) -> None:
         self.store.end_streams()
+
+
+def _patiently(ask: Callable[[], Awaitable[Reply]], body: object = None) -> Awaitable[Reply]:
+    async def send() -> Reply:
+        reply = await ask()
+        if reply.status == 503:
+            raise Outage(reply, brief=False)
+        return reply
+
+    return send_through_outages(send, body)

@@ -1,7 +1,7 @@
 """Sending a request again while the store is down."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -36,9 +36,14 @@ def waiting_out_outages(timeout_s: float) -> Iterator[None]:
         _deadline.reset(token)
 
 
-async def send_through_outages(send: Callable[[], Awaitable[Reply]]) -> Reply:
-    """The last reply of `send`. Outside `waiting_out_outages`, only a brief `Outage` is retried."""
+async def send_through_outages(send: Callable[[], Awaitable[Reply]], body: object = None) -> Reply:
+    """The last reply of `send`. Outside `waiting_out_outages`, only a brief `Outage` is retried.
+
+    A request whose `body` is an iterator is sent only once.
+    """
     try:
+        if isinstance(body, AsyncIterator):
+            return await send()
         if (deadline := _deadline.get()) > time.monotonic():
             warn = warn_once("run.waiting_for_store")
             return await retry(send, Outage, delays_s=backoff_s(deadline), on_error=warn)

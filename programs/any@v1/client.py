@@ -39,15 +39,19 @@ def without_none(fields: Record) -> Record:
 
 def request(verb: str, *segments: str, body: Any = None, query: str = "") -> Record:
     """Send one request to the store's `/v1/<segments>`; return its JSON, or raise AnyError."""
+    text = exchange(verb, segments, {} if body is None else {"json": body}, query)
+    return json.loads(text) if text else {}
+
+
+def exchange(verb: str, segments: tuple[str, ...], options: Record, query: str = "") -> Any:
+    """Like `request`, with any options of an HTTP effect. Gives the reply's body as it is."""
     path = "/".join(map(_segment, segments))
-    payload = {"url": f"{_setting('any.base_url')}/v1/{path}{query}"}
-    if body is not None:
-        payload["json"] = body
+    payload = {"url": f"{_setting('any.base_url')}/v1/{path}{query}", **options}
     tries = 1
     while True:
         reply = effect(f"http.{verb}", payload)
         if reply["status"] < 300:
-            return json.loads(reply["body"]) if reply["body"] else {}
+            return reply["body"]
         error = _refusal(reply["status"], reply["body"])
         if error.code != "bundle.not_ready" or tries == _BUNDLE_TRIES:
             raise error

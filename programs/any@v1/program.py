@@ -1,10 +1,10 @@
-"""Read and write the user's spaces: objects, records, types, chat and search.
+"""Read and write the user's spaces: objects, records, types, files, chat and search.
 
 `sc` is a space: its name, its id, or a mapping with `spaceId`, such as `baoSpaceConfig`.
 Types and properties go by xKey, datasets by key. An object has one type; a `page` has a
 markdown body. Filters are Mongo-like and type-strict: compare times with `instant(...)`.
 A refusal raises AnyError (`status`, `code`, `message`); an unknown name raises ValueError.
-`help(c.<function>)` gives the shapes. Not available: files, links, collections, trash.
+`help(c.<function>)` gives the shapes. Not available: links, collections, trash.
 """
 
 from functools import cache
@@ -31,6 +31,7 @@ _DECLARATIONS = "create_type add_property create_dataset"
 _LOOKUP = (
     "search list_search_scopes list_programs list_skills get_skill get_ui_context create_skill"
 )
+_FILES = "attach_file list_files get_file file_content delete_file"
 _SPACES = "list_spaces get_space list_devices list_processes create_space open_in_ui cancel_process"
 _AGENT = (
     "general_chat chat_log get_brain list_bundles get_bundle chat_send append_turn create_chunk"
@@ -38,6 +39,7 @@ _AGENT = (
 )
 _GETTER_PREFIXES = (
     "get_", "list_", "query", "aggregate", "search", "collection", "general_chat", "chat_log",
+    "file_",
 )  # fmt: skip
 _INTERNAL = (  # for the shipped programs; `help` leaves them out
     "append_turn bundle_child chat_log collection create_chunk create_memory delete_memory"
@@ -47,12 +49,12 @@ _UNSUPPORTED = (
     "links backlinks backlinks_everywhere resolve_loser trash restore set_type"
     " list_collections create_collection add_to_collection remove_from_collection move_object"
     " list_children patch_property reorder_property delete_property set_option remove_option"
-    " list_apps list_available_apps setup_app list_files file_content attach_file"
+    " list_apps list_available_apps setup_app"
 )
 
 __all__ = (
     f"query aggregate bao_space {_RECORDS} {_OBJECTS} {_TYPES} {_DECLARATIONS} {_LOOKUP} {_SPACES}"
-    f" {_AGENT}"
+    f" {_AGENT} {_FILES}"
 ).split()
 
 
@@ -105,6 +107,8 @@ def __getattr__(name: str) -> Any:
         from . import declarations as module
     elif name in _LOOKUP.split():
         from . import lookup as module
+    elif name in _FILES.split():
+        from . import files as module
     elif name in _SPACES.split():
         from . import spaces as module
     elif name in _AGENT.split() or name == "check_memory":

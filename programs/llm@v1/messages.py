@@ -68,12 +68,21 @@ def _checked_part(part: Object) -> Object:
     data = part["data"] if isinstance(part["data"], str) else blob.of(part["data"])
     if media_type.startswith("text/") or media_type.endswith(("json", "/xml")):
         raw = bytes(data) if isinstance(data, Blob) else base64.b64decode(data)
-        return {"type": "text", "text": raw.decode("utf-8-sig", "replace")}
+        return {"type": "text", "text": _decoded(raw)}
     if media_type not in _MEDIA:
         raise UnsupportedMedia(f"{media_type}: this tier takes text and {', '.join(_MEDIA)}")
     if isinstance(data, Blob) and data.mime != media_type:
         data = Blob.from_ref({**data.ref(), "mime": media_type})
     return {**part, "media_type": media_type, "data": data}
+
+
+def _decoded(raw: bytes) -> str:
+    """Text as it is saved: UTF-16 with a BOM, UTF-8, or else the Western encoding of Windows."""
+    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return raw.decode("utf-16", "replace")
+    text = raw.decode("utf-8-sig", "replace")
+    is_damaged_utf8 = not text.replace("\ufffd", "").isascii()
+    return text if is_damaged_utf8 or "\ufffd" not in text else raw.decode("cp1252", "replace")
 
 
 def calls_in(messages: list[Object]) -> list[Object]:

@@ -66,21 +66,22 @@ def read(
     max_tokens: int | None = None,
     space: Any = None,
 ) -> str:
-    """Ask about an image, PDF or text file (a blob, such as a response's .blob); gives text.
+    """Ask about an image, PDF or text file; gives text.
 
-    A stored file (`any://f/<space>/<id>`, or an id with `space`) raises not_supported.
+    `file` is `any://f/<space>/<id>`, a file's id with `space`, a blob (such as a response's
+    .blob), or {mime, data (base64), name?}.
     """
     if isinstance(file, str):
-        if file.startswith("any://f/"):
-            space, _, file = file.removeprefix("any://f/").partition("/")
-        if not space or not file:
+        if not (space or file.startswith("any://f/")):
             raise ValueError("give a blob, any://f/<space>/<id>, or a file id with space=")
         file = use("any@v1").file_content(space, file)
-    content = blob.of(file)
-    parts = [
-        {"type": "file", "media_type": content.mime, "data": content},
-        {"type": "text", "text": prompt},
-    ]
+    if not isinstance(file, dict) or blob.is_ref(file):
+        content = blob.of(file)
+        file = {"mime": content.mime, "data": content}
+    part = {"type": "file", "media_type": file["mime"], "data": file.get("blob", file.get("data"))}
+    if file.get("name"):
+        part["name"] = file["name"]
+    parts = [part, {"type": "text", "text": prompt}]
     reply = chat([{"role": "user", "parts": parts}], system, tier, None, max_tokens)
     if reply["stop"] == "length" and max_tokens is None:
         raise CutOff(text_of(reply))

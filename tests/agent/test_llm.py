@@ -11,6 +11,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk, CompletionCre
 from openai.types.responses import Response, ResponseCreateParams, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from tests.support import cells
 from tests.support import provider_wire as wire
 from tests.support.provider import Answer, cell, cut, garbage, hang, raw, say, status
 
@@ -331,9 +332,26 @@ def test_read_sends_a_blob(daemon, tier, provider, kind):
         assert block["image_url"] == {"url": f"data:image/png;base64,{encoded}"}
 
 
-def test_read_says_that_stored_files_are_not_supported(daemon):
-    source = 'def main(args): use("agent:llm@v1").read("any://f/space/file", "What is it?")'
-    assert "not_supported" in daemon.run(source)["error"]["message"]
+def test_read_sends_a_stored_file(daemon, tier, provider):
+    body = """
+        llm, png = use("agent:llm@v1"), bytes.fromhex(args["hex"])
+        row = c.attach_file(space, chat, "dot", png)
+        llm.read(row["uri"], "What is it?", tier=args["tier"])
+        llm.read(row["fileId"], "What is it?", tier=args["tier"], space=space)
+        llm.read({"mime": "image/png", "data": args["base64"]}, "What is it?", tier=args["tier"])
+        for encoding in ("utf-16", "cp1252"):
+            row = c.attach_file(space, chat, "a.csv", "café;5 €".encode(encoding))
+            llm.read(row["uri"], "What is it?", tier=args["tier"])
+        other = c.attach_file(space, chat, "a.bin", bytes(9))["uri"]
+        return refusal(llm.read, other, "What is it?", tier=args["tier"])[0]
+    """
+    provider.script(*[say("A dot.")] * 5)
+    encoded = base64.b64encode(PNG).decode()
+    found = cells.cell(daemon, body, hex=PNG.hex(), base64=encoded, tier=tier(ANTHROPIC))
+    assert found == "UnsupportedMedia"
+    blocks = [request.body["messages"][0]["content"][0] for request in provider.requests]
+    assert [block["source"]["data"] for block in blocks[:3]] == [encoded] * 3
+    assert [block["text"] for block in blocks[3:]] == ["café;5 €"] * 2
 
 
 def test_text_files_go_as_text_and_others_are_refused(chat, tier, provider):

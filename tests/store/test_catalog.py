@@ -46,7 +46,7 @@ async def test_refusals_of_the_request_itself(wire, space):
         ("GET", "/nothing", None, "404 request.not_found"),
         ("GET", "/query", None, "405 request.method_not_allowed"),
         ("POST", "/aggregate", {}, "400 request.missing_field"),
-        ("GET", "/files/f1/content", None, "501 sdk.not_implemented"),
+        ("GET", "/files/f1/content", None, "404 file.not_found"),
         ("GET", "/objects/%00", None, "400 request.bad"),
         ("GET", "/objects/%ff", None, "400 request.bad"),
         ("GET", "/objects/Undefined", None, "400 object.id_required"),

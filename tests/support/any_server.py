@@ -3,6 +3,7 @@
 - All records of one change, such as a page of an upsert, share a `_ver.id`.
 - Ties have no defined order; here they come in reverse.
 - A record that was written offline (`late`) sorts before records that were there already.
+- The first `unsynced` requests for a file's content get `409 file.not_available`.
 - There is no `_addSeq`, and the health reply does not say that this is anyrt.
 """
 
@@ -19,6 +20,7 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
+from anyrt.protocol.wire import WireError, is_download, is_upload
 from anyrt.store import Store
 from tests.support.daemon import cli, ok, write_settings
 
@@ -43,6 +45,7 @@ class AnyServer:
         self.store = httpx2.Client(base_url=self.store_url, trust_env=False, timeout=60)
         self._renumbered = {}  # the store's own version to the one that is shown
         self._late = itertools.count()
+        self.unsynced = 0
         config = uvicorn.Config(
             self._app, interface="asgi3", lifespan="off", log_config=None, access_log=False
         )
@@ -74,8 +77,10 @@ class AnyServer:
     async def _app(self, scope, receive, send):
         request = Request(scope, receive)
         target = (scope["raw_path"] + b"?" + scope["query_string"]).decode().rstrip("?")
-        body = await request.body()
         parts = target.split("/")[4:]
+        if is_upload(request.method, target) or is_download(request.method, target):
+            return await (await self._transfer(request, target))(scope, receive, send)
+        body = await request.body()
         if parts == ["query", "subscribe"]:
             response = await self._subscribe(target, json.loads(body))
         elif parts == ["query"]:
@@ -83,7 +88,23 @@ class AnyServer:
             response = JSONResponse(reply, status)
         else:
             response = await self._pass_on(request, target, body)
-        await response(scope, receive, send)
+        return await response(scope, receive, send)
+
+    async def _transfer(self, request, target):
+        if request.method == "POST":
+            mime = request.headers.get("content-type", "")
+            reply = await self._store.upload(target, request.stream(), mime=mime)
+        elif self.unsynced:
+            self.unsynced -= 1
+            reply = WireError(409, "file.not_available", "the bytes have not synced").reply()
+        else:
+            wanted = request.headers.get("range", "")
+            reply = await self._store.handle("GET", target, byte_range=wanted)
+        if reply.chunks:
+            inline = reply.headers["content-disposition"].replace("attachment", "inline", 1)
+            headers = reply.headers | {"content-disposition": inline}
+            return StreamingResponse(reply.chunks, reply.status, headers)
+        return Response(reply.body, reply.status, media_type="application/json")
 
     async def _pass_on(self, request, target, body):
         async with self._lock:

@@ -112,7 +112,7 @@ def test_a_space_goes_by_name_id_or_mapping(run):
 def test_what_the_wire_lacks_says_so(run):
     refusals = run("""
         assert not hasattr(c, "no_such_function")
-        calls = [c.links, c.attach_file, c.backlinks, c.trash]
+        calls = [c.links, c.restore, c.backlinks, c.trash]
         return [refusal(call, space, "x") for call in calls] + [
             refusal(c.create_object, space, {}, parent="x")
         ]

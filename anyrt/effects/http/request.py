@@ -168,7 +168,7 @@ async def encode_body(
         return await asyncio.get_running_loop().run_in_executor(thread, expand), "application/json"
     if options.body is None or isinstance(options.body, str):
         return Body.of((options.body or "").encode()), None
-    if not _is_ref(options.body):
+    if not is_ref(options.body):
         raise EffectError("TypeError", "body must be text or a Blob; send a dict as json=")
     await fetch_blobs(blobs, [options.body["__blob"]])
     size_of(options.body)
@@ -179,7 +179,7 @@ def holds_blobs(json_text: bytes) -> bool:
     return b'"__blob":' in json_text
 
 
-def _is_ref(value: Object) -> bool:
+def is_ref(value: Object) -> bool:
     return isinstance(value.get("__blob"), str) and "mime" in value
 
 
@@ -188,7 +188,7 @@ def _with_blobs(value: Json, content: Callable[[Object], bytes]) -> Json:
         return [_with_blobs(item, content) for item in value]
     if not isinstance(value, dict):
         return value
-    if not _is_ref(value):
+    if not is_ref(value):
         return {key: _with_blobs(item, content) for key, item in value.items()}
     text = base64.b64encode(content(value)).decode()
     return f"data:{value['mime']};base64,{text}" if value.get("encoding") == "data-uri" else text

@@ -12,6 +12,7 @@ from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Access, Call, Effe
 from anyrt.effects.http.addresses import LOCALHOST
 from anyrt.effects.http.request import GETS, Options, encode_body, holds_blobs
 from anyrt.effects.http.url import Url
+from anyrt.effects.store import files
 from anyrt.effects.store.authors import Authors
 from anyrt.effects.store.needs import StoreNeeds
 from anyrt.effects.store.rules import (
@@ -77,9 +78,9 @@ class StoreGateway:
 
     async def needs(self, method: str, url: Url, options: Options, call: Call) -> list[Need]:
         route, call.refusal = self._route(method, url), None
-        if route.reads:
+        if route.reads or route.attaches:
             return []
-        _check_options(method, url, options)
+        _check_options(route, url, options)
         try:
             body = check(self._protected, route, await _body(options, call))
             return await self._needs.of_write(route, body or {}, call.scope)
@@ -93,15 +94,18 @@ class StoreGateway:
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
         route = self._route(method, url)
-        _check_options(method, url, options)
+        _check_options(route, url, options)
         forward = self._forward(method, route, url.query, options, call)
         try:
             reply = await (forward if options.timeout is None else _within(options, forward))
         except WireError as error:
             reply = error.reply()
         call.meta.outage = reply.status == 503
-        body = reply.body.decode(errors="replace")
-        return {"status": reply.status, "headers": HEADERS, "url": str(url), "body": body}
+        if reply.headers is None:
+            headers, body = HEADERS, reply.body.decode(errors="replace")
+        else:
+            headers, body = dict(reply.headers), decode(reply.body)
+        return {"status": reply.status, "headers": headers, "url": str(url), "body": body}
 
     def _route(self, method: str, url: Url) -> Route:
         return find_route(method, url.path.removeprefix(self._prefix) or "/")
@@ -120,6 +124,8 @@ class StoreGateway:
 
         if call.refusal:
             raise call.refusal
+        if route.attaches or route.noun == "content":
+            return await self._transfer(route, query, options, call)
         if "edited" in route.ids:
             await self._check_message(route)
         try:
@@ -132,6 +138,16 @@ class StoreGateway:
         if scope.on_write and not route.reads and reply.status < 300:
             scope.on_write(route.ids, body, reply.body)
         return _without_push_keys(reply) if route.shows_spaces else reply
+
+    async def _transfer(self, route: Route, query: str, options: Options, call: Call) -> Reply:
+        check(self._protected, route, None)
+        transport, scope = self._client.transport, call.scope
+        if not route.attaches:
+            return await files.content(transport, route, query, options, call)
+        reply = await files.attach(transport, route, query, options, call)
+        if reply.status < 300:
+            scope.added.add(files.added_mark(client.read_reply(reply)["fileId"]))
+        return reply
 
     async def _check_message(self, route: Route) -> None:
         chat = Dataset(self._client, route.ids["space"], route.ids["object"], "chat_messages")
@@ -147,17 +163,21 @@ def _too_deep() -> WireError:
     return WireError(400, "request.bad_json", "the body is nested too deeply")
 
 
-def _check_options(method: str, url: Url, options: Options) -> None:
+def _check_options(route: Route, url: Url, options: Options) -> None:
     """Refuse what would have no effect."""
+    method = route.method
     if options.credential:
         raise EffectError("forbidden", "the store takes no credential")
     for name in options.headers or ():
-        if name.lower() not in IGNORED_HEADERS:
+        if name.lower() not in IGNORED_HEADERS and (name.lower(), route.noun) != (
+            "range",
+            "content",
+        ):
             raise EffectError("TypeError", f"the store takes no header {name[:80]!r}")
     if method in GETS and (options.json or options.body):
         raise EffectError("TypeError", f"the store takes no body with a {method}; use params")
     # A server might let a query override the body that was judged.
-    if method not in GETS and url.query:
+    if method not in GETS and url.query and not route.attaches:
         raise EffectError("TypeError", f"the store takes no query with a {method}; use json")
 
 

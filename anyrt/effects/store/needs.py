@@ -18,6 +18,7 @@ from anyrt.effects.store.authors import changes_source, dataset_of, held_records
 from anyrt.effects.store.declared import check_declaration
 from anyrt.effects.store.diffs import diff
 from anyrt.effects.store.edits import RECORD_WRITES, record_ids, records_after, text_after
+from anyrt.effects.store.files import added_mark
 from anyrt.effects.store.hosts import DeclaredHosts
 from anyrt.effects.store.rules import (
     CONFIG,
@@ -90,6 +91,11 @@ class StoreNeeds:
                 chat = Dataset(self._client, space, route.ids["object"], "chat_messages")
                 old = (await chat.get(route.ids["edited"]) or {}).get("text", "")
                 return _needs(LOSS, "a chat message", old, text_of(body, "text"))
+            case "DELETE", "files" if self._is_final:
+                row = await found(self._client, route.path)
+                if row and added_mark(row["fileId"]) not in scope.added:
+                    name = f'"{_name(row.get("name", ""))}" ({_name(row["fileId"])})'
+                    return [Need(what=LOSS, shown=f"Delete the file {name}.")]
         return []
 
     async def _records(self, route: Route, body: Object, scope: Scope) -> list[Need]:

@@ -57,6 +57,11 @@ class Route:
     shows_spaces: bool  # its reply is a space or a list of them
     rule: Rule | None
 
+    @property
+    def attaches(self) -> bool:
+        """Whether its body is a file."""
+        return self.method == "POST" and self.noun == "files"
+
 
 def check(protected: Protected, route: Route, body: Object | None) -> Object | None:
     """Return the body to send, or raise `forbidden` or `host_only`."""
@@ -87,8 +92,6 @@ def find_route(method: str, path: str) -> Route:
             "a program cannot subscribe, since its calls return once: query, "
             "or have an event trigger start it",
         )
-    if "files" in segments:
-        raise EffectError("not_supported", "files are not supported yet")
     raise forbidden(f"use the store's route {method} {path[:200]}")
 
 
@@ -261,6 +264,9 @@ _READS: dict[str, Rule | None] = {
     f"GET {_S}/bundles": None,
     f"GET {_S}/bundles/:bundle": None,
     f"GET {_S}/properties/:object": None,
+    f"GET {_S}/files": None,
+    f"GET {_S}/files/:file": None,
+    f"GET {_S}/files/:file/content": None,
     f"GET {_S}/types": None,
     f"GET {_T}": None,
     f"GET {_T}/properties": None,
@@ -283,6 +289,8 @@ _WRITES: dict[str, Rule | None] = {
     f"PATCH {_O}/editor/editor_blocks/markdown": _change_object,
     f"POST {_O}/editor/editor_blocks/markdown/append": _change_object,
     f"POST {_S}/properties/:object/set/:owner": _change_object,
+    f"POST {_O}/files": None,
+    f"DELETE {_S}/files/:file": None,
     f"POST {_S}/types": _declare,
     f"PATCH {_T}": _change_type,
     f"POST {_T}/properties": _change_type,

@@ -14,6 +14,7 @@ from anyrt.store.ids import new_id
 
 EDITOR = "editor_blocks"
 CHAT = "chat_messages"
+FILES = "files"
 FIELD_KINDS = ("string", "number", "boolean", "array", "object", "datetime")
 SCOPE = re.compile(r"[a-z0-9_-]{1,64}")
 KEY = re.compile(r"[a-z][a-z0-9_]{0,63}")

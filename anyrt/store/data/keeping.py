@@ -124,6 +124,10 @@ class Keeper:
         self._wrote = True
         tx.insert(f"undo_records ({COLUMNS})", rows)
 
+    def count_written(self, size: int) -> None:
+        """Of the bytes that it stores outside any record."""
+        self._written += size
+
     def before_erase(self, slot: int) -> None:
         tx, (seq,) = self.tx, self.tx.draw_numbers(1)
         tx.lift_timeouts()

@@ -11,8 +11,8 @@ time. On PostgreSQL writers run side by side, and three rules keep order:
    starts again with the store to itself. Nobody locks the slots of spaces, types and bundles, and
    nothing is erased but in this way. So all that stays still for a writer that shares.
 3. Locks are taken in one order, so no two writers wait for each other: the store, the request's
-   `once` key, an object's slots by id, REMOVALS, the space's objects, and the run's row in
-   `undo_runs`.
+   `once` key, a file's hash, an object's slots by id, REMOVALS, the space's objects, and the
+   run's row in `undo_runs`.
 
 Across slots, a write that begins after another was answered has higher numbers. Of two that
 overlap, either may commit first, unless one of them had the store to itself.

@@ -138,10 +138,21 @@ CREATE INDEX undo_runs_by_parent ON undo_runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX undo_runs_by_tree ON undo_runs (tree)
 """
 
+# `anyrt.store.files` explains these. A content has its `hash` while files may link to it. One that
+# is still arriving stays until `held_until`. A variant's link names its `original`.
+_FILE_TABLES = """;
+CREATE TABLE file_links (id {text} PRIMARY KEY, slot BIGINT NOT NULL, content TEXT NOT NULL,
+    original TEXT);
+CREATE INDEX file_links_by_content ON file_links (content);
+CREATE INDEX file_links_by_original ON file_links (original) WHERE original IS NOT NULL;
+CREATE TABLE file_contents (id TEXT PRIMARY KEY, hash TEXT UNIQUE, size BIGINT NOT NULL,
+    held_until DOUBLE PRECISION NOT NULL)
+"""
+
 _REPLY_COLUMNS = "; ALTER TABLE replies ADD run TEXT; ALTER TABLE replies ADD digest TEXT"
 
 # What leads from each version to the next.
-_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES + _REPLY_COLUMNS}
+_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES + _FILE_TABLES + _REPLY_COLUMNS}
 
 
 class Identity(NamedTuple):

@@ -138,6 +138,7 @@ class Database(ABC):
     name: str  # for messages; holds no password
     error: type[Exception]  # the root of the driver's own errors
     default_key_file: Path | None = None
+    files_folder: Path | None = None  # for the bytes of files, unless the database holds them
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits

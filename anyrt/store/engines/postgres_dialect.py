@@ -98,6 +98,9 @@ class PostgresDialect(Dialect):
             "SELECT setval('changes', seq) FROM anyrt",
             # An older daemon that is still running then fails, and gives out no number twice.
             "ALTER TABLE anyrt DROP COLUMN seq",
+            "CREATE TABLE file_parts (content TEXT NOT NULL, start BIGINT NOT NULL,"
+            " data BYTEA NOT NULL, PRIMARY KEY (content, start))",
+            "ALTER TABLE file_parts ALTER data SET STORAGE EXTERNAL",  # so not compressed
         )
     }
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"

@@ -106,6 +106,7 @@ class Sqlite(Database):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 path.touch(mode=0o600)  # SQLite gives its other files the same mode
             self._path = path.resolve()
+            self.files_folder = Path(f"{self._path}-files")
             # SQLite would fall back to reading, and make its other files read-only too.
             for file in (f"{self._path}{end}" for end in ("", "-wal", "-shm") if create):
                 if Path(file).exists() and not os.access(file, os.R_OK | os.W_OK):

@@ -2,7 +2,8 @@
 
 The first line is a header, each one after it is `[table, row]`, and the last holds a digest of
 the others. A row is an array, or for the tables of the run queue an object. Sealed values stay
-encrypted. Indexes are left out, and rebuilt as they are needed.
+encrypted. The bytes of files come last, as rows of `file_parts`. Indexes are left out, and rebuilt
+as they are needed.
 """
 
 import base64
@@ -19,6 +20,7 @@ from anyrt.protocol.values import decode, encode
 from anyrt.store.data import keeping, records, replies, schema
 from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import BATCH_ROWS, Database, Tx
+from anyrt.store.files.parts import PART_BYTES, Parts, parts_of
 from anyrt.store.maintenance.rekeying import holds_sealed, reseal
 
 # Leases, events and process rows mean nothing outside the moment.
@@ -38,7 +40,10 @@ _TABLES: dict[str, tuple[str, Any]] = {
     ),
     "cursors": ("name, value", tuple[str, str]),
     "replies": (", ".join(replies.Row._fields), replies.Row),
+    "file_links": ("id, slot, content, original", tuple[str, int, str, str | None]),
+    "file_contents": ("id, hash, size, held_until", tuple[str, str | None, int, float]),
 }
+_FILE_PARTS = "file_parts"
 _QUEUE = schema.queue_columns()
 _PARTS_AT_ONCE = 8  # rows that hold bytes, which may be megabytes
 
@@ -53,6 +58,7 @@ class _Header(msgspec.Struct, frozen=True):
 
 async def export_store(db: Database, out: BinaryIO) -> int:
     """Write one consistent snapshot to a seekable file. Returns the number of records."""
+    parts = parts_of(db)
 
     def write(tx: Tx) -> int:
         tx.lift_timeouts()
@@ -62,14 +68,15 @@ async def export_store(db: Database, out: BinaryIO) -> int:
         meta = _Header("anyrt-store", version, account, fingerprint, tx.last_number())
         out.write(header := encode(meta) + b"\n")
         digest, count = hashlib.sha256(header), 0
-        for table, rows in _contents(tx):
+        for table, rows in itertools.chain(_contents(tx), _file_parts(tx, parts)):
             out.write(lines := b"".join([encode((table, row)) + b"\n" for row in rows]))
             digest.update(lines)
             count += len(rows) * (table == "records")
         out.write(_trailer(digest.hexdigest()))
         return count
 
-    return await db.read(write)
+    with parts.kept():
+        return await db.read(write)
 
 
 async def import_store(
@@ -91,6 +98,8 @@ async def import_store(
     The store takes the export's account, so it must be opened again before it is used.
     """
     older = [load_key(source_key)] if source_key else []
+    parts = parts_of(db)
+    stored: set[str] = set()  # contents, which a rollback leaves in a folder
 
     def load(tx: Tx) -> int:
         tx.lift_timeouts()
@@ -99,7 +108,10 @@ async def import_store(
         source.seek(0)
         header = _header(source.readline(4096))
         for table, pairs in itertools.groupby(_rows(source), key=lambda pair: pair[0]):
-            _load(tx, table, (row for _, row in pairs))
+            if table == _FILE_PARTS:
+                _load_parts(tx, parts, (row for _, row in pairs), stored)
+            else:
+                _load(tx, table, (row for _, row in pairs))
         if with_runs:
             with_runs(tx)
         elif unended := tx.value("SELECT count(*) FROM runs WHERE state <> 'ended'"):
@@ -122,7 +134,12 @@ async def import_store(
         tx.notify(records.TOPIC)
         return int(tx.value("SELECT count(*) FROM records"))
 
-    return await db.write(load)
+    try:
+        return await db.write(load)
+    except AnyrtError:
+        for content in stored:
+            await parts.remove(content)
+        raise
 
 
 def check_export(source: BinaryIO) -> None:
@@ -146,6 +163,28 @@ def _contents(tx: Tx) -> Iterator[tuple[str, list[Any]]]:
         size = _PARTS_AT_ONCE if any(names.values()) else BATCH_ROWS
         for rows in tx.batches(f"SELECT {', '.join(names)} FROM {table} ORDER BY 1", (), size):
             yield table, [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _file_parts(tx: Tx, parts: Parts) -> Iterator[tuple[str, list[Any]]]:
+    sql = "SELECT id, size FROM file_contents WHERE hash IS NOT NULL ORDER BY id"
+    for content, size in tx.rows(sql):
+        if parts.size(tx, content) != size:
+            sql = "SELECT min(id) FROM file_links WHERE content = ?"
+            if file := tx.value(sql, (content,)):
+                raise AnyrtError(
+                    f"the store has lost the bytes of the file {file}; "
+                    "restore them, attach them again or delete the file"
+                )
+        for start in range(0, size, PART_BYTES):
+            yield _FILE_PARTS, [(content, start, parts.get(tx, content, start))]
+
+
+def _load_parts(tx: Tx, parts: Parts, rows: Iterator[msgspec.Raw], stored: set[str]) -> None:
+    for content, start, data in map(msgspec.json.Decoder(tuple[str, int, bytes]).decode, rows):
+        stored.add(content)
+        parts.put(tx, content, start, data)
+    for content in stored:
+        parts.sync(content)
 
 
 def _load(tx: Tx, table: str, rows: Iterator[msgspec.Raw]) -> None:

@@ -1,4 +1,4 @@
-"""Long work in short steps: building indexes, indexing text, pruning and purging."""
+"""Long work in short steps: building indexes, indexing text, pruning, purging and sweeping."""
 
 import asyncio
 import time
@@ -16,6 +16,8 @@ from anyrt.store.bodies import parse
 from anyrt.store.data import keeping, replies
 from anyrt.store.data.records import Session, Slot, version_id
 from anyrt.store.engines.db import Database, T, Tx, Unavailable
+from anyrt.store.files import contents
+from anyrt.store.files.parts import Parts
 from anyrt.store.live import bus
 from anyrt.store.queries import texts
 from anyrt.store.queries.query import Query, QueryBody, Selection
@@ -40,8 +42,9 @@ log = structlog.get_logger()
 
 
 class Upkeep:
-    def __init__(self, db: Database, session: Callable[[Tx], Session]) -> None:
-        self._db, self._session = db, session
+    def __init__(self, db: Database, session: Callable[[Tx], Session], parts: Parts) -> None:
+        self._db, self._session, self._parts = db, session, parts
+        self._may_sweep = False
         self._wanted: set[indexes.Wanted] = set()
         self._settling = asyncio.Lock()
         self._pruned = time.monotonic()
@@ -50,6 +53,10 @@ class Upkeep:
         if wanted:
             self._wanted |= wanted
             self._db.wake([TOPIC])
+
+    def want_sweep(self) -> None:
+        """Files may have gone. Their bytes follow within `recheck_s`."""
+        self._may_sweep = True
 
     async def serve(self) -> NoReturn:
         async def settle_or_pause() -> None:
@@ -68,6 +75,8 @@ class Upkeep:
             while True:
                 if time.monotonic() - self._pruned > PRUNE_EVERY_S:
                     await self.prune()
+                elif self._may_sweep:
+                    await self._sweep()
                 elif self._wanted:
                     await self._step(partial(_ensure_index, self._wanted.pop()))
                 elif await self._db.read(indexes.unfinished, quick=True):
@@ -90,6 +99,7 @@ class Upkeep:
         for prune_some in (_prune_some, _expire_some):
             while await self._step(prune_some):
                 pass
+        await self._sweep()
 
     async def purge(self, slot: Slot, which: Object) -> int:
         """Remove the records and tombstones that match a filter; return how many went.
@@ -115,6 +125,10 @@ class Upkeep:
             if len(found) < query.limit:
                 return removed
             after = found[-1]
+
+    async def _sweep(self) -> None:
+        self._may_sweep = False
+        await contents.sweep(self._db, self._parts)
 
     async def _index_texts(self, space: str | None = None) -> None:
         if not await self._write(partial(texts.step, space=space)):

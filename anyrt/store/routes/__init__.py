@@ -6,6 +6,7 @@ from anyrt.store.routes import (  # noqa: F401
     chat,
     devices,
     events,
+    files,
     markdown,
     objects,
     processes,

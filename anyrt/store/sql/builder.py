@@ -156,7 +156,7 @@ class Sql:
         return f"({' OR '.join(ways) or 'FALSE'})"
 
 
-def delete_among(tx: Tx, table: str, column: str, values: Sequence[int]) -> None:
+def delete_among(tx: Tx, table: str, column: str, values: Sequence[int] | Sequence[str]) -> None:
     if values:
         sql = Sql(tx.dialect)
         tx.send(f"DELETE FROM {table} WHERE {sql.among(column, values)}", sql.params)

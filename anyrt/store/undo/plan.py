@@ -16,7 +16,7 @@ from typing import NamedTuple
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.store.data import catalog
 from anyrt.store.data.catalog import BUILT_IN_TYPES, OBJECTS, SPACES, objects_of, types_of
-from anyrt.store.data.declarations import CHAT, EDITOR
+from anyrt.store.data.declarations import CHAT, EDITOR, FILES
 from anyrt.store.data.keeping import OBJECT_STAMPS
 from anyrt.store.data.records import Session, Slot, is_live, slot_of, ver_of
 from anyrt.store.engines.db import BATCH_ROWS
@@ -43,7 +43,7 @@ class Derivation(NamedTuple):
 class Policy:
     """What only the host knows of the data. Datasets are named by their keys."""
 
-    transcript: Slot | None = None  # messages that were posted here stay
+    transcript: Slot | None = None  # messages that were posted here stay, and so do its files
     notes: Collection[str] = ()  # fields that the host may write in any dataset
     leeway: Mapping[str, Leeway] = field(default_factory=dict)
     numbered: Collection[str] = ()  # a record that is removed from these leaves a tombstone
@@ -61,7 +61,7 @@ def key_of(slot: Slot) -> str:
 
 def is_declared(slot: Slot) -> bool:
     """Whether it holds records by a type's declaration."""
-    return slot.host != slot.space and slot.dataset not in (CHAT, EDITOR)
+    return slot.host != slot.space and slot.dataset not in (CHAT, EDITOR, FILES)
 
 
 class Plan:
@@ -113,7 +113,8 @@ class Plan:
 
     def _revert(self, slot: Slot, steps: dict[str, list[Step]]) -> None:
         sql, leeway = Sql(self.session.tx.dialect), self.leeway(slot)
-        if slot == self.policy.transcript:
+        chat = self.policy.transcript
+        if chat and slot in (chat, slot_of(chat.space, chat.host, FILES)):
             steps = {key: each for key, each in steps.items() if each[-1].before}
         which = f"slot = {sql.bind(slot.id)} AND {sql.among('id', list(steps))}"
         rows = self.session.tx.rows(
@@ -233,7 +234,7 @@ class Plan:
                     change.hold(HOMELESS)
         for slot in [each for each in self.changes if each.space == space != each.host]:
             kind = kinds.get(self._type_of(slot) or "")
-            if not kind or slot.dataset not in _declared_fields(kind):
+            if not kind or slot.dataset not in (FILES, *_declared_fields(kind)):
                 for change in self.of(slot):
                     if change.target:
                         change.hold(HOMELESS)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from anyrt.protocol.values import Json, Object
 from anyrt.store.data import catalog
 from anyrt.store.data.catalog import OBJECTS, SPACES, objects_of, types_of
-from anyrt.store.data.declarations import CHAT, EDITOR
+from anyrt.store.data.declarations import CHAT, EDITOR, FILES
 from anyrt.store.data.keeping import SEALED
 from anyrt.store.data.records import Slot
 from anyrt.store.undo.plan import Plan, is_moot, key_of
@@ -17,6 +17,7 @@ Did: TypeAlias = Literal["deleted", "overwrote", "added to", "created"]
 ORDER: Sequence[Did] = ("deleted", "overwrote", "added to", "created")
 NAMED = 5  # records in one line
 NAME_CHARS = 80
+_NOUNS = {CHAT: "chat message", FILES: "file"}
 
 
 class Line(NamedTuple):
@@ -53,7 +54,7 @@ def _lines(plan: Plan, slot: Slot) -> Iterator[Line]:
         obstacle = next(filter(None, (each for _, each in groups)), None)
         yield Line("overwrote" if lost else "added to", 1, f'the text of "{place}"', [], obstacle)
         return
-    noun = "chat message" if slot.dataset == CHAT else plan.policy.nouns.get(key_of(slot))
+    noun = _NOUNS.get(slot.dataset) or plan.policy.nouns.get(key_of(slot))
     rules = catalog.rules_of(plan.session, slot.space, slot.dataset)
     titles = ("name", *(rules.searched if rules else ("text",)), "id")
     for (did, obstacle), changes in groups.items():
