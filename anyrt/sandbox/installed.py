@@ -21,7 +21,10 @@ from packaging.utils import canonicalize_name
 from anyrt.protocol.frames import Package, Preload
 
 # anyrt depends on these, and every program may import them.
-BUILT_IN = ("python-dateutil", "PyYAML", "feedparser", "icalendar", "openpyxl", "pypdf", "pygal")
+BUILT_IN = (
+    *("python-dateutil", "PyYAML", "feedparser", "icalendar", "openpyxl", "pypdf", "pygal"),
+    *("chardet", "mammoth"),
+)
 # The extra `data`. They have parts in C, which a template of their own loads before the jail.
 DATA = ("numpy", "pandas", "matplotlib")
 _MODULES_OF_DATA = (*DATA, "mpl_toolkits", "PIL")

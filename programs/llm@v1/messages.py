@@ -77,12 +77,9 @@ def _checked_part(part: Object) -> Object:
 
 
 def _decoded(raw: bytes) -> str:
-    """Text as it is saved: UTF-16 with a BOM, UTF-8, or else the Western encoding of Windows."""
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return raw.decode("utf-16", "replace")
-    text = raw.decode("utf-8-sig", "replace")
-    is_damaged_utf8 = not text.replace("\ufffd", "").isascii()
-    return text if is_damaged_utf8 or "\ufffd" not in text else raw.decode("cp1252", "replace")
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(raw).unicode_markup or ""
 
 
 def calls_in(messages: list[Object]) -> list[Object]:

@@ -178,7 +178,10 @@ def test_a_mocked_run_moves_too(tmp_path):
         return first, pandas.read_csv("https://example.com/").shape
     """)
     (tmp_path / "a@v1.py").write_text(source)
-    mock = {"only": ["http.*"], "records": [{"effect": "http.get", "output": {"status": 200, "body": "a"}}] * 2}
+    mock = {
+        "only": ["http.*"],
+        "records": [{"effect": "http.get", "output": {"status": 200, "body": "a"}}] * 2,
+    }
     (tmp_path / "mock.json").write_text(json.dumps(mock))
     done = cli("run", "a@v1.py", "--mock", "mock.json", folder=tmp_path)
     assert json.loads(done.stdout)["value"] == ["a", [0, 1]], done.stderr
