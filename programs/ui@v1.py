@@ -2,6 +2,7 @@
 
 Each returns {ok: true, ...}, or {ok: false, error} having written nothing.
 emailSummary: {space, mailbox_id, record_id, force?} gives {ok, summary, cached?}.
+tablePreview: {file} gives {ok, columns, rows, total}, with the first rows of a CSV or Excel file.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ Record = dict[str, Any]
 
 _DATASET = "email_messages"
 _BODY_CHARS, _HEADER_CHARS = 12_000, 500
+_PREVIEW_ROWS, _PREVIEW_COLUMNS, _CELL_CHARS = 8, 20, 100
 _INSTRUCTIONS = (
     "Summarise the email in one or two plain sentences, in its own language: what it says, and"
     " anything it asks of the reader, with dates and amounts. Reply with the summary alone."
@@ -62,10 +64,26 @@ def email_summary(space: Any, mailbox_id: str, record_id: str, force: bool = Fal
         return {"ok": False, "error": f"{type(error).__name__}: {error}"}
 
 
+def table_preview(file: Any) -> Record:
+    """The first rows of the table at an any://f/ URI, as it shows them."""
+    try:
+        table = use("toMarkdown@v1").table(file, as_text=True)
+    except Exception as error:
+        return {"ok": False, "error": f"{type(error).__name__}: {error}"}
+    columns, *rows = (
+        ["" if cell is None else str(cell)[:_CELL_CHARS] for cell in row[:_PREVIEW_COLUMNS]]
+        for row in [table["columns"], *table["rows"][:_PREVIEW_ROWS]]
+    )
+    return {"ok": True, "columns": columns, "rows": rows, "total": len(table["rows"])}
+
+
 def main(args: Any) -> Record:
     method = args.get("method") if isinstance(args, dict) else None
+    if method == "tablePreview":
+        return table_preview(args.get("file"))
     if method != "emailSummary":
-        return {"ok": False, "error": f"unknown method {method!r}; there is emailSummary"}
+        methods = "emailSummary and tablePreview"
+        return {"ok": False, "error": f"unknown method {method!r}; there are {methods}"}
     known = ("space", "mailbox_id", "record_id", "force")
     try:
         check_keys(args, ("method", *known), "the arguments")

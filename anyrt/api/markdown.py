@@ -79,7 +79,8 @@ def _sanitize(inline: "list[Token]", room: int) -> int:
             target = ""
         if token.type == "image":
             token.type = "text"
-            token.content = f"[image: {token.content or target}]"
+            is_attached = target.startswith("any://f/")  # a client shows it below the text
+            token.content = token.content if is_attached else f"[image: {token.content or target}]"
         elif token.type == "link_open":
             link_tag = token.tag = "a" if _FOLLOWABLE.match(target) else "span"
             followed = {"href": target, "target": "_blank", "rel": "noopener noreferrer"}

@@ -1,7 +1,8 @@
 """`anyrt chat`."""
 
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +20,9 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
+if TYPE_CHECKING:
+    from anyrt.cli.attachments import Draft
+
 
 class _Chat(click.Command):
     def make_context(
@@ -32,29 +36,53 @@ class _Chat(click.Command):
 
 @click.command("chat", cls=_Chat)
 @click.argument("text", nargs=-1)
+@click.option(
+    "--file",
+    "-f",
+    "paths",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Attach this file; may be repeated.",
+)
+@click.option(
+    "--save-to",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="anyrt-files",
+    show_default=True,
+    help="The folder for the files that the agent attaches.",
+)
 @settings_options
-def command(settings: Settings, text: tuple[str, ...]) -> None:
+def command(
+    settings: Settings, text: tuple[str, ...], paths: tuple[Path, ...], save_to: Path
+) -> None:
     """Talk to the agent. With TEXT, piped input or both, send that and print the answer.
 
-    A `-` before or after TEXT waits for standard input, however late it comes.
+    A `-` before or after TEXT waits for standard input, however late it comes. Input that is
+    long, or is not text, is attached as a file.
 
     Ctrl-C asks the agent to wrap up, and a second one stops it at once. Ctrl-D leaves.
     A run's question gets a prompt of its own; with no terminal, use `anyrt answer`.
     To post without waiting, see `anyrt chat send --help`.
     """
+    from anyrt.cli.attachments import Draft
     from anyrt.cli.conversation import Conversation
     from anyrt.cli.responder import ResponderWatch, has_own_store
 
     if has_own_store(settings):
         control(settings)  # before any input is taken
-    message = _message(text) if text or not piped.is_terminal() else None
+    draft = Draft()
+    for path in paths:
+        draft.add(path)
+    is_interactive = not text and piped.is_terminal()
+    if not is_interactive:
+        _fill(draft, text)
 
     async def converse() -> bool:
         async with open_agent_space(settings, existing=True) as agent:
             responder = ResponderWatch(agent, settings)
             await responder.check()
-            conversation = Conversation(agent, responder)
-            return await (conversation.ask(message) if message else conversation.interact())
+            conversation = Conversation(agent, responder, save_to)
+            return await (conversation.interact if is_interactive else conversation.ask)(draft)
 
     answered = run_async(converse())
     if piped.has_bytes():
@@ -65,20 +93,22 @@ def command(settings: Settings, text: tuple[str, ...]) -> None:
     sys.exit(0 if answered else 1)
 
 
-def _message(words: tuple[str, ...]) -> str:
-    """The words, and then standard input."""
+def _fill(draft: "Draft", words: tuple[str, ...]) -> None:
+    """With the words, and then standard input."""
     from anyrt.store.routes.chat import MAX_TEXT_BYTES
 
     # Between other words, a dash is punctuation.
-    waits = not words or "-" in (words[0], words[-1])
-    message = " ".join(words[words[:1] == ("-",) : -1 if words[-1:] == ("-",) else None])
+    waits = "-" in (words[0], words[-1]) if words else not draft.files
+    draft.text = " ".join(words[words[:1] == ("-",) : -1 if words[-1:] == ("-",) else None])
     if waits or piped.is_coming():
-        head = f"{message}\n\n" if message else ""
-        if (data := piped.read(max(MAX_TEXT_BYTES - len(head.encode()), 0))).strip():
-            message = head + data
-    if not message.strip():
+        head = f"{draft.text}\n\n" if draft.text else ""
+        data = piped.text_or_stream(max(MAX_TEXT_BYTES - len(head.encode()), 0))
+        if not isinstance(data, str):
+            draft.files.append(("input", data))
+        elif data.strip():
+            draft.text = head + data
+    if not (draft.text.strip() or draft.files):
         raise click.UsageError("the message is empty")
-    return message
 
 
 @click.command()
@@ -99,12 +129,15 @@ def send(
     link: str | None,
 ) -> None:
     """Post TEXT to a chat and print the store's reply. `-` posts standard input."""
+    from anyrt.store.routes.chat import MAX_TEXT_BYTES
     from anyrt.wire.client import route
 
     if given("agent__space"):
         raise click.UsageError("SPACE_ID names the space; leave --space out")
     if text == "-":
-        text = _message(())
+        text = piped.read(MAX_TEXT_BYTES)
+    if not text.strip():
+        raise click.UsageError("the message is empty")
     body: Object = {"text": text}
     if name is not None:
         body["agent"] = {"name": name, "done": done} | ({"debugLink": link} if link else {})

@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.patch_stdout import patch_stdout
@@ -20,7 +21,8 @@ from rich.text import Text
 from anyrt.agent_space.space import AgentSpace
 from anyrt.chat.questions import question_id_in
 from anyrt.chat.rules import is_own, is_undo_notice, sender
-from anyrt.cli import asking, piped
+from anyrt.cli import asking, attachments, piped
+from anyrt.cli.attachments import Draft
 from anyrt.cli.responder import ResponderWatch, background
 from anyrt.client import requests, routes
 from anyrt.feeds.feed import Feed, version
@@ -29,11 +31,16 @@ from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.traces.files import RUN_ID
 from anyrt.wire.client import route
+from anyrt.wire.files import attached_files
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _RECENT = 6
 _ANSWER_COMMAND = "/answer"
-_KEYS = f"Ctrl-C stops an answer; Ctrl-D leaves; {_ANSWER_COMMAND} brings up open questions.\n"
+_FILE_COMMAND = "/file"
+_KEYS = (
+    f"Ctrl-C stops an answer; Ctrl-D leaves; {_ANSWER_COMMAND} brings up open questions; "
+    f"{_FILE_COMMAND} PATH attaches a file.\n"
+)
 
 
 def _shown(text: str) -> str:
@@ -69,7 +76,8 @@ class _Turn:
 
 
 class Conversation:
-    def __init__(self, agent: AgentSpace, responder: ResponderWatch) -> None:
+    def __init__(self, agent: AgentSpace, responder: ResponderWatch, save_to: Path) -> None:
+        self._save_to = save_to
         self._agent = agent
         self._responder = responder
         self._out = Console()
@@ -80,16 +88,19 @@ class Conversation:
         self._turn = _Turn()
         self._typed: set[str] = set()
         self._posting = asyncio.Lock()
+        self._saving = asyncio.Lock()
+        self._saved: set[tuple[str, str]] = set()
         self._interactive = False
         self._interrupts = 0
 
-    async def ask(self, text: str) -> bool:
+    async def ask(self, draft: Draft) -> bool:
         """Whether the answer was an ordinary one, not an error, a stop or a request for a key."""
         async with self._following():
-            answer = await self._exchange(text)
+            answer = await self._exchange(draft)
         return bool(answer and "outcome" not in answer["agent"] and not _asks_for_key(answer))
 
-    async def interact(self) -> bool:
+    async def interact(self, draft: Draft) -> bool:
+        """The first message takes the files of `draft`."""
         self._interactive = True
         self._err.print(_KEYS, style="dim")
         for message in reversed(await self._agent.messages.query(sort=["-_ver.id"], limit=_RECENT)):
@@ -102,9 +113,13 @@ class Conversation:
                         text = await prompt.prompt_async()
                     if text.split()[:1] == [_ANSWER_COMMAND]:
                         await self._ask_open_questions()
-                    elif text.strip():
+                    elif text.split()[:1] == [_FILE_COMMAND]:
+                        draft.add(attachments.typed_path(text.strip().removeprefix(_FILE_COMMAND)))
+                        self._err.print("It goes with your next message.", style="dim")
+                    elif text.strip() or draft.files:
                         self._err.print()
-                        await self._exchange(text)
+                        sent, draft = Draft(text, draft.files), Draft()
+                        await self._exchange(sent)
                 except KeyboardInterrupt:
                     continue
                 except EOFError:
@@ -121,11 +136,12 @@ class Conversation:
         async with background(messages, self._follow_jobs()):
             yield
 
-    async def _exchange(self, text: str) -> Object | None:
-        """Post `text` and wait for the end of its run; None if the user gave up waiting."""
+    async def _exchange(self, draft: Draft) -> Object | None:
+        """Post it and wait for the end of its run; None if the user gave up waiting."""
+        body = await draft.upload(self._agent)
         self._turn = _Turn(await self._responder.running(), await self._responder.parked())
         async with self._posting:
-            self._typed.add(message_id := await self._agent.post({"text": text}))
+            self._typed.add(message_id := await self._agent.post(body))
         self._turn.message_id = message_id
         sent = version(await self._agent.messages.get(message_id) or {"_ver": {"id": ""}})
         self._interrupts = 0
@@ -137,12 +153,23 @@ class Conversation:
             finally:
                 self._events = None
             cause = silence.result() if silence.done() else None
-        finals = list(filter(self._is_final, await Feed(self._agent.messages).since(sent)))
+        later = await Feed(self._agent.messages).since(sent)
+        finals = list(filter(self._is_final, later))
         answers = list(filter(self._is_answer, finals))
         answer = self._turn.answer_among(answers)
         for message in () if self._interactive else answers:
             self._show(message, aside=message is not answer)
+        for message in later:
+            await self._save_files(message)
         return answer or self._unlinked_answer(finals, cause)
+
+    async def _save_files(self, message: Object) -> None:
+        async with self._saving:
+            for link in attached_files(message) if sender(message) is not None else ():
+                if link not in self._saved:
+                    self._saved.add(link)
+                    note = await attachments.save(self._agent.client, *link, self._save_to)
+                    self._err.print(Text(_shown(note), "dim"), soft_wrap=True)
 
     async def _finish(self, sent: str) -> None:
         """The first answer may be another run's, and a request for a key may follow it."""
@@ -243,6 +270,8 @@ class Conversation:
                     if message["id"] in self._typed:
                         continue
                 self._take(message)
+                if self._interactive:
+                    await self._save_files(message)
 
     def _take(self, message: Object) -> None:
         question_id, is_notice = question_id_in(message), _is_waiting_notice(message)

@@ -3,10 +3,12 @@
 Under ssh or a test runner it is often a pipe that nobody will ever write to or close.
 """
 
+import asyncio
 import os
 import select
 import stat
 import sys
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,3 +74,18 @@ def read(most_bytes: int) -> str:
             "was sent; send a part of it, with `head` or `grep`"
         )
     return decode_text(data, "the input")
+
+
+def text_or_stream(most_bytes: int) -> str | AsyncIterator[bytes]:
+    """All of the input: as text if it is text that fits, or else as bytes that are still coming."""
+    start = sys.stdin.buffer.read(most_bytes + 1)
+    with suppress(AnyrtError):
+        if len(start) <= most_bytes and "\0" not in (text := decode_text(start, "the input")):
+            return text
+
+    async def chunks() -> AsyncIterator[bytes]:
+        yield start
+        while chunk := await asyncio.to_thread(sys.stdin.buffer.read, 2**20):
+            yield chunk
+
+    return chunks()

@@ -12,14 +12,19 @@ if TYPE_CHECKING:
 _URI = "any://f/"
 
 
-def attach_file(sc: Any, object_id: str, name: str, data: Any, mime: str | None = None) -> Record:
+def attach_file(
+    sc: Any, object_id: str, name: str, data: Any = None, mime: str | None = None
+) -> Record:
     """Store a file on an object: {fileId, uri, name, mime, size}. The store can tell the `mime`.
 
-    `data` is a Blob, bytes, text, or a BytesIO or StringIO. Link to it as `[name](uri)`.
+    `data` is a Blob, bytes, text, or a BytesIO or StringIO. Leave it out for what a library has
+    saved under `name`, as with plt.savefig(name). Link to the file as `[name](uri)`.
     """
     if not isinstance(name, str):
         raise TypeError(f"name is text, such as 'report.csv', not {type(name).__name__}")
-    space = space_id(sc)
+    if data is None or (isinstance(data, str) and data == name):
+        data = blob.from_path(name)
+    space, name = space_id(sc), name.rpartition("/")[2]
     options: Record = {"params": {"name": name}, "body": _as_blob(data)}
     if mime:
         options["headers"] = {"content-type": mime}

@@ -24,7 +24,7 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _DATE = re.compile(r"(\d{1,4})([-./])(\d{1,2})\2(\d{4}|\d{1,2})(?:[T ](\d\d?:\d\d\S*))?", re.ASCII)
-_NOTHING = {"-", "–", "—", "N/A", "n/a", "NA", "NULL", "null"}
+_NOTHING = {"-", "–", "—", "N/A", "n/a", "NA", "NaN", "nan", "NULL", "null"}
 
 
 def is_date(cell: Any) -> bool:
@@ -108,7 +108,7 @@ class Reader:
         for column in columns:
             texts = _texts(column)
             numbers = {mark: read for mark in marks if (read := _numbers(texts, mark))}
-            dates = {order: read for order in orders if (read := _dates(texts, day_first=order))}
+            dates = {order: days for order in orders if (days := _dates(texts, day_first=order))}
             self._numbers[id(column)], self._dates[id(column)] = numbers, dates
         self._decimal = _sole_way(self._numbers, usual_decimal)
         self._day_first = _sole_way(self._dates, None)

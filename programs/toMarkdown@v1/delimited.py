@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 
 from .sources import MAX_BYTES, TooLarge, Unreadable, decoded
@@ -38,7 +39,7 @@ def grid_of(content: bytes, encoding: str | None) -> Grid:
     return Grid(rows, notes, usual_decimal="." if delimiter == "," else None)
 
 
-def _reader(text: str, delimiter: str, *, strict: bool = False) -> "csv.Reader":
+def _reader(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
     lines = io.StringIO(text, newline="")
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
 

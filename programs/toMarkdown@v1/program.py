@@ -76,11 +76,11 @@ def table(
     encoding: str | None = None,
     as_text: bool = False,
 ) -> Record:
-    """{columns, rows, preamble, notes} of a CSV or Excel file, however it was saved.
+    """{columns, rows, preamble, footer, notes} of a CSV or Excel file, however it was saved.
 
     Numbers become numbers and dates ISO text, unless `as_text`. `preamble` is the lines above
-    the header. Read `notes`: it says what was guessed or left as text. If 1.234 could mean two
-    things, give `decimal` as "." or ",". For pandas: DataFrame(t["rows"], columns=t["columns"]).
+    the header, and `footer` a total or remarks below the rows. Read `notes`: it says what was
+    guessed or left as text. If 1.234 could mean two things, give `decimal` as "." or ",".
     """
     from . import tables
 

@@ -99,8 +99,9 @@ def _zipped_format(content: bytes) -> str:
 def decoded(content: bytes, encoding: str | None = None) -> tuple[str, str | None]:
     """The text, and its encoding if that had to be guessed."""
     with suppress(UnicodeError):
-        if "\0" not in (text := content.decode(encoding or "utf-8")):
-            return text.removeprefix("\ufeff"), None
+        text = content.decode(encoding or "utf-8")
+        if text.count("\0") * 5 <= len(text):  # or it is UTF-16
+            return text.removeprefix("\ufeff").replace("\0", ""), None
     if encoding:
         raise Unreadable(f"the file is not text in {encoding}")
     import chardet

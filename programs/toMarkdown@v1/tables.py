@@ -1,5 +1,6 @@
 """From a grid of cells to a header and rows."""
 
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -8,6 +9,10 @@ from .sources import Record, Unreadable
 
 MAX_CELLS = 5_000_000
 _SAMPLE_ROWS = 200
+_TOTAL = re.compile(
+    r"(?i)(grand )?(totals?|sum|summe|gesamt(summe|betrag)?|totaa?le?|totalt|summa|suma|razem"
+    r"|итого|всего|合計|合计|합계)( général| general)? ?:?"
+)
 
 
 class Grid(NamedTuple):
@@ -37,7 +42,10 @@ def from_grid(grid: Grid, *, decimal: str | None, day_first: bool | None, as_tex
         raise Unreadable("the table is empty")
     rows, notes = [row for _, row in numbered], list(grid.notes)
     start = header_index(rows)
-    preamble = [" ".join(str(cell) for cell in row if cell is not None) for row in rows[:start]]
+    preamble, footer = list(map(line_of, rows[:start])), list[str]()
+    while len(rows) > start + 2 and _is_footer(rows[-1], rows[start]):
+        footer.insert(0, line_of(rows.pop()))
+        numbered.pop()
     header, body = rows[start], numbered[start + 1 :]
     width = max(map(len, rows[start:]))
     if any(map(cells.is_amount_or_date, header)) and not _names_periods(header):
@@ -57,7 +65,18 @@ def from_grid(grid: Grid, *, decimal: str | None, day_first: bool | None, as_tex
         reader = cells.Reader(columns, decimal, grid.usual_decimal, day_first, notes)
         columns = list(map(reader.values, names, columns))
     found = list(map(list, zip(*columns, strict=True)))
-    return {"columns": names, "rows": found, "preamble": preamble, "notes": notes}
+    return {"columns": names, "rows": found, "preamble": preamble, "footer": footer, "notes": notes}
+
+
+def line_of(row: list[Any]) -> str:
+    return " ".join(str(cell) for cell in row if cell is not None)
+
+
+def _is_footer(row: list[Any], header: list[Any]) -> bool:
+    """A total, which a sum of the rows would count twice, or a remark under a wider table."""
+    label = next(cell for cell in row if cell is not None)
+    is_remark = len(row) == 1 and len(header) > 2 and isinstance(label, str)
+    return is_remark or bool(_TOTAL.fullmatch(str(label)))
 
 
 def _names_periods(row: list[Any]) -> bool:

@@ -9,7 +9,7 @@ import openpyxl
 
 from .pipes import pipe_table
 from .sources import Record, TooLarge, Unreadable, reading
-from .tables import MAX_CELLS, Grid, header_index
+from .tables import MAX_CELLS, Grid, header_index, line_of
 
 
 def convert(content: bytes, max_rows: int) -> Record:
@@ -20,7 +20,7 @@ def convert(content: bytes, max_rows: int) -> Record:
         sections.append(f"## {name}")
         if rows:
             start = header_index(rows)
-            sections += [" ".join(str(v) for v in row if v is not None) for row in rows[:start]]
+            sections += map(line_of, rows[:start])
             sections.append(pipe_table(rows[start : start + max_rows + 1]))
             if (more := len(rows) - start - max_rows - 1) > 0:
                 sections.append(f"[{more} more rows]")

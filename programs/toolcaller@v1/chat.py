@@ -1,6 +1,8 @@
 """The loop's side of the chat: its messages, the user's view, and what was posted meanwhile."""
 
+import json
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .window import Object
@@ -56,6 +58,16 @@ class Chat:
         except (self._c.AnyError, ValueError):  # a client's broken pointer must not stop the chat
             return None
         return {key: found[key] for key in _VIEW if found.get(key)} or None
+
+    def file_notes(self, text: str) -> str:
+        """A line on each file that came with a message, so that the model knows what it is."""
+        lines = []
+        for link in re.findall(r"(?m)^\[attachment \S+: (any://f/\S+)\]$", text)[:_ATTACHMENTS]:
+            with suppress(self._c.AnyError, EffectError, ValueError):
+                row = self._c.get_file(self._space, link)
+                name = json.dumps(row.get("name", "")[:200], ensure_ascii=False)
+                lines.append(f"\n[{row['fileId']} is {name}, {row['mime']}, {row['size']} bytes]")
+        return "".join(lines) + ('\n[help("files") says how to read files]' if lines else "")
 
     def suffix(self, view: Object | None) -> str:
         seen = ", ".join(f"{_VIEW[key]}: {value}" for key, value in (view or {}).items())
@@ -136,6 +148,7 @@ def _attachments(text: str) -> Object:
     if "any://" not in text:
         return {}
     links = re.findall(r"\]\(\s*<?(any://(?![ms]/)[^\s()<>]+)>?(?:\s+\"[^\"\n]*\")?\s*\)", text)
+    links += re.findall(r"any://f/[\w.-]+/[\w.-]*\w", text)  # however a file is named
     fitting = [url for url in links if len(url.encode("utf-8", "surrogatepass")) <= _LINK_BYTES]
     unique = list(dict.fromkeys(fitting))[:_ATTACHMENTS]
     return {f"a{index}": {"type": "link", "link": link} for index, link in enumerate(unique)}

@@ -221,7 +221,7 @@ class _Loop:
     def _add_user_message(self, text: str, context: Object | None) -> None:
         self.view = self.chat.view(context)
         self.bind_cell_variables()
-        self.window.add_text(f"{text}\n\n{self.chat.suffix(self.view)}")
+        self.window.add_text(f"{text}{self.chat.file_notes(text)}\n\n{self.chat.suffix(self.view)}")
 
     def bind_cell_variables(self) -> None:
         config = {"spaceId": self.options["space"], "chatId": self.options["chatId"]}

@@ -146,6 +146,7 @@ def test_a_table_is_the_same_however_it_was_saved(call, text, encoding):
     ("text", "options", "rows", "note"),
     [
         ("EUR\n1,5\n2,25", {}, [[1.5], [2.25]], None),
+        ("a,b,c\nx,1,é\0\ny,2,\nTotal:,3,\nSource: us", {}, [["x", 1, "é"], ["y", 2, None]], None),
         ("a;b\n1.234;1,5", {}, [[1234, 1.5]], None),
         ("a;b\n1.234;x", {"decimal": "."}, [[1.234, "x"]], None),
         ("a,b\n1.234,x", {"as_text": True}, [["1.234", "x"]], None),

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable
 from contextlib import aclosing
 from typing import NamedTuple
 from urllib.parse import quote
@@ -35,7 +35,8 @@ async def receive(
     parts: Parts, content: str, chunks: AsyncIterable[bytes], *, name: str, mime: str, most: int
 ) -> Upload:
     """Store `chunks` durably. One part is hashed and written while the next arrives."""
-    digest, size, storing = hashlib.sha256(), 0, asyncio.gather()
+    digest, size = hashlib.sha256(), 0
+    storing: Awaitable[object] = asyncio.gather()
     try:
         async with aclosing(_in_parts(chunks)) as arriving:
             async for data in arriving:

@@ -101,7 +101,8 @@ def listing(call: Call, space: str) -> Object:
         f" AND ? IN ('', s.host) AND {in_slot('ver', 's.id')} AND r.deleted = 0"
         f" ORDER BY r.ver DESC LIMIT {int(limit) or session.tx.dialect.unlimited}"
     )
-    files, room = [], session.reply_bytes
+    files: list[Object] = []
+    room = session.reply_bytes
     for rows in session.tx.batches(sql, (FILES, space, object_id), BATCH_ROWS):
         if (room := room - sum(len(doc) for (doc,) in rows)) < 0:
             raise TooLarge(session.reply_bytes, len(files))

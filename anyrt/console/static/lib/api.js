@@ -35,11 +35,13 @@ const unreachable = (signal) => (error) => {
   throw signal?.aborted ? error : new ApiError(0, "The daemon cannot be reached.");
 };
 
-async function send(method, target, body, signal) {
+/** `body` is JSON, or a file to send as it is. Resolves with the response. */
+export async function send(method, target, body, signal) {
+  const [type, content] = body instanceof Blob ? ["application/octet-stream", body] : ["application/json", JSON.stringify(body)];
   for (;;) {
     const token = sessionStorage.getItem("token");
-    const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
-    const response = await fetch(target, { method, headers, signal, body: JSON.stringify(body) }).catch(unreachable(signal));
+    const headers = { "content-type": type, ...(token && { authorization: `Bearer ${token}` }) };
+    const response = await fetch(target, { method, headers, signal, body: content }).catch(unreachable(signal));
     if (response.ok) return response;
     if (response.status !== 401 || !response.headers.has("www-authenticate")) {
       const { error } = await response.json().catch(() => ({}));

@@ -2,6 +2,7 @@
 
 import { call, every, path, stream, watch } from "../lib/api.js";
 import { badge, button, empty, field, fill, form, h, header, toast } from "../lib/dom.js";
+import { fileCard, filePicker, isFile } from "../lib/files.js";
 import { amount, awaited, briefly, exactly } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
 import { questionCard } from "../lib/questions.js";
@@ -132,12 +133,13 @@ export default async function show(root, { home, signal }) {
   await Promise.all([Promise.race([loaded.promise, following]), watch(1500, loadResponder, drawResponder, signal)]);
   following.catch((error) => toast(`The chat has stopped updating: ${error.message}`, "bad"));
 
-  const writing = composer(home, post, stop);
+  const writing = composer(home, post, stop, signal);
   fill(root, header(home.agentName), h("div.scroller", h("div.thread", earlier, welcome, log, parked, typing, paused)), h("div.dock", bars, writing));
   if (matchMedia("(hover: hover)").matches) writing.querySelector("textarea").focus();
 }
 
-function composer(home, post, stop) {
+function composer(home, post, stop, signal) {
+  const files = filePicker(home, signal);
   const input = h("textarea", {
     rows: 1,
     "aria-label": "Message",
@@ -152,13 +154,13 @@ function composer(home, post, stop) {
   input.value = sessionStorage.getItem("draft") ?? "";
   async function send() {
     const text = input.value;
-    if (!text.trim()) return;
-    await post({ text });
+    if (!text.trim() && files.isEmpty()) return;
+    await files.send((attachments) => post({ text, attachments }));
     input.value = input.value.replace(text, ""); // keeps what was typed meanwhile
     sessionStorage.setItem("draft", input.value);
     document.querySelector(".scroller")?.scrollTo(0, 0);
   }
-  const element = form(send, input, stop, h("button.primary", "Send"));
+  const element = form(send, [files.list, files.button, input], stop, h("button.primary", "Send"));
   element.classList.add("composer");
   return element;
 }
@@ -201,6 +203,7 @@ function questionBubble(link, body) {
 }
 
 function chip({ type, link }) {
+  if (isFile(link)) return fileCard(link);
   if (type === "credential_set") return h("span.chip", `${secretRef(link)} is set`);
   if (/^https?:\/\//.test(link)) return h("a.chip", { href: link, target: "_blank", rel: "noopener noreferrer" }, link);
   const element = h("span.chip", { title: link }, link);
