@@ -1,5 +1,6 @@
 """`anyrt chat` uses what it is given, and never waits for nobody."""
 
+import re
 import subprocess
 
 import pytest
@@ -32,6 +33,28 @@ def test_the_model_gets_the_text_and_the_input_however_slow(daemon, provider):
     assert "Total?\\n\\nwho;sum\\nZoë;42" in str(provider.requests[0].body)
 
 
+def test_files_go_with_the_message_and_those_of_the_answer_are_saved(daemon, provider):
+    def copy(request):
+        uris = re.findall(r"attachment file: (\S+)\]", request.texts[-1])
+        return cell(f"""
+c, home = use("agent:any@v1"), baoSpaceConfig
+sizes = [c.file_content(home, uri)["size"] for uri in {uris}]
+print(c.attach_file(home, home["chatId"], "..\\\\.sizes.txt", str(sizes))["uri"])""")
+
+    (daemon.folder / "a b.pdf").write_bytes(b"%PDF-1.4")
+    for piped, size, saved in [
+        ("head -c 5000000 /dev/zero", 5000000, ""),
+        (r"printf '\353'", 1, "-2"),
+    ]:
+        provider.script(
+            copy, lambda request: say(re.search(r"any://f/\S+", request.results[-1])[0])
+        )
+        with shell(daemon, f"{piped} | timeout 60 anyrt chat Sizes? -f 'a b.pdf'") as chat:
+            assert f"Saved anyrt-files/_.sizes{saved}.txt" in chat.communicate()[1]
+        assert (daemon.folder / f"anyrt-files/_.sizes{saved}.txt").read_text() == f"[8, {size}]"
+    assert '"a b.pdf", application/pdf, 8 bytes' in provider.requests[0].text
+
+
 def test_input_that_is_open_but_silent_is_no_trap_and_late_input_no_secret(daemon, provider):
     provider.script(answer := held(say("Hello.")))
     with shell(daemon, "timeout 20 anyrt chat hi") as chat:
@@ -46,8 +69,8 @@ def test_input_that_is_open_but_silent_is_no_trap_and_late_input_no_secret(daemo
 @pytest.mark.parametrize(
     ("line", "says"),
     [
-        ("yes | timeout 20 anyrt chat Total", "nothing was sent"),
-        ("printf 'Zo\\353' | timeout 20 anyrt chat Total -", "not UTF-8"),
+        ("yes | timeout 20 anyrt chat send a b -", "nothing was sent"),
+        ("timeout 20 anyrt chat Total --file /proc/self/mem <&-", "cannot read mem"),
         ("timeout 20 anyrt chat --space Work hi <&-", "nobody answers in Work"),
         ("anyrt status --space Work", "the daemon serves bao"),
     ],
