@@ -64,7 +64,7 @@ def measure() -> Iterator[Row]:
             yield from _libraries(daemon)
         if binaries := find_binaries():
             url = stack.enter_context(Postgres(binaries)).database()
-            with Daemon(folder / "b", f'[store]\nurl = "{url}"') as daemon:
+            with Daemon(folder / "b", f'[store]\nurl = "{url}"\nkey_file = "key"') as daemon:
                 yield from _transfers("PostgreSQL", daemon, plain_url, folder / "file")
 
 

@@ -22,7 +22,7 @@ def attach_file(
     """
     if not isinstance(name, str):
         raise TypeError(f"name is text, such as 'report.csv', not {type(name).__name__}")
-    if data is None or (isinstance(data, str) and data == name):
+    if data is None or (isinstance(data, str) and data == name and "." in name):
         data = blob.from_path(name)
     space, name = space_id(sc), name.rpartition("/")[2]
     options: Record = {"params": {"name": name}, "body": _as_blob(data)}

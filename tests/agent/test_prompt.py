@@ -202,11 +202,11 @@ def test_every_example_in_the_skills_runs(daemon, provider):
 
 
 def test_what_the_prompt_says_of_imports_is_true(room, provider):
-    present = re.search(r"as do (.*?)\. ", SKILLS["_core"])[1]
-    names = [*re.findall(r"`(\w+)`", present), "numpy", "pandas"]
+    present = re.search(r"as do (.*?); pandas may", SKILLS["_core"])[1]
+    names = [*re.split(", | and ", present), "pandas"]
     provider.script(cell(*(f"import {name}" for name in names)))
     room.ask("go")
-    assert ["Error" in text for text in provider.requests[-1].results] == [False] * 3 + [True] * 2
+    assert ["Error" in text for text in provider.requests[-1].results] == [False] * 10
 
 
 def test_every_function_that_the_skills_name_exists(room, provider):
@@ -218,7 +218,8 @@ def test_every_function_that_the_skills_name_exists(room, provider):
 c, p = use("agent:any@v1"), use("agent:programs@v1")
 m, rec = use("agent:memory@v1").memory(c), use("agent:recall@v1").recall(c, baoSpaceConfig)
 from datetime import datetime
-import sqlite3, time
+import sqlite3, time, pandas as pd, matplotlib.pyplot as plt
+df = pd.DataFrame()
 runs = use("agent:runs@v1")
 """
     checks = f"all(map(callable, [{', '.join(names)}]))"

@@ -11,7 +11,7 @@ from tests.support.daemon import ok
 from tests.support.documents import pdf_of
 from tests.support.provider import cell, say
 
-BANK = "Konto;1\r\n\r\nTag;Empfänger;Betrag\r\n04.01.2027;Bäckerei;-12,10\r\n02.02.2027;Miete;-1.200,00"
+BANK = "Konto\r\nTag;Empfänger;Betrag\r\n04.01.2027;Bäckerei;-12,10\r\n02.02.2027;Miete;-1.200,00"
 READ = """
 docs = use("agent:toMarkdown@v1")
 table = docs.table({!r})
