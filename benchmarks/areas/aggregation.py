@@ -110,7 +110,7 @@ def _rows(
         def through_a_program(key: object) -> None:
             pipeline = [{"$group": {"_id": key, "eur": {"$sum": "$eur"}}}]
             given = [table.space.id, pipeline, table.host, "things"]
-            assert len(daemon.value(GUEST, args={"given": given}, timeoutS=100)) >= 36
+            assert len(daemon.value(GUEST, args={"given": given})) >= 36
 
         for name, keys in KEYS.items():
             ours, theirs = medians_ms(

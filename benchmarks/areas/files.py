@@ -20,7 +20,7 @@ from tests.support.postgres import Postgres, find_binaries
 from tests.support.processes import memory_mb
 
 MB = 200
-# It makes an upload durable, as the store does.
+# It keeps each upload as a new file, and durably, as the store does.
 PLAIN = """
 import http.server, os, shutil
 class Copy(http.server.SimpleHTTPRequestHandler):
@@ -28,11 +28,13 @@ class Copy(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *_): pass
     def do_POST(self):
         left = int(self.headers["content-length"])
-        with open("copy", "wb") as file:
+        with open(name := os.urandom(8).hex(), "wb") as file:
             while left:
                 left -= file.write(self.rfile.read(min(left, 2**20)))
             file.flush()
             os.fsync(file.fileno())
+        os.symlink(name, "next")
+        os.replace("next", "copy")
         self.send_response(204)
         self.end_headers()
 server = http.server.HTTPServer(("127.0.0.1", 0), Copy)

@@ -65,6 +65,16 @@ class Link:
         self.start(message)
         return self._results()
 
+    def run_binary(self, sql: str, params: tuple[str | int | bytes, ...]) -> PGresult:
+        """Bytes go both ways as they are. In a plain message they would go as hexadecimal text."""
+        self._results()
+        numbered = sql.replace("?", "${}").format(*range(1, len(params) + 1)).encode()
+        values = [each if isinstance(each, bytes) else str(each).encode() for each in params]
+        formats = [pq.Format(isinstance(each, bytes)) for each in params]
+        libpq = self.connection.pgconn
+        libpq.send_query_params(numbered, values, None, formats, pq.Format.BINARY)
+        return self._results()[0]
+
     def start(self, message: bytes) -> None:
         """Send a message, and leave its results to be read and dropped before the next."""
         self._results()
@@ -130,6 +140,13 @@ class PostgresTx(Tx):
         self._held += self._bound(sql, params) + b";"
         if len(self._held) > HELD_BYTES:
             self._flush()
+
+    def bulk(self, sql: str, params: tuple[str | int | bytes, ...]) -> bytes | None:
+        self._answers.clear()
+        if self._held:
+            self._flush()
+        result = self._link.run_binary(sql, params)
+        return result.get_value(0, 0) if result.ntuples else None
 
     def expect(self, sql: str, params: tuple[object, ...]) -> None:
         self._expected[sql, params] = None

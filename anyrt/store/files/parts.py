@@ -64,10 +64,10 @@ class _InTable(Parts):
 
     def get(self, tx: Tx, content: str, start: int) -> bytes:
         sql = "SELECT data FROM file_parts WHERE content = ? AND start = ?"
-        return tx.value(sql, (content, start)) or b""
+        return tx.bulk(sql, (content, start)) or b""
 
     def put(self, tx: Tx, content: str, start: int, data: bytes) -> None:
-        tx.insert("file_parts", [(content, start, data)])
+        tx.bulk("INSERT INTO file_parts VALUES (?, ?, ?)", (content, start, data))
 
     async def read(self, content: str, start: int) -> bytes:
         return await self._db.read(partial(self.get, content=content, start=start))
