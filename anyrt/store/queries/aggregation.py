@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from anyrt.store.queries.subtotals import Subtotals, can_subtotal
 from anyrt.store.sql.builder import Sql
 
 _BY_CREATION = Sort(("_ver", "id"), descending=False)
+_FEW_ROWS = 30_000
 
 
 class Plan(NamedTuple):
@@ -126,7 +127,7 @@ class _Source:
             return [{total.name: tx.value(statement, sql.params)}], rest
         if isinstance(total, Group):
             subtotals, groups = Subtotals(total, sql), Groups(total, self.budget)
-            for row in self._rows(subtotals.statement(selection), sql):
+            for row in self._few_rows(subtotals.statement(selection), sql):
                 subtotals.add(row, groups, self._record)
             return groups.rows(), rest
         rows = self._rows(selection.exact_statement(stored_columns(sql)), sql)
@@ -135,6 +136,14 @@ class _Source:
     def _record(self, ver: int) -> Object:
         record: Object = decode(stored_text(self.session, ver))
         return record
+
+    def _few_rows(self, statement: str, sql: Sql) -> Iterable[Row]:
+        """PostgreSQL uses several cores for a statement, but never for a cursor."""
+        if sql.dialect.parallel:
+            rows = self.session.tx.rows(f"{statement} LIMIT {_FEW_ROWS}", sql.params)
+            if len(rows) < _FEW_ROWS:
+                return rows
+        return self._rows(statement, sql)
 
     def _rows(self, statement: str, sql: Sql) -> Iterator[Row]:
         def in_time(rows: list[Row]) -> list[Row]:
