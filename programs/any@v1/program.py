@@ -1,4 +1,4 @@
-"""Read and write the user's spaces: objects, records, types, files, chat and search.
+"""Read and write the user's spaces: objects, records, files, chat and search.
 
 `sc` is a space: its name, its id, or a mapping with `spaceId`, such as `baoSpaceConfig`.
 Types and properties go by xKey, datasets by key. An object has one type; a `page` has a

@@ -4,15 +4,19 @@
 A file that cannot be read raises `Unreadable`, `TooLarge` or `PdfEncrypted`, with the cause.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import sources
 from .sources import PdfEncrypted, Record, TooLarge, Unreadable
+
+if TYPE_CHECKING:
+    from anyrt.guest.api import span
 
 __any_tool__ = True
 __all__ = ["PdfEncrypted", "TooLarge", "Unreadable", "docx", "html", "pdf", "read", "table", "xlsx"]
 
 
+@span(kind="getter")
 def read(data: Any) -> Record:
     """{markdown, format, ...} of a file in any of the formats, which its content tells."""
     content = sources.content_of(data)

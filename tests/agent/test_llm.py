@@ -39,7 +39,7 @@ RICH = Answer(
     cache_read=500,
     cache_write=30,
 )
-PNG = b"\x89PNG\r\n\x1a\n\xff"
+PNG = b"\x89PNG\r\n\x1a\n\0\xff"
 
 
 def user(*parts):

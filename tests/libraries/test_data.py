@@ -76,6 +76,11 @@ def test_a_run_moves_midway_and_repeats_nothing(daemon, web):
     assert "".join(step.printed for step in steps) == "first\nbefore\nhalf after\n"
 
 
+def test_a_run_that_has_imported_every_other_package_moves(daemon):
+    names = "dateutil.tz, yaml, feedparser, icalendar, openpyxl, pypdf, pygal, chardet, mammoth"
+    assert daemon.value(main(f"import {names}\nimport numpy\nreturn numpy.int8(1)")) == 1
+
+
 def test_a_later_cell_keeps_the_variables_of_earlier_ones(daemon):
     cells = ["amounts = [1, 2, 4]", "import numpy as np; int(np.sum(amounts))"]
     source = main("return [subcell(code, f'c{n}') for n, code in enumerate(args)][1]['last']")

@@ -160,7 +160,8 @@ def test_init_reaches_a_running_daemon(start_daemon, provider):
     assert daemon.ask("hi")["text"] == "Hello."
     assert provider.requests[-1].headers["x-api-key"] == KEY
     report = succeeds(daemon.cli("doctor"))
-    assert verdicts(report) == dict.fromkeys(["config", "ports", "store", "jail", "model"], "ok")
+    checks = ["config", "ports", "store", "jail", "import", "model"]
+    assert verdicts(report) == dict.fromkeys(checks, "ok")
 
 
 def test_init_says_when_the_daemon_must_restart(start_daemon, provider):

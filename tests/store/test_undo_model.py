@@ -8,6 +8,7 @@ from anyrt.effects.store.rules import _WRITES
 from anyrt.protocol.values import decode
 from anyrt.store.limits import Limits
 from anyrt.store.router import resolve
+from anyrt.wire.files import InMemory
 from tests.support.undo import dump, undo, writing_as
 from tests.support.wire import Wire
 
@@ -20,11 +21,14 @@ class Writes:
 
     def __init__(self, store, seed, clock):
         self.wire, self.random, self.clock = Wire(store), random.Random(seed), clock
-        self.pick = self.random.choice
+        self.store, self.pick = store, self.random.choice
         self.spaces, self.taken = [], set()
 
     async def send(self, method, path, body=None):
-        reply = await self.wire.raw(method, path, body)
+        if isinstance(body, bytes):
+            reply = await self.store.upload("/v1" + path, InMemory(body))
+        else:
+            reply = await self.wire.raw(method, path, body)
         assert reply.status < 500 or reply.status == 501, reply.body
         if reply.status < 300:
             self.taken.add(resolve(method, "/v1" + path).route.handler)
@@ -79,7 +83,10 @@ class Writes:
         upsert = address | {"records": [{"id": key, "fields": fields} for key in ids]}
         edits = [{"oldText": pick("es"), "newText": self.text(), "replaceAll": True}]
         values = {"patch": {pick(props or ["x"]): pick([word, None])}}
+        files = [each["fileId"] for each in (await self.wire.get(f"{at}/files"))["files"]]
         requests = [
+            ("POST", f"{thing}/files", word.encode()),
+            ("DELETE", f"{at}/files/{pick(files or ['x'])}"),
             *[("POST", f"{at}/upsert", upsert)] * 4,
             ("POST", f"{at}/modify", address | {"records": changes}),
             ("POST", f"{at}/delete-records", address | {"recordIds": ids[:2]}),

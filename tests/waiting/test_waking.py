@@ -120,8 +120,8 @@ async def test_a_wake_that_the_machine_fails_is_tried_three_times(
     run_id, execute = await device.parked('def main(args): runs.wait("go")'), Sandbox.execute
     failures = [Outcome(None, {"type": "SandboxUnavailable", "message": ""}, 0, True)] * faults
 
-    async def failing(*args):
-        return failures.pop() if failures else await execute(*args)
+    async def failing(*args, **options):
+        return failures.pop() if failures else await execute(*args, **options)
 
     monkeypatch.setattr(Sandbox, "execute", failing)
     await device.scheduler.signal(run_id, "go", b"null")
