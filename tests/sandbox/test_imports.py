@@ -18,7 +18,7 @@ CALLS = {
     "base64": "base64.b85encode(b'abc'), base64.b32encode(b'abc')",
     "binascii": "binascii.crc32(b'abc')",
     "bisect": "bisect.bisect([1, 3], 2)",
-    "bs4": "bs4.BeautifulSoup(b'<meta charset=l1><p id=a>\\xe9<b>&amp;', 'html.parser').select_one('#a').text",
+    "bs4": "bs4.BeautifulSoup(b'<meta charset=l1><p>\\xe9<b>&amp;', 'html.parser').select('p')",
     "calendar": "calendar.month(2027, 2), calendar.day_name[0]",
     "cmath": "cmath.sqrt(-4)",
     "collections": "collections.Counter('aab').most_common(1), collections.UserDict(a=1).copy()",

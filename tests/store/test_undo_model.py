@@ -85,8 +85,8 @@ class Writes:
         values = {"patch": {pick(props or ["x"]): pick([word, None])}}
         files = [each["fileId"] for each in (await self.wire.get(f"{at}/files"))["files"]]
         requests = [
-            ("POST", f"{thing}/files", word.encode()),
-            ("DELETE", f"{at}/files/{pick(files or ['x'])}"),
+            *[("POST", f"{thing}/files", word.encode())] * 3,
+            *[("DELETE", f"{at}/files/{pick(files or ['x'])}")] * 2,
             *[("POST", f"{at}/upsert", upsert)] * 4,
             ("POST", f"{at}/modify", address | {"records": changes}),
             ("POST", f"{at}/delete-records", address | {"recordIds": ids[:2]}),
