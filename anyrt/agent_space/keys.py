@@ -7,7 +7,8 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json
 
 MAX_VALUE_CHARS = 16_384
-NAMESPACES = ("llm.key.", "connector.key.", "connector.oauth.", "google.key.", "local.key.")
+OAUTH = "connector.oauth."
+NAMESPACES = ("llm.key.", "connector.key.", OAUTH, "google.key.", "local.key.")
 MODEL_ENTRIES = ("llm.tier.", "search.provider.")
 
 _REF = r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}"

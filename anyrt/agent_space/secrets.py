@@ -2,9 +2,11 @@
 
 A secret's hosts are, in this order: its `[secret_hosts]` entry, the `hosts` of its row, the
 built-in ones. A row gets `hosts` from `bind`, or when a request for the secret is posted. Until
-then, what a program says of the hosts is only `meta.proposedHosts`.
+then, what a program says of the hosts is only `meta.proposedHosts`. `meta.place` is where in a
+request the secret goes, and only `set` and `bind` write it.
 """
 
+import hashlib
 import shlex
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +17,15 @@ from pathlib import Path
 import structlog
 
 from anyrt.agent_space.hosts import Host
-from anyrt.agent_space.keys import NAMESPACES, check_ref, check_value, looks_like_key, shown_ref
+from anyrt.agent_space.keys import (
+    NAMESPACES,
+    OAUTH,
+    check_ref,
+    check_value,
+    looks_like_key,
+    shown_ref,
+)
+from anyrt.agent_space.places import Place, parse_place
 from anyrt.agent_space.space import AgentSpace
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
@@ -60,6 +70,17 @@ class Secret:
         return known[0] if known else self.row.get("label") or ""
 
     @property
+    def meta(self) -> Object:
+        return _meta(self.row)
+
+    @property
+    def place(self) -> Place | None:
+        """None for whichever header the program names."""
+        with suppress(AnyrtError):  # any client may have written the row
+            return parse_place(str(self.meta.get("place")))
+        return None
+
+    @property
     def accepted(self) -> list[str]:
         """Digests of the requests in which a host took this value."""
         uses = _meta(self.row).get("accepted")
@@ -102,39 +123,57 @@ class Secrets:
                 "status": secret.status,
                 "hosts": list(map(str, secret.hosts)),
                 "label": secret.label,
+                "place": str(secret.place or "header"),
             }
             for secret in await self.all()
-            if secret.value or not looks_like_key(secret.ref)
+            if secret.value or not (looks_like_key(secret.ref) or secret.ref.startswith(OAUTH))
         ]
 
     async def seed(self, values: Mapping[str, str]) -> None:
         """Store what `read_secrets_file` gave; an empty value removes its secret."""
         for ref, value in values.items():
-            if value != (await self.get(ref)).value:
+            secret = await self.get(ref)
+            if value and ref.startswith(OAUTH) and ref.endswith(".refresh"):
+                # Stored once: the provider may since have replaced it, and ended this one.
+                if secret.meta.get("seed") != (seed := hashlib.sha256(value.encode()).hexdigest()):
+                    await self.keep(ref, {"value": value, "status": "set", "meta.seed": seed})
+            elif value != secret.value:
                 await (self.set(ref, value) if value else self.remove(ref))
 
-    async def set(self, ref: str, value: str, hosts: Sequence[str] = ()) -> None:
+    async def set(
+        self, ref: str, value: str, hosts: Sequence[str] = (), place: str | None = None
+    ) -> None:
         """Without `hosts`, those of an unanswered request lapse: nobody agreed to them."""
         secret = await self.get(check_ref(ref))
         fields: Object = {"value": check_value(value), "status": "set", "updatedAt": _now()}
-        stale = [*_WANTED_FIELDS, "meta"]
+        fields["meta"], stale = _fresh_meta(secret, place), [*_WANTED_FIELDS]
         if hosts:
             fields["hosts"] = self._binding(ref, hosts)
         elif not secret.value and _meta(secret.row).get("hostsFrozen"):
             stale.append("hosts")
         await self._write(ref, fields, unset=stale)
 
-    async def bind(self, ref: str, hosts: Sequence[str]) -> None:
-        """Replace the hosts that the secret may be sent to."""
+    async def bind(self, ref: str, hosts: Sequence[str], place: str | None = None) -> None:
+        """Replace the hosts that the secret may be sent to, its place in a request, or both."""
         secret = await self.get(check_ref(ref))
-        fields = {"hosts": self._binding(ref, hosts), "status": secret.status}
-        await self._write(ref, fields, unset=["meta"])
+        fields: Object = {"status": secret.status, "meta": _fresh_meta(secret, place)}
+        if hosts:
+            fields["hosts"] = self._binding(ref, hosts)
+        elif secret.unconfirmed:
+            fields["meta"]["hostsFrozen"] = True
+        await self._write(ref, fields)
+
+    async def keep(self, ref: str, fields: Object) -> None:
+        """Write the fields of a row that the host itself looks after, such as an OAuth token's."""
+        await self._write(ref, fields | {"updatedAt": _now()})
 
     async def remove(self, ref: str) -> None:
         """Clear the value and the hosts. The row stays, since a deleted id cannot be reused."""
         stale = ["hosts", "meta", *_WANTED_FIELDS, *ABOUT_FIELDS]
         fields = {"value": "", "status": "missing", "updatedAt": _now()}
         await self._write(ref if (await self.get(ref)).row else check_ref(ref), fields, stale)
+        if ref.startswith(OAUTH) and (await self.get(f"{ref}.refresh")).value:
+            await self.keep(f"{ref}.refresh", fields)  # or it would bring the token back
 
     async def mark_missing(self, secret: Secret, about: Object, run_id: str) -> None:
         """`about` comes from a program, and is ignored once a request has been posted."""
@@ -160,8 +199,8 @@ class Secrets:
             return
         if current := await self._unless_replaced(secret):
             uses = [*(each for each in current.accepted if each != use), use][-MAX_ACCEPTED_USES:]
-            meta = _meta(current.row) | {"accepted": uses, "acceptedIn": run_id}
-            await self._write(secret.ref, {"status": "set", "meta": meta}, unset=_WANTED_FIELDS)
+            fields = {"status": "set", "meta.accepted": uses, "meta.acceptedIn": run_id}
+            await self._write(secret.ref, fields, unset=_WANTED_FIELDS)
 
     async def mark_rejected(self, secret: Secret, status: int, run_id: str) -> None:
         if await self._unless_replaced(secret):
@@ -215,6 +254,8 @@ class Secrets:
 
     def _binding(self, ref: str, names: Sequence[str]) -> list[str]:
         hosts = _parsed(names)
+        if ref.startswith(OAUTH):
+            raise AnyrtError(f"{ref} takes no hosts; a provider's are under [oauth.providers]")
         if self._configured.get(ref, hosts) != hosts:
             raise AnyrtError(f"{ref} is bound by [secret_hosts] in anybao.toml; change it there")
         return list(map(str, hosts))
@@ -224,7 +265,10 @@ class Secrets:
         if self._dataset:
             await self._dataset.set(ref, fields, unset=unset)
         else:
-            row = self._memory.get(ref, {}) | fields
+            row = dict(self._memory.get(ref, {}))
+            for path, held in fields.items():
+                name, _, inner = path.partition(".")
+                row[name] = {**row.get(name, {}), inner: held} if inner else held
             self._memory[ref] = {name: held for name, held in row.items() if name not in unset}
 
 
@@ -297,6 +341,14 @@ def _hosts(names: Json, limit: int | None = None) -> tuple[Host, ...]:
         with suppress(AnyrtError):
             hosts.append(Host.parse(name if isinstance(name, str) else ""))
     return tuple(hosts)
+
+
+def _fresh_meta(secret: Secret, place: str | None) -> Object:
+    """All that was noted of the secret lapses, but its place stays unless another is given."""
+    chosen = secret.place if place is None else parse_place(place)
+    if chosen and secret.ref.startswith(OAUTH):
+        raise AnyrtError("an OAuth token always goes in the Authorization header")
+    return {"place": str(chosen)} if chosen else {}
 
 
 def _meta(row: Object) -> Object:

@@ -12,6 +12,7 @@ from anyrt.api import (
     grants,
     markdown,
     metrics,
+    oauth,
     openapi,
     questions,
     running,
@@ -74,6 +75,7 @@ def control_app(
     trigger_handlers.bind(handle, here, triggers, responder)
     undo.bind(handle, here)
     device.bind(handle, here)
+    oauth.bind(handle, here.oauth)
     spend.bind(handle, here)
     metrics.bind(handle, here)
     handle(routes.render_markdown)(markdown.render_texts)

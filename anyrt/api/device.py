@@ -17,7 +17,7 @@ def bind(handle: Handlers, device: Device) -> None:
 
     @handle(routes.set_secret)
     async def set_secret(ref: str, body: requests.SecretBody) -> None:
-        await secrets.set(ref, check_pasted(body.value.strip()), body.hosts)
+        await secrets.set(ref, check_pasted(body.value.strip()), body.hosts, body.place)
 
     @handle(routes.home)
     def home() -> replies.Home:

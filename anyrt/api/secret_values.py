@@ -1,7 +1,7 @@
 """Keeps the values of `agent_secrets` from browsers and from the control port. No I/O.
 
 Such a caller may list the rows and store a value. It may not read one, test one with a filter, or
-keep one while changing the hosts that it is sent to.
+keep one while changing the hosts that it is sent to, or its place in a request.
 """
 
 import re
@@ -14,6 +14,7 @@ from anyrt.protocol.wire import WireError
 SECRETS = "agent_secrets"
 
 _MAY_NAME_SECRETS = re.compile(rb"secrets|\\u", re.IGNORECASE)
+_BINDING = ("hosts", "meta")
 _READS = ("/query", "/query/subscribe")
 _WRITES = ("/modify", "/upsert", "/delete-records")
 
@@ -52,8 +53,8 @@ def _check(path: str, request: Object) -> None:
     else:
         for records in (part for key, part in request.items() if key.casefold() == "records"):
             for record in records if isinstance(records, list) else ():
-                if _mentions(record, "hosts") and not _sets_value(record):
-                    raise _forbidden("change a secret's hosts without giving its value again")
+                if any(_mentions(record, each) for each in _BINDING) and not _sets_value(record):
+                    raise _forbidden("change a secret's hosts or place without its value")
 
 
 def _forbidden(what: str) -> WireError:

@@ -9,6 +9,7 @@
 from collections.abc import Collection, Sequence
 from urllib.parse import parse_qs
 
+from anyrt.oauth.cards import card_link
 from anyrt.protocol.values import Object
 
 MAX_AGENT_TURNS = 10  # runs in a row that other agents may start with no person taking part
@@ -45,6 +46,12 @@ def is_question(message: Object) -> bool:
 
 def is_undo_notice(message: Object) -> bool:
     return any(each["type"] == "undo" for each in (message.get("attachments") or {}).values())
+
+
+def is_aside(message: Object) -> bool:
+    """Whether the host posted it beside a conversation, so that it is no part of the answer."""
+    asks = is_question(message) or card_link(message)
+    return bool(asks) or is_waiting_notice(message) or is_undo_notice(message)
 
 
 def is_waiting_notice(message: Object) -> bool:
@@ -88,7 +95,6 @@ def posted_by(run_id: str, later: Sequence[Object], name: str) -> list[Object]:
 
 def may_be_by(run_id: str, message: Object, name: str) -> bool:
     """Whether it is the agent's, and neither another conversation's nor a notice of the host's."""
-    is_notice = is_question(message) or is_waiting_notice(message) or is_undo_notice(message)
-    if is_notice or not is_own(message, name):
+    if is_aside(message) or not is_own(message, name):
         return False
     return run_id in message["agent"].get("debugLink", run_id)

@@ -28,6 +28,7 @@ COMMANDS = {
     "replay": ("replay:command", "Run a recorded run again from its trace."),
     "grant": ("grant:command", "Manage what the agent may do without asking."),
     "secret": ("secret:command", "Manage keys that programs can use but not read."),
+    "oauth": ("oauth:command", "Sign in to Google, Microsoft, GitHub and others."),
     "config": ("config:command", "Read and change agent config."),
     "status": ("devices:status", "Show this device's role, the devices and the live runs."),
     "spend": ("spend:command", "Show what models have cost today, or set today's limit."),

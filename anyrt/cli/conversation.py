@@ -3,6 +3,7 @@
 import asyncio
 import re
 import signal
+import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -20,12 +21,13 @@ from rich.text import Text
 
 from anyrt.agent_space.space import AgentSpace
 from anyrt.chat.questions import question_id_in
-from anyrt.chat.rules import is_own, is_undo_notice, sender
+from anyrt.chat.rules import is_aside, is_own, sender
 from anyrt.cli import asking, attachments, piped
 from anyrt.cli.attachments import Draft
 from anyrt.cli.responder import ResponderWatch, background
 from anyrt.client import requests, routes
 from anyrt.feeds.feed import Feed, version
+from anyrt.oauth.cards import card_link, name_in
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
@@ -73,6 +75,13 @@ class _Turn:
         links = ((message, message["agent"].get("debugLink")) for message in answers)
         later = [m for m, link in links if link and not (self.under_way and self.under_way in link)]
         return next(iter(later or answers), None)
+
+
+@dataclass
+class _Card:
+    """The agent asks the person to sign in."""
+
+    link: str
 
 
 class Conversation:
@@ -203,6 +212,8 @@ class Conversation:
                     await self._interrupt()
                 case str(question_id) if await self._ask(question_id):
                     pass
+                case _Card(link):
+                    await self._sign_in(link)
                 case _ if self._interactive:
                     return False
 
@@ -247,6 +258,25 @@ class Conversation:
         self._err.print(f"It stays open. To answer it: {command}", style="dim")
         return False
 
+    async def _sign_in(self, link: str) -> None:
+        """A run that still waits goes on by itself. Otherwise the agent is told to try again."""
+        from anyrt.cli.sign_ins import Served, describe
+        from anyrt.cli.signing_in import sign_in
+
+        daemon, name = Served(self._responder.daemon()), name_in(link)
+        try:
+            is_awaited = (await daemon.status(name)).awaited
+            with patch_stdout(raw=True):
+                status = await sign_in(daemon, name, browser=False)
+        except AnyrtError as error:
+            self._err.print(Text(_shown(str(error)), "red"))
+            return
+        self._err.print(Text(_shown(f"{name} is {describe(status)}"), "dim"))
+        if self._interactive and not is_awaited:
+            await self._agent.post(
+                {"attachments": {"set": {"type": "credential_set", "link": link}}}
+            )
+
     async def _ask_open_questions(self) -> None:
         questions = await self._responder.call(routes.list_questions, requests.QuestionQuery())
         if not questions:
@@ -281,7 +311,10 @@ class Conversation:
             return
         if self._interactive or not self._is_answer(message):
             self._show(message, aside=not self._interactive)
-        if self._is_answer(message):
+        if (link := card_link(message)) and self._events and self._responder.is_local:
+            if piped.is_watched() and sys.stdin.isatty():
+                self._events.put_nowait(_Card(link))
+        elif self._is_answer(message):
             self._answers.put_nowait(message)
         elif is_notice and self._events and message["agent"]["done"]:  # else ours begins next
             self._events.put_nowait(message)
@@ -295,7 +328,7 @@ class Conversation:
                 self._jobs = [row for row in rows if row["state"] == "running"]
 
     def _is_final(self, message: Object) -> bool:
-        if question_id_in(message) or _is_waiting_notice(message) or is_undo_notice(message):
+        if is_aside(message):
             return False
         return is_own(message, self._responder.name) and bool(message["agent"].get("done"))
 

@@ -24,10 +24,13 @@ from anyrt.cli.common import (
 )
 from anyrt.cli.model_check import TIER, TIERS, Prober, open_prober, some_of
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
+from anyrt.cli.sign_ins import describe, open_sign_ins
 from anyrt.client import routes
+from anyrt.client.replies import OAuthStatus
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy
+from anyrt.oauth.providers import providers_of
 from anyrt.protocol.errors import AnyrtError, os_problem
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
@@ -74,7 +77,8 @@ async def _examine(config_file: Path | None) -> bool:
     if blockers := [name for name in failed if name != "ports"]:
         _report("skip", "model", f"mend {' and '.join(blockers)} first")
         return False
-    return await _models(settings) and not failed
+    connected = await _oauth(settings)
+    return await _models(settings) and connected and not failed
 
 
 async def _passes(name: str, check: Awaitable[str], about: str = "") -> bool:
@@ -92,6 +96,7 @@ async def _passes(name: str, check: Awaitable[str], about: str = "") -> bool:
 async def _config(settings: Settings) -> str:
     Reach.parse(settings.http.allow)
     parse_proxy(settings.http.proxy)
+    providers_of(settings.oauth.providers)
     Secrets(None, settings.secret_hosts)
     refs = {*file_secrets(settings, None), *settings.secret_hosts}
     AgentConfig(None, secret_refs=refs).check(settings.config)
@@ -148,6 +153,19 @@ async def _store(settings: Settings) -> str:
     waiting = [s.set_command() for s in secrets if s.status != "set" and s.row.get("requestedIn")]
     wanted = f"; the agent asked for: {', '.join(f'`{c}`' for c in waiting)}" if waiting else ""
     return f"{where}, space {agent.space}{wanted}"
+
+
+async def _oauth(settings: Settings) -> bool:
+    """Report on each connection that has been signed in to, or asked for."""
+
+    async def check(status: OAuthStatus) -> str:
+        if status.connected:
+            return describe(await sign_ins.check(status.provider))
+        raise _Doubt(describe(status))
+
+    async with open_sign_ins(settings) as sign_ins:
+        used = [s for s in await sign_ins.statuses() if s.connected or s.asked or s.problem]
+        return all([await _passes("oauth", check(s), f"{s.provider}: ") for s in used])
 
 
 async def _jail(settings: Settings) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from anyrt.agent_space.responder_record import RESPONDER, find_responder
 from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import daemon_client, is_served
-from anyrt.client import routes
+from anyrt.client import Client, routes
 from anyrt.client.replies import Trigger
 from anyrt.client.requests import ListQuery
 from anyrt.client.routes import P, R, Route
@@ -122,9 +122,12 @@ class ResponderWatch:
                     case {"target": device, "data": {"run": _}} if device != self._local:
                         self._busy_at = time.monotonic()
 
+    def daemon(self) -> Client:
+        """It is looked up each time, since a restart may change its port."""
+        return daemon_client(self._settings)
+
     async def call(self, route: Route[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """The daemon is looked up each time, since a restart may change its port."""
-        daemon = daemon_client(self._settings)
+        daemon = self.daemon()
         return await asyncio.to_thread(lambda: daemon.request(route, *args, **kwargs))
 
 

@@ -30,7 +30,8 @@ from anyrt.cli.day_budget import DayBudget
 from anyrt.cli.fetching import check_mocks
 from anyrt.cli.pruning import prune_daily
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
-from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.cli.sign_ins import stored_tokens
+from anyrt.daemon.wiring import file_secrets, make_oauth, open_runner
 from anyrt.deploy.repo import MAIN, SPEC, default_config, read_modules, read_object, read_text
 from anyrt.deploy.resolve import FolderResolver, GivenFirst, Resolved, Resolver, SpaceResolver
 from anyrt.protocol.errors import AnyrtError
@@ -201,6 +202,7 @@ async def _run(
         if given_program and given_program.modules:
             resolver = GivenFirst(request.program, given_program, resolver)
         queue = await stack.enter_async_context(temporary_queue())
+        storage = await stack.enter_async_context(stored_tokens(settings, keys, agent))
         async with open_runner(
             settings,
             await stack.enter_async_context(Sandbox(packages=settings.programs.packages)),
@@ -210,6 +212,7 @@ async def _run(
             resolver=resolver,
             runtime=runtime,
             queue=queue,
+            oauth=make_oauth(settings, storage),
             budget=DayBudget(queue, settings, from_space or settings.agent.space),
         ) as runner:
             return await attend(queue, runner, settings.paths.traces, request)

@@ -7,11 +7,13 @@ from contextlib import asynccontextmanager
 import click
 
 from anyrt.agent_space.hosts import Host
-from anyrt.agent_space.keys import MAX_VALUE_CHARS, check_pasted, check_ref, shown_ref
+from anyrt.agent_space.keys import MAX_VALUE_CHARS, OAUTH, check_pasted, check_ref, shown_ref
+from anyrt.agent_space.places import parse_place
 from anyrt.agent_space.secrets import Secret, Secrets, read_secrets_file
 from anyrt.cli.columns import print_columns
 from anyrt.cli.common import json_option, open_agent_space, print_json, run_async, settings_options
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 
@@ -46,11 +48,21 @@ def warn_if_seeded(settings: Settings, ref: str, value: str) -> None:
         click.echo(f"note: {path} also names {ref}, and will win at the next start", err=True)
 
 
+place_option = click.option(
+    "--in",
+    "place",
+    metavar="PLACE",
+    help="Where in a request it goes: query:NAME, form:NAME, path:/bot{key}, basic:USER, "
+    "header:NAME, or header for the one that the program names.",
+)
+
+
 @command.command("set", context_settings={"allow_extra_args": True})
 @click.argument("ref")
 @click.option("--host", "hosts", multiple=True, metavar="HOST[:PORT]", help="Bind it too.")
+@place_option
 @settings_options
-def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
+def set_(settings: Settings, ref: str, hosts: tuple[str, ...], place: str | None) -> None:
     """Store the value of REF, read from a prompt or standard input."""
     if click.get_current_context().args or "=" in ref:
         raise click.UsageError(
@@ -58,6 +70,7 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
             "leave it out to be asked, or pipe it in"
         )
     check_ref(ref)
+    parse_place(place or "header")
     named = [str(Host.parse(host)) for host in hosts]
 
     async def current() -> Secret:
@@ -66,7 +79,7 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
 
     async def store() -> None:
         async with _open_secrets(settings) as secrets:
-            await secrets.set(ref, value, named)
+            await secrets.set(ref, value, named, place)
             _report(await secrets.get(ref))
 
     asked = sys.stdin.isatty() and not named and run_async(current())
@@ -90,22 +103,25 @@ async def list_(settings: Settings, as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        print_columns([(r["ref"], r["status"], " ".join(r["hosts"]) or "(no hosts)") for r in rows])
+        print_columns([(row["ref"], row["status"], _where(row)) for row in rows])
     else:
         click.echo("no secrets; add one with `anyrt secret set REF`", err=True)
 
 
 @command.command("bind")
 @click.argument("ref")
-@click.argument("hosts", nargs=-1, required=True, metavar="HOST[:PORT]...")
+@click.argument("hosts", nargs=-1, metavar="HOST[:PORT]...")
+@place_option
 @settings_options
-async def bind(settings: Settings, ref: str, hosts: tuple[str, ...]) -> None:
+async def bind(settings: Settings, ref: str, hosts: tuple[str, ...], place: str | None) -> None:
     """Let REF be sent to these hosts and no others.
 
     Write http://HOST to allow it without TLS; loopback hosts need no such mark.
     """
+    if not (hosts or place):
+        raise click.UsageError("give the hosts, or --in, or both")
     async with _open_secrets(settings) as secrets:
-        await secrets.bind(ref, hosts)
+        await secrets.bind(ref, hosts, place)
         _report(await secrets.get(ref))
 
 
@@ -126,10 +142,19 @@ def _hosts(secret: Secret) -> str:
     return ", ".join(map(str, secret.hosts))
 
 
+def _where(row: Object) -> str:
+    hosts: str = " ".join(row["hosts"]) or "(no hosts)"
+    return hosts if row["place"] == "header" else f"{hosts}  in {row['place']}"
+
+
 def _report(secret: Secret) -> None:
+    if secret.ref.startswith(OAUTH):
+        click.echo(f"{secret.ref} is {secret.status}")
+        return
     where = (
         f"goes only to {_hosts(secret)}"
         if secret.hosts
         else f"goes nowhere until you run `anyrt secret bind {secret.ref} HOST`"
     )
-    click.echo(f"{secret.ref} is {secret.status}, and {where}")
+    place = f", in {secret.place}" if secret.place else ""
+    click.echo(f"{secret.ref} is {secret.status}, and {where}{place}")

@@ -310,6 +310,31 @@ class Secret(Reply, frozen=True):
     status: Literal["set", "missing", "rejected"]
     hosts: list[str]
     label: str
+    place: str
+
+
+class OAuthStatus(Reply, frozen=True):
+    provider: str
+    configured: bool  # it has a client id, or needs none
+    connected: bool
+    pending: bool  # a sign-in is under way on this device
+    asked: bool  # a program has asked for one
+    awaited: bool  # and its run still waits
+    scopes: list[str]
+    wanted_scopes: list[str]
+    hosts: list[str]
+    account: str | None
+    expires_at: float | None  # of the access token, which is renewed as needed
+    problem: str | None  # with the token, or with the last sign-in
+
+
+class SignIn(Reply, frozen=True):
+    address: str | None  # of the consent page; None if no consent was needed
+    redirect_uri: str
+
+
+class Revocation(Reply, frozen=True):
+    revoked: bool  # whether the provider has ended the tokens too
 
 
 class Rendered(Reply, frozen=True):

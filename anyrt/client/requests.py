@@ -146,6 +146,15 @@ class Chosen(Input):
 class SecretBody(Input):
     value: str
     hosts: Sequence[str] = ()
+    place: str | None = None  # such as "query:api_key"; without it, the place stays as it is
+
+
+class ConnectBody(Input):
+    scopes: Sequence[str] = ()  # besides those that it has, and those that programs asked for
+
+
+class FinishBody(Input):
+    address: Annotated[str, Meta(max_length=32_768)]
 
 
 class MarkdownBody(Input):

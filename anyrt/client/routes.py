@@ -250,12 +250,42 @@ def list_secrets() -> list[replies.Secret]:
 
 @route("PUT /secrets/{ref}")
 def set_secret(ref: str, body: requests.SecretBody) -> None:
-    """Store a secret, and the hosts that it may go to."""
+    """Store a secret, the hosts that it may go to, and its place in a request."""
 
 
 @route("DELETE /secrets/{ref}")
 def delete_secret(ref: str) -> None:
     """Forget a secret and its hosts."""
+
+
+@route("GET /oauth")
+def list_oauth() -> list[replies.OAuthStatus]:
+    """What can be signed in to. No route gives a token."""
+
+
+@route("GET /oauth/{name}")
+def get_oauth(name: str) -> replies.OAuthStatus:
+    """Whether it is connected, and as whom."""
+
+
+@route("POST /oauth/{name}/connect", example={"scopes": []})
+def connect_oauth(name: str, body: requests.ConnectBody) -> replies.SignIn:
+    """Start a sign-in, or join the one under way."""
+
+
+@route("POST /oauth/{name}/finish")
+def finish_oauth(name: str, body: requests.FinishBody) -> None:
+    """End a sign-in with the address that a browser on another machine was sent to."""
+
+
+@route("POST /oauth/{name}/check")
+def check_oauth(name: str) -> replies.OAuthStatus:
+    """Ask the provider whether the tokens still work."""
+
+
+@route("DELETE /oauth/{name}")
+def disconnect_oauth(name: str) -> replies.Revocation:
+    """Revoke the tokens and forget them."""
 
 
 @route("GET /election")

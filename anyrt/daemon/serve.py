@@ -17,7 +17,7 @@ from anyrt.chat.questions import QuestionMessages
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
 from anyrt.daemon.ports import listening
-from anyrt.daemon.wiring import file_secrets, open_runner
+from anyrt.daemon.wiring import file_secrets, make_oauth, open_runner
 from anyrt.deploy.by_hand import KeepingVersions
 from anyrt.deploy.resolve import Resolver
 from anyrt.durable import Coordinator, Device
@@ -26,6 +26,7 @@ from anyrt.durable.record_cursors import RecordCursors
 from anyrt.durable.scheduler import Scheduler
 from anyrt.election import Election
 from anyrt.feeds.feeds import Feeds
+from anyrt.oauth.tokens import Storage
 from anyrt.protocol.values import Json
 from anyrt.retention import pruner
 from anyrt.run_queue import host_questions, open_queue
@@ -86,6 +87,7 @@ async def open_daemon(
         queue = await enter(open_queue(client.database(), settings.paths.data, agent.space))
         leases = client.coordination(booted.device_id)
         coordinator = Coordinator(leases or RecordCursors(await cursor_records(agent)), agent.space)
+        oauth = make_oauth(settings, Storage(booted.secrets, coordinator, agent))
         runner = await enter(
             open_runner(
                 settings,
@@ -99,6 +101,7 @@ async def open_daemon(
                 status_line=lambda line: election.presence.set_line(line),
                 queue=queue,
                 cursors=coordinator,
+                oauth=oauth,
             )
         )
         silence_s = settings.election.silence_s
@@ -113,6 +116,7 @@ async def open_daemon(
             agent=agent,
             config=booted.config,
             secrets=booted.secrets,
+            oauth=oauth,
             runner=runner,
             scheduler=scheduler,
             election=election,

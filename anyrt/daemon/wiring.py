@@ -1,6 +1,6 @@
 """Put a runner together with all its effects, the same with a daemon or without."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,14 @@ from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_eff
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.modules import check_effect, module_effect
+from anyrt.effects.oauth import oauth_effects
 from anyrt.effects.runs import run_effects
 from anyrt.effects.store.gateway import StoreGateway, protected_of
 from anyrt.effects.store.hosts import DeclaredHosts
 from anyrt.effects.store.needs import StoreNeeds
 from anyrt.effects.trace import SearchLimits, trace_effects
+from anyrt.oauth.service import OAuth
+from anyrt.oauth.tokens import Storage
 from anyrt.permissions.grants import Cursors, Grants
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
@@ -43,6 +46,15 @@ def file_secrets(settings: Settings, extra: Path | None) -> dict[str, str]:
     return values | (read_secrets_file(extra) if extra else {})
 
 
+def make_oauth(settings: Settings, storage: Storage | Callable[[], Awaitable[Storage]]) -> OAuth:
+    """With all that a person can sign in to."""
+
+    async def opened() -> Storage:
+        return storage if isinstance(storage, Storage) else await storage()
+
+    return OAuth(settings, opened)
+
+
 @asynccontextmanager
 async def open_runner(
     settings: Settings,
@@ -58,6 +70,7 @@ async def open_runner(
     queue: RunQueue | None = None,
     cursors: Cursors | None = None,
     budget: Budget | None = None,
+    oauth: OAuth | None = None,
 ) -> AsyncIterator[Runner]:
     """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
 
@@ -77,7 +90,8 @@ async def open_runner(
     if agent:
         needs = StoreNeeds(agent, DeclaredHosts(sandbox, resolver, grants))
         store = StoreGateway(agent, await protected_of(agent), url, needs, grants) if url else None
-    web = Web(settings.http, url, agent, secrets, config, grants)
+    oauth = oauth or make_oauth(settings, Storage(secrets))
+    web = Web(settings.http, url, agent, secrets, config, grants, oauth)
     fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.
     effects = {
@@ -85,6 +99,7 @@ async def open_runner(
         **host_effects(facts, status_line),
         **config_effects(config, needs.of_config if needs else None),
         **http_effects(web, store),
+        **oauth_effects(oauth),
         **blobs.EFFECTS,
         **trace_effects(Index(settings.paths.traces), SearchLimits(), fetch),
         **TRIGGER_EFFECTS,
@@ -107,7 +122,7 @@ async def open_runner(
         meter=Meter(settings, budget, config, agent, url),
         summaries=agent.runs if agent and device else None,
     )
-    async with aclosing(web), aclosing(budget):
+    async with aclosing(oauth), aclosing(web), aclosing(budget):
         try:
             yield runner
         finally:

@@ -27,6 +27,7 @@ from anyrt.durable.scheduler import Scheduler
 from anyrt.election import Election
 from anyrt.election.ownership import pin_of, runs_here
 from anyrt.feeds.feeds import Feeds
+from anyrt.oauth.service import OAuth
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.retry import retry
 from anyrt.protocol.values import Object
@@ -53,6 +54,7 @@ class Device:
     agent: AgentSpace
     config: AgentConfig
     secrets: Secrets
+    oauth: OAuth
     runner: Runner
     scheduler: Scheduler
     election: Election

@@ -118,11 +118,6 @@ async def _drain(call: Call) -> Object:
     return {"items": items}
 
 
-async def _no_oauth(call: Call) -> Object:
-    advice = "store a token with `anyrt secret set`"
-    raise EffectError("not_supported", f"{call.name}: anyrt has no OAuth; {advice}")
-
-
 async def _no_shell(call: Call) -> Object:
     raise EffectError("not_supported", f"{call.name}: anyrt has no shell effects")
 
@@ -136,7 +131,6 @@ STANDALONE = {
     "env.get": Effect(_env),
     "fuel.state": Effect(_fuel),
     "mailbox.drain": Effect(_drain),
-    **{f"oauth.{n}": Effect(_no_oauth) for n in ("connect", "status", "disconnect", "refresh")},
     **{n: Effect(_no_shell) for n in ("sh.run", "fs.read", "fs.list", "fs.write", "fs.edit")},
 }
 

@@ -16,7 +16,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
-from anyrt.settings.model import Duration, Hosts, Overlay, Price, Settings, Table
+from anyrt.settings.model import Duration, Hosts, OAuthProvider, Overlay, Price, Settings, Table
 from anyrt.settings.zones import no_such_zone, zone_name
 
 FILE_NAME = "anybao.toml"
@@ -70,6 +70,13 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
         for model, price in prices.items():
             _refuse_unknown(price, Price, f"prices.{model}.")
             _typed(price, Price, f"prices.{model}")
+    providers = oauth.get("providers") if isinstance(oauth := raw.get("oauth"), dict) else None
+    for name, provider in providers.items() if isinstance(providers, dict) else ():
+        if isinstance(provider, dict) and "client_secret" in provider:
+            ref = f"connector.oauth.{name}.client_secret"
+            raise ValueError(f"a client secret is not kept here; run `anyrt secret set {ref}`")
+        _refuse_unknown(provider, OAuthProvider, f"oauth.providers.{name}.")
+        _typed(provider, OAuthProvider, f"oauth.providers.{name}")
     _refuse_unknown(raw, Settings, "")
     if isinstance(hosts := raw.get("secret_hosts"), dict):
         raw["secret_hosts"] = _without_repeats("secret_hosts", _flatten(hosts))

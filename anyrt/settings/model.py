@@ -83,6 +83,28 @@ class Http(Table, frozen=True):
     proxy: str | None = None
 
 
+class OAuthProvider(Table, frozen=True):
+    """A key that is left out is that of the built-in provider of this name, or of `like`."""
+
+    like: str | None = None
+    authorize_url: str | None = None
+    token_url: str | None = None
+    revoke_url: str | None = None
+    revoke_style: Literal["standard", "github"] | None = None
+    account_url: str | None = None
+    redirect_uri: str | None = None
+    hosts: Hosts | None = None
+    client_id: str | None = None
+    client_auth: Literal["post", "basic"] | None = None
+    auth_params: dict[str, str] | None = None
+    default_scopes: tuple[str, ...] | None = None
+    required_scopes: tuple[str, ...] | None = None
+
+
+class OAuthSettings(Table, frozen=True):
+    providers: dict[str, OAuthProvider] = {}
+
+
 class Permissions(Table, frozen=True):
     allow: tuple[str, ...] = ()
 
@@ -109,6 +131,7 @@ class Settings(Table, frozen=True):
     programs: Programs = field(default_factory=Programs)
     prices: dict[str, Price] = {}  # by a model's name, or a pattern of names
     http: Http = field(default_factory=Http)
+    oauth: OAuthSettings = field(default_factory=OAuthSettings)
     permissions: Permissions = field(default_factory=Permissions)
     api: Api = field(default_factory=Api)
     election: Election = field(default_factory=Election)

@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 from anyrt.effects.base import READ, Access, Call, Effect, EffectError
 from anyrt.effects.basic import clock_effect
-from anyrt.effects.http.effects import METHODS
+from anyrt.effects.http.methods import METHODS, OTHER
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.testing import model
 
 Output: TypeAlias = Json | Callable[[Object], Json]
 
-_HTTP = [f"http.{method.lower()}" for method in METHODS]
+_HTTP = [f"http.{method.lower()}" for method in METHODS] + [OTHER]
 
 
 @dataclass(frozen=True)

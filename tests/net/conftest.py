@@ -5,12 +5,14 @@ import pytest
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
+from anyrt.daemon.wiring import make_oauth
 from anyrt.effects.base import Call, Scope
 from anyrt.effects.blobs import EFFECTS
 from anyrt.effects.http import effects as http_family
 from anyrt.effects.http.url import parse_url
+from anyrt.oauth.tokens import Storage
 from anyrt.permissions.grants import Grants
-from anyrt.settings.model import Http
+from anyrt.settings.model import Http, Settings
 from anyrt.traces.blobs import Blobs
 from tests.support.web import Web
 
@@ -78,6 +80,7 @@ async def open_caller(tmp_path):
                 secrets=secrets,
                 config=AgentConfig(None, shadows=config),
                 grants=Grants(),
+                oauth=make_oauth(Settings(), Storage(secrets)),
             )
             await stack.enter_async_context(aclosing(outside))
             return Caller(http_family.http_effects(outside), secrets, tmp_path)

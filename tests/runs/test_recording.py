@@ -57,7 +57,7 @@ def test_a_value_that_looks_like_a_spill_stays_itself(anyrt):
         ("batch", {"name": "batch", "payloads": []}, "TypeError"),
         ("batch", {"name": "uuid4", "payloads": [{}] * 1001}, "TypeError"),
         ("bao.status", {"line": "x"}, "not_configured"),
-        ("oauth.connect", {}, "not_supported"),
+        ("oauth.refresh", {}, "host_only"),
         ("trace.effect_get", {"seq": 1, "run": "../x"}, "ValueError"),
         ("trace.effect_get", {"seq": 99}, "KeyError"),
         ("trace.query", {"pipeline": [{"$out": "x"}]}, "ValueError"),

@@ -159,7 +159,7 @@ async def test_a_run_leaves_nothing_behind(fresh, clock, seed):
         await fresh.upkeep.settle()
         writes.taken = taken
         with writing_as(run):
-            await writes.some(60)
+            await writes.some(90)
         await fresh.upkeep.settle()
         assert await dump(fresh) != before
         assert not [line for line in await undo(fresh, run) if line[2]]

@@ -78,6 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         getattr(self, url.path.split("/")[1])(**dict(parse_qsl(url.query)))
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = dispatch
+    do_OPTIONS = do_PROPFIND = do_REPORT = do_MKCALENDAR = dispatch
 
     def answer(self, body=b"", status=200, headers=(), content_type="text/plain"):
         self.send_response(int(status))

@@ -15,12 +15,15 @@ from functools import partial
 import httpcore2
 import httpx2
 
+from anyrt.agent_space.places import Place
 from anyrt.effects.base import CutShort, EffectError, Scope
 from anyrt.effects.http.bodies import CHUNK_BYTES, MemoryBudget, Spool
 from anyrt.effects.http.connections import Connector, Pools
-from anyrt.effects.http.credentials import Credentials
+from anyrt.effects.http.credentials import Credentials, place_of
 from anyrt.effects.http.headers import GUEST_MARK
 from anyrt.effects.http.mask import KnownSecret, Mask
+from anyrt.effects.http.methods import SAFE
+from anyrt.effects.http.placing import placed
 from anyrt.effects.http.proxy import Proxy
 from anyrt.effects.http.redirects import Cookies, as_call, next_hop
 from anyrt.effects.http.rejection import KeyUse
@@ -69,24 +72,33 @@ class WebClient:
             shared.thread.shutdown(wait=False, cancel_futures=True)
             await shared.pools.aclose()
 
-    async def check(self, url: Url, options: Options, scope: Scope) -> None:
-        """Raise what `send` would for the address or the key, so that nobody is asked in vain."""
+    async def check(self, url: Url, options: Options, scope: Scope) -> Place | None:
+        """Raise what `send` would for the address or the key, so that nobody is asked in vain.
+
+        Gives where the key would go.
+        """
         self._connector.check_spelling(url)
-        if options.credential:
-            await self._credentials.secret_for(url, options.credential, scope)
+        if credential := options.credential:
+            return place_of(await self._credentials.secret_for(url, credential, scope), credential)
+        return None
 
     async def send(
         self, method: str, url: Url, options: Options, scope: Scope, may_follow: MayFollow | None
     ) -> Object:
         shared, credential = self._resources[scope.origin], options.credential
         body, content_type = await encode_body(options, scope.blobs, shared.thread)
-        with closing(body), closing(Spool(scope.blobs.folder, shared.budget)) as spool:
+        with closing(body), ExitStack() as spools:
             request = build_request(method, url, options, body, content_type)
             await self._credentials.load(scope)
-            use = await self._credentials.attach(request, credential, scope) if credential else None
-            response = await self._fetch(request, use, shared.pools, spool, may_follow)
-            if use:
-                await self._credentials.observe(use, response, scope)
+            for _ in range(2):
+                spool = spools.enter_context(closing(Spool(scope.blobs.folder, shared.budget)))
+                use = credential and await self._credentials.attach(request, credential, scope)
+                response = await self._fetch(request, use, shared.pools, spool, may_follow)
+                renewed = use and await self._credentials.observe(use, response, scope)
+                # A server does nothing for a request that it answers with 401, but one that it
+                # redirected may have been carried out.
+                if not renewed or (response.history and method not in SAFE):
+                    break
             force_text = bool(options.response or options.stream)
             output = partial(to_output, response, scope.blobs, force_text=force_text)
             if spool.size < INLINE_BYTES:
@@ -103,7 +115,7 @@ class WebClient:
         may_follow: MayFollow | None,
     ) -> Response:
         """Send it, with the key if any; follow redirects, and read the last reply into `spool`."""
-        request = use.request if use else asked
+        request = asked
         program_sent = partial(_program_sent, asked, use.prefix if use else "")
         proxy, cookies, mask = None, None, Mask((), program_sent)
         history: list[Object] = []
@@ -115,7 +127,8 @@ class WebClient:
                     proxy = await self._connector.proxy_for(url)
                     known = self._credentials.known_at(url, use) | _known_to(proxy, url)
                     mask = Mask(known, program_sent)
-                    sent = self._on_the_wire(cookies.added_to(request) if cookies else request)
+                    whole = cookies.added_to(request) if cookies else request
+                    sent = self._on_the_wire(placed(whole, use.place, use.value) if use else whole)
                     pool = pools.proxied if proxy else pools.direct
                     async with (
                         pools.turn_at(url),

@@ -10,11 +10,13 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import READ, WRITE, Access, Call, Effect, EffectError
 from anyrt.effects.http.addresses import Reach
+from anyrt.effects.http.methods import GETS, METHODS, OTHER, is_safe, other_method
 from anyrt.effects.http.models import endpoint_at, model_entries, serves
 from anyrt.effects.http.permits import WebPermits
 from anyrt.effects.http.proxy import parse_proxy
-from anyrt.effects.http.request import GETS, Options, parse_options
+from anyrt.effects.http.request import Options, parse_options
 from anyrt.effects.http.url import Url
+from anyrt.oauth.service import OAuth
 from anyrt.permissions.grants import Grants
 from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object
@@ -23,8 +25,6 @@ from anyrt.settings.model import Http
 
 if TYPE_CHECKING:
     from anyrt.effects.http.client import WebClient
-
-METHODS = (*GETS, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 class Destination(Protocol):
@@ -40,31 +40,40 @@ def http_effects(web: "Web", store: Destination | None = None) -> dict[str, Effe
     def destination(url: Url) -> Destination | Web:
         return store if store and store.serves(url) else web
 
-    async def access(method: str, payload: Object) -> Access:
+    def asked(named: str | None, payload: Object) -> tuple[str, Url, Options]:
+        method = named or other_method(payload.get("method"))
+        options = parse_options(payload if named else _without_method(payload))
+        return method, options.full_url(), options
+
+    async def access(named: str | None, payload: Object) -> Access:
         try:
-            url = parse_options(payload).full_url()
+            method, url, options = asked(named, payload)
+            if is_safe(method, options.headers or ()):
+                return READ
             return await destination(url).access(method, url)
         except EffectError:
             return READ  # `send` will refuse it too, having done nothing
 
-    async def needs(method: str, call: Call) -> Sequence[Need]:
-        options = parse_options(call.payload)
-        url = options.full_url()
+    async def needs(named: str | None, call: Call) -> Sequence[Need]:
+        method, url, options = asked(named, call.payload)
         return await destination(url).needs(method, url, options, call)
 
-    def send(method: str, call: Call) -> Awaitable[Object]:
-        options = parse_options(call.payload)
-        url = options.full_url()
+    def send(named: str | None, call: Call) -> Awaitable[Object]:
+        method, url, options = asked(named, call.payload)
         return destination(url).send(method, url, options, call)
 
     return {
-        f"http.{method.lower()}": Effect(
+        f"http.{method.lower()}" if method else OTHER: Effect(
             partial(send, method),
             READ if method in GETS else partial(access, method),
             needs=partial(needs, method),
         )
-        for method in METHODS
+        for method in (*METHODS, None)
     }
+
+
+def _without_method(payload: Object) -> Object:
+    return {key: value for key, value in payload.items() if key != "method"}
 
 
 class Web:
@@ -78,9 +87,10 @@ class Web:
         secrets: Secrets,
         config: AgentConfig,
         grants: Grants,
+        oauth: OAuth,
     ) -> None:
         self._reach, self._proxy = Reach.parse(settings.allow), parse_proxy(settings.proxy)
-        self._store_url = store_url
+        self._store_url, self._oauth = store_url, oauth
         self._agent, self._secrets, self._config = agent, secrets, config
         self._permits = WebPermits(grants, self._reach, agent, config)
         self._client: WebClient | None = None
@@ -102,8 +112,8 @@ class Web:
     async def needs(self, method: str, url: Url, options: Options, call: Call) -> Sequence[Need]:
         if await self._permits.is_model_call(method, url, options):
             return ()
-        await (await self._client_for(url)).check(url, options, call.scope)
-        return [await self._permits.need(method, url, options, call.scope)]
+        place = await (await self._client_for(url)).check(url, options, call.scope)
+        return [await self._permits.need(method, url, options, place, call.scope)]
 
     async def send(self, method: str, url: Url, options: Options, call: Call) -> Object:
         scope, client = call.scope, await self._client_for(url)
@@ -125,4 +135,5 @@ class Web:
         from anyrt.effects.http.credentials import Credentials
 
         connector = Connector(self._reach, self._store_url, self._proxy)
-        return WebClient(connector, Credentials(self._secrets, self._agent, self._config))
+        credentials = Credentials(self._secrets, self._agent, self._config, self._oauth)
+        return WebClient(connector, credentials)

@@ -8,7 +8,9 @@ from urllib.parse import unquote
 import msgspec
 
 from anyrt.agent_space.hosts import literal
+from anyrt.agent_space.places import Place
 from anyrt.effects.blobs import fetch_blobs, read_blob
+from anyrt.effects.http.placing import describe
 from anyrt.effects.http.request import Options
 from anyrt.effects.http.url import Url
 from anyrt.permissions.wording import CUT, MAX_BLOCK_CHARS, block
@@ -20,14 +22,16 @@ _MAX_FILES = 8
 _INDENTED_BYTES = 4000
 
 
-async def preview(method: str, url: Url, options: Options, blobs: Blobs) -> str:
+async def preview(
+    method: str, url: Url, options: Options, place: Place | None, blobs: Blobs
+) -> str:
     rows = [f"{method} {url}", *_warnings(url.host)]
     if (plain := unquote(url.target)) != url.target:
         rows += ["Decoded:", block(plain)]
-    if key := options.credential:
-        rows.append(f"With your key {key.ref}, in the header {key.header.lower()}")
-        if key.prefix not in (None, "", "Bearer "):
-            rows += ["Before the key:", block(key.prefix or "")]
+    if options.credential and place:
+        rows.append(f"With your key {options.credential.ref}, {describe(place)}")
+        if place.kind == "header" and place.before not in ("", "Bearer "):
+            rows += ["Before the key:", block(place.before)]
     headers = [
         f"{name}: {value if isinstance(value, str) else encode(value).decode()}"
         for name, value in sorted((options.headers or {}).items())

@@ -12,6 +12,7 @@ from urllib.request import Request as JarRequest
 
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.bodies import Body
+from anyrt.effects.http.methods import METHODS, OTHER
 from anyrt.effects.http.request import DEFAULT_HEADERS, Request
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.values import Object
@@ -55,7 +56,8 @@ def as_call(hop: Request) -> Object:
     own = {name: value for name, value in headers.items() if DEFAULT_HEADERS.get(name) != value}
     changes = {"url": str(hop.url), "params": None, "headers": own, "redirects": hop.redirects}
     no_body = {} if hop.body.size else {"json": None, "body": None}
-    return {"effect": f"http.{hop.method.lower()}", "changes": changes | no_body}
+    effect = f"http.{hop.method.lower()}" if hop.method in METHODS else OTHER
+    return {"effect": effect, "changes": changes | no_body}
 
 
 class Cookies:

@@ -10,8 +10,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from anyrt.agent_space.manifest import Endpoint
+from anyrt.agent_space.places import Place
 from anyrt.agent_space.secrets import Secret
 from anyrt.effects.http.models import model_entries, serves
+from anyrt.effects.http.placing import header_of
 from anyrt.effects.http.request import Request
 from anyrt.protocol.values import Json
 
@@ -29,15 +31,28 @@ class KeyUse:
     """One request with a key."""
 
     secret: Secret
-    header: str  # in lower case
-    prefix: str
-    request: Request  # with the key in it
+    place: Place
+    request: Request  # without the key
+
+    @property
+    def value(self) -> str:
+        return self.secret.value.strip()
+
+    @property
+    def header(self) -> str:
+        return header_of(self.place) or f"{self.place.kind}:{self.place.name}"
+
+    @property
+    def prefix(self) -> str:
+        return "Basic " if self.place.kind == "basic" else self.place.before
 
     def digest(self) -> str:
         """`<how the key is put>/<what is asked with it>`; ids and the query make no difference."""
         url, prefix = self.request.url, self.prefix
         path = ID_SEGMENT.sub("/*", url.path[:200]).split("/")[:5]
-        asked = " ".join([self.request.method, *path, *sorted(self.request.headers)])
+        asked = " ".join(
+            [self.request.method, *path, *sorted({*self.request.headers, self.header})]
+        )
         return f"{_digest(f'{url.authority} {self.header} {prefix[:100]}')}/{_digest(asked[:999])}"
 
 
@@ -65,7 +80,9 @@ def blames_key(
         put_right = any(each.startswith(digest.partition("/")[0]) for each in accepted)
         return put_right and bool(DEAD_KEY.search(challenge.encode() + b" " + body))
     # A key that has never worked is the likelier culprit, unless the request is plainly amiss.
-    scheme, space, _ = use.request.headers[use.header].lower().partition(" ")
+    if secret.place:
+        return True
+    scheme, space, _ = (use.prefix + use.value).lower().partition(" ")
     wanted = re.findall(r"\b(?:basic|bearer)\b", challenge.lower())
     if use.header != "authorization":
         return not wanted

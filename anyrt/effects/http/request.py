@@ -15,14 +15,13 @@ from anyrt.agent_space.keys import check_ref
 from anyrt.effects.base import EffectError, parse
 from anyrt.effects.blobs import fetch_blobs, read_blob
 from anyrt.effects.http.bodies import Body, MemoryBudget, Spool
-from anyrt.effects.http.headers import HOST_HEADERS, header_name, parse_headers
+from anyrt.effects.http.headers import header_name, parse_headers
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.writer import blob_hashes
 
-GETS = ("GET", "HEAD")
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REDIRECTS = 20
 TIMEOUT_S = 180.0
@@ -104,20 +103,16 @@ def parse_options(payload: Object) -> Options:
     if options.json is not None and options.body:
         raise EffectError("TypeError", "a request takes json or body, not both")
     if options.credential:
-        _check_credential(options.credential, options.headers or {})
+        _check_credential(options.credential)
     return options
 
 
-def _check_credential(credential: Credential, headers: Object) -> None:
+def _check_credential(credential: Credential) -> None:
     try:
         check_ref(credential.ref)
     except AnyrtError as error:
         raise EffectError("TypeError", f"the credential's ref: {error}") from None
-    header = header_name(credential.header)
-    if header in HOST_HEADERS:
-        raise EffectError("TypeError", f"a credential cannot go in the header {header!r}")
-    if any(name.lower() == header and value is not None for name, value in headers.items()):
-        raise EffectError("TypeError", f"both headers and credential set the header {header!r}")
+    header_name(credential.header)
 
 
 def build_request(

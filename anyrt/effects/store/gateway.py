@@ -10,7 +10,8 @@ from anyrt.agent_space.space import BUNDLE, AgentSpace, cursor_records
 from anyrt.deploy.history import History
 from anyrt.effects.base import IDEMPOTENT_WRITE, READ, WRITE, Access, Call, EffectError
 from anyrt.effects.http.addresses import LOCALHOST
-from anyrt.effects.http.request import GETS, Options, encode_body, holds_blobs
+from anyrt.effects.http.methods import GETS
+from anyrt.effects.http.request import Options, encode_body, holds_blobs
 from anyrt.effects.http.url import Url
 from anyrt.effects.store import files
 from anyrt.effects.store.authors import Authors

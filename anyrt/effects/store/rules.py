@@ -19,7 +19,7 @@ SECRETS = "agent_secrets"
 HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests", "_agent_versions")
 # How the names of these collections end, in any space.
 CONFIG, TRIGGERS, SOURCES = "agent_config", "agent_triggers", "program_source"
-HOST_ATTACHMENTS = ("credential_request", "credential_set", "question", "undo")
+HOST_ATTACHMENTS = ("credential_request", "credential_set", "oauth_request", "question", "undo")
 HOST_EVENTS = ("bao.", "anyrt.")
 MAX_PATH_CHARS = 2048
 

@@ -135,7 +135,7 @@ class Session:
         sent = PreparedRequest(method, payload["url"], Headers(payload["headers"]), _body(payload))
         started = clock.now()
         try:
-            response = Response(web.followed(payload, effect(web.effect_name(method), payload)))
+            response = Response(web.send(method, payload))
         except EffectError as error:
             if error.type not in _BY_TYPE:
                 raise

@@ -5,6 +5,7 @@ import { badge, button, empty, field, fill, form, h, header, toast } from "../li
 import { fileCard, filePicker, isFile } from "../lib/files.js";
 import { amount, awaited, briefly, exactly } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
+import { signInCard } from "../lib/oauth.js";
 import { questionCard } from "../lib/questions.js";
 import { records, RESPONDER } from "../lib/store.js";
 import { undoNotice } from "../lib/undo.js";
@@ -82,7 +83,7 @@ export default async function show(root, { home, signal }) {
     const entries = inOrder();
     // Elements that are in place stay there: moving one would drop what was typed into it.
     entries.forEach(({ element }, index) => log.children[index] === element || log.insertBefore(element, log.children[index]));
-    const messages = entries.map(({ message }) => message).filter((message) => !attached(message, "question"));
+    const messages = entries.map(({ message }) => message).filter((message) => !attached(message, "question") && !attached(message, "oauth_request"));
     const last = messages.findLast(({ control }) => !control);
     const thisTurn = messages.slice(messages.findLastIndex(({ control, agent }) => !control && agent?.done !== false) + 1);
     const working = last?.agent?.done === false;
@@ -173,6 +174,8 @@ function bubble(message, body, post) {
   const request = attached(message, "credential_request");
   const question = attached(message, "question");
   const undo = attached(message, "undo");
+  const signIn = attached(message, "oauth_request");
+  if (signIn) return h("article.message", { "data-from": "agent" }, signInBubble(signIn.link, post));
   if (undo) return h("article.message", { "data-from": "agent" }, undoNotice(/run_[\w-]+$/.exec(undo.link)?.[0], body));
   if (question) return h("article.message", { "data-from": "agent" }, questionBubble(question.link, body));
   return h(
@@ -200,6 +203,12 @@ function questionBubble(link, body) {
     () => fill(element, body),
   );
   return element;
+}
+
+/** A run that still waits goes on by itself. Otherwise the agent is told to try again. */
+function signInBubble(link, post) {
+  const goOn = (awaited) => awaited || post({ attachments: { credset: { type: "credential_set", link } } });
+  return h("div.bubble", signInCard(secretRef(link).replace("connector.oauth.", ""), goOn));
 }
 
 function chip({ type, link }) {

@@ -3,10 +3,12 @@
 import { call, path } from "../lib/api.js";
 import { badge, button, confirmDelete, dialog, empty, field, fill, h, header, select, table, toast } from "../lib/dom.js";
 import { text } from "../lib/format.js";
+import { connectionsSection } from "../lib/oauth.js";
 import { records } from "../lib/store.js";
 
 const TIER = "llm.tier.";
 const KEY_NAME = /^(llm|google|local|connector)\.key\.[\w.:-]+$/;
+const TOKEN = /^connector\.oauth\.(?!.*\.client_(id|secret)$)/; // shown as a connection
 const PURPOSES = { codegen: "Conversation and code", classify: "Summaries and memory", vision: "Reading images" };
 const PROVIDERS = { anthropic: "Anthropic", "openai-compat": "OpenAI-compatible", "openai-responses": "OpenAI Responses" };
 const THEMES = { system: "Follow the system", light: "Light", dark: "Dark" };
@@ -15,7 +17,9 @@ export default async function show(root, { home }) {
   const config = records(home.space, home.datasets.config);
 
   async function load() {
-    const [rows, secrets] = await Promise.all([config.query({ filter: { id: { $gt: TIER, $lt: "llm.tier/" } }, sort: ["id"] }), call("GET", "/secrets")]);
+    const tiers = config.query({ filter: { id: { $gt: TIER, $lt: "llm.tier/" } }, sort: ["id"] });
+    const [rows, all, connections] = await Promise.all([tiers, call("GET", "/secrets"), call("GET", "/oauth")]);
+    const secrets = all.filter(({ ref }) => !TOKEN.test(ref));
     fill(
       root,
       header("Settings", "Changes apply at once, on every device."),
@@ -27,6 +31,7 @@ export default async function show(root, { home }) {
           ? table(["Name", "Status", "Sent only to", ""], secrets.map((secret) => secretRow(secret, load)))
           : empty("No secrets yet", "Add your model's key here. Programs can use a secret, but nobody can read it back."),
       ),
+      connectionsSection(connections, load),
       h("section", h("h2", "Appearance"), h("div.filters", themePicker())),
       h("p.muted", `anyrt ${home.version} · Times are in ${home.timezone} · `, h("a", { href: "/openapi.json" }, "API description"), " · ", h("a", { href: "/metrics" }, "Metrics")),
     );
@@ -74,14 +79,14 @@ export default async function show(root, { home }) {
 }
 
 function secretRow(secret, reload) {
-  const { ref, label, status, hosts } = secret;
+  const { ref, label, status, hosts, place } = secret;
   const verb = status === "missing" ? "Set" : "Replace";
   const remove = () =>
     confirmDelete("Delete this secret?", `Programs that need ${ref} will ask for it again.`, () => call("DELETE", path`/secrets/${ref}`).then(reload));
   return [
     [h("span.name.mono", ref), h("small.muted", text(label))],
     badge(status, { set: "good", rejected: "bad" }[status] ?? "warn"),
-    hosts.join(", ") || h("span.muted", "nowhere yet"),
+    [hosts.join(", ") || h("span.muted", "nowhere yet"), place !== "header" && h("small.muted", `in ${place}`)],
     [
       button(verb, () => editSecret(secret, reload), { kind: "quiet", key: ref, name: `${verb} ${ref}` }),
       status !== "missing" && button("Delete", remove, { kind: "quiet", key: `delete ${ref}`, name: `Delete ${ref}` }),
@@ -89,17 +94,18 @@ function secretRow(secret, reload) {
   ];
 }
 
-function editSecret({ ref, hosts }, reload) {
+function editSecret({ ref, hosts, place = "header" }, reload) {
   return dialog({
     title: ref ? "Set a secret" : "Add a secret",
     body: [
       field("Name", h("input", { name: "name", value: ref, required: true, readonly: ref !== "", placeholder: "connector.key.github" })),
       field("Value", h("input", { name: "value", type: "password", required: true, autocomplete: "off", autofocus: ref !== "" })),
       field("Hosts", h("input", { name: "to", value: hosts.join(", "), placeholder: "api.github.com" }), "It is sent to these and nowhere else. Well-known providers need none."),
+      field("Place in a request", h("input", { name: "place", value: place, spellcheck: "false" }), "header, query:NAME, form:NAME, path:/bot{key} or basic:USER"),
     ],
     action: "Save",
-    async submit({ name, value, to }) {
-      await call("PUT", path`/secrets/${name.trim()}`, { value, hosts: to.split(/[\s,]+/).filter(Boolean) });
+    async submit({ name, value, to, place }) {
+      await call("PUT", path`/secrets/${name.trim()}`, { value, hosts: to.split(/[\s,]+/).filter(Boolean), place: place.trim() || "header" });
       toast("Saved. It cannot be read back.");
       await reload();
     },

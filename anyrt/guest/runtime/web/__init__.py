@@ -16,6 +16,7 @@ from anyrt.guest.runtime.web.headers import Headers, links, parameters
 from anyrt.guest.stdlib import legacy
 from anyrt.protocol.values import Json, Object
 
+_OTHER = "http.request"  # the effect for any method but these:
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
@@ -149,36 +150,39 @@ def _pieces(whole: str | bytes, size: int | None) -> Iterator[str | bytes]:
     return (whole[start : start + size] for start in range(0, len(whole), size))
 
 
-def effect_name(method: str) -> str:
-    if method.upper() not in _METHODS:
-        raise effect_error("TypeError", f"the method is one of {', '.join(_METHODS)}: {method!r}")
-    return f"http.{method.lower()}"
+def _call(name: str, method: str, payload: Object) -> Object:
+    reply: Object = effect(name, payload | {"method": method} if name == _OTHER else payload)
+    return reply
+
+
+def send(method: str, payload: Object) -> Object:
+    name = f"http.{method.lower()}" if method in _METHODS else _OTHER
+    return _followed(method, payload, _call(name, method, payload))
 
 
 def _payload(method: str, url: str, options: Object) -> Object:
     return {"url": url, **options} if legacy.active else keywords.payload(method, url, options)
 
 
-def followed(payload: Object, reply: Object) -> Object:
+def _followed(method: str, payload: Object, reply: Object) -> Object:
     """The last reply. A redirect that needs permission is a call of its own, which can wait."""
     while hop := reply.get("next"):
         before = [*reply.get("history", ()), {k: reply[k] for k in ("status", "headers", "url")}]
-        reply = effect(hop["effect"], payload := payload | hop["changes"])
+        reply = _call(hop["effect"], method, payload := payload | hop["changes"])
         reply["history"] = [*before, *reply.get("history", ())]
     return reply
 
 
 def _send(method: str, url: str, options: Object, **positional: Any) -> Response:
     given = {name: value for name, value in positional.items() if value is not ...}
-    name, payload = effect_name(method), _payload(method, url, given | options)
-    return Response(followed(payload, effect(name, payload)))
+    return Response(send(method, _payload(method, url, given | options)))
 
 
 def _result(payload: Object, slot: Object) -> Response | EffectError:
     if error := slot.get("error"):
         return effect_error(error["type"], error["message"])
     try:
-        return Response(followed(payload, slot))
+        return Response(_followed("GET", payload, slot))
     except EffectError as refusal:
         return refusal
 
@@ -220,7 +224,7 @@ class Http:
         return _send("OPTIONS", url, kw)
 
     def request(self, method: str, url: str, **kw: Any) -> Response:
-        """Send a request with any of those methods."""
+        """Send a request with any method, such as PROPFIND."""
         return _send(method.upper(), url, kw)
 
     def get_many(
