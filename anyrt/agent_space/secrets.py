@@ -18,6 +18,7 @@ import structlog
 
 from anyrt.agent_space.hosts import Host
 from anyrt.agent_space.keys import (
+    HOST_REFS,
     NAMESPACES,
     OAUTH,
     check_ref,
@@ -141,12 +142,12 @@ class Secrets:
                 await (self.set(ref, value) if value else self.remove(ref))
 
     async def set(
-        self, ref: str, value: str, hosts: Sequence[str] = (), place: str | None = None
+        self, ref: str, value: str, hosts: Sequence[str] = (), place: str | None = None, *, meta: Object | None = None
     ) -> None:
         """Without `hosts`, those of an unanswered request lapse: nobody agreed to them."""
         secret = await self.get(check_ref(ref))
         fields: Object = {"value": check_value(value), "status": "set", "updatedAt": _now()}
-        fields["meta"], stale = _fresh_meta(secret, place), [*_WANTED_FIELDS]
+        fields["meta"], stale = meta or _fresh_meta(secret, place), [*_WANTED_FIELDS]
         if hosts:
             fields["hosts"] = self._binding(ref, hosts)
         elif not secret.value and _meta(secret.row).get("hostsFrozen"):
@@ -256,6 +257,8 @@ class Secrets:
         hosts = _parsed(names)
         if ref.startswith(OAUTH):
             raise AnyrtError(f"{ref} takes no hosts; a provider's are under [oauth.providers]")
+        if ref.startswith(HOST_REFS):
+            raise AnyrtError(f"{ref} is the daemon's own, and takes no hosts")
         if self._configured.get(ref, hosts) != hosts:
             raise AnyrtError(f"{ref} is bound by [secret_hosts] in anybao.toml; change it there")
         return list(map(str, hosts))

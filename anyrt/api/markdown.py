@@ -3,26 +3,21 @@
 import asyncio
 import html
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from anyrt.api.http import ApiError
+from anyrt.chat.markdown import parse, parser
 from anyrt.client.replies import Rendered
 from anyrt.client.requests import MarkdownBody
 
 if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
-    from markdown_it.rules_block import StateBlock
     from markdown_it.token import Token
 
 MAX_CHARS = 200_000
 _CACHED_CHARS = 8192
 _TARGET_CHARS_PER_CHAR = 12  # of the text; percent-encoding makes at most so many of one
 _FOLLOWABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
-
-
-class _TooManyTokens(Exception):
-    """A wide table's short rows are padded with cells, so a small text can give a huge tree."""
 
 
 async def render_texts(body: MarkdownBody) -> Rendered:
@@ -36,11 +31,7 @@ def render(text: str) -> str:
 
 
 def _render(text: str) -> str:
-    parser = _parser()
-    try:
-        blocks = parser.parse(text)
-        _check_growth(text, blocks)
-    except _TooManyTokens:
+    if (blocks := parse(text)) is None:
         return f"<pre>{html.escape(text)}</pre>\n"
     room = _TARGET_CHARS_PER_CHAR * len(text)
     for block in blocks:
@@ -49,21 +40,11 @@ def _render(text: str) -> str:
             block.attrs["class"] = str(style).removeprefix("text-align:")
         if block.children:
             room = _sanitize(block.children, room)
-    rendered: str = parser.renderer.render(blocks, parser.options, {})
+    rendered: str = parser().renderer.render(blocks, parser().options, {})
     return rendered
 
 
 _render_cached = lru_cache(maxsize=256)(_render)
-
-
-def _check_growth(text: str, blocks: "list[Token]") -> None:
-    if len(blocks) > 4 * len(text) + 1000:
-        raise _TooManyTokens
-
-
-def _before_block(state: "StateBlock", start: int, end: int, silent: bool) -> bool:
-    _check_growth(state.src, state.tokens)
-    return False
 
 
 def _sanitize(inline: "list[Token]", room: int) -> int:
@@ -90,13 +71,3 @@ def _sanitize(inline: "list[Token]", room: int) -> int:
     return room
 
 
-@cache
-def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
-
-    options = {"html": False, "breaks": True, "linkify": True, "maxNesting": 20}
-    parser = MarkdownIt("js-default", options)
-    parser.block.ruler.before("table", "growth", _before_block)
-    assert parser.linkify
-    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # main.py is not a host
-    return parser

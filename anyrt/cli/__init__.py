@@ -27,6 +27,8 @@ COMMANDS = {
     "trace": ("trace:command", "Read what runs did."),
     "replay": ("replay:command", "Run a recorded run again from its trace."),
     "grant": ("grant:command", "Manage what the agent may do without asking."),
+    "channel": ("channel:command", "Talk to the agent from a messenger, such as Telegram."),
+    "notify": ("notify:command", "Manage where notifications go."),
     "secret": ("secret:command", "Manage keys that programs can use but not read."),
     "oauth": ("oauth:command", "Sign in to Google, Microsoft, GitHub and others."),
     "config": ("config:command", "Read and change agent config."),

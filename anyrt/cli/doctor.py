@@ -12,6 +12,9 @@ import click
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
+from anyrt.channels.records import read_channels
+from anyrt.cli import channel, notify
+from anyrt.notify.targets import read_targets
 from anyrt.cli.choice import DEFAULT_TIERS
 from anyrt.cli.common import (
     config_file_option,
@@ -77,8 +80,8 @@ async def _examine(config_file: Path | None) -> bool:
     if blockers := [name for name in failed if name != "ports"]:
         _report("skip", "model", f"mend {' and '.join(blockers)} first")
         return False
-    connected = await _oauth(settings)
-    return await _models(settings) and connected and not failed
+    connected = [await _oauth(settings), await _phones(settings)]
+    return await _models(settings) and all(connected) and not failed
 
 
 async def _passes(name: str, check: Awaitable[str], about: str = "") -> bool:
@@ -192,6 +195,18 @@ async def _packages(settings: Settings) -> str:
     has_data = all(map(catalog.offered, ("numpy", "pandas", "matplotlib")))
     found = ", ".join([*imported, "the built-in packages"])
     return f"{found}; {data}" + ("" if has_data else " need `pip install 'anyrt[data]'`")
+
+
+async def _phones(settings: Settings) -> bool:
+    """Report on each channel and notification target."""
+    if not has_store(settings):
+        return True
+    async with open_agent_space(settings) as agent:
+        secrets = Secrets(agent.secrets, {})
+        channels, targets = await read_channels(secrets), await read_targets(secrets)
+    passed = [await _passes("phone", channel.examine(settings, c), f"{c.name}: ") for c in channels]
+    passed += [await _passes("notify", notify.examine(t), f"{t.name}: ") for t in targets]
+    return all(passed)
 
 
 async def _models(settings: Settings) -> bool:

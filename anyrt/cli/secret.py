@@ -23,7 +23,7 @@ def command() -> None:
 
 
 @asynccontextmanager
-async def _open_secrets(settings: Settings, *, existing: bool = False) -> AsyncIterator[Secrets]:
+async def open_secrets(settings: Settings, *, existing: bool = False) -> AsyncIterator[Secrets]:
     async with open_agent_space(settings, existing=existing) as agent:
         yield Secrets(agent.secrets, settings.secret_hosts)
 
@@ -40,6 +40,15 @@ def read_value(prompt: str) -> str:
         raise AnyrtError("the key is not UTF-8; save it as UTF-8, or paste it") from None
     value = text.removeprefix("\ufeff").strip()
     return value and check_pasted(value)
+
+
+def refuse_value_argument(*, given: bool = False) -> None:
+    """For a command that allows extra arguments, since click's own refusal would quote them."""
+    if click.get_current_context().args or given:
+        raise click.UsageError(
+            "a value is never an argument, where other users and the shell's history see it: "
+            "leave it out to be asked, or pipe it in"
+        )
 
 
 def warn_if_seeded(settings: Settings, ref: str, value: str) -> None:
@@ -64,21 +73,17 @@ place_option = click.option(
 @settings_options
 def set_(settings: Settings, ref: str, hosts: tuple[str, ...], place: str | None) -> None:
     """Store the value of REF, read from a prompt or standard input."""
-    if click.get_current_context().args or "=" in ref:
-        raise click.UsageError(
-            "a value is never an argument, where other users and the shell's history see it: "
-            "leave it out to be asked, or pipe it in"
-        )
+    refuse_value_argument(given="=" in ref)
     check_ref(ref)
     parse_place(place or "header")
     named = [str(Host.parse(host)) for host in hosts]
 
     async def current() -> Secret:
-        async with _open_secrets(settings) as secrets:
+        async with open_secrets(settings) as secrets:
             return await secrets.get(ref)
 
     async def store() -> None:
-        async with _open_secrets(settings) as secrets:
+        async with open_secrets(settings) as secrets:
             await secrets.set(ref, value, named, place)
             _report(await secrets.get(ref))
 
@@ -98,7 +103,7 @@ def set_(settings: Settings, ref: str, hosts: tuple[str, ...], place: str | None
 @settings_options
 async def list_(settings: Settings, as_json: bool) -> None:
     """Show each secret's status and hosts."""
-    async with _open_secrets(settings, existing=True) as secrets:
+    async with open_secrets(settings, existing=True) as secrets:
         rows = await secrets.rows()
     if as_json:
         print_json(rows)
@@ -120,7 +125,7 @@ async def bind(settings: Settings, ref: str, hosts: tuple[str, ...], place: str 
     """
     if not (hosts or place):
         raise click.UsageError("give the hosts, or --in, or both")
-    async with _open_secrets(settings) as secrets:
+    async with open_secrets(settings) as secrets:
         await secrets.bind(ref, hosts, place)
         _report(await secrets.get(ref))
 
@@ -130,7 +135,7 @@ async def bind(settings: Settings, ref: str, hosts: tuple[str, ...], place: str 
 @settings_options
 async def remove(settings: Settings, ref: str) -> None:
     """Forget the value of REF and the hosts it was bound to."""
-    async with _open_secrets(settings, existing=True) as secrets:
+    async with open_secrets(settings, existing=True) as secrets:
         if not (await secrets.get(ref)).row:
             raise AnyrtError(f"there is no secret {check_ref(ref)}; see `anyrt secret list`")
         await secrets.remove(ref)

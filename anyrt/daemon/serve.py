@@ -13,6 +13,7 @@ from anyrt.agent_space.space import AgentSpace, cursor_records
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
 from anyrt.api.wire import WireApp
+from anyrt.channels.service import Channels
 from anyrt.chat.questions import QuestionMessages
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
@@ -138,6 +139,7 @@ async def open_daemon(
             "triggers": triggers.serve,
             "chat": responder.serve,
             "questions": QuestionMessages(device).serve,
+            "channels": Channels(device, settings).serve,
             "manifests": booted.follow_manifests,
             "daily": daily.serve,
             "heap": heap.keep_small,

@@ -17,6 +17,7 @@ from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.modules import check_effect, module_effect
 from anyrt.effects.oauth import oauth_effects
+from anyrt.effects.notify import notify_effect
 from anyrt.effects.runs import run_effects
 from anyrt.effects.store.gateway import StoreGateway, protected_of
 from anyrt.effects.store.hosts import DeclaredHosts
@@ -104,6 +105,7 @@ async def open_runner(
         **trace_effects(Index(settings.paths.traces), SearchLimits(), fetch),
         **TRIGGER_EFFECTS,
         **(run_effects(queue, resolver) if queue else {}),
+        "notify.send": notify_effect(secrets),
         "module.resolve": module_effect(resolver),
         "program.check": check_effect(sandbox),
     }

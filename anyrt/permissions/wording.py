@@ -15,6 +15,7 @@ MAX_QUESTION_CHARS = 200_000
 MARGIN = "  │ "
 CUT = "NOT SHOWN:"
 _CONTINUED = "  ┆ "
+MARGINS = (MARGIN, _CONTINUED)
 _COLUMNS, _MAX_ROWS = 76, 500
 
 # Printable to Python, and yet blank: fillers, variation selectors and the like. Also the

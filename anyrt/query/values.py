@@ -47,6 +47,13 @@ def timestamp(second: int) -> Object:
     return instant(second * 1000)
 
 
+def seconds_of(stored: Json) -> float:
+    """Unix seconds of an instant as a store gives it; an old `any` peer wrote bare seconds."""
+    if type(stored) is dict:
+        return datetime.fromisoformat(instant(stored["$date"])["$date"]).timestamp()
+    return float(stored or 0)
+
+
 def kind_of(value: Json) -> str:
     return "datetime" if type(value) is dict and "$date" in value else KINDS[type(value)]
 

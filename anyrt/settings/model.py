@@ -117,6 +117,10 @@ class Election(Table, frozen=True):
     silence_s: Annotated[float, Meta(gt=0)] = 30  # on an `any` server, before a takeover
 
 
+class Channels(Table, frozen=True):
+    telegram_url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s?#@]+\Z")] = "https://api.telegram.org"
+
+
 class Settings(Table, frozen=True):
     """Once loaded, every path is absolute, and exactly one of `addr` and `store.url` is set."""
 
@@ -135,5 +139,6 @@ class Settings(Table, frozen=True):
     permissions: Permissions = field(default_factory=Permissions)
     api: Api = field(default_factory=Api)
     election: Election = field(default_factory=Election)
+    channels: Channels = field(default_factory=Channels)
     secret_hosts: dict[str, Hosts] = {}
     config: dict[str, Any] = {}

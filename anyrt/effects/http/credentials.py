@@ -11,7 +11,7 @@ import msgspec
 
 from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.hosts import Host, is_loopback
-from anyrt.agent_space.keys import OAUTH, check_value
+from anyrt.agent_space.keys import HOST_REFS, OAUTH, check_value
 from anyrt.agent_space.places import Place
 from anyrt.agent_space.secrets import Secret, Secrets
 from anyrt.agent_space.space import AgentSpace
@@ -102,6 +102,8 @@ class Credentials:
 
     async def secret_for(self, url: Url, credential: Credential, scope: Scope) -> Secret:
         """Raises unless the secret is set, and may go there."""
+        if credential.ref.startswith(HOST_REFS):
+            raise EffectError("forbidden", f'only the daemon itself uses "{credential.ref}"')
         if credential.ref.startswith(OAUTH):
             return await self._token_for(url, credential.ref.removeprefix(OAUTH), scope)
         try:

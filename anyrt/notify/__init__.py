@@ -1,0 +1,1 @@
+"""Notifications: one-way messages to the services that the operator has named."""
