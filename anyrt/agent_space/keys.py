@@ -8,7 +8,7 @@ from anyrt.protocol.values import Json
 
 MAX_VALUE_CHARS = 16_384
 OAUTH = "connector.oauth."
-NAMESPACES = ("llm.key.", "connector.key.", OAUTH, "google.key.", "local.key.")
+NAMESPACES = ("llm.key.", "connector.key.", OAUTH, "google.key.", "local.key.", "mcp.key.")
 TARGET_REFS, CHANNEL_REFS = "notify.target.", "channel."
 HOST_REFS = (TARGET_REFS, CHANNEL_REFS)  # only the daemon sends these, never a program
 MODEL_ENTRIES = ("llm.tier.", "search.provider.")

@@ -142,7 +142,13 @@ class Secrets:
                 await (self.set(ref, value) if value else self.remove(ref))
 
     async def set(
-        self, ref: str, value: str, hosts: Sequence[str] = (), place: str | None = None, *, meta: Object | None = None
+        self,
+        ref: str,
+        value: str,
+        hosts: Sequence[str] = (),
+        place: str | None = None,
+        *,
+        meta: Object | None = None,
     ) -> None:
         """Without `hosts`, those of an unanswered request lapse: nobody agreed to them."""
         secret = await self.get(check_ref(ref))

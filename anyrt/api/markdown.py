@@ -69,5 +69,3 @@ def _sanitize(inline: "list[Token]", room: int) -> int:
         elif token.type == "link_close":
             token.tag = link_tag
     return room
-
-

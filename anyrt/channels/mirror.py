@@ -118,7 +118,9 @@ class Mirror(Outbox):
 
         async def last() -> Asked:
             buttons = wording.buttons(question)
-            return Asked(question.id, await messenger.send(person, shown.pieces[-1], buttons=buttons))
+            return Asked(
+                question.id, await messenger.send(person, shown.pieces[-1], buttons=buttons)
+            )
 
         steps: list[Step] = [partial(self._say, piece, True) for piece in shown.pieces[:-1]]
         if shown.file:
@@ -137,7 +139,9 @@ class Mirror(Outbox):
                 raise Rejected(f"it is over {messenger.max_upload_bytes // 10**6} MB")
             async with files.open(file_id) as chunks:
                 content = b"".join([chunk async for chunk in chunks])
-            await messenger.send_file(self._person.id, row["name"], row["mime"], content, quiet=quiet)
+            await messenger.send_file(
+                self._person.id, row["name"], row["mime"], content, quiet=quiet
+            )
         except (Rejected, WireError) as error:
             if isinstance(error, WireError) and is_outage(error):
                 raise

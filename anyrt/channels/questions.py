@@ -40,7 +40,9 @@ def shown(question: Question, room: Room) -> Shown:
 def _host_text(text: str) -> list[Span]:
     """What stands behind the margin is in a box too, since a phone wraps its lines."""
     spans = []
-    for is_quoted, lines in groupby(text.split("\n"), lambda line: line.startswith(wording.MARGINS)):
+    for is_quoted, lines in groupby(
+        text.split("\n"), lambda line: line.startswith(wording.MARGINS)
+    ):
         block = "\n".join(lines)
         spans += [span(block, "pre") if is_quoted else span(block), span("\n")]
     return spans[:-1]

@@ -76,7 +76,9 @@ async def change_state(agent: AgentSpace, name: str, change: Callable[[State], S
             return {}
         return {"meta": msgspec.to_builtins(new)}
 
-    return any(each.fields for each in await agent.secrets.update([CHANNEL_REFS + name], fields_for))
+    return any(
+        each.fields for each in await agent.secrets.update([CHANNEL_REFS + name], fields_for)
+    )
 
 
 def _state_in(row: Object) -> State:

@@ -31,6 +31,7 @@ COMMANDS = {
     "notify": ("notify:command", "Manage where notifications go."),
     "secret": ("secret:command", "Manage keys that programs can use but not read."),
     "oauth": ("oauth:command", "Sign in to Google, Microsoft, GitHub and others."),
+    "mcp": ("mcp:command", "Use MCP servers, or be one for an editor."),
     "config": ("config:command", "Read and change agent config."),
     "status": ("devices:status", "Show this device's role, the devices and the live runs."),
     "spend": ("spend:command", "Show what models have cost today, or set today's limit."),

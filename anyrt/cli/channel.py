@@ -27,7 +27,6 @@ from anyrt.cli.secret import open_secrets, read_value, refuse_value_argument, wa
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 
-
 _BLOCKED = "has blocked the bot"
 
 
@@ -115,7 +114,12 @@ async def list_(settings: Settings, as_json: bool) -> None:
         if state.people:
             print_columns(
                 [
-                    (f"  {p.id}", p.name, f"since {local_time(p.since, zone)}", _BLOCKED * p.blocked)
+                    (
+                        f"  {p.id}",
+                        p.name,
+                        f"since {local_time(p.since, zone)}",
+                        _BLOCKED * p.blocked,
+                    )
                     for p in state.people
                 ]
             )
@@ -170,7 +174,9 @@ async def _identify(settings: Settings, name: str, token: str) -> Bot:
 
 
 def _invite(settings: Settings, bot: Bot, code: str) -> None:
-    click.echo(shown(f"Send this code to {bot.name} within {VALID_S // 60} minutes. It works once."))
+    click.echo(
+        shown(f"Send this code to {bot.name} within {VALID_S // 60} minutes. It works once.")
+    )
     click.echo(f"\n    {code}\n\nOr open {shown(bot.link)}{code}")
     click.echo("Whoever sends it can read the chat, command the agent and answer its questions.")
     if not is_served(settings):

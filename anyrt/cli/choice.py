@@ -5,18 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable, Table
+from tomlkit.items import Table
 
 from anyrt.agent_space.hosts import Host, is_loopback
 from anyrt.agent_space.manifest import shipped_manifest
 from anyrt.agent_space.secrets import WELL_KNOWN
 from anyrt.cli.model_check import TIER, TIERS
+from anyrt.cli.settings_file import editing, inline, parsed
 from anyrt.effects.http.url import Url
-from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object
-from anyrt.settings.load import parse_settings
 
 # While one of these holds its default or None, llm@v1 has it follow the main tier.
 DEFAULT_TIERS = {
@@ -25,10 +22,6 @@ DEFAULT_TIERS = {
     if key.startswith(TIERS) and key != TIER
 }
 _OF_THE_SERVER = ("backend", "headers", "fallback", "timeout", "backoff")  # fields of a tier
-NEW_FILE = """\
-# Settings of anyrt. Keys are not kept here: see `anyrt secret`.
-# Each start overwrites the agent config named under [config].
-"""
 
 
 @dataclass(frozen=True)
@@ -95,36 +88,20 @@ def following_tiers(config: Mapping[str, Json]) -> list[str]:
 
 
 def write_choice(path: Path, choice: Choice, allow: str | None) -> None:
-    """Change only our keys; comments, order and line ends stay."""
-    try:
-        old = path.read_bytes().decode("utf-8-sig") if path.exists() else NEW_FILE
-        document = tomlkit.parse(old.replace("\r\n", "\n"))
+    with editing(path, "add the model to") as document:
+        dropped = following_tiers(parsed(document, path).config)
         if allow:
             document.setdefault("http", {}).setdefault("allow", []).append(allow)
         if choice.binding:
             _put(document.setdefault("secret_hosts", {}), choice.ref or "", choice.binding)
         config = document.setdefault("config", {})
-        dropped = following_tiers(parse_settings(old, path.absolute()).config)
         for tier in dropped:
             holder, name = _place(config, tier)
             del holder[name]
-        _put(config, TIER, _inline(choice.row))
-        text = tomlkit.dumps(document)
-        written = parse_settings(text, path.absolute()).config
+        _put(config, TIER, inline(choice.row))
+        written = parsed(document, path).config
         if written.get(TIER) != choice.row or written.keys() & dropped:
             raise ValueError("remove its llm.tier entries and try again")
-        # In place, which keeps the file's owner, mode and links.
-        path.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in old else "\n")
-    except OSError as error:
-        raise AnyrtError(f"cannot write {path}: {error.strerror}") from None
-    except (TOMLKitError, ValueError) as error:
-        raise AnyrtError(f"cannot add the model to {path} as it is laid out: {error}") from None
-
-
-def _inline(row: Object) -> InlineTable:
-    table = tomlkit.inline_table()
-    table.update({k: _inline(v) if isinstance(v, dict) else v for k, v in row.items()})
-    return table
 
 
 def _place(table: Any, key: str) -> tuple[Any, str]:

@@ -14,7 +14,6 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
 from anyrt.channels.records import read_channels
 from anyrt.cli import channel, notify
-from anyrt.notify.targets import read_targets
 from anyrt.cli.choice import DEFAULT_TIERS
 from anyrt.cli.common import (
     config_file_option,
@@ -25,6 +24,7 @@ from anyrt.cli.common import (
     run_async,
     token,
 )
+from anyrt.cli.mcp_check import open_tester
 from anyrt.cli.model_check import TIER, TIERS, Prober, open_prober, some_of
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.cli.sign_ins import describe, open_sign_ins
@@ -33,6 +33,7 @@ from anyrt.client.replies import OAuthStatus
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy
+from anyrt.notify.targets import read_targets
 from anyrt.oauth.providers import providers_of
 from anyrt.protocol.errors import AnyrtError, os_problem
 from anyrt.protocol.values import Json, Object
@@ -80,8 +81,11 @@ async def _examine(config_file: Path | None) -> bool:
     if blockers := [name for name in failed if name != "ports"]:
         _report("skip", "model", f"mend {' and '.join(blockers)} first")
         return False
-    connected = [await _oauth(settings), await _phones(settings)]
-    return await _models(settings) and all(connected) and not failed
+    passed = [await _models(settings), await _oauth(settings), await _phones(settings)]
+    async with open_tester(settings) as tester:
+        for server in await tester.mcp.servers.ids():
+            passed.append(await _passes("mcp", tester.summary(server)))
+    return all(passed) and not failed
 
 
 async def _passes(name: str, check: Awaitable[str], about: str = "") -> bool:

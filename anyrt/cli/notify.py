@@ -61,7 +61,9 @@ async def list_(settings: Settings, as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        print_columns([(r["name"], r["service"], "keeps links" * bool(r["keepLinks"])) for r in rows])
+        print_columns(
+            [(r["name"], r["service"], "keeps links" * bool(r["keepLinks"])) for r in rows]
+        )
     else:
         click.echo(NONE_YET, err=True)
 

@@ -15,9 +15,10 @@ from anyrt.effects.base import EffectError
 from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
+from anyrt.effects.mcp.effects import Mcp
 from anyrt.effects.modules import check_effect, module_effect
-from anyrt.effects.oauth import oauth_effects
 from anyrt.effects.notify import notify_effect
+from anyrt.effects.oauth import oauth_effects
 from anyrt.effects.runs import run_effects
 from anyrt.effects.store.gateway import StoreGateway, protected_of
 from anyrt.effects.store.hosts import DeclaredHosts
@@ -93,6 +94,7 @@ async def open_runner(
         store = StoreGateway(agent, await protected_of(agent), url, needs, grants) if url else None
     oauth = oauth or make_oauth(settings, Storage(secrets))
     web = Web(settings.http, url, agent, secrets, config, grants, oauth)
+    mcp = Mcp(settings, url, agent, secrets, config, oauth)
     fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.
     effects = {
@@ -102,6 +104,7 @@ async def open_runner(
         **http_effects(web, store),
         **oauth_effects(oauth),
         **blobs.EFFECTS,
+        **mcp.effects(),
         **trace_effects(Index(settings.paths.traces), SearchLimits(), fetch),
         **TRIGGER_EFFECTS,
         **(run_effects(queue, resolver) if queue else {}),
@@ -124,7 +127,7 @@ async def open_runner(
         meter=Meter(settings, budget, config, agent, url),
         summaries=agent.runs if agent and device else None,
     )
-    async with aclosing(oauth), aclosing(web), aclosing(budget):
+    async with aclosing(oauth), aclosing(web), aclosing(mcp), aclosing(budget):
         try:
             yield runner
         finally:

@@ -26,7 +26,9 @@ def service_of(target: Target) -> str:
 def send(target: Target, text: str, title: str) -> None:
     """Raises `AnyrtError`."""
     plugin, as_text = _plugin(target), apprise.NotifyFormat.TEXT
-    is_inert = plugin.service_name in _SHOW_TEXT_AS_IT_IS and plugin.resolve_format(as_text) == as_text
+    is_inert = (
+        plugin.service_name in _SHOW_TEXT_AS_IT_IS and plugin.resolve_format(as_text) == as_text
+    )
     if not (is_inert or target.keep_links):
         text, title = disarmed(text), disarmed(title)
     if plugin.overflow_mode == apprise.OverflowMode.UPSTREAM:

@@ -16,6 +16,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
+from anyrt.settings.mcp import ID_RULE, SERVER_ID, McpServer
 from anyrt.settings.model import Duration, Hosts, OAuthProvider, Overlay, Price, Settings, Table
 from anyrt.settings.zones import no_such_zone, zone_name
 
@@ -77,6 +78,9 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
             raise ValueError(f"a client secret is not kept here; run `anyrt secret set {ref}`")
         _refuse_unknown(provider, OAuthProvider, f"oauth.providers.{name}.")
         _typed(provider, OAuthProvider, f"oauth.providers.{name}")
+    if isinstance(mcp := raw.get("mcp"), dict) and isinstance(mcp.get("servers"), dict):
+        for name, server in mcp["servers"].items():
+            parse_mcp_server(name, server)
     _refuse_unknown(raw, Settings, "")
     if isinstance(hosts := raw.get("secret_hosts"), dict):
         raw["secret_hosts"] = _without_repeats("secret_hosts", _flatten(hosts))
@@ -93,6 +97,15 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
     agent = replace(settings.agent, timezone=timezone)
     settings = replace(settings, addr=_addr(settings), agent=agent, file=file)
     return _with_absolute_paths(settings, file.parent)
+
+
+def parse_mcp_server(name: str, entry: object) -> McpServer:
+    """Raises `ValueError` naming the key."""
+    if not SERVER_ID.fullmatch(name):
+        raise ValueError(f"mcp.servers.{name[:80]}: {ID_RULE}")
+    _refuse_unknown(entry, McpServer, f"mcp.servers.{name}.")
+    server: McpServer = _typed(entry, McpServer, f"mcp.servers.{name}")
+    return server
 
 
 def _typed(value: object, kind: Any, key: str) -> Any:
@@ -112,18 +125,18 @@ def _without_repeats(table: str, entries: Iterable[tuple[str, Any]]) -> dict[str
     return found
 
 
-def _keys(table: type[Table]) -> dict[str, Any]:
+def _keys(table: type[msgspec.Struct]) -> dict[str, Any]:
     return {each.encode_name: each.type for each in fields(table) if each.name != "file"}
 
 
-def _dotted_keys(table: type[Table], prefix: str) -> Iterator[str]:
+def _dotted_keys(table: type[msgspec.Struct], prefix: str) -> Iterator[str]:
     for name, kind in _keys(table).items():
         yield prefix + name
         if isinstance(kind, type) and issubclass(kind, Table):
             yield from _dotted_keys(kind, f"{prefix}{name}.")
 
 
-def _refuse_unknown(raw: object, table: type[Table], prefix: str) -> None:
+def _refuse_unknown(raw: object, table: type[msgspec.Struct], prefix: str) -> None:
     known = _keys(table)
     for name, value in raw.items() if isinstance(raw, dict) else ():
         if name not in known:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from anyrt.settings.mcp import McpServer
 from anyrt.settings.zones import machine_zone
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -109,6 +110,10 @@ class Permissions(Table, frozen=True):
     allow: tuple[str, ...] = ()
 
 
+class Mcp(Table, frozen=True):
+    servers: dict[str, McpServer] = {}
+
+
 class Api(Table, frozen=True):
     origins: tuple[str, ...] = ()
 
@@ -118,7 +123,9 @@ class Election(Table, frozen=True):
 
 
 class Channels(Table, frozen=True):
-    telegram_url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s?#@]+\Z")] = "https://api.telegram.org"
+    telegram_url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s?#@]+\Z")] = (
+        "https://api.telegram.org"
+    )
 
 
 class Settings(Table, frozen=True):
@@ -137,6 +144,7 @@ class Settings(Table, frozen=True):
     http: Http = field(default_factory=Http)
     oauth: OAuthSettings = field(default_factory=OAuthSettings)
     permissions: Permissions = field(default_factory=Permissions)
+    mcp: Mcp = field(default_factory=Mcp)
     api: Api = field(default_factory=Api)
     election: Election = field(default_factory=Election)
     channels: Channels = field(default_factory=Channels)

@@ -8,6 +8,7 @@ _SOUL_CHARS = 8000
 _FIRST = ("_core", "_any", "_memory", "_space_context", "_meta_skill")
 _SEPARATE = ("_soul", "_coding")  # _coding teaches a shell, which this runtime lacks
 _NOT_IN_COMPACT = ("_any", "_space_context", "_meta_skill", "_programs")
+_NAMED_WHEN_SET_UP = ("agent:mcp@v1",)  # by a section of the prompt; help() always lists them
 _DESCRIPTION_CHARS = 200
 _LIST_CHARS, _COMPACT_LIST_CHARS = 6000, 1500
 
@@ -40,7 +41,8 @@ class Library:
 
     def listing(self, skills: dict[str, Object], chars: float = float("inf")) -> str:
         """One line for each tool, and for each skill that is read on demand."""
-        tools = [f"- {tool['ref']}: {tool['summary']}" for tool in self.tools()]
+        left_out = _NAMED_WHEN_SET_UP if chars < float("inf") else ()
+        tools = [f"- {t['ref']}: {t['summary']}" for t in self.tools() if t["ref"] not in left_out]
         named = [_skill_line(skill) for name, skill in skills.items() if name[:1] != "_"]
         sections = [
             _list('# Tools\n\nLoad one with use("<name>"), and read it with help().', tools, chars),

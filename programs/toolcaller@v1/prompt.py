@@ -55,7 +55,7 @@ def build(c: Any, options: Object, traits: Object) -> tuple[str, Object]:
     library = _library(c, cache, name, options)
     soul = "" if options["quiet"] else library["soul"]
     sections = [_HELPER if options["quiet"] else soul, library["text"]]
-    sections += [_overlays(c, options), _categories(c, cache), _runtime(options)]
+    sections += [_overlays(c, options), _mcp_servers(), _categories(c, cache), _runtime(options)]
     prompt = "\n\n".join(filter(None, sections))
     fingerprints = {"promptFingerprint": _fingerprint(prompt)}
     if soul:
@@ -107,6 +107,20 @@ def _overlays(c: Any, options: Object) -> str:
     heading = (
         "# Overlays\n\nOther spaces of programs. List one's tools with c.list_programs(space, "
         'tools_only=True), load one with use("<alias>:<spec>"), and read it with help().'
+    )
+    return "\n".join([heading, *lines]) if lines else ""
+
+
+def _mcp_servers() -> str:
+    """A line for each, however many tools it has."""
+    lines = []
+    with suppress(EffectError):
+        for server in effect("mcp.servers", {})["servers"]:
+            about = " ".join(server.get("description", "").split())[:200]
+            lines.append(f"- {server['id']}: {about}".removesuffix(": "))
+    heading = (
+        '# MCP servers\n\nWith mcp = use("agent:mcp@v1"), mcp.tools(id)["tools"] lists the tools '
+        "of one, and mcp.call(id, name, arguments) calls one."
     )
     return "\n".join([heading, *lines]) if lines else ""
 

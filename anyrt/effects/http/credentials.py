@@ -30,7 +30,7 @@ from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 
-OPEN_REFS = ("local.key.", "llm.key.")  # any program may ask for these without declaring them
+OPEN_REFS = ("local.key.", "llm.key.", "mcp.key.")  # any program may ask for these undeclared
 KEPT_TOKENS = 16
 MAX_WANTED_SECRETS = 8  # each becomes a chat message
 BEARER = Place("header", "authorization", "Bearer ")

@@ -1,0 +1,1 @@
+"""The MCP client: the `mcp.*` effects, and the sessions behind them."""
