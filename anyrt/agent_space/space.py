@@ -46,6 +46,7 @@ class AgentSpace:
     triggers: Dataset
     runs: Dataset
     versions: Dataset  # of programs and skills
+    deliveries: Dataset  # of webhooks
     messages: Dataset
     manifests: Manifests
 
@@ -78,6 +79,7 @@ async def set_up_agent_space(client: Client, settings: Settings) -> AgentSpace:
         _host_type("agent_trigger", "agent_triggers", "agent_runs"),
         _host_type(TYPE, DATASET),
         _host_type("agent_version", "agent_versions"),
+        _host_type("agent_delivery", "agent_deliveries"),
     )
 
     overlays = {alias: overlay.space for alias, overlay in settings.overlays.items()}

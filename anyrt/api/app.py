@@ -5,6 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from anyrt import console
 from anyrt.api import (
@@ -29,6 +30,7 @@ from anyrt.chat.responder import Responder
 from anyrt.client import routes
 from anyrt.deploy.by_hand import KeepingVersions
 from anyrt.durable import Device
+from anyrt.hooks.history import History
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
 from anyrt.run_queue import Refused
@@ -64,7 +66,13 @@ _QUEUE_STATUSES = {
 
 
 def control_app(
-    here: Device, sandbox: Sandbox, triggers: Triggers, responder: Responder, daily: Daily
+    here: Device,
+    sandbox: Sandbox,
+    triggers: Triggers,
+    responder: Responder,
+    daily: Daily,
+    hooks: History,
+    mcp: ASGIApp,
 ) -> Starlette:
     """`/v1` is passed to the store, so that a page needs one origin only."""
     handle = Handlers()
@@ -72,7 +80,7 @@ def control_app(
     questions.bind(handle, here.scheduler.queue, here.runner.grants)
     grants.bind(handle, here.runner.grants)
     runs.bind(handle, here, daily)
-    trigger_handlers.bind(handle, here, triggers, responder)
+    trigger_handlers.bind(handle, here, triggers, responder, hooks)
     undo.bind(handle, here)
     device.bind(handle, here)
     oauth.bind(handle, here.oauth)
@@ -83,7 +91,7 @@ def control_app(
 
     store = Route("/v1/{rest:path}", WireApp(KeepingVersions.of(here.agent)))
     app = Starlette(
-        routes=[*handle.routes(), *console.routes(), store],
+        routes=[*handle.routes(), *console.routes(), store, Route("/mcp", mcp)],
         exception_handlers={AnyrtError: _refusal, HTTPException: _no_route, 500: _fault},
     )
     app.router.redirect_slashes = False

@@ -23,6 +23,7 @@ MAX_HEAD_BYTES = 64 * 2**10
 # For all connections together.
 MAX_UNFINISHED_HEAD_BYTES = 16 * 2**20
 MAX_UNSENT_BYTES = 32 * 2**20
+MAX_PUBLIC_CONNECTIONS = 200  # whose heads together cannot crowd out the others'
 STALL_S = 1  # past MAX_UNSENT_BYTES, how long a reader may take nothing; far past it, a tenth
 _HALF_CLOSED_POLL_S = 0.5
 
@@ -80,8 +81,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._ends = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
-        self.own_user = bool(self._ends[0]) and peer_uid(*self._ends) == os.geteuid()
+        peer, local = (transport.get_extra_info(name) for name in ("peername", "sockname"))
+        self._ends = peer and peer[:2], local and local[:2]
+        self.own_user = bool(self._ends[0]) and self._peer_uid() == os.geteuid()
         self._open[self._ends] = self
         # uvicorn does not say where a head ends, so the stream is parsed here too.
         self._parser = httptools.HttpRequestParser(self)
@@ -140,6 +142,9 @@ class Connection(asyncio.Protocol):
         self._in_body = False
         self._received += 1
 
+    def _peer_uid(self) -> int | None:
+        return peer_uid(*self._ends)
+
     def _parse(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
@@ -163,7 +168,7 @@ class Connection(asyncio.Protocol):
 
     def _close_once_peer_leaves(self) -> None:
         """After its FIN a peer sends nothing when it leaves, so the kernel is asked."""
-        if not self._half_closed or peer_uid(*self._ends) is None:
+        if not self._half_closed or self._peer_uid() is None:
             self._transport.close()
         elif not self._transport.is_closing():
             self._loop.call_later(_HALF_CLOSED_POLL_S, self._close_once_peer_leaves)
@@ -188,3 +193,23 @@ class Connection(asyncio.Protocol):
     def _others_hold_over(self, limit: int) -> bool:
         sizes = (each._transport.get_write_buffer_size() for each in self._stalled if each != self)
         return any(total > limit for total in accumulate(sizes))
+
+
+class PublicConnection(Connection):
+    """For a port that anyone may reach. Past a number of them, the oldest makes room."""
+
+    _public: ClassVar[dict["PublicConnection", None]] = {}
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._public[self] = None
+        if len(self._public) > MAX_PUBLIC_CONNECTIONS:
+            del self._public[oldest := next(iter(self._public))]
+            oldest._transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._public.pop(self, None)
+        super().connection_lost(exc)
+
+    def _peer_uid(self) -> None:
+        """A tunnel would run as the daemon's own user."""

@@ -1,4 +1,4 @@
-"""One loopback port, served by uvicorn."""
+"""One port, served by uvicorn."""
 
 import asyncio
 import errno
@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from anyrt.api.callers import Guard, Rules
-from anyrt.api.connection import IDLE_S, Connection
+from anyrt.api.connection import IDLE_S, Connection, PublicConnection
 from anyrt.api.http import error_reply
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.wire import WireError
@@ -21,14 +21,17 @@ DRAIN_IDLE_S = 1
 _TCP_NOTSENT_LOWAT = 25  # linux/tcp.h; a Python that was built on old headers lacks the name
 
 
-def bind(port: int, key: str) -> socket.socket:
+def bind(port: int, key: str, host: str = "127.0.0.1") -> socket.socket:
     """`key` is the setting that chose the port."""
     try:
-        listening = socket.create_server(("127.0.0.1", port), backlog=2048)
-    except OSError as error:
-        cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listening = socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        code = getattr(error, "errno", None) or errno.EINVAL
+        cause = "it is in use" if code == errno.EADDRINUSE else os.strerror(code)
+        cause = "there is no such host" if code < 0 else cause
         raise AnyrtError(
-            f"cannot listen on 127.0.0.1:{port}: {cause}; free the port or change {key}"
+            f"cannot listen on {host}:{port}: {cause}; free the port or change {key}"
         ) from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, IDLE_S * 1000)
     # Or the kernel takes megabytes for each reader that has stalled.
@@ -71,10 +74,10 @@ class _Server(uvicorn.Server):
 class Listener:
     """Answers 503, with the reason, while it has no `app`."""
 
-    def __init__(self, listening: socket.socket) -> None:
+    def __init__(self, listening: socket.socket, host: str = "127.0.0.1") -> None:
         self._socket = listening
         self.port: int = listening.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{host}:{self.port}"
         self.app: ASGIApp | None = None
         self._reason = "starting"
 
@@ -90,8 +93,9 @@ class Listener:
         await app(scope, receive, send)
 
     @asynccontextmanager
-    async def serving(self, rules: Rules) -> AsyncIterator[None]:
-        guard = Guard(self, rules)
+    async def serving(self, rules: Rules | None) -> AsyncIterator[None]:
+        """Without `rules`, anyone may call."""
+        guard = Guard(self, rules) if rules else self
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             if connection := Connection.of(scope):
@@ -104,7 +108,7 @@ class Listener:
 
         config = uvicorn.Config(
             app,
-            http=Connection,
+            http=Connection if rules else PublicConnection,
             ws="none",
             lifespan="off",
             interface="asgi3",

@@ -4,12 +4,15 @@ from anyrt.api.handlers import Handlers
 from anyrt.chat.responder import Responder
 from anyrt.client import replies, requests, routes
 from anyrt.durable import Device
+from anyrt.hooks.history import History
 from anyrt.protocol.values import Object
 from anyrt.triggers.catalog import Catalog
 from anyrt.triggers.service import Triggers
 
 
-def bind(handle: Handlers, device: Device, triggers: Triggers, responder: Responder) -> None:
+def bind(
+    handle: Handlers, device: Device, triggers: Triggers, responder: Responder, hooks: History
+) -> None:
     catalog = Catalog(device, responder.view)
     handle(routes.list_triggers)(catalog.all)
     handle(routes.create_trigger)(catalog.create)
@@ -23,6 +26,14 @@ def bind(handle: Handlers, device: Device, triggers: Triggers, responder: Respon
     handle(routes.failed_events)(catalog.failed)
     handle(routes.retry_events)(catalog.retry)
     handle(routes.dismiss_events)(catalog.dismiss)
+
+    @handle(routes.list_deliveries)
+    async def deliveries(trigger_id: str) -> replies.Deliveries:
+        return await hooks.recent(await catalog.record(trigger_id))
+
+    @handle(routes.resend_delivery)
+    async def resend(trigger_id: str, delivery_id: str) -> replies.Delivery:
+        return await hooks.resend(await catalog.record(trigger_id), delivery_id)
 
     @handle(routes.run_trigger)
     async def run(trigger_id: str, body: requests.RunNow) -> Object | replies.Started:

@@ -1,10 +1,12 @@
 """`anyrt mcp`: the MCP servers that programs may use, and anyrt as a server on standard input."""
 
+import asyncio
 import json
 import os
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +19,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.cli import mcp_entries
 from anyrt.cli.columns import print_columns, shown
 from anyrt.cli.common import (
+    control,
     has_store,
     json_option,
     open_agent_space,
@@ -29,8 +32,9 @@ from anyrt.cli.mcp_entries import Draft
 from anyrt.cli.secret import read_value
 from anyrt.cli.settings_file import editing, inline
 from anyrt.effects.mcp.permits import is_harmless
-from anyrt.effects.mcp.servers import ROW
+from anyrt.effects.mcp.servers import ROW, Server
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 MAX_IMPORT_BYTES = 8 * 2**20
@@ -201,8 +205,14 @@ async def list_(settings: Settings, as_json: bool) -> None:
 @settings_options
 async def remove(settings: Settings, server: str) -> None:
     """Remove a server, and the keys that were stored for it alone."""
+    from anyrt.cli.sign_ins import open_sign_ins
+    from anyrt.effects.mcp.sign_ins import connection_name
+
     entries = dict(settings.mcp.servers)
     if entry := entries.pop(server, None):
+        if Server(server, entry, in_file=True).may_sign_in and has_store(settings):
+            async with open_sign_ins(settings) as sign_ins:
+                await sign_ins.disconnect(connection_name(server))
         with editing(settings.file, "remove a server from") as document:
             del document["mcp"]["servers"][server]
     row, own = None, mcp_entries.key_ref(server)
@@ -255,3 +265,19 @@ async def test(
         for t in tools
     ]
     return print_columns(rows) if rows else None
+
+
+@command.command("serve")
+@settings_options
+def serve(settings: Settings) -> None:
+    """Be an MCP server on standard input, for an editor. The running daemon does the work."""
+    from anyrt.api.mcp_server import PROGRAM, serve_stdio
+    from anyrt.client import routes
+    from anyrt.client.requests import RunBody
+
+    def call_daemon(args: Object) -> Object:
+        with control(settings) as daemon:  # found anew, since it may have been restarted
+            envelope: Object = daemon.request_json(routes.run, RunBody(program=PROGRAM, args=args))
+        return envelope
+
+    run_async(serve_stdio(partial(asyncio.to_thread, call_daemon)))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from anyrt.cli.common import is_served
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
-from anyrt.daemon.wiring import file_secrets
+from anyrt.cli.sign_ins import stored_tokens
+from anyrt.daemon.wiring import file_secrets, make_oauth
 from anyrt.effects.base import Call, EffectError, Scope
 from anyrt.effects.mcp.effects import Mcp
 from anyrt.protocol.errors import AnyrtError
@@ -50,5 +51,9 @@ async def open_tester(settings: Settings) -> AsyncIterator[Tester]:
     keys = {} if is_served(settings) else file_secrets(settings, None)
     secrets, config = SavedSecrets(saved, keys, settings), SavedConfig(saved, {}, {}, ())
     with tempfile.TemporaryDirectory() as folder:
-        async with aclosing(Mcp(settings, None, None, secrets, config)) as mcp:
-            yield Tester(mcp, Scope(run_id="cli", blobs=Blobs(Path(folder))))
+        async with (
+            stored_tokens(settings, {}, None) as storage,
+            aclosing(make_oauth(settings, storage)) as oauth,
+            aclosing(Mcp(settings, None, None, secrets, config, oauth)) as mcp,
+        ):
+            yield Tester(mcp, Scope(run_id="cli", origin="cli", blobs=Blobs(Path(folder))))

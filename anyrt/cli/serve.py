@@ -40,6 +40,7 @@ async def serve(settings: Settings, config: Path | None, secrets_file: Path | No
                 console=f"{daemon.control_url}/",
                 control=daemon.control_url,
                 store=daemon.store_url,
+                **({"hooks": daemon.hooks_url} if daemon.hooks_url else {}),
                 space=daemon.agent.space,
                 chat=daemon.agent.chat,
             )

@@ -10,7 +10,7 @@ from click import Option
 from anyrt.cli.columns import local_time, print_columns, shown
 from anyrt.cli.common import control, json_option, parse_json, print_json, settings_options
 from anyrt.client import Client, routes
-from anyrt.client.replies import Trigger
+from anyrt.client.replies import Deliveries, Trigger
 from anyrt.client.requests import Preview, RunNow
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
@@ -26,6 +26,7 @@ _WHEN = {
     "at": ("once", "at", ("tz",)),
     "in": ("once", "at", ()),
     "on": ("event", "dataset", ("object", "in_space", "filter")),
+    "webhook": ("webhook", "verify", ("secret",)),
 }
 _SPEC_KEYS = {
     "tz": "tz",
@@ -33,6 +34,7 @@ _SPEC_KEYS = {
     "object": "objectId",
     "in_space": "spaceId",
     "filter": "filter",
+    "secret": "secret",
 }
 
 
@@ -92,6 +94,8 @@ def _when(kind: object, spec: object) -> str:
             return f"{expression} {rest.get('tz') or 'UTC'}"
         case "event", {"dataset": dataset}:
             return f"on {dataset}"
+        case "webhook", {"verify": verify}:
+            return f"{verify} webhook"
     return str(kind)
 
 
@@ -112,6 +116,8 @@ _DEFINITION = (
     Option(["--at"], metavar="TIME", help="Once, at an ISO 8601 time or unix seconds."),
     Option(["--in"], type=Duration(), help="Once, after this long."),
     Option(["--on"], metavar="DATASET", help="On each new record: chat_messages, …"),
+    Option(["--webhook"], metavar="KIND", help="github, stripe, slack, standard or bearer."),
+    Option(["--secret"], metavar="REF", help="The stored secret that verifies a webhook."),
     Option(["--tz"], metavar="ZONE", help="For --cron and --at. Default: agent.timezone."),
     Option(["--catch-up"], type=Duration(), help="Run a missed slot up to this late."),
     Option(["--object"], metavar="ID", help="The object that holds the dataset."),
@@ -170,12 +176,23 @@ def _report(
     zone = daemon.home().timezone
     for moment in due:
         click.echo(f"  {local_time(moment, zone)}")
+    if trigger.kind == "webhook":
+        _show_address(daemon.request(routes.list_deliveries, trigger.id), trigger)
     if warning:
         _warn(warning)
     if options["at"] is not None and any(moment < time.time() for moment in due):
         _warn("that time has passed, so it fires now")
     if trigger.pinned and trigger.owner.strip() not in (d.peer_id for d in daemon.status().devices):
         _warn("no device has that id, so nothing fires it; `anyrt status` lists them")
+
+
+def _show_address(found: Deliveries, trigger: Trigger) -> None:
+    if found.address:
+        click.echo(f"  POST {found.address}")
+    else:
+        _warn('nothing listens; set listen = "127.0.0.1:7020" under [hooks], and restart')
+    if not found.has_secret:
+        _warn(f"its secret is not set; run `anyrt secret set {trigger.spec['secret']}`")
 
 
 def _warn(text: str) -> None:
@@ -209,7 +226,7 @@ def _timing(options: Object, current: object) -> Object:
     chosen = [name for name in _WHEN if options[name] is not None]
     held = [name for name, (_, key, _) in _WHEN.items() if old.get(key) is not None]
     if len(chosen) > 1 or not (chosen or held):
-        raise click.UsageError("give one of --cron, --every, --at, --in and --on")
+        raise click.UsageError("give one of --cron, --every, --at, --in, --on and --webhook")
     way = chosen[0] if chosen else "every" if "every" in held else held[0]
     kind, key, companions = _WHEN[way]
     value = options[way] if chosen else old[key]
@@ -305,3 +322,31 @@ def dismiss(settings: Settings, trigger_id: str, records: tuple[str, ...]) -> No
     """Take failed events off the list, without running them: these, or all."""
     events = control(settings).dismiss_events(trigger_id, records or None)
     click.echo(f"{len(events)} left")
+
+
+@command.command()
+@_id_argument
+@json_option
+@settings_options
+def deliveries(settings: Settings, trigger_id: str, as_json: bool) -> None:
+    """Show a webhook's address, and what it has lately taken and refused."""
+    daemon = control(settings)
+    if as_json:
+        print_json(daemon.request_json(routes.list_deliveries, trigger_id))
+        return
+    found, zone = daemon.request(routes.list_deliveries, trigger_id), daemon.home().timezone
+    _show_address(found, daemon.request(routes.get_trigger, trigger_id))
+    rows = [(each.at, each.id, each.status, each.topic or "-") for each in found.accepted]
+    rows += [(each.at, "-", f"refused {each.status}", each.reason) for each in found.refused]
+    shown_rows = [(local_time(at, zone), *rest) for at, *rest in sorted(rows, reverse=True)]
+    print_columns([("WHEN", "DELIVERY", "STATUS", "ABOUT"), *shown_rows])
+
+
+@command.command()
+@_id_argument
+@click.argument("delivery")
+@settings_options
+def resend(settings: Settings, trigger_id: str, delivery: str) -> None:
+    """Run a webhook's program again with an earlier DELIVERY."""
+    copy = control(settings).request(routes.resend_delivery, trigger_id, delivery)
+    click.echo(f"queued as {copy.id}")

@@ -247,6 +247,31 @@ class FailedEvent(Reply, frozen=True):
     queued: bool
 
 
+class Delivery(Reply, frozen=True):
+    """`status` is queued, running, done or failed. `topic` is the event's type, if it tells."""
+
+    id: str
+    at: float
+    bytes: int
+    topic: str
+    status: str
+
+
+class RefusedDelivery(Reply, frozen=True):
+    at: float
+    status: int
+    reason: str
+
+
+class Deliveries(Reply, frozen=True):
+    """`address` is null without `hooks.listen`. It and `refused` are this device's."""
+
+    address: str | None
+    has_secret: bool
+    accepted: list[Delivery]
+    refused: list[RefusedDelivery]
+
+
 class Deleted(Reply, frozen=True):
     id: str
     deleted: bool

@@ -13,7 +13,7 @@ MAX_LIMIT_USD = 10**9
 
 Text = Annotated[str, Meta(max_length=200)]
 IdempotencyKey = Annotated[str, Meta(min_length=1, max_length=255)] | None
-TriggerKind = Literal["cron", "once", "event"]
+TriggerKind = Literal["cron", "once", "event", "webhook"]
 
 
 class Input(Struct, rename="camel", omit_defaults=True, forbid_unknown_fields=True):

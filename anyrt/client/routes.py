@@ -243,6 +243,16 @@ def dismiss_events(trigger_id: str, body: requests.Chosen) -> list[replies.Faile
     """Take failed events off the list."""
 
 
+@route("GET /triggers/{trigger_id}/deliveries", refusals=(409,))
+def list_deliveries(trigger_id: str) -> replies.Deliveries:
+    """A webhook's address and its recent deliveries, newest first."""
+
+
+@route("POST /triggers/{trigger_id}/deliveries/{delivery_id}/resend", refusals=(409,))
+def resend_delivery(trigger_id: str, delivery_id: str) -> replies.Delivery:
+    """Run a webhook's program again with that delivery."""
+
+
 @route("GET /secrets")
 def list_secrets() -> list[replies.Secret]:
     """Secrets, without values."""

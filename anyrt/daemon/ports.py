@@ -31,6 +31,15 @@ async def listening(settings: Settings, ports: dict[str, int]) -> AsyncIterator[
 
 
 @asynccontextmanager
+async def listening_for_hooks(address: str) -> AsyncIterator[Listener]:
+    host, _, port = address.rpartition(":")
+    with bind(int(port), "hooks.listen", host) as bound:
+        listener = Listener(bound, host)
+        async with listener.serving(None):
+            yield listener
+
+
+@asynccontextmanager
 async def open_store_server(settings: Settings) -> AsyncIterator[str]:
     """Serve the embedded store with no agent; gives its URL."""
     if settings.addr is not None:

@@ -12,12 +12,14 @@ import structlog
 from anyrt.agent_space.space import AgentSpace, cursor_records
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
+from anyrt.api.hooks import HooksApp
+from anyrt.api.mcp import McpEndpoint
 from anyrt.api.wire import WireApp
 from anyrt.channels.service import Channels
 from anyrt.chat.questions import QuestionMessages
 from anyrt.chat.responder import Responder
 from anyrt.daemon.boot import boot
-from anyrt.daemon.ports import listening
+from anyrt.daemon.ports import listening, listening_for_hooks
 from anyrt.daemon.wiring import file_secrets, make_oauth, open_runner
 from anyrt.deploy.by_hand import KeepingVersions
 from anyrt.deploy.resolve import Resolver
@@ -27,6 +29,8 @@ from anyrt.durable.record_cursors import RecordCursors
 from anyrt.durable.scheduler import Scheduler
 from anyrt.election import Election
 from anyrt.feeds.feeds import Feeds
+from anyrt.hooks.history import History
+from anyrt.hooks.receiver import Receiver
 from anyrt.oauth.tokens import Storage
 from anyrt.protocol.values import Json
 from anyrt.retention import pruner
@@ -50,6 +54,7 @@ class Daemon:
     scheduler: Scheduler
     control_url: str
     store_url: str
+    hooks_url: str | None
 
 
 @asynccontextmanager
@@ -78,6 +83,7 @@ async def open_daemon(
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         control, *store_ports = await enter(listening(settings, ports))
+        hooks = await enter(listening_for_hooks(at)) if (at := settings.hooks.listen) else None
         store_url = settings.addr or store_ports[0].url
         sandbox = sandbox or await enter(Sandbox(packages=settings.programs.packages))
         client = await enter(open_client(settings, create=True))
@@ -128,6 +134,7 @@ async def open_daemon(
         )
         triggers = Triggers(device)
         responder = Responder(device)
+        mcp = McpEndpoint(runner)
         daily = Daily(device.feeds.of(agent.runs), settings.paths.data / "daily.json")
         await election.start()
         stack.push_async_callback(election.stop)
@@ -140,6 +147,7 @@ async def open_daemon(
             "chat": responder.serve,
             "questions": QuestionMessages(device).serve,
             "channels": Channels(device, settings).serve,
+            "mcp": mcp.serve,
             "manifests": booted.follow_manifests,
             "daily": daily.serve,
             "heap": heap.keep_small,
@@ -154,13 +162,17 @@ async def open_daemon(
 
         @stack.callback
         def close_ports() -> None:
-            for listener in (control, *store_ports):
+            for listener in filter(None, (control, *store_ports, hooks)):
                 listener.close("shutting down")
             client.end_streams()
 
         stack.push_async_callback(scheduler.drain, 0)  # if the grace is cut short before it begins
 
-        control.app = control_app(device, sandbox, triggers, responder, daily)
+        receiver = Receiver(device, settings.hooks.per_minute)
+        history = History(device, receiver, hooks_url := hooks.url if hooks else None)
+        control.app = control_app(device, sandbox, triggers, responder, daily, history, mcp)
+        if hooks:
+            hooks.app = HooksApp(triggers, receiver)
         for listener in store_ports:
             listener.app = WireApp(KeepingVersions.of(agent), gives_secrets=True)
         log.info("daemon.ready", control=control.url, store=store_url, device=booted.device_id)
@@ -171,6 +183,7 @@ async def open_daemon(
                 scheduler=scheduler,
                 control_url=control.url,
                 store_url=store_url,
+                hooks_url=hooks_url,
             )
         finally:
             log.info("daemon.stopping", runs=len(runner.live))

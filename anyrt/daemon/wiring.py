@@ -16,6 +16,8 @@ from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_eff
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.mcp.effects import Mcp
+from anyrt.effects.mcp.servers import FileEntries
+from anyrt.effects.mcp.sign_ins import mcp_connections
 from anyrt.effects.modules import check_effect, module_effect
 from anyrt.effects.notify import notify_effect
 from anyrt.effects.oauth import oauth_effects
@@ -54,7 +56,7 @@ def make_oauth(settings: Settings, storage: Storage | Callable[[], Awaitable[Sto
     async def opened() -> Storage:
         return storage if isinstance(storage, Storage) else await storage()
 
-    return OAuth(settings, opened)
+    return OAuth(settings, opened, partial(mcp_connections, FileEntries(settings), settings.http))
 
 
 @asynccontextmanager

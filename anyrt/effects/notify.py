@@ -1,4 +1,4 @@
-"""`notify.send`: text for the operator's targets. It needs no permission: it reaches nobody else."""
+"""`notify.send`: text for the operator's targets. It reaches nobody else, so nobody is asked."""
 
 import asyncio
 import math

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import re
 from urllib.parse import parse_qsl, urlsplit
 
 from anyrt.agent_space.notices import code
@@ -12,6 +13,7 @@ class Consent:
     def __init__(self, scopes: tuple[str, ...]) -> None:
         self.scopes = scopes
         self.redirect_uri = ""  # with its port, once the listener is up
+        self.returned_to = ""  # the path that the browser came back to
         self.address: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._query: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
 
@@ -46,10 +48,14 @@ class Consent:
         if not (is_ours or ("state" not in query and query.get("error") == "access_denied")):
             raise OAuthError("state_mismatch", "that address belongs to another sign-in")
         if not self._query.done():
+            self.returned_to = re.sub(r"\A\w+://[^/]*|\?.*", "", _cleaned(address))
             self._query.set_result(query)
 
 
-def _query_of(address: str) -> dict[str, str]:
+def _cleaned(address: str) -> str:
     """A terminal may have broken the line, and a person may have put it in quotes."""
-    text = "".join(address.split()).strip("\"'<>")
-    return dict(parse_qsl(text.partition("#")[0].partition("?")[2]))
+    return "".join(address.split()).strip("\"'<>").partition("#")[0]
+
+
+def _query_of(address: str) -> dict[str, str]:
+    return dict(parse_qsl(_cleaned(address).partition("?")[2]))

@@ -35,7 +35,9 @@ async def listening(redirect_uri: str, finish: Finish) -> AsyncIterator[str]:
         timeout = 10
 
         def do_GET(self) -> None:
-            if self.path.partition("?")[0] != (wanted.path or "/"):
+            path = self.path.partition("?")[0]
+            # For an MCP server, the path also names who signs the person in.
+            if path != (wanted.path or "/") and not path.endswith("/callback"):
                 return self._reply(404, "There is nothing here.")
             try:
                 asyncio.run_coroutine_threadsafe(finish(self.path), loop).result()

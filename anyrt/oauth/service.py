@@ -13,7 +13,7 @@ notes on the connection's row:
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -53,8 +53,15 @@ class _Flow:
 class OAuth:
     """Methods raise `OAuthError`, or `WireError` for the store. `storage` is called when needed."""
 
-    def __init__(self, settings: Settings, storage: Callable[[], Awaitable[Storage]]) -> None:
-        self._connections: dict[str, Connection] = {
+    def __init__(
+        self,
+        settings: Settings,
+        storage: Callable[[], Awaitable[Storage]],
+        others: Callable[[], Mapping[str, Connection]] = dict,
+    ) -> None:
+        """`others` gives the connections that may change while the daemon runs."""
+        self._others = others
+        self._providers = {
             name: Provider(name, provider, settings.http)
             for name, provider in providers_of(settings.oauth.providers).items()
         }
@@ -66,8 +73,9 @@ class OAuth:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._asking = asyncio.Lock()
 
-    def add(self, connection: Connection) -> None:
-        self._connections[connection.name] = connection
+    @property
+    def _connections(self) -> Mapping[str, Connection]:
+        return {**self._providers, **self._others()}
 
     async def aclose(self) -> None:
         """A renewal is given time to end: the provider may already have replaced the token."""
@@ -319,6 +327,8 @@ class OAuth:
         return task
 
     def _connection(self, name: str) -> Connection:
+        if name in self._providers:
+            return self._providers[name]
         if name not in self._connections:
             raise OAuthError(
                 "not_configured",

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 
 CHECK_EVERY_S = 60
 SWEEP_EVERY_S = 3600
+DELIVERIES_S = 30 * 86400  # for so long, a webhook's delivery is known when it comes again
 RECHECK_BLOBS_S = 86400  # finding the blobs that records refer to reads the whole store
 
 
@@ -70,6 +71,8 @@ class Pruner:
                 await self._queue.prune(now)
             await self._prune_summaries(now)
             await self._prune_logs(now)
+            if self._election.active:
+                await self._agent.deliveries.purge({"receivedAt": {"$lt": now - DELIVERIES_S}})
         except (WireError, OSError) as error:
             log.warning("summaries.not_pruned", error=str(error))
 

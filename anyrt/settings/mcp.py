@@ -24,11 +24,13 @@ class Ref(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Client(Struct, frozen=True, forbid_unknown_fields=True):
-    """For a server that does not let OAuth clients register themselves."""
+    """For a server that does not let OAuth clients register themselves.
+
+    Its secret, if it has one, is `connector.oauth.mcp.<id>.client_secret`.
+    """
 
     issuer: str
     client_id: str
-    client_secret_ref: str | None = None
     redirect_uri: str | None = None
 
 

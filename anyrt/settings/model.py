@@ -118,6 +118,11 @@ class Api(Table, frozen=True):
     origins: tuple[str, ...] = ()
 
 
+class Hooks(Table, frozen=True):
+    listen: Annotated[str, Meta(pattern=r"\A(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}\Z")] | None = None
+    per_minute: Count = 60_000  # deliveries to one trigger
+
+
 class Election(Table, frozen=True):
     silence_s: Annotated[float, Meta(gt=0)] = 30  # on an `any` server, before a takeover
 
@@ -147,6 +152,7 @@ class Settings(Table, frozen=True):
     mcp: Mcp = field(default_factory=Mcp)
     api: Api = field(default_factory=Api)
     election: Election = field(default_factory=Election)
+    hooks: Hooks = field(default_factory=Hooks)
     channels: Channels = field(default_factory=Channels)
     secret_hosts: dict[str, Hosts] = {}
     config: dict[str, Any] = {}

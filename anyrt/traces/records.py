@@ -236,7 +236,7 @@ class Resume(Line, kw_only=True, tag="resume"):
 class Confined(Line, kw_only=True, tag="confined", rename="camel"):
     """From here on the run may do only what is allowed. A later one takes this one's place."""
 
-    why: str  # conversation, subcell, parent, program or trigger
+    why: str  # conversation, subcell, parent, program, trigger or mcp
     holders: tuple[str, ...] = ()  # whose grants count; `always` is for the first
     since: str = ""  # the run that was confined first: this one, or an ancestor
     written_at: float = 0  # the latest time that a confined run wrote any code that it has loaded

@@ -121,6 +121,15 @@ async def every_record(triggers: Dataset) -> AsyncIterator[Object]:
         await asyncio.sleep(0)
 
 
+async def find_record(triggers: Dataset, trigger_id: str) -> Object:
+    record = await triggers.get(trigger_id)
+    if record is None and _ID.fullmatch(trigger_id):
+        record = next(iter(await triggers.query(filter=later_generations(trigger_id))), None)
+    if record is None:
+        raise UnknownTrigger(f"no trigger has the id {trigger_id[:200]!r}")
+    return record
+
+
 class Catalog:
     """`conversation` gives what the chat's own cursor holds for the responder."""
 
@@ -138,13 +147,7 @@ class Catalog:
         return sorted(await self._with_runs(found), key=lambda trigger: trigger["id"])
 
     async def record(self, trigger_id: str) -> Object:
-        triggers = self._agent.triggers
-        record = await triggers.get(trigger_id)
-        if record is None and _ID.fullmatch(trigger_id):
-            record = next(iter(await triggers.query(filter=later_generations(trigger_id))), None)
-        if record is None:
-            raise UnknownTrigger(f"no trigger has the id {trigger_id[:200]!r}")
-        return record
+        return await find_record(self._agent.triggers, trigger_id)
 
     async def one(self, trigger_id: str) -> Object:
         record = await self.record(trigger_id)

@@ -2,21 +2,24 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
-from typing import TypeAlias, TypeGuard
+from typing import ClassVar, TypeAlias, TypeGuard
 from zoneinfo import ZoneInfo
 
 from anyrt.agent_space.authorship import ConfinedBy, confined_by
+from anyrt.agent_space.keys import HOST_REFS, OAUTH, check_ref
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.keys import unknown_key
 from anyrt.protocol.values import Json, Object, canonical
 from anyrt.runs.request import lowered
 from anyrt.settings import Limits
 from anyrt.settings.zones import no_such_zone, zone_name
+from anyrt.triggers import deliveries
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.schedules import Every, Schedule, parse_cron
 
+VERIFIERS = ("github", "stripe", "slack", "standard", "bearer")
 MIN_PERIOD_S = 0.1
 MAX_PERIOD_S = 100 * 366 * 86400
 MAX_CRON_CHARS = 1000
@@ -73,12 +76,22 @@ class Once:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    KEYS = ("dataset", "objectId", "spaceId", "filter")
+    KEYS: ClassVar[tuple[str, ...]] = ("dataset", "objectId", "spaceId", "filter")
 
     space: str  # empty for the agent space
     object_id: str
     dataset: str  # a key or a storage collection
     filter: Object | None
+
+
+@dataclass(frozen=True, slots=True)
+class Webhook(Event):
+    """Its events are those records of `agent_deliveries` that name its trigger."""
+
+    KEYS = ("verify", "secret")
+
+    verify: str
+    secret: str  # a ref
 
 
 When: TypeAlias = Repeat | Once | Event
@@ -132,6 +145,8 @@ def is_number(value: Json) -> TypeGuard[float]:
 def parse_trigger(record: Object) -> Trigger:
     """Raises BadTrigger."""
     when = parse_when(record.get("kind"), field(record, "spec"))
+    if isinstance(when, Webhook):
+        when = replace(when, filter={"trigger": record["id"]})
     program = record.get("program")
     if not isinstance(program, str) or not program.strip():
         raise BadTrigger("program must name a program, such as agent:remind@v1")
@@ -167,7 +182,7 @@ def parse_when(kind: Json, spec: Json) -> When:
     """Raises BadTrigger."""
     parse = _KINDS.get(kind.strip().lower()) if isinstance(kind, str) else None
     if parse is None:
-        raise BadTrigger("kind must be cron, once or event")
+        raise BadTrigger("kind must be cron, once, event or webhook")
     if not isinstance(spec, dict):
         raise BadTrigger("spec must be an object")
     return parse(spec)
@@ -270,7 +285,19 @@ def _event(spec: Object) -> When:
     return Event(space, object_id, dataset, conditions)
 
 
-_KINDS = {"cron": _repeat, "once": _once, "event": _event}
+def _webhook(spec: Object) -> When:
+    verify, secret = str(spec.get("verify")).strip().lower(), spec.get("secret")
+    if verify not in VERIFIERS:
+        raise BadTrigger(f"spec.verify must be one of {', '.join(VERIFIERS)}")
+    if not isinstance(secret, str) or secret.startswith((*HOST_REFS, OAUTH, "whsec_")):
+        raise BadTrigger("spec.secret must be the name of a secret, such as local.key.hook")
+    try:
+        return Webhook("", "", deliveries.DATASET, None, verify, check_ref(secret))
+    except AnyrtError as error:
+        raise BadTrigger(f"spec.secret: {error}") from None
+
+
+_KINDS = {"cron": _repeat, "once": _once, "event": _event, "webhook": _webhook}
 
 
 def _zone(spec: Object) -> tzinfo:
@@ -289,7 +316,7 @@ def source_key(event: Event) -> str:
 
 
 def _key(when: When) -> str:
-    identity: Json = when
+    identity: Json = when.filter if isinstance(when, Webhook) else when
     if isinstance(when, Repeat):
         identity = schedule = when.schedule
         if not isinstance(schedule, Every):

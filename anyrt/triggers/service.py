@@ -19,11 +19,11 @@ from anyrt.protocol.wire import WireError
 from anyrt.runs import LiveRun, RunRequest
 from anyrt.triggers.alarms import Alarms
 from anyrt.triggers.builtin import ensure_builtins, is_builtin
-from anyrt.triggers.catalog import every_record
+from anyrt.triggers.catalog import UnknownTrigger, every_record, find_record
 from anyrt.triggers.chains import Chains
 from anyrt.triggers.dispatcher import Shared, TriggerDispatcher
 from anyrt.triggers.ids import trigger_id_of
-from anyrt.triggers.model import BadTrigger, Conflict, Event, parse_trigger
+from anyrt.triggers.model import BadTrigger, Conflict, Event, Trigger, parse_trigger
 from anyrt.triggers.progress import CURSORS, Progress, progress_cursor, urgency
 from anyrt.triggers.pruning import Pruning
 from anyrt.triggers.sources import Sources
@@ -41,6 +41,7 @@ class Triggers:
 
     def __init__(self, device: Device) -> None:
         self.dispatchers: dict[str, TriggerDispatcher] = {}  # by the id of the trigger's record
+        self._record_ids: dict[str, str] = {}  # by a trigger's id, where the two differ
         self._device = device
         tasks = asyncio.TaskGroup()
         sources = Sources(device, tasks)
@@ -92,11 +93,21 @@ class Triggers:
         if (pin := pin_of(record)) not in (None, self._device.election.device_id):
             raise Conflict(f"{name} is pinned to device {pin}; run it there")
         if event is not None and not isinstance(trigger.when, Event):
-            raise BadTrigger("only an event trigger takes an event")
+            raise BadTrigger("only an event or webhook trigger takes an event")
         await self._loaded.wait()
         if self._device.runner.draining:
             raise Conflict("the daemon is shutting down")
         return await asyncio.shield(self._dispatcher(trigger.id).run_now(trigger, event))
+
+    async def find(self, trigger_id: str) -> tuple[Trigger | None, Object | None]:
+        """With its record. The store is asked only about one that is not known here yet."""
+        known = self.dispatchers.get(self._record_ids.get(trigger_id, trigger_id))
+        if known and known.record:
+            return known.trigger, known.record
+        with suppress(UnknownTrigger, BadTrigger):
+            record = await find_record(self._device.agent.triggers, trigger_id)
+            return parse_trigger(record), record
+        return None, None
 
     async def finished(self, record_id: str) -> None:
         """If the trigger's run has just ended, wait a little for its record."""
@@ -130,6 +141,10 @@ class Triggers:
         dispatcher = self._dispatcher(record_id)
         before = dispatcher.record
         dispatcher.update(record)
+        if record and (trigger_id := trigger_id_of(record_id)) != record_id:
+            self._record_ids[trigger_id] = record_id
+        elif not record and self._record_ids.get(trigger_id_of(record_id)) == record_id:
+            del self._record_ids[trigger_id_of(record_id)]
         self._upkeep.review(dispatcher)
         self._pruning.note(before, record)
         self._shared.sources.note_trigger(record_id, dispatcher.trigger)

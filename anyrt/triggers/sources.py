@@ -12,6 +12,7 @@ from anyrt.durable import Device
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
+from anyrt.triggers import deliveries
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import BadTrigger, Event, Trigger, fields_of
 from anyrt.wire.client import is_outage, route
@@ -27,9 +28,13 @@ LAST_RETRY_S = 60
 
 async def find_dataset(agent: AgentSpace, event: Event) -> Dataset:
     """Raises BadTrigger if it cannot be watched, and WireError in an outage."""
+    if not event.object_id:  # a webhook's
+        return agent.deliveries
     space = event.space or agent.space
     if event.dataset.endswith("agent_secrets") or event.object_id == agent.secrets.object_id:
         raise BadTrigger("secrets cannot be a trigger's source", "unsupported_source")
+    if event.dataset.endswith(deliveries.DATASET):
+        raise BadTrigger("only a webhook trigger takes deliveries", "unsupported_source")
     try:
         host = await agent.client.get(route("spaces", space, "objects", event.object_id))
         listed = (await agent.client.get(route("spaces", space, "datasets"))).get("datasets") or ()
@@ -60,6 +65,8 @@ async def read_events(records: Feed, event: Event, after: str, through: str) -> 
 
 def event_of(dataset: Dataset, record: Object) -> Object:
     """What the program gets as `args["event"]`."""
+    if dataset.collection.endswith(deliveries.DATASET):
+        return deliveries.event_in(record)
     where = {"space": dataset.space, "objectId": dataset.object_id}
     if dataset.collection == CHAT:
         groups = {key: record[key] for key in ("agent", "attachments") if record.get(key)}

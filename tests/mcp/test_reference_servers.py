@@ -57,9 +57,10 @@ def test_text_structure_images_and_resources(daemon):
         uri = mcp.raw("everything", "resources/list")["result"]["resources"][0]["uri"]
         [document] = mcp.raw("everything", "resources/read", {"uri": uri})["result"]["contents"]
         binary = call("get-resource-reference", resourceType="Blob")["content"][1]["resource"]
+        weather = call("get-structured-content", location="Chicago")
         return {
             "sum": call("get-sum", a=2, b=40)["text"],
-            "weather": sorted(call("get-structured-content", location="Chicago")["structuredContent"]),
+            "weather": sorted(weather["structuredContent"]),
             "image": [sorted(image), image["blob"].mime, image["blob"].read(4)[1:].decode()],
             "document": document["blob"].text() == document["text"] != "",
             "binary": binary["blob"].text()[:10],

@@ -124,7 +124,8 @@ def test_runs_share_one_process_which_starts_again_when_it_dies(daemon):
         [first] = set(pool.map(lambda _: pid(daemon), range(4)))
     error = mcp(daemon, "call", "a", "die")["error"]
     assert error.endswith("Its standard error ends: cannot log in with [secret]")
-    assert (second := pid(daemon)) != first
+    second = pid(daemon)
+    assert second != first
     os.kill(second, 9)
     until(lambda: not Path(f"/proc/{second}").exists())
     assert pid(daemon) not in (first, second)

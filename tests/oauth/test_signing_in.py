@@ -170,7 +170,8 @@ def test_a_confined_run_reads_unasked_but_must_ask_to_disconnect(daemon, provide
     source = f"""
 def main(args):
     subcell("1", "c")
-    status = http.get("{provider.url}/userinfo", credential={{"ref": "connector.oauth.acme"}}).status
+    token = {{"ref": "connector.oauth.acme"}}
+    status = http.get("{provider.url}/userinfo", credential=token).status
     try:
         effect("oauth.disconnect", {{"provider": "acme"}})
     except EffectError as error:

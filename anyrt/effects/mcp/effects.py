@@ -16,6 +16,7 @@ from anyrt.effects.basic import take_nothing
 from anyrt.effects.http.url import Url
 from anyrt.effects.mcp import permits
 from anyrt.effects.mcp.servers import Servers
+from anyrt.oauth.service import OAuth
 from anyrt.permissions.needs import Need
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
@@ -55,9 +56,10 @@ class Mcp:
         agent: AgentSpace | None,
         secrets: Secrets,
         config: AgentConfig,
+        oauth: OAuth,
     ) -> None:
         self.servers = Servers(settings, config)
-        self._parts = settings, store_url, agent, secrets, config
+        self._parts = settings, store_url, agent, secrets, config, oauth
         self._sessions: Sessions | None = None
 
     def effects(self) -> dict[str, Effect]:

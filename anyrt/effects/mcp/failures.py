@@ -1,12 +1,25 @@
 """What went wrong with a server, in words for whoever must mend it. No I/O. Slow to import."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mcp import MCPError
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
 from anyrt.effects.base import EffectError
+from anyrt.oauth.providers import parse_scopes
+
+
+class _SignInNeeded(EffectError):
+    def __init__(self, scopes: Sequence[str]) -> None:
+        super().__init__("not_connected", "it wants the user to sign in")
+        self.scopes = scopes
+
+
+def scopes_in(error: EffectError) -> Sequence[str]:
+    """Those that the server has asked for."""
+    return parse_scopes(error.scopes) if isinstance(error, _SignInNeeded) else ()
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -25,6 +38,8 @@ def explain(*errors: BaseException | None) -> EffectError:
     for cause in found:
         if isinstance(cause, EffectError):
             return cause
+        if isinstance(cause, AuthorizationRequiredError):
+            return _SignInNeeded(cause.challenge.scopes if cause.challenge else ())
     for cause in reversed(found):
         match cause:
             case ValidationError():  # its text quotes parts of the reply, where no mask can tell

@@ -3,9 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
-from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
-from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.credentials import Credentials, check_destination
 from anyrt.effects.http.mask import UNGUESSABLE_CHARS
@@ -26,8 +24,8 @@ def filled(named: Mapping[str, str | Ref], values: Mapping[str, str]) -> dict[st
 
 
 class Keys:
-    def __init__(self, secrets: Secrets, agent: AgentSpace | None, config: AgentConfig) -> None:
-        self._secrets, self._credentials = secrets, Credentials(secrets, agent, config)
+    def __init__(self, secrets: Secrets, credentials: Credentials) -> None:
+        self._secrets, self._credentials = secrets, credentials
         self._stored: frozenset[str] = frozenset()
         self._read_for: dict[str, None] = {}
 

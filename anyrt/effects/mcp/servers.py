@@ -29,6 +29,12 @@ class Server:
     entry: McpServer
     in_file: bool  # else it is a row of agent config, which a program may have written
 
+    @property
+    def may_sign_in(self) -> bool:
+        """Only the operator's entry may send a person to a page that asks for consent."""
+        entry = self.entry
+        return self.in_file and bool(entry.url) and "authorization" not in entry.all_headers
+
     def row(self) -> Object:
         """What programs are told. The operator's command line or URL may hold a key."""
         entry = self.entry
@@ -67,12 +73,35 @@ def parse_row(server_id: str, value: Json) -> Server:
     return Server(server_id, entry, in_file=False)
 
 
+class FileEntries:
+    """Gives `[mcp.servers]` as the file is now."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._file = settings.file
+        self._entries, self._version = settings.mcp.servers, self._file_version()
+
+    def __call__(self) -> dict[str, McpServer]:
+        if (version := self._file_version()) != self._version:
+            self._version = version
+            try:
+                self._entries = load_settings(self._file).mcp.servers
+            except AnyrtError as error:
+                log.warning("mcp.servers_unchanged", error=str(error))
+        return self._entries
+
+    def _file_version(self) -> tuple[int, int, int] | None:
+        try:
+            found = os.stat(self._file)  # noqa: PTH116 - on every call
+        except OSError:
+            return None
+        return found.st_ino, found.st_mtime_ns, found.st_size
+
+
 class Servers:
     """A change to either place counts from the next call. The file wins over a row."""
 
     def __init__(self, settings: Settings, config: AgentConfig) -> None:
-        self._file, self._config = settings.file, config
-        self._entries, self._version = settings.mcp.servers, self._file_version()
+        self._in_file, self._config = FileEntries(settings), config
 
     async def get(self, server_id: str) -> Server:
         if entry := self._in_file().get(server_id):
@@ -80,7 +109,7 @@ class Servers:
         rows = await self._rows()
         if server_id in rows:
             return parse_row(server_id, rows[server_id])
-        known = sorted({*self._entries, *rows})
+        known = sorted({*self._in_file(), *rows})
         near = difflib.get_close_matches(server_id[:80], known, 1)
         hint = f"did you mean {near[0]}?" if near else f"there are: {', '.join(known)}"
         hint = hint if known else "the user adds one with `anyrt mcp add`"
@@ -106,19 +135,3 @@ class Servers:
             raise EffectError("unavailable", f"cannot read the MCP servers: {error}") from None
         named = {key.removeprefix(ROW): row for key, row in values.items() if key.startswith(ROW)}
         return {name: row for name, row in named.items() if row and SERVER_ID.fullmatch(name)}
-
-    def _in_file(self) -> dict[str, McpServer]:
-        if (version := self._file_version()) != self._version:
-            self._version = version
-            try:
-                self._entries = load_settings(self._file).mcp.servers
-            except AnyrtError as error:
-                log.warning("mcp.servers_unchanged", error=str(error))
-        return self._entries
-
-    def _file_version(self) -> tuple[int, int, int] | None:
-        try:
-            found = os.stat(self._file)  # noqa: PTH116 - on every call
-        except OSError:
-            return None
-        return found.st_ino, found.st_mtime_ns, found.st_size

@@ -20,24 +20,26 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import TypeAdapter
 
 from anyrt.agent_space.config import AgentConfig
-from anyrt.agent_space.hosts import literal
 from anyrt.agent_space.secrets import Secrets
 from anyrt.agent_space.space import AgentSpace
 from anyrt.effects.base import EffectError, Scope
-from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.client import INLINE_BYTES, MAX_RESPONSE_BYTES
-from anyrt.effects.http.connections import Connector
+from anyrt.effects.http.credentials import Credentials
 from anyrt.effects.http.headers import header_name, header_value
 from anyrt.effects.http.mask import KnownSecret, Mask
-from anyrt.effects.http.proxy import is_for_proxy, parse_proxy
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.mcp import results
 from anyrt.effects.mcp.connection import Connection, Streams, as_json
-from anyrt.effects.mcp.failures import explain
+from anyrt.effects.mcp.failures import explain, scopes_in
 from anyrt.effects.mcp.keys import Keys, filled
 from anyrt.effects.mcp.process import open_process
 from anyrt.effects.mcp.servers import Server
-from anyrt.effects.mcp.web import http_client
+from anyrt.effects.mcp.sign_in import SignIn
+from anyrt.effects.mcp.sign_ins import connection_name
+from anyrt.effects.mcp.web import connector_for, http_client
+from anyrt.oauth.errors import connect_command
+from anyrt.oauth.service import OAuth
+from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.settings import Settings
 
@@ -73,9 +75,10 @@ class Sessions:
         agent: AgentSpace | None,
         secrets: Secrets,
         config: AgentConfig,
+        oauth: OAuth,
     ) -> None:
         self._settings, self._store_url = settings, store_url
-        self._keys = Keys(secrets, agent, config)
+        self._keys, self._oauth = Keys(secrets, Credentials(secrets, agent, config, oauth)), oauth
         self._current: dict[str, _Session] = {}
         self._connections: set[Connection] = set()  # with those that are ending
         self._given: dict[str, set[str]] = {}  # a server still knows a key that has been replaced
@@ -153,6 +156,15 @@ class Sessions:
             finally:
                 mask = Mask(list(map(KnownSecret, given | stored)), partial(encode, sent))
         except EffectError as error:
+            if error.type == "not_connected" and scope.origin != "cli":
+                with suppress(AnyrtError):
+                    name, in_chat = connection_name(server.id), scope.origin == "chat"
+                    await self._oauth.ask(
+                        name, scope.run_id, scopes=scopes_in(error), repeat=in_chat
+                    )
+            if error.type == "not_connected":
+                command = connect_command(connection_name(server.id))
+                error.message = f"it wants the user to sign in, with {command}, or to give it a key"
             raise self._failure(server, error, session, mask) from None
         assert reply is not None
         result = reply.get("result", reply)
@@ -242,14 +254,6 @@ class Sessions:
         if not session.calls:
             session.connection.close()
 
-    def _connector(self, server: Server) -> Connector:
-        """The operator's entry opens its own address, for this server alone."""
-        http, url = self._settings.http, parse_url(server.entry.url)
-        own = [f"{url.authority}:{url.port}" if url.own_port is None else url.authority]
-        is_own = server.in_file and not (http.proxy and _is_outside(url))
-        reach = Reach.parse([*http.allow, *(own if is_own else ())])
-        return Connector(reach, self._store_url, parse_proxy(http.proxy))
-
     @asynccontextmanager
     async def _open_url(self, session: _Session) -> AsyncIterator[Streams]:
         server = session.server
@@ -258,13 +262,19 @@ class Sessions:
             if response.request.method != "POST":
                 return
             session.status = response.status_code
-            if response.status_code == 401:
+            if server.may_sign_in and (sent := response.request.headers.get("authorization")):
+                self._given[server.id].add(sent.partition(" ")[2])
+            if response.status_code == 401 and not server.may_sign_in:
                 raise httpx2.TransportError("401") from _unauthorized(server)
             # Many servers say 400, where the protocol has 404, of a session that they have lost.
             if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:
                 response.status_code = 404
 
-        async with http_client(self._connector(server)) as http:
+        connector = connector_for(server, self._settings.http, self._store_url)
+        async with http_client(connector) as http:
+            if server.may_sign_in:
+                tokens = await self._oauth.tokens(connection_name(server.id))
+                http.auth = await SignIn(server, connector, tokens).auth()
             for name, value in filled(server.entry.all_headers, session.values).items():
                 http.headers[header_name(name)] = header_value(name, value)
             http.event_hooks["response"].append(observe)
@@ -287,12 +297,6 @@ class Sessions:
             message += f". Its standard error ends: {said[-SHOWN_STDERR_CHARS:]}" if said else ""
             log.info("mcp.server_failed", server=server.id, error=message)
         return EffectError(error.type, message)
-
-
-def _is_outside(url: Url) -> bool:
-    """Whether a proxy is the way to it, by its spelling."""
-    address = literal(url.host)
-    return is_for_proxy(url.host, [address] if address else [])
 
 
 def _status_note(session: _Session) -> str:

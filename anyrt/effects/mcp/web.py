@@ -7,13 +7,28 @@ from functools import cache
 import httpcore2
 import httpx2
 
+from anyrt.agent_space.hosts import literal
 from anyrt.effects.base import EffectError
+from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.client import CONNECT_S, FAILURES, MAX_RESPONSE_BYTES
 from anyrt.effects.http.connections import Connector, Pools
 from anyrt.effects.http.headers import GUEST_MARK
-from anyrt.effects.http.url import parse_url
+from anyrt.effects.http.proxy import is_for_proxy, parse_proxy
+from anyrt.effects.http.url import Url, parse_url
+from anyrt.effects.mcp.servers import Server
+from anyrt.settings.model import Http
 
 _tls = cache(httpcore2.default_ssl_context)
+
+
+def connector_for(server: Server, http: Http, store_url: Url | None) -> Connector:
+    """The operator's entry opens its own address, for this server alone."""
+    url = parse_url(server.entry.url)
+    own = [f"{url.authority}:{url.port}" if url.own_port is None else url.authority]
+    address = literal(url.host)
+    is_proxied = http.proxy and is_for_proxy(url.host, [address] if address else [])
+    reach = Reach.parse([*http.allow, *(own if server.in_file and not is_proxied else ())])
+    return Connector(reach, store_url, parse_proxy(http.proxy))
 
 
 def http_client(connector: Connector) -> httpx2.AsyncClient:

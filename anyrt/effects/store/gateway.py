@@ -40,7 +40,7 @@ async def protected_of(agent: AgentSpace) -> Protected:
     found = await agent.client.get(client.route("spaces", agent.space, "bundles", BUNDLE))
     root = found["bundle"]["rootId"]
     stores = [agent.config, agent.secrets, agent.triggers, agent.runs]
-    stores += [agent.versions, agent.manifests.records]
+    stores += [agent.versions, agent.deliveries, agent.manifests.records]
     if not agent.can.coordinate:
         stores.append(await cursor_records(agent))
     return Protected(

@@ -16,7 +16,9 @@ from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import match_path
 
 SECRETS = "agent_secrets"
-HOST_ONLY = ("_agent_runs", "_agent_cursors", "_agent_manifests", "_agent_versions")
+HOST_ONLY = tuple(
+    f"_agent_{name}" for name in ("runs", "cursors", "manifests", "versions", "deliveries")
+)
 # How the names of these collections end, in any space.
 CONFIG, TRIGGERS, SOURCES = "agent_config", "agent_triggers", "program_source"
 HOST_ATTACHMENTS = ("credential_request", "credential_set", "oauth_request", "question", "undo")

@@ -2,12 +2,14 @@
 
 import { call, path, watch } from "../lib/api.js";
 import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, parseJson, searchBox, select, table, toast } from "../lib/dom.js";
+import { showDeliveries } from "../lib/deliveries.js";
 import { ago, exactly, fromLocalInput, outcome, period, text, timezone, toLocalInput, tone } from "../lib/format.js";
 import { programsIn, programSpaces, RESPONDER } from "../lib/store.js";
 
 const PAGE = 50;
 const OUTCOMES = 10;
 const BROKEN = ["invalid_spec", "unsupported_source"];
+const SENDERS = { github: "GitHub", stripe: "Stripe", slack: "Slack", standard: "Standard Webhooks", bearer: "A bearer token" };
 const UNITS = { 1: "seconds", 60: "minutes", 3600: "hours", 86400: "days" };
 
 export default async function show(root, { home, signal }) {
@@ -56,7 +58,7 @@ export default async function show(root, { home, signal }) {
     const spent = trigger.spentAt !== null;
     const device = devices.find(({ peerId }) => peerId === owner);
     const where = device?.self ? "this device" : text(device?.name || owner) || "the active device";
-    let next = trigger.kind === "event" && !trigger.attempt && !BROKEN.includes(lastStatus) ? "listening" : ago(trigger.nextRunAt);
+    let next = ["event", "webhook"].includes(trigger.kind) && !trigger.attempt && !BROKEN.includes(lastStatus) ? "listening" : ago(trigger.nextRunAt);
     if (trigger.running) next = h("a", { href: path`#/runs/${trigger.running}` }, outcome(trigger.runStatus ?? "running"));
     else if (!enabled) next = badge(spent ? "fired" : "paused");
     const attempt = trigger.attempt && h("small.muted", `attempt ${trigger.attempt} of ${text(trigger.retry.attempts ?? 1)}`);
@@ -74,7 +76,7 @@ export default async function show(root, { home, signal }) {
         trigger.failedEvents > 0 && h("div.failed", action(`${trigger.failedEvents} failed`, () => showFailed(trigger), "Failed")),
       ],
       [
-        trigger.program !== RESPONDER && action("Run now", runNow),
+        trigger.kind === "webhook" ? action("Deliveries", () => showDeliveries(trigger)) : trigger.program !== RESPONDER && action("Run now", runNow),
         !spent && action(enabled ? "Pause" : "Resume", () => call("POST", `${target}/${enabled ? "disable" : "enable"}`), "Switch"),
         !trigger.builtIn && [action("Edit", () => editTrigger(home, trigger)), action("Delete", remove)],
       ],
@@ -109,6 +111,7 @@ function schedule({ kind, spec, nextRunAt, spentAt }) {
     return typeof at === "string" ? [at, h("small.muted", text(spec.tz ?? ""))] : exactly(at);
   }
   if (kind === "event") return ["on each new", h("small.muted.mono", text(spec.dataset))];
+  if (kind === "webhook") return ["on each webhook", h("small.muted.mono", text(spec.verify))];
   if (spec.every_s) return `every ${period(spec.every_s)}`;
   if (!spec.cron) return "–";
   return [h("code", text(spec.cron)), h("small.muted", text(spec.tz ?? "UTC"))];
@@ -148,6 +151,14 @@ const WHEN = {
       field("Filter", h("input.mono", { name: "filter", value: JSON.stringify(filter), placeholder: '{"text": {"$regex": "urgent"}}' })),
     ],
     define: ({ dataset, objectId, filter }) => ({ kind: "event", spec: { dataset, objectId, filter: parseJson("Filter", filter) } }),
+  },
+  webhook: {
+    label: "When a webhook arrives",
+    controls: ({ verify, secret = "local.key.hook" }) => [
+      field("Sender", select({ name: "verify" }, SENDERS, verify)),
+      field("Secret's name", h("input.mono", { name: "secret", required: true, value: secret }), "Store its value in Settings."),
+    ],
+    define: ({ verify, secret }) => ({ kind: "webhook", spec: { verify, secret } }),
   },
 };
 
@@ -209,7 +220,7 @@ function editTrigger(home, trigger) {
       if (inputs().every((input) => input.validity.valid)) {
         const { next, warning } = await call("POST", "/triggers/preview", { ...timing(), program: program.value });
         const lines = next.map((at) => h("li", exactly(at), h("span.muted", " · ", ago(at))));
-        content = next.length ? [h("h3", "It will fire"), h("ol", lines)] : "It will fire for each new record that matches.";
+        content = next.length ? [h("h3", "It will fire"), h("ol", lines)] : `It will fire for each ${when.value === "webhook" ? "delivery that is verified" : "new record that matches"}.`;
         content = [content, warning && h("p.problem", warning)];
       }
     } catch (error) {
