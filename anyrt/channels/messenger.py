@@ -119,6 +119,6 @@ class Messenger(Protocol):
 def open_messenger(
     name: str, token: str, settings: Settings
 ) -> AbstractAsyncContextManager[Messenger]:
-    opened: AbstractAsyncContextManager[Messenger]
-    opened = pkgutil.resolve_name(MESSENGERS[name])(token, settings)
+    connect = pkgutil.resolve_name(MESSENGERS[name])
+    opened: AbstractAsyncContextManager[Messenger] = connect(token, settings)
     return opened

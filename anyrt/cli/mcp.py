@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -280,4 +279,4 @@ def serve(settings: Settings) -> None:
             envelope: Object = daemon.request_json(routes.run, RunBody(program=PROGRAM, args=args))
         return envelope
 
-    run_async(serve_stdio(partial(asyncio.to_thread, call_daemon)))
+    run_async(serve_stdio(lambda args: asyncio.to_thread(call_daemon, args)))

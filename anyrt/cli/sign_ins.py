@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from typing import Any
 
 from anyrt.agent_space.keys import OAUTH
 from anyrt.agent_space.secrets import Secrets
@@ -85,7 +86,8 @@ async def stored_tokens(
 
     async def storage() -> Storage:
         wanted.set()
-        await asyncio.wait([opened, holder], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [opened, holder]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not opened.done():
             holder.result()
         return opened.result()

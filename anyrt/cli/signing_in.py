@@ -91,7 +91,7 @@ async def _read_line() -> str | None:
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe:
             found = pipe.readline(2**15)
         with suppress(RuntimeError):  # the command has ended
-            loop.call_soon_threadsafe(lambda: line.done() or line.set_result(found))
+            loop.call_soon_threadsafe(lambda: None if line.done() else line.set_result(found))
 
     threading.Thread(target=read, daemon=True).start()  # so that it need not be waited for
     return (await line).decode(errors="replace") or None

@@ -41,7 +41,7 @@ class Inbox:
         return mine.is_new.result()
 
     def _next_batch(self) -> list[_Pending]:
-        batch, room = [], MAX_RECORD_CHARS
+        batch, room = list[_Pending](), MAX_RECORD_CHARS
         while self._pending and len(batch) < _BATCH and size_of(self._pending[0].fields) <= room:
             batch.append(self._pending.popleft())
             room -= size_of(batch[-1].fields)

@@ -36,7 +36,8 @@ def _run_python(code: str) -> Object:
         lines.append(error["traceback"] or f"{error['type']}: {error['message']}")
     elif cell["last"]:
         lines.append(cell["last"]["repr"])
-    result = _result("\n".join(lines)) | {"isError": not cell["ok"]}
+    result = _result("\n".join(lines))
+    result["isError"] = not cell["ok"]
     last = values.get("code", "last") if cell["last"] else None
     if isinstance(last, Blob) and last.mime in _IMAGES and last.size <= _MAX_IMAGE_BYTES:
         import base64

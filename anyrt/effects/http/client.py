@@ -92,7 +92,11 @@ class WebClient:
             await self._credentials.load(scope)
             for _ in range(2):
                 spool = spools.enter_context(closing(Spool(scope.blobs.folder, shared.budget)))
-                use = credential and await self._credentials.attach(request, credential, scope)
+                use = (
+                    await self._credentials.attach(request, credential, scope)
+                    if credential
+                    else None
+                )
                 response = await self._fetch(request, use, shared.pools, spool, may_follow)
                 renewed = use and await self._credentials.observe(use, response, scope)
                 # A server does nothing for a request that it answers with 401, but one that it

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from xml.etree.ElementTree import ParseError, XMLPullParser
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 from anyrt.effects.base import EffectError
 from anyrt.protocol.values import Json
@@ -51,7 +51,7 @@ def only_reads(method: str, headers: dict[str, str], body_start: bytes) -> bool:
     mime = headers.get("content-type", "text/xml").partition(";")[0].strip().lower()
     if method in (*GETS, "OPTIONS") or mime not in ("application/xml", "text/xml"):
         return False
-    parser: XMLPullParser = XMLPullParser(["start"])
+    parser: XMLPullParser[Element] = XMLPullParser(["start"])
     with suppress(ParseError, ValueError, LookupError):
         if b"<!" not in body_start.replace(b"\0", b"").replace(b"<!--", b""):  # no entities
             parser.feed(body_start.lstrip())
