@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
 from itertools import groupby
+from typing import Any
 from urllib.parse import urlsplit
 
 import telegram
@@ -43,13 +44,38 @@ _ROW_CHARS = 24  # buttons with longer labels than this together get a row each
 warnings.filterwarnings("ignore", r"Deprecated since version v22\.2.*`retry_after`")
 
 
+class _Request(HTTPXRequest):
+    """An emulator may leave out fields that the library insists on, and that we never read."""
+
+    @staticmethod
+    def parse_json_payload(payload: bytes) -> dict[str, Any]:
+        reply = HTTPXRequest.parse_json_payload(payload)
+        _complete(reply)
+        return reply
+
+
+def _complete(value: object) -> None:
+    if isinstance(value, dict):
+        if "first_name" in value and "id" in value and "type" not in value:
+            value.setdefault("is_bot", False)
+        if "data" in value and "from" in value:
+            value.setdefault("chat_instance", "")
+        if "chat" in value:
+            value.setdefault("message_id", 0)
+            value["date"] = 1  # not 0, which would mark the message as inaccessible
+    for inner in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    ):
+        _complete(inner)
+
+
 @asynccontextmanager
 async def connect(token: str, settings: Settings) -> AsyncIterator["Telegram"]:
     if not _TOKEN.fullmatch(token):
         raise BadToken("a bot's token looks like 123456:ABC-def; copy it whole from @BotFather")
     url = settings.channels.telegram_url.rstrip("/")
     proxy = settings.http.proxy if is_for_proxy(urlsplit(url).hostname or "", ()) else None
-    async with HTTPXRequest(
+    async with _Request(
         read_timeout=_REPLY_S,
         write_timeout=_REPLY_S,
         connect_timeout=_REPLY_S,

@@ -18,7 +18,9 @@ _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 def main(args: Object) -> Object:
     name, arguments = args.get("name"), args.get("arguments", {})
     if name == "run_python":
-        return _run_python(**arguments)
+        if arguments.keys() != {"code"}:
+            raise TypeError("run_python takes one argument, code")
+        return _run_python(arguments["code"])
     subcell("", "start")  # confines the run, since a client's model chooses the calls
     from . import tools
 

@@ -90,7 +90,7 @@ def emulator():
 @needs_node
 def test_a_conversation_through_the_emulator(start_daemon, emulator, provider):
     def write(text):
-        person = {"id": OWNER, "is_bot": False, "first_name": "Ada"}
+        person = {"id": OWNER, "first_name": "Ada"}
         message = {"from": person, "chat": {"id": OWNER, "type": "private"}, "date": 1}
         ok(emulator.post("/sendMessage", json={"botToken": TOKEN, "text": text, **message}))
 

@@ -148,8 +148,8 @@ def test_no_program_can_forge_a_delivery(daemon):
         def main(args):
             c = use("agent:any@v1")
             space = c.bao_space()
-            host = c.bundle_child(space, "bao/v1", "bao/deliveries/v1", "agent_delivery")["objectId"]
-            c.upsert_record(space, host, "agent_deliveries", "a", {"trigger": "bearer"})
+            host = c.bundle_child(space, "bao/v1", "bao/deliveries/v1", "agent_delivery")
+            c.upsert_record(space, host["objectId"], "agent_deliveries", "a", {"trigger": "bearer"})
     """
     assert daemon.run(source)["error"]["message"].startswith("forbidden")
 

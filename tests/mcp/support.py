@@ -43,7 +43,9 @@ def answer(daemon, choice):
 
 def written(daemon):
     """All of its log and its traces."""
-    files = [path for path in daemon.traces.rglob("*") if path.is_file()]
+    files = [
+        path for path in daemon.traces.rglob("*") if path.is_file() and "live" not in path.parts
+    ]
     return daemon.log + "".join(path.read_text(errors="replace") for path in files)
 
 

@@ -30,7 +30,7 @@ OTHER_KEY = "other-5a6b7c8d9e0f1a2b3c4d5e"
 def daemon(tmp_path_factory, module_provider):
     folder = tmp_path_factory.mktemp("daemon")
     (folder / ".connectors.env").write_text(f"mcp.key.a={KEY}\nlocal.key.other={OTHER_KEY}\n")
-    toml = module_provider.settings() + toml_of(SERVERS, permissions={"allow": ["mcp granted.*"]})
+    toml = module_provider.toml() + toml_of(SERVERS, permissions={"allow": ["mcp granted.*"]})
     with Daemon(folder, toml, env={"DAEMON_ONLY": "1"}) as daemon:
         yield daemon
         assert KEY not in written(daemon)

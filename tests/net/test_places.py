@@ -28,11 +28,11 @@ def bind(http, web):
 async def test_a_key_goes_in_the_query_on_each_hop_and_is_never_shown(http, web, bind):
     await bind("query:to")  # this server's /redirect leads to whatever `to` holds
     reply = await http("get", f"{web.url}/redirect", credential=KEY)
-    assert web.seen[0].path == f"/redirect?to={SPELLED}"
+    assert web.seen[0].target == f"/redirect?to={SPELLED}"
     assert reply["headers"]["location"] == "[secret]"
     await bind("query:cookie")
     reply = await http("get", f"{web.url}/redirect?to=/ok?cookie=old", credential=KEY, redirects=1)
-    assert web.seen[-1].path == f"/ok?cookie={SPELLED}"
+    assert web.seen[-1].target == f"/ok?cookie={SPELLED}"
     assert reply["status"] == 200 and "4f9a27" not in json.dumps(reply)
 
 
@@ -44,7 +44,7 @@ async def test_a_key_does_not_follow_a_redirect_to_another_origin(http, web, oth
 
 async def test_a_key_goes_in_a_form(http, web, bind):
     await bind("form:token")
-    reply = await http("post", f"{web.url}/say", body="text=hi", headers=FORM, credential=KEY)
+    reply = await http("post", f"{web.url}/mirror", body="text=hi", headers=FORM, credential=KEY)
     assert web.seen[0].body == f"token={SPELLED}&text=hi".encode()
     assert reply["body"] == "token=[secret]&text=hi"
 
@@ -52,7 +52,7 @@ async def test_a_key_goes_in_a_form(http, web, bind):
 async def test_a_key_goes_in_the_path_only_where_its_binding_says(http, web, bind):
     await bind("path:/ok/bot{key}")
     reply = await http("get", web.url + "/ok/bot{key}/send/{key}?text={key}", credential=KEY)
-    assert web.seen[0].path == f"/ok/bot{quote(VALUE, safe=':')}/send/%7Bkey%7D?text=%7Bkey%7D"
+    assert web.seen[0].target == f"/ok/bot{quote(VALUE, safe=':')}/send/%7Bkey%7D?text=%7Bkey%7D"
     assert "4f9a27" not in json.dumps(reply)
 
 
@@ -61,7 +61,7 @@ async def test_a_key_goes_in_the_path_only_where_its_binding_says(http, web, bin
 )
 async def test_basic_authentication_is_masked_as_it_was_sent(http, web, bind, place, login):
     await bind(place, "pin1")
-    reply = await http("get", f"{web.url}/mirror", credential=KEY)
+    reply = await http("get", f"{web.url}/mirror?headers=1", credential=KEY)
     sent = base64.b64encode(login.encode()).decode()
     assert web.seen[0].headers["authorization"] == f"Basic {sent}"
     assert "Basic [secret]" in reply["body"] and sent not in reply["body"]
@@ -69,7 +69,7 @@ async def test_basic_authentication_is_masked_as_it_was_sent(http, web, bind, pl
 
 async def test_a_short_key_is_masked_after_its_name(http, web, bind):
     await bind("form:pin", "4711")
-    reply = await http("post", f"{web.url}/say", body="n=4711", headers=FORM, credential=KEY)
+    reply = await http("post", f"{web.url}/mirror", body="n=4711", headers=FORM, credential=KEY)
     assert reply["body"] == "pin=[secret]&n=4711"
 
 
@@ -119,7 +119,7 @@ def test_a_browser_cannot_move_a_key_that_it_does_not_know():
 
 
 async def test_any_method_is_sent_and_keeps_its_body_through_a_redirect(http, web):
-    url = f"{web.url}/redirect?to=/say&status=301"
+    url = f"{web.url}/redirect?to=/mirror&status=301"
     reply = await http("request", url, method="PROPFIND", body="<a/>", headers={"depth": 1})
     assert (web.seen[-1].method, reply["body"]) == ("PROPFIND", "<a/>")
 

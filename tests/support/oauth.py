@@ -5,14 +5,21 @@ import hashlib
 import logging
 import threading
 import warnings
+from operator import attrgetter
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
+from authlib.oauth2.rfc6749 import OAuth2Request
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 with warnings.catch_warnings(record=True):
     import oidc_provider_mock
+
+# The mock reads these from the request, and Authlib 1.10 has moved them to its payload.
+for _name in ("redirect_uri", "scope", "data"):
+    if not hasattr(OAuth2Request, _name):
+        setattr(OAuth2Request, _name, property(attrgetter(f"payload.{_name}")))
 
 
 class Provider:
