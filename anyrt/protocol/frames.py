@@ -109,6 +109,7 @@ class Preload(msgspec.Struct, frozen=True):
     """What the data template is to load."""
 
     modules: set[str]  # the top-level ones that it may
+    data: set[str]  # those of them that the first template cannot give
     extensions: list[str]  # their modules in C
     folders: list[str]  # where they are installed
 

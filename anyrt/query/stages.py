@@ -1,11 +1,13 @@
 """A pipeline, parsed into its stages."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta
+from msgspec.json import encode
 
 from anyrt.protocol.values import Json, Object
 from anyrt.protocol.wire import WireError
@@ -17,6 +19,7 @@ from anyrt.query.matching import Sort
 from anyrt.query.values import Path, parse_path
 
 MAX_FIELDS = 200  # that one stage makes or sorts by
+_OLD_KEY = re.compile(rb'"\$_id[".]')
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,11 +138,24 @@ def _sort_of(keys: Json) -> tuple[Sort, ...]:
     return tuple(Sort(parse_path(path), direction < 0) for path, direction in directions.items())
 
 
+def _refuse_old_key(stage: str, source: Json) -> None:
+    """MongoDB's name for a group's key would be missing from every row, and raise no error."""
+    named = source if type(source) is dict and stage in ("$match", "$sort", "$project") else {}
+    read = [key for key, it in named.items() if stage != "$project" or (type(it) in _FLAGS and it)]
+    if any(key.partition(".")[0] == "_id" for key in read) or _OLD_KEY.search(encode(source)):
+        raise BadPipeline("after $group, its key is named id, not _id")
+
+
+def _makes_old_key(stage: str, source: Json) -> bool:
+    is_maker = stage in ("$project", "$addFields", "$set") and type(source) is dict
+    return is_maker and type(source.get("_id", 0)) not in _FLAGS
+
+
 class _Parser:
     def __init__(self, limits: Limits, collection: str, traces: bool) -> None:
         self._compiler, self._collection, self._traces = Compiler(limits), collection, traces
         self._count = 0
-        self._in_facet = False
+        self._in_facet = self._key_is_renamed = False
         self._stages: dict[str, Callable[[Json], Iterable[Stage]]] = {
             "$match": self._match,
             "$sort": lambda keys: [SortBy(_sort_of(keys))],
@@ -164,6 +180,9 @@ class _Parser:
             if len(stage) != 1 or (name := next(iter(stage))) not in self._stages:
                 raise BadPipeline(f"stage {place} must be one of {', '.join(self._stages)}")
             try:
+                if self._key_is_renamed and name != "$facet":
+                    _refuse_old_key(name, stage[name])
+                    self._key_is_renamed = not _makes_old_key(name, stage[name])
                 stages += self._stages[name](stage[name])
             except ValueError as error:
                 raise BadPipeline(f"stage {place}: {error}") from None
@@ -230,6 +249,7 @@ class _Parser:
         given = keys[0] if keys else "_id"
         outputs = tuple(self._output(name, it) for name, it in fields.items() if name != given)
         key = self._compiler.compile(fields.get(given))
+        self._key_is_renamed = not self._traces
         return [Group(given if self._traces else "id", key, outputs)]
 
     def _output(self, name: str, source: Json) -> Output:
@@ -256,8 +276,11 @@ class _Parser:
         fields = typed(source, _Fields, "$facet")
         if not all(fields.values()):
             raise BadPipeline("each pipeline of a $facet needs a stage")
-        pipelines = {self._name(name): self.pipeline(inner) for name, inner in fields.items()}
-        self._in_facet = False
+        pipelines, before = {}, self._key_is_renamed
+        for name, inner in fields.items():
+            self._key_is_renamed = before
+            pipelines[self._name(name)] = self.pipeline(inner)
+        self._in_facet = self._key_is_renamed = False
         return [Facet(pipelines)]
 
 

@@ -26,7 +26,7 @@ BUILT_IN = (
     *("chardet", "mammoth"),
 )
 # The extra `data`. They have parts in C, which a template of their own loads before the jail.
-DATA = ("numpy", "pandas", "matplotlib")
+DATA = ("numpy", "pandas", "matplotlib", "tabulate")
 _MODULES_OF_DATA = (*DATA, "mpl_toolkits", "PIL")
 # A program has stand-ins for these, and so do the packages that depend on them.
 _REPLACED = ("requests", "urllib3")
@@ -136,8 +136,10 @@ class Catalog:
 
     def preload(self) -> Preload:
         files = (pair for each in self.data for pair in each.files.items())
+        modules = {module for each in self.data for module in each.modules}
         return Preload(
-            {module for each in self.data for module in each.modules},
+            modules,
+            {module for module in modules if self.describe(module).is_data},
             [name for each in self.data for name in each.extensions if "test" not in name],
             sorted({at.removesuffix(f"/{path}") for path, at in files}),
         )

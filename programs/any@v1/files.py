@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 from .client import Record, exchange, request, space_id, without_none
@@ -22,8 +23,8 @@ def attach_file(
     """
     if not isinstance(name, str):
         raise TypeError(f"name is text, such as 'report.csv', not {type(name).__name__}")
-    if data is None or (isinstance(data, str) and data == name and "." in name):
-        data = blob.from_path(name)
+    if data is None or _is_path(data, name):
+        data = blob.from_path(str(data or name))
     space, name = space_id(sc), name.rpartition("/")[2]
     options: Record = {"params": {"name": name}, "body": _as_blob(data)}
     if mime:
@@ -60,6 +61,16 @@ def delete_file(sc: Any, file: str) -> Record:
     """Delete a file, given its any://f/ URI or its id."""
     space, file_id = _address(sc, file)
     return request("delete", "spaces", space, "files", file_id)
+
+
+def _is_path(data: Any, name: str) -> bool:
+    """Nobody means the text "/tmp/a.png" as the content of a PNG file."""
+    if not isinstance(data, str):
+        return hasattr(data, "with_suffix")
+    _, dot, suffix = name.rpartition(".")
+    return (
+        bool(dot) and data.endswith(dot + suffix) and bool(re.fullmatch(r"[\w ./-]{1,200}", data))
+    )
 
 
 def _address(sc: Any, file: str) -> tuple[str, str]:

@@ -23,7 +23,9 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
-_DATE = re.compile(r"(\d{1,4})([-./])(\d{1,2})\2(\d{4}|\d{1,2})(?:[T ](\d\d?:\d\d\S*))?", re.ASCII)
+_DATE = re.compile(
+    r"(\d{1,4})([-./])(\d{1,2})\2(\d{4}|\d{1,2})(?:[T ](\d\d?:\d\d[\d:.Z+-]*))?", re.ASCII
+)
 _NOTHING = {"-", "–", "—", "N/A", "n/a", "NA", "NaN", "nan", "NULL", "null"}
 
 
@@ -74,7 +76,7 @@ def _dates(texts: set[str], *, day_first: bool) -> dict[str, str] | None:
             year, month, day = first, second, third
         elif len(third) == 4 or (len(first), len(second), len(third)) == (2, 2, 2):
             day, month = (first, second) if day_first or mark == "." else (second, first)
-            year = third if len(third) == 4 else f"{20 if third < '69' else 19}{third}"
+            year = third if len(third) == 4 else f"{20 if third < '50' else 19}{third}"
         else:
             return None
         with suppress(ValueError):
@@ -86,7 +88,9 @@ def _dates(texts: set[str], *, day_first: bool) -> dict[str, str] | None:
 
 
 def _texts(column: Column) -> set[str]:
-    return set(column) - _NOTHING - {None}
+    """Empty for a column of a workbook that has values of its own."""
+    texts = set(column) - _NOTHING - {None}
+    return texts if all(isinstance(text, str) for text in texts) else set()
 
 
 class Reader:
@@ -131,7 +135,7 @@ class Reader:
         return list(map(ways.get(chosen, one).get, column))
 
     def _note_stray(self, name: str, column: Column) -> None:
-        texts = [text for text in column[:1000] + column[1000:][-100:] if text]
+        texts = [text for text in column[:1000] + column[1000:][-100:] if isinstance(text, str)]
         stray = [text for text in texts if not is_amount_or_date(text) and not text.isdigit()]
         if stray and len(stray) * 2 < len(texts):
             self._notes.append(f"{name!r} stays text, since it holds {stray[0][:60]!r}.")

@@ -2,14 +2,17 @@
 
 A line's *cells* are parted by two spaces or more. Lines form a table for as long as no cell
 bridges two of its columns, so an empty cell stays empty and an amount stays under its heading.
+A cell of several lines gives a row for each, since the text does not tell whose they are.
 """
 
 import re
 from typing import NamedTuple
 
+from .cells import is_amount_or_date
 from .pipes import pipe_table
 
 _CELL = re.compile(r"\S+(?: \S+)*")
+_NO_HEADER = "[The next table has no header here. A column that is empty throughout is left out.]"
 _MAX_BLANK_LINES = 3  # between two rows
 _MAX_COLUMNS = 60
 _PROSE_CHARS = 30  # columns whose cells are all longer on average are running text
@@ -66,7 +69,9 @@ class _Block:
         filled = [[text for text in column if text] for column in columns]
         if all(sum(map(len, texts)) > _PROSE_CHARS * len(texts) for texts in filled):
             return "\n\n".join("\n".join(texts) for texts in filled)
-        return pipe_table(_unwrapped(list(map(list, zip(*_with_headings(columns), strict=True)))))
+        if any(is_amount_or_date(column[0]) and not column[0].isdigit() for column in columns):
+            return f"{_NO_HEADER}\n\n{pipe_table([[], *zip(*columns, strict=True)])}"
+        return pipe_table(list(zip(*_with_headings(columns), strict=True)))
 
 
 def _is_row(cells: list[Cell]) -> bool:
@@ -105,20 +110,3 @@ def _with_headings(columns: list[list[str]]) -> list[list[str]]:
 
 def _both(one: str, other: str) -> bool:
     return bool(one and other)
-
-
-def _unwrapped(rows: list[list[str]]) -> list[list[str]]:
-    """A line with words in one inner column alone goes on from the cell above it."""
-    kept = rows[:1]
-    for row in rows[1:]:
-        filled = [n for n, text in enumerate(row) if text]
-        n = filled[0]
-        if len(filled) == 1 and n and len(kept) > 1 and _has_words(row[n], kept[-1][n]):
-            kept[-1][n] += f" {row[n]}"
-        else:
-            kept.append(row)
-    return kept
-
-
-def _has_words(*texts: str) -> bool:
-    return all(re.search(r"[^\W\d]{2}", text) for text in texts)

@@ -7,6 +7,7 @@ from bs4 import BeautifulSoup, Tag
 from markdownify import MarkdownConverter
 
 _MAX_DEPTH = 100  # markdownify recurses, so what lies deeper becomes its text
+_MAX_SPAN = 200
 _UNSEEN = {"title", "script", "style", "template", "noscript", "svg", "iframe", "object"}
 _HIDING = re.compile(r"(?i)(^|;)\s*(display\s*:\s*none|visibility\s*:\s*hidden)")
 _PARTS = {"thead", "tbody", "tfoot", "tr", "td", "th", "caption"}
@@ -37,8 +38,10 @@ class _Converter(MarkdownConverter):
 def markdown_of(page: str | bytes) -> str:
     soup = _Page(page, "html.parser")
     _prune(soup)
+    for table in soup.find_all("table"):
+        _fill_row_spans(soup, table)
     options: dict[str, Any] = {"heading_style": "atx", "bullets": "-", "table_infer_header": True}
-    text = _Converter(escape_underscores=False, **options).convert_soup(soup)
+    text = _Converter(escape_underscores=False, sup_symbol="<sup>", **options).convert_soup(soup)
     return re.sub(r"\n\s*\n", "\n\n", text).strip()
 
 
@@ -68,6 +71,25 @@ def _prune(soup: Tag) -> None:
         pending += [(child, depth + 1, in_layout, words) for child in reversed(tag.contents)]
     for tag, words in too_deep:
         tag.string = " ".join(words)
+
+
+def _fill_row_spans(soup: BeautifulSoup, table: Tag) -> None:
+    """Markdown has none, so the rows below get an empty cell there."""
+    covered: dict[int, int] = {}  # by column, the last row that a cell reaches
+    for number, row in enumerate(table.find_all("tr")):
+        column = 0
+        for cell in row.find_all(["td", "th"], recursive=False):
+            while covered.get(column, -1) >= number:
+                cell.insert_before(soup.new_tag("td"))
+                column += 1
+            width, height = (_span(cell, name) for name in ("colspan", "rowspan"))
+            covered |= dict.fromkeys(range(column, column + width), number + height - 1)
+            column += width
+
+
+def _span(cell: Tag, name: str) -> int:
+    text = str(cell.get(name, "")).strip()
+    return min(max(int(text), 1), _MAX_SPAN) if text.isdecimal() and len(text) < 9 else 1
 
 
 def _is_hidden(tag: Tag) -> bool:

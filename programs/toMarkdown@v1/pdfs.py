@@ -62,6 +62,10 @@ def _text(page: Any) -> str:
     """Laid out in spaces, as on the page."""
     if page.get_contents() is None:
         return ""
+    if page.rotation:  # its text may be drawn sideways, and only be shown upright
+        turns = {angle: len(page.extract_text(orientations=angle)) for angle in (0, 90, 180, 270)}
+        page = pypdf.PdfWriter().add_page(page)  # a reader's page cannot be changed
+        page.add_transformation(pypdf.Transformation().rotate(-max(turns, key=turns.__getitem__)))
     text: str = page.extract_text(extraction_mode="layout", layout_mode_strip_rotated=False)
     return text
 

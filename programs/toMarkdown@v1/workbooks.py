@@ -1,6 +1,8 @@
 """The sheets of an Excel workbook, as grids of values."""
 
 import io
+import re
+import zipfile
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any
@@ -9,17 +11,17 @@ import openpyxl
 
 from .pipes import pipe_table
 from .sources import Record, TooLarge, Unreadable, reading
-from .tables import MAX_CELLS, Grid, header_index, line_of
+from .tables import MAX_CELLS, Grid, line_of, located
 
 
 def convert(content: bytes, max_rows: int) -> Record:
     sections, sheets = [], []
     for name, rows in _sheets(content):
-        rows = [row for row in rows if row]
+        start, numbered = located(rows)
+        rows = [row for _, row in numbered]
         sheets.append({"name": name, "rows": len(rows)})
         sections.append(f"## {name}")
         if rows:
-            start = header_index(rows)
             sections += map(line_of, rows[:start])
             sections.append(pipe_table(rows[start : start + max_rows + 1]))
             if (more := len(rows) - start - max_rows - 1) > 0:
@@ -36,8 +38,16 @@ def grid_of(content: bytes, sheet: str | None) -> Grid:
         if any(rows) or sheet:
             others = [each for each in names if each != name and not sheet]
             notes = [f"This is the sheet {name!r}; sheet= reads one of {others}."] if others else []
+            if _has_bare_formulas(content):
+                notes.append("A formula is empty, since no spreadsheet program has worked it out.")
             return Grid(rows, notes, typed=True)
     raise Unreadable(f"there is no sheet {sheet!r}, only {names}" if sheet else "it is empty")
+
+
+def _has_bare_formulas(content: bytes) -> bool:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        return any(re.search(rb"</f>(<v ?/>|<v></v>|</c>)", archive.read(name)) for name in sheets)
 
 
 def _open(content: bytes) -> Any:

@@ -1,4 +1,5 @@
 """`toMarkdown@v1`, on files that are stored in a real daemon."""
+# ruff: noqa: E501
 
 import io
 from datetime import date
@@ -52,10 +53,22 @@ def test_a_pdf_keeps_each_amount_under_its_heading(call, headings):
     assert found == {"first": 1, "last": 1, "total": 1, "next": None, "scanned": False, "fields": 0}
 
 
-def test_a_cell_of_two_lines_stays_in_its_row(call):
+def test_a_page_that_is_drawn_sideways_is_read_upright(call):
+    def turn(writer):
+        writer.pages[0].add_transformation(pypdf.Transformation().rotate(90))
+        writer.pages[0].rotation = 90
+
+    assert PIPES in call("pdf", rewritten(pdf_of(), turn))["markdown"]
+
+
+def test_a_table_with_no_header_says_so(call):
+    assert "no header here" in call("pdf", pdf_of(STATEMENT[1:]))["markdown"]
+
+
+def test_a_cell_of_two_lines_is_given_to_no_row_by_guess(call):
     words = "Standing order to the landlord for the flat and the garage"
     found = call("pdf", pdf_of([*STATEMENT, ["04 Jan", words, "700.00", "", "12,576.90"]]))
-    assert f"| 04 Jan | {words} | 700.00 |  | 12,576.90 |" in found["markdown"]
+    assert "landlord for | 700.00 |  | 12,576.90 |\n|  | the flat" in found["markdown"]
 
 
 def test_a_pdf_is_read_in_ranges_of_pages(call):
@@ -114,11 +127,15 @@ def test_word_and_excel(call):
             "<table><tr><td><table><tr><td>a<td>b</tr><tr><td>1</td><td>2</td></tr></table>",
             "| a | b |\n| --- | --- |\n| 1 | 2 |",
         ),
+        (
+            "<table><tr><th>a<th>b<tr><td rowspan=2>c<td>10<sup>3</sup><tr><td>4</table>",
+            "| a | b |\n| --- | --- |\n| c | 10<sup>3</sup> |\n|  | 4 |",
+        ),
         ("<div>" * 20_000 + "a<i hidden>b</i> c", "a c"),
         ("<table><tr><td>" * 3000 + "a", "a"),
         ('<meta charset="cp1252"><p>Café'.encode("cp1252"), "Café"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_html(call, page, markdown):
     assert call("html", page) == {"markdown": markdown}
@@ -130,10 +147,10 @@ CLEAN = [["2027-01-31", "Bäckerei Groß; Söhne", -1234.5, "007"], ["2027-02-01
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ('Tag,Name,EUR,Nr\n2027-01-31,Bäckerei Groß; Söhne,"-1,234.50",007\n2027-02-01,Müller,3,12', "utf-8"),  # noqa: E501
-        ('Konto;123\r\n;;;\r\nTag;Name;EUR;Nr;\r\n31.01.27;"Bäckerei Groß; Söhne";-1.234,50 €;007;\r\n01.02.27;Müller;3,00 €;12;\r\n', "cp1252"),  # noqa: E501
-        ("Umsätze\t\t\t\nTag\tName\tEUR\tNr\n31/01/2027\tBäckerei Groß; Söhne\t1 234,50-\t007\n\n1/2/2027\tMüller\t+3\t12\n", "utf-16"),  # noqa: E501
-        ("sep=|\n Tag | Name | EUR | Nr\n1/31/2027|Bäckerei Groß; Söhne|(1'234.50)|007\n2/1/2027|Müller|3|12", "utf-8-sig"),  # noqa: E501
+        ('Tag,Name,EUR,Nr\n2027-01-31,Bäckerei Groß; Söhne,"-1,234.50",007\n2027-02-01,Müller,3,12', "utf-8"),
+        ('Konto;123\r\n;;;\r\nTag;Name;EUR;Nr;\r\n31.01.27;"Bäckerei Groß; Söhne";-1.234,50 €;007;\r\n01.02.27;Müller;3,00 €;12;\r\n', "cp1252"),
+        ("Umsätze\t\t\t\nTag\tName\tEUR\tNr\n31/01/2027\tBäckerei Groß; Söhne\t1 234,50-\t007\n\n1/2/2027\tMüller\t+3\t12\n", "utf-16"),
+        ("sep=|\n Tag | Name | EUR | Nr\n1/31/2027|Bäckerei Groß; Söhne|(1'234.50)|007\n2/1/2027|Müller|3|12", "utf-8-sig"),
     ],
     ids=range(4),
 )  # fmt: skip
@@ -146,7 +163,14 @@ def test_a_table_is_the_same_however_it_was_saved(call, text, encoding):
     ("text", "options", "rows", "note"),
     [
         ("EUR\n1,5\n2,25", {}, [[1.5], [2.25]], None),
-        ("a,b,c\nx,1,é\0\ny,2,\nTotal:,3,\nSource: us", {}, [["x", 1, "é"], ["y", 2, None]], None),
+        ("a,b,c\nx,1,é\0\ny,2,\nTotal:,3,\nSource: us", {}, [["x", 1, "é"], ["y", 2, None]], "'Total: 3'"),
+        ("a,b\nx,1\nSubtotal,1\ny,2\nz,5", {}, [["x", 1], ["Subtotal", 1], ["y", 2], ["z", 5]], "Row 3"),
+        ("a,b\nx,1\ny,2\nz,3\nAll,6", {}, [["x", 1], ["y", 2], ["z", 3], ["All", 6]], "may be a total"),
+        ("a,b,c\nx,2027-01-04,1\nTotal,2027-01-05,2", {}, [["x", "2027-01-04", 1], ["Total", "2027-01-05", 2]], None),
+        ("a,b,c\nx,1,2\ny", {}, [["x", 1, 2], ["y", None, None]], None),
+        ("Name,2026,2027\nx,1,2", {}, [["x", 1, 2]], None),
+        ("x,1\ny,2", {}, [["x", 1], ["y", 2]], "no header"),
+        ("Account,Main\nOwner,Ada\nBank,Ours\n\na,b,c\nx,1,2", {}, [["x", 1, 2]], None),
         ("a;b\n1.234;1,5", {}, [[1234, 1.5]], None),
         ("a;b\n1.234;x", {"decimal": "."}, [[1.234, "x"]], None),
         ("a,b\n1.234,x", {"as_text": True}, [["1.234", "x"]], None),
@@ -156,11 +180,25 @@ def test_a_table_is_the_same_however_it_was_saved(call, text, encoding):
         ("a,b\nx,1.5\ny,2\nz,pending", {}, [["x", "1.5"], ["y", "2"], ["z", "pending"]], "pending"),
         ("2027-01-05,1.5\n2027-01-06,2", {}, [["2027-01-05", 1.5], ["2027-01-06", 2]], "no header"),
     ],
-)
+)  # fmt: skip
 def test_what_a_table_leaves_open(call, text, options, rows, note):
     found = call("table", text.encode(), **options)
     assert found["rows"] == rows
     assert [note in each for each in found["notes"]] == [True] * bool(note)
+
+
+def test_the_table_of_a_sheet_may_stand_anywhere_and_hold_numbers_as_text(call):
+    rows = [
+        [],
+        [None, "Item", "EUR"],
+        [None, "tea", "4.50"],
+        [None, "rent", "700"],
+        [None, "x", "=1+1"],
+    ]
+    found = call("table", xlsx_of(Costs=rows))
+    assert found["columns"] == ["Item", "EUR"]
+    assert found["rows"] == [["tea", 4.5], ["rent", 700], ["x", None]]
+    assert "A formula is empty" in found["notes"][0]
 
 
 def exploding_pdf(writer):

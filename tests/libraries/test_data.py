@@ -81,6 +81,20 @@ def test_a_run_that_has_imported_every_other_package_moves(daemon):
     assert daemon.value(main(f"import {names}\nimport numpy\nreturn numpy.int8(1)")) == 1
 
 
+def test_a_run_that_has_written_a_workbook_moves_and_writes_numpys_numbers(daemon):
+    source = main("""
+        import openpyxl
+        book = openpyxl.Workbook()
+        book.save("early.xlsx")
+        early = blob.from_path("early.xlsx")
+        import numpy as np
+        book.active.append([np.int64(3)])
+        book.save("late.xlsx")
+        return openpyxl.load_workbook("late.xlsx").active["A1"].value
+    """)
+    assert daemon.value(source) == 3
+
+
 def test_a_later_cell_keeps_the_variables_of_earlier_ones(daemon):
     cells = ["amounts = [1, 2, 4]", "import numpy as np; int(np.sum(amounts))"]
     source = main("return [subcell(code, f'c{n}') for n, code in enumerate(args)][1]['last']")
@@ -129,6 +143,9 @@ def test_time_and_chance_are_the_runs_own(daemon):
         ("np.array(['2027-01-05'], 'datetime64[ns]')", ["2027-01-05T00:00:00"]),
         ("np.linalg.inv(np.eye(300) * 2).sum()", 150),
         ("np.loadtxt(blob.from_bytes('1 2'))", [1, 2]),
+        ("np.savetxt('a.txt', [1, 2], '%d') or bytes(blob.from_path('a.txt')).decode()", "1\n2\n"),
+        ("table.head(1)[['kind']].to_markdown(index=False)", "| kind   |\n|:-------|\n| food   |"),
+        ("table.set_index('kind')[['eur']].head(1)", [{"kind": "food", "eur": 3.5}]),
         ("table.tail(1)", [{"day": "2027-02-03", "kind": "food", "eur": None}]),
         ("table.groupby('kind')[['eur']].max().head(1)", [{"kind": "food", "eur": 4}]),
         ("table.query('eur > @limit').kind.unique()", ["rent"]),

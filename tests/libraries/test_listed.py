@@ -34,6 +34,13 @@ def facts():
 def read(path):
     with open(path) as file:
         return file.read()
+def through_a_temporary_file(text):
+    import tempfile
+    descriptor, path = tempfile.mkstemp()
+    with open(descriptor, "w") as file:
+        file.write(text)
+    os.chmod(path, 0o600)
+    return read(path)
 """
 
 
@@ -71,6 +78,13 @@ async def host(sandbox):
 async def test_a_package_finds_its_data_its_version_and_its_dependencies(host, first):
     facts = await host.value(main(f"{first}\nimport greeter\nreturn greeter.facts()"))
     assert facts == ["1.0", "hé", "hé", "hé", ["hello.txt"], "helper", None]
+
+
+async def test_a_package_has_temporary_files(host):
+    assert (
+        await host.value(main("import greeter\nreturn greeter.through_a_temporary_file('a')"))
+        == "a"
+    )
 
 
 async def test_optional_c_and_namespace_packages(host):

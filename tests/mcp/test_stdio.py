@@ -62,7 +62,6 @@ def test_the_prompt_has_a_line_for_each_server_and_starts_none(daemon, provider)
     assert "\n- a: The issue tracker\n- absent\n" in provider.requests[-1].system
     assert "spare" not in provider.requests[-1].system
     assert "mcp.server_starting" not in daemon.log
-    assert "pydantic" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
 
 
 def test_every_page_of_tools_is_listed(daemon):

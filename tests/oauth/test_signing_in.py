@@ -115,7 +115,7 @@ def test_a_wrong_address_does_not_end_the_sign_in(daemon, provider):
     pasted = f' "{back[:40]}\r\n{back[40:]}" '
     ok(daemon.control.post("/oauth/acme/finish", json={"address": pasted}))
     assert get(daemon, provider)[0] == 200
-    with pytest.raises(Exception, match="connect"):
+    with pytest.raises(Exception, match="Connection refused"):
         provider.http.get(back)  # the listener is gone
 
 

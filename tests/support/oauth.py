@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from authlib.oauth2.rfc6749 import OAuth2Request
+from authlib.oidc.core import OpenIDCode
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
@@ -20,6 +21,8 @@ with warnings.catch_warnings(record=True):
 for _name in ("redirect_uri", "scope", "data"):
     if not hasattr(OAuth2Request, _name):
         setattr(OAuth2Request, _name, property(attrgetter(f"payload.{_name}")))
+# Nor can it make an ID token there, which anyrt does not read.
+OpenIDCode.process_token = lambda *_: None
 
 
 class Provider:

@@ -50,6 +50,7 @@ _MIMES = {
 _saved: dict[str, bytes] = {}
 _made_folders = {"/", _TEMPORARY, _ZONES}
 _numbers = count(1)
+_descriptors: dict[int, str] = {}  # that `mkstemp` gave, with their paths
 # The real folders of packages, by which the modules that a template loaded know themselves.
 installed_in: list[str] = []
 
@@ -223,7 +224,7 @@ def _open(
     closefd: bool = True,
     opener: object = None,
 ) -> IO[Any]:
-    if isinstance(file, int):
+    if isinstance(file, int) and not (file := _descriptors.pop(file, None)):
         raise OSError(errno.EBADF, os.strerror(errno.EBADF))
     opened: Any = _open_binary(file, mode)
     vars(getattr(opened, "raw", opened)).update(name=os.fspath(file), mode=f"{mode.strip('bt')}b")
@@ -242,6 +243,17 @@ class _FileIO(io.RawIOBase):
 
 def _temporary_name(suffix: str | None = None, prefix: str | None = None, dir: Any = None) -> str:  # noqa: A002
     return f"{dir or _TEMPORARY}/{prefix or 'tmp'}{next(_numbers)}{suffix or ''}"
+
+
+def _mkstemp(
+    suffix: str | None = None,
+    prefix: str | None = None,
+    dir: Any = None,  # noqa: A002
+    text: bool = False,
+) -> tuple[int, str]:
+    path, descriptor = _normal(_temporary_name(suffix, prefix, dir)), 1000 + next(_numbers)
+    _saved[path], _descriptors[descriptor] = b"", path
+    return descriptor, path
 
 
 def _temporary_file(
@@ -361,11 +373,16 @@ def install() -> None:
         listdir=_listdir,
         scandir=_Entries,
         mkdir=lambda path, *_, **__: _made_folders.add(_normal(path)),
+        close=lambda descriptor: _descriptors.pop(descriptor, None),
+        **dict.fromkeys(("utime", "chmod"), lambda *_, **__: None),
         remove=_remove,
         unlink=_remove,
         rename=_rename,
         replace=_rename,
     )
     vars(tempfile).update(
-        tempdir=_TEMPORARY, NamedTemporaryFile=_temporary_file, TemporaryFile=_temporary_file
+        tempdir=_TEMPORARY,
+        mkstemp=_mkstemp,
+        NamedTemporaryFile=_temporary_file,
+        TemporaryFile=_temporary_file,
     )

@@ -6,8 +6,8 @@ import sys
 import zoneinfo
 from collections.abc import Sequence
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType, SimpleNamespace
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -20,10 +20,13 @@ from anyrt.protocol import frames
 from anyrt.protocol.frames import PACKAGE_PIN, PACKAGES_FOLDER, Found, Package
 
 ADAPTED = ("feedparser", "openpyxl", "pygal", "pypdf", "yaml")
-DATA_ADAPTED = ("numpy", "pandas")
+DATA_ADAPTED = ("numpy", "pandas", "matplotlib")
 _STOOD_IN_FOR = ("requests", "urllib3")
 
 preloaded: set[str] = set()  # the data template's top-level modules
+# Its modules of numpy and the like. Until a program imports one, no package finds them either: a
+# run that has moved here must first do just what it did on the other template.
+withheld: dict[str, ModuleType] = {}
 
 
 class _NeedsC(ImportError):
@@ -34,7 +37,7 @@ class _Importer:
     """Finds what a package imports, as well as the package itself."""
 
     def __init__(self) -> None:
-        self.admitted = set(preloaded)  # top-level modules whose versions the trace has
+        self.admitted: set[str] = set()  # top-level modules whose versions the trace has
 
     @staticmethod
     def find_distributions(*context: Any) -> Any:
@@ -66,7 +69,7 @@ class _Importer:
         if top not in self.admitted:
             text = ipc.ask(frames.OFFERED, top.encode(errors="replace"))
             package = msgspec.json.decode(text, type=Package | None)
-            if package is None or (package.is_data and not preloaded):
+            if package is None or (package.is_data and (withheld or not preloaded)):
                 return False
             pin(PACKAGE_PIN, [top], text)
             self.admitted.add(top)
@@ -125,6 +128,9 @@ def _begin() -> _Importer:
     share_zones()
     for name in library.HIDDEN_FROM_SOUP:
         del sys.modules[name]
+    if "dateutil" in preloaded:
+        adapt("dateutil")
+    SourceFileLoader.get_code = _code_from_host  # type: ignore[method-assign,assignment]
     sys.path[:] = [PACKAGES_FOLDER]
     sys.meta_path.insert(0, importer := _Importer())
     return importer
@@ -138,14 +144,23 @@ def _recorded(top: str) -> Package | None:
 
 
 @cache
-def _renew(*, with_data: bool) -> None:
-    """Until its first import of a data package, a run must do just what it did elsewhere."""
-    if with_data:
-        for name in DATA_ADAPTED:
-            if name in preloaded:
-                adapt(name)
-    if "dateutil" in preloaded:
-        adapt("dateutil")
+def _reveal() -> None:
+    sys.modules.update(withheld)
+    withheld.clear()
+    _begin().admitted.update(preloaded)
+    for name in DATA_ADAPTED:
+        if name in preloaded:
+            adapt(name)
+    if "openpyxl" in sys.modules:
+        importlib.import_module("anyrt.guest.installed.adapters.openpyxl").take_numpy()
+
+
+def _code_from_host(loader: object, name: str) -> CodeType:
+    """For a package that loads a second copy of a module which the template read from the disk."""
+    if not (found := ipc.ask(frames.LIBRARY, name.encode(errors="replace"))[1:]):
+        raise ImportError(f"there is no code for {name}", name=name)
+    code: CodeType = marshal.loads(found)
+    return code
 
 
 def load(name: str, fromlist: Sequence[str]) -> object:
@@ -158,8 +173,8 @@ def load(name: str, fromlist: Sequence[str]) -> object:
     if package.is_data and not preloaded:
         ipc.ask(frames.MOVE, b"")
     _begin().admitted.add(top)
-    if preloaded:
-        _renew(with_data=package.is_data)
+    if package.is_data:
+        _reveal()
     if modules.is_guest(sys.modules.get(top)):  # a program that is named like it
         del sys.modules[top]
     try:

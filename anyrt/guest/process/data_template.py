@@ -74,6 +74,8 @@ def _load() -> None:
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
         thread.join()
     importer.preloaded.update(asked.modules)
+    for name in [name for name in sys.modules if name.partition(".")[0] in asked.data]:
+        importer.withheld[name] = sys.modules.pop(name)
     files.installed_in.extend(asked.folders)
     identity.restart()
 

@@ -35,6 +35,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from anyrt.guest.hostcalls import encoding, ipc
+from anyrt.guest.runtime import arrays
 from anyrt.guest.runtime.instants import instant
 from anyrt.guest.stdlib import legacy
 from anyrt.protocol.frames import MAX_ITEMS, MAX_NESTING, TOO_DEEP, TOO_MANY_ITEMS
@@ -46,7 +47,6 @@ _AS_TEXT = (
     *(Decimal, Fraction, UUID, PurePath, ZoneInfo, UserString),
     *(IPv4Address, IPv4Network, IPv6Address, IPv6Network),
 )
-_DATA_PACKAGES = ("numpy", "pandas")
 _BINARY = (bytes, bytearray, memoryview)
 _INSTEAD: dict[Any, str] = {
     _BINARY: "decode it, or put it in a Blob with blob.from_bytes()",
@@ -66,8 +66,8 @@ class _Conversion:
         return self._subject + "".join(f"[{step!r:.60}]" for step in path)
 
     def plain(self, value: Any, path: Path = ()) -> Json:
-        if type(value).__module__.partition(".")[0] in _DATA_PACKAGES:
-            value = _from_data_package(value)
+        if arrays.is_theirs(value):
+            value = arrays.plain(value)
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError(
                 f"Out of range float values are not JSON compliant: {self._place(path)} is {value}"
@@ -121,8 +121,8 @@ class _Conversion:
 
     def _key(self, key: object, path: Path) -> str:
         key = key.value if isinstance(key, Enum) else key
-        if type(key).__module__.partition(".")[0] in _DATA_PACKAGES:
-            key = _from_data_package(key)
+        if arrays.is_theirs(key):
+            key = arrays.plain(key)
         if isinstance(key, str):
             return key
         if key is None or isinstance(key, int | float):
@@ -133,27 +133,6 @@ class _Conversion:
                 "make text of the keys, or a list of the items"
             )
         return text
-
-
-def _from_data_package(value: Any) -> Any:
-    """An array, a table or a scalar of numpy or pandas, in Python's own types."""
-    match type(value).__name__:
-        case "DataFrame" | "Series" as kind:
-            if kind == "DataFrame" and any(value.index.names):  # as `groupby` leaves its keys
-                value = value.reset_index()
-            value = value.astype(object).where(value.notna(), None)
-            if kind == "DataFrame" and value.columns.is_unique:
-                return value.to_dict("records")
-            return value.to_dict() if kind == "Series" and value.index.is_unique else value
-        case "NAType" | "NaTType":
-            return None
-        case "Period" | "Interval":
-            return str(value)
-    if hasattr(value, "tolist"):
-        if getattr(value.dtype, "name", "").endswith("64[ns]"):  # these would become integers
-            value = value.astype(value.dtype.name.replace("ns", "us"))
-        return value.tolist()
-    return value
 
 
 def _text(value: object) -> str | None:

@@ -21,7 +21,21 @@ def _from_memory(read: Callable[..., Any]) -> Callable[..., Any]:
     return reading
 
 
+_savetxt = np.savetxt
+
+
+@wraps(_savetxt)
+def savetxt(fname: Any, *args: Any, **options: Any) -> None:
+    """numpy would open a name with the `open` that it found when the template loaded it."""
+    if not isinstance(fname, str | os.PathLike):
+        _savetxt(fname, *args, **options)
+        return
+    with open(fname, "wb") as file:  # noqa: PTH123
+        _savetxt(file, *args, **options)
+
+
 def adapt() -> None:
+    np.savetxt = savetxt
     np.random.seed()
     for name in ("load", "loadtxt", "genfromtxt"):
         setattr(np, name, _from_memory(getattr(np, name)))
