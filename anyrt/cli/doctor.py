@@ -42,6 +42,8 @@ from anyrt.sandbox import Sandbox
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import DataFolder, writable_base
 from anyrt.settings.load import load_settings
+from anyrt.triggers.ids import trigger_id_of
+from anyrt.triggers.model import Webhook, parse_trigger
 from anyrt.wire.client import is_outage
 
 MIN_FREE_MB = 100
@@ -54,7 +56,7 @@ class _Doubt(Exception):
 @click.command("doctor")
 @config_file_option
 def command(config_file: Path | None) -> None:
-    """Check config, ports, store, jail, packages and model; exit 1 if one fails.
+    """Check config, ports, store, jail, packages, model and connections; exit 1 if one fails.
 
     The model check asks the provider of each tier for its models, and the model for a tool call.
     """
@@ -82,6 +84,7 @@ async def _examine(config_file: Path | None) -> bool:
         _report("skip", "model", f"mend {' and '.join(blockers)} first")
         return False
     passed = [await _models(settings), await _oauth(settings), await _phones(settings)]
+    passed.append(await _hooks(settings))
     async with open_tester(settings) as tester:
         for server in await tester.mcp.servers.ids():
             passed.append(await _passes("mcp", tester.summary(server)))
@@ -143,6 +146,11 @@ async def _ports(settings: Settings) -> str:
     with ExitStack() as held:
         for key, port in ports.items():
             held.enter_context(bind(port, key))
+        if settings.hooks.listen:
+            host, _, number = settings.hooks.listen.rpartition(":")
+            held.enter_context(
+                bind(ports.setdefault("hooks.listen", int(number)), "hooks.listen", host)
+            )
     return "no daemon is running; free: " + ", ".join(f"{k} {port}" for k, port in ports.items())
 
 
@@ -211,6 +219,28 @@ async def _phones(settings: Settings) -> bool:
     passed = [await _passes("phone", channel.examine(settings, c), f"{c.name}: ") for c in channels]
     passed += [await _passes("notify", notify.examine(t), f"{t.name}: ") for t in targets]
     return all(passed)
+
+
+async def _hooks(settings: Settings) -> bool:
+    """Report on each webhook that is switched on."""
+
+    async def check(record: Object) -> str:
+        when = parse_trigger(record).when
+        assert isinstance(when, Webhook)
+        if when.secret not in ready:
+            raise AnyrtError(f"its secret is not set; run `anyrt secret set {when.secret}`")
+        if not (listen := settings.hooks.listen):
+            raise _Doubt('this device takes no deliveries; set hooks.listen = "127.0.0.1:7020"')
+        return f"{when.verify}, at http://{listen}/hooks/{trigger_id_of(record['id'])}"
+
+    if not has_store(settings):
+        return True
+    async with open_agent_space(settings) as agent:
+        records = await agent.triggers.query(filter={"kind": "webhook", "enabled": {"$ne": False}})
+        ready = {
+            each.ref for each in await Secrets(agent.secrets, {}).all() if each.status == "set"
+        }
+    return all([await _passes("hook", check(r), f"{trigger_id_of(r['id'])}: ") for r in records])
 
 
 async def _models(settings: Settings) -> bool:

@@ -127,7 +127,8 @@ def test_the_whole_first_request_is_small(room, provider, tier, window, most):
     (request,) = provider.requests
     assert len(json.dumps(request.body)) <= most
     tools = room.do('return c.list_programs(args["codeSpace"], tools_only=True)')
-    assert all(f"\n- agent:{tool['spec']}: " in request.system for tool in tools)
+    unnamed = [tool["spec"] for tool in tools if f"\n- agent:{tool['spec']}: " not in request.system]
+    assert unnamed == ["mcp@v1"]  # until there is a server
 
 
 def test_a_small_window_holds_history_recall_help_and_long_output(daemon, room, provider, tier):

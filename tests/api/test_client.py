@@ -172,6 +172,7 @@ def test_a_secret_is_written_but_never_shown(daemon, client):
         "status": "set",
         "hosts": ["api.example.com"],
         "label": "",
+        "place": "header",
     }
     assert daemon.records("agent_secrets")[0]["value"] == "hunter2"
     assert daemon.control.get("/secrets/local.key.demo").status_code == 405

@@ -19,6 +19,7 @@ CHECKS = (
 )
 ENDLESS = "GET /runs/stream"
 OPERATIONS = {f"{route.method} {route.path}": route for route in routes.ROUTES}
+NEEDS_A_SERVICE = re.compile(r"/(connect|finish|check|resend)$")  # see tests/oauth and tests/hooks
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,8 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     writes = 'subcell("", "a")\nmain = lambda args: effect("config.set", {"key": "a", "value": 1})'
     confined = daemon.run(writes)["traceRef"]
     trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
+    hook = {"kind": "webhook", "spec": {"verify": "bearer", "secret": "local.key.a"}}
+    ok(daemon.control.post("/triggers", json=hook | {"id": "hook", "program": "absent@v1"}))
     bodies = {
         "POST /run": {"source": fails},
         "POST /triggers": trigger | {"id": "mine", "program": "absent@v1"},
@@ -79,9 +82,11 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
         "DELETE /triggers/{trigger_id}",
     )
     for route in [*(each for each in OPERATIONS if each not in last), *last]:
-        if route not in (ENDLESS, "POST /break/{run_id}"):
+        if route not in (ENDLESS, "POST /break/{run_id}") and not NEEDS_A_SERVICE.search(route):
             named = {name: ids[name] for name in re.findall(r"{(\w+)}", route)}
             named |= {"run_id": waiting} if "signals" in route else {}
+            named |= {"name": "google"} if "/oauth" in route else {}
+            named |= {"trigger_id": "hook"} if "/deliveries" in route else {}
             named |= {"run_id": confined} if route.endswith("}/undo") else {}
             body = (
                 {"body": bodies[route], "media_type": "application/json"} if route in bodies else {}

@@ -143,7 +143,7 @@ def test_an_open_question_is_answered_by_a_reply_and_not_by_a_message(daemon, te
 
 @pytest.mark.parametrize("requests", [1, 8], ids=["messages", "file"])
 def test_a_request_for_permission_is_shown_whole(daemon, telegram, provider, requests):
-    url, body = f"http://{telegram.address}/notify/asked{requests}", "'x' * 6000 + 'END'"
+    url, body = f"http://{provider.host}/asked{requests}", "'x' * 6000 + 'END'"
     one = f"dict(url='{url}', body={body})"
     batch = f"effect('batch', dict(name='http.post', payloads=[{one}] * {requests}))"
     provider.script(cell(batch), say(f"Refused {requests}."))

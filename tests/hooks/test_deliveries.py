@@ -172,3 +172,13 @@ def test_with_an_any_server(tmp_path):
     with daemon_in("addr", tmp_path, TOML) as daemon, (hook := Hook(set_up(daemon), "a")).http:
         assert [hook.post().json()["repeated"] for _ in "ab"] == [False, True]
         assert settled(daemon, "a", lastStatus="ok")
+
+
+def test_doctor_names_each_hook_and_what_it_lacks(daemon):
+    for name, secret in [("whole", "local.key.hook"), ("bare", "local.key.none")]:
+        Hook(daemon, name, secret=secret).http.close()
+    report = daemon.cli("doctor").stdout
+    assert "ok    hook    whole: github, at http://127.0.0.1:" in report
+    assert (
+        "FAIL  hook    bare: its secret is not set; run `anyrt secret set local.key.none`" in report
+    )

@@ -49,11 +49,7 @@ def in_background(daemon, function, *given):
 
 
 def value_of(daemon, run_id):
-    def ended():
-        run = ok(daemon.control.get(f"/runs/{run_id}"))
-        return run["run"]["status"] == "ok" and run
-
-    return until(ended)["value"]
+    return ok(daemon.control.get(f"/runs/{run_id}/result", params={"waitS": 50}))["value"]
 
 
 def test_the_prompt_has_a_line_for_each_server_and_starts_none(daemon, provider):
@@ -210,7 +206,7 @@ def test_calls_are_classed_mocked_and_replayed_with_no_server(daemon):
     def main(args):
         for tool in ("pid", "write"):
             effect("mcp.call", {"server": "slow", "tool": tool})
-        return [row["class"] for row in effects.of() if row.get("effect") == "mcp.call"]
+        return [row["class"] for row in effects.of(all=True) if row.get("effect") == "mcp.call"]
     """
     assert daemon.value(source) == ["read", "mutate"]
     (daemon.folder / "caller.py").write_text(CALLER)

@@ -118,7 +118,7 @@ async def test_a_missing_secret_is_marked_and_wanted(http, web):
         await http("get", f"{web.url}/ok", credential=KEY | {"about": {"label": "Test"}})
     assert str(caught.value) == f'SecretMissing: no secret for credential ref "{REF}"'
     assert await http.secrets.rows() == [
-        {"ref": REF, "status": "missing", "hosts": [], "label": "Test"}
+        {"ref": REF, "status": "missing", "hosts": [], "label": "Test", "place": "header"}
     ]
     assert (http.scope.wanted_secrets, web.seen) == ({REF}, [])
 

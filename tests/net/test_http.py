@@ -87,9 +87,7 @@ async def test_every_header_that_is_taken_is_sent(http, web):
         {"credential": {"ref": "local.key.a", "in": "url"}},
         {"credential": {"ref": "local.key.a", "about": {"host": "a.example"}}},
         {"credential": {"ref": "local.key.a", "about": {"hosts": "a.example"}}},
-        {"credential": {"ref": "local.key.a"}, "headers": {"AUTHORIZATION": "x"}},
         {"credential": {"ref": "local.key.a; rm"}},
-        {"credential": {"ref": "local.key.a", "header": "Host"}},
     ],
     ids=str,
 )

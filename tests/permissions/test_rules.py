@@ -17,7 +17,7 @@ from anyrt.traces.records import Confined
 
 def needed(request):
     method, url = request.split()
-    return rule_for(method, parse_url(url), [], has_body=False)
+    return rule_for(method, parse_url(url), {}, b"")
 
 
 @pytest.mark.parametrize(
@@ -152,4 +152,4 @@ def test_each_choice_says_what_it_grants():
     ],
 )
 async def test_an_address_cannot_pass_for_another(url, shown):
-    assert shown in await preview("GET", parse_url(url), Options(url), None)
+    assert shown in await preview("GET", parse_url(url), Options(url), None, None)
