@@ -127,7 +127,9 @@ def test_the_whole_first_request_is_small(room, provider, tier, window, most):
     (request,) = provider.requests
     assert len(json.dumps(request.body)) <= most
     tools = room.do('return c.list_programs(args["codeSpace"], tools_only=True)')
-    unnamed = [tool["spec"] for tool in tools if f"\n- agent:{tool['spec']}: " not in request.system]
+    unnamed = [
+        tool["spec"] for tool in tools if f"\n- agent:{tool['spec']}: " not in request.system
+    ]
     assert unnamed == ["mcp@v1"]  # until there is a server
 
 

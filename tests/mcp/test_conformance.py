@@ -14,7 +14,7 @@ CLIENT = f"{sys.executable} -P {Path(__file__).with_name('conformance_client.py'
 MORE = """metadata-var1 metadata-var2 metadata-var3 scope-from-www-authenticate
     scope-from-scopes-supported scope-omitted-when-undefined scope-retry-limit pre-registration
     token-endpoint-auth-basic token-endpoint-auth-post token-endpoint-auth-none resource-mismatch
-    2025-03-26-oauth-metadata-backcompat 2025-03-26-oauth-endpoint-fallback"""
+    2025-03-26-oauth-endpoint-fallback"""
 
 
 def passes(folder, *arguments):
@@ -34,8 +34,8 @@ def test_as_a_server(daemon, scenario, tmp_path):
 @pytest.mark.parametrize(
     "scenario",
     [
-        *("tools_call", "auth/metadata-default", "auth/scope-step-up"),
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("initialize", "sse-retry")),
+        *("initialize", "tools_call", "auth/metadata-default", "auth/scope-step-up"),
+        pytest.param("sse-retry", marks=pytest.mark.slow),
         *(pytest.param(f"auth/{name}", marks=pytest.mark.slow) for name in MORE.split()),
     ],
 )

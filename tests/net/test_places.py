@@ -154,3 +154,11 @@ async def test_only_a_safe_method_is_sent_again_after_a_crash(http, web):
 )
 def test_what_a_read_grant_covers(method, headers, body, reads):
     assert only_reads(method, headers, body) is reads
+
+
+@pytest.mark.parametrize(("header", "headers"), [("Host", {}), ("X-Key", {"x-KEY": "mine"})])
+async def test_a_program_names_no_header_that_is_taken(http, web, bind, header, headers):
+    await bind(None)
+    with pytest.raises(EffectError, match="TypeError"):
+        await http("get", f"{web.url}/ok", credential=KEY | {"header": header}, headers=headers)
+    assert web.seen == []

@@ -34,8 +34,6 @@ class Device:
 
     @staticmethod
     def request(source, args=None, *, origin="background", **fields):
-        """With a timeout of 2 s, a run that waits is parked after half a second."""
-        fields.setdefault("limits", {"timeoutS": 2})
         source = PRELUDE + textwrap.dedent(source)
         return RunRequest(program=PROGRAM, source=source, args=args, origin=origin, **fields)
 
@@ -53,7 +51,7 @@ class Device:
         return result.value
 
     async def run(self, source, args=None):
-        return await self.value(await self.submit(source, args, limits={}))
+        return await self.value(await self.submit(source, args))
 
     async def entry(self, run_id):
         return await self.queue.read(entries.get, run_id)
@@ -99,7 +97,10 @@ def open_device(tmp_path_factory, sink):
         async with open_daemon(settings, grace_s=0) as daemon:
             yield Device(daemon, settings.paths.traces)
 
-    return open_device
+    with pytest.MonkeyPatch.context() as patch:
+        # A short timeout would park runs as soon, but a slow disk would then end them.
+        patch.setattr("anyrt.runs.chain.waiting.IN_PLACE_S", 0.5)
+        yield open_device
 
 
 @pytest.fixture(scope="module")

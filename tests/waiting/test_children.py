@@ -94,7 +94,9 @@ async def test_a_started_child_outlives_its_parent_and_a_mapped_one_does_not(dev
         runs.start("job@v1", "started")
         runs.map("job@v1", ["mapped"])
     """
-    parent = device.daemon.runner.start(device.request(source, origin="api"))
+    parent = device.daemon.runner.start(
+        device.request(source, origin="api", limits={"timeoutS": 3})
+    )
     assert (await parent.result()).error["type"] == "Timeout"
     entries = [await device.entry(child) for child in await device.children(parent.id, 2)]
     started, mapped = sorted(entries, key=lambda entry: bool(entry.batch))

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.anyio
 WAIT = 'def main(args): return runs.wait("go")'
 
 
-async def test_a_sleep_outlasts_the_timeout_with_no_worker_and_nothing_is_sent_twice(device, sink):
+async def test_a_long_sleep_has_no_worker_and_nothing_is_sent_twice(device, sink):
     source = """
     def main(args):
         http.post(args, json={"tag": "slept"})

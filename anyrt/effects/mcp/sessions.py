@@ -27,7 +27,7 @@ from anyrt.effects.http.client import INLINE_BYTES, MAX_RESPONSE_BYTES
 from anyrt.effects.http.credentials import Credentials
 from anyrt.effects.http.headers import header_name, header_value
 from anyrt.effects.http.mask import KnownSecret, Mask
-from anyrt.effects.http.url import Url, parse_url
+from anyrt.effects.http.url import Url
 from anyrt.effects.mcp import results
 from anyrt.effects.mcp.connection import Connection, Streams, as_json
 from anyrt.effects.mcp.failures import explain, scopes_in
@@ -279,7 +279,7 @@ class Sessions:
                 http.headers[header_name(name)] = header_value(name, value)
             http.event_hooks["response"].append(observe)
             async with streamable_http_client(
-                str(parse_url(server.entry.url)),
+                server.entry.url.strip(),  # as the sign-in spells it
                 http_client=http,
                 max_sse_event_size=MAX_RESPONSE_BYTES,
                 keep_open_on_network_error=True,
