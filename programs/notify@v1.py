@@ -4,12 +4,16 @@ It goes to the targets that the user has set up. With none, it is posted in the 
 paired messenger shows. Reminders and questions reach the user without this.
 """
 
+import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, check_keys, effect, span, use
 
 __any_tool__ = True
+
+# What Markdown would change in plain text. An address is matched only to be left alone.
+_MARKUP = re.compile(r"https?://[^\s<>\[\]]+|([\\`*~<\[|]|&(?=#?\w+;)|\b_+|_+\b|(?m:^[#>]))")
 
 
 @span(kind="mutator")
@@ -25,8 +29,13 @@ def send(text: str, title: str | None = None, to: str | None = None) -> Any:
             raise
     c = use("any@v1")
     space = c.bao_space()
-    c.chat_send(space, c.general_chat(space), {"text": f"{title}\n\n{text}" if title else text})
+    escaped = _MARKUP.sub(_escaped, f"{title}\n\n{text}" if title else text)
+    c.chat_send(space, c.general_chat(space), {"text": escaped})
     return {"sent": ["chat"], "failed": {}}
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return "".join(f"\\{char}" for char in found[1]) if found[1] else found[0]
 
 
 def main(args: dict[str, Any]) -> Any:

@@ -34,6 +34,13 @@ def looks_like_key(text: str) -> bool:
     return bool(re.match(_ISSUED, text) or re.fullmatch(_UUID, text)) or _has_random_run(text)
 
 
+def refuse_hosts_own(ref: str) -> None:
+    """Its own command checks the value, and keeps what goes with it."""
+    for start, command in ((TARGET_REFS, "notify"), (CHANNEL_REFS, "channel")):
+        if ref.startswith(start):
+            raise AnyrtError(f"that is set with `anyrt {command} add`")
+
+
 def shown_ref(ref: str) -> str:
     """Any client of the store may have named a row after a key."""
     return f"{ref[:6]}…" if looks_like_key(ref) else ref

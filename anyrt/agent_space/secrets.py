@@ -128,6 +128,7 @@ class Secrets:
             }
             for secret in await self.all()
             if secret.value or not (looks_like_key(secret.ref) or secret.ref.startswith(OAUTH))
+            if not secret.ref.startswith(HOST_REFS)
         ]
 
     async def seed(self, values: Mapping[str, str]) -> None:

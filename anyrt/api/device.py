@@ -1,7 +1,7 @@
 """The handlers for this device's role, the agent's ids, and secrets. No reply holds a secret."""
 
 from anyrt import __version__
-from anyrt.agent_space.keys import check_pasted
+from anyrt.agent_space.keys import check_pasted, refuse_hosts_own
 from anyrt.api.handlers import Handlers
 from anyrt.client import replies, requests, routes
 from anyrt.durable import Device
@@ -17,6 +17,7 @@ def bind(handle: Handlers, device: Device) -> None:
 
     @handle(routes.set_secret)
     async def set_secret(ref: str, body: requests.SecretBody) -> None:
+        refuse_hosts_own(ref)
         await secrets.set(ref, check_pasted(body.value.strip()), body.hosts, body.place)
 
     @handle(routes.home)

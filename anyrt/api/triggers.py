@@ -3,6 +3,7 @@
 from anyrt.api.handlers import Handlers
 from anyrt.chat.responder import Responder
 from anyrt.client import replies, requests, routes
+from anyrt.client.replies import FailedEvent
 from anyrt.durable import Device
 from anyrt.hooks.history import History
 from anyrt.protocol.values import Object
@@ -25,7 +26,16 @@ def bind(
     handle(routes.disable_trigger)(catalog.disable)
     handle(routes.failed_events)(catalog.failed)
     handle(routes.retry_events)(catalog.retry)
-    handle(routes.dismiss_events)(catalog.dismiss)
+
+    async def failed_ids(trigger_id: str) -> set[str]:
+        return {each.record_id for each in await catalog.failed(trigger_id)}
+
+    @handle(routes.dismiss_events)
+    async def dismiss(trigger_id: str, body: requests.Chosen) -> list[FailedEvent]:
+        before, left = await failed_ids(trigger_id), await catalog.dismiss(trigger_id, body)
+        gone = before - {each.record_id for each in left}
+        await hooks.note_dismissed(await catalog.record(trigger_id), gone)
+        return left
 
     @handle(routes.list_deliveries)
     async def deliveries(trigger_id: str) -> replies.Deliveries:
@@ -33,7 +43,14 @@ def bind(
 
     @handle(routes.resend_delivery)
     async def resend(trigger_id: str, delivery_id: str) -> replies.Delivery:
-        return await hooks.resend(await catalog.record(trigger_id), delivery_id)
+        record, has_failed = (
+            await catalog.record(trigger_id),
+            delivery_id in await failed_ids(trigger_id),
+        )
+        queued = await hooks.resend(record, delivery_id, has_failed=has_failed)
+        if has_failed:
+            await catalog.retry(trigger_id, requests.Chosen(record_ids=[delivery_id]))
+        return queued
 
     @handle(routes.run_trigger)
     async def run(trigger_id: str, body: requests.RunNow) -> Object | replies.Started:

@@ -34,6 +34,7 @@ from anyrt.channels.records import Channel, Person, State, change_state, read_ch
 from anyrt.channels.text import span
 from anyrt.chat.progress import chat_cursor
 from anyrt.durable import Device
+from anyrt.notify.links import disarmed
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
 from anyrt.run_queue import Refused, questions
@@ -49,6 +50,7 @@ _PAUSES_S = (0.5, 1, 2, 5, 15, 30, 60)  # after polls that fail in a row
 _PASSING = 3  # so many failures are no news: each takeover makes a conflict
 _CONFLICTS_S = 300  # two pollers take turns, so their conflicts are counted over this long
 _TRIES_S = (1, 3, 10)
+_QUOTED_CHARS = 200
 
 
 class Inbox:
@@ -120,7 +122,9 @@ class Inbox:
     async def _hear(self, said: Said) -> str | None:
         """Gives what to reply, if anything."""
         command = next(iter(said.text.lower().split()), "").partition("@")[0]
-        if command in ("/start", "/help") or looks_like_code(said.text):
+        rest = said.text.strip()[len(command) :].strip()
+        is_greeting = command in ("/start", "/help") and " " not in rest
+        if is_greeting or looks_like_code(said.text):
             return HELP
         if command == "/stop":
             is_running = (await chat_cursor(self._device).peek()).claim
@@ -131,7 +135,7 @@ class Inbox:
         if not (said.text.strip() or said.file):
             return "I can read text, files and photos, but not that."
         try:
-            await self._post(said, {"text": said.text})
+            await self._post(said, {"text": _with_quote(said)})
         except MessengerError as error:
             return f"That did not reach me: {error}."
         except WireError as error:
@@ -169,7 +173,13 @@ class Inbox:
     async def _asked_in(self, said: Said) -> str | None:
         """By our own note of what was sent, since a program could post a question's look-alike."""
         progress = await outbox_cursor(self._device, self._channel.key_of(said.person)).peek()
-        return next((q.question for q in progress.asked if q.message == said.reply_to), None)
+        asked = next((q.question for q in progress.asked if q.message == said.reply_to), None)
+        queue = self._device.scheduler.queue
+        question = await queue.read(questions.find, asked) if asked else None
+        if not question:
+            return None
+        is_repeat = str(question.answer).lower() == said.text.strip().lower()  # after a crash
+        return question.id if question.state == "open" or is_repeat else None
 
     async def _press(self, press: Pressed) -> str:
         question_id, index = wording.pressed(press.data)
@@ -187,6 +197,13 @@ class Inbox:
     async def _tell(self, said: Said, text: str) -> None:
         with suppress(MessengerError):
             await _patiently(partial(self._messenger.send, said.person, (span(text),)))
+
+
+def _with_quote(said: Said) -> str:
+    """A link in a person's message may be fetched unasked, so the quote has none."""
+    if not (quote := " ".join(said.replied_text.split())[:_QUOTED_CHARS]):
+        return said.text
+    return f"> {disarmed(quote)}\n\n{said.text}"
 
 
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:

@@ -69,6 +69,7 @@ class Said:
     text: str
     file: Upload | None = None
     reply_to: str | None = None
+    replied_text: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

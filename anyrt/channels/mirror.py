@@ -9,7 +9,7 @@ from anyrt.agent_space.notices import code, post_notice
 from anyrt.channels import questions as wording
 from anyrt.channels.markdown import from_markdown, quoted
 from anyrt.channels.messenger import Blocked, Messenger, MessengerError, Rejected
-from anyrt.channels.outbox import MAX_ASKED, Asked, Outbox, Step, outbox_cursor
+from anyrt.channels.outbox import MAX_ASKED, Asked, Outbox, Step, outbox_cursor, prompt_of
 from anyrt.channels.records import Channel, Person, change_state
 from anyrt.channels.text import Text, joined, span, split
 from anyrt.chat import rules
@@ -92,13 +92,15 @@ class Mirror(Outbox):
         return is_persons and view.startswith(view_of(self._channel, self._person.id))
 
     async def _is_quiet(self, message: Object) -> bool:
-        """Progress makes no sound, nor does a conversation that is held somewhere else."""
-        agent = message.get("agent")
-        if not agent or "debugLink" not in agent:
-            return not agent
-        by_person = {"agent": {"$exists": False}}
-        last = await self.device.agent.messages.query(filter=by_person, sort=["-_ver.id"], limit=1)
-        return not (agent.get("done") and any(map(self._is_theirs, last)))
+        """Progress makes no sound, nor does a prompt, nor an answer to someone else."""
+        if not rules.is_own(message, self.device.agent.name):
+            return True
+        if "debugLink" not in message["agent"]:
+            return False
+        if not message["agent"].get("done"):
+            return True
+        prompt = await prompt_of(self.device, message)
+        return not (rules.sender(prompt) or self._is_theirs(prompt))
 
     def _text(self, message: Object) -> Text:
         text = from_markdown(message.get("text", ""))

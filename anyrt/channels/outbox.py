@@ -63,6 +63,16 @@ def written_at(message: Object) -> float:
     return seconds_of(message.get("createdAt"))
 
 
+async def prompt_of(device: Device, answer: Object) -> Object:
+    """The last message that a person or another program had written by then; empty if none."""
+    earlier = {
+        "agent.name": {"$nin": [device.agent.name, ""]},
+        "createdAt": {"$lte": answer["createdAt"]},
+    }
+    found = await device.agent.messages.query(filter=earlier, sort=["-_ver.id"], limit=1)
+    return found[0] if found else {}
+
+
 class Outbox(ABC):
     longest_pause_s: float  # between tries
     patience_s: float  # a message that is older is tried only once more

@@ -35,7 +35,7 @@ def new_pairing(now: float) -> tuple[str, Pairing]:
 
 def looks_like_code(text: str) -> bool:
     """As it is printed. In any other spelling it might be a message."""
-    return bool(re.fullmatch("-".join([f"[{_ALPHABET}]{{4}}"] * 4), text.strip()))
+    return bool(re.fullmatch("(?=.*[A-Z])" + "-".join([f"[{_ALPHABET}]{{4}}"] * 4), text.strip()))
 
 
 def _code_in(text: str) -> str:

@@ -39,11 +39,6 @@ class State(Struct, frozen=True, kw_only=True):
         people = (replace(p, blocked=blocked) if p.id == person_id else p for p in self.people)
         return replace(self, people=tuple(people))
 
-    def reaches_someone(self, written_at: float) -> bool:
-        """Whether a message of that time is shown to anyone."""
-        listening = (each for each in self.people if not each.blocked)
-        return not self.revoked and any(int(each.since) <= written_at for each in listening)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Channel:

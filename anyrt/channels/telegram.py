@@ -252,6 +252,7 @@ def _news_in(update: telegram.Update) -> Said | Pressed | None:
         text=text,
         file=file,
         reply_to=str(replied.message_id) if replied else None,
+        replied_text=(replied and (replied.text or replied.caption)) or "",
     )
 
 

@@ -30,6 +30,7 @@ from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.cli.sign_ins import describe, open_sign_ins
 from anyrt.client import routes
 from anyrt.client.replies import OAuthStatus
+from anyrt.client.requests import Preview
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy
@@ -44,6 +45,7 @@ from anyrt.settings.data_folder import DataFolder, writable_base
 from anyrt.settings.load import load_settings
 from anyrt.triggers.ids import trigger_id_of
 from anyrt.triggers.model import Webhook, parse_trigger
+from anyrt.triggers.status import TRIPPED
 from anyrt.wire.client import is_outage
 
 MIN_FREE_MB = 100
@@ -222,21 +224,32 @@ async def _phones(settings: Settings) -> bool:
 
 
 async def _hooks(settings: Settings) -> bool:
-    """Report on each webhook that is switched on."""
+    """Report on each webhook that its owner has not switched off."""
 
     async def check(record: Object) -> str:
-        when = parse_trigger(record).when
+        name, trigger = trigger_id_of(record["id"]), parse_trigger(record)
+        when = trigger.when
         assert isinstance(when, Webhook)
+        if not trigger.enabled:
+            raise AnyrtError(f"it kept failing and is off; see `anyrt trigger failed {name}`")
         if when.secret not in ready:
             raise AnyrtError(f"its secret is not set; run `anyrt secret set {when.secret}`")
-        if not (listen := settings.hooks.listen):
-            raise _Doubt('this device takes no deliveries; set hooks.listen = "127.0.0.1:7020"')
-        return f"{when.verify}, at http://{listen}/hooks/{trigger_id_of(record['id'])}"
+        address = settings.hooks.listen and f"http://{settings.hooks.listen}/hooks/{name}"
+        if is_served(settings):
+            daemon = control(settings)
+            address = daemon.request(routes.list_deliveries, name).address
+            asked = Preview(kind="webhook", spec=record["spec"], program=trigger.program)
+            if warning := daemon.request(routes.preview_trigger, asked).warning:
+                raise AnyrtError(warning)
+        if not address:
+            raise _Doubt('nothing listens here; set hooks.listen = "127.0.0.1:7020", and restart')
+        return f"{when.verify}, at {address}"
 
     if not has_store(settings):
         return True
+    wanted = {"kind": "webhook", "$or": [{"enabled": {"$ne": False}}, {"lastStatus": TRIPPED}]}
     async with open_agent_space(settings) as agent:
-        records = await agent.triggers.query(filter={"kind": "webhook", "enabled": {"$ne": False}})
+        records = await agent.triggers.query(filter=wanted)
         ready = {
             each.ref for each in await Secrets(agent.secrets, {}).all() if each.status == "set"
         }

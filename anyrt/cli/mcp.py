@@ -1,11 +1,11 @@
 """`anyrt mcp`: the MCP servers that programs may use, and anyrt as a server on standard input."""
 
-import asyncio
 import json
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,7 +18,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.cli import mcp_entries
 from anyrt.cli.columns import print_columns, shown
 from anyrt.cli.common import (
-    control,
+    daemon_url,
     has_store,
     json_option,
     open_agent_space,
@@ -26,6 +26,7 @@ from anyrt.cli.common import (
     print_json,
     run_async,
     settings_options,
+    token,
 )
 from anyrt.cli.mcp_entries import Draft
 from anyrt.cli.secret import read_value
@@ -33,7 +34,6 @@ from anyrt.cli.settings_file import editing, inline
 from anyrt.effects.mcp.permits import is_harmless
 from anyrt.effects.mcp.servers import ROW, Server
 from anyrt.protocol.errors import AnyrtError
-from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 MAX_IMPORT_BYTES = 8 * 2**20
@@ -82,16 +82,19 @@ def add(
     if server in settings.mcp.servers and not replace:
         raise AnyrtError(f"there is a server {server} already; give --replace to replace it")
     is_url = re.match(r"(?i)[a-z]+://", target[0])
+    if re.match(r"[\w.-]+:\d+(/|\Z)", target[0]):
+        raise click.UsageError("a URL starts with http:// or https://")
     if is_url and target[1:]:
         raise click.UsageError("a URL takes no arguments")
     if has_key and not is_url:
         raise click.UsageError("--key is for a URL; give a command its key with --secret NAME")
     if not target[1:] and " " in target[0] and not (is_url or Path(target[0]).exists()):
         raise click.UsageError("give the command after --, with no quotes around all of it")
-    fields = {"url" if is_url else "command": target[0], "args": list(target[1:])}
+    fields = {"url" if is_url else "command": target[0]}
     if not is_url and (here := Path.cwd()) != settings.file.parent:
         fields["cwd"] = str(here)  # where its relative paths were meant
     draft = Draft(server, {k: v for k, v in (fields | {"description": description}).items() if v})
+    draft.put_args(target[1:])
     draft.entry |= {} if timeout is None else {"timeout": timeout}
     for table, option, mark, pairs in (
         ("env", "env", "=", env),
@@ -138,6 +141,7 @@ def import_(settings: Settings, file: BinaryIO, names: tuple[str, ...], replace:
     folder = Path(file.name).absolute().parent
     workspace = folder.parent if folder.name.startswith(".") else folder
     variables = {**os.environ, "userHome": str(Path.home()), "workspaceFolder": str(workspace)}
+    variables |= dict.fromkeys(("/", "pathSeparator"), "/")
     drafts: dict[str, Draft] = {}
     for name in names or servers:
         try:
@@ -155,12 +159,15 @@ def import_(settings: Settings, file: BinaryIO, names: tuple[str, ...], replace:
 
 
 def _save(settings: Settings, drafts: Sequence[Draft]) -> None:
-    async def store(values: dict[str, str]) -> None:
+    async def store(values: dict[str, str]) -> set[str]:
+        """Gives those that have no value yet."""
         async with open_agent_space(settings, create=True) as agent:
-            await Secrets(agent.secrets, settings.secret_hosts).seed(values)
+            secrets = Secrets(agent.secrets, settings.secret_hosts)
+            await secrets.seed({ref: value for ref, value in values.items() if value})
+            return {ref for ref in values if (await secrets.get(ref)).status != "set"}
 
-    if values := {ref: value for draft in drafts for ref, value in draft.secrets.items()}:
-        run_async(store(values))
+    values = {ref: value for draft in drafts for ref, value in draft.secrets.items()}
+    unset = run_async(store(values)) if values else set()
     with editing(settings.file, "add a server to") as document:
         mcp = document.setdefault("mcp", tomlkit.table(is_super_table=True))
         servers = mcp.setdefault("servers", tomlkit.table(is_super_table=True))
@@ -170,7 +177,8 @@ def _save(settings: Settings, drafts: Sequence[Draft]) -> None:
     for draft in drafts:
         click.echo(f"added {draft.id}; try it with `anyrt mcp test {draft.id}`")
         for ref, value in draft.secrets.items():
-            click.echo(f"  stored {ref}" if value else f"  first run `anyrt secret set {ref}`")
+            done = f"{'stored' if value else 'kept'} {ref}"
+            click.echo(f"  first run `anyrt secret set {ref}`" if ref in unset else f"  {done}")
         for note in draft.notes:
             click.echo(f"  {shown(note)}")
 
@@ -187,7 +195,7 @@ async def list_(settings: Settings, as_json: bool) -> None:
     for row in rows:
         row["source"] = "config"
         if entry := settings.mcp.servers.get(row["id"]):
-            started = {"command": [entry.command, *entry.args]} if entry.command else {}
+            started = {"command": [entry.command, *map(str, entry.args)]} if entry.command else {}
             row |= {"source": "file", "url": entry.url or None, **started}
     if as_json:
         print_json(rows)
@@ -228,7 +236,7 @@ async def remove(settings: Settings, server: str) -> None:
                     await secrets.remove(secret.ref)
     if not (entry or row):
         raise AnyrtError(f"there is no MCP server {server}; see `anyrt mcp list`")
-    click.echo(f"removed {server}")
+    click.echo(f"removed {server}; any grant for its tools stays, in `anyrt grant list`")
     if settings.config.get(ROW + server):
         click.echo(f"note: [config] in {settings.file} will add it at the next start", err=True)
 
@@ -270,13 +278,18 @@ async def test(
 @settings_options
 def serve(settings: Settings) -> None:
     """Be an MCP server on standard input, for an editor. The running daemon does the work."""
-    from anyrt.api.mcp_server import PROGRAM, serve_stdio
-    from anyrt.client import routes
-    from anyrt.client.requests import RunBody
+    import httpx2
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
 
-    def call_daemon(args: Object) -> Object:
-        with control(settings) as daemon:  # found anew, since it may have been restarted
-            envelope: Object = daemon.request_json(routes.run, RunBody(program=PROGRAM, args=args))
-        return envelope
+    from anyrt.api.mcp_server import serve_stdio
 
-    run_async(serve_stdio(lambda args: asyncio.to_thread(call_daemon, args)))
+    @asynccontextmanager
+    async def connect() -> AsyncIterator[Client]:
+        url = f"{daemon_url(settings)}/mcp"  # found anew, since it may have been restarted
+        async with Client(streamable_http_client(url, http_client=http)) as client:
+            yield client
+
+    headers = {"authorization": f"Bearer {token()}"} if token() else {}
+    http = httpx2.AsyncClient(headers=headers, timeout=None, trust_env=False)
+    run_async(serve_stdio(connect))

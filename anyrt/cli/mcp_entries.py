@@ -1,10 +1,11 @@
 """Make entries of `[mcp.servers]` from what people have, with the keys taken out. No I/O."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anyrt.agent_space.keys import check_value, looks_like_key
+from anyrt.effects.mcp.keys import LOGIN, written_out
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Json, Object, encode
 from anyrt.settings.load import parse_mcp_server
@@ -25,9 +26,13 @@ _TAKEN = {
 }
 _TAKEN |= {"disabled", "enabled", "source"}
 _SECRET_NAME = re.compile(
-    r"(?i)(^|[_-])(pat|pass|pwd|auth)($|[_-])|(key|token|secret|passw(or)?d|authorization|cookie)$"
+    r"(?i)(^|[_-])(pat|pass|pwd|auth)($|[_-])"
+    r"|((?<!project.)key|token|secret|passw(or)?d|authorization|cookie|credentials|webhook.url)$"
 )
-_LOGIN = re.compile(r"://[^/@\s]*:[^/@\s]+@")
+# A switch or a path, whose mask would garble what the server says.
+_SETTING = re.compile(r"(?i)true|false|yes|no|on|off|[01]|[~.]{0,2}/[\w ./-]*\.[\w/-]*")
+_BEARER = re.compile(r"(?i)\bbearer +\S")
+_OPTION = re.compile(r"(--?[\w-]+)=|([\w-]+): *(?!//)(?:(?i:bearer|basic|token) +)?")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]+?)(?::-([^}]*))?\}")
 
@@ -35,6 +40,13 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]+?)(?::-([^}]*))?\}")
 def key_ref(server_id: str, name: str = "") -> str:
     """The secret that holds a server's key, or the value of one of its variables or headers."""
     return f"mcp.key.{server_id}" + (name and "." + re.sub(r"[^\w-]", "_", name, flags=re.ASCII))
+
+
+def is_key(name: str, value: str) -> bool:
+    if not value or _SETTING.fullmatch(value):
+        return False
+    is_named = _SECRET_NAME.search(name) or LOGIN.search(value) or _BEARER.search(value)
+    return bool(is_named) or ("/" not in value and looks_like_key(value))
 
 
 @dataclass
@@ -46,11 +58,25 @@ class Draft:
 
     def put(self, table: str, name: str, value: str) -> None:
         """Add to `env` or `headers`. What looks like a key goes to a secret."""
-        is_secret = _SECRET_NAME.search(name) or _LOGIN.search(value)
-        if value and (is_secret or ("/" not in value and looks_like_key(value))):
+        if is_key(name, value):
             self.put_secret(table, name, value)
         else:
             self.entry.setdefault(table, {})[name] = value
+
+    def put_args(self, args: Sequence[str]) -> None:
+        """A key may stand alone, or as in `--token KEY`, `--token=KEY` and `X-Key: KEY`."""
+        for number, (before, arg) in enumerate(zip(["", *args], args, strict=False), 1):
+            option = _OPTION.match(arg)
+            prefix = option[0] if option else ""
+            name = (
+                option[1] or option[2] if option else before * bool(re.match(r"-[^=]+\Z", before))
+            )
+            kept: Json = arg
+            if not (value := arg.removeprefix(prefix)).startswith("-") and is_key(name, value):
+                ref = key_ref(self.id, f"arg{number}")
+                self.secrets[ref] = check_value(value)
+                kept = {"ref": ref} | ({"prefix": prefix} if prefix else {})
+            self.entry.setdefault("args", []).append(kept)
 
     def put_secret(self, table: str, name: str, value: str) -> None:
         scheme = found[0] if table == "headers" and (found := _SCHEME.match(value)) else ""
@@ -68,9 +94,11 @@ class Draft:
 
     def check(self) -> None:
         try:
-            parse_mcp_server(self.id, self.entry)
+            entry = parse_mcp_server(self.id, self.entry)
         except ValueError as error:
             raise AnyrtError(str(error)) from None
+        if written_out(entry):
+            self.notes.append("its URL seems to hold a key, so keep anybao.toml to yourself")
 
 
 def servers_in(document: Json) -> Object:
@@ -92,6 +120,12 @@ def imported(name: str, given: Json, variables: Mapping[str, str]) -> Draft:
     """Raises `AnyrtError` for one that cannot be used."""
     if not isinstance(given, dict):
         raise AnyrtError("it is not an object")
+    if isinstance(inner := given.get("command"), dict):  # as Zed has it
+        given = given | {
+            "command": inner.get("path"),
+            "args": inner.get("args"),
+            "env": inner.get("env"),
+        }
     if given.get("disabled") or given.get("enabled") is False:
         raise AnyrtError("it is disabled")
     if "sse" in (given.get("type"), given.get("transport")):
@@ -110,7 +144,9 @@ def imported(name: str, given: Json, variables: Mapping[str, str]) -> Draft:
         if given.get(key):
             draft.entry["url" if key in _URL_KEYS else key] = expanded(given[key]).strip()
     if args := given.get("args"):
-        draft.entry["args"] = list(map(expanded, args)) if isinstance(args, list) else args
+        if not isinstance(args, list):
+            raise AnyrtError("its args are not a list")
+        draft.put_args(list(map(expanded, args)))
     for table in ("env", "headers"):
         if not isinstance(values := given.get(table) or {}, dict):
             raise AnyrtError(f"its {table} is not an object")

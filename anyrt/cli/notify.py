@@ -1,5 +1,7 @@
 """`anyrt notify`: add, list, test and remove targets. No command prints a target's URL."""
 
+import time
+
 import click
 
 from anyrt.agent_space.keys import TARGET_REFS
@@ -9,6 +11,7 @@ from anyrt.cli.secret import open_secrets, read_value, refuse_value_argument, wa
 from anyrt.notify import targets
 from anyrt.notify.targets import NONE_YET, NotSent, Target, ref_of
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 _TEST = "This is a test from anyrt. Notifications will arrive here."
@@ -40,7 +43,9 @@ def add(settings: Settings, name: str, keep_links: bool) -> None:
 
     async def store() -> None:
         async with open_secrets(settings) as secrets:
-            await secrets.set(ref, url, meta={"keepLinks": keep_links})
+            old = await secrets.get(ref)  # what waits for it goes to the new URL
+            since = Target.of(old).since if old.value else time.time()
+            await secrets.set(ref, url, meta={"keepLinks": keep_links, "since": since})
 
     run_async(store())
     click.echo(f"added {target.name} ({service}); try it with `anyrt notify test {target.name}`")
@@ -52,17 +57,15 @@ def add(settings: Settings, name: str, keep_links: bool) -> None:
 @settings_options
 async def list_(settings: Settings, as_json: bool) -> None:
     """Show each target's name and service."""
-    from anyrt.notify.sending import service_of
-
-    rows = [
-        {"name": each.name, "service": service_of(each), "keepLinks": each.keep_links}
-        for each in await _read(settings)
-    ]
+    rows = list(map(_row, await _read(settings)))
     if as_json:
         print_json(rows)
     elif rows:
         print_columns(
-            [(r["name"], r["service"], "keeps links" * bool(r["keepLinks"])) for r in rows]
+            [
+                (r["name"], r["service"], "keeps links" * r["keepLinks"], r["problem"] or "")
+                for r in rows
+            ]
         )
     else:
         click.echo(NONE_YET, err=True)
@@ -105,9 +108,20 @@ async def remove(settings: Settings, name: str) -> None:
 
 async def examine(target: Target) -> str:
     """For `anyrt doctor`. Nothing is sent."""
+    row, advice = _row(target), f"`anyrt notify test {target.name}` sends to it"
+    if row["problem"]:
+        raise AnyrtError(f"{row['problem']}; {advice}")
+    return f"{row['service']}; {advice}"
+
+
+def _row(target: Target) -> Object:
     from anyrt.notify.sending import service_of
 
-    return f"{service_of(target)}; `anyrt notify test {target.name}` sends to it"
+    row = {"name": target.name, "keepLinks": target.keep_links, "problem": target.problem or None}
+    try:
+        return row | {"service": service_of(target)}
+    except AnyrtError as error:
+        return row | {"service": "", "problem": str(error)}
 
 
 async def _read(settings: Settings) -> list[Target]:

@@ -23,7 +23,12 @@ def command() -> None:
 
 @command.command("connect")
 @click.argument("name", metavar="PROVIDER")
-@click.option("--scope", "scopes", multiple=True, help="Ask for this too; may be repeated.")
+@click.option(
+    "--scope",
+    "scopes",
+    multiple=True,
+    help="Ask for this, in place of the default; may be repeated.",
+)
 @click.option("--client-id", help="The id of your app at the provider. Its secret is asked for.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @settings_options

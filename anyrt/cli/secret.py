@@ -7,7 +7,14 @@ from contextlib import asynccontextmanager
 import click
 
 from anyrt.agent_space.hosts import Host
-from anyrt.agent_space.keys import MAX_VALUE_CHARS, OAUTH, check_pasted, check_ref, shown_ref
+from anyrt.agent_space.keys import (
+    MAX_VALUE_CHARS,
+    OAUTH,
+    check_pasted,
+    check_ref,
+    refuse_hosts_own,
+    shown_ref,
+)
 from anyrt.agent_space.places import parse_place
 from anyrt.agent_space.secrets import Secret, Secrets, read_secrets_file
 from anyrt.cli.columns import print_columns
@@ -74,7 +81,7 @@ place_option = click.option(
 def set_(settings: Settings, ref: str, hosts: tuple[str, ...], place: str | None) -> None:
     """Store the value of REF, read from a prompt or standard input."""
     refuse_value_argument(given="=" in ref)
-    check_ref(ref)
+    refuse_hosts_own(check_ref(ref))
     parse_place(place or "header")
     named = [str(Host.parse(host)) for host in hosts]
 
@@ -159,7 +166,7 @@ def _report(secret: Secret) -> None:
     where = (
         f"goes only to {_hosts(secret)}"
         if secret.hosts
-        else f"goes nowhere until you run `anyrt secret bind {secret.ref} HOST`"
+        else f"no program can send it; if one should, run `anyrt secret bind {secret.ref} HOST`"
     )
     place = f", in {secret.place}" if secret.place else ""
     click.echo(f"{secret.ref} is {secret.status}, and {where}{place}")

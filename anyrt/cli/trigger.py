@@ -240,6 +240,8 @@ def _timing(options: Object, current: object) -> Object:
             spec[spec_key] = _value(name, options[name])
         elif name in companions and name != "tz" and spec_key in old:  # the daemon keeps a zone
             spec[spec_key] = old[spec_key]
+    if way == "webhook" and "secret" not in spec:
+        raise click.UsageError("--webhook needs --secret, the name of the secret that verifies it")
     return {"kind": kind, "spec": spec}
 
 

@@ -248,7 +248,10 @@ class FailedEvent(Reply, frozen=True):
 
 
 class Delivery(Reply, frozen=True):
-    """`status` is queued, running, done or failed. `topic` is the event's type, if it tells."""
+    """`status` is queued, running, retrying, done, failed or dismissed.
+
+    `topic` is the event's type, if it tells.
+    """
 
     id: str
     at: float

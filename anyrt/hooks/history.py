@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Collection
 
 from anyrt.client.replies import Deliveries, Delivery
 from anyrt.durable import Device
@@ -16,7 +17,7 @@ from anyrt.triggers.model import Conflict, Webhook, fields_of, parse_trigger
 from anyrt.triggers.progress import progress_cursor
 
 RECENT = 50
-_SHOWN = dict.fromkeys(("receivedAt", "bytes", "topic"), 1)
+_SHOWN = dict.fromkeys(("receivedAt", "bytes", "topic", "dismissed"), 1)
 
 
 class History:
@@ -36,9 +37,11 @@ class History:
 
         def status(row: Object) -> str:
             if progress.claim and progress.claim.record == row["id"]:
-                return "running"
+                return "retrying" if progress.claim.failed_at else "running"
             if row["id"] in failed:
                 return "queued" if failed[row["id"]].queued else "failed"
+            if row.get("dismissed"):
+                return "dismissed"
             return "queued" if version(row) > progress.version else "done"
 
         return Deliveries(
@@ -48,16 +51,25 @@ class History:
             refused=list(self._receiver.refused.get(key, ())),
         )
 
-    async def resend(self, record: Object, delivery_id: str) -> Delivery:
-        """A copy of it goes behind those that wait."""
+    async def note_dismissed(self, record: Object, delivery_ids: Collection[str]) -> None:
+        """Or they would pass for done, once they are off the list of failures."""
+        if record.get("kind") == "webhook":
+            await self._records.update(delivery_ids, lambda _: {"dismissed": True})
+
+    async def resend(self, record: Object, delivery_id: str, *, has_failed: bool) -> Delivery:
+        """A copy of it goes behind those that wait, unless it `has_failed` and is retried."""
         _webhook(record)
         if record.get("enabled") is False:
             raise Conflict(f"{trigger_id_of(record['id'])} is switched off; enable it first")
         row = await self._records.get(delivery_id)
         if not row or row["trigger"] != record["id"]:
             raise UnknownTrigger(f"the trigger has no delivery {delivery_id[:100]!r}")
+        if has_failed:
+            return _shown(row, "queued")
         copy_id = deliveries.record_id(record["id"], secrets.token_hex(16))
-        copy = {key: value for key, value in fields_of(row).items() if key != "id"}
+        copy = {
+            key: value for key, value in fields_of(row).items() if key not in ("id", "dismissed")
+        }
         await self._records.upsert({copy_id: copy | {"receivedAt": (now := time.time())}})
         return _shown(row | {"id": copy_id, "receivedAt": now}, "queued")
 

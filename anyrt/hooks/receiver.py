@@ -108,7 +108,7 @@ class Receiver:
         ):
             raise Refusal(429, f"over {self._per_minute:,} deliveries a minute (hooks.per_minute)")
         kept = {key: value for key, value in headers.items() if key not in PROOFS}
-        given = trigger.id, kept, query, body, now
+        given = trigger.id, _without(secret, kept), _without(secret, query), body, now
         is_small = len(body) < COUNTED_BYTES
         fields = (
             deliveries.record_of(*given)
@@ -119,3 +119,8 @@ class Receiver:
             raise Refusal(413, "the body is over 700 KiB when it is compressed")
         record_id = deliveries.record_id(trigger.id, name)
         return 202, {"id": record_id, "repeated": not await self._inbox.put(record_id, fields)}
+
+
+def _without(secret: str, named: Mapping[str, str]) -> dict[str, str]:
+    """Some senders repeat the secret in a header of their own, or in the address."""
+    return {name: "[secret]" if secret in text.split() else text for name, text in named.items()}

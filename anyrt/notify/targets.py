@@ -9,7 +9,9 @@ from functools import cache
 from anyrt.agent_space.keys import TARGET_REFS, looks_like_key
 from anyrt.agent_space.secrets import Secret, Secrets
 from anyrt.protocol.errors import AnyrtError
+from anyrt.protocol.values import Object
 from anyrt.query.values import seconds_of
+from anyrt.wire.dataset import Dataset
 
 NONE_YET = "there is no target; add one with `anyrt notify add NAME`"
 
@@ -24,7 +26,8 @@ class NotSent(AnyrtError):
 class Target:
     name: str
     url: str = field(repr=False)  # Apprise's
-    since: float = 0  # when it was set
+    since: float = 0  # when it was first set
+    problem: str = field(default="", compare=False)  # with the last message from the chat
     keep_links: bool = False  # even if the service may open them to show a preview
 
     @classmethod
@@ -32,8 +35,9 @@ class Target:
         return cls(
             name=secret.ref.removeprefix(TARGET_REFS),
             url=secret.value,
-            since=seconds_of(secret.row.get("updatedAt")),
-            keep_links=(secret.row.get("meta") or {}).get("keepLinks") is True,
+            since=secret.meta.get("since") or seconds_of(secret.row.get("updatedAt")),
+            problem=secret.meta.get("problem") or "",
+            keep_links=secret.meta.get("keepLinks") is True,
         )
 
 
@@ -51,6 +55,13 @@ async def read_targets(secrets: Secrets) -> list[Target]:
     """By name. Raises `WireError`."""
     rows = (each for each in await secrets.all() if each.ref.startswith(TARGET_REFS))
     return [Target.of(secret) for secret in rows if secret.value]
+
+
+async def note_problem(secrets: Dataset, target: Target, problem: str) -> None:
+    def fields_for(row: Object) -> Object:
+        return {"meta.problem": problem} if row.get("status") == "set" else {}
+
+    await secrets.update([TARGET_REFS + target.name], fields_for)
 
 
 async def send(target: Target, text: str, title: str = "") -> None:

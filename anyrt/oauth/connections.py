@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 import structlog
@@ -68,10 +69,14 @@ class Provider:
         return not held.issuperset(map(str.lower, scopes))
 
     async def sign_in(self, consent: Consent, tokens: Tokens, scopes: Sequence[str]) -> None:
-        chosen = scopes or self.settings.default_scopes or ()
+        is_bare = not self.lacks(Token(""), [s for s in scopes if "/userinfo." not in s])
+        chosen = (is_bare and self.settings.default_scopes) or scopes  # Google renames "email"
         asked = list(dict.fromkeys([*(self.settings.required_scopes or ()), *chosen]))
         token = await (await self._client(tokens)).sign_in(consent, asked)
         async with tokens.lock():
+            # Some providers give a refresh token only at the first consent.
+            if (old := await tokens.load()) and token.account and token.account == old.account:
+                token = replace(token, refresh=token.refresh or old.refresh)
             await tokens.save(token)
 
     async def renew(self, tokens: Tokens, stale: Token) -> Token | None:

@@ -46,6 +46,7 @@ _SETTLED: Object = _UNASKED | {"refused": False, "lostScopes": None}
 
 @dataclass(frozen=True)
 class _Flow:
+    client_id: str
     consent: Consent
     task: asyncio.Task[None]
 
@@ -125,13 +126,18 @@ class OAuth:
         token, notes = await tokens.load(), await tokens.notes()
         held = token.scopes if token else notes.get("lostScopes") or ()
         wanted = parse_scopes([*scopes, *(notes.get("wanted") or ()), *held])
-        while (flow := self._flows.get(name)) and not set(wanted) <= set(flow.consent.scopes):
+        client_id = await tokens.part("client_id")
+        while (flow := self._flows.get(name)) and (
+            flow.client_id != client_id or not set(wanted) <= set(flow.consent.scopes)
+        ):
             wanted = parse_scopes([*wanted, *flow.consent.scopes])
             flow.task.cancel()
             await asyncio.wait([flow.task])
         if flow is None:
             consent = Consent(wanted)
-            flow = _Flow(consent, self._start(self._sign_in(connection, tokens, consent)))
+            flow = _Flow(
+                client_id, consent, self._start(self._sign_in(connection, tokens, consent))
+            )
             self._flows[name] = flow
             flow.task.add_done_callback(lambda _: self._flows.pop(name))
         either: list[asyncio.Future[Any]] = [flow.consent.address, flow.task]
@@ -207,15 +213,20 @@ class OAuth:
     async def ask(
         self, name: str, run_id: str, *, scopes: Sequence[str] = (), repeat: bool = True
     ) -> OAuthError:
-        """Post the card, once for a run; unless `repeat`, once until the person has answered."""
+        """Post the card, once for a run; unless `repeat`, once until the person has answered.
+
+        More scopes always get a new card.
+        """
         connection, tokens = self._connection(name), await self.tokens(name)
         async with self._asking:
             notes = await tokens.notes()
             before, asked_in = notes.get("wanted") or [], notes.get("askedIn")
+            if isinstance(connection, Provider) and not (scopes or before or notes.get("token")):
+                scopes = connection.settings.default_scopes or ()
             wanted = list(dict.fromkeys([*before, *scopes]))[-MAX_SCOPES // 2 :]
             if wanted != before:
                 await tokens.note(wanted=wanted)
-            if asked_in != run_id and (repeat or not asked_in):
+            if wanted != before or (asked_in != run_id and (repeat or not asked_in)):
                 log.warning("oauth.sign_in_wanted", run=run_id, how=f"anyrt oauth connect {name}")
                 if agent := (await self._storage()).agent:
                     again = bool(notes.get("token"))

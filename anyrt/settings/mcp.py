@@ -22,6 +22,9 @@ class Ref(Struct, frozen=True, forbid_unknown_fields=True):
     ref: str
     prefix: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.prefix}[{self.ref}]"
+
 
 class Client(Struct, frozen=True, forbid_unknown_fields=True):
     """For a server that does not let OAuth clients register themselves.
@@ -36,7 +39,7 @@ class Client(Struct, frozen=True, forbid_unknown_fields=True):
 
 class McpServer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     command: str = ""
-    args: tuple[str, ...] = ()
+    args: tuple[str | Ref, ...] = ()
     env: dict[str, str | Ref] = {}
     cwd: str = ""
     url: str = ""
@@ -69,5 +72,5 @@ class McpServer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def refs(self) -> list[str]:
         """The secrets that it is given."""
-        values = (*self.env.values(), *self.all_headers.values())
+        values = (*self.args, *self.env.values(), *self.all_headers.values())
         return list(dict.fromkeys(each.ref for each in values if isinstance(each, Ref)))

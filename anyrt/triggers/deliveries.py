@@ -5,10 +5,11 @@ The body is compressed, so that any bytes fit in a record, and a large one in a 
 
 import base64
 import hashlib
+import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import parse_qs
+from urllib.parse import unquote_plus
 
 import msgspec
 
@@ -16,6 +17,9 @@ from anyrt.protocol.frames import check_shape, may_be_misshapen
 from anyrt.protocol.values import Json, Object, decode
 
 DATASET = "agent_deliveries"
+_PAYLOAD = re.compile(r"(?:\A|&)payload=([^&]*)")  # how GitHub and Slack put JSON in a form
+# Each escape, with a half of an emoji as its group. Senders leave one where they cut a text.
+_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)")
 
 
 def record_id(trigger_record: str, name: str) -> str:
@@ -43,13 +47,16 @@ def event_in(record: Object) -> Object:
     headers, query = decode(_unpacked(record["request"]))
     body = _unpacked(record["body"])
     text = body.decode(errors="replace")
-    if text.startswith("payload="):  # how GitHub and Slack put JSON in a form
-        body = parse_qs(text, keep_blank_values=True)["payload"][0].encode()
-    return {"headers": headers, "query": query, "body": text, "json": json_in(body)}
+    value = json_in(body)
+    if value is None and (field := _PAYLOAD.search(text)):
+        value = json_in(unquote_plus(field[1]).encode())
+    return {"headers": headers, "query": query, "body": text, "json": value}
 
 
 def json_in(body: bytes) -> Json:
     """None unless it is JSON that a program can be given."""
+    if b"\\ud" in body or b"\\uD" in body:
+        body = _ESCAPE.sub(lambda found: b"\\ufffd" if found[1] else found[0], body)
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         value = decode(body.removeprefix(b"\xef\xbb\xbf"))
         if may_be_misshapen(body):

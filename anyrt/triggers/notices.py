@@ -45,7 +45,7 @@ def hops_notice(program: str, hops: int) -> str:
 def _way_back(record: Object) -> str:
     trigger_id = trigger_id_of(record["id"])
     text = f"To switch it on again: {code('anyrt trigger enable ' + trigger_id)}"
-    if record.get("kind") != "event":
+    if record.get("kind") not in ("event", "webhook"):
         return text
     failed = code("anyrt trigger failed " + trigger_id)
     return f"{text}. Its events wait until then, and {failed} lists any that failed."

@@ -28,7 +28,9 @@ def main(args: Object) -> Object:
         return {"tools": tools.listing()}
     if (function := tools.find(name)) is None:
         return {"unknown": name}
-    return _result(tools.text_of(function(**arguments)))
+    value = tools.call(function, arguments)
+    has_failed = isinstance(value, dict) and value.get("ok") is False
+    return _result(tools.text_of(value), value, failed=has_failed)
 
 
 def _run_python(code: str) -> Object:
@@ -38,19 +40,19 @@ def _run_python(code: str) -> Object:
         lines.append(error["traceback"] or f"{error['type']}: {error['message']}")
     elif cell["last"]:
         lines.append(cell["last"]["repr"])
-    result = _result("\n".join(lines))
-    result["isError"] = not cell["ok"]
     last = values.get("code", "last") if cell["last"] else None
-    if isinstance(last, Blob) and last.mime in _IMAGES and last.size <= _MAX_IMAGE_BYTES:
-        import base64
-
-        data = base64.b64encode(bytes(last)).decode()
-        result["content"].append({"type": "image", "data": data, "mimeType": last.mime})
-    return result
+    return _result("\n".join(lines), last, failed=not cell["ok"])
 
 
-def _result(text: str) -> Object:
+def _result(text: str, value: Any, *, failed: bool) -> Object:
+    """With a picture, if `value` is one."""
     if len(text) > _MAX_CHARS:  # an error is at the end
         half, cut = _MAX_CHARS // 2, len(text) - _MAX_CHARS
         text = f"{text[:half]}\n[{cut:,} characters are left out]\n{text[-half:]}"
-    return {"content": [{"type": "text", "text": text}]}
+    content = [{"type": "text", "text": text}]
+    if isinstance(value, Blob) and value.mime in _IMAGES and value.size <= _MAX_IMAGE_BYTES:
+        import base64
+
+        data = base64.b64encode(bytes(value)).decode()
+        content.append({"type": "image", "data": data, "mimeType": value.mime})
+    return {"content": content, "isError": failed}

@@ -1,10 +1,11 @@
-"""A JSON Schema of a function's arguments, from its signature."""
+"""A JSON Schema of a function's arguments, from its signature, and the check of a call by it."""
 
 import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 Object = dict[str, Any]
@@ -18,16 +19,15 @@ _TYPES: dict[Any, str] = {
     **dict.fromkeys((list, tuple, set, Sequence), "array"),
     **dict.fromkeys((dict, Mapping), "object"),
 }
+_FORMATS: dict[Any, str] = {date: "date", datetime: "date-time"}
 
 
 def input_schema(function: Callable[..., Any]) -> Object:
-    hints: Object = {}
-    with suppress(Exception):  # an annotation may name what only a type checker has
-        hints = typing.get_type_hints(function)
+    hints = _hints(function)
     properties, required, takes_more = {}, [], False
     for name, each in inspect.signature(function).parameters.items():
         takes_more |= each.kind is each.VAR_KEYWORD
-        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             properties[name] = _schema(hints.get(name, each.annotation))
             if each.default is each.empty:
                 required.append(name)
@@ -37,6 +37,41 @@ def input_schema(function: Callable[..., Any]) -> Object:
     return {"type": "object", "properties": properties, "required": required, **closed}
 
 
+def bound(function: Callable[..., Any], arguments: Object) -> inspect.BoundArguments:
+    """Raises unless they fit: text in place of a number may give a wrong result."""
+    signature, given = inspect.signature(function), dict(arguments)
+    for name, schema in input_schema(function)["properties"].items():
+        if name in given and not (given[name] is None is signature.parameters[name].default):
+            try:
+                given[name] = _read(given[name], schema)
+            except ValueError:
+                raise TypeError(f"{name} must fit {schema}, not be {given[name]!r:.80}") from None
+    first = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
+    return signature.bind(*[given.pop(name) for name in first if name in given], **given)
+
+
+def _read(value: Any, schema: Object) -> Any:
+    """Raises ValueError."""
+    for choice in schema.get("anyOf", ()):
+        with suppress(ValueError):
+            return _read(value, choice)
+    kind, actual = schema.get("type"), _TYPES[type(value)]
+    if kind == "integer" and actual == "number" and value.is_integer():
+        return int(value)
+    fits = kind in (None, actual) or (kind, actual) == ("number", "integer")
+    if "anyOf" in schema or not fits or value not in schema.get("enum", [value]):
+        raise ValueError
+    if "format" in schema:
+        return (date if schema["format"] == "date" else datetime).fromisoformat(value)
+    return [_read(item, schema["items"]) for item in value] if kind == "array" else value
+
+
+def _hints(function: Callable[..., Any]) -> Object:
+    with suppress(Exception):  # an annotation may name what only a type checker has
+        return typing.get_type_hints(function)
+    return {}
+
+
 def _schema(annotation: Any) -> Object:
     """Empty for one that JSON has no word for."""
     origin, inner = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
@@ -44,6 +79,8 @@ def _schema(annotation: Any) -> Object:
         return {"anyOf": choices} if all(choices := list(map(_schema, inner))) else {}
     if origin is typing.Literal:
         return {"enum": [each for each in inner if isinstance(each, str | int | None)]}
+    if isinstance(origin, type) and origin in _FORMATS:
+        return {"type": "string", "format": _FORMATS[origin]}
     if not (kind := _TYPES.get(origin) if isinstance(origin, type) else None):
         return {}
     if kind == "array":  # some clients refuse an array that has no `items`

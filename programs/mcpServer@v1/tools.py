@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .schemas import input_schema
+from .schemas import bound, input_schema
 
 if TYPE_CHECKING:
     from anyrt.guest.api import effect, use
@@ -77,6 +77,16 @@ def find(name: str) -> Function | None:
         return _OWN[name]
     owners = [pair for pair in _deployed().items() if name.startswith(pair[0])]
     return next((f for owner in owners for key, f in _functions(*owner) if key == name), None)
+
+
+def call(function: Function, arguments: Object) -> Any:
+    given = bound(function, arguments)
+    value = function(*given.args, **given.kwargs)
+    if inspect.iscoroutine(value):
+        import asyncio
+
+        return asyncio.run(value)
+    return value
 
 
 def text_of(value: Any) -> str:

@@ -86,7 +86,9 @@ class Chat:
         posts = [post for post in reversed(posts) if post["id"] not in logged]
         if not posts:
             return
-        texts = [post["text"][:_POST_CHARS] for post in posts[-_LOGGED_POSTS:]]
+        # A program may pass on a stranger's words, which must not read as the model's own.
+        quotes = (post["text"][:_POST_CHARS].replace("\n", "\n> ") for post in posts)
+        texts = [f"[A program posted this:]\n> {quote}" for quote in quotes][-_LOGGED_POSTS:]
         if len(posts) > len(texts):
             texts.insert(0, f"[{len(posts) - len(texts)} earlier posts are left out.]")
         turn = use("history@v1").build_turn(

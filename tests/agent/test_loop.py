@@ -327,9 +327,9 @@ def test_what_programs_posted_is_logged_once(room, provider):
         room.ask(text)
     assert "early" in provider.requests[0].text
     assert [turn["userText"] or turn["replies"] for turn in room.turns()] == [
-        ["⏰ Reminder: early"],
+        ["[A program posted this:]\n> ⏰ Reminder: early"],
         "one",
-        ["⏰ Reminder: meanwhile"],
+        ["[A program posted this:]\n> ⏰ Reminder: meanwhile"],
         "two",
         "three",
     ]

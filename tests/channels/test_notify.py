@@ -6,6 +6,8 @@ import time
 import pytest
 
 from anyrt.channels.alerts import is_news
+from anyrt.channels.markdown import from_markdown
+from anyrt.channels.text import plain
 from anyrt.notify.limits import HOUR_S, MAX_TEXT_BYTES, PER_HOUR, Allowance, shortened
 from anyrt.notify.links import disarmed
 from tests.support.daemon import Daemon, ok
@@ -29,8 +31,9 @@ def daemon(tmp_path_factory, service, module_provider):
     """With the targets `phone` (ntfy) and `hook`, and nothing granted."""
     toml = "permissions.allow = []\n" + module_provider.toml()
     with Daemon(tmp_path_factory.mktemp("notify"), toml) as daemon:
-        assert daemon.value(SEND, args={"text": "early"}) == {"sent": ["chat"], "failed": {}}
-        assert daemon.messages()[-1]["text"] == "early"
+        early = "__init__.py 2*3*4 C:\\.x [a](b) &amp; https://example.com/_a_\n# of a_b"
+        assert daemon.value(SEND, args={"text": early}) == {"sent": ["chat"], "failed": {}}
+        assert plain(from_markdown(daemon.messages()[-1]["text"])) == early
         urls = {"phone": f"\ufeff ntfy://{service.address}/phone\r\n", "Hook": service.target(KEY)}
         for name, url in urls.items():
             assert daemon.cli("notify", "add", name, input=url).returncode == 0
@@ -113,6 +116,24 @@ def test_reminders_questions_and_failures_arrive_once_even_after_a_refusal(daemo
     assert ok(daemon.control.get("/questions"))[0]["id"] in str(arrived(service, "Ship it?"))
 
 
+def test_the_answer_to_a_job_arrives_and_its_prompt_does_not(daemon, service, provider):
+    provider.script(say("Two meetings today."))
+    daemon.say("Brief me", agent={"name": "trigger:brief", "done": True})
+    until(lambda: arrived(service, "Two meetings today."))
+    assert not arrived(service, "Brief me")
+
+
+def test_a_failing_target_is_shown_and_what_waits_goes_to_its_new_url(daemon, service):
+    assert daemon.cli("notify", "add", "old", input=service.target("broken")).returncode == 0
+    service.faults["broken"] += [Refusal(500)] * 99
+    daemon.value(program="agent:remind@v1", args={"text": "kept back"})
+    until(lambda: "refused it" in daemon.cli("notify", "list").stdout)
+    assert "anyrt notify add" in daemon.cli("secret", "set", "notify.target.old", input="a").stderr
+    assert daemon.cli("notify", "add", "old", input=service.target("mended")).returncode == 0
+    until(lambda: arrived(service, "kept back", "mended"))
+    assert daemon.cli("notify", "remove", "old").returncode == 0
+
+
 def test_the_commands(daemon, service):
     listed = daemon.cli("notify", "list").stdout
     assert listed.split() == ["hook", "JSON", "phone", "ntfy"]
@@ -175,9 +196,16 @@ def test_addresses_are_disarmed(text, sent):
 
 
 def test_what_is_news():
-    agent = {"name": "bao", "done": True}
-    assert is_news({"text": "a", "agent": agent})
-    assert not is_news({"text": "a"})
-    assert not is_news({"text": "a", "agent": agent | {"outcome": "waiting"}})
-    asking = {"attachments": {"question": {"type": "question"}}}
-    assert is_news({"text": "a", "agent": agent | {"outcome": "waiting"}} | asking)
+    agent, job = {"name": "bao", "done": True}, {"agent": {"name": "trigger:brief"}}
+
+    def news(prompt=None, **message):
+        return is_news({"text": "a"} | message, prompt or {}, "bao")
+
+    assert news(agent=agent)
+    assert not news()
+    assert not news(**job)
+    assert not news(agent=agent | {"outcome": "waiting"})
+    asking = {"question": {"type": "question"}}
+    assert news(agent=agent | {"outcome": "waiting"}, attachments=asking)
+    assert not news(agent=agent | {"debugLink": "x"})
+    assert news(job, agent=agent | {"debugLink": "x"})

@@ -139,6 +139,24 @@ def test_an_open_question_is_answered_by_a_reply_and_not_by_a_message(daemon, te
     telegram.reply(OWNER, sent, "Oslo")
     assert api.result(run_id).value == "Oslo"
     assert "Oslo" not in texts_in(daemon)
+    provider.script(say("Too late."))
+    telegram.reply(OWNER, sent, "No, Bergen")
+    telegram.wait(OWNER, "Too late.")
+
+
+def test_a_reply_quotes_its_message_and_makes_no_link_the_persons(daemon, telegram, provider):
+    provider.script(say("Snoozed."))
+    replied = {"message_id": 1, "date": 1, "chat": {"id": OWNER, "type": "private"}}
+    telegram.write(OWNER, "snooze", reply_to_message=replied | {"text": "See\nhttps://a.test/b"})
+    telegram.wait(OWNER, "Snoozed.")
+    assert "> See https[:]//a[.]test/b\n\nsnooze" in texts_in(daemon)
+
+
+def test_the_answer_to_a_job_rings_and_its_prompt_does_not(daemon, telegram, provider):
+    provider.script(say("Two meetings."))
+    daemon.say("Brief me", agent={"name": "trigger:brief", "done": True})
+    assert not telegram.wait(OWNER, "Two meetings.").get("disable_notification")
+    assert telegram.wait(OWNER, "Brief me")["disable_notification"]
 
 
 @pytest.mark.parametrize("requests", [1, 8], ids=["messages", "file"])
@@ -207,10 +225,12 @@ def test_targets_stand_in_only_while_the_token_is_revoked(daemon, telegram):
     post(daemon, "while it works")
     telegram.wait(OWNER, "while it works")
     telegram.token = "4242:second"
+    post(daemon, "before that is known")
     telegram.end_polls()
     until(lambda: "refuses the bot's token" in str(telegram.notified["hook"]))
     post(daemon, "while it is revoked")
     until(lambda: "while it is revoked" in str(telegram.notified["hook"]))
+    assert "before that is known" in str(telegram.notified["hook"])
     assert "while it works" not in str(telegram.notified["hook"])
     assert "FAIL  phone   telegram: Telegram refuses" in daemon.cli("doctor").stdout
 

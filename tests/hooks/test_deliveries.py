@@ -122,6 +122,20 @@ def test_a_failed_delivery_is_listed_and_any_can_be_sent_again(hook):
     ]
     assert "queued as" in hook.daemon.cli("trigger", "resend", hook.name, good).stdout
     assert hook.events(3)[2]["body"] == "good"
+    target = f"/triggers/{hook.name}"
+    assert ok(hook.daemon.control.post(f"{target}/deliveries/{failing}/resend"))["id"] == failing
+    assert hook.events(4)[3]["body"] == "fail"
+    ok(hook.daemon.control.post(f"{target}/dismiss", json={}))
+    assert [d["status"] for d in hook.history()["accepted"]] == ["done", "done", "dismissed"]
+    assert len(runs_of(hook.daemon, hook.name)) == 4
+
+
+def test_a_later_form_field_half_an_emoji_and_a_secret_in_the_address(hook):
+    hook.post(b"token=1&payload=%7B%7D", query=f"?token={SECRET}", key=f"Token {SECRET}")
+    hook.post(rb'["\ud83d", "\ud83d\ude00", "\\ud83d"]', "2")
+    form, cut = hook.events(2)
+    assert (form["json"], form["query"]["token"], form["headers"]["key"]) == ({}, *["[secret]"] * 2)
+    assert cut["json"] == ["\ufffd", "😀", "\\ud83d"]
 
 
 def test_a_token_a_missing_secret_and_slacks_challenge(daemon):
@@ -178,7 +192,7 @@ def test_doctor_names_each_hook_and_what_it_lacks(daemon):
     for name, secret in [("whole", "local.key.hook"), ("bare", "local.key.none")]:
         Hook(daemon, name, secret=secret).http.close()
     report = daemon.cli("doctor").stdout
-    assert "ok    hook    whole: github, at http://127.0.0.1:" in report
+    assert f"ok    hook    whole: github, at {daemon.printed['hooks']}/hooks/whole" in report
     assert (
         "FAIL  hook    bare: its secret is not set; run `anyrt secret set local.key.none`" in report
     )

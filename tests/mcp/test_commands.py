@@ -1,13 +1,16 @@
 """`anyrt mcp add`, `import`, `list`, `remove` and `test`, and what `anyrt doctor` says."""
 
 import json
+import sys
 import tomllib
 
 import pytest
 
 from anyrt.cli.mcp_entries import imported
+from anyrt.effects.mcp.keys import written_out
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.load import parse_settings
+from anyrt.settings.mcp import McpServer
 from tests.mcp.support import KEY, UNRULY, toml_of
 from tests.support.daemon import cli, write_settings
 
@@ -61,6 +64,12 @@ def test_doctor_checks_each_server(tmp_path):
         ("apiKey", "x", True),
         ("DATABASE_URL", "postgresql://ada:pw@db/app", True),
         ("ANYTHING", "sk-abcdefgh12345678", True),
+        ("OPENAPI_MCP_HEADERS", '{"Authorization": "Bearer ntn/1"}', True),
+        ("AWS_SECRET_ACCESS_KEY", "/k3Jd/wJalrXUtnFEMI", True),
+        ("SLACK_WEBHOOK_URL", "https://hooks.example.com/T0/B0", True),
+        ("JIRA_PROJECT_KEY", "PLATFORM2", False),
+        ("SSH_KEY", "/home/ada/.ssh/id_ed25519", False),
+        ("USE_AUTH", "true", False),
         ("KEYBOARD", "us", False),
         ("MAX_TOKENS", "4096", False),
         ("PATH", "/usr/bin", False),
@@ -70,6 +79,39 @@ def test_doctor_checks_each_server(tmp_path):
 def test_which_variables_are_keys(name, value, is_secret):
     draft = imported("s", {"command": "x", "env": {name: value}}, {})
     assert list(draft.secrets.values()) == [value] * is_secret
+
+
+@pytest.mark.parametrize(
+    ("args", "key", "prefix"),
+    [
+        (["postgresql://ada:pw@db/app"], "postgresql://ada:pw@db/app", None),
+        (["--header", "Authorization: Bearer abc"], "abc", "Authorization: Bearer "),
+        (["--token=abc"], "abc", "--token="),
+        (["--api-key", "abc"], "abc", None),
+        (["-y", "@scope/server@1.2", "--auth", "--port", "80", "https://a.test/mcp"], None, None),
+    ],
+)
+def test_which_arguments_are_keys(args, key, prefix):
+    draft = imported("s", {"command": {"path": "x", "args": args}}, {})
+    assert list(draft.secrets.values()) == [key] * bool(key)
+    assert not key or draft.entry["args"][-1].get("prefix") == prefix
+
+
+def test_a_key_in_the_arguments_is_given_and_not_shown_and_a_new_import_keeps_keys(tmp_path):
+    dying = ["-c", "import sys; sys.exit(sys.argv[1])", f"--token={KEY}"]
+    entry = {"command": sys.executable, "args": dying, "env": {"TOKEN": "${input:token}"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"servers": {"a": entry}}))
+    cli("mcp", "import", "mcp.json", folder=tmp_path)
+    cli("secret", "set", "mcp.key.a.TOKEN", folder=tmp_path, input="typed")
+    again = cli("mcp", "import", "mcp.json", "--replace", folder=tmp_path)
+    assert "kept mcp.key.a.TOKEN" in again.stdout
+    assert KEY not in (tmp_path / "anybao.toml").read_text()
+    assert "--token=[secret]" in cli("mcp", "test", "a", folder=tmp_path).stderr
+
+
+def test_a_key_that_is_written_out_is_masked_too():
+    assert written_out(McpServer(url=f"https://a.test/mcp?key={KEY}&team=blue")) == {KEY}
+    assert written_out(McpServer(command="x", args=("db://ada:hunter2@db/app",))) == {"hunter2"}
 
 
 def test_an_editors_variables_are_filled_in():

@@ -2,7 +2,8 @@
 
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
-from starlette.responses import PlainTextResponse, RedirectResponse, StreamingResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, StreamingResponse
 
 from tests.mcp.support import KEY, mcp, serving, toml_of, written
 from tests.support.daemon import Daemon
@@ -116,3 +117,26 @@ def test_a_row_cannot_aim_a_key_at_its_own_host(daemon, hosts, ref, error):
 )
 def test_a_server_that_does_not_work_is_explained(daemon, server, told):
     assert told in mcp(daemon, "tools", server)["error"]
+
+
+def test_a_call_that_is_refused_with_400_is_not_sent_again(start_daemon):
+    calls = []
+
+    async def app(scope, receive, send):
+        if scope.get("method") != "POST":
+            return await PlainTextResponse("", 405)(scope, receive, send)
+        asked = await Request(scope, receive).json()
+        calls.append(asked["method"])
+        about = {"serverInfo": {"name": "a", "version": "1"}, "capabilities": {"tools": {}}}
+        status, reply = {
+            "initialize": (200, {"result": {"protocolVersion": "2025-03-26", **about}}),
+            "notifications/initialized": (202, {}),
+            "tools/list": (200, {"result": {"tools": []}}),
+        }.get(asked["method"], (400, {"error": {"code": -32602, "message": "sent to 2 of 3"}}))
+        reply |= {"jsonrpc": "2.0", "id": asked.get("id")}
+        return await JSONResponse(reply, status, {"mcp-session-id": "s"})(scope, receive, send)
+
+    with serving(app) as host:
+        daemon = start_daemon(toml_of({"a": {"url": f"http://{host}"}}))
+        assert "sent to 2 of 3" in mcp(daemon, "call", "a", "send")["error"]
+    assert calls.count("tools/call") == 1

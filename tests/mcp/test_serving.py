@@ -7,14 +7,16 @@ import httpx2
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
-from tests.mcp.support import answer
+from tests.mcp.support import answer, questions
 from tests.support.daemon import ANYRT, Daemon, ok
 from tests.support.provider import say
 from tests.support.replay import assert_replays
+from tests.support.wait import until
 from tests.support.web import Web
 
 SHOP = '''
 """Order from the shop."""
+from datetime import date, timedelta
 from typing import Literal
 __any_tool__ = True
 
@@ -26,6 +28,10 @@ def price(item: Literal["tea", "jam"], count: int = 1, notes: list[str] | None =
 @span(kind="mutator")
 def order(url: str):
     return http.post(url, json={}).status
+
+@span(kind="getter")
+async def due(day: date, /, days: int = 1):
+    return {"ok": days > 0, "day": day + timedelta(days)}
 
 def helper(): pass
 '''
@@ -67,7 +73,9 @@ async def test_deployed_tools_have_schemas_from_their_signatures(daemon):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         with pytest.raises(MCPError, match="no tool"):
             await client.call_tool("shop_helper")
-    assert set(tools) == {"run_python", "ask_agent", "search_memory", "shop_order", "shop_price"}
+    assert set(tools) == {"run_python", "ask_agent", "search_memory"} | {
+        f"shop_{name}" for name in ("due", "order", "price")
+    }
     price = tools["shop_price"]
     assert (price.description, price.annotations.read_only_hint) == ("What it costs.", True)
     assert price.input_schema["required"] == ["item"]
@@ -77,6 +85,14 @@ async def test_deployed_tools_have_schemas_from_their_signatures(daemon):
         "notes": {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]},
     }
     assert (await call(daemon, "shop_price", item="tea", count=2)).content[0].text == '{"eur": 9.0}'
+
+
+async def test_a_call_is_checked_and_converted_by_the_signature(daemon):
+    assert "2027-01-06" in (await call(daemon, "shop_due", day="2027-01-05")).content[0].text
+    assert (await call(daemon, "shop_due", day="2027-01-05", days=0)).is_error
+    for wrong in ({"count": "2"}, {"count": True}, {"item": "rum"}, {"notes": [1]}):
+        refused = await call(daemon, "shop_price", **{"item": "tea"} | wrong)
+        assert f"{next(iter(wrong))} must fit" in refused.content[0].text
 
 
 async def test_the_agent_answers_with_its_memory_and_posts_nothing(daemon, provider):
@@ -97,6 +113,10 @@ async def test_over_standard_input_too_a_deployed_tool_is_confined(daemon, web):
         assert (await client.call_tool("run_python", {"code": "1 + 1"})).content[0].text == "2"
         ordering = client.call_tool("shop_order", {"url": f"{web.url}/say"})
         result, question = await asyncio.gather(ordering, asyncio.to_thread(answer, daemon, "deny"))
+        ordering = asyncio.ensure_future(client.call_tool("shop_order", {"url": f"{web.url}/say"}))
+        await asyncio.to_thread(until, lambda: questions(daemon))
+        ordering.cancel()
+        await asyncio.to_thread(until, lambda: not questions(daemon))
     assert f"POST {web.url}/say" in question["text"]
     assert result.is_error
     assert "permission_denied" in result.content[0].text

@@ -154,7 +154,7 @@ def test_a_client_answers_a_request_by_writing_the_row(daemon, provider, web):
 def test_a_key_set_without_seeing_the_request_does_not_go_to_its_hosts(daemon, provider, other):
     ref = "local.key.lure"
     ask_for(daemon, provider, ref, fetch(other, ref))
-    assert "goes nowhere" in daemon.cli("secret", "set", ref, input=VALUE).stdout
+    assert "no program can send it" in daemon.cli("secret", "set", ref, input=VALUE).stdout
     assert run(daemon, fetch(other, ref)).startswith("secret_hosts_required")
     assert not other.seen
 

@@ -78,6 +78,7 @@ class Mcp:
         if self._sessions is None:  # in a thread, since the SDK takes a second to import
             module = await asyncio.to_thread(importlib.import_module, f"{__package__}.sessions")
             self._sessions = self._sessions or module.Sessions(*self._parts)
+        self._sessions.keep_of_file(self.servers.in_file())
         return self._sessions
 
     async def _servers(self, call: Call) -> Object:

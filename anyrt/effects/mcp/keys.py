@@ -1,8 +1,10 @@
 """The secrets that an MCP server is given, and those that are masked in what it sends."""
 
+import re
 import shlex
 from collections.abc import Mapping
 
+from anyrt.agent_space.keys import looks_like_key
 from anyrt.agent_space.secrets import Secrets
 from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.credentials import Credentials, check_destination
@@ -11,16 +13,28 @@ from anyrt.effects.http.request import Credential
 from anyrt.effects.http.url import parse_url
 from anyrt.effects.mcp.servers import Server
 from anyrt.protocol.wire import WireError
-from anyrt.settings.mcp import Ref
+from anyrt.settings.mcp import McpServer, Ref
 
+LOGIN = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")  # in a URL, with the password as its group
+_LONG_WITH_DIGITS = re.compile(r"(?=(\D*\d){5}).{20}")
 _RUNS_KEPT = 256
 
 
+def text_of(given: str | Ref, values: Mapping[str, str]) -> str:
+    return given.prefix + values[given.ref] if isinstance(given, Ref) else given
+
+
 def filled(named: Mapping[str, str | Ref], values: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: each.prefix + values[each.ref] if isinstance(each, Ref) else each
-        for name, each in named.items()
-    }
+    return {name: text_of(each, values) for name, each in named.items()}
+
+
+def written_out(entry: McpServer) -> set[str]:
+    """What seems to be a key in the entry's own text: a password, or a part of its URL."""
+    texts = [each for each in (*entry.args, *entry.env.values()) if isinstance(each, str)]
+    passwords = {found for text in texts for found in LOGIN.findall(text)}
+    parts = re.split(r"[/?&=#]", entry.url.strip())[3:]
+    keys = {part for part in parts if looks_like_key(part) or _LONG_WITH_DIGITS.match(part)}
+    return passwords | keys
 
 
 class Keys:

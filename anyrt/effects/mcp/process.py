@@ -13,6 +13,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 
 from anyrt.effects.base import EffectError
 from anyrt.effects.http.client import MAX_RESPONSE_BYTES
+from anyrt.effects.mcp.keys import filled, text_of
 from anyrt.settings.mcp import McpServer
 
 if TYPE_CHECKING:
@@ -46,14 +47,14 @@ codecs.register({_ENCODING: _CODEC}.get)
 
 @asynccontextmanager
 async def open_process(
-    entry: McpServer, env: Mapping[str, str], folder: Path, stderr: bytearray
+    entry: McpServer, secrets: Mapping[str, str], folder: Path, stderr: bytearray
 ) -> AsyncIterator["Streams"]:
     """Paths start at `folder`. The end of the process's standard error is kept in `stderr`."""
     cwd = folder / os.path.expanduser(entry.cwd)  # noqa: PTH111, ASYNC240
     parameters = StdioServerParameters(
         command=os.path.expanduser(entry.command),  # noqa: PTH111, ASYNC240
-        args=list(entry.args),
-        env=dict(env),
+        args=[text_of(each, secrets) for each in entry.args],
+        env=filled(entry.env, secrets),
         cwd=cwd,
         encoding=_ENCODING,
     )

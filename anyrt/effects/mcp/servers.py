@@ -101,22 +101,22 @@ class Servers:
     """A change to either place counts from the next call. The file wins over a row."""
 
     def __init__(self, settings: Settings, config: AgentConfig) -> None:
-        self._in_file, self._config = FileEntries(settings), config
+        self.in_file, self._config = FileEntries(settings), config
 
     async def get(self, server_id: str) -> Server:
-        if entry := self._in_file().get(server_id):
+        if entry := self.in_file().get(server_id):
             return Server(server_id, entry, in_file=True)
         rows = await self._rows()
         if server_id in rows:
             return parse_row(server_id, rows[server_id])
-        known = sorted({*self._in_file(), *rows})
+        known = sorted({*self.in_file(), *rows})
         near = difflib.get_close_matches(server_id[:80], known, 1)
         hint = f"did you mean {near[0]}?" if near else f"there are: {', '.join(known)}"
         hint = hint if known else "the user adds one with `anyrt mcp add`"
         raise EffectError("unknown_server", f"no MCP server {server_id[:80]!r}; {hint}")
 
     async def ids(self) -> list[str]:
-        return sorted({*self._in_file(), *await self._rows()})
+        return sorted({*self.in_file(), *await self._rows()})
 
     async def rows(self) -> list[Object]:
         """One that cannot be used is listed with the reason."""

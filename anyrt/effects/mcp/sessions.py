@@ -6,6 +6,7 @@ sent twice.
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ from anyrt.effects.http.url import Url
 from anyrt.effects.mcp import results
 from anyrt.effects.mcp.connection import Connection, Streams, as_json
 from anyrt.effects.mcp.failures import explain, scopes_in
-from anyrt.effects.mcp.keys import Keys, filled
+from anyrt.effects.mcp.keys import Keys, filled, written_out
 from anyrt.effects.mcp.process import open_process
 from anyrt.effects.mcp.servers import Server
 from anyrt.effects.mcp.sign_in import SignIn
@@ -48,6 +49,9 @@ log = structlog.get_logger()
 PROBE_S = 3  # for a server that has let a call time out, to show that it still answers
 SHOWN_STDERR_CHARS = 1000
 
+_LOST_SESSION = re.compile(
+    rb"(?i)(no valid|invalid|unknown|missing) session|session (not found|expired)|not initialized"
+)
 _ANY_RESULT: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
 
 
@@ -91,6 +95,11 @@ class Sessions:
     def keep_only(self, server_ids: Collection[str]) -> None:
         for server_id in self._current.keys() - server_ids:
             self._retire(self._current[server_id])
+
+    def keep_of_file(self, server_ids: Collection[str]) -> None:
+        for session in list(self._current.values()):
+            if session.server.in_file and session.server.id not in server_ids:
+                self._retire(session)
 
     def known_tool(self, server_id: str, name: str) -> Object | None:
         session = self._current.get(server_id)
@@ -225,11 +234,13 @@ class Sessions:
             self._retire(session)
         session = self._current[server.id] = _Session(server, values)
         entry, folder = server.entry, self._settings.file.parent
+        if server.in_file:  # a row's text is the program's own
+            self._given[server.id] |= written_out(entry)
         session.connection = connection = Connection(
             server.id,
             self._open_url(session)
             if entry.url
-            else open_process(entry, filled(entry.env, values), folder, session.stderr),
+            else open_process(entry, values, folder, session.stderr),
         )
         self._connections.add(connection)
         connection.task.add_done_callback(lambda _: self._connections.discard(connection))
@@ -267,7 +278,8 @@ class Sessions:
             if response.status_code == 401 and not server.may_sign_in:
                 raise httpx2.TransportError("401") from _unauthorized(server)
             # Many servers say 400, where the protocol has 404, of a session that they have lost.
-            if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:
+            in_doubt = response.status_code == 400 and MCP_SESSION_ID in response.request.headers
+            if in_doubt and _LOST_SESSION.search(await response.aread()):
                 response.status_code = 404
 
         connector = connector_for(server, self._settings.http, self._store_url)

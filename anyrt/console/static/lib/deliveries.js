@@ -4,7 +4,7 @@ import { call, path, watch } from "./api.js";
 import { badge, button, dialog, empty, fill, h, table, toast } from "./dom.js";
 import { exactly, text } from "./format.js";
 
-const TONES = { done: "good", failed: "bad", running: "busy" };
+const TONES = { done: "good", failed: "bad", running: "busy", retrying: "warn" };
 
 export async function showDeliveries({ id, name, spec }) {
   const target = path`/triggers/${id}/deliveries`;
@@ -17,7 +17,7 @@ export async function showDeliveries({ id, name, spec }) {
       toast("It is queued again");
       await refresh();
     }
-    const again = (delivery) => button("Send again", () => resend(delivery), { kind: "quiet", key: delivery, name: `Send again: ${delivery}` });
+    const again = (delivery) => button("Send again", () => resend(delivery).catch(({ message }) => toast(message, "bad")), { kind: "quiet", key: delivery, name: `Send again: ${delivery}` });
     const rows = [
       ...accepted.map(({ id, at, topic, status }) => [at, [topic, h("small.muted.mono", id)], badge(status, TONES[status]), again(id)]),
       ...refused.map(({ at, reason }) => [at, reason, badge("refused", "bad"), ""]),
@@ -31,6 +31,6 @@ export async function showDeliveries({ id, name, spec }) {
   }
 
   const refresh = await watch(1500, () => call("GET", target), draw, closed.signal);
-  await dialog({ title: `Deliveries to ${text(name)}`, body, action: "Done", submit() {} });
+  await dialog({ title: `Deliveries to ${text(name)}`, body, action: "Done", cancel: false, submit() {} });
   closed.abort();
 }

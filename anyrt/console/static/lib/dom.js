@@ -96,14 +96,14 @@ export function form(submit, body, ...actions) {
 }
 
 /** A modal form. Resolves when it closes. */
-export async function dialog({ title, body, action, submit, kind = "primary", dismissable = true }) {
+export async function dialog({ title, body, action, submit, kind = "primary", dismissable = true, cancel = dismissable }) {
   const content = form(
     async (values) => {
       await submit(values);
       element.close();
     },
     body,
-    dismissable && button("Cancel", () => element.close()),
+    cancel && button("Cancel", () => element.close()),
     h(`button.${kind}`, action),
   );
   const oncancel = (event) => dismissable || event.preventDefault();
@@ -121,7 +121,8 @@ export const confirmDelete = (title, warning, submit) =>
 
 export function toast(text, tone = "good") {
   const element = h("div.toast", { "data-tone": tone }, text);
-  document.getElementById("toasts").append(element);
+  const modal = tone === "bad" && document.querySelector("dialog[open]"); // which would hide it
+  (modal || document.getElementById("toasts")).append(element);
   setTimeout(() => element.remove(), tone === "bad" ? 8000 : 3000);
 }
 

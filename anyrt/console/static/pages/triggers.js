@@ -250,13 +250,14 @@ function editTrigger(home, trigger) {
       ),
     ],
     action: id ? "Save" : "Create",
-    submit(values) {
+    async submit(values) {
       const fields = { name: values.name, program: values.program, args: parseJson("Arguments", values.args) };
       const attempts = Number(values.attempts);
       fields.retry = attempts > 1 ? { attempts, backoffS: Number(values.backoffS) } : {};
       // Timing that was not touched is not sent, since a new spec arms the trigger afresh.
       if (!sound || JSON.stringify(entered()) !== asShown) Object.assign(fields, timing());
-      return id ? call("PATCH", path`/triggers/${id}`, fields) : call("POST", "/triggers", fields);
+      const saved = await (id ? call("PATCH", path`/triggers/${id}`, fields) : call("POST", "/triggers", fields));
+      if (!id && saved.kind === "webhook") setTimeout(showDeliveries, 0, saved); // with its address
     },
   });
 }
