@@ -59,7 +59,8 @@ async def read_targets(secrets: Secrets) -> list[Target]:
 
 async def note_problem(secrets: Dataset, target: Target, problem: str) -> None:
     def fields_for(row: Object) -> Object:
-        return {"meta.problem": problem} if row.get("status") == "set" else {}
+        meta = {**(row.get("meta") or {}), "problem": problem}
+        return {"meta": meta} if row.get("status") == "set" else {}
 
     await secrets.update([TARGET_REFS + target.name], fields_for)
 
