@@ -41,7 +41,16 @@ def located(rows: list[Row]) -> tuple[int, Numbered]:
     # A shorter header lacks names at its end, or the rows hold a delimiter that was not quoted.
     if first and _has_values(sample[first]) and _is_names(sample[first - 1]):
         first -= 1
+    elif _spans_names(sample[first : first + 3]):
+        first += 1
     return start + first, numbered
+
+
+def _spans_names(rows: list[Row]) -> bool:
+    """Whether the first only groups the columns, whose names are in the second."""
+    if len(rows) < 3 or None not in rows[0][1:] or None in rows[1]:
+        return False
+    return _is_names(rows[0]) and _is_names(rows[1]) and _has_values(rows[2])
 
 
 def _indent(row: Row) -> int:

@@ -168,6 +168,7 @@ def test_a_table_is_the_same_however_it_was_saved(call, text, encoding):
         ("a,b\nx,1\ny,2\nz,3\nAll,6", {}, [["x", 1], ["y", 2], ["z", 3], ["All", 6]], "may be a total"),
         ("a,b,c\nx,2027-01-04,1\nTotal,2027-01-05,2", {}, [["x", "2027-01-04", 1], ["Total", "2027-01-05", 2]], None),
         ("a,b,c\nx,1,2\ny", {}, [["x", 1, 2], ["y", None, None]], None),
+        ("Details,,Values\na,b,c\nx,y,1", {}, [["x", "y", 1]], None),
         ("Name,2026,2027\nx,1,2", {}, [["x", 1, 2]], None),
         ("x,1\ny,2", {}, [["x", 1], ["y", 2]], "no header"),
         ("Account,Main\nOwner,Ada\nBank,Ours\n\na,b,c\nx,1,2", {}, [["x", 1, 2]], None),
