@@ -61,7 +61,7 @@ def test_a_reminder_arrives_and_the_agent_knows(start_daemon, provider):
     (reminder,) = posted(daemon, "⏰ Reminder: stretch")
     assert reminder["agent"].items() >= {"name": "bao", "done": True}.items()
     daemon.ask("What was that?")
-    assert "⏰ Reminder: stretch" in provider.requests[2].texts
+    assert "[A program posted this:]\n> ⏰ Reminder: stretch" in provider.requests[2].texts
     assert_replays_after(daemon, 3)
 
 
