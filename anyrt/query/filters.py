@@ -31,6 +31,8 @@ class Group:
 
 
 Filter: TypeAlias = Test | Group
+# Stands for `{}`. Every record has an id, so to the store it is a condition like any other.
+ALWAYS = Test(("id",), "$exists")
 _GROUPS: dict[str, Literal["all", "any", "none"]] = {"$and": "all", "$or": "any", "$nor": "none"}
 
 
@@ -86,9 +88,8 @@ def _conditions(source: Json, depth: int) -> list[Filter]:
         if key in _GROUPS:
             if type(value) is not list or not 0 < len(value) <= MAX_CONDITIONS:
                 raise _invalid(f"{key} takes an array of 1 to {MAX_CONDITIONS} filters")
-            # Every record has an id: that keeps `{}` a condition like any other.
             inner = depth if key == "$and" else _deeper(depth)
-            parts = [_conditions(item, inner) or [Test(("id",), "$exists")] for item in value]
+            parts = [_conditions(item, inner) or [ALWAYS] for item in value]
             if key == "$and":
                 found += [condition for part in parts for condition in part]
             else:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from anyrt.protocol.values import Json, Object
-from anyrt.query.filters import Filter, Test
+from anyrt.query.filters import ALWAYS, Filter, Test
 from anyrt.query.values import Path, identity, kind_of, reach, regex
 
 Matcher: TypeAlias = Callable[[Json], bool]
@@ -66,6 +66,8 @@ def matcher(conditions: Iterable[Filter], *, null_exists: bool = True) -> Matche
     """Without `null_exists`, `$exists` takes a field that is null as absent."""
 
     def build(condition: Filter) -> Matcher:
+        if condition is ALWAYS:  # also for a pipeline's row, which may have no id
+            return lambda row: True
         if isinstance(condition, Test):
             path, holds = condition.path, test_of(condition, null_exists=null_exists)
             return lambda row: holds(list(reach(row, path)))

@@ -3,6 +3,8 @@
 import pytest
 
 from anyrt.protocol.values import decode
+from anyrt.query.filters import parse_filter
+from anyrt.query.matching import matcher
 from tests.support.wire import with_limits
 
 
@@ -187,6 +189,11 @@ BAD = [
     ([{"$facet": {"a": [{"$facet": {"b": [{"$skip": 0}]}}]}}], "cannot hold another"),
     ([{"$skip": 0}] * 33, "at most 32 stages"),
 ]
+
+
+def test_an_empty_filter_holds_for_a_row_with_no_id():
+    found = [matcher(parse_filter({name: [{}]}))({"n": 1}) for name in ("$and", "$or", "$nor")]
+    assert found == [True, True, False]
 
 
 async def test_a_bad_pipeline_names_its_fault(table):
