@@ -1,8 +1,9 @@
 """What every benchmark shares: timing, and the row it reports."""
 
+import asyncio
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -41,6 +42,20 @@ def medians_ms(*works: Callable[[], object], repeat: int, pause_s: float = 0) ->
         for work, times in zip(works, samples, strict=True):
             time.sleep(pause_s)
             times.append(seconds(work))
+    return [statistics.median(times) * 1000 for times in samples]
+
+
+async def async_medians_ms(
+    *works: Callable[[], Awaitable[object]], repeat: int, pause_s: float = 0
+) -> list[float]:
+    samples: list[list[float]] = [[] for _ in works]
+    for _ in range(repeat):
+        for work, times in zip(works, samples, strict=True):
+            if pause_s:
+                await asyncio.sleep(pause_s)
+            start = time.perf_counter()
+            await work()
+            times.append(time.perf_counter() - start)
     return [statistics.median(times) * 1000 for times in samples]
 
 

@@ -3,7 +3,6 @@
 from anyrt.api.handlers import Handlers
 from anyrt.chat.responder import Responder
 from anyrt.client import replies, requests, routes
-from anyrt.client.replies import FailedEvent
 from anyrt.durable import Device
 from anyrt.hooks.history import History
 from anyrt.protocol.values import Object
@@ -31,7 +30,7 @@ def bind(
         return {each.record_id for each in await catalog.failed(trigger_id)}
 
     @handle(routes.dismiss_events)
-    async def dismiss(trigger_id: str, body: requests.Chosen) -> list[FailedEvent]:
+    async def dismiss(trigger_id: str, body: requests.Chosen) -> list[replies.FailedEvent]:
         before, left = await failed_ids(trigger_id), await catalog.dismiss(trigger_id, body)
         gone = before - {each.record_id for each in left}
         await hooks.note_dismissed(await catalog.record(trigger_id), gone)

@@ -48,7 +48,8 @@ class Alerts(Outbox):
         self._behind: tuple[str, float] | None = None  # where the messengers are, and since when
 
     async def steps_for(self, message: Object) -> Sequence[Step]:
-        is_answer = "debugLink" in (message.get("agent") or {})
+        agent = message.get("agent") or {}
+        is_answer = "debugLink" in agent and agent.get("done")
         prompt = await prompt_of(self.device, message) if is_answer else {}
         if not is_news(message, prompt, self.device.agent.name) or await self._is_shown(message):
             return []

@@ -148,11 +148,10 @@ async def _ports(settings: Settings) -> str:
     with ExitStack() as held:
         for key, port in ports.items():
             held.enter_context(bind(port, key))
-        if settings.hooks.listen:
-            host, _, number = settings.hooks.listen.rpartition(":")
-            held.enter_context(
-                bind(ports.setdefault("hooks.listen", int(number)), "hooks.listen", host)
-            )
+        if settings.hooks.address:
+            host, port = settings.hooks.address
+            held.enter_context(bind(port, "hooks.listen", host))
+            ports["hooks.listen"] = port
     return "no daemon is running; free: " + ", ".join(f"{k} {port}" for k, port in ports.items())
 
 

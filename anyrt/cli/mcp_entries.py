@@ -66,11 +66,9 @@ class Draft:
     def put_args(self, args: Sequence[str]) -> None:
         """A key may stand alone, or as in `--token KEY`, `--token=KEY` and `X-Key: KEY`."""
         for number, (before, arg) in enumerate(zip(["", *args], args, strict=False), 1):
-            option = _OPTION.match(arg)
-            prefix = option[0] if option else ""
-            name = (
-                option[1] or option[2] if option else before * bool(re.match(r"-[^=]+\Z", before))
-            )
+            name, prefix = before if re.match(r"-[^=]+\Z", before) else "", ""
+            if option := _OPTION.match(arg):
+                name, prefix = option[1] or option[2], option[0]
             kept: Json = arg
             if not (value := arg.removeprefix(prefix)).startswith("-") and is_key(name, value):
                 ref = key_ref(self.id, f"arg{number}")

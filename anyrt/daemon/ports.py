@@ -31,9 +31,8 @@ async def listening(settings: Settings, ports: dict[str, int]) -> AsyncIterator[
 
 
 @asynccontextmanager
-async def listening_for_hooks(address: str) -> AsyncIterator[Listener]:
-    host, _, port = address.rpartition(":")
-    with bind(int(port), "hooks.listen", host) as bound:
+async def listening_for_hooks(host: str, port: int) -> AsyncIterator[Listener]:
+    with bind(port, "hooks.listen", host) as bound:
         listener = Listener(bound, host)
         async with listener.serving(None):
             yield listener

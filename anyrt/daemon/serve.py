@@ -83,7 +83,7 @@ async def open_daemon(
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         control, *store_ports = await enter(listening(settings, ports))
-        hooks = await enter(listening_for_hooks(at)) if (at := settings.hooks.listen) else None
+        hooks = await enter(listening_for_hooks(*at)) if (at := settings.hooks.address) else None
         store_url = settings.addr or store_ports[0].url
         sandbox = sandbox or await enter(Sandbox(packages=settings.programs.packages))
         client = await enter(open_client(settings, create=True))

@@ -11,6 +11,7 @@ import structlog
 
 from anyrt.client.replies import RefusedDelivery
 from anyrt.durable import Device
+from anyrt.effects.http.mask import MASK
 from anyrt.hooks.inbox import MAX_RECORD_CHARS, Inbox, size_of
 from anyrt.hooks.signatures import PROOFS, Unverified, verify
 from anyrt.protocol.values import Object
@@ -123,4 +124,4 @@ class Receiver:
 
 def _without(secret: str, named: Mapping[str, str]) -> dict[str, str]:
     """Some senders repeat the secret in a header of their own, or in the address."""
-    return {name: "[secret]" if secret in text.split() else text for name, text in named.items()}
+    return {name: MASK if secret in text.split() else text for name, text in named.items()}

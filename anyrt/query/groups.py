@@ -1,5 +1,6 @@
 """`$group`: its accumulators, and the groups as they fill."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from anyrt.query.operators import NUMBERS, number
 from anyrt.query.values import identity
 
 
-class Accumulator:
+class Accumulator(ABC):
     """Gives `value`. One that may be large is counted against the budget."""
 
     __slots__ = ("_budget", "_weight", "value")
@@ -22,8 +23,8 @@ class Accumulator:
         self._budget, self._weight = budget, 0
         self.value: Json = None
 
-    def add(self, value: Json) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def add(self, value: Json) -> None: ...
 
     def result(self) -> Json:
         return self.value

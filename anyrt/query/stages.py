@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta
-from msgspec.json import encode
 
-from anyrt.protocol.values import Json, Object
+from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import WireError
 from anyrt.query.expressions import Compiler, Expression, constant, field, first_present, typed
 from anyrt.query.filters import Filter, parse_filter

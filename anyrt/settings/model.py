@@ -122,6 +122,11 @@ class Hooks(Table, frozen=True):
     listen: Annotated[str, Meta(pattern=r"\A(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}\Z")] | None = None
     per_minute: Count = 60_000  # deliveries to one trigger
 
+    @property
+    def address(self) -> tuple[str, int] | None:
+        host, _, port = (self.listen or "").rpartition(":")
+        return (host, int(port)) if host else None
+
 
 class Election(Table, frozen=True):
     silence_s: Annotated[float, Meta(gt=0)] = 30  # on an `any` server, before a takeover

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -17,7 +17,7 @@ from pathlib import Path
 from mcp import Client, StdioServerParameters
 
 from anyrt.traces.reader import Trace, value_of
-from benchmarks.harness import Row, percentile, seconds
+from benchmarks.harness import Row, async_medians_ms, percentile, seconds
 from tests.mcp.support import toml_of
 from tests.support.daemon import Daemon, ok
 from tests.support.triggers import runs_of
@@ -53,19 +53,6 @@ def measure() -> Iterator[Row]:
             baseline.kill()
 
 
-async def _medians_ms(
-    *works: Callable[[], Awaitable[object]], repeat: int, pause_s: float = 0
-) -> list[float]:
-    samples: list[list[float]] = [[] for _ in works]
-    for _ in range(repeat):
-        for work, times in zip(works, samples, strict=True):
-            await asyncio.sleep(pause_s)
-            start = time.perf_counter()
-            await work()
-            times.append(time.perf_counter() - start)
-    return [statistics.median(times) * 1000 for times in samples]
-
-
 async def _mcp(daemon: Daemon, url: str) -> AsyncIterator[Row]:
     async with (
         Client(StdioServerParameters(command=sys.executable, args=[SERVER])) as on_stdio,
@@ -75,7 +62,7 @@ async def _mcp(daemon: Daemon, url: str) -> AsyncIterator[Row]:
         for name, client in [("stdio", on_stdio), ("HTTP", on_http)]:
             yield await _calls(daemon, client, name, size=10, count=300)
             yield await _calls(daemon, client, name, size=200_000, count=20)
-        jailed, empty = await _medians_ms(
+        jailed, empty = await async_medians_ms(
             lambda: ours.call_tool("run_python", {"code": "1 + 1"}),
             lambda: on_http.call_tool("empty"),
             repeat=200,
@@ -92,7 +79,7 @@ async def _calls(daemon: Daemon, client: Client, name: str, *, size: int, count:
             await client.call_tool("echo", {"text": "x" * size})
 
     args = {"server": name.lower(), "n": count, "size": size}
-    ours, theirs = await _medians_ms(
+    ours, theirs = await async_medians_ms(
         lambda: asyncio.to_thread(daemon.value, CALLS, args=args), directly, repeat=7
     )
     return Row(

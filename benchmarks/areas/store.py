@@ -5,7 +5,6 @@ import gc
 import json
 import random
 import sqlite3
-import statistics
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -20,7 +19,7 @@ import uvloop
 
 from anyrt.protocol.values import encode
 from anyrt.store import Store
-from benchmarks.harness import Row, medians_ms, seconds
+from benchmarks.harness import Row, async_medians_ms, medians_ms, seconds
 from tests.support.daemon import Daemon
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.wire import Space, Table, Wire
@@ -78,11 +77,6 @@ async def _elapsed(work: Awaitable[object]) -> float:
     start = time.perf_counter()
     await work
     return time.perf_counter() - start
-
-
-async def _medians_ms(*works: Callable[[], Awaitable[object]], repeat: int) -> list[float]:
-    rounds = [[await _elapsed(work()) for work in works] for _ in range(repeat)]
-    return [statistics.median(times) * 1000 for times in zip(*rounds, strict=True)]
 
 
 async def _in_process(folder: Path) -> tuple[list[Row], Table]:
@@ -164,7 +158,7 @@ async def _flat(small: Table, large: Table) -> AsyncIterator[Row]:
         if name == "last five turns":
             yield Row(name=f"building one index on {LARGE:,} records", value=built_s, unit="s")
         works = [lambda t=table, q=query: t.query(**q) for table in (large, small)]
-        at_large, at_small = await _medians_ms(*works, repeat=200)
+        at_large, at_small = await async_medians_ms(*works, repeat=200)
         yield Row(
             name=f"{name}, {LARGE:,} records",
             value=at_large,
@@ -191,7 +185,7 @@ async def _search(space: Space) -> AsyncIterator[Row]:
         await table.upsert({f"r{n}": {"text": text(25)} for n in range(start, start + PAGE)})
     await space.store.upkeep.settle()
     for words in (2, 24):
-        (search_ms,) = await _medians_ms(partial(search, words), repeat=15)
+        (search_ms,) = await async_medians_ms(partial(search, words), repeat=15)
         yield Row(name=f"search, {words} words, {SEARCHED:,} records", value=search_ms, unit="ms")
 
 
@@ -202,9 +196,9 @@ async def _live(table: Table, elsewhere: Table) -> AsyncIterator[Row]:
         number = next(numbers)
         await through.upsert({f"r{number}": {"n": number}})
 
-    (write_ms,) = await _medians_ms(lambda: write(table), repeat=500)
+    (write_ms,) = await async_medians_ms(lambda: write(table), repeat=500)
     yield Row(name="one small write, synced", value=write_ms, unit="ms")
-    (together_ms,) = await _medians_ms(
+    (together_ms,) = await async_medians_ms(
         lambda: asyncio.gather(*(write(table) for _ in range(50))), repeat=15
     )
     yield Row(name="the same, 50 at a time", value=together_ms / 50, unit="ms each")
@@ -227,7 +221,7 @@ async def _live(table: Table, elsewhere: Table) -> AsyncIterator[Row]:
                 for take in takes:
                     await take()
 
-            (reach_ms,) = await _medians_ms(reach, repeat=15)
+            (reach_ms,) = await async_medians_ms(reach, repeat=15)
             yield Row(name=name, value=reach_ms, unit="ms", at_most=50)
     async with table.watch() as take:
         await take()

@@ -23,7 +23,9 @@ _FORMATS: dict[Any, str] = {date: "date", datetime: "date-time"}
 
 
 def input_schema(function: Callable[..., Any]) -> Object:
-    hints = _hints(function)
+    hints: Object = {}
+    with suppress(Exception):  # an annotation may name what only a type checker has
+        hints = typing.get_type_hints(function)
     properties, required, takes_more = {}, [], False
     for name, each in inspect.signature(function).parameters.items():
         takes_more |= each.kind is each.VAR_KEYWORD
@@ -64,12 +66,6 @@ def _read(value: Any, schema: Object) -> Any:
     if "format" in schema:
         return (date if schema["format"] == "date" else datetime).fromisoformat(value)
     return [_read(item, schema["items"]) for item in value] if kind == "array" else value
-
-
-def _hints(function: Callable[..., Any]) -> Object:
-    with suppress(Exception):  # an annotation may name what only a type checker has
-        return typing.get_type_hints(function)
-    return {}
 
 
 def _schema(annotation: Any) -> Object:

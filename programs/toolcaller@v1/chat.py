@@ -87,8 +87,10 @@ class Chat:
         if not posts:
             return
         # A program may pass on a stranger's words, which must not read as the model's own.
-        quotes = (post["text"][:_POST_CHARS].replace("\n", "\n> ") for post in posts)
-        texts = [f"[A program posted this:]\n> {quote}" for quote in quotes][-_LOGGED_POSTS:]
+        quotes = (
+            post["text"][:_POST_CHARS].replace("\n", "\n> ") for post in posts[-_LOGGED_POSTS:]
+        )
+        texts = [f"[A program posted this:]\n> {quote}" for quote in quotes]
         if len(posts) > len(texts):
             texts.insert(0, f"[{len(posts) - len(texts)} earlier posts are left out.]")
         turn = use("history@v1").build_turn(
