@@ -18,7 +18,7 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.cli import mcp_entries
 from anyrt.cli.columns import print_columns, shown
 from anyrt.cli.common import (
-    daemon_url,
+    control,
     has_store,
     json_option,
     open_agent_space,
@@ -286,7 +286,8 @@ def serve(settings: Settings) -> None:
 
     @asynccontextmanager
     async def connect() -> AsyncIterator[Client]:
-        url = f"{daemon_url(settings)}/mcp"  # found anew, since it may have been restarted
+        with control(settings) as daemon:  # found anew, since it may have been restarted
+            url = f"{daemon.url}/mcp"
         async with Client(streamable_http_client(url, http_client=http)) as client:
             yield client
 

@@ -123,6 +123,13 @@ async def test_over_standard_input_too_a_deployed_tool_is_confined(daemon, web):
     assert web.seen == []
 
 
+async def test_standard_input_refuses_a_space_that_the_daemon_does_not_serve(daemon):
+    args = ["mcp", "serve", "--space", "other"]
+    async with Client(StdioServerParameters(command=ANYRT, args=args, cwd=daemon.folder)) as client:
+        with pytest.raises(MCPError, match="nobody answers in other"):
+            await client.list_tools()
+
+
 async def test_a_run_ends_when_its_client_leaves_and_all_replay(daemon):
     with pytest.raises(TimeoutError):
         async with asyncio.timeout(1):

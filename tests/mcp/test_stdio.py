@@ -32,6 +32,8 @@ def daemon(tmp_path_factory, module_provider):
     (folder / ".connectors.env").write_text(f"mcp.key.a={KEY}\nlocal.key.other={OTHER_KEY}\n")
     toml = module_provider.toml() + toml_of(SERVERS, permissions={"allow": ["mcp granted.*"]})
     with Daemon(folder, toml, env={"DAEMON_ONLY": "1"}) as daemon:
+        # The SDK needs it, so that is not loaded at the start either.
+        assert "pydantic" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
         yield daemon
         assert KEY not in written(daemon)
         assert OTHER_KEY not in written(daemon)
