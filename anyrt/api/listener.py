@@ -48,7 +48,7 @@ def _draining(connection: Connection, receive: Receive, send: Send) -> Send:
             await send({**message, "more_body": True})
             with suppress(TimeoutError):
                 async with asyncio.timeout(DRAIN_S):
-                    while (await asyncio.wait_for(receive(), DRAIN_IDLE_S)).get("more_body"):
+                    while (await _within(DRAIN_IDLE_S, receive)).get("more_body"):
                         pass
             message = {"type": "http.response.body"}
         await send(message)
@@ -126,3 +126,8 @@ class Listener:
         finally:
             server.stop.set()
             await task
+
+
+async def _within(seconds: float, receive: Receive) -> Message:
+    async with asyncio.timeout(seconds):
+        return await receive()

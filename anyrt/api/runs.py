@@ -88,7 +88,8 @@ class _Runs:
             async with self._reading:
                 return await asyncio.to_thread(_envelope, await self._trace(run_id))
         try:
-            return (await asyncio.wait_for(ending, None if has_ended else query.wait_s)).envelope()
+            async with asyncio.timeout(None if has_ended else query.wait_s):
+                return (await ending).envelope()
         except TimeoutError:
             return Accepted(trace_ref=run_id)
 

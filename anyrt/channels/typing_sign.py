@@ -43,5 +43,6 @@ async def show_typing(device: Device, messenger: Messenger, person: str) -> None
             except MessengerError as error:
                 await asyncio.sleep(error.wait_s or _AGAIN_S)
             with suppress(TimeoutError):  # a message ends the sign sooner
-                await asyncio.wait_for(news.wait(), _AGAIN_S)
+                async with asyncio.timeout(_AGAIN_S):
+                    await news.wait()
             news.set()

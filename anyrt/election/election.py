@@ -92,7 +92,8 @@ class Election:
             tasks.create_task(self.presence.send_beats(), name="presence.send_beats")
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), self._liveness.period_s)
+                    async with asyncio.timeout(self._liveness.period_s):
+                        await self._news.wait()
                 self._news.clear()
                 await self._try_look()
 
@@ -110,7 +111,8 @@ class Election:
         self.presence.phase = "shutdown"
         self._set_role(active=False)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.presence.beat(), STOP_S)
+            async with asyncio.timeout(STOP_S):
+                await self.presence.beat()
 
     async def stop(self) -> None:
         """Tell the others that nothing runs here any more. `serve` must have been cancelled."""

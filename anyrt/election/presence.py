@@ -76,7 +76,8 @@ class Presence:
             gap_s = min(MIN_GAP_S, self.beat_s)
             await asyncio.sleep(gap_s)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), self.beat_s - gap_s)
+                async with asyncio.timeout(self.beat_s - gap_s):
+                    await self._changed.wait()
 
     async def listen(self, on_news: Callable[[], None]) -> None:
         """Calls `on_news` when a device changes its role or stops."""

@@ -115,7 +115,8 @@ class Template:
         """End it and every worker that it forked."""
         self._control.close()
         try:
-            await asyncio.wait_for(self._process.wait(), _EXIT_GRACE_S)
+            async with asyncio.timeout(_EXIT_GRACE_S):
+                await self._process.wait()
         except TimeoutError:
             with suppress(ProcessLookupError):
                 self._process.kill()

@@ -120,7 +120,8 @@ class Budget:
             if verdict != "busy":
                 raise LimitReached(standing, is_daily=verdict == "day")
             with suppress(TimeoutError):
-                await asyncio.wait_for(settled.wait(), _RECHECK_S)
+                async with asyncio.timeout(_RECHECK_S):
+                    await settled.wait()
 
     async def _keep(
         self, queue: RunQueue, hold_id: str, ended: asyncio.Future[Charge | None]

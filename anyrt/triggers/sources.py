@@ -112,7 +112,8 @@ class Source:
                 log.exception("trigger.source_failed", dataset=event.dataset)
                 self._fail(BadTrigger(f"the source is unreadable: {error!r}", "unsupported_source"))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.joined.wait(), delay_s)
+                async with asyncio.timeout(delay_s):
+                    await self.joined.wait()
             delay_s = min(2 * delay_s, LAST_RETRY_S)
 
     def _fail(self, problem: BadTrigger) -> None:

@@ -131,7 +131,8 @@ class Connector(httpcore2.AsyncNetworkBackend):
         until, addresses = self._lookups.get(host, (0.0, []))
         if until < time.monotonic():
             try:
-                addresses = await asyncio.wait_for(_resolve(host), LOOKUP_S)
+                async with asyncio.timeout(LOOKUP_S):
+                    addresses = await _resolve(host)
             except OSError:
                 addresses = []
             if len(self._lookups) >= MAX_LOOKUPS_KEPT:

@@ -187,7 +187,8 @@ async def _within(options: Options, reply: Awaitable[Reply]) -> Reply:
     timeouts = options.timeouts()
     seconds = min(filter(None, (timeouts.idle, timeouts.total)), default=None)
     try:
-        return await asyncio.wait_for(reply, seconds)
+        async with asyncio.timeout(seconds):
+            return await reply
     except TimeoutError:
         cause = f"timed out: exceeded the total timeout of {seconds:g} s"
         raise EffectError("URLError", f"the store: {cause}") from None
