@@ -1,10 +1,11 @@
 """Run `measure()` of each area in `benchmarks/areas/`, or of those named, and print one table."""
 
+import argparse
 import importlib
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Row
+from benchmarks.harness import OPTIONS, Row
 
 
 def number(value: float) -> str:
@@ -27,10 +28,15 @@ def cells(row: Row) -> list[str]:
 
 def main() -> None:
     known = sorted(path.stem for path in (Path(__file__).parent / "areas").glob("[a-z]*.py"))
-    if unknown := set(sys.argv[1:]) - set(known):
+    parser = argparse.ArgumentParser("scripts/bench")
+    parser.add_argument("areas", nargs="*", metavar="AREA")
+    parser.add_argument("--locomo", type=Path, help="a folder of conversations, for `recall`")
+    parser.add_argument("--model", help="search.model, if not the default")
+    parser.parse_args(namespace=OPTIONS)
+    if unknown := set(OPTIONS.areas) - set(known):
         sys.exit(f"no area {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     print("| Area | What | anyrt | Baseline | Ratio | Target |\n|---|---|---|---|---|---|")
-    for area in sys.argv[1:] or known:
+    for area in OPTIONS.areas or known:
         for row in importlib.import_module(f"benchmarks.areas.{area}").measure():
             print("|", " | ".join([area, *cells(row)]), "|", flush=True)
 

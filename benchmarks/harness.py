@@ -1,10 +1,13 @@
 """What every benchmark shares: timing, and the row it reports."""
 
+import argparse
 import asyncio
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+
+OPTIONS = argparse.Namespace(areas=[], locomo=None, model=None)  # from the command line
 
 
 @dataclass(frozen=True, kw_only=True)

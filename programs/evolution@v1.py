@@ -1,6 +1,7 @@
 """Refresh the wording and tags of each newly linked memory from the memories it links to.
 
 It follows linkgen@v1's cursor. The earlier wording is kept in the item's body.
+A memory that somebody has edited keeps its wording.
 Args: space, batch=20, tier="classify".
 """
 
@@ -36,7 +37,11 @@ def main(args: Record) -> Record:
         tags = jobs.listed(answer, "tags", str)[:_MAX_NEW_TAGS]
         # Read again: the item may have been edited or deleted while the model was thinking.
         for current in brain.items({"id": item["id"], "context": item["context"]}, 1):
-            if changes := _changes(current, jobs.one_line(answer.get("context")), tags):
+            ledger = use("origins@v1").ledger(c)
+            origin = ledger.of([current])[item["id"]]
+            context = "" if origin.get("editedAt") else jobs.one_line(answer.get("context"))
+            if changes := _changes(current, context, tags):
+                ledger.rewording(origin, current | changes)
                 c.evolve_memory(item["id"], changes)
                 counts["evolved"] += 1
 
@@ -54,7 +59,7 @@ def _changes(item: Record, context: str, tags: list[str]) -> Record:
         changes["context"] = context
         changes["body"] = f"{item.get('body', '')}\n\nEarlier: {item['context']}".strip()
     had = item.get("tags", [])
-    reserved = use("recall@v1").SUPERSEDED  # it would take the item out of recall
-    if new := [tag for tag in dict.fromkeys(tags) if tag not in (*had, reserved)]:
+    reserved = use("recall@v1").SUPERSEDED, use("recall@v1").PROFILE
+    if new := [tag for tag in dict.fromkeys(tags) if tag not in (*had, *reserved)]:
         changes["tags"] = [*had, *new]
     return changes

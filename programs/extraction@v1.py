@@ -17,9 +17,11 @@ _TASK = """\
 You get one turn of a conversation between a person and their assistant. Pick out what will \
 still matter in a month: a preference of the person, a decision with its reason, a lesson, or a \
 fact about their world. Leave out what merely happened, small talk, guesses, passwords and keys. \
-Most turns hold nothing; none holds more than three.
-Answer {"items": [{"category": "preference|decision|lesson|fact", \
-"context": "<one line that stands alone>", "confidence": <1-6>}]}."""
+Most turns hold nothing; none holds more than three. Write in the person's language. The turn was \
+`said` at the time given: write "tomorrow", "next Monday" and the like as the dates that they \
+meant then, as YYYY-MM-DD. Set `always` only for {always}.
+Answer {{"items": [{{"category": "preference|decision|lesson|fact", \
+"context": "<one line that stands alone>", "confidence": <1-6>, "always": <true|false>}}]}}."""
 
 
 def main(args: Record) -> Record:
@@ -30,11 +32,20 @@ def main(args: Record) -> Record:
     log = c.chat_log(space, chat_id)["objectId"]
     counts = {"saved": 0, "deduplicated": 0, "skipped": 0}
 
+    origins, task = use("origins@v1"), _TASK.format(always=jobs.ALWAYS)
+    origins.ledger(c).catch_up()
+
     def extract(turn: Record) -> None:
         if not turn.get("userText", "").strip():
             return  # nobody told the agent anything
-        offered = jobs.listed(jobs.ask_json(_TASK, jobs.exchange(turn), tier), "items", dict)
-        candidates = [found for item in offered if (found := _candidate(item, turn, chat_id))]
+        ledger = origins.ledger(c)
+        (turn,) = origins.without_forgotten(c, [turn], log)
+        offered = jobs.listed(jobs.ask_json(task, jobs.exchange(turn), tier), "items", dict)
+        said = {"provenance": {"fromSeq": turn["seq"]}, "validFrom": ledger.said_at(turn)}
+        known = {"source": "extraction", "chatId": chat_id, **said}
+        candidates = [found | known for item in offered if (found := _candidate(item))]
+        if candidates:
+            ledger.catch_up()  # with what was edited while the model was thinking
         memory, recall = use("memory@v1").memory(c), use("recall@v1").recall(c, space)
         for candidate in candidates[:_MAX_PER_TURN]:
             merged = memory.save_with_dedup(candidate, recall).get("deduplicated")
@@ -55,7 +66,7 @@ def main(args: Record) -> Record:
     return {"scanned": result.pop("swept"), **counts, **result}
 
 
-def _candidate(item: Record, turn: Record, chat_id: str) -> Record | None:
+def _candidate(item: Record) -> Record | None:
     context = use("jobs@v1").one_line(item.get("context"))
     if not context or item.get("category") not in _CATEGORIES:
         return None
@@ -66,8 +77,5 @@ def _candidate(item: Record, turn: Record, chat_id: str) -> Record | None:
         "category": item["category"],
         "context": context,
         "confidence": int(min(confidence, _MAX_CONFIDENCE)),
-        "source": "extraction",
-        "provenance": {"fromSeq": turn["seq"]},
-        "validFrom": turn["createdAt"],
-        "chatId": chat_id,
+        **({"tags": [use("recall@v1").PROFILE]} if item.get("always") is True else {}),
     }

@@ -21,7 +21,7 @@ _EDGE_TYPES = (
 )
 _CANDIDATES = 8
 _TASK = f"""\
-You get a `note` from an assistant's memory, and `candidates` that share words with it. Name the \
+You get a `note` from an assistant's memory, and `candidates` that are like it. Name the \
 candidates that the note really bears on, the closest first; often there is none.
 Answer {{"edges": [{{"to": "<a candidate's id>", "type": "{"|".join(_EDGE_TYPES)}"}}]}}."""
 
@@ -57,8 +57,9 @@ def main(args: Record) -> Record:
 def _candidates(recall: Any, item: Record) -> dict[str, str]:
     """Excerpts by id: a record's for memory and history, the object's for a page."""
     known = {item["id"], *(edge.get("to") for edge in item.get("edges", ()))}
-    words = recall.terms(item["context"])
-    hits = recall.search(words, ("agent", "history", "basic"), _CANDIDATES + 1) if words else []
+    text = item["context"]
+    query, scopes = recall.terms(text), ("agent", "history", "basic")
+    hits = recall.bearing(text, recall.search(query, scopes, _CANDIDATES + 1) if query else [])
     memories = recall.hydrate([hit for hit in hits if hit["scope"] == "agent"])
     known.update(old["id"] for _, old in memories if not recall.is_current(old))
     found: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Find memories, past conversation and pages: by words, by time or by links.
+"""Find memories, past conversation and pages: by meaning and words, by time or by links.
 
 r = use("agent:recall@v1").recall(), or .recall(space=...) for another space
 r.search(query, scopes=("agent", "history", "basic", "email"), limit=10) -> hits
@@ -7,7 +7,7 @@ r.memories(query, limit=8) -> [(hit, item)], without superseded ones
 r.by_period(from_ts, to_ts) -> memories, turns and chunks, in time order
 r.neighbors(object_id) -> {forward, backlinks}: links in objects' properties
 Scope "agent" is memory, "history" is past turns and their summaries.
-Search matches words, not meanings: try the words that the note would use."""
+Ask in a whole sentence. A date such as 2027-03 or 2027-03-02 favours turns of then."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,9 +25,14 @@ Record = dict[str, Any]
 Found = tuple[Record, Record]
 
 SUPERSEDED = "superseded"  # the tag of a memory that a newer one has replaced
+PROFILE = "profile"  # the tag of a memory that is in every prompt
 
 _MEMORY = "agent_memory_items"
-_MAX_TERMS = 24
+_QUERY_CHARS = 400
+_LONGEST_WORDS = 12
+# The embedded store's `similarity`: from here on a hit needs no word of the text, and below
+# there a word or two in common are chance. `scripts/bench recall` measures both.
+_ALIKE, _UNLIKE = 0.39, 0.15
 _OBJECT_LINK = re.compile(r"any://(?:o/)?(?:[^/?#]{5,}/)?([^/?#]{5,})(?:[?#].*)?")
 
 
@@ -67,16 +72,39 @@ class Recall:
 
     @span("recall.memories", kind="getter")
     def memories(self, query: str, limit: int = 8) -> list[Found]:
-        """(hit, item) for the current memories that share words with `query`, best first."""
+        """(hit, item) for the current memories that bear on `query`, best first."""
         found = self.reading(self.similar(query, "agent", 2 * limit), limit)
         return list(islice((pair for pair in found if self.is_current(pair[1])), limit))
 
     def similar(self, text: str, scope: str, limit: int) -> list[Record]:
-        """Hits for what shares words with any text, in one scope."""
+        """Hits for what bears on any text, in one scope."""
         if not (limit and (terms := self.terms(text))):
             return []
         search = self._c.search.__wrapped__  # its span would copy the hits into the trace
-        return list(search(self._space_for(scope), terms, [scope], limit, enrich=False)["hits"])
+        hits = search(self._space_for(scope), terms, [scope], limit, enrich=False)["hits"]
+        return self.bearing(text, hits)
+
+    def bearing(self, text: str, hits: list[Record]) -> list[Record]:
+        """Those hits that bear on a text. A search gives its best, however poor they are."""
+        if not hits:
+            return []
+        words = use("words@v1")
+        asked, names = words.telling(self.terms(text)), words.names(self.terms(text))
+
+        def bears(hit: Record) -> bool:
+            similarity = hit.get("similarity")
+            shared = asked & words.telling(hit["data"])
+            # A long history has any one word somewhere, and every kind of small talk.
+            few = 1 if hit["scope"] != "history" or len(asked) <= 2 else 2
+            if similarity is None:
+                return len(shared) >= few or bool(shared & names)
+            if len(shared) == len(asked) > 0 or len(shared) > 2:
+                return True
+            if similarity >= _ALIKE:
+                return bool(asked)
+            return similarity >= _UNLIKE and (len(shared) >= few or bool(shared & names))
+
+        return list(filter(bears, hits))
 
     def reading(self, hits: list[Record], first: int) -> Iterator[Found]:
         """As `hydrate`, but the hits after the `first` few are read only if they are asked for."""
@@ -84,13 +112,20 @@ class Recall:
         yield from self._with_records(hits[first:])
 
     def is_current(self, item: Record) -> bool:
-        """Whether no newer memory has replaced this one."""
+        """Whether no newer memory has replaced this one, and it is not drawn from a deleted one."""
+        gone = item.get("source") == "reflection" and use("origins@v1").forgotten(self._c)
+        if gone and gone.ids & {edge["to"] for edge in item.get("edges", ())}:
+            return False
         return SUPERSEDED not in item.get("tags", ())
 
     def terms(self, text: str) -> str:
-        """Any text as a query: its longest words, which say the most, without search syntax."""
-        words = dict.fromkeys(re.findall(r"\w+", text.lower()))
-        return " ".join(sorted(words, key=len, reverse=True)[:_MAX_TERMS])
+        """Any text as a query. Of a long one: its start, its end, and its longest words."""
+        text, half = " ".join(re.sub(r'["*]', " ", text).split()), _QUERY_CHARS // 2
+        if len(text) <= _QUERY_CHARS:
+            return text
+        between = dict.fromkeys(word[:30] for word in text[half - 20 : 20 - half].split())
+        longest = sorted(between, key=len, reverse=True)[:_LONGEST_WORDS]
+        return " ".join([text[:half], text[-half:], *longest])
 
     @span("recall.by_period", kind="getter")
     def by_period(self, from_ts: Any, to_ts: Any) -> list[Record]:
@@ -110,7 +145,7 @@ class Recall:
         dated = [
             (ts_s(record[when]) or 0, {**record, "source": source})
             for source, space, host, dataset, when, matching in sources
-            for record in self._c._query(space, host, dataset, filter=matching, sort=[when, "id"])
+            for record in self._query(space, host, dataset, filter=matching, sort=[when, "id"])
         ]
         return [record for _, record in sorted(dated, key=lambda pair: pair[0])]
 
@@ -174,19 +209,25 @@ class Recall:
         keys = [(place, _record_id(hit)) for place, hit in zip(places, hits, strict=True)]
         return [(hit, records[key]) for hit, key in zip(hits, keys, strict=True) if key in records]
 
+    def _query(self, space: Any, host: str, dataset: str, **options: Any) -> list[Record]:
+        records = list(self._c._query(space, host, dataset, **options))
+        if records and dataset.endswith(("agent_turns", "agent_chunks", "chat_messages")):
+            return list(use("origins@v1").without_forgotten(self._c, records, host))
+        return records
+
     def _read(self, space: str, host: str, dataset: str, ids: list[str]) -> list[Record]:
         matching = {"id": {"$in": ids}}
         try:
             if dataset == "prop":
                 return list(self._c.query_objects(space, filter=matching))
-            return list(self._c._query(space, host, dataset, filter=matching))
+            return self._query(space, host, dataset, filter=matching)
         except self._c.AnyError as error:
             if error.status in (404, 410):  # a hit can outlive its object
                 return []
             raise
 
 
-for _helper in (Recall.similar, Recall.reading, Recall.is_current, Recall.terms):
+for _helper in (Recall.similar, Recall.bearing, Recall.reading, Recall.is_current, Recall.terms):
     _helper.__any_listed__ = False  # type: ignore[union-attr]
 
 

@@ -14,7 +14,7 @@ Record = dict[str, Any]
 _CONTRADICTED = "contradicted"
 _MIN_CLUSTER = 3
 _TASK = """\
-You get notes from an assistant's memory that share words. If together they show a pattern that \
+You get notes from an assistant's memory that are alike. If together they show a pattern that \
 none states alone, put it in one line; usually there is none. Also name the notes that \
 contradict another.
 Answer {"insight": "<the line, or null>", "contradictions": ["<id>"]}."""

@@ -21,7 +21,7 @@ _EASY_BATCH = [{"userText": "When does the bakery open?", "replies": ["At seven.
 _TASK = """\
 Sum up this stretch of a conversation between a person and their assistant in two to four \
 sentences. You get {what}, oldest first. Keep the names, numbers, decisions and open questions \
-that someone might search for later. Answer with the summary alone."""
+that someone might search for later, and write days as dates. Answer with the summary alone."""
 
 
 def main(args: Record) -> Record:
@@ -52,7 +52,7 @@ def _uncovered(space: Any, chat_id: str, level: int, batch: int) -> Iterator[lis
         units = c.query(space, log, dataset, filter=matching, sort=["id"], limit=batch)
         if len(units) < batch:
             return
-        yield units
+        yield use("origins@v1").without_forgotten(c, units, log)
         covered = units[-1]["seq"]
 
 

@@ -9,6 +9,7 @@ from tests.support.provider import Provider
 
 # Or each daemon and command that a test starts compiles anyrt again, which doubles its start.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["HF_HUB_OFFLINE"] = "1"  # for the daemons that have the default settings
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from anyrt import console
 from anyrt.api import (
     device,
+    embedder,
     grants,
     markdown,
     metrics,
@@ -73,6 +74,7 @@ def control_app(
     daily: Daily,
     hooks: History,
     mcp: ASGIApp,
+    search: embedder.Searching,
 ) -> Starlette:
     """`/v1` is passed to the store, so that a page needs one origin only."""
     handle = Handlers()
@@ -85,6 +87,7 @@ def control_app(
     device.bind(handle, here)
     oauth.bind(handle, here.oauth)
     spend.bind(handle, here)
+    embedder.bind(handle, search)
     metrics.bind(handle, here)
     handle(routes.render_markdown)(markdown.render_texts)
     handle(routes.openapi)(openapi.document)

@@ -35,6 +35,7 @@ COMMANDS = {
     "config": ("config:command", "Read and change agent config."),
     "status": ("devices:status", "Show this device's role, the devices and the live runs."),
     "spend": ("spend:command", "Show what models have cost today, or set today's limit."),
+    "embedder": ("embedder:command", "Fetch the model with which search finds meanings."),
     "activate": ("devices:activate", "Make this device the active one."),
     "doctor": ("doctor:command", "Check the set-up and say how to fix it."),
     "store": ("serve:store", "Serve the embedded store alone."),

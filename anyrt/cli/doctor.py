@@ -13,7 +13,7 @@ from anyrt.agent_space.config import AgentConfig
 from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
 from anyrt.channels.records import read_channels
-from anyrt.cli import channel, notify
+from anyrt.cli import channel, embedder, notify
 from anyrt.cli.choice import DEFAULT_TIERS
 from anyrt.cli.common import (
     config_file_option,
@@ -58,7 +58,7 @@ class _Doubt(Exception):
 @click.command("doctor")
 @config_file_option
 def command(config_file: Path | None) -> None:
-    """Check config, ports, store, jail, packages, model and connections; exit 1 if one fails.
+    """Check config, ports, store, jail, packages, models and connections; exit 1 if one fails.
 
     The model check asks the provider of each tier for its models, and the model for a tool call.
     """
@@ -86,7 +86,7 @@ async def _examine(config_file: Path | None) -> bool:
         _report("skip", "model", f"mend {' and '.join(blockers)} first")
         return False
     passed = [await _models(settings), await _oauth(settings), await _phones(settings)]
-    passed.append(await _hooks(settings))
+    passed += [await _hooks(settings), await _passes("search", _search(settings))]
     async with open_tester(settings) as tester:
         for server in await tester.mcp.servers.ids():
             passed.append(await _passes("mcp", tester.summary(server)))
@@ -182,6 +182,13 @@ async def _oauth(settings: Settings) -> bool:
     async with open_sign_ins(settings) as sign_ins:
         used = [s for s in await sign_ins.statuses() if s.connected or s.asked or s.problem]
         return all([await _passes("oauth", check(s), f"{s.provider}: ") for s in used])
+
+
+async def _search(settings: Settings) -> str:
+    status = await embedder.tried(settings, download=False)
+    if status.state == "failed":
+        raise _Doubt(f"{status.summary}\n`anyrt embedder` tries again")
+    return status.summary
 
 
 async def _jail(settings: Settings) -> str:

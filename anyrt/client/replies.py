@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct, field
 
+from anyrt.protocol.embedding import State
 from anyrt.protocol.frames import Failure as Failure
 
 
@@ -202,6 +203,15 @@ class Spend(Reply, frozen=True):
     estimated_usd: float  # the part of `spent_usd` that is an estimate
     limit_usd: float | None
     all_devices: bool  # False with `addr`, where each device counts its own
+
+
+class EmbedderStatus(Reply, frozen=True):
+    state: State
+    summary: str  # a sentence on how search works now, and why
+    model: str | None = None
+    downloaded_bytes: int = 0
+    total_bytes: int = 0
+    waiting: int = 0  # texts that have no vectors yet
 
 
 class Trigger(Reply, frozen=True):

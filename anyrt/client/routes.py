@@ -318,6 +318,16 @@ def set_spend_limit(body: requests.SpendBody) -> replies.Spend:
     """Set the limit for today. If that leaves room, the runs that wait for it go on."""
 
 
+@route("GET /embedder")
+def embedder() -> replies.EmbedderStatus:
+    """Whether search finds meanings as well as words, and if not, why."""
+
+
+@route("POST /embedder/start")
+def start_embedder() -> replies.EmbedderStatus:
+    """Begin to fetch and load the model now, also just after a failure."""
+
+
 @route("GET /status")
 def status() -> replies.Status:
     """Presence, devices and live runs."""

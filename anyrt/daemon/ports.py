@@ -4,9 +4,12 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from anyrt.agent_space.secrets import Secrets
 from anyrt.api.callers import Rules
+from anyrt.api.embedder import searching
 from anyrt.api.listener import Listener, bind
 from anyrt.api.wire import WireApp
+from anyrt.daemon.wiring import file_secrets
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
 from anyrt.settings.data_folder import Addresses, DataFolder
@@ -43,9 +46,13 @@ async def open_store_server(settings: Settings) -> AsyncIterator[str]:
     """Serve the embedded store with no agent; gives its URL."""
     if settings.addr is not None:
         raise AnyrtError("`anyrt store` serves the embedded store; remove `addr`")
+    secrets = Secrets(None, settings.secret_hosts)
+    if settings.search.api_key_ref:
+        await secrets.seed(file_secrets(settings, None))
     async with (
         listening(settings, {"store.port": settings.store.port}) as (listener,),
         open_embedded(settings, create=True) as client,
+        searching(settings, client, secrets),
     ):
         listener.app = WireApp(client.transport, gives_secrets=True)
         try:

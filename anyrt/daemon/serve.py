@@ -12,6 +12,7 @@ import structlog
 from anyrt.agent_space.space import AgentSpace, cursor_records
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
+from anyrt.api.embedder import searching
 from anyrt.api.hooks import HooksApp
 from anyrt.api.mcp import McpEndpoint
 from anyrt.api.wire import WireApp
@@ -91,6 +92,7 @@ async def open_daemon(
             client, settings, config=config or {}, secrets=keys, waiting=control.close
         )
         agent = booted.agent
+        search = await enter(searching(settings, client, booted.secrets))
         queue = await enter(open_queue(client.database(), settings.paths.data, agent.space))
         leases = client.coordination(booted.device_id)
         coordinator = Coordinator(leases or RecordCursors(await cursor_records(agent)), agent.space)
@@ -170,7 +172,7 @@ async def open_daemon(
 
         receiver = Receiver(device, settings.hooks.per_minute)
         history = History(device, receiver, hooks_url := hooks.url if hooks else None)
-        control.app = control_app(device, sandbox, triggers, responder, daily, history, mcp)
+        control.app = control_app(device, sandbox, triggers, responder, daily, history, mcp, search)
         if hooks:
             hooks.app = HooksApp(triggers, receiver)
         for listener in store_ports:

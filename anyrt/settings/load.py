@@ -17,7 +17,16 @@ from tomlkit.items import Table as TomlTable
 
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.mcp import ID_RULE, SERVER_ID, McpServer
-from anyrt.settings.model import Duration, Hosts, OAuthProvider, Overlay, Price, Settings, Table
+from anyrt.settings.model import (
+    Duration,
+    Hosts,
+    OAuthProvider,
+    Overlay,
+    Price,
+    Search,
+    Settings,
+    Table,
+)
 from anyrt.settings.zones import no_such_zone, zone_name
 
 FILE_NAME = "anybao.toml"
@@ -25,6 +34,7 @@ FILE_NAME = "anybao.toml"
 _DURATION = re.compile(r"(\d{1,12}) *([dhms]?)")
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _ORIGIN = re.compile(r"[A-Za-z][\w+.-]*://[^/\s*]+/?")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SQLITE = "sqlite:///"
 _ADDR = re.compile(r"(?i)https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(?:/[\w./~%-]*)?")
 # libpq would take the rest of such a password for the host or the database, which messages name.
@@ -95,7 +105,8 @@ def parse_settings(text: str, file: Path, flags: Mapping[str, Any] | None = None
     if not (timezone := zone_name(settings.agent.timezone)):
         raise ValueError(f"agent.timezone: {no_such_zone(settings.agent.timezone)}")
     agent = replace(settings.agent, timezone=timezone)
-    settings = replace(settings, addr=_addr(settings), agent=agent, file=file)
+    search = _search(settings.search, file.parent)
+    settings = replace(settings, addr=_addr(settings), agent=agent, search=search, file=file)
     return _with_absolute_paths(settings, file.parent)
 
 
@@ -214,6 +225,25 @@ def _addr(settings: Settings) -> str | None:
             'addr: expected a URL such as "http://127.0.0.1:7001", with no user name or password'
         )
     return addr
+
+
+def _search(search: Search, folder: Path) -> Search:
+    model = search.model.strip()
+    if model.lower() == "none":
+        return replace(search, model="none")
+    if search.url:
+        if model == Search().model:
+            raise ValueError("search.url needs search.model, the endpoint's name for the model")
+    elif search.api_key_ref:
+        raise ValueError("search.api_key_ref is for an endpoint, and search.url names none")
+    elif model.startswith(("/", ".", "~")) or (folder / _path(model)).is_dir():
+        model = str(folder / _path(model))
+    elif not _HUB_NAME.fullmatch(model):
+        raise ValueError(
+            'search.model: expected "owner/name" on the model hub, a folder such as "./model", '
+            f'or "none", got {model!r}'
+        )
+    return replace(search, model=model)
 
 
 def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:

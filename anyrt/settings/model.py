@@ -55,6 +55,20 @@ class Store(Table, frozen=True):
     key_file: Path | None = None
 
 
+class Search(Table, frozen=True):
+    # A name on the model hub, a folder, "none", or with `url` that endpoint's name for a model.
+    model: Annotated[str, Meta(min_length=1)] = (
+        "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
+    )
+    url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s?#@]+\Z")] | None = None
+    api_key_ref: str | None = None
+    unload_after: Duration = Duration(15 * 60)
+
+    @property
+    def by_meaning(self) -> bool:
+        return self.model != "none"
+
+
 class Limits(Table, frozen=True, rename="camel"):
     fuel_per_run: Annotated[int, Meta(ge=1, le=2**62)] = 250_000_000_000
     timeout_s: Annotated[float, Meta(gt=0, le=366 * 86400)] = 1200
@@ -148,6 +162,7 @@ class Settings(Table, frozen=True):
     paths: Paths = field(default_factory=Paths)
     traces: Traces = field(default_factory=Traces)
     store: Store = field(default_factory=Store)
+    search: Search = field(default_factory=Search)
     limits: Limits = field(default_factory=Limits)
     programs: Programs = field(default_factory=Programs)
     prices: dict[str, Price] = {}  # by a model's name, or a pattern of names

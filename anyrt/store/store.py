@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from anyrt.protocol.embedding import Embedder
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object, encode
 from anyrt.protocol.wire import MAX_BODY_BYTES, Once, Reply, WireError
@@ -36,7 +37,10 @@ from anyrt.store.maintenance.upkeep import Upkeep
 from anyrt.store.queries.aggregation import Aggregation
 from anyrt.store.queries.query import TooLarge
 from anyrt.store.router import Call, Hold, Match, resolve
-from anyrt.store.routes import files, search, writing
+from anyrt.store.routes import files, writing
+from anyrt.store.search import searcher
+from anyrt.store.search.meanings import Meanings
+from anyrt.store.search.request import Search
 
 # A request with a larger body goes straight to a thread. So does one whose work is done outside
 # the database, where nothing could cut it off.
@@ -97,6 +101,7 @@ class Store:
         self._windows = Windows(db, self._read)
         self._parts = parts_of(db)
         self.upkeep = Upkeep(db, self._session, self._parts)
+        self.meanings: Meanings | None = None
 
     @classmethod
     @asynccontextmanager
@@ -129,6 +134,18 @@ class Store:
                 for task in tasks:
                     if not task.cancelled():
                         task.result()
+
+    @asynccontextmanager
+    async def embedding(self, embedder: Embedder) -> AsyncIterator[Meanings]:
+        """Search by meaning too, for as long as the block lasts."""
+        self.meanings = Meanings(self.db, self._session, embedder)
+        building = asyncio.create_task(self.meanings.serve(), name="store.vectors")
+        try:
+            yield self.meanings
+        finally:
+            self.meanings = None
+            building.cancel()
+            await asyncio.wait([building])
 
     @staticmethod
     async def rekey(
@@ -169,13 +186,13 @@ class Store:
                 if method == "DELETE":
                     self.upkeep.want_sweep()
                 return reply
-            if match.route.handler is search.search:
-                await self.upkeep.before_search(match.params[0])
-                quick = False
             answer = await self._read(partial(self._answer, match, body, self._holds), quick=quick)
             if isinstance(answer, Hold):
                 await answer.until()
                 answer = await self._read(partial(self._answer, match, body, {}), quick=quick)
+            if isinstance(answer, Search):
+                await self.upkeep.before_search(answer.space)
+                answer = await searcher.answer(answer, self._read, self.meanings)
             if isinstance(answer, Aggregation):
                 answer = await self._aggregate(answer)
             if isinstance(answer, transfers.Download):

@@ -44,6 +44,7 @@ _TIMEOUT_S = 120
 _DAEMON_SETTINGS = f"""
 agent.control_port = 0
 store.port = 0
+search.model = "none"
 limits.timeoutS = {_TIMEOUT_S}
 [traces]
 retain_conversations = "never"

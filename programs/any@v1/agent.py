@@ -117,6 +117,7 @@ _STORES: dict[str, Record] = {  # by the seed of the child that holds the record
         "datasets": [
             _MEMORY,
             _free_dataset("agent_job_state", "Job state"),
+            _free_dataset("agent_memory_origins", "Origins of memories"),
             _free_dataset("agent_roi_injections", "Recall log"),
         ],
     },

@@ -6,7 +6,7 @@ from . import objects, types
 from .client import Record, request, space_id
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import ts_s
+    from anyrt.guest.api import ts_s, use
 
 _SKILL_TYPE = {
     "xKey": "agent_skill",
@@ -23,7 +23,7 @@ def search(
     mode: str | None = None,
     enrich: bool = True,
 ) -> Record:
-    """Search by words, "phrases" or prefix*: {hits: [{data, title, objectId, key, recordId}]}.
+    """Search by meaning, words, "phrases" or prefix*: {hits: [{data, objectId, key, recordId}]}.
 
     Best first; `limit` is 10 by default and 100 at most. A hit also has `scope`, `score` and
     `dataset`, whose key is `key`. `enrich` adds its object's `title` and `type`.
@@ -34,6 +34,8 @@ def search(
     body = {"query": query, **{key: value for key, value in options.items() if value}}
     reply = request("post", "spaces", space, "search", body=body)
     hits = [{**hit, "key": types.dataset_key(hit["dataset"])} for hit in reply.get("hits") or []]
+    if any(hit["scope"] in ("history", "chat") for hit in hits):
+        hits = use("origins@v1").hits_without_forgotten(use("any@v1"), space, hits)
     if enrich and hits:
         _enrich(space, hits)
     return {**reply, "hits": hits}

@@ -14,12 +14,16 @@ from .asking import ask_in_pieces as ask_in_pieces
 from .asking import ask_json as ask_json
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import EffectError, check_keys, use
+    from anyrt.guest.api import EffectError, check_keys, fmt_ts, use
 
 Record = dict[str, Any]
 
 MEMORY = "agent_memory_items"
 ATTEMPTS = 3  # runs in a row that may fail on one item before a job goes past it
+ALWAYS = (  # what belongs in the profile
+    "allergies and conditions of health, the names of the person and those closest to them, "
+    "where they live, and standing wishes for how to answer"
+)
 
 _STATE = "agent_job_state"
 _MAX_PARKED = 100
@@ -48,10 +52,17 @@ def note(item: Record) -> Record:
     return shown
 
 
+def moment(when: Any) -> str:
+    """A time as a model is shown it, in the user's zone."""
+    return str(fmt_ts(when, "%A %Y-%m-%d %H:%M"))
+
+
 def exchange(turn: Record) -> Record:
     """A turn as a model is shown it."""
     clip = use("llm@v1").clip
+    started = (turn.get("llm") or {}).get("startedAt") or turn.get("createdAt")
     return {
+        **({"said": moment(started)} if started else {}),
         "from": turn.get("userName") or "user",
         "message": clip(turn.get("userText", ""), _SIDE_TOKENS),
         "reply": clip("\n".join(turn.get("replies", ())), _SIDE_TOKENS),
@@ -175,6 +186,14 @@ class Brain:
             self.save_state(job, {"parked": others})
         return result
 
+    def unswept(self, job: str, batch: int) -> list[Record]:
+        """The memories that `sweep_items` would come to."""
+        return self._current(_unswept(self.state(job)), batch)
+
+    def _current(self, matching: Record, limit: int) -> list[Record]:
+        current = {"tags": {"$ne": use("recall@v1").SUPERSEDED}}
+        return self.items({"$and": [matching, current]}, limit)
+
     def sweep_items(
         self, job: str, batch: int, work: Callable[[Record], None], only: Record | None = None
     ) -> Record:
@@ -183,10 +202,11 @@ class Brain:
         The cursor is `_ver.id`: times are in whole seconds, so they cannot order records.
         On an `any` server the records of one write share it, so their ids order those.
         """
-        wanted = {"tags": {"$ne": use("recall@v1").SUPERSEDED}, **(only or {})}
         return self.sweep(
             job,
-            fetch=lambda matching: self.items({"$and": [matching, wanted]}, batch),
+            fetch=lambda matching: self._current(
+                {"$and": [matching, *filter(None, [only])]}, batch
+            ),
             unseen=_unswept,
             cursor_at=lambda item: {
                 "lastVersion": item["_ver"]["id"],

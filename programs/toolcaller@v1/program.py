@@ -118,6 +118,7 @@ class _Loop:
         self.c = use("any@v1")
         self.llm = use("llm@v1")
         self.chat = Chat(self.c, options)
+        self.started_at = now()
         self.view: Object | None = None
         self.interrupted = False
         self.profile: Object = {}
@@ -183,9 +184,10 @@ class _Loop:
                 trace_ref=options["traceRef"],
                 user_name=options["userName"],
                 from_agent=options["agentName"],
-                llm={**counts, **self.fingerprints},
+                llm={**counts, **self.fingerprints, "startedAt": self.started_at},
             )
             history.log_turn(self.c, options["space"], options["chatId"], turn)
+            use("origins@v1").ledger(self.c).catch_up()  # before a use hides when an edit was made
             if self.recalled:
                 log_roi = use("autorecall@v1").log_roi
                 log_roi(self.c, options["space"], self.recalled, self.replies, now())

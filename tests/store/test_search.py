@@ -108,3 +108,36 @@ async def test_refusals(space):
         ({"scopes": ["A b"]}, "search.bad_scope"),
     ]:
         assert await space.refused("POST", "/search", {"query": "x"} | body) == f"400 {expected}"
+
+
+@pytest.mark.parametrize(
+    ("text", "queries", "others"),
+    [
+        ("우리 고양이는 귀엽다", ["고양이", "고양이가"], ["강아지는"]),
+        ("사진은 Dropbox에 집에서", ["Dropbox", "dropbox를", "집에"], ["Drop"]),
+        ("İstanbul'da ılık", ["İstanbul", "istanbul", "ISTANBUL", "ILIK"], []),
+        ("the\u0301a\u0302tre Łódź Straße", ["théâtre", "lodz", "STRASSE"], []),
+        ("मुझे किताबें पसंद हैं", ["किताब", "किताबें"], ["कुतुब"]),
+        ("ฉันเลี้ยงแมวสองตัว", ["แมว", "แมวของฉัน"], ["หมา"]),
+        ("Мы кормим рыжую кошку", ["кошка", "рыжий", "кош*"], ["мышь"]),
+        ("قرأت الْكِتَاب", ["كتاب", "الكتاب"], ["قلم"]),
+        ("שָׁלוֹם", ["שלום"], ["שלם"]),
+        ("京都で猫とコーヒー", ["猫が好き", "ｺｰﾋｰ", "京都"], ["東京", "コピー"]),
+        ("我有一只猫", ["我的猫叫什么"], ["小狗"]),
+    ],
+)
+async def test_words_in_any_script(space, notes, text, queries, others):
+    await notes.upsert({"it": {"body": text}})
+    for query in (*queries, *others):
+        assert ("it" in await found(space, query)) == (query in queries), query
+
+
+async def test_words_in_one_passage_beat_words_far_apart(space, notes):
+    filler = "Nothing happens in this line. " * 40
+    together, apart = f"{filler}violet harbour {filler}", f"violet {filler}{filler}harbour"
+    await notes.upsert({"together": {"body": together}, "apart": {"body": apart}})
+    first, second = (await space.post("/search", {"query": "violet harbour", "passages": 3}))[
+        "hits"
+    ]
+    assert (first["recordId"], "violet harbour" in first["data"]) == ("together", True)
+    assert ["harbour" in each["data"] for each in (second, *second["passages"])] == [False, True]

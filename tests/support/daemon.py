@@ -22,6 +22,7 @@ SEEDS = {
     "agent_manifests": ("agent_manifest", "bao/manifests/v1"),
     "agent_memory_items": ("agent_brain", "bao/brain/v1"),
     "agent_job_state": ("agent_brain", "bao/brain/v1"),
+    "agent_memory_origins": ("agent_brain", "bao/brain/v1"),
     "agent_roi_injections": ("agent_brain", "bao/brain/v1"),
     "agent_turns": ("agent_log", "bao/log/v1"),
     "agent_chunks": ("agent_log", "bao/log/v1"),
@@ -41,11 +42,12 @@ def cli(*args, folder, input=None, env=None):  # noqa: A002
 
 
 def write_settings(folder, toml=""):
-    """Write anybao.toml. By default: ephemeral ports, no daily budget, and every host granted."""
+    """Write anybao.toml. By default: free ports, no budget, no embedder, every host granted."""
     settings = tomlkit.parse(textwrap.dedent(toml)).unwrap()
     settings.setdefault("agent", {}).setdefault("control_port", 0)
     settings.setdefault("store", {}).setdefault("port", 0)
     settings.setdefault("limits", {}).setdefault("maxCostPerDay", 10**9)
+    settings.setdefault("search", {"model": "none"})
     settings.setdefault("permissions", {"allow": ["read *", "write *"]})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "anybao.toml").write_text(tomlkit.dumps(settings))

@@ -42,6 +42,7 @@ LOSS = "delete or overwrite what cannot be restored"
 _JOB_STATE, _PROMPT_CACHE = "agent_job_state", "prompt-"
 _BOOKKEEPING = {  # by dataset, the fields whose loss is none; None stands for all
     "agent_memory_items": ("accessCount", "salience"),
+    "agent_memory_origins": None,
     "agent_roi_injections": None,
     _JOB_STATE: None,
 }

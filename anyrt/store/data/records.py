@@ -280,16 +280,17 @@ class Session:
             self.keeper.after_remove(slot.id, [record_id for _, record_id in found])
         indexes.forget(tx, gone)
         bases = tx.rows("SELECT base FROM areas WHERE space = ?", (slot.space,))
-        delete_among(tx, "texts", "rowid", [base + ver for (base,) in bases for ver in gone])
+        rows = [base + ver for (base,) in bases for ver in gone]
+        delete_among(tx, "texts", "rowid", rows)
+        delete_among(tx, "vectors", "text_row", rows)
         return len(gone)
 
     def forget_texts(self, slot: Slot) -> None:
-        """Take all of a slot's records out of the text index."""
-        self.tx.execute(
-            "DELETE FROM texts WHERE rowid IN (SELECT a.base + r.ver FROM areas a, records r"
-            " WHERE a.space = ? AND r.slot = ?)",
-            (slot.space, slot.id),
-        )
+        """Take all of a slot's records out of the text index, and drop their vectors."""
+        rows = "SELECT a.base + r.ver FROM areas a, records r WHERE a.space = ? AND r.slot = ?"
+        for table, column in ("texts", "rowid"), ("vectors", "text_row"):
+            sql = f"DELETE FROM {table} WHERE {column} IN ({rows})"
+            self.tx.execute(sql, (slot.space, slot.id))
 
     def _take_sealed(self, slot: Slot, record: Object, sealed: Collection[str]) -> bytes | None:
         fields = {name: record.pop(name) for name in sealed if name in record}

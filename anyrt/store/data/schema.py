@@ -9,7 +9,7 @@ from anyrt.store.data.sealing import Key, load_key
 from anyrt.store.engines.db import Database, Tx, Unavailable
 from anyrt.store.ids import new_id
 
-VERSION = 2
+VERSION = 3
 
 _IF_LOST = (
     "Put the store's key file there, or name it in store.key_file. "
@@ -151,8 +151,21 @@ CREATE TABLE file_contents (id TEXT PRIMARY KEY, hash TEXT UNIQUE, size BIGINT N
 
 _REPLY_COLUMNS = "; ALTER TABLE replies ADD run TEXT; ALTER TABLE replies ADD digest TEXT"
 
+# `anyrt.store.search.vectors` explains the tables. An area's `size` counts the texts that it has
+# ever held. Words are spelled differently from this version on, so all texts are indexed again.
+_SEARCH_TABLES = """
+CREATE TABLE embedder (centre TEXT NOT NULL, last_id BIGINT NOT NULL, pgvector SMALLINT NOT NULL);
+CREATE TABLE vectors (id {row_key}, text_row BIGINT NOT NULL, start BIGINT NOT NULL,
+    digest BIGINT NOT NULL, numbers {blob} NOT NULL);
+CREATE INDEX vectors_by_text ON vectors (text_row);
+CREATE TABLE unembedded (text_row {row_key});
+ALTER TABLE areas ADD size BIGINT NOT NULL DEFAULT 0;
+UPDATE slots SET searched = -1;
+CREATE INDEX tombstones_by_ver ON records ((-slot), ver) WHERE deleted = 1
+"""
+
 # What leads from each version to the next.
-_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES + _FILE_TABLES + _REPLY_COLUMNS}
+_MIGRATIONS = {1: _QUEUE_TABLES + _UNDO_TABLES + _FILE_TABLES + _REPLY_COLUMNS, 2: _SEARCH_TABLES}
 
 
 class Identity(NamedTuple):
@@ -251,6 +264,7 @@ def _version(tx: Tx) -> int:
 
 
 def _migrate(tx: Tx) -> None:
+    tx.lift_timeouts()
     for version in range(_version(tx), VERSION):
         _execute_all(tx, _MIGRATIONS[version])
         for statement in tx.dialect.migrations.get(version, ()):

@@ -49,6 +49,7 @@ class Dialect(ABC):
     tables: str  # a query for the names of all tables
     doc_bytes: str  # the size of `r.doc`
     parallel = False  # whether one statement can use several cores
+    extensions = False  # whether it may have pgvector
     array_length: str  # the name of that function
     total: str  # the name of the sum that no numbers overflow
     unlimited: str  # what LIMIT takes for "all"

@@ -105,7 +105,7 @@ class PostgresDialect(Dialect):
     }
     tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
     doc_bytes = "octet_length(r.doc)"
-    parallel = True
+    parallel = extensions = True
     array_length = "jsonb_array_length"
     total = "sum"
     unlimited = "ALL"

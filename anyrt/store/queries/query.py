@@ -107,6 +107,8 @@ class Selection:
                 bounded.append(condition.path)
             else:
                 rest.append(condition)
+                if _is_for_tombstones(condition):
+                    self._where.append("r.deleted = 1")  # they have an index of their own
         if not self._use_index([test for test in rest if isinstance(test, Test)]):
             self._where.append(in_slot(choose_column(query, bounded), sql.bind(slot.id)))
         self._where += [sql.condition(condition, session.tx, slot.id) for condition in rest]
@@ -298,6 +300,12 @@ def choose_index(query: Query, candidates: list[Test]) -> tuple[indexes.Spec | N
     if equal:
         return indexes.Spec(equal.path, *ordered), equal.operand
     return (indexes.Spec((), *ordered) if ordered.path else None), [None]
+
+
+def _is_for_tombstones(condition: Filter) -> bool:
+    return (
+        isinstance(condition, Test) and condition.path == ("_deletedAt",) and _is_range(condition)
+    )
 
 
 def _is_range(test: Test) -> bool:

@@ -1,11 +1,11 @@
 """The text index. It follows writes in the background, and catches up before a search."""
 
+import heapq
 import math
-import re
-import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NamedTuple
 
 from anyrt.protocol.values import Json, Object, decode
 from anyrt.store.data import catalog
@@ -13,6 +13,7 @@ from anyrt.store.data.declarations import CHAT, EDITOR
 from anyrt.store.data.records import Session, Slot
 from anyrt.store.engines.db import Row, Tx
 from anyrt.store.engines.dialect import Terms, in_slot
+from anyrt.store.queries.words import token, words
 from anyrt.store.sql.builder import Sql, delete_among
 
 MAX_INDEXED_CHARS = 200_000  # of one record
@@ -20,30 +21,30 @@ AREA_SIZE = 2**40  # above any `ver`
 ROWS_PER_TERM = 5000  # that a search looks at: the newest, in each scope
 SCORED_ROWS = 200
 STEP_CHARS = 400_000
+UNEMBEDDED = "unembedded"  # the topic of texts that wait for their vectors
+_MAX_TOKEN_CHARS = 400_000
 _OVERHEAD_CHARS = 400  # what any record or slot costs, however short
 _STEP_RECORDS = STEP_CHARS // _OVERHEAD_CHARS
 # Values of `slots.searched` beside a `seq`. REINDEX also clears what was indexed before.
 NEVER, REINDEX = 2**62, -1
 
 _CHANGED = f"SELECT ver, seq FROM records r WHERE {in_slot('seq')} AND seq > ? ORDER BY seq LIMIT ?"
-# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
-_UNSPACED = "\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff\U00020000-\U000323af"
-_WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,100}}|[{_UNSPACED}]")
-_ACCENTS = re.compile("[\u0300-\u036f]")
 Reader = Callable[[Object], dict[str, str]]
 
 
-def words(text: str) -> list[str]:
-    """Both engines get their words from here, so that they agree on what a word is."""
-    text = text.casefold()
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-    return _WORD.findall(text)
+class Located(NamedTuple):
+    slot: Slot
+    record: Object
+    text: str
 
 
 def _joined(values: Iterable[Json]) -> str:
-    items = (item for value in values for item in (value if type(value) is list else [value]))
-    return "\n".join(item for item in items if type(item) is str and item)
+    """A text that begins with the one before it, as a turn's does, has that part only once."""
+    parts: list[str] = []
+    for item in (item for value in values for item in (value if type(value) is list else [value])):
+        if type(item) is str and (rest := item.removeprefix(f"{parts[-1]} ") if parts else item):
+            parts.append(rest)
+    return "\n".join(parts)
 
 
 def reader(session: Session, slot: Slot) -> Reader | None:
@@ -125,46 +126,77 @@ def _index(
 ) -> tuple[int | None, int]:
     """Returns the `seq` at which the room ran out, if it did, and the room that is left."""
     tx = session.tx
-    bases, stale, fresh, stopped_at = areas(tx, slot.space), [], [], None
+    bases, stale, fresh, stopped_at = areas(tx, slot.space), [], {}, None
+    added: Counter[int] = Counter()
     for ver, seq in tx.rows(_CHANGED, (slot.id, after, _STEP_RECORDS)):
         doc = tx.value("SELECT doc FROM records WHERE ver = ?", (ver,))
         if ver <= after:
             stale += [base + ver for base in bases.values()]
         for scope, text in read(decode(doc)).items():
-            if found := " ".join(words(text[:MAX_INDEXED_CHARS]))[:MAX_INDEXED_CHARS]:
+            if found := " ".join(map(token, words(text[:MAX_INDEXED_CHARS]))):
                 if scope not in bases:
                     bases[scope] = tx.value("SELECT coalesce(max(base), 0) FROM areas") + AREA_SIZE
-                    tx.insert("areas", [(bases[scope], slot.space, scope)])
-                fresh.append((bases[scope] + ver, found))
+                    tx.insert("areas (base, space, scope)", [(bases[scope], slot.space, scope)])
+                fresh[bases[scope] + ver] = _clipped(found)
+                added[bases[scope]] += ver > after
         if (room := room - len(doc) - _OVERHEAD_CHARS) <= 0:
             stopped_at = seq
             break
     delete_among(tx, "texts", "rowid", stale)
-    tx.insert("texts (rowid, words)", sorted(fresh))
+    tx.insert("texts (rowid, words)", sorted(fresh.items()))
+    for base, count in (+added).items():
+        tx.send("UPDATE areas SET size = size + ? WHERE base = ?", (count, base))
+    if tx.value("SELECT 1 FROM embedder"):
+        delete_among(tx, "vectors", "text_row", [row for row in stale if row not in fresh])
+        tx.insert("unembedded", [(row,) for row in fresh], "ON CONFLICT DO NOTHING")
+        tx.notify(UNEMBEDDED)
     return stopped_at, room
+
+
+def _clipped(tokens: str) -> str:
+    """PostgreSQL takes 1 MB of distinct words from one text."""
+    if len(tokens) <= _MAX_TOKEN_CHARS:
+        return tokens
+    return " ".join(dict.fromkeys(tokens.split()))[:_MAX_TOKEN_CHARS]
+
+
+def locate(session: Session, row: int, scope: str) -> Located | None:
+    """The record that a row stands for; None if the index is behind and its text is gone."""
+    found = session.tx.row(
+        "SELECT s.id, s.space, s.host, s.dataset, r.doc FROM records r"
+        f" {session.tx.dialect.join('slots', 's', 'id', 'r.slot')} WHERE r.ver = ?",
+        (row % AREA_SIZE,),
+    )
+    if not found or not (read := reader(session, slot := Slot(*found[:4]))):
+        return None
+    text = read(record := decode(found[4])).get(scope)
+    return Located(slot, record, text) if text else None
 
 
 def ranked(
     session: Session, terms: Terms, bases: list[int], hosts: list[str] | None
-) -> list[tuple[int, float]]:
-    """Row ids with their scores, best first, from the given areas and, if any are given, objects.
+) -> dict[int, float]:
+    """The best rows of the given areas and, if any are given, objects, with scores up to 1.
 
-    Finding the rows that hold a word is cheap, and scoring one is not. So rows are first compared
-    by how rare their words are, and the engine scores only the best of them, for how often they
-    hold those words and how short they are.
+    A score is the share of the query that a row holds, with rare words counting for more. Finding
+    the rows that hold a word is cheap, and asking the engine how often they hold it and how short
+    they are is not. So only the best are asked about, and the answer counts for a quarter.
     """
     weights: defaultdict[int, float] = defaultdict(float)
-    changes = session.tx.last_number()
+    sql, whole = Sql(session.tx.dialect), 0.0
+    counted = f"SELECT sum(size) FROM areas WHERE {sql.among('base', bases)}"
+    size = int(session.tx.value(counted, sql.params))
     for term in terms.wanted:
         alone = terms._replace(wanted=[term])
-        rows = [row for base in bases for row in _holding(session, alone, base, hosts)]
-        rarity = math.log(1 + changes / (len(rows) or 1))
+        rows = [row for base in bases for row in holding(session, alone, base, hosts)]
+        rarity = math.log(1 + (max(size - len(rows), 0) + 0.5) / (max(len(rows), 1) + 0.5))
+        whole += rarity
         for row in rows:
             weights[row] += rarity
     if not weights:
-        return []
-    # The sort is stable, so among equals the newest come first.
-    best = sorted(weights, key=weights.__getitem__, reverse=True)[:SCORED_ROWS]
+        return {}
+    # Among equals the newest come first.
+    best = heapq.nlargest(SCORED_ROWS, weights, key=weights.__getitem__)
     sql = Sql(session.tx.dialect)
     matches, score = sql.dialect.text_search(terms, sql.bind)
     scores = session.tx.rows(
@@ -174,14 +206,15 @@ def ranked(
         f" AND {sql.among('(+rowid)', best)}",
         sql.params,
     )
-    weighted = sorted(((score * weights[row], row) for row, score in scores), reverse=True)
-    return [(row, score) for score, row in weighted]
+    most = max(score for _, score in scores) or 1
+    return {row: weights[row] / whole * (0.75 + 0.25 * score / most) for row, score in scores}
 
 
-def _holding(session: Session, terms: Terms, base: int, hosts: list[str] | None) -> list[int]:
+def holding(session: Session, terms: Terms | None, base: int, hosts: list[str] | None) -> list[int]:
+    """The newest rows of an area that match."""
     sql = Sql(session.tx.dialect)
     dialect = sql.dialect
-    source, where = "texts", [dialect.text_search(terms, sql.bind)[0]]
+    source, where = "texts", [dialect.text_search(terms, sql.bind)[0]] if terms else []
     where.append(f"texts.rowid BETWEEN {sql.bind(base)} AND {sql.bind(base + AREA_SIZE - 1)}")
     if hosts is not None:
         source += " " + dialect.join("records", "r", "ver", f"texts.rowid - {sql.bind(base)}")

@@ -1,11 +1,14 @@
-// What the agent remembers: search, correct, forget.
+// What the agent remembers: search, add, correct, forget, and choose what is in the profile.
 
-import { call, path } from "../lib/api.js";
-import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, searchBox } from "../lib/dom.js";
+import { call, path, watch } from "../lib/api.js";
+import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, searchBox, toast } from "../lib/dom.js";
 import { ago, text } from "../lib/format.js";
 import { findCollection, findType, records } from "../lib/store.js";
 
 const PAGE = 50;
+const PROFILE = "profile";
+const SUPERSEDED = "superseded";
+const ALIKE = 0.25; // a hit that is less alike than this, and has none of the words, is left out
 const NOTHING_YET = ["Nothing is remembered yet", "Tell the agent something worth keeping, such as “Remember that I like short answers”."];
 
 /** The memory dataset, or nothing before the agent has first written to it. */
@@ -19,45 +22,69 @@ async function findMemory(space) {
   return dataset && records(space, { objectId, dataset });
 }
 
-export default async function show(root, { home }) {
-  const memory = await findMemory(home.space);
-  const title = header("Memory", "Lasting facts that the agent brings up when they bear on a message.");
-  if (!memory) return fill(root, title, empty(...NOTHING_YET));
+/** Changes go through the agent's own program, which notes them so that no job takes them back. */
+async function change(args) {
+  const { status, error } = await call("POST", "/run", { program: "agent:memory@v1", args });
+  if (status !== "ok") throw new Error(error.message);
+}
 
-  const list = h("section");
+const tagged = (item, tag) => (item.tags ?? []).includes(tag);
+
+export default async function show(root, { home, signal }) {
+  let memory = await findMemory(home.space);
+  const [list, searching] = [h("section"), h("p.muted", { role: "status" })];
   const search = searchBox("Search memory", debounced(load));
   let limit = PAGE;
 
   async function find(words) {
-    if (!words) return memory.query({ sort: ["-_ver.id"], limit });
-    const query = words.replace(/(?<=[\p{L}\p{N}])$/u, "*"); // the last word may be half typed
-    const { hits = [] } = await call("POST", path`/v1/spaces/${home.space}/search`, { query, scopes: ["agent"], limit: 100 });
-    const ids = hits.map((hit) => hit.recordId);
+    if (!words) {
+      const [profile, newest] = await Promise.all([memory.query({ filter: { tags: PROFILE } }), memory.query({ sort: ["-_ver.id"], limit })]);
+      const always = profile.filter((item) => !tagged(item, SUPERSEDED));
+      return { always, items: newest.filter(({ id }) => !always.some((item) => item.id === id)), more: newest.length === limit };
+    }
+    const ask = (query, mode) => call("POST", path`/v1/spaces/${home.space}/search`, { query, mode, scopes: ["agent"], limit: 100, maxData: 1 });
+    // The last word may be half typed.
+    const [byWords, byMeaning] = await Promise.all([ask(words.replace(/(?<=[\p{L}\p{N}])$/u, "*"), "fts"), ask(words, "hybrid")]);
+    const ids = [...(byWords.hits ?? []), ...(byMeaning.hits ?? []).filter((hit) => hit.similarity >= ALIKE)].map((hit) => hit.recordId);
     const items = await memory.query({ filter: { id: { $in: ids } } });
-    return items.sort((a, b) => ids.indexOf(a.id) - ids.indexOf(b.id));
+    return { items: items.sort((a, b) => ids.indexOf(a.id) - ids.indexOf(b.id)) };
   }
 
   async function load() {
     const words = search.value.trim();
-    const items = await find(words);
+    memory ??= await findMemory(home.space);
+    const { always = [], items = [], more } = memory ? await find(words) : {};
     if (words !== search.value.trim()) return;
-    const nothing = words ? empty("No memory has these words", "Search matches words, not meanings. Try another.") : empty(...NOTHING_YET);
-    const more = button("Show more", () => load((limit += PAGE)), { kind: "more", key: "more" });
-    fill(list, items.length ? items.map((item) => card(item, memory, load)) : nothing, !words && items.length === limit && more);
+    const cards = (some) => some.map((item) => card(item, load));
+    fill(
+      list,
+      always.length > 0 && [h("h2", "Profile"), h("p.muted", "These are in every prompt."), cards(always), items.length > 0 && h("h2", "Other memories")],
+      cards(items),
+      !always.length && !items.length && (words ? empty("No memory is like this", "Try other words.") : empty(...NOTHING_YET)),
+      more && button("Show more", () => load((limit += PAGE)), { kind: "more", key: "more" }),
+    );
   }
 
-  await load();
-  fill(root, title, h("div.filters", search), list);
+  const drawEmbedder = ({ state, summary, waiting }) => (searching.textContent = waiting || ["downloading", "failed"].includes(state) ? summary : "");
+  await Promise.all([load(), watch(2000, () => call("GET", "/embedder"), drawEmbedder, signal)]);
+  const add = button("Add a memory", () => edit({}, load), { kind: "primary", key: "add" });
+  fill(root, header("Memory", "Lasting facts that the agent brings up when they bear on a message.", add), h("div.filters", search), searching, list);
 }
 
-function card(item, memory, reload) {
-  const forget = () => confirmDelete("Forget this?", item.context, () => memory.delete(item.id).then(reload));
+function card(item, reload) {
+  const warning = [
+    h("strong", item.context),
+    h("br"),
+    "The agent will not be shown it again, in past turns or summaries either, and no job will bring it back. ",
+    "Your chat keeps its messages. Traces keep the prompts that had it until they expire, which takes 60 days unless you have set another time.",
+  ];
+  const forget = () => confirmDelete("Forget this?", warning, () => change({ forget: item.id }).then(reload));
   return h(
     "article.card.note",
     h("p.name", item.context),
     h(
       "div.actions",
-      button("Edit", () => edit(item, memory, reload), { kind: "quiet", key: `edit ${item.id}` }),
+      button("Edit", () => edit(item, reload), { kind: "quiet", key: `edit ${item.id}` }),
       button("Delete", forget, { kind: "quiet", key: `delete ${item.id}` }),
     ),
     item.body && h("p.muted.body", item.body),
@@ -73,20 +100,25 @@ function card(item, memory, reload) {
   );
 }
 
-function edit(item, memory, reload) {
+function edit(item, reload) {
   const scale = (name, min) => h("input", { name, type: "number", min, max: 10, step: "any", required: true, value: item[name] ?? 5 });
+  const own = (item.tags ?? []).filter((tag) => ![PROFILE, SUPERSEDED].includes(tag));
   return dialog({
-    title: "Edit memory",
+    title: item.id ? "Edit memory" : "Add a memory",
     body: [
+      tagged(item, SUPERSEDED) && h("p.muted", "A newer memory has replaced this one. Saving makes this one current again, beside the newer."),
       field("Fact", h("input", { name: "context", required: true, pattern: ".*\\S.*", value: item.context?.replace(/\s+/g, " ") })),
       field("Details", h("textarea", { name: "body", rows: 4 }, item.body)),
-      field("Tags", h("input", { name: "tags", value: (item.tags ?? []).join(", ") }), "Separated by commas."),
+      field("Tags", h("input", { name: "tags", value: own.join(", ") }), "Separated by commas."),
       h("div.pair", field("Confidence", scale("confidence", 0)), field("Importance", scale("importance", 1))),
+      h("label.check", h("input", { name: "always", type: "checkbox", checked: tagged(item, PROFILE) }), "Keep it in the profile, which is in every prompt"),
     ],
     action: "Save",
-    async submit({ context, body, tags, confidence, importance }) {
-      const list = tags.split(",").map((tag) => tag.trim()).filter(Boolean);
-      await memory.set(item.id, { context: context.trim(), body, tags: list, confidence: +confidence, importance: +importance });
+    async submit({ context, body, tags, confidence, importance, always }) {
+      const list = [...tags.split(",").map((tag) => tag.trim()), always && PROFILE].filter(Boolean);
+      const fields = { context: context.trim(), body, tags: list, confidence: +confidence, importance: +importance };
+      await change(item.id ? { edit: item.id, fields } : { add: { category: "fact", ...fields } });
+      if (tagged(item, SUPERSEDED)) toast("It is current again");
       await reload();
     },
   });

@@ -1,0 +1,1 @@
+"""What runs in the helper process. The daemon imports none of it."""
