@@ -75,7 +75,9 @@ def _recall(
 ) -> tuple[list[str], list[Found]]:
     # One search for each scope: in a shared ranking, a long history crowds memory out.
     r = use("recall@v1").recall(c, space)
-    chosen = _memories(r, text, policy) + _history(r, text, first_raw, policy)
+    # History goes first, since its words take as long to look up as the message does to embed.
+    past = _history(r, text, first_raw, policy)
+    chosen = _memories(r, text, policy) + past
     if not chosen:
         return [], []
     tokens = use("llm@v1").tokens

@@ -211,10 +211,10 @@ async def _packages(settings: Settings) -> str:
                 problems.append(f"{listed}: {failed[0][0][1]}")
     if problems:
         raise _Doubt("[programs] packages: " + "\n".join(problems))
-    data = "numpy, pandas and matplotlib"
-    has_data = all(map(catalog.offered, ("numpy", "pandas", "matplotlib")))
+    has_data = all(map(catalog.offered, ("pandas", "matplotlib")))
     found = ", ".join([*imported, "the built-in packages"])
-    return f"{found}; {data}" + ("" if has_data else " need `pip install 'anyrt[data]'`")
+    needs = "" if has_data else "; the last two need `pip install 'anyrt[data]'`"
+    return f"{found}; numpy, pandas and matplotlib{needs}"
 
 
 async def _phones(settings: Settings) -> bool:

@@ -12,6 +12,7 @@ import statistics
 import tempfile
 import time
 import tomllib
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
@@ -213,10 +214,14 @@ def copy_vectors(file: Path) -> None:
         real = [numbers for (numbers,) in db.execute("SELECT numbers FROM vectors")]
         (last,), half = db.execute("SELECT last_id FROM embedder").fetchone(), len(real[0]) // 2
         rows = [row for (row,) in db.execute("SELECT text_row FROM unembedded")]
+        # A memory that is recalled is written to, and its text then compared with the digest.
+        memory = "SELECT coalesce(doc ->> 'context', '') FROM records WHERE ver = ?"
         for count, row in enumerate(rows, 1):
             first, second = divmod(count, len(real))
             numbers = real[first % len(real)][:half] + real[second][half:]
             vector_id = row - row % 2**40 + last + count
-            db.execute("INSERT INTO vectors VALUES (?, ?, 0, 0, ?)", (vector_id, row, numbers))
+            (text,) = db.execute(memory, (row % 2**40,)).fetchone()
+            values = vector_id, row, zlib.crc32(text.encode()), numbers
+            db.execute("INSERT INTO vectors VALUES (?, ?, 0, ?, ?)", values)
         db.execute("UPDATE embedder SET last_id = ?", (last + len(rows),))
         db.execute("DELETE FROM unembedded")

@@ -27,9 +27,16 @@ def tell(agent, provider, text, *answers):
     """Say something, and wait until its run has ended. Gives the run's first request."""
     provider.script(*answers)
     count, began = len(provider.requests), time.time()
-    agent.daemon.ask(text)
+    agent.daemon.say(text)
     ended = {"startedAt": {"$gte": began}, "program": "agent:toolcaller@v1", "status": "ok"}
-    until(lambda: agent.daemon.records("agent_runs", filter=ended))
+
+    def has_ended():
+        for question in ok(agent.daemon.control.get("/questions")):  # with `addr`, a delete asks
+            assert "agent_memory_items" in question["text"]
+            agent.daemon.control.post(f"/questions/{question['id']}", json={"answer": "once"})
+        return agent.daemon.records("agent_runs", filter=ended)
+
+    until(has_ended, timeout_s=20)
     return provider.requests[count]
 
 
@@ -156,5 +163,5 @@ def test_recall_reads_any_script_and_small_talk_recalls_nothing(agent):
         ("고양이 이름이 뭐야?", "나비"),
     ]:
         assert word in shown(agent.do(PLAN, text=text))
-    for text in ("¿Cuál es la capital de Perú?", "Thanks, that is all", "le chat"):
+    for text in ("¿Cuál es la capital de Perú?", "Thanks, that is all", "pour le moment"):
         assert agent.do(PLAN, text=text)["messages"] == []

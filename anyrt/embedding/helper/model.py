@@ -1,6 +1,7 @@
 """A sentence-transformers model on ONNX Runtime."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,16 @@ class Model:
         tokenizer = Tokenizer.from_file(folder / files.TOKENIZER)
         most = min(setting(files.LENGTH, "max_seq_length") or _MAX_TOKENS, _MAX_TOKENS)
         tokenizer.truncation, tokenizer.padding = Truncation(max_length=most), None
-        self._tokenizer = tokenizer.compile()
         self._first_token = setting(files.POOLING, "pooling_mode_cls_token")
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # so that a backlog takes one core, at low priority
-        self._session = onnxruntime.InferenceSession(
-            files.weights_in(folder), options, providers=["CPUExecutionProvider"]
-        )
+        with ThreadPoolExecutor(1) as beside:  # each takes about a second
+            compiling = beside.submit(tokenizer.compile)
+            self._session = onnxruntime.InferenceSession(
+                files.weights_in(folder), options, providers=["CPUExecutionProvider"]
+            )
+        self._tokenizer = compiling.result()
 
     def embed(self, text: str) -> list[float]:
         """One at a time: in a quantised model, the others in a batch would change the result."""

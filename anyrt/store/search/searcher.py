@@ -11,7 +11,7 @@ from anyrt.protocol.wire import WireError
 from anyrt.store.data.records import Session
 from anyrt.store.engines.db import T, Unavailable
 from anyrt.store.queries import texts
-from anyrt.store.search import hits, vectors
+from anyrt.store.search import hits, ranking, vectors
 from anyrt.store.search.meanings import Meanings
 from anyrt.store.search.request import Search
 from anyrt.store.search.vectors import Place
@@ -65,7 +65,9 @@ async def _by_meaning(
         meanings.prepare()
         return {}
     query = await meanings.query(search.query)
-    await meanings.catch_up(bases)
+    # The latest of a conversation is found by its words, and is not worth a wait at each message.
+    spoken = {areas.get(scope) for scope in ranking.CONVERSATIONS if search.mode != "vector"}
+    await meanings.catch_up([base for base in bases if base not in spoken])
     found = await asyncio.shield(finding)
     cosines: dict[Place, float] = {}
     for base in found.scopes:
