@@ -76,7 +76,9 @@ def _recall(
     # One search for each scope: in a shared ranking, a long history crowds memory out.
     r = use("recall@v1").recall(c, space)
     # History goes first, since its words take as long to look up as the message does to embed.
-    past = _history(r, text, first_raw, policy)
+    chat_id = space.get("chatId") if isinstance(space, dict) else None
+    log = c.chat_log(space, chat_id)["objectId"] if chat_id else None
+    past = _history(r, text, log, first_raw, policy)
     chosen = _memories(r, text, policy) + past
     if not chosen:
         return [], []
@@ -106,11 +108,14 @@ def _memories(r: Any, text: str, policy: Record) -> list[Found]:
     return (fresh + faded)[:most]
 
 
-def _history(r: Any, text: str, first_raw: int | None, policy: Record) -> list[Found]:
+def _history(
+    r: Any, text: str, log: str | None, first_raw: int | None, policy: Record
+) -> list[Found]:
+    """Of the chat whose `log` that is: each has a history of its own."""
     most = policy["max_history"]
     if not most or (first_raw is not None and first_raw <= 1):
         return []
-    hits = _hits(r, text, "history", policy)
+    hits = [hit for hit in _hits(r, text, "history", policy) if log in (None, hit["objectId"])]
     if first_raw is None:
         return list(islice(r.reading(hits, most), most))
     # A turn's id is its padded seq, so one that the model has need not be read.

@@ -31,7 +31,7 @@ def _ask(name: str, payload: Record) -> Any:
         raise ConfigError(error.message) from None
 
 
-@span(kind="getter")
+@span(kind="getter", label="Reading the settings")
 def list(sc: Any = None) -> Record:
     """Every setting, as {key: value}. `sc` is the agent's space, the default."""
     c = use("any@v1")
@@ -41,20 +41,20 @@ def list(sc: Any = None) -> Record:
     return {row["id"]: row.get("value") for row in rows}
 
 
-@span(kind="getter")
+@span(kind="getter", label="Reading the setting {key}")
 def get(key: str) -> Any:
     """One value; ConfigError if it is unset."""
     return _ask("config.get", {"key": key})["value"]
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Setting {key}")
 def set(key: str, value: Any) -> Record:
     """Replace a value with any JSON. There is no unset: store None."""
     _ask("config.set", {"key": key, "value": value})
     return {"key": key, "value": value}
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Changing the model to {model}")
 def set_model(key: str, model: str) -> Record:
     """Change the `model` of an entry such as llm.tier.codegen, and a tier's window with it."""
     if not (isinstance(model, str) and model.strip()):

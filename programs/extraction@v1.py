@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]
 
+c, jobs, origins = use("any@v1"), use("jobs@v1"), use("origins@v1")
+
 _CATEGORIES = ("preference", "decision", "lesson", "fact")
 _MAX_CONFIDENCE = 6  # nobody confirmed these
 _MAX_PER_TURN = 3
@@ -25,21 +27,26 @@ Answer {{"items": [{{"category": "preference|decision|lesson|fact", \
 
 
 def main(args: Record) -> Record:
-    c, jobs = use("any@v1"), use("jobs@v1")
     jobs.check_args(args, "batch", "tier")
-    space, chat_id, tier = args["space"], args["chatId"], args.get("tier", "classify")
+    origins.ledger(c).catch_up()
+    return dict(jobs.in_each_chat(c, args, lambda chat_id: _extract(chat_id, args)))
+
+
+def _extract(chat_id: str, args: Record) -> Record:
+    space, tier = args["space"], args.get("tier", "classify")
     batch = jobs.count(args, "batch", 20)
     log = c.chat_log(space, chat_id)["objectId"]
     counts = {"saved": 0, "deduplicated": 0, "skipped": 0}
 
-    origins, task = use("origins@v1"), _TASK.format(always=jobs.ALWAYS)
-    origins.ledger(c).catch_up()
+    task = _TASK.format(always=jobs.ALWAYS)
 
     def extract(turn: Record) -> None:
         if not turn.get("userText", "").strip():
             return  # nobody told the agent anything
         ledger = origins.ledger(c)
         (turn,) = origins.without_forgotten(c, [turn], log)
+        if turn["userText"] == "[forgotten]":
+            return
         offered = jobs.listed(jobs.ask_json(task, jobs.exchange(turn), tier), "items", dict)
         said = {"provenance": {"fromSeq": turn["seq"]}, "validFrom": ledger.said_at(turn)}
         known = {"source": "extraction", "chatId": chat_id, **said}
@@ -67,7 +74,7 @@ def main(args: Record) -> Record:
 
 
 def _candidate(item: Record) -> Record | None:
-    context = use("jobs@v1").one_line(item.get("context"))
+    context = jobs.one_line(item.get("context"))
     if not context or item.get("category") not in _CATEGORIES:
         return None
     confidence = item.get("confidence")

@@ -118,8 +118,10 @@ def build_turn(
 def log_turn(c: Any, space: Any, chat_id: str, turn: Record) -> Record:
     """Append a turn unless a recent one has its traceRef: {seq, appended}."""
     if trace_ref := turn.get("traceRef"):
-        recent = _newest(c, space, chat_id, "agent_turns", 50, projection={"seq": 1, "traceRef": 1})
-        for logged in recent:
+        log, fields = c.chat_log(space, chat_id)["objectId"], {"seq": 1, "traceRef": 1}
+        for logged in c._query(
+            space, log, "agent_turns", sort=["-id"], limit=50, projection=fields
+        ):
             if logged.get("traceRef") == trace_ref:
                 return {"seq": logged["seq"], "appended": False}
     return {"seq": c.append_turn(space, chat_id, turn)["seq"], "appended": True}

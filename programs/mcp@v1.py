@@ -14,19 +14,19 @@ __any_tool__ = True
 Object = dict[str, Any]
 
 
-@span(kind="getter")
+@span(kind="getter", label="Listing MCP servers")
 def servers() -> Object:
     """{servers: [{id, url, transport, api_key_ref, description}]}"""
     return _ask("mcp.servers", {})
 
 
-@span(kind="getter")
+@span(kind="getter", label="Listing the tools of {server}")
 def tools(server: str) -> Object:
     """{ok, tools: [{name, description, inputSchema, annotations?}], instructions?}"""
     return _ask("mcp.tools", {"server": server})
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Calling {tool} of {server}")
 def call(server: str, tool: str, arguments: Object | None = None) -> Object:
     """{ok, text, content, structuredContent?, isError}. `text` joins the text of `content`."""
     result = _ask("mcp.call", {"server": server, "tool": tool, "arguments": arguments})
@@ -38,7 +38,7 @@ def call(server: str, tool: str, arguments: Object | None = None) -> Object:
     return result
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Sending {method} to {server}")
 def raw(server: str, method: str, params: Object | None = None) -> Object:
     """{ok, result} of any other method, such as resources/list or resources/read."""
     reply = _ask("mcp.raw", {"server": server, "method": method, "params": params})

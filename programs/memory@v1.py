@@ -44,7 +44,7 @@ class Memory:
         self._c = c
         self._llm_chat = llm_chat
 
-    @span("memory.save_with_dedup", kind="mutator")
+    @span("memory.save_with_dedup", kind="mutator", label="Remembering: {candidate.context}")
     def save_with_dedup(self, candidate: Record, recall: Any = None) -> Record:
         """Save a fact, merge it into an item that has it, or supersede one that it outdates."""
         _check(candidate)
@@ -81,14 +81,14 @@ class Memory:
         ledger.superseded(old["id"], said)
         return {"itemId": item_id, "action": action}
 
-    @span("memory.add", kind="mutator")
+    @span("memory.add", kind="mutator", label="Remembering: {context}")
     def add(self, category: str, context: str, **fields: Any) -> Record:
         """Save an item without looking for duplicates: {itemId}."""
         item = {"category": category, "context": context, **fields}
         _check(item)
         return {"itemId": self._create(item)}
 
-    @span("memory.evolve", kind="mutator")
+    @span("memory.evolve", kind="mutator", label="Correcting a memory")
     def evolve(self, item_id: str, **fields: Any) -> Record:
         """Change an item's context, body, tags, edges, confidence, importance or salience.
 
@@ -104,7 +104,7 @@ class Memory:
         ledger.of(self._items(item_id))
         return {"itemId": item_id}
 
-    @span("memory.delete", kind="mutator")
+    @span("memory.delete", kind="mutator", label="Forgetting a memory")
     def delete(self, item_id: str) -> Record:
         """Forget an item for good. Past turns are shown without it from then on."""
         ledger = self._ledger()
@@ -128,9 +128,7 @@ class Memory:
         return list(use("jobs@v1").Brain(self._c).items({"id": item_id}, 1))
 
     def _create(self, item: Record) -> str:
-        item_id = str(self._c.create_memory(item)["recordIds"][0])
-        self._ledger().created(item_id, item)
-        return item_id
+        return str(self._c.create_memory(item)["recordIds"][0])
 
     def _is_withdrawn(self, candidate: Record, said: float) -> bool:
         """Whether a guess brings back what was forgotten or corrected after it was said."""
@@ -138,7 +136,9 @@ class Memory:
             return False
         ledger, text = self._ledger(), candidate["context"]
         forgotten = use("origins@v1").forgotten(self._c)
-        return bool(forgotten and forgotten.told_by(text, said)) or ledger.is_outdated(text, said)
+        if forgotten and (forgotten.told_by(text, said) or 0 < said < forgotten.unknown_until):
+            return True
+        return bool(ledger.is_outdated(text, said))
 
     def _judge(
         self, candidate: Record, similar: list[Record], origins: dict[str, Record]

@@ -16,7 +16,7 @@ __any_tool__ = True
 _MARKUP = re.compile(r"https?://[^\s<>\[\]]+|([\\`*~<\[|]|&(?=#?\w+;)|\b_+|_+\b|(?m:^[#>]))")
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Sending a notification")
 def send(text: str, title: str | None = None, to: str | None = None) -> Any:
     """Send plain text of up to 4,000 bytes, at most 60 times an hour. `to` names one target.
 

@@ -29,7 +29,8 @@ def main(args: Record) -> Record:
 
     def judge(items: list[Record]) -> None:
         origins = use("origins@v1").ledger(c).of(items)
-        open_ = [item for item in items if not origins[item["id"]].get("pinned")]
+        said = [item for item in items if item.get("source") != "reflection"]
+        open_ = [item for item in said if not origins[item["id"]].get("pinned")]
         notes = [{"id": item["id"], "context": item["context"][:200]} for item in open_]
         answer = jobs.ask_json(task, notes, args.get("tier", "classify")) if notes else {}
         chosen = jobs.listed(answer, "always", str) if notes else []

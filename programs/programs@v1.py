@@ -202,7 +202,7 @@ def _save(space: str, object_id: str, spec: str, files: Files, found: Record) ->
     return result
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Saving the program {body.name}")
 def create_program(sc: Any, body: Record) -> Record:
     """Check, save and load {name, source, version? ("v1")}. Returns {ok, spec, probe}.
 
@@ -237,7 +237,7 @@ def create_program(sc: Any, body: Record) -> Record:
     raise ValueError(f"{spec} exists; change it with update_program or edit_program")
 
 
-@span(kind="getter")
+@span(kind="getter", label="Reading {spec}")
 def get_source(sc: Any, spec: str) -> str:
     """The text of a program, such as "digest@v1".
 
@@ -263,7 +263,7 @@ def _change(sc: Any, name: str, rewrite: Callable[[str], str]) -> Record:
         return _save(space, object_id, spec, *(planned if files == seen else changed(files)))
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Rewriting {spec}")
 def update_program(sc: Any, spec: str, source: str) -> Record:
     """Replace a program's source, with the checks and result of create_program."""
     if isinstance(source, str):  # the comment that get_source adds is not part of it
@@ -271,7 +271,7 @@ def update_program(sc: Any, spec: str, source: str) -> Record:
     return _change(sc, spec, lambda _: source)
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Editing {spec}")
 def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
     """Apply [{oldText, newText, replaceAll?}] to the source, all or none."""
     edits = list(edits)
@@ -288,7 +288,7 @@ def edit_program(sc: Any, spec: str, edits: list[Record]) -> Record:
     return _change(sc, spec, edit)
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Deleting {spec}")
 def delete_program(sc: Any, spec: str) -> Record:
     """Delete a program for good. Its schedules stay, and will fail: unschedule them."""
     space, spec, found = _existing(sc, spec)
@@ -353,7 +353,7 @@ def _add(record: Record) -> Record:
     return {"id": trigger_id, "nextRunAt": due, "next": None if due is None else fmt_ts(due)}
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Setting a reminder: {text}")
 def remind(
     sc: Any,
     text: str,
@@ -374,7 +374,7 @@ def remind(
     return _add({"name": name, **timing, "program": "agent:remind@v1", "args": args})
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Scheduling a program")
 def schedule(
     program: str,
     args: Record | None = None,
@@ -412,7 +412,7 @@ def schedule(
     return _add(record | {key: value for key, value in optional.items() if value is not None})
 
 
-@span(kind="getter")
+@span(kind="getter", label="Listing schedules")
 def list_schedules(include_spent: bool = False) -> list[Record]:
     """Reminders and jobs: [{id, name, kind, spec, program, enabled, lastStatus?, lastError?}].
 
@@ -445,7 +445,7 @@ def _record_of(schedule_id: str) -> Record:
     raise ValueError(f"no schedule has the id {schedule_id!r}; see list_schedules()")
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Switching {schedule_id}")
 def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
     """Resume a schedule, or pause it with enabled=False, which also switches off a memory job."""
     if enabled not in (True, False):
@@ -457,7 +457,7 @@ def enable_schedule(schedule_id: str, enabled: bool = True) -> Record:
     return {"id": schedule_id, "enabled": bool(enabled)}
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Removing {schedule_id}")
 def unschedule(schedule_id: str) -> Record:
     """Delete a reminder or schedule. To change one, delete it and make another."""
     try:

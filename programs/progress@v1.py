@@ -94,7 +94,7 @@ def _notify(target: Any, bar: _Bar, outcome: str) -> None:
         print(f"the notice for {bar.job} was not posted: {error}")
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Starting: {label}")
 def start(
     space: Any,
     job: str,
@@ -116,7 +116,7 @@ def start(
     return bar.id
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Reporting on {job}")
 def tick(
     space: Any,
     job: str,
@@ -138,7 +138,7 @@ def tick(
     return bar.id
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Finishing {job}")
 def done(space: Any, job: str, notify: Any = None) -> int:
     """End the bar as done. Returns 1, or 0 if there was none; the notice is posted either way."""
     bar = _bar(space, job)
@@ -152,7 +152,7 @@ def done(space: Any, job: str, notify: Any = None) -> int:
     return int(finished)
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Reporting that {job} failed")
 def fail(space: Any, job: str, error: Any, detail: str | None = None, notify: Any = None) -> str:
     """End the bar as failed, with the reason. Returns the process id."""
     bar = _bar(space, job)
@@ -164,7 +164,7 @@ def fail(space: Any, job: str, error: Any, detail: str | None = None, notify: An
     return bar.id
 
 
-@span(kind="getter")
+@span(kind="getter", label="Listing jobs")
 def jobs(space: Any) -> list[Record]:
     """The space's live bars: [{job, label, status, current, total, detail, error}]."""
     suffix = f".{c._space_id(space)}"

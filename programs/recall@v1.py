@@ -33,6 +33,7 @@ _LONGEST_WORDS = 12
 # The embedded store's `similarity`: from here on a hit needs no word of the text, and below
 # there a word or two in common are chance. `scripts/bench recall` measures both.
 _ALIKE, _UNLIKE = 0.39, 0.15
+_STANDING_OUT, _BY = 0.25, 0.2  # less is enough for a memory that is far ahead of the fourth
 _OBJECT_LINK = re.compile(r"any://(?:o/)?(?:[^/?#]{5,}/)?([^/?#]{5,})(?:[?#].*)?")
 
 
@@ -45,7 +46,7 @@ class Recall:
         self._brain_id = brain_id
         self._chat_id = chat_id
 
-    @span("recall.search", kind="getter")
+    @span("recall.search", kind="getter", label="Searching for “{query}”")
     def search(
         self,
         query: str,
@@ -65,12 +66,12 @@ class Recall:
         # Scores of two replies do not compare, so their hits take turns.
         return [hit for rank in zip_longest(*rankings) for hit in rank if hit][:limit]
 
-    @span("recall.hydrate", kind="getter")
+    @span("recall.hydrate", kind="getter", label="Reading what was found")
     def hydrate(self, hits: Sequence[Record]) -> list[Found]:
         """Each hit with its record, in order; hits whose record is gone are dropped."""
         return self._with_records(hits)
 
-    @span("recall.memories", kind="getter")
+    @span("recall.memories", kind="getter", label="Recalling “{query}”")
     def memories(self, query: str, limit: int = 8) -> list[Found]:
         """(hit, item) for the current memories that bear on `query`, best first."""
         found = self.reading(self.similar(query, "agent", 2 * limit), limit)
@@ -91,6 +92,9 @@ class Recall:
         words = use("words@v1")
         asked, names = words.telling(self.terms(text)), words.names(self.terms(text))
 
+        ranked = sorted((hit.get("similarity", 0) for hit in hits), reverse=True)
+        for_memory = min(_ALIKE, max(_STANDING_OUT, sum(ranked[3:4]) + _BY))
+
         def bears(hit: Record) -> bool:
             similarity = hit.get("similarity")
             shared = asked & words.telling(hit["data"])
@@ -100,7 +104,7 @@ class Recall:
                 return len(shared) >= few or bool(shared & names)
             if len(shared) == len(asked) > 0 or len(shared) > 2:
                 return True
-            if similarity >= _ALIKE:
+            if similarity >= (for_memory if hit["scope"] == "agent" else _ALIKE):
                 return bool(asked)
             return similarity >= _UNLIKE and (len(shared) >= few or bool(shared & names))
 
@@ -112,10 +116,7 @@ class Recall:
         yield from self._with_records(hits[first:])
 
     def is_current(self, item: Record) -> bool:
-        """Whether no newer memory has replaced this one, and it is not drawn from a deleted one."""
-        gone = item.get("source") == "reflection" and use("origins@v1").forgotten(self._c)
-        if gone and gone.ids & {edge["to"] for edge in item.get("edges", ())}:
-            return False
+        """Whether no newer memory has replaced this one."""
         return SUPERSEDED not in item.get("tags", ())
 
     def terms(self, text: str) -> str:
@@ -127,7 +128,7 @@ class Recall:
         longest = sorted(between, key=len, reverse=True)[:_LONGEST_WORDS]
         return " ".join([text[:half], text[-half:], *longest])
 
-    @span("recall.by_period", kind="getter")
+    @span("recall.by_period", kind="getter", label="Looking back from {from_ts} to {to_ts}")
     def by_period(self, from_ts: Any, to_ts: Any) -> list[Record]:
         """Records between two times or local days, both included, each with its `source`."""
         start, end = instant(from_ts), instant(_last_moment(to_ts))
@@ -149,7 +150,7 @@ class Recall:
         ]
         return [record for _, record in sorted(dated, key=lambda pair: pair[0])]
 
-    @span("recall.neighbors", kind="getter")
+    @span("recall.neighbors", kind="getter", label="Following links")
     def neighbors(self, object_id: str) -> Record:
         """{forward: [{type, prop, targetId}], backlinks: [{sourceId, kind, type, prop}]}.
 

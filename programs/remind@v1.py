@@ -17,4 +17,9 @@ def main(args: dict[str, Any]) -> Any:
     c = use("any@v1")
     space = args.get("space") or c.bao_space()
     message = {"text": f"⏰ Reminder: {text}"}  # sent as the agent, which does not answer itself
-    return c.chat_send(space, args.get("chatId") or c.general_chat(space), message)
+    try:
+        return c.chat_send(space, args.get("chatId") or c.general_chat(space), message)
+    except c.AnyError as error:
+        if error.code != "object.not_found":
+            raise
+    return c.chat_send(space, c.general_chat(space), message)  # its own chat has been deleted

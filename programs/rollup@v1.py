@@ -26,7 +26,11 @@ that someone might search for later, and write days as dates. Answer with the su
 
 def main(args: Record) -> Record:
     jobs.check_args(args, "batch", "maxLevel", "tier")
-    space, chat_id, tier = args["space"], args["chatId"], args.get("tier", "classify")
+    return dict(jobs.in_each_chat(c, args, lambda chat_id: _roll_up(chat_id, args)))
+
+
+def _roll_up(chat_id: str, args: Record) -> Record:
+    space, tier = args["space"], args.get("tier", "classify")
     batch = jobs.count(args, "batch", 10, least=2)
     result: Record = {"created": 0, "byLevel": {}}
     for level in range(1, jobs.count(args, "maxLevel", 2) + 1):

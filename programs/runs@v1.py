@@ -21,7 +21,7 @@ def id() -> str:
     return str(effect("runs.id", {})["run"])
 
 
-@span(kind="getter")
+@span(kind="getter", label="Waiting for {name}")
 def wait(name: str, timeout: float | None = None) -> Any:
     """The payload of this run's next signal of that name, also one that was sent earlier.
 
@@ -30,13 +30,13 @@ def wait(name: str, timeout: float | None = None) -> Any:
     return _timed("runs.wait", {"name": name}, timeout)["payload"]
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Sending the signal {name}")
 def signal(run_id: str, name: str, payload: Any = None) -> None:
     """Send a signal to a run that has not ended."""
     effect("runs.signal", {"run": run_id, "name": name, "payload": payload})
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Asking: {text}")
 def ask(text: str, choices: Iterable[str] | None = None, timeout: float | None = None) -> Any:
     """Ask the person, and return the answer: one of `choices`, if there are any.
 
@@ -46,13 +46,13 @@ def ask(text: str, choices: Iterable[str] | None = None, timeout: float | None =
     return _timed("runs.ask", {"text": text, "choices": offered}, timeout)["answer"]
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Starting {program}")
 def start(program: str, args: Any = None) -> str:
     """Start a saved or deployed program, such as "report@v1", as a child run. Returns its id."""
     return str(effect("runs.start", {"program": program, "args": args})["run"])
 
 
-@span(kind="getter")
+@span(kind="getter", label="Waiting for a run")
 def result(run_id: str, timeout: float | None = None) -> Object:
     """Wait for a run to end, and return its envelope.
 
@@ -62,7 +62,7 @@ def result(run_id: str, timeout: float | None = None) -> Object:
     return envelope
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Running {program} for each item")
 def map(program: str, items: Iterable[Any], concurrency: int = 8) -> list[Object]:
     """Run the program once for each item, which is its args. Returns the envelopes, in order.
 

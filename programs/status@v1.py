@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 __any_tool__ = True
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Setting the status")
 def set(line: str) -> Any:
     """Show `line` for the next 90 s; "" clears it. Returns {ok, line, at}."""
     return effect("bao.status", {"line": line})

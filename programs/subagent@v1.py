@@ -18,7 +18,7 @@ _INHERITED = ("codeSpace", "overlays", "tier", "maxCostUsd")
 _DEEPEST = 3  # loops in progress, the conversation included
 
 
-@span(kind="mutator")
+@span(kind="mutator", label="Delegating: {task}")
 def delegate(space: Any, task: str, opts: Object | None = None) -> Object:
     """delegate(baoSpaceConfig, task) waits for the end: {report, stop, turns, tokens}.
 

@@ -20,7 +20,7 @@ _MOST_QUERIES = 20
 _INSTRUCTION = "Search the web and answer in a few sentences, with names, numbers and dates."
 
 
-@span(kind="getter")
+@span(kind="getter", label="Searching the web for “{arg0}”")
 def search(*queries: Any) -> list[str]:
     """One text for each query (at most 20, or one list of them); a failed one starts [ERROR]."""
     asked = queries[0] if len(queries) == 1 and isinstance(queries[0], list | tuple) else queries

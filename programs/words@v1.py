@@ -7,6 +7,7 @@ store: whether a hit bears on a message, and whether a turn tells a fact that wa
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import chain
 
 _HAN, _KATAKANA = "\u3400-\u9fff", "\u30a1-\u30fa\u30fc"
 _HANGUL, _SOUTHEAST_ASIAN = "\uac00-\ud7a3", "\u0e01-\u0ece\u1000-\u103f\u1780-\u17d3"
@@ -20,7 +21,8 @@ _ASCII_WORD = re.compile("[A-Za-z0-9]+")
 _OPTIONAL = re.compile("[\u0300-\u036f]")
 _POINTS = re.compile("[\u0591-\u05c7\u0640\u064b-\u065f\u200c\u200d]")
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|[aeiosyаяеиоуыью]+)$")
-_SENTENCE = re.compile(r"(?<=[.!?])(?=\s)|(?<=[\n。！？।])")
+_SENTENCE = re.compile(r"(?<=[.!?])(?<!\b[DM]r\.)(?<!\bMs\.)(?<!\bMrs\.)(?=\s)|(?<=[\n。！？।])")
+_PARTICLES = "은는이가을를에의도로와과만"
 _USER = re.compile("ユーザー|用户|用戶|사용자")
 _STEM_CHARS = 6
 # Grammar, small talk and the words for "user", as `_folded` spells them.
@@ -50,8 +52,10 @@ _COMMON = frozenset(
     был была быть вот все где давай для его если есть еще или как какая какие какой кто меня мне
     можно мои моя надо нас нет они она под пользователь пользователя почему привет при про сколько
     спасибо так такое такои там уже что это этот когда
-    什么 怎么 可以 我的 你的 我们 一个 这个 那个 是什 谢谢 你好 没有 私 何 今 使 教 持
+    喜欢 什么 怎么 可以 我的 你的 我们 一个 这个 那个 是什 谢谢 你好 没有 私 何 今 使 教 持
     안녕 감사 있어 있다 있습 입니 나는 내가 저는 제가 어떻 무엇 뭐야
+    내 나 저 제 너 뭐 이 그 수 것 거 안 잘 좀 왜 더 또 때 몇 있 없 하 한 할
+    은 는 가 을 를 에 의 도 로 와 과 만
     """.split()  # noqa: SIM905
 )
 _VERBS = frozenset(("get", "give", "know", "make", "need", "own", "think", "want"))  # of those
@@ -64,15 +68,17 @@ _CALENDAR = frozenset(
 )
 
 
-def telling(text: str) -> set[str]:
-    """The stems of a text's words, without those of grammar and small talk."""
-    return {stem for word in set(_words(text)) for stem in _stems(word)}
+def telling(text: str, *, numbers: bool = False) -> set[str]:
+    """The stems of a text's words, without those of grammar and small talk, or short numbers."""
+    words = set(_words(text))
+    stems = set(chain.from_iterable(map(_stems, words)))
+    return stems.union(filter(str.isdigit, words)) if numbers else stems
 
 
 def names(text: str) -> set[str]:
     """Of the telling words, those that look like a name or a code, such as Okafor or Heron5."""
     found: set[str] = set()
-    for sentence in _SENTENCE.split(re.sub(r"\b([A-Z][a-z]{0,2})\.", r"\1", text)):
+    for sentence in _SENTENCE.split(text):
         for place, word in enumerate(_words(sentence)):
             capital = place > 0 and word[0].isupper() and word.lower() not in _CALENDAR
             if capital or (len(word) > 4 and any(map(str.isdigit, word))):
@@ -99,7 +105,7 @@ def _stems(word: str) -> tuple[str, ...]:
             return ()
         return (_ENDING.sub("", word)[:_STEM_CHARS] if word.isalpha() else word,)
     if re.match(f"[{_HANGUL}]", word):
-        pieces = [word[:2]] if len(word) > 1 else []  # particles follow
+        pieces = [word[0] if word[1:] in _PARTICLES else word[:2]]  # without its particles
     else:
         size = 2 if re.match(f"[{_HAN}]", word) else 3
         pieces = [word[at : at + size] for at in range(max(len(word) - size + 1, 1))]

@@ -58,7 +58,7 @@ class Derived(Struct, frozen=True, forbid_unknown_fields=True):
     source: str  # the other's dataset
     path: str  # in each of them, this path holds
     field: str  # this field of the other
-    chat: str | None = None  # a field that must hold the general chat's id
+    chat: str | None = None  # a field that must hold the id of the other's chat
 
 
 class Undo(Struct, frozen=True, forbid_unknown_fields=True):

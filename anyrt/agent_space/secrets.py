@@ -234,11 +234,10 @@ class Secrets:
             if names != secret.row.get("hosts", []):
                 await self._write(ref, {"hosts": names, "meta.hostsFrozen": True})
                 secret = await self.get(ref)
-        link = f"any://o/{agent.secrets.object_id}?key={ref}" + "&setup=model" * setup_model
         message = {
             "text": request_text(secret, setup_model=setup_model),
             "agent": {"name": agent.name, "done": True},
-            "attachments": {"credreq": {"type": "credential_request", "link": link}},
+            "attachments": request_card(agent, ref, setup_model=setup_model),
         }
         await agent.post(message, once=once)
         await self._write(ref, {"requestedIn": agent.chat, "requestedAt": _now()})
@@ -280,6 +279,12 @@ class Secrets:
                 name, _, inner = path.partition(".")
                 row[name] = {**row.get(name, {}), inner: held} if inner else held
             self._memory[ref] = {name: held for name, held in row.items() if name not in unset}
+
+
+def request_card(agent: AgentSpace, ref: str, *, setup_model: bool) -> Object:
+    """The attachments for which a client shows a form."""
+    link = f"any://o/{agent.secrets.object_id}?key={ref}" + "&setup=model" * setup_model
+    return {"credreq": {"type": "credential_request", "link": link}}
 
 
 def request_text(secret: Secret, *, setup_model: bool) -> str:

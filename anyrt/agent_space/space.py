@@ -1,7 +1,7 @@
 """The agent space: its chat, its bundle, the host's stores in it, and its overlays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import structlog
@@ -19,6 +19,7 @@ from anyrt.wire.schema import TypeDraft, ensure_type
 log = structlog.get_logger()
 
 BUNDLE = "bao/v1"
+LOG_SEED = "bao/log/v1"  # of the child of a chat that holds its history
 SHIPPED_SPACE = "shipped"  # the embedded store's derived space for the `agent` overlay
 
 _REFUSED = ("deleted", "invite_declined", "one_to_one_declined")  # statuses of a space
@@ -55,8 +56,13 @@ class AgentSpace:
         """The overlays that programs may not write to: all but the agent space itself."""
         return frozenset(self.overlays.values()) - {self.space}
 
+    def in_chat(self, chat_id: str) -> "AgentSpace":
+        """The same, with `chat` and `messages` standing for another chat than the general one."""
+        messages = Dataset(self.client, self.space, chat_id, "chat_messages")
+        return replace(self, chat=chat_id, messages=messages)
+
     async def post(self, message: Object, *, once: str | None = None) -> str:
-        """Post to the general chat; return the message's id."""
+        """Post to the chat; return the message's id."""
         target = route("spaces", self.space, "objects", self.chat, "chat", "messages")
         message_id: str = (await self.client.post(target, message, once=once))["recordIds"][0]
         return message_id

@@ -1,5 +1,7 @@
 """The control port's application: the route table's handlers, the store and the console."""
 
+from collections.abc import Callable, Iterable
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -10,7 +12,6 @@ from starlette.types import ASGIApp
 from anyrt import console
 from anyrt.api import (
     device,
-    embedder,
     grants,
     markdown,
     metrics,
@@ -27,7 +28,8 @@ from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
 from anyrt.api.http import ApiError, json_reply
 from anyrt.api.wire import WireApp
-from anyrt.chat.responder import Responder
+from anyrt.chat.directory import NoChange, UnknownChat
+from anyrt.chat.service import Chats
 from anyrt.client import routes
 from anyrt.deploy.by_hand import KeepingVersions
 from anyrt.durable import Device
@@ -47,6 +49,8 @@ from anyrt.wire.client import is_outage
 _STATUSES = {
     UnknownRun: 404,
     UnknownTrigger: 404,
+    UnknownChat: 404,
+    NoChange: 409,
     Conflict: 409,
     NoUndo: 409,
     Busy: 429,
@@ -70,24 +74,35 @@ def control_app(
     here: Device,
     sandbox: Sandbox,
     triggers: Triggers,
-    responder: Responder,
+    chats: Chats,
     daily: Daily,
     hooks: History,
     mcp: ASGIApp,
-    search: embedder.Searching,
+    others: Iterable[Callable[[Handlers], None]],
 ) -> Starlette:
-    """`/v1` is passed to the store, so that a page needs one origin only."""
+    """`/v1` is passed to the store, so that a page needs one origin only.
+
+    `others` give the routes that need the settings their handlers.
+    """
     handle = Handlers()
     running.bind(handle, here, sandbox)
     questions.bind(handle, here.scheduler.queue, here.runner.grants)
     grants.bind(handle, here.runner.grants)
     runs.bind(handle, here, daily)
-    trigger_handlers.bind(handle, here, triggers, responder, hooks)
+    trigger_handlers.bind(handle, here, triggers, chats.general, hooks)
     undo.bind(handle, here)
     device.bind(handle, here)
     oauth.bind(handle, here.oauth)
     spend.bind(handle, here)
-    embedder.bind(handle, search)
+    handle(routes.list_chats)(lambda query: chats.directory.listing(query.q))
+    handle(routes.get_chat)(chats.directory.one)
+    handle(routes.delete_chat)(chats.directory.delete)
+    handle(routes.create_chat)(
+        lambda body, idempotency_key=None: chats.directory.create(body.title, idempotency_key)
+    )
+    handle(routes.rename_chat)(lambda chat_id, body: chats.directory.rename(chat_id, body.title))
+    for bind in others:
+        bind(handle)
     metrics.bind(handle, here)
     handle(routes.render_markdown)(markdown.render_texts)
     handle(routes.openapi)(openapi.document)

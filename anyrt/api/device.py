@@ -2,6 +2,7 @@
 
 from anyrt import __version__
 from anyrt.agent_space.keys import check_pasted, refuse_hosts_own
+from anyrt.agent_space.secrets import WELL_KNOWN
 from anyrt.api.handlers import Handlers
 from anyrt.client import replies, requests, routes
 from anyrt.durable import Device
@@ -30,6 +31,8 @@ def bind(handle: Handlers, device: Device) -> None:
             space=agent.space,
             chat=agent.chat,
             overlays=dict(agent.overlays),
+            several_chats=agent.can.coordinate,
+            known_keys={ref: host for ref, (_, host) in WELL_KNOWN.items()},
             datasets={
                 name: replies.Address(object_id=dataset.object_id, dataset=dataset.collection)
                 for name, dataset in datasets.items()

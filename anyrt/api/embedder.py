@@ -29,6 +29,10 @@ class Searching:
     embedder: Embedder | None = None
     meanings: "Meanings | None" = None
 
+    def bind(self, handle: Handlers) -> None:
+        handle(routes.embedder)(self.status)
+        handle(routes.start_embedder)(self.start)
+
     async def status(self) -> EmbedderStatus:
         if self.settings.addr:
             return EmbedderStatus(state="off", summary="The `any` server does the searching.")
@@ -87,8 +91,3 @@ async def searching(
     assert isinstance(client, EmbeddedClient)
     async with aclosing(embedder), client.store.embedding(embedder) as meanings:
         yield Searching(settings, embedder, meanings)
-
-
-def bind(handle: Handlers, search: Searching) -> None:
-    handle(routes.embedder)(search.status)
-    handle(routes.start_embedder)(search.start)

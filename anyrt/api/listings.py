@@ -4,13 +4,16 @@ This device knows the runs that it is making. The queue knows every durable run 
 ended, and whose child it is. The store has a summary of each run that has ended.
 """
 
+import math
 import re
 from collections import Counter
 from contextlib import nullcontext, suppress
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import islice
 from operator import itemgetter
 from typing import get_args
+from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
@@ -23,9 +26,12 @@ from anyrt.run_queue import Entry, entries, views
 from anyrt.run_queue.entries import State
 from anyrt.runs import LiveRun
 from anyrt.store.engines.db import Unavailable
+from anyrt.traces.files import RUN_ID
 from anyrt.traces.records import RESUMABLE
 
 SEARCHED_RUNS = 10_000
+_SEARCHED = ("title", "program", "errorType", "errorMessage", "id")
+_MAX_WORDS = 8
 # The queue's states behind each status of a run that has not ended.
 UNENDED: dict[str, tuple[State, ...]] = {
     "running": ("running",),
@@ -47,6 +53,11 @@ def checked(query: ListQuery) -> ListQuery:
     if "\0" in query.parent + query.trigger_id + query.before:
         raise ApiError(400, "bad query: an id has no NUL character")
     query = replace(query, status=_STATUSES[query.status.lower()])
+    try:
+        if query.day and not 1970 <= date.fromisoformat(query.day).year < 9999:
+            raise ValueError
+    except ValueError:
+        raise ApiError(400, "bad query: day is a date such as 2027-03-02") from None
     if query.before and "~" not in query.before:
         raise ApiError(400, _BAD_CURSOR)
     if query.parent or query.status in UNENDED:
@@ -72,7 +83,10 @@ class Listings:
             page, following = await self._finished(query)
             finished = list(map(_public, page))
         ended = {row["runId"] for row in finished}
-        live = [row for row in rows if row["runId"] not in ended]
+        start, end = self._bounds(query)
+        live = [
+            row for row in rows if row["runId"] not in ended and start <= row["startedAt"] < end
+        ]
         return {"live": live, "runs": finished, "next": following}
 
     async def version(self, query: ListQuery) -> object:
@@ -99,6 +113,14 @@ class Listings:
             for state, status, count in await self._queue.read(views.count_children, run_id):
                 counts[_status(state, status)] += count
         return dict(sorted(counts.items()))
+
+    def _bounds(self, query: ListQuery) -> tuple[float, float]:
+        if not query.day:
+            return -math.inf, math.inf
+        start = datetime.combine(
+            date.fromisoformat(query.day), time(), ZoneInfo(self._device.timezone)
+        )
+        return start.timestamp(), (start + timedelta(days=1)).timestamp()
 
     async def _from_queue(self, query: ListQuery) -> tuple[list[Object], str | None]:
         """A page, if the query is for the queue alone; else the newest of each status."""
@@ -141,13 +163,21 @@ class Listings:
     async def _finished(self, query: ListQuery) -> tuple[list[Object], str | None]:
         newest_first = partial(self._summaries.query, sort=["-_ver.id", "-id"])
         conditions, searched_to = _conditions(query), None
-        if query.q:  # no index serves it, so a page looks only so far back
+        if query.day:
+            start, end = self._bounds(query)
+            conditions["startedAt"] = {"$gte": start, "$lt": end}
+        if RUN_ID.fullmatch(query.q.strip()):
+            conditions["id"] = query.q.strip()
+        elif _words(query):  # no index serves it, so a page looks only so far back
             for oldest in await newest_first(filter=conditions, offset=SEARCHED_RUNS - 1, limit=1):
                 searched_to = _cursor(oldest)
                 conditions.setdefault("_ver.id", {})["$gte"] = oldest["_ver"]["id"]
             # RE2 takes an escape only before ASCII punctuation, which `re.escape` goes beyond.
-            contains = {"$regex": re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", query.q), "$options": "i"}
-            conditions["$or"] = [{"title": contains}, {"program": contains}]
+            words = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", word) for word in _words(query))
+            conditions["$and"] = [
+                {"$or": [{field: {"$regex": word, "$options": "i"}} for field in _SEARCHED]}
+                for word in words
+            ]
         rows = await newest_first(filter=conditions, limit=query.limit + 1)
         page = rows[: query.limit]
         return page, _cursor(page[-1]) if len(rows) > query.limit else searched_to
@@ -212,8 +242,12 @@ def _matches(row: Object, query: ListQuery) -> bool:
     return (
         query.program in ("", row["program"])
         and query.trigger_id in ("", row["triggerId"])
-        and any(query.q.lower() in row[field].lower() for field in ("title", "program"))
+        and views.has_words(query.q, row["runId"], row["title"], row["program"])
     )
+
+
+def _words(query: ListQuery) -> list[str]:
+    return query.q.replace(": ", " ").split()[:_MAX_WORDS]  # an error is shown as `type: message`
 
 
 def _conditions(query: ListQuery) -> Object:

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from anyrt.api.daily import Daily
 from anyrt.api.handlers import Handlers
 from anyrt.api.http import ApiError, EventStream
@@ -19,11 +21,13 @@ from anyrt.protocol.values import Json, Object, encode
 from anyrt.protocol.wire import Frame
 from anyrt.run_queue import entries
 from anyrt.run_queue.copies import fetch_trace
+from anyrt.runs import LiveRun
 from anyrt.settings.zones import no_such_zone, zone_name
 from anyrt.traces.reader import Trace, UnknownRun
 from anyrt.traces.records import NULL, RESUMABLE, CellRecord
 
 _POLL_S = 0.25
+_COUNTED = ("turns", "cells", "effects", "mutations", "tokens", "costUsd", "estimatedUsd", "model")
 
 
 def bind(handle: Handlers, device: Device, daily: Daily) -> None:
@@ -65,6 +69,8 @@ class _Runs:
                 found = {"run": summary, "trace": None}
             else:
                 found = await asyncio.to_thread(_read, trace, summary, query)
+        if summary and (live := self._runner.live.get(run_id)):
+            found |= _so_far(live, summary)
         return found | {"children": await self._listings.children(run_id)}
 
     async def stream_records(self, run_id: str, query: StreamQuery) -> EventStream:
@@ -134,6 +140,15 @@ class _Runs:
                     return
                 else:
                     await asyncio.sleep(_POLL_S)
+
+
+def _so_far(run: LiveRun, summary: Object) -> Object:
+    totals = run.recorder.totals
+    counted = msgspec.to_builtins(totals.summary(run.header, ended_at=None))
+    used = {key: counted[key] for key in _COUNTED}
+    used["durationMs"] = int((time.time() - run.started_at - totals.parked_s) * 1000)
+    now = run.recorder.unwritten() | {"fuelUsed": run.fuel_used}
+    return {"run": summary | used, "now": now | (run.activity.now() if run.activity else {})}
 
 
 def _read(trace: Trace, summary: Object | None, query: TraceQuery) -> Object:

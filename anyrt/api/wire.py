@@ -52,7 +52,9 @@ class WireApp:
         withheld = False
         if not self._gives_secrets or any(name in _BROWSER_HEADERS for name, _ in scope["headers"]):
             body, withheld = secret_values.screen(scope["path"], body)
-        reply = await self._transport.request(scope["method"], target, body)
+        key = next((value for name, value in scope["headers"] if name == b"idempotency-key"), None)
+        once = key and f"caller {scope['method']} {target} {key.decode('latin-1')}"
+        reply = await self._transport.request(scope["method"], target, body, once=once or None)
         if not withheld:
             return reply
         frames = reply.frames and _withheld(reply.frames)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from functools import partial
 
 from anyrt.channels.alerts import Alerts
+from anyrt.channels.drafting import show_drafts
 from anyrt.channels.inbox import Inbox
 from anyrt.channels.messenger import open_messenger
 from anyrt.channels.mirror import Mirror
@@ -42,3 +43,4 @@ async def _speak(device: Device, settings: Settings, channel: Channel, person: P
         tasks.create_task(mirror.serve(), name="channel mirror")
         tasks.create_task(mirror.mark_questions(), name="channel questions")
         tasks.create_task(show_typing(device, messenger, person.id), name="channel typing")
+        tasks.create_task(show_drafts(device, messenger, person.id), name="channel drafts")

@@ -113,6 +113,9 @@ class Messenger(Protocol):
 
     async def acknowledge(self, press: Pressed, text: str) -> None: ...
 
+    async def show_draft(self, person: str, draft_id: int, text: str) -> None:
+        """Show a message that is still being written, for a while or until the next message."""
+
     async def show_typing(self, person: str) -> None:
         """For about five seconds, or until the next message."""
 

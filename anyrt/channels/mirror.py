@@ -103,7 +103,9 @@ class Mirror(Outbox):
         return not (rules.sender(prompt) or self._is_theirs(prompt))
 
     def _text(self, message: Object) -> Text:
-        text = from_markdown(message.get("text", ""))
+        written = message.get("text", "")
+        is_typed = written and rules.sender(message) is None  # a person writes no Markdown
+        text = (span(written),) if is_typed else from_markdown(written)
         if not text or rules.is_own(message, self.device.agent.name):
             return text
         who = f"{rules.sender(message)}:" if rules.sender(message) else "Written elsewhere:"

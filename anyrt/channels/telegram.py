@@ -37,6 +37,7 @@ _IDLE_S = 0.25  # between polls, for a server that answers an empty one at once
 _REPLY_S, _FILE_S = 30, 300
 _TOKEN = re.compile(r"[0-9]+:[A-Za-z0-9_-]+")
 _NO_PREVIEW = telegram.LinkPreviewOptions(is_disabled=True)
+_IN_ADDRESS = re.compile(r"(?<=\S)\.(?=[^\s.])")  # it becomes a dot that only looks the same
 _PHOTOS = ("image/jpeg", "image/png", "image/webp")
 _ROW_CHARS = 24  # buttons with longer labels than this together get a row each
 
@@ -174,6 +175,14 @@ class Telegram:
         most = constants.CallbackQueryLimit.ANSWER_CALLBACK_QUERY_TEXT_LENGTH
         with self._errors():
             await self._bot.answer_callback_query(press.id, text[: most // 2])
+
+    async def show_draft(self, person: str, draft_id: int, text: str) -> None:
+        """A draft has no switch for link previews, so it must have nothing like a link."""
+        most = self.room.units // 2 - 1  # a character may take two units
+        shown = _IN_ADDRESS.sub("\u2024", text)
+        shown = shown if len(shown) <= most else "…" + shown[-most:]
+        with self._errors():
+            await self._bot.send_message_draft(int(person), draft_id, shown.replace("://", ":∕∕"))
 
     async def show_typing(self, person: str) -> None:
         with self._errors():

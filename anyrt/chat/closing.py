@@ -7,6 +7,7 @@ import structlog
 
 from anyrt.agent_space.manifests import Manifests
 from anyrt.agent_space.notices import post_notice
+from anyrt.agent_space.secrets import request_card
 from anyrt.chat import rules
 from anyrt.durable import Device, Ending
 from anyrt.protocol.values import Json, Object
@@ -59,7 +60,7 @@ class Closing:
             if ref == cause and not (asked or closed):
                 command = (await secrets.get(ref)).set_command()
                 text = f"I still need a working key. In a terminal, run:\n\n    {command}"
-                await self._post(text, ref)
+                await self._post(text, ref, request_card(agent, ref, setup_model=first))
 
     async def tell_history(self, asked: Sequence[Object]) -> None:
         """Hand over the facts of a run that may not have logged its own turn."""
@@ -89,11 +90,13 @@ class Closing:
         if result.error:
             log.warning("chat.turn_not_logged", run=self.run_id, error=result.error["message"])
 
-    async def _post(self, text: str, step: str) -> None:
+    async def _post(self, text: str, step: str, attachments: Object | None = None) -> None:
         agent, status = self.device.agent, self.ending.status
         link = f"any://{agent.space}/{self.run_id}"
         outcome: Object = {} if status == "ok" else {"outcome": status}
-        await post_notice(agent, text, f"{self.run_id}:{step}", debugLink=link, **outcome)
+        await post_notice(
+            agent, text, f"{self.run_id}:{step}", attachments=attachments, debugLink=link, **outcome
+        )
 
     def _is_closed(self) -> bool:
         """Whether the chat shows the run's `done: true`, and no typing indicator after it."""

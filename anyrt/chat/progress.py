@@ -7,6 +7,8 @@ from anyrt.durable import Claim, Cursor, Device
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Object
 
+_CURSORS = "chat/"
+
 
 class Mark(Struct, frozen=True):
     """A place in the chat; the default is before every message."""
@@ -41,4 +43,10 @@ class ChatProgress(Struct, frozen=True):
 
 
 def chat_cursor(device: Device) -> Cursor[ChatProgress]:
-    return Cursor(device.coordinator, f"chat/{device.agent.chat}", ChatProgress)
+    return Cursor(device.coordinator, _CURSORS + device.agent.chat, ChatProgress)
+
+
+async def chat_with(device: Device, run_id: str) -> str | None:
+    """The chat in which that run is a conversation that has not ended."""
+    cursors = await device.coordinator.read_all(_CURSORS)
+    return next((chat_id for chat_id, text in cursors.items() if f'"{run_id}"' in text), None)

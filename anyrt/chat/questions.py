@@ -13,7 +13,8 @@ import structlog
 
 from anyrt.agent_space.notices import code, post_notice
 from anyrt.chat import rules
-from anyrt.chat.progress import chat_cursor
+from anyrt.chat.places import in_chat
+from anyrt.chat.progress import chat_cursor, chat_with
 from anyrt.durable import Device
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
@@ -73,8 +74,8 @@ class QuestionMessages:
     """Of the devices that share a queue, the active one does this."""
 
     def __init__(self, device: Device) -> None:
-        self._agent, self._election = device.agent, device.election
-        self._queue, self._cursor = device.scheduler.queue, chat_cursor(device)
+        self._device, self._election = device, device.election
+        self._queue = device.scheduler.queue
         self._period_began = 0.0
         self._posted: dict[str, set[str]] = {}  # the children's questions in it, by their root run
 
@@ -96,13 +97,15 @@ class QuestionMessages:
                 await queue.commit(mark, durable=False)
 
     async def _show(self, question: Question) -> str | None:
-        agent, message_id = self._agent, question.message_id
+        """Gives the message's id, with its chat's before it unless that is the general one."""
+        agent, message_id = self._device.agent, question.message_id
         try:
             if message_id is None:
                 message_id = await self._post(question)
             if message_id and question.state != "open":  # a repeated post leaves the first text
-                chat = route("spaces", agent.space, "objects", agent.chat, "chat")
-                target = f"{chat}/messages/{message_id}"
+                chat_id, _, own_id = message_id.rpartition("/")
+                chat = route("spaces", agent.space, "objects", chat_id or agent.chat, "chat")
+                target = f"{chat}/messages/{own_id}"
                 await agent.client.call("PATCH", target, {"text": message_text(question)})
         except WireError as error:
             if is_outage(error):
@@ -112,22 +115,26 @@ class QuestionMessages:
         return message_id
 
     async def _post(self, question: Question) -> str:
-        agent = self._agent
+        run = await self._queue.read(entries.find, question.run_id)
+        chat_id = await chat_with(self._device, run.root) if run else None
+        device = in_chat(self._device, chat_id) if chat_id else self._device
+        agent = device.agent
         link = f"any://{agent.space}/{question.run_id}?question={question.id}"
         if not agent.can.write_once:
             for posted in await agent.messages.query(filter={"attachments.question.link": link}):
                 return str(posted["id"])
-        run = await self._queue.read(entries.find, question.run_id)
-        if run and run.parent and question.kind == "ask" and not await self._admit(question, run):
+        is_childs = run and run.parent and question.kind == "ask"
+        if run and is_childs and not await self._admit(device, question, run):
             return _LEFT_OUT
         message = {
             "text": message_text(question),
-            "agent": {"name": agent.name, **await self._typing(run)},
+            "agent": {"name": agent.name, **await self._typing(device, run)},
             "attachments": {"question": {"type": "question", "link": link}},
         }
-        return await agent.post(message, once=f"question:{question.id}:{question.asked_at}")
+        sent = await agent.post(message, once=f"question:{question.id}:{question.asked_at}")
+        return sent if agent.chat == self._device.agent.chat else f"{agent.chat}/{sent}"
 
-    async def _admit(self, question: Question, run: Entry) -> bool:
+    async def _admit(self, device: Device, question: Question, run: Entry) -> bool:
         """Whether a child's question is posted. For the first that is not, a notice is."""
         if time.time() > self._period_began + _PERIOD_S:
             self._period_began, self._posted = time.time(), {}
@@ -136,21 +143,21 @@ class QuestionMessages:
             posted.add(question.id)
         elif question.id not in posted and _LEFT_OUT not in posted:
             text, once = _MORE.format(run=code(run.root)), f"questions:{question.id}"
-            await post_notice(self._agent, text, once, **await self._typing(run))
+            await post_notice(device.agent, text, once, **await self._typing(device, run))
             posted.add(_LEFT_OUT)
         return question.id in posted
 
-    async def _typing(self, run: Entry | None) -> Object:
+    async def _typing(self, device: Device, run: Entry | None) -> Object:
         """Clients show typing while the last message is not `done`, which must not last days.
 
         A conversation that asks has stopped typing. Any other question leaves that as it is.
         """
         if run and run.origin == "chat" and run.state != "ended":
-            claim = (await self._cursor.peek()).claim
+            claim = (await chat_cursor(device).peek()).claim
             holder = await self._queue.read(entries.find, claim.run) if claim else None
             done = not holder or holder.id == run.id or holder.is_parked
             return {"done": done, "outcome": rules.WAITING}
         said = {"control": {"$exists": False}}
-        last = await self._agent.messages.query(filter=said, sort=["-_ver.id"], limit=1)
-        name = self._agent.name
+        last = await device.agent.messages.query(filter=said, sort=["-_ver.id"], limit=1)
+        name = device.agent.name
         return {"done": all(rules.is_own(m, name) and m["agent"].get("done") for m in last)}

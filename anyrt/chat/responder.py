@@ -1,4 +1,4 @@
-"""Answers the general chat: which message gets the next run, and what follows from its end."""
+"""Answers one chat: which message gets the next run, and what follows from its end."""
 
 import asyncio
 import time
@@ -9,21 +9,19 @@ from functools import partial
 from msgspec.structs import replace
 
 from anyrt.agent_space.notices import post_notice
-from anyrt.agent_space.responder_record import RESPONDER_RANGE, find_responder
 from anyrt.chat import rules, undo_notice, waits
 from anyrt.chat.closing import Closing
 from anyrt.chat.conversation import Conversation
-from anyrt.chat.mailbox import forward
 from anyrt.chat.progress import ChatClaim, ChatProgress, Mark, chat_cursor
 from anyrt.durable import Claim, Device, Dispatcher, Ending
 from anyrt.durable.claims import Role
 from anyrt.durable.ending import lost_ending
-from anyrt.durable.guard import guard, stop_unclaimed, submit_open_traces
+from anyrt.durable.guard import stop_unclaimed, submit_open_traces
 from anyrt.feeds.feed import version
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
 from anyrt.run_queue import Entry
-from anyrt.runs import LiveRun, RunRequest
+from anyrt.runs import RunRequest
 
 LOOK_AGAIN_S = 1  # at a conversation that is parked for a short time
 ASKING_S = 30  # or behind a question
@@ -37,20 +35,29 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
         self._newest = ""  # the version of the newest message
         self._passed = ""  # no message between the cursor and this version is input
         self._claimed: Object | None = None  # the message that was claimed last
-        self._wanted_secrets: dict[str, set[str]] = {}  # of the latest run here, by its id
+        self.wanted_secrets: dict[str, set[str]] = {}  # of the latest run here, by its id
         self._kept_waiting = "", 0.0  # the last message that met a parked run, and when it did
-        device.scheduler.on_start(self._on_start)
+        self._is_serving = False
 
-    async def serve(self) -> None:
+    async def serve(self, *, is_general: bool = False) -> None:
+        """Only the general chat can have runs that are in no shared queue."""
+        device = self.device
         persist = partial(retry, errors=Exception, on_error=warn_once("chat.stalled"))
         async with self.tasks:
             await persist(self._begin)
-            await persist(partial(submit_open_traces, self.device, "chat", lambda _: self.cursor))
-            await persist(partial(stop_unclaimed, self.device, "chat", self._claims))
-            self.reload()
-            self.device.election.watch(self.wake)
-            self.tasks.create_task(persist(self._follow_record), name="chat record")
-            await persist(self._follow_messages)
+            if is_general:
+                await persist(partial(submit_open_traces, device, "chat", lambda _: self.cursor))
+                await persist(partial(stop_unclaimed, device, "chat", self._claims))
+            self._is_serving = True
+            try:
+                self.reload()
+                await persist(self._follow_messages)
+            finally:
+                self._is_serving = False
+
+    def wake(self) -> None:
+        if self._is_serving:
+            super().wake()
 
     async def view(self) -> tuple[Object, Claim | None]:
         """The chat's progress, as fields of its trigger, and the claim that holds the chat."""
@@ -117,7 +124,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             origin="chat",
             trigger_id=record_id,
             title=text,
-            context={"message": message["id"]},
+            context={"message": message["id"], "chat": agent.chat},
         )
 
     async def submit(self, claim: ChatClaim, request: RunRequest) -> None:
@@ -140,15 +147,6 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
     async def finish(self, claim: ChatClaim, ending: Ending) -> None:
         conversation = await self._close(claim, ending)
         await self.cursor.save(conversation.released(self.cursor.value))
-
-    async def _on_start(self, run: LiveRun) -> None:
-        if run.request.origin == "chat" and run.request.trigger_id:
-            await guard(self.device, self.tasks, chat_cursor(self.device), run)
-            self._wanted_secrets = {run.id: run.scope.wanted_secrets}
-            forwarding = self.tasks.create_task(forward(self.device, run), name="chat mailbox")
-            run.task.add_done_callback(lambda _: forwarding.cancel())
-        elif run.request.origin == "child" and undo_notice.is_of_conversation(self.device, run):
-            self.tasks.create_task(undo_notice.tell_of_child(self.device, run), name="undo notice")
 
     async def _set_aside(self, conversation: Conversation, entry: Entry) -> None:
         """The swap fails if the run has been woken since it was seen parked; see `forward`."""
@@ -202,7 +200,7 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
     async def _close(self, claim: ChatClaim, ending: Ending) -> Conversation:
         conversation = await Conversation.read(self.device, claim)
         closing = Closing(self.device, claim.run, ending, conversation.later)
-        await closing.post_ending(self._wanted_secrets.get(claim.run, ()))
+        await closing.post_ending(self.wanted_secrets.get(claim.run, ()))
         await undo_notice.tell_of_conversation(self.device, claim.run)
         if ending.status != "ok":
             await closing.tell_history(conversation.asked)
@@ -217,16 +215,9 @@ class Responder(Dispatcher[ChatProgress, ChatClaim]):
             answered = {"agent.name": self._agent.name, "agent.done": True}
             last = await self._agent.messages.query(filter=answered, sort=["-_ver.id"], limit=1)
             await self.cursor.save(ChatProgress(Mark.at(last[0]) if last else Mark()))
-        self.record = await find_responder(self._agent.triggers)
 
     async def _claims(self) -> Sequence[Claim]:
         return (await self.cursor.peek()).claims
-
-    async def _follow_record(self) -> None:
-        async with aclosing(self._agent.triggers.subscribe(filter=RESPONDER_RANGE)) as frames:
-            async for _ in frames:
-                self.record = await find_responder(self._agent.triggers)
-                self.wake()
 
     async def _follow_messages(self) -> None:
         async with aclosing(self._messages.heads()) as heads:

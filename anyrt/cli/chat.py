@@ -1,6 +1,7 @@
 """`anyrt chat`."""
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +17,16 @@ from anyrt.cli.common import (
     run_async,
     settings_options,
 )
+from anyrt.client import routes
+from anyrt.client.requests import ChatBody, ChatQuery
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
 
 if TYPE_CHECKING:
     from anyrt.cli.attachments import Draft
+
+_TITLE_CHARS = 60
 
 
 class _Chat(click.Command):
@@ -51,9 +56,18 @@ class _Chat(click.Command):
     show_default=True,
     help="The folder for the files that the agent attaches.",
 )
+@click.option("--new", is_flag=True, help="Start another chat, with a history of its own.")
+@click.option("--chat", "wanted", metavar="ID|TITLE", help="Go on in that chat.")
+@click.option("--list", "listing", is_flag=True, help="List the chats, or those that have TEXT.")
 @settings_options
 def command(
-    settings: Settings, text: tuple[str, ...], paths: tuple[Path, ...], save_to: Path
+    settings: Settings,
+    text: tuple[str, ...],
+    paths: tuple[Path, ...],
+    save_to: Path,
+    new: bool,
+    wanted: str | None,
+    listing: bool,
 ) -> None:
     """Talk to the agent. With TEXT, piped input or both, send that and print the answer.
 
@@ -68,6 +82,13 @@ def command(
     from anyrt.cli.conversation import Conversation
     from anyrt.cli.responder import ResponderWatch, has_own_store
 
+    if sum(map(bool, (new, wanted, listing))) > 1:
+        raise click.UsageError("give only one of --new, --chat and --list")
+    if listing:
+        for chat in control(settings).request(routes.list_chats, ChatQuery(" ".join(text))):
+            click.echo(f"{chat.id}  {chat.title}")
+        return
+    chat_id = _find(settings, wanted) if wanted else None
     if has_own_store(settings):
         control(settings)  # before any input is taken
     draft = Draft()
@@ -76,9 +97,16 @@ def command(
     is_interactive = not text and piped.is_terminal()
     if not is_interactive:
         _fill(draft, text)
+    if new:
+        title = " ".join(draft.text.split())[:_TITLE_CHARS] or time.strftime(
+            "Chat of %Y-%m-%d %H:%M"
+        )
+        chat_id = control(settings).request(routes.create_chat, ChatBody(title)).id
+        click.echo(f"to come back to this chat: anyrt chat --chat {chat_id}", err=True)
 
     async def converse() -> bool:
         async with open_agent_space(settings, existing=True) as agent:
+            agent = agent.in_chat(chat_id or agent.chat)
             responder = ResponderWatch(agent, settings)
             await responder.check()
             conversation = Conversation(agent, responder, save_to)
@@ -91,6 +119,20 @@ def command(
             "add `-` to wait for it"
         )
     sys.exit(0 if answered else 1)
+
+
+def _find(settings: Settings, wanted: str) -> str:
+    chats, name = (
+        control(settings).request(routes.list_chats, ChatQuery()),
+        wanted.strip().casefold(),
+    )
+    match [chat.id for chat in chats if name in (chat.id, chat.title.casefold())]:
+        case [chat_id]:
+            return chat_id
+        case []:
+            raise AnyrtError(f"no chat has the id or title {wanted!r}; see `anyrt chat --list`")
+        case several:
+            raise AnyrtError(f"several chats have that title; give one's id: {', '.join(several)}")
 
 
 def _fill(draft: "Draft", words: tuple[str, ...]) -> None:

@@ -20,6 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from anyrt.agent_space.space import AgentSpace
+from anyrt.chat import drafts
 from anyrt.chat.questions import question_id_in
 from anyrt.chat.rules import is_aside, is_own, sender
 from anyrt.cli import asking, attachments, piped
@@ -92,6 +93,7 @@ class Conversation:
         self._out = Console()
         self._err = Console(stderr=True)  # all but answers, so that a pipe gets only those
         self._jobs: list[Object] = []
+        self._now = drafts.Draft()
         self._answers: asyncio.Queue[Object] = asyncio.Queue()
         self._events: asyncio.Queue[object] | None = None  # while a conversation is awaited
         self._turn = _Turn()
@@ -142,7 +144,7 @@ class Conversation:
     async def _following(self) -> AsyncIterator[None]:
         last = await Feed(self._agent.messages).newest()
         messages = self._follow_messages(version(last) if last else "")
-        async with background(messages, self._follow_jobs()):
+        async with background(messages, self._follow_jobs(), self._follow_drafts()):
             yield
 
     async def _exchange(self, draft: Draft) -> Object | None:
@@ -234,7 +236,8 @@ class Conversation:
 
     async def _interrupt(self) -> None:
         """A message reaches only the conversation that holds the chat."""
-        self._interrupts += 1
+        # While the answer is being written there is nothing to wrap up.
+        self._interrupts = 2 if self._now.text else self._interrupts + 1
         own, hard = self._turn.own, self._interrupts > 1
         if own and own != await self._responder.running():
             await self._responder.call(routes.break_run, own, requests.InterruptBody(hard))
@@ -305,6 +308,8 @@ class Conversation:
 
     def _take(self, message: Object) -> None:
         question_id, is_notice = question_id_in(message), _is_waiting_notice(message)
+        if self._now.text and self._now.run in (message.get("agent") or {}).get("debugLink", ""):
+            self._now = drafts.Draft()
         self._turn.may_take_long |= bool(question_id or is_notice)
         if question_id and self._events and self._responder.is_local and piped.is_watched():
             self._events.put_nowait(question_id)
@@ -326,6 +331,11 @@ class Conversation:
             async for _ in events:
                 rows = (await client.get(route("processes"))).get("processes") or ()
                 self._jobs = [row for row in rows if row["state"] == "running"]
+
+    async def _follow_drafts(self) -> None:
+        async with aclosing(drafts.follow(self._agent)) as each:
+            async for self._now in each:
+                pass
 
     def _is_final(self, message: Object) -> bool:
         if is_aside(message):
@@ -351,7 +361,8 @@ class Conversation:
                 label = "you" if name is None else _shown(name)
                 self._out.print(Text(label, "bold cyan" if name is None else "bold magenta"))
             style = "dim" if agent.get("done") is False else "none"
-            self._out.print(Markdown(text, style=style, hyperlinks=False))
+            typed = name is None  # what a person has written is not Markdown
+            self._out.print(Text(text) if typed else Markdown(text, style=style, hyperlinks=False))
             if self._interactive:
                 self._out.print()
 
@@ -367,7 +378,13 @@ class Conversation:
             )
         states = ("is typing", "is wrapping up; Ctrl-C again to stop now", "is stopping")
         state = Text(f"{self._responder.name} {states[self._interrupts]}", "dim")
-        return Group(bars, Spinner("dots", state))
+        if self._now.step and not self._interrupts:
+            state = Text(" ".join(_shown(self._now.step).split()), "dim")
+        # What has scrolled off the screen could not be taken back, so only the end is shown.
+        room = max(self._out.height - len(self._jobs) - 4, 1)
+        words = Text(_shown(self._now.text[-room * self._out.width :]))
+        lines = words.wrap(self._out, self._out.width)[-room:] if words else []
+        return Group(*lines, bars, Spinner("dots", state))
 
 
 def _is_waiting_notice(message: Object) -> bool:

@@ -14,7 +14,6 @@ from anyrt.agent_space.secrets import Secrets
 from anyrt.api.listener import bind
 from anyrt.channels.records import read_channels
 from anyrt.cli import channel, embedder, notify
-from anyrt.cli.choice import DEFAULT_TIERS
 from anyrt.cli.common import (
     config_file_option,
     control,
@@ -25,12 +24,13 @@ from anyrt.cli.common import (
     token,
 )
 from anyrt.cli.mcp_check import open_tester
-from anyrt.cli.model_check import TIER, TIERS, Prober, open_prober, some_of
 from anyrt.cli.saved import SavedConfig, SavedSecrets, reader
 from anyrt.cli.sign_ins import describe, open_sign_ins
 from anyrt.client import routes
 from anyrt.client.replies import OAuthStatus
 from anyrt.client.requests import Preview
+from anyrt.daemon.model_check import TIER, TIERS, Prober, open_prober, some_of
+from anyrt.daemon.model_choice import DEFAULT_TIERS
 from anyrt.daemon.wiring import file_secrets
 from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.proxy import parse_proxy

@@ -1,31 +1,36 @@
 """`anyrt init`: choose a provider and a model, try them, write them down and store the key."""
 
-import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import parse_qs
 
 import click
-import msgspec
 
 from anyrt.agent_space.config import AgentConfig
-from anyrt.agent_space.hosts import authority
 from anyrt.agent_space.keys import looks_like_key
 from anyrt.agent_space.secrets import Secrets
 from anyrt.cli import piped
-from anyrt.cli.choice import DEFAULT_TIERS, Choice, following_tiers, write_choice
 from anyrt.cli.common import FILE, is_served, open_agent_space, run_async
-from anyrt.cli.model_check import TIER, Findings, ModelProblem, Prober, open_prober, some_of
 from anyrt.cli.saved import Saved, reader
 from anyrt.cli.secret import read_value, warn_if_seeded
+from anyrt.daemon.model_check import TIER, Findings, ModelProblem, Prober, open_prober, some_of
+from anyrt.daemon.model_choice import (
+    DEFAULT_TIERS,
+    OTHERS,
+    Choice,
+    following_tiers,
+    needed_entry,
+    reaching,
+    server_choice,
+    store_choice,
+    with_api_path,
+    with_others,
+    write_choice,
+)
 from anyrt.daemon.wiring import file_secrets
-from anyrt.effects.base import EffectError
 from anyrt.effects.http.addresses import Reach
-from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.protocol.values import Object
 from anyrt.settings import Settings
@@ -33,12 +38,6 @@ from anyrt.settings.load import FILE_NAME, load_settings, parse_settings
 
 T = TypeVar("T")
 
-# For a server that llm@v1's table lacks: the entry whose address is offered, and a label.
-_OTHERS = {
-    "openai-compat": ("openai", "another server with OpenAI's API and a key"),
-    "local": ("ollama", "another server with OpenAI's API"),
-}
-_ENDPOINTS = ("/chat/completions", "/responses", "/v1/messages")
 _LISTED_MODELS = 40
 
 
@@ -77,13 +76,12 @@ def command(
     if not choice.ref and provider and piped.has_bytes():
         raise click.UsageError(f"--provider {provider} sends no key; with one, use openai-compat")
 
-    barred = _is_barred(choice.url, Reach.parse(before.http.allow))
-    allow = authority(choice.url.host, choice.url.port) if barred else None
+    allow = needed_entry(choice.url, Reach.parse(before.http.allow))
     saved = run_async(_saved(before))
     known = file_secrets(before, None) | {r: s.value for r, s in saved.secrets.items() if s.value}
     keys = {choice.ref: key or known.get(choice.ref, "")} if choice.ref else {}
-    trying = partial(_with_prober, _reaching(before, choice, allow), keys)
-    choice = run_async(trying(partial(_with_api_path, choice)))
+    trying = partial(_with_prober, reaching(before, choice, allow), keys)
+    choice = run_async(trying(partial(with_api_path, choice)))
     if not model:
         names = run_async(trying(lambda prober: prober.models(choice.row)))
         model = _ask_model(questions, names, usual_model)
@@ -123,10 +121,7 @@ def _ask_server(
     questions: _Questions, backends: dict[str, Object], name: str | None, base_url: str | None
 ) -> tuple[Choice, str | None]:
     """A choice that has no model yet, and the provider's usual one."""
-    offered = backends | {
-        other: {**backends[like], "label": label, "model": None}
-        for other, (like, label) in _OTHERS.items()
-    }
+    offered = with_others(backends)
     if name is None:
         for each, entry in offered.items():
             needs = ", with no key" if entry["local"] else ""
@@ -136,35 +131,9 @@ def _ask_server(
     if (name := name.lower()) not in offered:
         raise click.UsageError(f"--provider is one of {', '.join(offered)}")
     entry = offered[name]
-    if base_url is None and (entry["local"] or name in _OTHERS or not entry["base_url"]):
+    if base_url is None and (entry["local"] or name in OTHERS or not entry["base_url"]):
         base_url = questions.ask("Base URL", "--base-url", entry["base_url"])
-    kind = "local" if entry["local"] else str(entry["provider"])
-    # At its usual address a hosted provider is known by that.
-    named = {"backend": name} if base_url and name not in (*_OTHERS, kind) else {}
-    return Choice(kind, _parsed(str(base_url or entry["base_url"])), "", named), entry["model"]
-
-
-def _parsed(base_url: str) -> Url:
-    text, mark, query = base_url.strip().partition("?")
-    text = text.rstrip("/")
-    if "://" not in text and looks_like_key(text):
-        raise AnyrtError("the base URL looks like a key, which has a question of its own")
-    for endpoint in _ENDPOINTS:
-        text = text.removesuffix(endpoint)
-    if parse_qs(query, keep_blank_values=True).keys() - {"api-version"}:  # another may be a key
-        raise AnyrtError("the base URL cannot have a query, except for Azure's api-version")
-    try:
-        return parse_url(text + mark + query)
-    except EffectError as error:
-        raise AnyrtError(error.message) from None
-
-
-async def _with_api_path(choice: Choice, prober: Prober) -> Choice:
-    """Most servers have their API under /v1, which is easy to leave out of an address."""
-    if choice.url.path != "/" or choice.provider == "anthropic" or await prober.models(choice.row):
-        return choice
-    longer = replace(choice, url=replace(choice.url, path="/v1"))
-    return longer if await prober.models(longer.row) else choice
+    return server_choice(name, entry, base_url), entry["model"]
 
 
 def _ask_model(questions: _Questions, names: list[str], usual: str | None) -> str:
@@ -190,23 +159,6 @@ def _ask_model(questions: _Questions, names: list[str], usual: str | None) -> st
         shown, previous = matches, answer
 
 
-def _is_barred(url: Url, reach: Reach) -> bool:
-    """Whether programs need an `http.allow` entry to get there."""
-    try:
-        found = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
-    except OSError:
-        return False  # the test will say that the name is unknown
-    return not any(reach.permits(url.host, url.port, ip_address(info[4][0])) for info in found)
-
-
-def _reaching(settings: Settings, choice: Choice, allow: str | None) -> Settings:
-    """The settings with the entries that will be written for the chosen server."""
-    change = msgspec.structs.replace
-    http = change(settings.http, allow=(*settings.http.allow, allow)) if allow else settings.http
-    bound = {choice.ref: tuple(choice.binding)} if choice.ref and choice.binding else {}
-    return change(settings, http=http, secret_hosts=settings.secret_hosts | bound)
-
-
 async def _with_prober(
     settings: Settings, keys: dict[str, str], work: Callable[[Prober], Awaitable[T]]
 ) -> T:
@@ -224,14 +176,7 @@ async def _store(settings: Settings, choice: Choice, key: str, dropped: list[str
     """Write the rows too, which a running daemon reads on every call. Name the tiers that stay."""
     async with open_agent_space(settings, create=True) as agent:
         config = AgentConfig(agent.config)
-        following = {*dropped, *following_tiers(await config.all())} - settings.config.keys()
-        await config.update({tier: choice.follower(tier) for tier in following} | choice.tiers())
-        await agent.manifests.load()
-        await config.apply_defaults(agent.manifests, keep=settings.config)
         secrets = Secrets(agent.secrets, settings.secret_hosts)
-        if choice.ref and key:
-            await secrets.set(choice.ref, key, choice.binding)
-        elif choice.ref and choice.binding:
-            await secrets.bind(choice.ref, choice.binding)
+        await store_choice(agent, config, secrets, choice, key, settings, dropped)
         held = await config.all() | settings.config
     return [tier for tier, usual in DEFAULT_TIERS.items() if held.get(tier) not in (None, usual)]

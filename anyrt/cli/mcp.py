@@ -30,11 +30,11 @@ from anyrt.cli.common import (
 )
 from anyrt.cli.mcp_entries import Draft
 from anyrt.cli.secret import read_value
-from anyrt.cli.settings_file import editing, inline
 from anyrt.effects.mcp.permits import is_harmless
 from anyrt.effects.mcp.servers import ROW, Server
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
+from anyrt.settings.editing import editing, inline
 
 MAX_IMPORT_BYTES = 8 * 2**20
 

@@ -10,7 +10,7 @@ from anyrt.agent_space.responder_record import RESPONDER, find_responder
 from anyrt.agent_space.space import AgentSpace
 from anyrt.cli.common import daemon_client, is_served
 from anyrt.client import Client, routes
-from anyrt.client.replies import Trigger
+from anyrt.client.replies import Chat
 from anyrt.client.requests import ListQuery
 from anyrt.client.routes import P, R, Route
 from anyrt.election.presence import BEAT_S, BEATS
@@ -62,13 +62,13 @@ class ResponderWatch:
 
     async def running(self) -> str | None:
         """The run of the conversation that is under way."""
-        trigger = await self._trigger()
-        return trigger.running if trigger else None
+        chat = await self._chat()
+        return chat.running if chat else None
 
     async def run_of(self, message_id: str) -> str | None:
         """The conversation that the message has started, until it ends."""
-        trigger = await self._trigger()
-        return trigger.conversations.get(message_id) if trigger else None
+        chat = await self._chat()
+        return chat.conversations.get(message_id) if chat else None
 
     async def parked(self) -> list[str]:
         """The conversations that wait, as far as this folder's daemon knows."""
@@ -81,19 +81,17 @@ class ResponderWatch:
     async def finished_with(self, sent: str) -> None:
         """Return once all has been said about the message with that version, if that is known."""
         delay_s = _FIRST_POLL_S
-        while trigger := await self._trigger():
-            last = await self._agent.messages.get(trigger.answered_through or "")
-            if version(last) >= sent if last else not trigger.running:
+        while chat := await self._chat():
+            last = await self._agent.messages.get(chat.answered_through or "")
+            if version(last) >= sent if last else not chat.running:
                 return
             await asyncio.sleep(delay_s)
             delay_s = min(2 * delay_s, _POLL_S / 4)
 
-    async def _trigger(self) -> Trigger | None:
+    async def _chat(self) -> Chat | None:
         """None unless this folder has a daemon that serves the chat."""
         with suppress(AnyrtError):
-            trigger = await self.call(routes.get_trigger, self._responder)
-            if trigger.spec.get("objectId") == self._agent.chat:
-                return trigger
+            return await self.call(routes.get_chat, self._agent.chat)
         return None
 
     async def silence(self, is_waiting: Callable[[], Awaitable[object]]) -> str | None:

@@ -76,6 +76,44 @@ class Signalled(Reply, frozen=True):
     signal: str
 
 
+class Chat(Reply, frozen=True):
+    """Only the reply for one chat has `running`, `answeredThrough` and `conversations`."""
+
+    id: str
+    title: str
+    general: bool
+    updated_at: float
+    excerpt: str | None = None  # of a message that a search has found
+    running: str | None = None  # the conversation that gets new messages
+    answered_through: str | None = None  # the last message that has been answered
+    conversations: dict[str, str] = {}  # the runs that have not ended, by their first message
+
+
+class Provider(Reply, frozen=True):
+    name: str
+    label: str
+    base_url: str | None
+    model: str | None  # its usual one
+    local: bool  # it takes no key
+
+
+class Models(Reply, frozen=True):
+    base_url: str  # with the path of its API, if that was left out
+    models: list[str]
+
+
+class Tested(Reply, frozen=True):
+    summary: str
+    notes: list[str]
+
+
+class Connection(Reply, frozen=True):
+    kind: Literal["mcp", "channel", "notify"]
+    name: str
+    about: str
+    problem: str | None
+
+
 class Question(Reply, frozen=True):
     """What a run asks of a person. Without `choices`, any JSON is an answer."""
 
@@ -180,12 +218,14 @@ class TracePage(Reply, frozen=True):
 class RunDetail(Reply, frozen=True):
     """`trace` is null if the run has not begun, or if its trace has expired or is out of reach.
 
-    `children` counts the runs that it started, by their status.
+    `children` counts the runs that it started, by their status. While this device is running it,
+    `now` has what its trace does not: {printed, calls, fuelUsed, reply?, text?, steps?}.
     """
 
     run: Run
     trace: TracePage | None
     children: dict[str, int] = {}
+    now: dict[str, Any] | None = None
 
 
 class Day(Reply, frozen=True):
@@ -341,6 +381,8 @@ class Home(Reply, frozen=True):
     chat: str
     overlays: dict[str, str]
     datasets: dict[str, Address]
+    several_chats: bool = True  # False with an `any` server
+    known_keys: dict[str, str] = {}  # the host of each secret that needs none to be named
 
 
 class Secret(Reply, frozen=True):

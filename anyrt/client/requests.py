@@ -42,10 +42,29 @@ class ListQuery(Input):
     ] = ""
     program: Annotated[Text, Meta(description="the spec, exactly")] = ""
     trigger_id: Text = ""
-    q: Annotated[Text, Meta(description="text in the title or program, in any case")] = ""
+    q: Annotated[Text, Meta(description="words in the title, program, error or id")] = ""
+    day: Annotated[Text, Meta(description="the user's day on which it started, as 2027-03-02")] = ""
     before: Annotated[Text, Meta(description="`next` of the page before")] = ""
     limit: Annotated[int, Meta(ge=1, le=500)] = 50
     parent: Annotated[Text, Meta(description="the run that started them")] = ""
+
+
+class ChatQuery(Input):
+    q: Annotated[Text, Meta(description="words in the title, or in one message")] = ""
+
+
+class ChatBody(Input):
+    title: Annotated[str, Meta(max_length=10_000)] = ""
+
+
+class ServerBody(Input):
+    provider: Text  # a name from GET /providers
+    base_url: Annotated[str, Meta(max_length=2000)] = ""  # if not its usual one
+    key: Annotated[str, Meta(max_length=16_000)] = ""  # if not the one that is stored for it
+
+
+class TierBody(ServerBody, kw_only=True):
+    model: Annotated[str, Meta(min_length=1, max_length=400)]
 
 
 class ResultQuery(Input):

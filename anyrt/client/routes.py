@@ -148,6 +148,33 @@ def list_undoable(query: requests.UndoableQuery) -> list[replies.Undoable]:
     """The runs that can be undone, the latest first."""
 
 
+@route("GET /chats")
+def list_chats(query: requests.ChatQuery) -> list[replies.Chat]:
+    """The general chat, and then the others, the last to be written to first."""
+
+
+@route("POST /chats", refusals=(409,), example={"title": "Holiday"})
+def create_chat(
+    body: requests.ChatBody, idempotency_key: requests.IdempotencyKey = None
+) -> replies.Chat:
+    """Make a chat, which has a history of its own and shares the agent's memory."""
+
+
+@route("GET /chats/{chat_id}")
+def get_chat(chat_id: str) -> replies.Chat:
+    """One chat, with its conversations that have not ended."""
+
+
+@route("PATCH /chats/{chat_id}", refusals=(409,), example={"title": "Trip to Rome"})
+def rename_chat(chat_id: str, body: requests.ChatBody) -> replies.Chat:
+    """Rename a chat."""
+
+
+@route("DELETE /chats/{chat_id}", refusals=(409,))
+def delete_chat(chat_id: str) -> None:
+    """Delete a chat with its messages, files and history, for good."""
+
+
 @route("GET /questions", refusals=(404,))
 def list_questions(query: requests.QuestionQuery) -> list[replies.Question]:
     """The open questions, oldest first."""
@@ -316,6 +343,26 @@ def spend() -> replies.Spend:
 @route("POST /spend", example={"limitUsd": 50})
 def set_spend_limit(body: requests.SpendBody) -> replies.Spend:
     """Set the limit for today. If that leaves room, the runs that wait for it go on."""
+
+
+@route("GET /providers")
+def list_providers() -> list[replies.Provider]:
+    """The providers and servers of models that are known by name."""
+
+
+@route("POST /providers/models", example={"provider": "ollama"})
+def list_models(body: requests.ServerBody) -> replies.Models:
+    """The models that a server has. Nothing is stored."""
+
+
+@route("PUT /tiers/{tier}", example={"provider": "ollama", "model": "qwen3"})
+def set_tier(tier: str, body: requests.TierBody) -> replies.Tested:
+    """Test a model, and if it answers, make it the tier's. That also allows its address."""
+
+
+@route("GET /connections")
+def list_connections() -> list[replies.Connection]:
+    """The MCP servers, messengers and notification targets that are set up."""
 
 
 @route("GET /embedder")

@@ -5,11 +5,13 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import structlog
 
 from anyrt.agent_space.space import AgentSpace, cursor_records
+from anyrt.api import connections
 from anyrt.api.app import control_app
 from anyrt.api.daily import Daily
 from anyrt.api.embedder import searching
@@ -17,9 +19,11 @@ from anyrt.api.hooks import HooksApp
 from anyrt.api.mcp import McpEndpoint
 from anyrt.api.wire import WireApp
 from anyrt.channels.service import Channels
+from anyrt.chat.publisher import Publisher
 from anyrt.chat.questions import QuestionMessages
-from anyrt.chat.responder import Responder
+from anyrt.chat.service import Chats
 from anyrt.daemon.boot import boot
+from anyrt.daemon.model_setup import ModelSetup
 from anyrt.daemon.ports import listening, listening_for_hooks
 from anyrt.daemon.wiring import file_secrets, make_oauth, open_runner
 from anyrt.deploy.by_hand import KeepingVersions
@@ -28,6 +32,7 @@ from anyrt.durable import Coordinator, Device
 from anyrt.durable.dispatcher import wait_until_idle
 from anyrt.durable.record_cursors import RecordCursors
 from anyrt.durable.scheduler import Scheduler
+from anyrt.effects.http.addresses import Reach
 from anyrt.election import Election
 from anyrt.feeds.feeds import Feeds
 from anyrt.hooks.history import History
@@ -45,7 +50,7 @@ from anyrt.wire.connect import open_client
 
 log = structlog.get_logger()
 
-_CHORES = ("daily", "heap", "retention")  # services that hold no state a run depends on
+_CHORES = ("activity", "daily", "heap", "retention")  # services that hold no state a run depends on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +102,7 @@ async def open_daemon(
         leases = client.coordination(booted.device_id)
         coordinator = Coordinator(leases or RecordCursors(await cursor_records(agent)), agent.space)
         oauth = make_oauth(settings, Storage(booted.secrets, coordinator, agent))
+        reach = Reach.parse(settings.http.allow)
         runner = await enter(
             open_runner(
                 settings,
@@ -111,6 +117,7 @@ async def open_daemon(
                 queue=queue,
                 cursors=coordinator,
                 oauth=oauth,
+                reach=reach,
             )
         )
         silence_s = settings.election.silence_s
@@ -135,7 +142,7 @@ async def open_daemon(
             timezone=settings.agent.timezone,
         )
         triggers = Triggers(device)
-        responder = Responder(device)
+        chats, publisher = Chats(device), Publisher(device)
         mcp = McpEndpoint(runner)
         daily = Daily(device.feeds.of(agent.runs), settings.paths.data / "daily.json")
         await election.start()
@@ -146,7 +153,8 @@ async def open_daemon(
             "election": election.serve,
             "scheduler": scheduler.serve,
             "triggers": triggers.serve,
-            "chat": responder.serve,
+            "chat": chats.serve,
+            "activity": publisher.serve,
             "questions": QuestionMessages(device).serve,
             "channels": Channels(device, settings).serve,
             "mcp": mcp.serve,
@@ -170,9 +178,19 @@ async def open_daemon(
 
         stack.push_async_callback(scheduler.drain, 0)  # if the grace is cut short before it begins
 
+        setup = ModelSetup(settings, device, sandbox, reach)
         receiver = Receiver(device, settings.hooks.per_minute)
         history = History(device, receiver, hooks_url := hooks.url if hooks else None)
-        control.app = control_app(device, sandbox, triggers, responder, daily, history, mcp, search)
+        control.app = control_app(
+            device,
+            sandbox,
+            triggers,
+            chats,
+            daily,
+            history,
+            mcp,
+            (search.bind, setup.bind, partial(connections.bind, device=device, settings=settings)),
+        )
         if hooks:
             hooks.app = HooksApp(triggers, receiver)
         for listener in store_ports:
@@ -192,7 +210,7 @@ async def open_daemon(
             runner.draining = True
             await election.resign()
             await scheduler.drain(grace_s)
-            await wait_until_idle([responder, *triggers.dispatchers.values()])
+            await wait_until_idle([*chats.responders.values(), *triggers.dispatchers.values()])
 
 
 async def _keep(name: str, serve: Callable[[], Awaitable[None]]) -> None:

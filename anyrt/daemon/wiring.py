@@ -13,6 +13,7 @@ from anyrt.deploy.resolve import Resolver
 from anyrt.effects import blobs
 from anyrt.effects.base import EffectError
 from anyrt.effects.basic import STANDALONE, StatusLine, config_effects, host_effects
+from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.effects import Web, http_effects
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.effects.mcp.effects import Mcp
@@ -75,6 +76,7 @@ async def open_runner(
     cursors: Cursors | None = None,
     budget: Budget | None = None,
     oauth: OAuth | None = None,
+    reach: Reach | None = None,
 ) -> AsyncIterator[Runner]:
     """Leaving stops the runs that are left. Only a `device` writes `agent_runs`.
 
@@ -95,7 +97,8 @@ async def open_runner(
         needs = StoreNeeds(agent, DeclaredHosts(sandbox, resolver, grants))
         store = StoreGateway(agent, await protected_of(agent), url, needs, grants) if url else None
     oauth = oauth or make_oauth(settings, Storage(secrets))
-    web = Web(settings.http, url, agent, secrets, config, grants, oauth)
+    reach = reach or Reach.parse(settings.http.allow)
+    web = Web(settings.http, url, agent, secrets, config, grants, oauth, reach)
     mcp = Mcp(settings, url, agent, secrets, config, oauth)
     fetch = partial(fetch_trace, queue, settings.paths.traces) if queue else None
     # Every effect that a program can ask for. A new family is one more line.
@@ -126,7 +129,7 @@ async def open_runner(
         timezone=facts["agent.timezone"],
         fetch_trace=fetch,
         download_blob=partial(download, queue) if queue else None,
-        meter=Meter(settings, budget, config, agent, url),
+        meter=Meter(settings, budget, config, agent, url, reach),
         summaries=agent.runs if agent and device else None,
     )
     async with aclosing(oauth), aclosing(web), aclosing(mcp), aclosing(budget):

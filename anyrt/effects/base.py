@@ -19,6 +19,7 @@ from anyrt.traces.blobs import Blobs
 from anyrt.traces.records import Confined, EffectMeta, Origin, new_meta
 
 T = TypeVar("T")
+Listener = Callable[[bytes], None]
 _NO_NEEDS: Mapping[Need, float] = MappingProxyType({})
 
 
@@ -86,6 +87,9 @@ class Scope:
     on_write: Callable[[Mapping[str, str], Object | None, bytes], None] | None = None
     # With `addr`, hashes of the lines and values that it added, and so may overwrite unasked.
     added: set[bytes] = field(default_factory=set)
+    # Given what masks secrets in a reply's bytes; may give what is to hear them as they arrive.
+    on_reply: Callable[[Callable[[bytes], bytes]], Listener | None] | None = None
+    processes: set[str] = field(default_factory=set)  # the bars that it has left running
     confined: Confined | None = None  # None while the run is trusted
     ran_cell: bool = False  # it has called `subcell`, or may have before a resume
     on_confined: Callable[[Confined], None] = lambda confined: None  # records it

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from anyrt.embedding import files
-from anyrt.embedding.process import Helper
+from anyrt.embedding.process import Helper, Overdue
 from anyrt.protocol.embedding import EmbedderDown, Nearest, State, Vector
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings import Settings
@@ -110,6 +110,8 @@ class Embedder:
         self._used = time.monotonic()
         try:
             value = await self._helper.call(method, *args, urgent=urgent)
+        except Overdue:
+            raise
         except EmbedderDown as error:
             self._fail(error)
             raise

@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import math
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,10 +16,15 @@ from anyrt.embedding.messages import LENGTH_BYTES, Reply, Request, framed
 from anyrt.protocol.embedding import EmbedderDown
 
 SILENCE_S = 120  # after which a helper that owes a reply counts as stuck
+OVERDUE_S = 4.5  # after which no further search waits for it
 
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 _decode = msgspec.msgpack.Decoder(Reply).decode
+
+
+class Overdue(EmbedderDown):
+    """The helper may yet answer."""
 
 
 class Helper:
@@ -27,6 +34,7 @@ class Helper:
         self._progress = progress
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
+        self._asked_at: dict[int, float] = {}  # of the urgent ones
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self.task = asyncio.create_task(self._run({**env, **os.environ, **_QUIET, **_ONE_THREAD}))
         self.task.add_done_callback(self._ended)
@@ -38,8 +46,12 @@ class Helper:
     async def call(self, method: str, *args: object, urgent: bool = True) -> Any:
         if self.task.done():
             raise EmbedderDown("the embedder's process has ended")
+        if urgent and time.monotonic() - min(self._asked_at.values(), default=math.inf) > OVERDUE_S:
+            raise Overdue("the embedder's process is slow to answer")
         request = Request(next(self._ids), method, list(args), urgent)
         future = self._waiting[request.id] = asyncio.get_running_loop().create_future()
+        if urgent and method != "load":
+            self._asked_at[request.id] = time.monotonic()
         self._outbox.put_nowait(framed(request))
         reply = await asyncio.shield(future)
         if reply.error is not None:
@@ -90,6 +102,7 @@ class Helper:
             if reply.downloaded:
                 self._progress(*reply.downloaded)
             else:
+                self._asked_at.pop(reply.id, None)
                 self._waiting.pop(reply.id).set_result(reply)
 
     def _ended(self, task: asyncio.Task[str]) -> None:

@@ -37,7 +37,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     parent: str = ""
     trigger_id: str = ""
     program: str = ""
-    text: str = ""  # in the title or the program, in any case
+    text: str = ""  # words that are in the id, title or program, in any case
     status: str = ""  # of a run that has ended
 
 
@@ -85,5 +85,10 @@ def _admits(which: Selection, entry: Entry) -> bool:
         and which.trigger_id in ("", entry.trigger_id)
         and which.program in ("", entry.program)
         and which.status in ("", entry.status)
-        and any(which.text.lower() in (text or "").lower() for text in (entry.title, entry.program))
+        and has_words(which.text, entry.id, entry.title, entry.program)
     )
+
+
+def has_words(words: str, *texts: str | None) -> bool:
+    joined = " ".join(filter(None, texts)).lower()
+    return all(word in joined for word in words.lower().split())

@@ -66,7 +66,7 @@ class Attempt:
         self._has_trace = earlier is not None
         self._writer = Writer(services.traces, run.id, run.scope.blobs)
         durable = run.request.origin in RESUMABLE
-        self._recorder = Recorder(self._writer, services.caps, durable=durable)
+        self._recorder = run.recorder = Recorder(self._writer, services.caps, durable=durable)
         # A resumed run has changed something for all that is known, until its trace is read.
         self._context = Context(services, run, self._recorder, changed=earlier is not None)
         self._records: list[Record] | None = None  # of `earlier`, until they are replayed
@@ -122,7 +122,7 @@ class Attempt:
             stop = self._as_stop(error)
             # Its frames refer back to it, and would keep all that the run had in hand.
             stop.__traceback__ = stop.__context__ = stop.__cause__ = None
-            outcome = Outcome(None, stop.error, run.scope.fuel_used)
+            outcome = Outcome(None, stop.error, run.fuel_used)
         if (stop or outcome).machine_fault and self._may_try_again():
             raise Suspension(f"this device could not go on with it: {outcome.error}")
         return self._end(outcome, stop)

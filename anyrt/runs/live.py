@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from anyrt.effects.base import Scope
 from anyrt.protocol.values import Object
@@ -11,11 +12,17 @@ from anyrt.settings import Limits
 from anyrt.traces.blobs import Blobs
 from anyrt.traces.records import Run
 
+if TYPE_CHECKING:
+    from anyrt.runs.activity import Activity
+    from anyrt.runs.chain.recorder import Recorder
+
 _BREAK = {"kind": "break"}
 
 
 class LiveRun:
     task: asyncio.Task[RunResult]
+    recorder: "Recorder"
+    activity: "Activity | None" = None
 
     def __init__(
         self, request: RunRequest, header: Run, limits: Limits, blobs: Blobs, device: str
@@ -51,6 +58,17 @@ class LiveRun:
         self.cell: str | None = None  # the code of the latest one
         self.stopping: Stop | None = None
         self.stoppable: asyncio.Timeout | None = None  # set while there is something to cut short
+
+    @property
+    def fuel_used(self) -> int:
+        """As of its last effect, or of its end."""
+        at_end = self.slot.worker.last_fuel if self.slot.worker else 0
+        return min(max(self.scope.fuel_used, at_end), self.scope.fuel_budget)
+
+    def tell(self, activity: "Activity") -> None:
+        """Let it hear of all that the run does from now on."""
+        self.activity = self.recorder.activity = activity
+        self.scope.on_reply = activity.reading
 
     def withdraw(self, reason: str) -> None:
         """End the run if it is still waiting for its turn."""

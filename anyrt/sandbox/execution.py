@@ -66,6 +66,7 @@ class Execution:
     compile_elsewhere: Callable[[Key], Awaitable[bytes | None]]
     restart_clock: Callable[[], None]
     fuel_used: int = 0
+    is_computing: bool = True  # the worker has used more since it last said
     # The modules sent: each one's number by object id and marker, and by number its spec and
     # what that resolved to.
     _numbers: dict[bytes, int] = field(default_factory=dict)
@@ -89,6 +90,7 @@ class Execution:
             self.cache.put(self._uncached, body)
             kind, fuel_used, body = await worker.receive()
         while True:
+            self.is_computing = False
             self.fuel_used = fuel_used = min(fuel_used, self.job.fuel)
             if kind == frames.EFFECT:
                 name, payload = parsed(decode_effect, body)
@@ -127,6 +129,7 @@ class Execution:
                 raise NeedsData
             else:
                 raise WorkerLost(f"the worker sent an unexpected frame of kind {kind}")
+            self.is_computing = True
             kind, fuel_used, body = await worker.receive()
 
     def close(self) -> None:

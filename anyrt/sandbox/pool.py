@@ -153,8 +153,12 @@ class Pool:
                     return worker, await worker.receive()
                 except (TaskUnread, JailRefused):
                     worker.kill()
-                except BaseException:
-                    self.kill(worker)
+                except BaseException as error:
+                    try:
+                        if isinstance(error, asyncio.CancelledError):
+                            await worker.ask_fuel()
+                    finally:
+                        self.kill(worker)
                     raise
             await asyncio.sleep(_RETRY_S)
         raise Unavailable("no worker could be started")

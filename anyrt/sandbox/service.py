@@ -92,12 +92,18 @@ class Sandbox:
         on_start: OnStart | None,
     ) -> Outcome:
         worker: Worker | None = None
+        started: list[Worker] = []  # also one that is stopped before its first frame
         dispose = pool.kill
         deadline = asyncio.timeout(job.timeout_s)
 
         def stop_waiting() -> None:
             if not deadline.expired():
                 deadline.reschedule(0)
+
+        def note_start(chosen: Worker) -> None:
+            started.append(chosen)
+            if on_start:
+                on_start(chosen)
 
         def restart_clock() -> None:
             deadline.reschedule(asyncio.get_running_loop().time() + job.timeout_s)
@@ -108,7 +114,7 @@ class Sandbox:
         try:
             async with deadline:
                 worker, first = await pool.assign(
-                    await execution.first_frames(), job.memory_mb, on_start
+                    await execution.first_frames(), job.memory_mb, note_start
                 )
                 worker.on_lost = stop_waiting
                 outcome = await execution.serve(worker, first)
@@ -128,10 +134,15 @@ class Sandbox:
         finally:
             execution.close()
             if worker is not None:
-                dispose(worker)
+                try:
+                    if dispose == pool.kill and execution.is_computing and not worker.lost:
+                        await worker.ask_fuel()
+                finally:
+                    dispose(worker)
         failure = {"type": error[0], "message": error[1]}
+        fuel_used = max([execution.fuel_used, *(each.last_fuel for each in started)])
         machine_fault = error[0] == "SandboxUnavailable"
-        return Outcome(None, failure, execution.fuel_used, machine_fault)
+        return Outcome(None, failure, min(fuel_used, job.fuel), machine_fault)
 
     async def check(self, source: str, filename: str, files: Sequence[str] = ()) -> Checked:
         """Parse a source and check it against the policy and the import list. It is not run.

@@ -38,6 +38,7 @@ class JailRefused(Exception):
     """The worker could not enter its jail."""
 
 
+_TELLING_S = 0.1
 _DIED = "the worker process crashed or was killed"
 
 
@@ -56,6 +57,7 @@ class Worker:
         self._spinner = Spinner(connection.fileno())
         self._spins = 0
         self.shared_bytes = 0  # inherited from the template
+        self.last_fuel = 0  # set by `ask_fuel`
         self.lost: WorkerLost | None = None
         self.on_lost: Callable[[], None] | None = None  # called unless `receive` is waiting
         self._loop.add_reader(connection.fileno(), self._on_readable)
@@ -97,6 +99,15 @@ class Worker:
                 anonymous = (int(resident) - int(of_files)) * resource.getpagesize()
                 return max(anonymous - self.shared_bytes, 0)
         return 0
+
+    async def ask_fuel(self) -> None:
+        """End a worker that is computing, and learn its count unless it is slow to tell."""
+        with suppress(ProcessLookupError, TimeoutError, WorkerLost):
+            os.kill(self._live_pid(), signal.SIGUSR2)
+            async with asyncio.timeout(_TELLING_S):
+                kind = None
+                while kind not in (frames.FAILURE, frames.RESULT):
+                    kind, self.last_fuel, _ = await self.receive()
 
     def set_paused(self, paused: bool) -> None:
         with suppress(ProcessLookupError):

@@ -232,11 +232,10 @@ def _search(search: Search, folder: Path) -> Search:
     if model.lower() == "none":
         return replace(search, model="none")
     if search.url:
-        if model == Search().model:
-            raise ValueError("search.url needs search.model, the endpoint's name for the model")
-    elif search.api_key_ref:
+        return replace(search, model=model)
+    if search.api_key_ref:
         raise ValueError("search.api_key_ref is for an endpoint, and search.url names none")
-    elif model.startswith(("/", ".", "~")) or (folder / _path(model)).is_dir():
+    if model.startswith(("/", ".", "~")) or (folder / _path(model)).is_dir():
         model = str(folder / _path(model))
     elif not _HUB_NAME.fullmatch(model):
         raise ValueError(

@@ -41,10 +41,11 @@ class Meter:
         config: AgentConfig,
         agent: AgentSpace | None,
         store_url: Url | None,
+        reach: Reach,
     ) -> None:
         self.budget = budget
         self._settings, self._config, self._agent = settings, config, agent
-        self._reach = Reach.parse(settings.http.allow)
+        self._reach = reach
         self._store = (f"{store_url.scheme}://{store_url.authority}/",) if store_url else ()
 
     def is_for_store(self, payload: Object) -> bool:

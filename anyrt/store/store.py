@@ -97,7 +97,7 @@ class Store:
         self._aggregating = asyncio.Semaphore(db.limits.aggregations)
         self._holds: dict[Slot, Hold] = {}
         self._kept = Usage()
-        self._bus = bus.Bus(db, device_id)
+        self.bus = bus.Bus(db, device_id)
         self._windows = Windows(db, self._read)
         self._parts = parts_of(db)
         self.upkeep = Upkeep(db, self._session, self._parts)
@@ -122,7 +122,7 @@ class Store:
         async with aclosing(_database(url, limits or Limits(), create=create)) as db:
             store = cls(db, await prepare(db, key_file, create=create), device_id, clock)
             # Not a TaskGroup, which would wrap the caller's own exceptions in a group.
-            jobs = db.serve, db.recheck, store._bus.serve, store._windows.serve, store.upkeep.serve
+            jobs = db.serve, db.recheck, store.bus.serve, store._windows.serve, store.upkeep.serve
             tasks = [asyncio.create_task(job(), name=f"store.{job.__qualname__}") for job in jobs]
             try:
                 yield store
@@ -200,7 +200,7 @@ class Store:
             if isinstance(answer, Watch):
                 source, capacity = partial(self._windows.deliver, answer), answer.capacity
             elif isinstance(answer, bus.EventFilter):
-                source, capacity = partial(self._bus.deliver, answer), bus.CAPACITY
+                source, capacity = partial(self.bus.deliver, answer), bus.CAPACITY
             else:
                 return _reply(match, answer)
             return Reply(200, frames=self._streams.open(source, capacity))
@@ -347,7 +347,7 @@ class Store:
     ) -> Any:
         if match.route.in_space:
             catalog.active_space(session, match.params[0])
-        call = Call(session, body, match, self._bus, holds, self._started_at, self._parts, upload)
+        call = Call(session, body, match, self.bus, holds, self._started_at, self._parts, upload)
         answer = match.route.handler(call, *match.params)
         if session.keeper:
             session.keeper.finish(session.now, session.limits, self._kept)

@@ -53,6 +53,7 @@ RECENT_RUNS = 20
 PAGE = 200
 
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,127}")
+_PAST = "that time has passed, so it would fire at once"
 _RUN_STATUS = {"queued": "queued", "waiting": "waiting"}
 _STATUS_TYPES = {  # the daemon writes these fields, but any program can too
     **dict.fromkeys(("lastRunAt", "spentAt"), (int, float)),
@@ -171,7 +172,8 @@ class Catalog:
                 await self._resolver.resolve(body.program.strip(), None)
         except AnyrtError as error:  # it may yet be deployed
             return DueTimes(next=due, warning=str(error))
-        return DueTimes(next=due)
+        is_past = isinstance(when, Once) and when.at < time.time()
+        return DueTimes(next=due, warning=_PAST if is_past else None)
 
     async def create(self, body: Mapping[str, Json]) -> Object:
         _refuse_unknown_keys(body, ("id", *DEFINITION))

@@ -45,7 +45,12 @@ async def find_dataset(agent: AgentSpace, event: Event) -> Dataset:
     owners = (host["record"].get("any", {}).get("type"), event.object_id)
     wanted = {event.dataset, *(f"{owner}_{event.dataset}" for owner in owners)}
     names = (row["name"] for row in listed if row["name"] in wanted)
-    collection = CHAT if event.dataset == CHAT else next(names, None)
+    collection = next(names, None)
+    if event.dataset == CHAT:  # an `any` server may not say whose it is
+        chats = [
+            owner for row in listed if row["name"] == CHAT for owner in row.get("owners") or ()
+        ]
+        collection = CHAT if not chats or set(owners).intersection(chats) else None
     if collection is None:
         reason = f"object {event.object_id} has no dataset {event.dataset[:100]!r}"
         raise BadTrigger(reason, "unsupported_source")

@@ -1,7 +1,7 @@
 """What the store must know of the host's and the agent's data to undo a run."""
 
 from anyrt.agent_space.authorship import CONFINED_BY
-from anyrt.agent_space.space import AgentSpace
+from anyrt.agent_space.space import LOG_SEED, AgentSpace
 from anyrt.deploy.stored import PROGRAM, SKILL
 from anyrt.store.data.records import Slot, slot_of
 from anyrt.store.undo.plan import Derivation, Policy
@@ -32,7 +32,7 @@ def policy_of(agent: AgentSpace) -> Policy:
         numbered=declared.numbered,
         unlisted=[*declared.unlisted, *(log.dataset for log in agent.manifests.agent.logs)],
         derivations=[
-            Derivation(d.dataset, d.source, d.path, d.field, {d.chat: agent.chat} if d.chat else {})
+            Derivation(d.dataset, d.source, d.path, d.field, d.chat, LOG_SEED)
             for d in declared.derived
         ],
         record_names={"agent_triggers": trigger_id_of},

@@ -179,6 +179,10 @@ class Client:
         """A value that changes whenever anyone changes the collection; None if that is unknown."""
         return None
 
+    def has_listener(self, event: Object) -> bool:
+        """Whether a stream of this process is known to want the event."""
+        return False
+
     def database(self) -> "Database | None":
         """The store's own database, if it is open in this process."""
         return None

@@ -73,6 +73,9 @@ class EmbeddedClient(Client):
     def revision(self, collection: str) -> Hashable | None:
         return self.store.revision(collection)
 
+    def has_listener(self, event: Object) -> bool:
+        return self.store.bus.has_listener(event)
+
     def database(self) -> Database:
         return self.store.db
 

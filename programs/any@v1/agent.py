@@ -15,7 +15,7 @@ from .client import (
 )
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import instant, now
+    from anyrt.guest.api import instant, now, use
 
 _AGENT_BUNDLE = "bao/v1"
 _CHAT_BUNDLE = "system:general-chat/v1"
@@ -343,7 +343,10 @@ def create_memory(fields: Record) -> Record:
     given = check_memory(fields)
     defaults = {key: default for key, (_, _, default) in _SCORES.items()}
     valid_from = instant(given["validFrom"] if "validFrom" in given else now())
-    return _write_memory({"id": "", "upsert": True}, {**defaults, **given, "validFrom": valid_from})
+    item = {**defaults, **given, "validFrom": valid_from}
+    written = _write_memory({"id": "", "upsert": True}, item)
+    use("origins@v1").ledger(use("any@v1")).created(written["recordIds"][0], item)
+    return written
 
 
 def evolve_memory(item_id: str, fields: Record) -> Record:

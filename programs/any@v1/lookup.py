@@ -34,7 +34,7 @@ def search(
     body = {"query": query, **{key: value for key, value in options.items() if value}}
     reply = request("post", "spaces", space, "search", body=body)
     hits = [{**hit, "key": types.dataset_key(hit["dataset"])} for hit in reply.get("hits") or []]
-    if any(hit["scope"] in ("history", "chat") for hit in hits):
+    if any(hit["scope"] in ("agent", "history", "chat") for hit in hits):
         hits = use("origins@v1").hits_without_forgotten(use("any@v1"), space, hits)
     if enrich and hits:
         _enrich(space, hits)

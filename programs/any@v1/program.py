@@ -52,13 +52,29 @@ _UNSUPPORTED = (
     " list_apps list_available_apps setup_app"
 )
 
+_DOING = {"get": "reading", "put": "writing", "set": "setting", "upsert": "saving"}
+_LABELS = {
+    "search": "Searching for “{query}”",
+    "create_object": "Creating {body.name|body.type}",
+    "upsert_record": "Saving a record in {dataset}",
+    "upsert_records": "Saving records in {dataset}",
+    "delete_records": "Deleting records of {dataset}",
+    "modify": "Changing {body.dataset}",
+    "aggregate": "Adding up records",
+    "collection": "Finding {dataset}",
+    "chat_send": "Posting a message",
+    "attach_file": "Attaching {name}",
+    "file_content": "Reading a file",
+    "general_chat": "Finding the chat",
+}
+
 __all__ = (
     f"query aggregate bao_space {_RECORDS} {_OBJECTS} {_TYPES} {_DECLARATIONS} {_LOOKUP} {_SPACES}"
     f" {_AGENT} {_FILES}"
 ).split()
 
 
-@span(kind="getter")
+@span(kind="getter", label="Reading {dataset}")
 def query(sc: Any, object_id: str, dataset: str, **opts: Any) -> list[Record]:
     """Records of one dataset of an object. opts: filter, sort (["-field"]), limit, offset.
 
@@ -121,7 +137,15 @@ def __getattr__(name: str) -> Any:
     function = getattr(module, name)
     function.__any_listed__ = name not in _INTERNAL.split()
     kind = "getter" if name.startswith(_GETTER_PREFIXES) else "mutator"
-    return span(f"any.{name}", kind=kind)(function) if name in __all__ else function
+    return span(f"any.{name}", kind, _label(name))(function) if name in __all__ else function
+
+
+def _label(name: str) -> str | None:
+    """Such as "Creating object" for `create_object`."""
+    if name in _INTERNAL.split():
+        return None
+    verb, _, rest = name.replace("_", " ").partition(" ")
+    return _LABELS.get(name) or f"{_DOING.get(verb, verb.removesuffix('e') + 'ing').title()} {rest}"
 
 
 def __dir__() -> list[str]:

@@ -82,6 +82,28 @@ def count(args: Record, name: str, default: int, least: int = 1) -> int:
     return value
 
 
+def in_each_chat(c: Any, args: Record, job: Callable[[str], Record]) -> Record:
+    """Do a job in its chat and, if that is the general one, in the others. Counts are added up."""
+    space, chat_id = args["space"], args["chatId"]
+    bundles = c.list_bundles(space) if chat_id == c.general_chat(space) else []
+    total = job(chat_id)
+    for other in (row["rootId"] for row in bundles if row["id"].startswith("system:chat/")):
+        if "waiting" in total:
+            break
+        try:
+            total = _added(total, job(other))
+        except c.AnyError as error:
+            if error.status not in (404, 410):  # it was deleted meanwhile
+                raise
+    return total
+
+
+def _added(one: Any, other: Any) -> Any:
+    if isinstance(other, dict):
+        return one | {k: _added(one[k], v) if k in one else v for k, v in other.items()}
+    return one + other if isinstance(other, int) else other
+
+
 def after_seq(seq: int) -> Record:
     """The filter for turns or chunks past `seq`. An id is the padded seq, and always indexed."""
     return {"id": {"$gt": f"{seq:08d}"}}

@@ -28,7 +28,7 @@ __any_tool__ = True
 __all__ = ["chat", "clip", "profile", "read", "text_of", "tokens", "whole_text"]
 
 
-@span("llm.chat", kind="getter")
+@span("llm.chat", kind="getter", label="Asking a model")
 def chat(
     messages: list[Object],
     system: str = "",
@@ -57,7 +57,7 @@ def chat(
     return dispatch.send(settings, request)
 
 
-@span(kind="getter")
+@span(kind="getter", label="Having a model read a file")
 def read(
     file: Any,
     prompt: str,

@@ -133,7 +133,7 @@ def _resolve(tier: str, row: Any) -> Object:
         "profile": profile,
         "traits": _traits(profile, known, own_traits),
         "own_traits": own_traits,
-        "stream": _field(row, "stream", bool, not known.get("local")),
+        "stream": _field(row, "stream", bool, True),
         "timeout": _timeouts(row.get("timeout")),
         "backoff": backoff,
         "fallback": fallback or None,

@@ -12,8 +12,9 @@ Record = dict[str, Any]
 
 GONE = "[forgotten]"
 
-_SHARE = 0.5  # of a fact's words, that a text must have to tell it
+_SHARE = 0.6  # of a fact's words, that a text must have to tell it
 _TEXTS = ("userText", "replies", "summary", "text", "think", "searchText", "effects", "data")
+_BODY_CHARS = 2000
 _words = use("words@v1")
 
 
@@ -24,26 +25,31 @@ class Fact(NamedTuple):
     turns: frozenset[str]
     until: float  # what is said after this counts as said anew
 
-    def is_told_by(self, marks: set[int]) -> bool:
-        shared = self.words & marks
-        if self.own:
-            enough = bool(self.own & marks) and len(shared) >= _SHARE * len(self.words)
-            return enough or bool(self.names & marks)
-        return bool(shared) and shared == self.words
+    def is_told_by(self, marks: set[int], by_user: set[int]) -> bool:
+        """A name is enough, unless the user brought it up, who may mean something else by it."""
+        shared = len(self.words & marks)
+        if not self.own:
+            return 0 < shared == len(self.words)
+        enough = shared >= max(_SHARE * len(self.words), min(len(self.words), 2), 1)
+        return (enough and bool(self.own & marks)) or bool(self.names & marks - by_user)
 
 
-def fact(wording: Record, own: Iterable[int], turns: Iterable[str], until: float) -> Fact:
+def facts_in(wording: Record, own: Iterable[int], turns: Iterable[str], until: float) -> list[Fact]:
+    """One for a memory's line, and one for its body."""
     apart = marks_in(wording).intersection(own)
-    names = apart.intersection(wording["names"])
-    return Fact(frozenset(wording["words"]), apart, names, frozenset(turns), until)
+    line = Fact(
+        frozenset(wording["words"]), apart, apart & {*wording["names"]}, frozenset(turns), until
+    )
+    return [line, line._replace(words=frozenset(wording["body"]))] if wording["body"] else [line]
 
 
 def wording_of(item: Record) -> Record:
-    context, body = item["context"], item.get("body") or ""
+    context, body = item["context"], (item.get("body") or "")[:_BODY_CHARS]
     return {
         "digest": digest_of(item),
         "words": sorted(marks_of(context)),
-        "names": sorted(_checksums(_words.names(f"{context}\n{body[:2000]}"))),
+        "body": sorted(marks_of(body)),
+        "names": sorted(_checksums(_words.names(f"{context}\n{body}"))),
     }
 
 
@@ -52,15 +58,15 @@ def digest_of(item: Record) -> int:
 
 
 def marks_in(wording: Record) -> frozenset[int]:
-    return frozenset((*wording["words"], *wording["names"]))
+    return frozenset((*wording["words"], *wording["body"], *wording["names"]))
 
 
 def marks_of(text: str) -> set[int]:
-    return _checksums(_words.telling(text))
+    return _checksums(_words.telling(text, numbers=True))
 
 
 def _checksums(stems: set[str]) -> set[int]:
-    return {zlib.crc32(stem.encode(errors="replace")) for stem in stems}
+    return set(map(zlib.crc32, map(str.encode, stems)))
 
 
 def said_at(record: Record) -> float:
@@ -72,7 +78,10 @@ def said_at(record: Record) -> float:
 
 
 class Facts:
-    def __init__(self, facts: list[Fact], ids: Iterable[str] = ()) -> None:
+    def __init__(
+        self, facts: list[Fact], ids: Iterable[str] = (), unknown_until: float = 0
+    ) -> None:
+        self.unknown_until = unknown_until  # when a memory that had no row was last deleted
         self.ids = frozenset(ids)  # of their memories
         self._latest = max((each.until for each in facts), default=0)
         self._by_key: dict[int | str, list[Fact]] = {}
@@ -81,28 +90,37 @@ class Facts:
             for key in keys:
                 self._by_key.setdefault(key, []).append(each)
 
-    def told_by(self, text: str, said: float) -> set[Fact]:
+    def told_by(self, text: str, said: float, by_user: str = "") -> set[Fact]:
         marks = marks_of(text) if said <= self._latest else set()
-        return {each for each in self._under(marks, said) if each.is_told_by(marks)}
+        suspects = self._under(marks & self._by_key.keys(), said)
+        brought_up = marks_of(by_user) if suspects else set()
+        return {each for each in suspects if each.is_told_by(marks, brought_up)}
+
+    def hides(self, item: Record) -> bool:
+        """Whether a memory was drawn from a deleted one, or is an outdated wording of one."""
+        if item.get("source") == "reflection":
+            return bool(self.ids & {edge["to"] for edge in item.get("edges", ())})
+        is_outdated = "superseded" in item.get("tags", ())
+        return is_outdated and bool(self.told_by(item["context"], 0, item["context"]))
 
     def redacted(self, record: Record, log: str) -> Record:
-        """A turn in which a fact was said, in words that do not match, is taken out whole."""
+        """The turn in which a fact was said goes whole, for it may be there in any words."""
         if (said := said_at(record)) > self._latest:
             return record
         texts = {key: record[key] for key in _TEXTS if record.get(key)}
-        whole = "\n".join(_strings(texts.values()))
-        told, sources = self.told_by(whole, said), self._under(_turns(record, log), said)
-        told |= self._under([f"forgotten in {record.get('traceRef')}"], said)
-        if not (told or sources):
+        by_user = record.get("userText") or ("" if "agent" in record else record.get("text", ""))
+        told = self.told_by("\n".join(_strings(texts.values())), said, by_user)
+        sources = self._under(_turns(record, log), said)
+        told |= sources | self._under([f"forgotten in {record.get('traceRef')}"], said)
+        if not told:
             return record
-        marks = frozenset().union(*(each.own or each.words for each in told | sources))
-        present = marks_of(whole)
-        unmatched = any(not (each.own or each.words) & present for each in sources)
+        marks = frozenset().union(*(each.own or each.words for each in told))
+        goes_whole = bool(sources) and "level" not in record
 
         def without(value: Any) -> Any:
             if not isinstance(value, str):
                 return [without(each) for each in value] if isinstance(value, list) else value
-            if unmatched:
+            if goes_whole:
                 return GONE
             kept = (f" {GONE} " if marks & marks_of(s) else s for s in _words.sentences(value))
             return re.sub(rf"(?: *{re.escape(GONE)} *)+", f" {GONE} ", "".join(kept)).strip()
@@ -114,7 +132,9 @@ class Facts:
 
 
 def _turns(record: Record, log: str) -> list[str]:
-    """The names of the turns that a record is, or sums up."""
+    """The names of the turns that a record is, sums up, or is a message of."""
+    if link := (record.get("agent") or {}).get("debugLink"):
+        return [link.rpartition("/")[2].partition("#")[0]]
     if record.get("level") == 1:
         first = int(record["fromSeq"])
         return [f"{log}:{seq}" for seq in range(first, int(record["toSeq"]) + 1)[:1000]]

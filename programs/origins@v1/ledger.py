@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .facts import Facts, Record, digest_of, fact, marks_in, said_at, wording_of
+from .facts import Facts, Record, digest_of, facts_in, marks_in, marks_of, said_at, wording_of
 
 if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, effect, instant, now, ts_s, use
@@ -12,16 +12,6 @@ if TYPE_CHECKING:
 _ORIGINS, _CURSOR = "agent_memory_origins", "origins"
 _KEPT = 20  # of a memory's earlier wordings, and of its turns
 _BATCH = 500
-_FIELDS = (
-    "context",
-    "body",
-    "tags",
-    "validFrom",
-    "createdAt",
-    "modifiedAt",
-    "chatId",
-    "provenance",
-)
 
 
 class Ledger:
@@ -46,6 +36,8 @@ class Ledger:
                 at = min((ts_s(item["modifiedAt"]) or 0) + 1, now())
                 times = dict.fromkeys(("saidAt", "editedAt"), at)
                 changes[item["id"]] = _reworded(row, item) | times
+                if "supersededAt" in row:
+                    changes[item["id"]]["supersededAt"] = 0
                 if superseded in item.get("tags", ()):
                     revived[item["id"]] = {"tags": [t for t in item["tags"] if t != superseded]}
             elif row.get("own") is not None:  # its deletion was undone
@@ -60,8 +52,7 @@ class Ledger:
         """Note the memories that were written or edited by other means than memory@v1."""
         since, started = self._brain.state(_CURSOR).get("since", 0), now()
         changed = {"modifiedAt": {"$gte": instant(since)}}
-        options = {"filter": changed, "projection": dict.fromkeys(_FIELDS, 1)}
-        items = self._c._query(*self._place, "agent_memory_items", **options)
+        items = self._c._query(*self._place, "agent_memory_items", filter=changed)
         for start in range(0, len(items), _BATCH):
             self.of(items[start : start + _BATCH])
         if items:
@@ -88,15 +79,17 @@ class Ledger:
 
     def is_outdated(self, text: str, said: float) -> bool:
         """Whether a text has the words of a memory that was edited or superseded after `said`."""
-        facts = []
+        facts, marks = [], marks_of(text)
         for field in ("editedAt", "supersededAt"):
             for row in self._c._query(*self._place, _ORIGINS, filter={field: {"$gt": said}}):
+                words = {*row["wording"]["words"]}
                 if field == "supersededAt":
-                    facts.append(fact(row["wording"], (), (), row[field]))
+                    facts += facts_in(row["wording"], (), (), row[field])
+                elif "earlier" not in row and 2 * len(words & marks) >= len(words) > 1:
+                    return True  # what it said before is not known, but this is about the same
                 for wording in row.get("earlier", ()):
                     if removed := marks_in(wording) - marks_in(row["wording"]):
-                        # A name alone is not the fact: other things may have been said of it.
-                        facts.append(fact(wording | {"names": []}, removed, (), row[field]))
+                        facts += facts_in(wording, removed, (), row[field])
         return bool(Facts(facts).told_by(text, said))
 
     def forgotten(self, deleted: dict[str, float]) -> Facts:
@@ -113,16 +106,16 @@ class Ledger:
             exact = row.get("forgottenAt", 0)
             until = max(exact, deleted[key]) if exact > deleted[key] - 2 else deleted[key] + 1
             turns = [*row["turns"], *(f"forgotten in {run}" for run in row.get("forgottenIn", ()))]
-            facts.append(fact(row["wording"], row["own"], turns, until))
-            facts += [fact(each, row["own"], (), until) for each in row.get("earlier", ())]
-        return Facts(facts, deleted)
+            for wording in (row["wording"], *row.get("earlier", ())):
+                facts += facts_in(wording, row["own"], turns, until)
+        unknown = (at + 1 for key, at in deleted.items() if key not in rows)
+        return Facts(facts, deleted, max(unknown, default=0))
 
     def _still_known(self, marks: frozenset[int], deleted: Iterable[str]) -> set[int]:
-        """Those of `marks` that memories which are not deleted have too."""
-        holding = [{f"wording.{part}": {"$in": sorted(marks)}} for part in ("words", "names")]
-        rows = self._c._query(
-            *self._place, _ORIGINS, filter={"$or": holding}, projection={"wording": 1}
-        )
+        """Those of `marks` that current memories have too."""
+        holding = [{f"wording.{part}": {"$in": sorted(marks)}} for part in ("words", "body")]
+        current = {"$or": holding, "$nor": [{"supersededAt": {"$gt": 0}}]}
+        rows = self._c._query(*self._place, _ORIGINS, filter=current, projection={"wording": 1})
         live = (row for row in rows if row["id"] not in deleted)
         return {mark for row in live for mark in marks_in(row["wording"]) & marks}
 
@@ -147,7 +140,15 @@ def _new_row(item: Record, turns: list[str]) -> Record:
     given = item.get("validFrom") or item.get("createdAt")
     said = min(ts_s(instant(given)) or 0, now()) if given else now()
     pinned = use("recall@v1").PROFILE in item.get("tags", ())
-    return {"wording": wording_of(item), "turns": turns, "saidAt": said, "pinned": pinned}
+    row = {"wording": wording_of(item), "turns": turns, "saidAt": said, "pinned": pinned}
+    versions = item.get("_ver", {})
+    if versions.get("context", versions.get("id")) != versions.get("id"):  # it was edited since
+        row |= dict.fromkeys(
+            ("saidAt", "editedAt"), min((ts_s(item["modifiedAt"]) or 0) + 1, now())
+        )
+    if use("recall@v1").SUPERSEDED in item.get("tags", ()):
+        row["supersededAt"] = said
+    return row
 
 
 def _reworded(row: Record, item: Record) -> Record:

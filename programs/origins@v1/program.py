@@ -3,7 +3,7 @@
 A deleted record keeps only its id, and anyone may edit or delete one on the wire. So each memory
 has a row in `agent_memory_origins` that outlives it. The row holds checksums, and no text:
 
-- `wording`, {digest, words, names}: of the text, its telling words, and those that are names
+- `wording`, {digest, words, body, names}: of the text, of its telling words, and of its names
 - `earlier`: the wordings that it had before
 - `turns`: where it was said, as "<log's object id>:<seq>" or a run's id
 - `saidAt`: when it was last said, confirmed or edited
@@ -47,15 +47,18 @@ def hits_without_forgotten(c: Any, space: str, hits: list[Record]) -> list[Recor
     """The same for the excerpts of search hits, which are judged with their whole records."""
     if not (facts := forgotten(c)):
         return hits
-    shown = {}
-    for host, key in {(hit["objectId"], hit["key"]) for hit in hits if hit["key"] in SPOKEN}:
+    shown, judged = {}, (*SPOKEN, "agent_memory_items")
+    for host, key in {(hit["objectId"], hit["key"]) for hit in hits if hit["key"] in judged}:
         own = {hit["recordId"]: hit for hit in hits if (hit["objectId"], hit["key"]) == (host, key)}
         with suppress(c.AnyError):  # a hit can outlive its object
             for record in c._query(space, host, key, filter={"id": {"$in": list(own)}}):
                 hit = own[record["id"]]
-                data = facts.redacted(record | {"data": hit["data"]}, host)["data"]
-                shown[id(hit)] = hit | {"data": data}
-    return [shown.get(id(hit), hit) for hit in hits if id(hit) in shown or hit["key"] not in SPOKEN]
+                if key in SPOKEN:
+                    data = facts.redacted(record | {"data": hit["data"]}, host)["data"]
+                    shown[id(hit)] = hit | {"data": data}
+                elif not facts.hides(record):
+                    shown[id(hit)] = hit
+    return [shown.get(id(hit), hit) for hit in hits if id(hit) in shown or hit["key"] not in judged]
 
 
 def forgotten(c: Any) -> Any:

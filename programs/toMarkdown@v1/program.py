@@ -16,7 +16,7 @@ __any_tool__ = True
 __all__ = ["PdfEncrypted", "TooLarge", "Unreadable", "docx", "html", "pdf", "read", "table", "xlsx"]
 
 
-@span(kind="getter")
+@span(kind="getter", label="Reading a document")
 def read(data: Any) -> Record:
     """{markdown, format, ...} of a file in any of the formats, which its content tells."""
     content = sources.content_of(data)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from anyrt.guest.api import EffectError, fmt_ts, now, use
 
 _MESSAGE_BYTES = 32_768
+_FENCE_BYTES = 128
 _LINK_BYTES = 2048
 _ATTACHMENTS = 32
 _PAGES = (16, 200, 800)  # how far back to look for unprompted posts, a query at a time
@@ -132,19 +133,35 @@ class Chat:
 
 
 def _split(text: str) -> list[str]:
-    """Pieces that the chat accepts, cut at a paragraph, a line or a word where there is one."""
+    """Pieces that the chat accepts, cut at a paragraph, a line or a word where there is one.
+
+    A block of code that is cut is closed at the end of one piece, and opened again in the next.
+    """
     data = text.replace("\0", "\ufffd").strip().encode("utf-8", "surrogatepass")
-    pieces, start = [], 0
-    while len(data) - start > _MESSAGE_BYTES:
-        end = start + _MESSAGE_BYTES
+    pieces, start, opening = [], 0, b""
+    while len(opening) + len(data) - start > _MESSAGE_BYTES:
+        end = start + _MESSAGE_BYTES - 2 * _FENCE_BYTES
         gaps = (data.rfind(gap, end - _MESSAGE_BYTES // 2, end) for gap in (b"\n\n", b"\n", b" "))
         end = next((at + 1 for at in gaps if at >= 0), end)
         while data[end] & 0xC0 == 0x80:  # inside a character
             end -= 1
-        pieces.append(data[start:end])
+        piece = opening + data[start:end]
+        opening, closing = _open_fence(piece)
+        pieces.append(piece.removesuffix(b"\n") + closing if closing else piece)
         start = end
-    texts = (piece.decode("utf-8", "surrogatepass") for piece in [*pieces, data[start:]])
+    texts = (piece.decode("utf-8", "surrogatepass") for piece in [*pieces, opening + data[start:]])
     return [piece for piece in texts if piece.strip()]
+
+
+def _open_fence(piece: bytes) -> tuple[bytes, bytes]:
+    """The lines that open and close the block of code that a piece ends in, if it does."""
+    opened = None
+    for line in re.finditer(rb"(?m)^( {0,8})(`{3,40}|~{3,40})([^`\n]{0,60})$", piece):
+        if not opened:
+            opened = line
+        elif line[2].startswith(opened[2]) and not line[3].strip():
+            opened = None
+    return (opened[0] + b"\n", b"\n" + opened[1] + opened[2]) if opened else (b"", b"")
 
 
 def _attachments(text: str) -> Object:

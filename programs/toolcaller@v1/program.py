@@ -213,7 +213,8 @@ class _Loop:
         self._add_user_message(text, options["uiContext"])
         if not self.quiet:
             policy = {"token_budget": min(_RECALL_TOKENS, traits["context_window"] // 12)}
-            plan = use("autorecall@v1").plan(self.c, space, text, past["minSeq"], policy)
+            here = {"spaceId": space, "chatId": options["chatId"]}
+            plan = use("autorecall@v1").plan(self.c, here, text, past["minSeq"], policy)
             self.recalled = plan["injected"]
             if plan["messages"]:
                 call, answer = plan["messages"]

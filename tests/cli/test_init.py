@@ -9,7 +9,7 @@ import tomlkit
 from click.testing import CliRunner
 
 from anyrt.cli import init
-from anyrt.cli.choice import Choice, write_choice
+from anyrt.daemon.model_choice import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.settings.load import load_settings
 from tests.support.daemon import cli, write_settings

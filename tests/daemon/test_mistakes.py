@@ -3,7 +3,7 @@
 import pytest
 
 from anyrt.agent_space.config import AgentConfig
-from anyrt.cli.choice import Choice, write_choice
+from anyrt.daemon.model_choice import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.protocol.errors import AnyrtError
 from anyrt.settings.data_folder import DataFolder

@@ -93,7 +93,7 @@ def test_an_endpoint_gets_its_key_and_doctor_says_what_is_missing(start_daemon, 
         ('model = "a/b"', "cannot download a/b"),
         ('model = "./nothing"', "needs a tokenizer.json"),
         ('model = "what is this"', "search.model: expected"),
-        ('url = "http://127.0.0.1:1"', "needs search.model"),
+        ('api_key_ref = "k"', "search.url names none"),
     ],
 )
 def test_with_no_daemon_the_command_names_the_cause(tmp_path, service, table, says):

@@ -55,10 +55,11 @@ def edit(agent, item, **fields):
 
 
 def test_a_deleted_fact_is_in_no_job_prompt_or_search(agent, provider):
-    asked = "Remember that my dentist is Dr Okafor. The ferry leaves at noon."
+    agent.talk("The ferry leaves at noon. What does a dentist earn?")
+    asked = "Remember that my dentist is Dr Okafor."
     tell(agent, provider, asked, saving("The dentist is Dr Okafor", tags=["profile"]), say("Ok."))
     assert "Okafor" in tell(agent, provider, "Who fixes my teeth?", say("Dr Okafor.")).system
-    chunk = {"fromSeq": 1, "toSeq": 1, "summary": "They see Okafor for teeth. It rained."}
+    chunk = {"fromSeq": 1, "toSeq": 2, "summary": "They see Okafor for teeth. It rained."}
     agent.do('c.create_chunk(home, chat, args["chunk"])', chunk=chunk)
     on_the_wire(agent, "delete-records", recordIds=list(agent.items()))
 
@@ -70,7 +71,7 @@ def test_a_deleted_fact_is_in_no_job_prompt_or_search(agent, provider):
     provider.default = say("A summary.")
     assert agent.job("rollup", batch=2)["created"]
     prompt = tell(agent, provider, "When does the ferry leave, and who is my dentist?", say("No."))
-    assert "The ferry leaves at noon" in json.dumps(prompt.body)
+    assert "The ferry leaves at noon. What does a dentist earn?" in json.dumps(prompt.body)
     reads = """
         hits = r.search("dentist teeth", ["history", "chat"])
         return hits, r.hydrate(hits), r.by_period(0, now()), c.search(home, "dentist")
@@ -99,12 +100,58 @@ def test_only_what_set_the_fact_apart_is_hidden(agent):
     assert texts == ["Noor lives for jazz", "[forgotten]"]
 
 
+@pytest.mark.parametrize(
+    ("said", "memory", "kept"),
+    [
+        ("私は糖尿病です。", {"context": "Has diabetes"}, "今日は晴れです。"),
+        ("My locker PIN? It is 42.", {"context": "Locker PIN is 42"}, "The locker room was cold"),
+        ("Tabs, please", {"context": "Prefers tabs in Python"}, "Write a Python script"),
+        ("No milk for me", {"context": "Takes black coffee"}, "Is the Black Sea salty?"),
+    ],
+)
+def test_the_turn_of_a_fact_goes_and_a_mere_mention_stays(agent, provider, said, memory, kept):
+    agent.talk(kept)
+    tell(agent, provider, said, saving(**memory), say(f"Noted: {memory['context']}."))
+    on_the_wire(agent, "delete-records", recordIds=list(agent.items()))
+    last, first = agent.do("return history.recent_turns(c, home, chat, 2)")
+    assert (last["userText"], last["replies"]) == ("[forgotten]", ["[forgotten]"])
+    assert first["userText"] == kept
+
+
+def test_what_was_drawn_from_a_deleted_fact_or_came_before_it_goes_too(agent, provider):
+    agent.talk("My therapist is Dr Lindqvist")
+    (old,) = agent.remember("The therapist is Dr Lindqvist")
+    provider.default = verdict("supersede", old)
+    new = agent.do(SAVE, candidate=fact("The therapist is Dr Lindqvist, Mondays"))["itemId"]
+    agent.remember("Goes to therapist", source="reflection", edges=[{"to": new, "type": "x"}])
+    on_the_wire(agent, "delete-records", recordIds=[new])
+    assert {hit["data"] for hit in agent.do('return r.search("therapist")')} == {
+        "[forgotten] Noted."
+    }
+
+
+@pytest.mark.parametrize("route", ["delete-records", "modify"])
+def test_a_memory_from_before_the_ledger_is_not_brought_back(start_agent, provider, route):
+    agent = start_agent(provider.toml())
+    agent.talk("The wifi is Heron5")
+    ops = [{"type": "$set", "path": "", "value": fact("Wifi network is Heron5")}]
+    agent.do("return c.get_brain()")
+    on_the_wire(agent, "modify", records=[{"id": "", "upsert": True, "ops": ops}])
+    (item,) = agent.items()
+    if route == "modify":
+        edit(agent, item, context="Wifi network is Egret7")
+    else:
+        on_the_wire(agent, route, recordIds=[item])
+    provider.default = found("Wifi network is Heron5")
+    assert agent.job("extraction")["saved"] == 0
+
+
 @pytest.mark.parametrize("action", ["create", "merge", "supersede"])
 def test_a_correction_outlasts_extraction_whatever_the_judge_says(agent, provider, action):
     tell(agent, provider, "The wifi is Heron5", saving("Wifi network is Heron5"), say("Saved."))
     (item,) = agent.items()
     edit(agent, item, context="Wifi network is Egret7")
-    provider.script(found("The wifi network is Heron5"), tier="classify")
+    provider.script(found("The home Wi-Fi SSID is Heron5"), tier="classify")
     provider.default = verdict(action, item)
     assert agent.job("extraction")["saved"] == 0
     assert contexts(agent) == ["Wifi network is Egret7"]

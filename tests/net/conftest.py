@@ -9,6 +9,7 @@ from anyrt.daemon.wiring import make_oauth
 from anyrt.effects.base import Call, Scope
 from anyrt.effects.blobs import EFFECTS
 from anyrt.effects.http import effects as http_family
+from anyrt.effects.http.addresses import Reach
 from anyrt.effects.http.url import parse_url
 from anyrt.oauth.tokens import Storage
 from anyrt.permissions.grants import Grants
@@ -81,6 +82,7 @@ async def open_caller(tmp_path):
                 config=AgentConfig(None, shadows=config),
                 grants=Grants(),
                 oauth=make_oauth(Settings(), Storage(secrets)),
+                reach=Reach.parse(allow),
             )
             await stack.enter_async_context(aclosing(outside))
             return Caller(http_family.http_effects(outside), secrets, tmp_path)

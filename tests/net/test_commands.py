@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from anyrt.agent_space.manifest import shipped_manifest
-from anyrt.cli.choice import Choice, write_choice
+from anyrt.daemon.model_choice import Choice, write_choice
 from anyrt.effects.http.url import parse_url
 from anyrt.settings.load import load_settings
 from tests.support.daemon import ANYRT, cli, write_settings

@@ -50,6 +50,7 @@ class Answer:
     body: str | None = None  # sent instead of a reply
     cut: str | None = None  # halfway: "clean" ends the body, "drop" the connection; or "stall"
     gate: threading.Event | None = None
+    gate_halfway: bool = False  # the first half is sent before the gate opens
 
     def release(self):
         """Let a `held` answer go."""
@@ -87,6 +88,11 @@ def cut(answer, how="drop"):
 def held(answer):
     """`answer`, kept back until its `release()`."""
     return replace(answer, gate=threading.Event())
+
+
+def half_written(answer):
+    """An answer whose stream stops halfway, until its `release()`."""
+    return replace(held(answer), gate_halfway=True)
 
 
 def hang():
@@ -245,10 +251,14 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(self.at, self.path, headers, json.loads(sent))
         answer = provider.answer(request)
-        while answer.gate and not answer.gate.wait(0.05):
-            if provider.closed.is_set():
-                raise ConnectionError
+        if not answer.gate_halfway:
+            self._wait_for(answer.gate)
         self._send(answer, *_render(answer, request, provider))
+
+    def _wait_for(self, gate):
+        while gate and not gate.wait(0.05):
+            if self.server.provider.closed.is_set():
+                raise ConnectionError
 
     def _send(self, answer, content_type, text):
         data = text.encode()
@@ -258,6 +268,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.send_header("content-length", str(len(part if answer.cut == "clean" else data)))
         self.end_headers()
+        if answer.gate_halfway:
+            self.wfile.write(part[: len(part) // 2])
+            self._wait_for(answer.gate)
+            part = part[len(part) // 2 :]
         self.wfile.write(part)
         if answer.cut == "stall":
             self.server.provider.closed.wait()

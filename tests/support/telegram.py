@@ -141,7 +141,7 @@ class Telegram:
         if method == "getFile":
             file_id = fields["file_id"]
             return {"file_id": file_id, "file_unique_id": file_id, "file_path": f"d/{file_id}"}
-        is_message = "chat_id" in fields and method != "sendChatAction"
+        is_message = "chat_id" in fields and method not in ("sendChatAction", "sendMessageDraft")
         return _message(fields["message_id"], int(fields["chat_id"])) if is_message else True
 
     def _poll(self, offset, timeout_s):

@@ -60,7 +60,7 @@ def same_machine(address: Address, others: Collection[Address]) -> bool:
 class Reach:
     """The public addresses, and the operator's exceptions."""
 
-    allowed: frozenset[tuple[str, int]]
+    allowed: set[tuple[str, int]]  # grows when a person chooses a model at a private address
 
     @classmethod
     def parse(cls, allow: Iterable[str]) -> "Reach":
@@ -75,7 +75,7 @@ class Reach:
                 raise AnyrtError(f'http.allow: {entry!r} needs a port, as in "{host}:8080"')
             names = LOCALHOST if host.name in LOCALHOST else (host.name,)
             allowed.update((name, host.port) for name in names)
-        return cls(frozenset(allowed))
+        return cls(allowed)
 
     def permits(self, host: str, port: int, address: Address) -> bool:
         """Whether a connection for `host` may go to `address`, which it resolved to."""

@@ -16,7 +16,7 @@ import httpcore2
 import httpx2
 
 from anyrt.agent_space.places import Place
-from anyrt.effects.base import CutShort, EffectError, Scope
+from anyrt.effects.base import CutShort, EffectError, Listener, Scope
 from anyrt.effects.http.bodies import CHUNK_BYTES, MemoryBudget, Spool
 from anyrt.effects.http.connections import Connector, Pools
 from anyrt.effects.http.credentials import Credentials, place_of
@@ -97,7 +97,7 @@ class WebClient:
                     if credential
                     else None
                 )
-                response = await self._fetch(request, use, shared.pools, spool, may_follow)
+                response = await self._fetch(request, use, shared.pools, spool, may_follow, scope)
                 renewed = use and await self._credentials.observe(use, response, scope)
                 # A server does nothing for a request that it answers with 401, but one that it
                 # redirected may have been carried out.
@@ -117,6 +117,7 @@ class WebClient:
         pools: Pools,
         spool: Spool,
         may_follow: MayFollow | None,
+        scope: Scope,
     ) -> Response:
         """Send it, with the key if any; follow redirects, and read the last reply into `spool`."""
         request = asked
@@ -146,7 +147,9 @@ class WebClient:
                         hop = next_hop(request, reply.status, location, has_credential=bool(use))
                         shown = dict(headers.items())
                         if hop is None:
-                            await _read(reply, url, spool, pools)
+                            hearing = scope.on_reply if reply.status == 200 else None
+                            masked = partial(mask.data, about_request=False)
+                            await _read(reply, url, spool, pools, hearing and hearing(masked))
                             return Response(reply.status, shown, url, spool, mask, history)
                     history.append({"status": reply.status, "headers": shown, "url": str(url)})
                     if "set-cookie" in headers:
@@ -212,7 +215,9 @@ def _chunks(reply: httpcore2.Response) -> AsyncGenerator[bytes, None]:
     return chunks
 
 
-async def _read(reply: httpcore2.Response, url: Url, spool: Spool, pools: Pools) -> None:
+async def _read(
+    reply: httpcore2.Response, url: Url, spool: Spool, pools: Pools, listener: Listener | None
+) -> None:
     with ExitStack() as large:
         async with aclosing(_chunks(reply)) as chunks:
             async for chunk in chunks:
@@ -226,6 +231,8 @@ async def _read(reply: httpcore2.Response, url: Url, spool: Spool, pools: Pools)
                 if spool.size <= CHUNK_BYTES < size:
                     large.enter_context(pools.downloading(reply))
                 spool.write(chunk)
+                if listener:
+                    listener(chunk)
 
 
 def _cause(error: BaseException) -> str:

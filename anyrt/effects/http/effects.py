@@ -88,8 +88,9 @@ class Web:
         config: AgentConfig,
         grants: Grants,
         oauth: OAuth,
+        reach: Reach,
     ) -> None:
-        self._reach, self._proxy = Reach.parse(settings.allow), parse_proxy(settings.proxy)
+        self._reach, self._proxy = reach, parse_proxy(settings.proxy)
         self._store_url, self._oauth = store_url, oauth
         self._agent, self._secrets, self._config = agent, secrets, config
         self._permits = WebPermits(grants, self._reach, agent, config)

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from anyrt.effects.base import EffectError
+from anyrt.agent_space.space import AgentSpace
+from anyrt.effects.base import EffectError, Scope
 from anyrt.effects.http.url import Url, parse_url
 from anyrt.protocol.wire import WireError
 from anyrt.wire.client import is_outage
@@ -45,27 +46,28 @@ def urls_in(text: str) -> Iterator[Url]:
 class Links:
     """Whatever an agent or a program posts has an `agent` group, which it cannot take away."""
 
-    def __init__(self, messages: Dataset) -> None:
-        self._messages = messages
+    def __init__(self, agent: AgentSpace) -> None:
+        self._agent = agent
         self._found: dict[tuple[str, str], tuple[float, set[Url]]] = {}  # by run and host
 
-    async def has(self, url: Url, run_id: str) -> bool:
+    async def has(self, url: Url, scope: Scope) -> bool:
         """A search serves one run for a moment, since a batch asks for many links at a host."""
+        run_id, chat_id = scope.run_id, scope.context.get("chat") or self._agent.chat
         until, urls = self._found.get((run_id, url.host), (0.0, set()))
         if until < time.monotonic():
-            urls = await self._search(url.host)
+            urls = await self._search(self._agent.in_chat(chat_id).messages, url.host)
             if len(self._found) >= _MAX_KEPT:
                 self._found.clear()
             self._found[run_id, url.host] = time.monotonic() + _KEPT_S, urls
         return url in urls
 
-    async def _search(self, host: str) -> set[Url]:
+    async def _search(self, messages: Dataset, host: str) -> set[Url]:
         # A label that is not ASCII has another spelling there.
         labels = [each for each in re.split(r"[.:]", host) if not each.startswith("xn--")]
         pattern = f"(?i){max(labels, key=len, default='')}"
         which = {"agent": {"$exists": False}, "text": {"$regex": pattern}}
         try:
-            found = await self._messages.query(filter=which, sort=["-_ver.id"], limit=MAX_MESSAGES)
+            found = await messages.query(filter=which, sort=["-_ver.id"], limit=MAX_MESSAGES)
         except WireError as error:
             if is_outage(error):
                 raise

@@ -39,7 +39,7 @@ class WebPermits:
         self, grants: Grants, reach: Reach, agent: AgentSpace | None, config: AgentConfig
     ) -> None:
         self._grants, self._reach, self._agent, self._config = grants, reach, agent, config
-        self._links = Links(agent.messages) if agent else None
+        self._links = Links(agent) if agent else None
 
     async def is_model_call(self, method: str, url: Url, options: Options) -> bool:
         config = await self._config.all()
@@ -74,7 +74,7 @@ class WebPermits:
         """Whether it fetches a link that the person sent, and adds nothing to it."""
         if method not in GETS or _has_body(options) or options.headers or options.credential:
             return False
-        return bool(self._links and await self._links.has(url, scope.run_id))
+        return bool(self._links and await self._links.has(url, scope))
 
 
 def _has_body(options: Options) -> bool:

@@ -138,6 +138,9 @@ class StoreGateway:
             raise _too_deep() from None
         if scope.on_write and not route.reads and reply.status < 300:
             scope.on_write(route.ids, body, reply.body)
+        if route.path.startswith("/v1/processes") and not route.reads and reply.status < 300:
+            process = route.ids.get("process") or str((body or {}).get("id"))
+            (scope.processes.discard if route.noun == "finish" else scope.processes.add)(process)
         return _without_push_keys(reply) if route.shows_spaces else reply
 
     async def _transfer(self, route: Route, query: str, options: Options, call: Call) -> Reply:

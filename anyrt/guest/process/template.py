@@ -38,12 +38,18 @@ def _be_worker(jail: Jail, connection: int, mapped_bytes: int, *, warm_up: bool)
     ipc.finish(*worker.work())
 
 
+def _tell_fuel(*_: object) -> None:
+    """The daemon is about to kill this worker, and every frame says how much fuel is used."""
+    ipc.fail("Interrupted", "the run was stopped")
+
+
 def main(preload: Callable[[], None] = lambda: None) -> None:
     gc.disable()
     # A service manager signals every process at once, but the daemon may still be draining runs.
     for ignored in (signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD):
         signal.signal(ignored, signal.SIG_IGN)
     signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+    signal.signal(signal.SIGUSR2, _tell_fuel)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     control = socket.socket(fileno=ipc.SOCKET_FD)

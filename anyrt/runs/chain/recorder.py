@@ -5,6 +5,7 @@ import hashlib
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 from msgspec import Raw
@@ -33,11 +34,15 @@ from anyrt.traces.records import (
 from anyrt.traces.totals import Totals
 from anyrt.traces.writer import Writer
 
+if TYPE_CHECKING:
+    from anyrt.runs.activity import Activity
+
 log = structlog.get_logger()
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 YIELD_EVERY = 64  # records between two chances for the event loop's other tasks
 _CACHED_SOURCE_CHARS = 2**16
+_SHOWN_CALLS, _SHOWN_LINES, _SHOWN_CHARS = 8, 1000, 20_000
 
 # A module's source is recorded once per run, and a blob's bytes never: they are on the disk.
 RESHAPED = frozenset({"module.resolve", "blob.put", "blob.read"})
@@ -57,6 +62,7 @@ class Recorder:
     def __init__(self, writer: Writer, caps: Caps, *, durable: bool) -> None:
         self.writer, self.caps, self.durable = writer, caps, durable
         self.totals = Totals()
+        self.activity: Activity | None = None
         self.span_kinds: list[str | None] = []  # of the open spans; only their ends record them
         self._printed: list[str] = []
         self._running: dict[int, tuple[EffectRecord, float]] = {}  # by seq, with when it began
@@ -64,6 +70,19 @@ class Recorder:
 
     def print(self, text: str) -> None:
         self._printed.append(text)
+
+    def unwritten(self) -> Object:
+        """What the trace does not have yet: the latest prints, and the calls under way."""
+        now, running = time.monotonic(), list(self._running.values())[:_SHOWN_CALLS]
+        calls = [
+            {
+                "effect": record.effect,
+                "input": record.input if len(record.input) <= _SHOWN_CHARS else None,
+                "durMs": int((now - began) * 1000),
+            }
+            for record, began in running
+        ]
+        return {"printed": "\n".join(self._printed[-_SHOWN_LINES:])[-_SHOWN_CHARS:], "calls": calls}
 
     def rewind(self) -> None:
         """Forget what a replay of the trace so far will bring again."""
@@ -133,6 +152,8 @@ class Recorder:
         except OSError as error:
             raise unpersisted(error) from error
         self.totals.add(record)
+        if self.activity:
+            self.activity.recorded(record)
 
     def span_end(self, meta: SpanMeta, ok: bool, output: Raw, error: Failure | None) -> SpanRecord:
         """The record that ends the innermost open span."""
@@ -168,6 +189,8 @@ class Recorder:
         record = _draft(call.seq, call.name, call.payload, call.meta)
         call.key, record.span = record.key, self.totals.innermost()
         self._running[call.seq] = record, time.monotonic()
+        if self.activity:
+            self.activity.began(record)
         return record
 
     def _finish(self, record: EffectRecord, error: EffectError | None = None) -> None:

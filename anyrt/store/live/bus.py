@@ -58,6 +58,9 @@ class Bus:
         session.tx.notify(TOPIC)
         return sum(wanted.covers(event) for wanted in list(self._filters.values()))
 
+    def has_listener(self, event: Object) -> bool:
+        return any(wanted.covers(event) for wanted in self._filters.values())
+
     @asynccontextmanager
     async def deliver(self, wanted: EventFilter, mailbox: Mailbox) -> AsyncIterator[list[Frame]]:
         self._seen[mailbox] = await self._db.read(lambda tx: tx.value(_LAST), quick=True)

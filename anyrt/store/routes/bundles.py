@@ -48,7 +48,7 @@ def _find(session: Session, space: str, bundle_id: str) -> Object:
     raise WireError(404, "bundle.not_found", f"there is no bundle {bundle_id!r}")
 
 
-def _register(session: Session, space: str, body: Ensure, root: str) -> Object:
+def register(session: Session, space: str, body: Ensure, root: str) -> Object:
     bundle: Object = {"id": body.id, "name": body.name, "rootId": root, "roots": [root]}
     if body.derived:
         bundle["derived"] = True
@@ -76,7 +76,7 @@ def ensure(call: Call, space: str) -> Object:
         type=body.root_type, collections=body.root_collections, initial_properties=values
     )
     objects.add(session, space, root, made)
-    return {"bundle": _register(session, space, body, root), "installed": True}
+    return {"bundle": register(session, space, body, root), "installed": True}
 
 
 @route(f"GET {SPACE}/bundles")
@@ -117,7 +117,7 @@ def set_up(call: Call, usecase: str) -> Object:
         part = {"id": "chat", "key": "chat", "datasets": [messages | {"shared": True}]}
         kind = {"id": root, "xKey": "general_chat", "name": "General", "hidden": True}
         types.add_type(session, space, kind | {"parts": [part]})
-        _register(session, space, Ensure(id=GENERAL_CHAT, name="General", derived=True), root)
+        register(session, space, Ensure(id=GENERAL_CHAT, name="General", derived=True), root)
     bundle = _find(session, space, GENERAL_CHAT)
     entry = {"id": GENERAL_CHAT, "bundle": bundle, "installed": installed, "typeId": root}
     return {"usecase": usecase, "bundles": [{"usecase": usecase, **entry}]}

@@ -8,12 +8,13 @@ Last, nothing is brought back into an object or a type that is gone.
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 from anyrt.protocol.values import Json, Object, encode
+from anyrt.query.filters import parse_filter
 from anyrt.store.data import catalog
 from anyrt.store.data.catalog import BUILT_IN_TYPES, OBJECTS, SPACES, objects_of, types_of
 from anyrt.store.data.declarations import CHAT, EDITOR, FILES
@@ -21,6 +22,8 @@ from anyrt.store.data.keeping import OBJECT_STAMPS
 from anyrt.store.data.records import Session, Slot, is_live, slot_of, ver_of
 from anyrt.store.engines.db import BATCH_ROWS
 from anyrt.store.engines.dialect import in_slot
+from anyrt.store.ids import DERIVED, derived_id
+from anyrt.store.queries.query import Query, Selection
 from anyrt.store.sql.builder import Sql
 from anyrt.store.undo.reverting import CHANGED, Change, Leeway, Step, Version, live
 
@@ -36,14 +39,17 @@ class Derivation(NamedTuple):
     source: str  # the key of the other's
     path: str  # in each of them, the path that holds
     field: str  # this field of the other
-    where: Object  # further values that they have
+    chat: str | None  # a field of theirs that names the other's chat
+    seed: str  # of the chat's child that holds the other
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     """What only the host knows of the data. Datasets are named by their keys."""
 
-    transcript: Slot | None = None  # messages that were posted here stay, and so do its files
+    transcript: Slot | None = (
+        None  # of the general chat. Messages and files that were posted in any stay
+    )
     notes: Collection[str] = ()  # fields that the host may write in any dataset
     leeway: Mapping[str, Leeway] = field(default_factory=dict)
     numbered: Collection[str] = ()  # a record that is removed from these leaves a tombstone
@@ -111,10 +117,18 @@ class Plan:
         always, if_created = self.policy.leeway.get(key_of(slot), Leeway())
         return Leeway({*always, *self.policy.notes, *(rules.stamps if rules else ())}, if_created)
 
+    @cached_property
+    def _chats(self) -> list[str]:
+        """The ids of the general chat, and of the objects that have its type."""
+        if not (general := self.policy.transcript):
+            return []
+        others = Query(parse_filter({"any.type": general.host}))
+        rows = Selection(self.session, catalog.objects_of(general.space), others).rows("r.id")
+        return [general.host, *(row[0] for row in rows)]
+
     def _revert(self, slot: Slot, steps: dict[str, list[Step]]) -> None:
         sql, leeway = Sql(self.session.tx.dialect), self.leeway(slot)
-        chat = self.policy.transcript
-        if chat and slot in (chat, slot_of(chat.space, chat.host, FILES)):
+        if slot.dataset in (CHAT, FILES) and slot.host in self._chats:
             steps = {key: each for key, each in steps.items() if each[-1].before}
         which = f"slot = {sql.bind(slot.id)} AND {sql.among('id', list(steps))}"
         rows = self.session.tx.rows(
@@ -132,12 +146,14 @@ class Plan:
             removed = (live(each.current) for each in self.of(source) if each.target is None)
             values = [each[rule.field] for each in removed if each and rule.field in each]
             slots = self.session.slots(source.space, None) if values else []
+            hosts = {DERIVED + derived_id(source.space, id_, rule.seed): id_ for id_ in self._chats}
+            where = {rule.chat: hosts.get(source.host)} if rule.chat else {}
             for slot in [each for each in slots if key_of(each) == rule.dataset]:
                 changes = self.changes.setdefault(slot, {})
                 for version in list(self.remaining(slot)):
                     record = version.record
                     key = record["id"]
-                    if _at(record, rule.path) in values and rule.where.items() <= record.items():
+                    if _at(record, rule.path) in values and where.items() <= record.items():
                         change = changes.setdefault(key, Change(slot, key, [], [version]))
                         change.versions.append(None)
 

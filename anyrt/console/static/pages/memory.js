@@ -75,7 +75,7 @@ function card(item, reload) {
   const warning = [
     h("strong", item.context),
     h("br"),
-    "The agent will not be shown it again, in past turns or summaries either, and no job will bring it back. ",
+    "The turn in which you said it, and other sentences that tell it, will be hidden from the agent. No job will bring it back. ",
     "Your chat keeps its messages. Traces keep the prompts that had it until they expire, which takes 60 days unless you have set another time.",
   ];
   const forget = () => confirmDelete("Forget this?", warning, () => change({ forget: item.id }).then(reload));
