@@ -1,4 +1,4 @@
-"""Find memories, past conversation and pages: by meaning and words, by time or by links.
+"""Find memories, past conversation and pages, by meaning, words, time or links.
 
 r = use("agent:recall@v1").recall(), or .recall(space=...) for another space
 r.search(query, scopes=("agent", "history", "basic", "email"), limit=10) -> hits

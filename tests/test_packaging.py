@@ -67,7 +67,7 @@ def test_every_package_is_pinned_by_name_and_version_only():
 def test_a_wheel_asks_for_ranges():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
-    assert [needed for group in groups for needed in group if "==" in needed] == []
+    assert [needed for group in groups for needed in group if "==" in needed.split(";")[0]] == []
 
 
 def test_no_private_part_of_a_library_is_imported():

@@ -308,6 +308,7 @@ class Delivery(Reply, frozen=True):
     bytes: int
     topic: str
     status: str
+    run_id: str | None = None  # while it runs, and if it has failed
 
 
 class RefusedDelivery(Reply, frozen=True):

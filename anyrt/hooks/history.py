@@ -4,6 +4,8 @@ import secrets
 import time
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from anyrt.client.replies import Deliveries, Delivery
 from anyrt.durable import Device
 from anyrt.feeds.feed import version
@@ -44,10 +46,13 @@ class History:
                 return "dismissed"
             return "queued" if version(row) > progress.version else "done"
 
+        runs = {record_id: each.run_id for record_id, each in failed.items()}
+        if progress.claim and progress.claim.record and not progress.claim.failed_at:
+            runs[progress.claim.record] = progress.claim.run
         return Deliveries(
             address=self._url and f"{self._url}/hooks/{trigger_id_of(key)}",
             has_secret=bool((await self._device.secrets.get(when.secret)).value),
-            accepted=[_shown(row, status(row)) for row in rows],
+            accepted=[replace(_shown(row, status(row)), run_id=runs.get(row["id"])) for row in rows],
             refused=list(self._receiver.refused.get(key, ())),
         )
 

@@ -18,8 +18,9 @@ CHECKS = (
     checks.response_schema_conformance,
 )
 ENDLESS = "GET /runs/stream"
+CALLS_OUT = ("POST /providers/models", "PUT /tiers/{tier}")  # to the address in the request
 OPERATIONS = {f"{route.method} {route.path}": route for route in routes.ROUTES}
-NEEDS_A_SERVICE = re.compile(r"/(connect|finish|check|resend)$")  # see tests/oauth and tests/hooks
+NEEDS_A_SERVICE = re.compile(r"/(connect|finish|check|resend|models|tiers/.*)$")  # tested with those
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,9 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     trigger = {"kind": "cron", "spec": {"every_s": 9e6}}
     hook = {"kind": "webhook", "spec": {"verify": "bearer", "secret": "local.key.a"}}
     ok(daemon.control.post("/triggers", json=hook | {"id": "hook", "program": "absent@v1"}))
+    ids["chat_id"] = ok(daemon.control.post("/chats", json={}))["id"]
     bodies = {
+        "PATCH /chats/{chat_id}": {"title": "Rome"},
         "POST /run": {"source": fails},
         "POST /triggers": trigger | {"id": "mine", "program": "absent@v1"},
         "POST /triggers/preview": trigger,
@@ -101,7 +104,7 @@ def test_each_route_answers_real_things_as_documented(schema, daemon):
     [
         name
         for name, each in OPERATIONS.items()
-        if each.parameters.keys() & {"body", "query"} and name != ENDLESS
+        if each.parameters.keys() & {"body", "query"} and name not in (ENDLESS, *CALLS_OUT)
     ],
 )
 def test_generated_requests_are_answered_as_documented(schema, route, mode):

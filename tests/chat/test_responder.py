@@ -169,7 +169,7 @@ def test_a_missing_key_is_asked_for_once_and_then_used(start_daemon, provider):
     link = request["attachments"]["credreq"]["link"]
     reminder = daemon.ask("hello?")
     assert "anyrt secret set llm.key.test" in reminder["text"]
-    assert "attachments" not in reminder
+    assert reminder["attachments"] == request["attachments"]
 
     assert daemon.cli("secret", "set", "llm.key.test", input="sk-test-value").returncode == 0
     answered = {"a": {"type": "credential_set", "link": link}}

@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 
 from tests.support.browser import CHROMIUM, chromium
 
-expect.set_options(timeout=60_000)
+TIMEOUT_MS = int(os.environ.get("BROWSER_TIMEOUT_MS", "60000"))  # shorten it to see a failure sooner
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def page(browser):
     """A tab on which no script may fail, break the page's policy or load from elsewhere."""
     faults = []
     with browser.new_context(locale="en-GB", timezone_id="Asia/Kolkata") as context:
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(TIMEOUT_MS)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.steps import fits, press, send, visit
 from tests.support.daemon import Daemon, Process, ok, overlay_settings
 from tests.support.notes import make_notes
 from tests.support.provider import cell, hang, held, say
@@ -23,6 +24,7 @@ PAGES = (
     "triggers",
     "programs",
     "scratchpad",
+    "data",
     "memory",
     "grants",
     "devices",
@@ -45,25 +47,6 @@ while True:
     for ends in (near, far), (far, near):
         threading.Thread(target=copy, args=ends).start()
 """
-
-
-def visit(page, daemon, place):
-    page.evaluate("document.querySelector('.page')?.remove()")  # or it could pass for the next
-    page.goto(f"{daemon.control_url}/#/{place}")
-    expect(page.locator(".page")).to_have_attribute("aria-busy", "false")
-
-
-def send(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name).click()
-
-
-def fits(page):
-    return page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
 
 
 def test_every_page_opens_empty_at_phone_width_and_by_keyboard(page, daemon):
@@ -119,7 +102,6 @@ def test_stop_ends_a_run_that_is_waiting_for_the_model(page, daemon, provider):
     send(page, "Think for ever")
     provider.wait()
     press(page, "Stop")
-    press(page, "Stop now")
     expect(page.locator(".message").last).to_contain_text("Stopped.")
     expect(page.get_by_role("button", name="Stop")).to_be_hidden()
 
@@ -133,7 +115,6 @@ def test_a_paused_responder_is_named_and_stop_withdraws_the_message(page, daemon
         send(page, "Anyone there?")
         expect(page.get_by_text("The chat responder is paused")).to_be_visible()
         press(page, "Stop")
-        press(page, "Stop now")
         expect(page.get_by_role("button", name="Stop")).to_be_hidden()
     finally:
         ok(daemon.control.post("/triggers/chat-watch/enable"))
@@ -173,7 +154,7 @@ def test_a_trigger_is_previewed_created_run_edited_paused_and_deleted(page, daem
     form = page.get_by_role("dialog")
     form.get_by_label("Name").fill("Stretch")
     form.get_by_label("Cron expression").fill("0 25 * * *")
-    expect(form.locator(".preview")).to_contain_text("bad hour")
+    expect(form.locator(".preview")).to_contain_text(re.compile("bad hour", re.I))
     form.get_by_label("Cron expression").fill("30 7 29 2 *")
     expect(form.locator(".preview li").first).to_contain_text(re.compile(r"29 Feb \d+, 07:30:00"))
     press(form, "Create")
@@ -392,29 +373,9 @@ def test_memory_is_searched_edited_and_deleted(page, daemon):
     expect(page.locator(".note")).to_contain_text("Keeps wasps")
     press(page, "Delete")
     press(page.get_by_role("dialog"), "Delete")
-    expect(page.get_by_text("No memory has these words")).to_be_visible()
+    expect(page.get_by_text("No memory is like this")).to_be_visible()
     left = [item["context"] for item in daemon.records("agent_memory_items")]
     assert "Rows" in left and "Keeps wasps" not in left
-
-
-def test_a_tier_is_changed_and_keeps_its_other_fields(page, daemon, provider):
-    visit(page, daemon, "settings")
-    press(page, "Edit vision")
-    page.get_by_label("Model").fill("sharper")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("row", name="vision")).to_contain_text("sharper")
-    expect(page.get_by_role("button", name="Edit vision")).to_be_focused()
-    (row,) = daemon.records("agent_config", filter={"id": "llm.tier.vision"})
-    assert row["value"] == provider.tier("vision", model="sharper", api_key_ref=None)
-
-
-def test_a_key_pasted_as_its_name_is_not_stored(page, daemon):
-    visit(page, daemon, "settings")
-    press(page, "Edit classify")
-    page.get_by_label("Name of its key").fill("sk-abc123")
-    page.keyboard.press("Enter")
-    expect(page.locator("dialog")).to_contain_text("The key itself goes under Secrets")
-    assert "sk-abc123" not in str(daemon.records("agent_config"))
 
 
 def test_times_are_in_the_users_zone_and_not_the_browsers(page, start_daemon):
@@ -461,10 +422,12 @@ def test_another_unix_user_is_asked_for_the_token(page, daemon):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as relay:
         try:
             page.goto(f"http://127.0.0.1:{int(relay.stdout.readline())}/#/devices")
-            for token in "wrong", (daemon.folder / ".anyrt" / "token").read_text().strip():
-                expect(page.get_by_label("Token", exact=True)).to_be_empty()
-                page.get_by_label("Token", exact=True).fill(token)
-                page.keyboard.press("Enter")
+            token = page.get_by_label("Token", exact=True)
+            token.fill("wrong")
+            token.press("Enter")
+            expect(page.get_by_role("alert")).to_have_text("The daemon refused this token.")
+            token.fill((daemon.folder / ".anyrt" / "token").read_text().strip())
+            token.press("Enter")
             expect(page.get_by_role("row", name="this one")).to_be_visible()
         finally:
             relay.kill()

@@ -60,7 +60,7 @@ async def test_a_chore_that_crashes_begins_again_and_any_other_service_ends_the_
 
     runs = []
     monkeypatch.setattr(serve.pruner, "serve", retention)
-    monkeypatch.setattr(serve.Responder, "serve", chat)
+    monkeypatch.setattr(serve.Chats, "serve", chat)
     with pytest.RaisesGroup(LookupError):
         await live()
     with pytest.raises(Suspended):

@@ -176,7 +176,7 @@ class Victim:
 def _is_hosts_own(dataset, record):
     return (
         dataset in _HOSTS_OWN
-        or (dataset == "agent_job_state" and record["id"].startswith("prompt-"))
+        or (dataset == "agent_job_state" and record["id"].startswith(("prompt-", "origins")))
         or (dataset == "agent_turns" and "_deletedAt" in record)  # keeps its number taken
         or (dataset == "agent_secrets" and record["status"] == "missing")  # a request for a key
     )

@@ -121,7 +121,7 @@ def test_init_keeps_the_rest_of_the_file(tmp_path, text):
     choice = Choice("openai-compat", parse_url("http://nas.lan:8080/v1"), "m")
     write_choice(path, choice, "nas.lan:8080")
     after, written = load_settings(path), path.read_bytes().decode()
-    assert after.config == before.config | choice.tiers()
+    assert after.config == before.config | {"llm.tier.codegen": choice.row}
     assert after.http.allow == (*before.http.allow, "nas.lan:8080")
     assert after.secret_hosts == {"llm.key.nas.lan": ("http://nas.lan:8080",)}
     assert after.agent == before.agent
@@ -131,7 +131,7 @@ def test_init_keeps_the_rest_of_the_file(tmp_path, text):
 
 def test_a_well_known_provider_needs_no_binding():
     claude = Choice("anthropic", parse_url("https://api.anthropic.com"), "claude-sonnet-5")
-    assert claude.tiers().items() <= shipped_manifest().config.items()
+    assert claude.row == shipped_manifest().config["llm.tier.codegen"]
     router = Choice("openai-compat", parse_url("https://openrouter.ai/api/v1"), "m")
     assert (router.ref, router.binding) == ("llm.key.openrouter", [])
 
@@ -160,7 +160,7 @@ def test_init_reaches_a_running_daemon(start_daemon, provider):
     assert daemon.ask("hi")["text"] == "Hello."
     assert provider.requests[-1].headers["x-api-key"] == KEY
     report = succeeds(daemon.cli("doctor"))
-    checks = ["config", "ports", "store", "jail", "import", "model"]
+    checks = ["config", "ports", "store", "jail", "import", "model", "search"]
     assert verdicts(report) == dict.fromkeys(checks, "ok")
 
 

@@ -225,7 +225,7 @@ class StoreNeeds:
         values = {k: v for k, v in (item.row.get(owner, {}) | patch).items() if v is not None}
         new = Item(item.objects, item.row | {owner: values})
         if not item.is_program:
-            return await self._rename_skill(item, new)
+            return await self._rename_skill(item, new, Item(item.objects, {owner: patch}))
         _check_credentials(item.objects, item.row, new.row)
         _check_whole_spec(item.objects.values({owner: patch}))
         before, after = (_json(item.objects.values(each.row)) for each in (item, new))
@@ -236,11 +236,13 @@ class StoreNeeds:
             needs += _needs(_replacing(item.name), item.name, before, after)
         return needs
 
-    async def _rename_skill(self, old: Item, new: Item) -> list[Need]:
+    async def _rename_skill(self, old: Item, new: Item, patch: Item) -> list[Need]:
+        """A name in `patch` counts even if another hides it, which a write beside it may unset."""
+        for named in (new, patch):  # its text could change between the answer and the write
+            if named.name != old.name and _is_standing(named):
+                raise forbidden(f"rename a skill to {_name(named.name)}; create it under that name")
         if old.name == new.name:
             return []
-        if _is_standing(new):  # its text could change between the answer and the write
-            raise forbidden(f"rename a skill to {_name(new.name)}; create it under that name")
         return _skill_needs(old, (await old.content()).get("code", ""), "")
 
     async def _delete(self, space: str, object_id: str) -> list[Need]:

@@ -29,7 +29,7 @@ def _download(model: str, folder: Path, progress: Progress) -> None:
 
     class Reporting(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": False})
+            super().__init__(*args, **options | {"disable": False, "mininterval": 0, "miniters": 1})
 
         def display(self, *_: object, **__: object) -> None:
             progress(int(self.n), int(self.total or 0))

@@ -1,13 +1,18 @@
 // Requests and streams to the daemon that served this page.
 
 import { dialog, field, h, released } from "./dom.js";
+import { parseReply } from "./json.js";
 
 class ApiError extends Error {
   constructor(status, message) {
-    super(message);
+    super(sentence(message));
     this.status = status;
   }
 }
+
+/** The daemon's messages begin in lower case and have no full stop, so that they can be quoted. */
+export const sentence = (message) =>
+  String(message).replace(/^[a-z](?=[a-z]*,? )/, (letter) => letter.toUpperCase()).replace(/(?<=[\p{L}\p{N})])$/u, ".");
 
 /** Whether the same request may succeed later. Status 0: no answer came. */
 export const isOutage = (error) =>
@@ -26,7 +31,11 @@ function askForToken() {
     ],
     action: "Connect",
     dismissable: false,
-    submit: ({ token }) => sessionStorage.setItem("token", token.trim()),
+    async submit({ token }) {
+      const { status } = await fetch("/home", { headers: { authorization: `Bearer ${token.trim()}` } }).catch(unreachable());
+      if (status === 401) throw new Error("The daemon refused this token.");
+      sessionStorage.setItem("token", token.trim());
+    },
   }).finally(() => (asking = null));
   return asking;
 }
@@ -36,11 +45,11 @@ const unreachable = (signal) => (error) => {
 };
 
 /** `body` is JSON, or a file to send as it is. Resolves with the response. */
-export async function send(method, target, body, signal) {
+export async function send(method, target, body, signal, key) {
   const [type, content] = body instanceof Blob ? ["application/octet-stream", body] : ["application/json", JSON.stringify(body)];
   for (;;) {
     const token = sessionStorage.getItem("token");
-    const headers = { "content-type": type, ...(token && { authorization: `Bearer ${token}` }) };
+    const headers = { "content-type": type, ...(token && { authorization: `Bearer ${token}` }), ...(key && { "idempotency-key": key }) };
     const response = await fetch(target, { method, headers, signal, body: content }).catch(unreachable(signal));
     if (response.ok) return response;
     if (response.status !== 401 || !response.headers.has("www-authenticate")) {
@@ -51,9 +60,23 @@ export async function send(method, target, body, signal) {
   }
 }
 
-export async function call(method, target, body, signal) {
-  const text = await (await send(method, target, body, signal)).text().catch(unreachable(signal));
-  return text ? JSON.parse(text) : null;
+export async function call(method, target, body, signal, key) {
+  const text = await (await send(method, target, body, signal, key)).text().catch(unreachable(signal));
+  return text ? parseReply(text) : null;
+}
+
+export const randomId = () => [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(36)).join("");
+
+/** Gives `post(target, body)`. If its reply is lost and the same is posted again, that takes effect once. */
+export function postsOnce() {
+  const unanswered = new Map();
+  return async function post(target, body) {
+    const request = JSON.stringify([target, body]);
+    if (!unanswered.has(request)) unanswered.set(request, randomId());
+    const reply = await call("POST", target, body, undefined, unanswered.get(request));
+    unanswered.delete(request);
+    return reply;
+  };
 }
 
 export function pause(ms, signal) {
@@ -76,10 +99,13 @@ export async function every(ms, work, signal) {
  * selections and tooltips. Resolves after the first drawing, with a function that looks again at once.
  */
 export async function watch(ms, load, draw, signal) {
-  let drawn;
+  let [drawn, asked, latest] = [undefined, 0, 0];
   async function refresh() {
+    const turn = ++asked;
     const data = await load();
     await released();
+    if (turn < latest) return; // a newer reply has overtaken it
+    latest = turn;
     if (drawn !== (drawn = JSON.stringify(data))) draw(data);
   }
   await refresh();
@@ -97,7 +123,7 @@ async function readFrames(response, onFrame) {
     pending = frames.pop();
     for (const frame of frames) {
       const [, event, data] = /^event: (.*)\ndata: (.*)/s.exec(frame) ?? [];
-      if (event) await onFrame(event, JSON.parse(data));
+      if (event) await onFrame(event, parseReply(data));
     }
   }
 }

@@ -40,6 +40,9 @@ for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
   });
 }
 
+// A double click is one press. Its second half could land on what the first has put there.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && (event.preventDefault(), event.stopPropagation()), true);
+
 /** Await this before redrawing unasked: a click is lost if its target is replaced under it. */
 export const released = () => press?.promise;
 
@@ -53,6 +56,8 @@ export const badge = (text, tone = "plain") => h("span.badge", { "data-tone": to
 export const field = (label, control, hint) =>
   h("div.field", h("label", h("span", label), control), hint && h("small.muted", hint));
 
+export const checkbox = (name, label, attributes) => h("label.check", h("input", { type: "checkbox", name, ...attributes }), label);
+
 export const searchBox = (label, oninput, attributes) =>
   h("input", { type: "search", placeholder: label, "aria-label": label, oninput, ...attributes });
 
@@ -65,7 +70,7 @@ export const facts = (pairs) =>
 /** A table that becomes a list of cards on a phone. A heading of "" holds buttons. */
 export function table(headings, rows) {
   const cell = (content, column) => h("td", { "data-label": headings[column] }, content);
-  const head = h("tr", headings.map((heading) => h("th", { scope: "col" }, heading)));
+  const head = h("tr", headings.map((heading) => h("th", { scope: "col" }, heading || h("span.unseen", "Actions"))));
   return h("table.table", h("thead", head), h("tbody", rows.map((row) => h("tr", row.map(cell)))));
 }
 
@@ -123,7 +128,7 @@ export function toast(text, tone = "good") {
   const element = h("div.toast", { "data-tone": tone }, text);
   const modal = tone === "bad" && document.querySelector("dialog[open]"); // which would hide it
   (modal || document.getElementById("toasts")).append(element);
-  setTimeout(() => element.remove(), tone === "bad" ? 8000 : 3000);
+  setTimeout(() => element.remove(), tone === "good" ? 3000 : 10_000);
 }
 
 /** Call `work` once typing has paused. */
@@ -133,13 +138,4 @@ export function debounced(work) {
     clearTimeout(timer);
     timer = setTimeout(work, 150);
   };
-}
-
-/** A control's text as JSON; blank is {}. */
-export function parseJson(label, text) {
-  try {
-    return JSON.parse(text.trim() || "{}");
-  } catch (error) {
-    throw new Error(`${label}: this is not JSON (${error.message})`);
-  }
 }

@@ -1,4 +1,4 @@
-// Files in the chat: choosing those to send, and showing those of a message.
+// Files: choosing those to send, and showing one that is stored.
 
 import { call, path, send } from "./api.js";
 import { button, fill, h, icon, toast } from "./dom.js";
@@ -15,13 +15,13 @@ const CLIP = "M20 11l-8 8a5 5 0 0 1-7-7l8-8a3.4 3.4 0 0 1 5 5l-8 8a1.7 1.7 0 0 1
 
 export const isFile = (link) => LINK.test(link);
 
-function sizeOf(bytes) {
+export function sizeOf(bytes) {
   const power = Math.min(3, Math.floor(Math.log10(bytes || 1) / 3));
   return `${amount(Number((bytes / 1000 ** power).toPrecision(3)))} ${["bytes", "kB", "MB", "GB"][power]}`;
 }
 
 /** Takes the files that are picked, pasted, or dropped anywhere on the page. */
-export function filePicker(home, signal) {
+export function filePicker(space, chatId, signal) {
   const chosen = new Map(); // File -> its attachment, once it is stored
   const list = h("div.chosen");
   const input = h("input", { type: "file", multiple: true, hidden: true, onchange: () => (add(input.files), (input.value = "")) });
@@ -44,8 +44,8 @@ export function filePicker(home, signal) {
     draw(file);
     // A folder, or a file that has changed since it was chosen, would look like a lost connection.
     await file.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error(`${file.name} cannot be read as a file.`)));
-    const row = await call("POST", path`/v1/spaces/${home.space}/objects/${home.chat}/files?name=${file.name.toWellFormed()}`, file);
-    return { type: row.mime.startsWith("image/") ? "image" : "file", link: `any://f/${home.space}/${row.fileId}` };
+    const row = await call("POST", path`/v1/spaces/${space}/objects/${chatId}/files?name=${file.name.toWellFormed()}`, file);
+    return { type: row.mime.startsWith("image/") ? "image" : "file", link: `any://f/${space}/${row.fileId}` };
   }
 
   const hasFiles = (data) => data?.types.includes("Files");
@@ -137,7 +137,11 @@ async function downloadWithToken(event, content, name) {
   if (!sessionStorage.getItem("token")) return;
   event.preventDefault();
   const bytes = await (await send("GET", content)).blob();
-  const href = URL.createObjectURL(bytes.slice(0, bytes.size, "application/octet-stream"));
+  saveFile(bytes.slice(0, bytes.size, "application/octet-stream"), name);
+}
+
+export function saveFile(blob, name) {
+  const href = URL.createObjectURL(blob);
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

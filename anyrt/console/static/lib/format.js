@@ -28,9 +28,10 @@ function once(make) {
   let made;
   return () => (made ??= make());
 }
-const relative = once(() => new Intl.RelativeTimeFormat("en", { numeric: "auto", style: "short" }));
+const relative = once(() => new Intl.RelativeTimeFormat("en", { style: "short" }));
 const zoned = (options, locale) => once(() => new Intl.DateTimeFormat(locale, { ...options, timeZone: timezone }));
 const absolute = zoned({ dateStyle: "medium", timeStyle: "medium" });
+const full = zoned({ weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
 const day = zoned({});
 const clock = zoned({ timeStyle: "short" });
 const offsetName = zoned({ timeZoneName: "longOffset" }, "en");
@@ -43,6 +44,8 @@ function toDate(when) {
 }
 
 export const exactly = (when) => (toDate(when) ? absolute().format(toDate(when)) : "–");
+
+export const inFull = (when) => `${full().format(toDate(when))} ${timezone}`;
 
 /** The time of day, with the date unless that is today. */
 export function briefly(when) {
@@ -73,7 +76,9 @@ export function fromLocalInput(text) {
 
 function fromNow(date) {
   const seconds = (date - Date.now()) / 1000;
-  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? UNITS.at(-1);
+  if (Math.abs(seconds) < 1) return "now";
+  // From two of a unit on, so that 35 hours are not called one day.
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= 2 * size) ?? UNITS.at(-1);
   return relative().format(Math.round(seconds / size), unit);
 }
 

@@ -8,7 +8,7 @@ const codes = (names) => names.map((name) => [h("code", name), " "]);
 
 /** `onConnected` is told whether a run was still waiting for the sign-in. */
 export function signInCard(name, onConnected) {
-  const element = h("div.credential");
+  const element = h("div.credential", { "data-service": name });
   const target = path`/oauth/${name}`;
 
   function offer(status) {
@@ -53,10 +53,14 @@ export function signInCard(name, onConnected) {
       status = await call("GET", target);
     }
     offer(status);
-    if (status.connected && !status.problem) await onConnected(awaited);
+    if (!status.connected || status.problem) return;
+    for (const other of document.querySelectorAll(`[data-service="${CSS.escape(name)}"]`)) other.dispatchEvent(new Event("connected"));
+    await onConnected(awaited);
   }
 
-  call("GET", target).then(offer, (error) => fill(element, h("p.muted", error.message)));
+  const load = () => call("GET", target).then(offer, (error) => fill(element, h("p.muted", error.message)));
+  element.addEventListener("connected", load);
+  load();
   return element;
 }
 
@@ -79,5 +83,5 @@ export function connectionsSection(statuses, reload) {
       button(verb, work, { kind: "quiet", key: `oauth ${provider}`, name: `${verb}: ${provider}` }),
     ];
   }
-  return h("section", h("h2", "Connections"), table(["Service", "Status", "Scopes", ""], statuses.map(row)), card);
+  return h("section", h("h2", "Accounts"), table(["Service", "Status", "Scopes", ""], statuses.map(row)), card);
 }

@@ -55,3 +55,13 @@ export const programSpaces = (home) => [
     .filter(([, space]) => space !== home.space)
     .map(([alias, space]) => ({ prefix: `${alias}:`, space })),
 ];
+
+/** A filter's test for text that has `word`, in any case. RE2 takes an escape only before ASCII punctuation. */
+export const containing = (word) => ({ $regex: word.replace(/[!-/:-@[-`{-~]/g, "\\$&"), $options: "i" });
+
+/** The properties of a type, as the columns of a table of its objects. */
+export async function propertyColumns(space, type) {
+  if (["page", "__type__", undefined].includes(type)) return [];
+  const { properties = [] } = await call("GET", path`/v1/spaces/${space}/types/${type}/properties`);
+  return properties.map(({ id, name, xKey }) => ({ title: name || xKey, path: [type, id] }));
+}

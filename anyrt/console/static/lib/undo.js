@@ -1,7 +1,7 @@
 // Undoing a run: a preview first. All that it shows comes from the daemon, as text.
 
 import { call, path } from "./api.js";
-import { badge, button, dialog, h, toast } from "./dom.js";
+import { badge, button, checkbox, dialog, h, toast } from "./dom.js";
 
 const ACTIONS = { deleted: ["restore", "good"], overwrote: ["revert", "good"], "added to": ["revert", "good"], created: ["remove", "warn"] };
 
@@ -39,7 +39,7 @@ async function undoDialog(runId) {
   const body = [
     unended.length > 0 && h("p", `${unended.length === 1 ? "One run has" : `${unended.length} runs have`} not ended, and will be stopped.`),
     h("ul.undo", changes.map(line), moreChanges > 0 && h("li.muted", `and ${moreChanges} more`)),
-    canForce && h("label.check", h("input", { type: "checkbox", name: "force" }), "Also put back what has changed since, and lose those changes"),
+    canForce && checkbox("force", "Also put back what has changed since, and lose those changes"),
     triggered.length > 0 && [
       h("p", "Triggers that it wrote have started these runs, which you can undo too:"),
       h("ul.undo", triggered.map((run) => h("li", h("a.mono", { href: path`#/runs/${run.runId}`, target: "_blank" }, run.runId), run.program))),

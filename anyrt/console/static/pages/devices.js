@@ -3,6 +3,7 @@
 import { call, watch } from "../lib/api.js";
 import { badge, button, empty, fill, h, header, table, toast } from "../lib/dom.js";
 import { text } from "../lib/format.js";
+import { deviceNamer } from "../lib/names.js";
 
 export default async function show(root, { signal }) {
   async function takeOver() {
@@ -17,8 +18,9 @@ export default async function show(root, { signal }) {
   }
 
   function draw({ devices, standby }) {
+    const nameOf = deviceNamer(devices);
     const row = ({ peerId, name, os, version, self, active, online }) => [
-      [h("span.name", text(name) || "Unnamed"), " ", self && badge("this one"), h("small.muted.mono", peerId)],
+      [h("span.name", nameOf({ name, peerId })), " ", self && badge("this one"), h("small.muted.mono", peerId)],
       active ? badge("active", "busy") : badge("standby"),
       online ? badge("online", "good") : badge("offline", "warn"),
       text(os),

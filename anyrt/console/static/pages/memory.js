@@ -1,14 +1,17 @@
 // What the agent remembers: search, add, correct, forget, and choose what is in the profile.
 
-import { call, path, watch } from "../lib/api.js";
-import { badge, button, confirmDelete, debounced, dialog, empty, field, fill, h, header, searchBox, toast } from "../lib/dom.js";
+import { call, path, postsOnce, sentence, watch } from "../lib/api.js";
+import { badge, button, checkbox, confirmDelete, debounced, dialog, empty, field, fill, h, header, searchBox, toast } from "../lib/dom.js";
+import { editing } from "../lib/edits.js";
 import { ago, text } from "../lib/format.js";
+import { keepFilter } from "../lib/places.js";
 import { findCollection, findType, records } from "../lib/store.js";
 
 const PAGE = 50;
 const PROFILE = "profile";
 const SUPERSEDED = "superseded";
 const ALIKE = 0.25; // a hit that is less alike than this, and has none of the words, is left out
+const LABELS = { context: "The fact", body: "Its text", tags: "Its list of tags", confidence: "Its confidence", importance: "Its importance" };
 const NOTHING_YET = ["Nothing is remembered yet", "Tell the agent something worth keeping, such as “Remember that I like short answers”."];
 
 /** The memory dataset, or nothing before the agent has first written to it. */
@@ -22,18 +25,20 @@ async function findMemory(space) {
   return dataset && records(space, { objectId, dataset });
 }
 
+const post = postsOnce();
+
 /** Changes go through the agent's own program, which notes them so that no job takes them back. */
 async function change(args) {
-  const { status, error } = await call("POST", "/run", { program: "agent:memory@v1", args });
-  if (status !== "ok") throw new Error(error.message);
+  const { status, error } = await post("/run", { program: "agent:memory@v1", args });
+  if (status !== "ok") throw new Error(sentence(error.message));
 }
 
 const tagged = (item, tag) => (item.tags ?? []).includes(tag);
 
-export default async function show(root, { home, signal }) {
+export default async function show(root, { home, query, signal }) {
   let memory = await findMemory(home.space);
   const [list, searching] = [h("section"), h("p.muted", { role: "status" })];
-  const search = searchBox("Search memory", debounced(load));
+  const search = searchBox("Search memory", debounced(() => signal.aborted || (keepFilter(query, "q", search.value), load())), { value: query.get("q") });
   let limit = PAGE;
 
   async function find(words) {
@@ -55,7 +60,7 @@ export default async function show(root, { home, signal }) {
     memory ??= await findMemory(home.space);
     const { always = [], items = [], more } = memory ? await find(words) : {};
     if (words !== search.value.trim()) return;
-    const cards = (some) => some.map((item) => card(item, load));
+    const cards = (some) => some.map((item) => card(item, load, memory));
     fill(
       list,
       always.length > 0 && [h("h2", "Profile"), h("p.muted", "These are in every prompt."), cards(always), items.length > 0 && h("h2", "Other memories")],
@@ -71,7 +76,7 @@ export default async function show(root, { home, signal }) {
   fill(root, header("Memory", "Lasting facts that the agent brings up when they bear on a message.", add), h("div.filters", search), searching, list);
 }
 
-function card(item, reload) {
+function card(item, reload, memory) {
   const warning = [
     h("strong", item.context),
     h("br"),
@@ -84,7 +89,7 @@ function card(item, reload) {
     h("p.name", item.context),
     h(
       "div.actions",
-      button("Edit", () => edit(item, reload), { kind: "quiet", key: `edit ${item.id}` }),
+      button("Edit", () => edit(item, reload, memory), { kind: "quiet", key: `edit ${item.id}` }),
       button("Delete", forget, { kind: "quiet", key: `delete ${item.id}` }),
     ),
     item.body && h("p.muted.body", item.body),
@@ -100,24 +105,29 @@ function card(item, reload) {
   );
 }
 
-function edit(item, reload) {
+function edit(item, reload, memory) {
   const scale = (name, min) => h("input", { name, type: "number", min, max: 10, step: "any", required: true, value: item[name] ?? 5 });
   const own = (item.tags ?? []).filter((tag) => ![PROFILE, SUPERSEDED].includes(tag));
+  const changes = editing(item, async () => (await memory.query({ filter: { id: item.id } }))[0], LABELS);
+  const { context = "", body = "", confidence = 5, importance = 5 } = item;
+  const before = { context: context.replace(/\s+/g, " ").trim(), body, tags: [...own, ...(tagged(item, PROFILE) ? [PROFILE] : [])], confidence, importance };
   return dialog({
     title: item.id ? "Edit memory" : "Add a memory",
     body: [
       tagged(item, SUPERSEDED) && h("p.muted", "A newer memory has replaced this one. Saving makes this one current again, beside the newer."),
-      field("Fact", h("input", { name: "context", required: true, pattern: ".*\\S.*", value: item.context?.replace(/\s+/g, " ") })),
+      field("Fact", h("input", { name: "context", required: true, pattern: ".*\\S.*", value: before.context })),
       field("Details", h("textarea", { name: "body", rows: 4 }, item.body)),
       field("Tags", h("input", { name: "tags", value: own.join(", ") }), "Separated by commas."),
       h("div.pair", field("Confidence", scale("confidence", 0)), field("Importance", scale("importance", 1))),
-      h("label.check", h("input", { name: "always", type: "checkbox", checked: tagged(item, PROFILE) }), "Keep it in the profile, which is in every prompt"),
+      checkbox("always", "Keep it in the profile, which is in every prompt", { checked: tagged(item, PROFILE) }),
     ],
     action: "Save",
     async submit({ context, body, tags, confidence, importance, always }) {
       const list = [...tags.split(",").map((tag) => tag.trim()), always && PROFILE].filter(Boolean);
       const fields = { context: context.trim(), body, tags: list, confidence: +confidence, importance: +importance };
-      await change(item.id ? { edit: item.id, fields } : { add: { category: "fact", ...fields } });
+      const changed = item.id && (await changes(tagged(item, SUPERSEDED) ? { ...before, context: null } : before, fields));
+      if (!item.id) await change({ add: { category: "fact", ...fields } });
+      else if (Object.keys(changed).length) await change({ edit: item.id, fields: changed });
       if (tagged(item, SUPERSEDED)) toast("It is current again");
       await reload();
     },

@@ -1,16 +1,17 @@
 // What is deployed, and where.
 
 import { badge, empty, fill, h, header, searchBox } from "../lib/dom.js";
+import { keepFilter } from "../lib/places.js";
 import { programSpaces, programsIn } from "../lib/store.js";
 
-export default async function show(root, { home }) {
+export default async function show(root, { home, query }) {
   const places = await Promise.all(
     // One overlay that is still joining must not hide the others.
     programSpaces(home).map((place) => programsIn(place.space).then((programs) => ({ ...place, programs }), (error) => ({ ...place, programs: [], error }))),
   );
   if (places[0].error) throw places[0].error;
   const list = h("section.groups");
-  const search = searchBox("Filter programs", draw);
+  const search = searchBox("Filter programs", () => (keepFilter(query, "q", search.value), draw()), { value: query.get("q") });
 
   function draw() {
     const words = search.value.trim().toLowerCase();

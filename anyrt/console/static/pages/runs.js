@@ -1,8 +1,10 @@
 // Runs as they happen, and what they add up to by day.
 
 import { call, stream, watch } from "../lib/api.js";
-import { debounced, empty, fill, h, header, released, searchBox, select, table } from "../lib/dom.js";
+import { button, debounced, dialog, empty, field, fill, h, header, released, searchBox, select, table } from "../lib/dom.js";
 import { ago, amount, awaited, dollars, duration, outcome, text, tokens } from "../lib/format.js";
+import { triggerName } from "../lib/names.js";
+import { keepFilter, withQuery } from "../lib/places.js";
 
 const STATUSES = { "": "Any outcome", running: "Running", queued: "Queued", waiting: "Waiting", ok: "Ok", FAILED: "Failed", interrupted: "Interrupted" };
 const MIXED_IN = 5; // of the queued and of the waiting, in a list that has finished runs too
@@ -14,7 +16,7 @@ const CHARTS = [
 const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
 export default async function show(root, { query, signal }) {
-  const charts = h("div.charts");
+  const charts = h("div.charts", { tabindex: 0, role: "group", "aria-label": "By day" });
   const budget = h("p.muted");
   const list = h("section");
   let following;
@@ -35,20 +37,26 @@ export default async function show(root, { query, signal }) {
   function narrow(name, value) {
     if (signal.aborted) return;
     query.delete("before");
-    if (value) query.set(name, value);
-    else query.delete(name);
-    history.replaceState(null, "", `#/runs?${query}`);
+    keepFilter(query, name, value);
     follow();
   }
 
   const search = searchBox("Search runs", debounced(() => narrow("q", search.value.trim())), { maxlength: 200, value: query.get("q") });
   const status = select({ "aria-label": "Outcome", onchange: () => narrow("status", status.value) }, STATUSES, query.get("status"));
-  const only = query.get("program") ?? query.get("triggerId") ?? query.get("parent");
-  const clear = only && h("a.chip", { href: "#/runs", title: "Show all runs" }, `${only} ✕`);
-  fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, budget, h("div.filters", search, status, clear), list);
+  const day = h("input", { type: "date", "aria-label": "Day", min: "1970-01-01", max: "9998-12-31", value: query.get("day"), onchange: () => day.validity.valid && narrow("day", day.value) });
+  const only = query.get("program") ?? query.get("parent") ?? (query.has("triggerId") && triggerName(query.get("triggerId")));
+  const clear = only && h("a.chip", { href: "#/runs", title: "Show all runs" }, only, " ✕");
+  fill(root, header("Runs", "Every conversation, trigger and call, from all devices."), charts, budget, h("div.filters", search, status, day, clear), list);
   const drawCharts = (days) => fill(charts, CHARTS.map((kind) => chart(kind, days)));
   const poll = (path, draw) => watch(5000, () => call("GET", path, undefined, signal), draw, signal);
-  await Promise.all([follow(), poll("/runs/daily", drawCharts), poll("/spend", (spend) => fill(budget, spentToday(spend)))]);
+  const drawSpend = (spend) => fill(budget, spentToday(spend), " ", button("Change today's limit", () => limitDialog(spend, drawSpend), { kind: "quiet", key: "limit" }));
+  await Promise.all([follow(), poll("/runs/daily", drawCharts), poll("/spend", drawSpend)]);
+}
+
+function limitDialog({ limitUsd }, onSet) {
+  const input = h("input", { name: "usd", type: "number", min: 0.01, step: "any", required: true, value: limitUsd });
+  const body = field("US dollars", input, "For today only. Runs that wait for the limit go on if this leaves room.");
+  return dialog({ title: "Today's limit", body, action: "Save", submit: ({ usd }) => call("POST", "/spend", { limitUsd: Number(usd) }).then(onSet) });
 }
 
 function spentToday({ spentUsd, estimatedUsd, limitUsd, allDevices }) {
@@ -58,12 +66,12 @@ function spentToday({ spentUsd, estimatedUsd, limitUsd, allDevices }) {
 }
 
 function rows({ live, runs, next }, query) {
-  const older = new URLSearchParams({ ...Object.fromEntries(query), before: next });
-  const onwards = next && h("a.button.more", { href: `#/runs?${older}`, "data-key": "older" }, query.has("q") ? "Search older runs" : "Older runs");
+  const narrowed = (values) => withQuery("runs", { ...Object.fromEntries(query), ...values });
+  const onwards = next && h("a.button.more", { href: narrowed({ before: next }), "data-key": "older" }, query.has("q") ? "Search older runs" : "Older runs");
   if (!live.length && !runs.length) {
     if (next) return [empty("No match so far", "A search looks through 10,000 runs at a time."), onwards];
     return query.size
-      ? empty("No run matches", "Try fewer words or another outcome.")
+      ? empty("No run matches", "Try fewer words, or another outcome or day.")
       : empty("Nothing has run yet", "Say something in ", h("a", { href: "#/chat" }, "Chat"), ", or try the ", h("a", { href: "#/scratchpad" }, "scratchpad"), ".");
   }
   const row = (run) => [
@@ -81,7 +89,7 @@ function rows({ live, runs, next }, query) {
   const having = (status) => live.filter((run) => run.status === status);
   const cut = query.has("status") || query.has("parent") ? [] : ["queued", "waiting"].filter((status) => having(status).length > MIXED_IN);
   const left = cut.flatMap((status) => having(status).slice(MIXED_IN));
-  const all = (status) => h("a", { href: `#/runs?${new URLSearchParams({ ...Object.fromEntries(query), status })}` }, `Show all ${status} runs`);
+  const all = (status) => h("a", { href: narrowed({ status }) }, `Show all ${status} runs`);
   return [
     cut.length > 0 && h("p.actions", h("span.muted", "Only the newest of the runs that wait are listed."), cut.map(all)),
     table(["Run", "Outcome", "Started", "Took", "Tokens", "Cost"], [...live.filter((run) => !left.includes(run)), ...runs].map(row)),

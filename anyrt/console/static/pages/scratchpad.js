@@ -1,8 +1,9 @@
 // Run source without deploying it.
 
-import { call, path } from "../lib/api.js";
-import { button, field, fill, form, h, header, parseJson } from "../lib/dom.js";
-import { amount, duration, outcome, text } from "../lib/format.js";
+import { button, field, fill, form, h, header } from "../lib/dom.js";
+import { parseTyped } from "../lib/json.js";
+import { backLink } from "../lib/places.js";
+import { runPanel } from "../lib/running.js";
 
 const NAME = "scratchpad@v1";
 const EXAMPLE = `def main(args):
@@ -17,12 +18,12 @@ function failingLine({ traceback = "" }) {
   return Number(frames.at(-1)?.[1]) || null;
 }
 
-export default function show(root) {
+export default function show(root, { signal }) {
   const kept = (name, fallback) => sessionStorage.getItem(`scratch.${name}`) ?? fallback;
   const gutter = h("div.gutter", { "aria-hidden": "true" });
   const source = h("textarea.mono", { name: "source", "aria-label": "Source", spellcheck: "false", wrap: "off", oninput: () => number(), onkeydown }, kept("source", EXAMPLE));
   const args = h("input.mono", { name: "args", spellcheck: "false", value: kept("args", '{"name": "Ada"}') });
-  const result = h("section", { "aria-live": "polite" });
+  const panel = runPanel(NAME, signal, explain);
 
   function number(failing) {
     const lines = source.value.split("\n");
@@ -39,46 +40,33 @@ export default function show(root) {
     document.execCommand("insertText", false, `\n${/^ */.exec(line)[0]}${line.endsWith(":") ? "    " : ""}`);
   }
 
-  const stop = button("Stop", async () => {
-    const { live } = await call("GET", `/runs?${new URLSearchParams({ status: "running", program: NAME })}`);
-    if (live.length) await call("POST", path`/break/${live[0].runId}`, { hard: true });
-  });
-  stop.classList.add("while-busy");
-
-  async function run(values) {
-    const body = { program: NAME, source: values.source, args: parseJson("Arguments", values.args) };
-    fill(result);
-    const { status, value, error, traceRef, durationMs, fuelUsed } = await call("POST", "/run", body);
-    const line = error && failingLine(error);
-    const { trace } = await call("GET", `/runs/${traceRef}`);
-    const records = trace?.more ? [...trace.records, { printed: "…\n" }, trace.ending] : trace?.records;
-    const printed = records?.map((record) => record.printed ?? "").join("");
+  function explain(error) {
+    const line = failingLine(error);
     number(line);
-    fill(
-      result,
-      h("div.actions", outcome(status), h("span.muted", `${duration(durationMs)} · ${amount(fuelUsed)} fuel`), h("a", { href: `#/runs/${traceRef}` }, "View run")),
-      error && h("p.problem", line && `Line ${line}: `, `${error.type}: ${error.message}`),
-      printed && [h("h3", "Printed"), h("pre", printed)],
-      error ? error.traceback && [h("h3", "Traceback"), h("pre", error.traceback)] : [h("h3", "Result"), h("pre", text(value))],
-    );
-    if (!line) result.firstChild.scrollIntoView({ block: "nearest" });
-    else gutter.querySelector("mark")?.scrollIntoView({ block: "nearest" });
+    const offset = source.value.split("\n", line - 1).reduce((sum, text) => sum + text.length + 1, 0);
+    const goThere = () => (source.setSelectionRange(offset, offset), source.focus(), gutter.querySelector("mark")?.scrollIntoView({ block: "center" }));
+    return line && [button(`Line ${line}`, goThere, { kind: "quiet" }), " "];
+  }
+
+  function run(values) {
+    number();
+    return panel.start({ program: NAME, source: values.source, args: parseTyped("The arguments", values.args) });
   }
 
   const editor = form(
     run,
     [h("div.editor", gutter, source), field("Arguments", args)],
     h("span.muted", h("kbd", "Ctrl"), " ", h("kbd", "Enter")),
-    stop,
+    panel.stop,
     h("button.primary", "Run"),
   );
   editor.addEventListener("input", ({ target }) => sessionStorage.setItem(`scratch.${target.name}`, target.value));
   number();
   fill(
     root,
-    h("a", { href: "#/programs" }, "← Programs"),
+    backLink("programs", "Programs"),
     header("Scratchpad", "This runs in the jail like any program, and what it does is real. Only its trace keeps the source."),
     editor,
-    result,
+    panel.element,
   );
 }

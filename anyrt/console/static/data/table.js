@@ -1,0 +1,96 @@
+// Records as a table. The store sorts and filters them, so that holds for all and not only those shown.
+
+import { send } from "../lib/api.js";
+import { button, debounced, fill, h, searchBox } from "../lib/dom.js";
+import { saveFile } from "../lib/files.js";
+import { exactly } from "../lib/format.js";
+import { parseExact } from "../lib/json.js";
+import { addressOf } from "../lib/places.js";
+import { containing } from "../lib/store.js";
+import { cellText, toCsv } from "./csv.js";
+
+const PAGE = 100;
+const EXPORT_PAGE = 2000;
+const MAX_COLUMNS = 40; // that are shown; an export has all
+const CELL_CHARS = 300;
+const COMPARISON = /^(.+?)\s*(>=|<=|!=|=|>|<)\s*(.+)$/;
+const OPERATORS = { ">=": "$gte", "<=": "$lte", "!=": "$ne", "=": "$eq", ">": "$gt", "<": "$lt" };
+const LITERAL = /^(-?(0|[1-9]\d*)(\.\d+)?|true|false|null|".*")$/;
+
+const valueAt = (record, { path }) => path.reduce((value, key) => value?.[key], record);
+const fieldOf = ({ path }) => path.join(".");
+
+/** `amount > 10`, or words that are each in some column. `sample` tells which columns hold instants. */
+function filterOf(typed, columns, sample) {
+  const literal = (text) => (LITERAL.test(text) ? parseExact(text) : text);
+  const [, name, operator, operand] = COMPARISON.exec(typed) ?? [];
+  const column = columns.find(({ title }) => title.toLowerCase() === name?.toLowerCase());
+  if (column) {
+    const isInstant = sample.some((record) => valueAt(record, column)?.$date) && !Number.isNaN(Date.parse(operand));
+    return [{ [fieldOf(column)]: { [OPERATORS[operator]]: isInstant ? { $date: new Date(operand).toISOString() } : literal(operand) } }];
+  }
+  const searched = columns.filter((each) => each.title !== "id" || columns.length === 1 || sample.some(({ id }) => id.length < 20)).slice(0, MAX_COLUMNS);
+  const anywhere = (word) => searched.flatMap((each) => [containing(word), ...(/^-?\d/.test(word) && LITERAL.test(word) ? [literal(word)] : [])].map((test) => ({ [fieldOf(each)]: test })));
+  return typed.split(/\s+/).filter(Boolean).slice(0, 3).map((word) => ({ $or: anywhere(word) }));
+}
+
+/**
+ * `target` and `query` say what to read. `columns` is [{title, path, link?}]; with `grows`, each other
+ * field that a record has becomes one too.
+ */
+export async function recordTable({ title, space, target, query, columns, grows = false, typed = "" }, signal) {
+  let [shown, sample, sorted, asked] = [[], [], null, 0];
+  const search = searchBox(`Filter ${title}`, debounced(() => load(0)), { value: typed, placeholder: "Words, or a test such as amount > 10" });
+  const count = h("span.muted", { role: "status" });
+  const grid = h("div.grid", { tabindex: 0, role: "region", "aria-label": title });
+  const more = button("Show more", () => load(shown.length), { kind: "more" });
+
+  async function read(selection, offset, limit) {
+    const body = { ...query, ...selection, offset, limit, includeTotal: !offset };
+    const { records = [], total } = parseExact(await (await send("POST", target, body, signal)).text());
+    const fields = grows ? new Set(records.flatMap(Object.keys)) : [];
+    for (const name of fields) if (!name.startsWith("_") && !columns.some((column) => column.title === name)) columns.push({ title: name, path: [name] });
+    return { records, total };
+  }
+
+  function selection() {
+    const conditions = [query.filter, ...filterOf(search.value.trim(), columns, sample)].filter(Boolean);
+    const order = sorted ? [(sorted.descending ? "-" : "") + fieldOf(sorted.column)] : ["_ver.id"];
+    return { filter: conditions.length ? { $and: conditions } : {}, sort: order.includes("id") || order.includes("-id") ? order : [...order, "id"] };
+  }
+
+  async function load(offset) {
+    const turn = ++asked;
+    const { records, total } = await read(selection(), offset, PAGE);
+    if (turn !== asked) return;
+    shown = [...shown.slice(0, offset), ...records];
+    if (!sample.length) sample = records;
+    if (!offset) count.textContent = `${total.toLocaleString("en")} ${total === 1 ? "row" : "rows"}`;
+    more.hidden = records.length < PAGE;
+    const visible = columns.slice(0, MAX_COLUMNS);
+    fill(grid, h("table", h("thead", h("tr", visible.map(heading))), h("tbody", shown.map((record) => h("tr", visible.map((column) => cell(record, column)))))));
+  }
+
+  function heading(column) {
+    const direction = sorted?.column === column && (sorted.descending ? "descending" : "ascending");
+    const sort = () => ((sorted = { column, descending: direction === "ascending" }), load(0));
+    return h("th", { scope: "col", "aria-sort": direction }, button(column.title, sort, { kind: "quiet", key: column.title }));
+  }
+
+  function cell(record, column) {
+    const value = valueAt(record, column);
+    const whole = value?.$date ? exactly(value) : cellText(value);
+    const text = whole.length > CELL_CHARS ? h("details", h("summary", `${whole.slice(0, CELL_CHARS)}…`), whole) : whole;
+    const href = column.link?.(record) ?? addressOf(whole, space);
+    return h(typeof value === "number" || JSON.isRawJSON(value) ? "td.number" : "td", href ? h("a", { href }, whole || "Untitled") : text);
+  }
+
+  async function save() {
+    const [chosen, all] = [selection(), []];
+    for (let offset = 0; all.length === offset; offset += EXPORT_PAGE) all.push(...(await read(chosen, offset, EXPORT_PAGE)).records);
+    saveFile(toCsv([columns.map((column) => column.title), ...all.map((record) => columns.map((column) => valueAt(record, column)))]), `${title}.csv`);
+  }
+
+  await load(0);
+  return h("section", h("div.head", h("h2", title), count), h("div.filters", search, button("Export CSV", save, { name: `Export CSV: ${title}` })), grid, more);
+}
