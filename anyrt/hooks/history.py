@@ -52,7 +52,9 @@ class History:
         return Deliveries(
             address=self._url and f"{self._url}/hooks/{trigger_id_of(key)}",
             has_secret=bool((await self._device.secrets.get(when.secret)).value),
-            accepted=[replace(_shown(row, status(row)), run_id=runs.get(row["id"])) for row in rows],
+            accepted=[
+                replace(_shown(row, status(row)), run_id=runs.get(row["id"])) for row in rows
+            ],
             refused=list(self._receiver.refused.get(key, ())),
         )
 

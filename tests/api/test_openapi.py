@@ -20,7 +20,9 @@ CHECKS = (
 ENDLESS = "GET /runs/stream"
 CALLS_OUT = ("POST /providers/models", "PUT /tiers/{tier}")  # to the address in the request
 OPERATIONS = {f"{route.method} {route.path}": route for route in routes.ROUTES}
-NEEDS_A_SERVICE = re.compile(r"/(connect|finish|check|resend|models|tiers/.*)$")  # tested with those
+NEEDS_A_SERVICE = re.compile(
+    r"/(connect|finish|check|resend|models|tiers/.*)$"
+)  # tested with those
 
 
 @pytest.fixture(scope="module")

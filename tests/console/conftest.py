@@ -5,7 +5,9 @@ from playwright.sync_api import expect
 
 from tests.support.browser import CHROMIUM, chromium
 
-TIMEOUT_MS = int(os.environ.get("BROWSER_TIMEOUT_MS", "60000"))  # shorten it to see a failure sooner
+TIMEOUT_MS = int(
+    os.environ.get("BROWSER_TIMEOUT_MS", "60000")
+)  # shorten it to see a failure sooner
 expect.set_options(timeout=TIMEOUT_MS)
 
 

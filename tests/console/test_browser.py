@@ -341,7 +341,7 @@ def test_the_scratchpad_stops_a_run_that_would_not_end(page, daemon):
 def test_a_program_shows_its_docs_and_source(page, daemon):
     visit(page, daemon, "programs")
     page.get_by_role("link", name="agent:history@v1").click()
-    expect(page.locator(".docstring")).to_contain_text("The conversation so far")
+    expect(page.locator("p.docstring")).to_contain_text("The conversation so far")
     expect(page.locator(".functions dt", has_text="raw_tail(raw_turns")).to_be_visible()
     expect(page.locator(".source")).to_contain_text("def render_boot_window(")
 

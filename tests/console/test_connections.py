@@ -35,6 +35,8 @@ def test_a_new_webhook_shows_its_address_and_a_delivery_is_sent_again(page, daem
     page.get_by_label("Name", exact=True).fill("Doorbell")
     page.locator("select[name=when]").select_option("webhook")
     page.locator("select[name=verify]").select_option("bearer")
+    page.get_by_label("Program").fill("agent:remind@v1")
+    page.get_by_label("Arguments").fill('{"text": "Someone is at the door"}')
     page.get_by_role("button", name="Create").click()
     dialog = page.get_by_role("dialog", name="Deliveries to Doorbell")
     address = dialog.locator("code").inner_text().removeprefix("POST ")
@@ -57,7 +59,7 @@ def test_more_scopes_get_a_new_card_and_a_pasted_address_signs_in(page, daemon, 
     address = page.get_by_role("link", name="Sign in at").get_attribute("href")
     page.get_by_label("The address of that page").fill(service.consent(address))
     page.get_by_role("button", name="Finish").click()
-    expect(page.get_by_text("as ada@example.com")).to_be_visible()
+    expect(page.get_by_text("as ada@example.com")).to_have_count(2)
 
 
 def test_a_corrected_client_id_counts_at_once(daemon):

@@ -76,7 +76,9 @@ def test_a_run_shows_its_prints_and_the_call_under_way_and_its_fuel_once_stopped
     page, daemon, provider
 ):
     provider.script(hang())
-    asking = 'use("agent:llm@v1").chat([{"role": "user", "parts": [{"type": "text", "text": "a"}]}])'
+    asking = (
+        'use("agent:llm@v1").chat([{"role": "user", "parts": [{"type": "text", "text": "a"}]}])'
+    )
     for work, shown in ("while True: pass", "computing"), (asking, provider.host):
         run_id = start(daemon, f"def main(args):\n    print('begun')\n    {work}")
         visit(page, daemon, f"runs/{run_id}")
@@ -93,7 +95,7 @@ def test_a_run_is_followed_past_thousands_of_steps(page, daemon):
     run_id = start(daemon, source + NAP.replace("main", "nap").replace("4", "0.3"))
     visit(page, daemon, f"runs/{run_id}")
     expect(page.locator(".step", has_text="sleep").last).to_be_in_viewport()
-    assert page.locator(".step").count() <= 2000
+    assert page.locator(".step").count() <= 400
     press(page, "Stop now")
 
 

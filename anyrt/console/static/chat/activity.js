@@ -11,6 +11,7 @@ const SHOWN_STEPS = 5;
 const SHOWN_RUNS = 5;
 const CHARS_PER_MS = 100; // a long draft is drawn less often
 
+const isOfInterest = ({ name, kind }) => name !== "help" && kind !== "setup";
 const wordsOf = ({ name, label, refs }) => label?.replace(/\{([\w.|]+)\}/g, (_, key) => text(refs?.[key] ?? "…")) ?? name;
 
 /** What the messages alone say of the turn that they end in. */
@@ -54,7 +55,7 @@ export function chatActivity({ home, id, post }, onChat, signal) {
     typing.hidden = stop.hidden || !paused.hidden;
     typing.lastChild.textContent = isWorking || isInterim ? `${home.agentName} is ${live?.cell ? "running code" : "typing"}` : `Waiting for ${home.agentName}`;
     const line = (step) => h("li", { "data-tone": step.state === "running" ? "busy" : step.ok ? "good" : "bad" }, wordsOf(step), step.ok === false && " (failed)", step.durMs >= 1000 && ` · ${duration(step.durMs)}`);
-    fill(steps, live?.steps.slice(-SHOWN_STEPS).map(line));
+    fill(steps, live?.steps.filter(isOfInterest).slice(-SHOWN_STEPS).map(line));
     if (!writing.hidden) drawDraft();
   }
 

@@ -42,6 +42,8 @@ async function objectsOf(space, type, signal) {
 
 async function latest(space, types, query, signal) {
   const list = h("section");
+  const { bundles = [] } = await call("GET", path`/v1/spaces/${space}/bundles`, undefined, signal);
+  const agentsRoot = bundles.find(({ id }) => id === "bao/v1")?.rootId ?? ""; // an empty page
   const search = searchBox("Search by name", debounced(() => signal.aborted || (keepFilter(query, "q", search.value), load(PAGE))), { value: query.get("q") });
   function row({ id, any, modifiedAt }) {
     const type = types.find((each) => each.id === any.type);
@@ -50,7 +52,7 @@ async function latest(space, types, query, signal) {
   async function load(limit) {
     const typed = search.value;
     const named = typed.split(/\s+/).filter(Boolean).map((word) => ({ "any.name": containing(word) }));
-    const filter = { $and: [{ "any.type": { $in: types.map(({ id }) => id) } }, ...named] };
+    const filter = { $and: [{ "any.type": { $in: types.map(({ id }) => id) }, id: { $ne: agentsRoot } }, ...named] };
     const { records = [] } = await call("POST", path`/v1/spaces/${space}/objects/query`, { filter, sort: ["-_ver.id"], limit }, signal);
     if (typed !== search.value) return;
     const none = typed ? empty("Nothing has this name", "Try fewer words.") : empty("Nothing is saved here yet", "Ask the agent: “Keep a table of my expenses”.");

@@ -12,7 +12,7 @@ import { timeline } from "../runs/timeline.js";
 import { failure, hint, recorded, value } from "../runs/values.js";
 
 const FIRST_RECORDS = 200; // a screenful or two; the next page follows once they are shown
-const LIVE_ROWS = 2000; // of a run that goes on, the latest
+const LIVE_ROWS = 400; // of a run that goes on, the latest
 const SKIMMED = 50; // the effects shown of a page that the run has already left behind
 
 export default async function show(root, { args: [id], signal }) {
@@ -85,17 +85,20 @@ function showSteps(element, target, first, onEnd, signal) {
     const box = steps.element;
     let isFollowing = true;
     box.classList.add("live");
-    box.onscroll = () => (isFollowing = box.scrollHeight - box.scrollTop - box.clientHeight < 60);
+    for (const type of ["wheel", "pointerdown", "keydown"]) box.addEventListener(type, () => (isFollowing = false), { passive: true });
+    box.onscroll = () => (isFollowing ||= box.scrollHeight - box.scrollTop - box.clientHeight < 4);
+    const toEnd = () => requestAnimationFrame(() => isFollowing && (box.scrollTop = box.scrollHeight));
     function follow({ records, next, more: isBehind }) {
-      const shown = isBehind ? records.filter(({ kind }, index) => kind !== "effect" || index >= records.length - SKIMMED) : records;
+      const room = isBehind ? SKIMMED : LIVE_ROWS;
+      const shown = records.filter(({ kind }, index) => kind !== "effect" || index >= records.length - room);
       const skips = shown.length < records.length;
       if (skips) steps.keep(0);
       append({ records: shown, next });
       if (steps.keep(LIVE_ROWS) || skips) leftOut.hidden = false;
-      if (isFollowing) box.scrollTop = box.scrollHeight;
+      toEnd();
     }
     more.hidden = true;
-    requestAnimationFrame(() => (box.scrollTop = box.scrollHeight));
+    toEnd();
     async function onFrame(event, page) {
       if (event === "end") {
         await onEnd();
