@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.harness import Row, percentile
 from tests.support.daemon import Daemon
-from tests.support.provider import Provider, cell, say
+from tests.support.events import run_events
+from tests.support.provider import Provider, cell, half_written, say
 from tests.support.wait import until
 
 TURNS, MEMORIES = 100_000, 10_000
@@ -86,7 +87,22 @@ def measure() -> Iterator[Row]:
         times = [request.at for request in provider.requests[-CELLS - 1 :]]
         step = (times[-1] - times[0]) / CELLS * 1000
         yield Row(name="one model call and one cell", value=step, unit="ms")
+        words = [first_word_ms(new, provider) for _ in range(REPEAT)]
+        name = "a model's first word to a subscriber, from when its request arrived"
+        yield Row(name=f"{name}, p50", value=statistics.median(words), unit="ms", at_most=20)
+        yield Row(name=f"{name}, p95", value=percentile(words, 95), unit="ms")
         yield from request_sizes(folder)
+
+
+def first_word_ms(daemon: Daemon, provider: Provider) -> float:
+    provider.script(answer := half_written(say("A word, and another. " * 20)))
+    with run_events(daemon) as events:
+        daemon.say("Go on")
+        next(kind for kind, _ in events if kind == "text")
+        took: float = time.perf_counter() - provider.requests[-1].at
+        answer.release()
+        next(kind for kind, _ in events if kind == "ended")
+    return took * 1000
 
 
 def request_sizes(folder: Path) -> Iterator[Row]:

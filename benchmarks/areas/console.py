@@ -10,11 +10,13 @@ from pathlib import Path
 from benchmarks.harness import Row, medians_ms, seconds
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.daemon import Daemon, ok
+from tests.support.notes import make_notes
 from tests.support.provider import Provider, say
 from tests.support.runs import store_summaries, summary
 
 RUNS = 100_000
 EFFECTS = 20_000
+ROWS, CHATS = 50_000, 200
 REPEAT = 7
 INDEXING_S = 8  # the store builds an index in the background once a query has wanted it
 LONG_RUN = f"def main(args):\n    for _ in range({EFFECTS}):\n        uuid4()"
@@ -32,6 +34,14 @@ window.shown = new Promise((resolve) => {
   observer.observe(document, {subtree: true, attributes: true});
 });
 """
+SWITCH = """async (place) => {
+  const [began, left] = [performance.now(), document.querySelector(".page")];
+  location.hash = `#/${place}`;
+  do await new Promise(requestAnimationFrame);
+  while (left.isConnected || !document.querySelector(".page[aria-busy=false]"));
+  await new Promise((resolve) => setTimeout(resolve));
+  return performance.now() - began;
+}"""
 
 
 def measure() -> Iterator[Row]:
@@ -47,6 +57,11 @@ def measure() -> Iterator[Row]:
         daemon.value(REMEMBER)
         long_run = daemon.run(LONG_RUN)["traceRef"]
         store_summaries(daemon, month_of_runs())
+        notes, add_notes = make_notes(daemon)
+        for start in range(0, ROWS, 1000):
+            add_notes(range(start, start + 1000))
+        for number in range(CHATS):
+            ok(daemon.control.post("/chats", json={"title": f"Topic {number}"}))
 
         count_ms = seconds(lambda: ok(daemon.control.get("/runs/daily"))) * 1000
         yield Row(name=f"daily figures, first count of {RUNS:,} runs", value=count_ms, unit="ms")
@@ -67,8 +82,9 @@ def measure() -> Iterator[Row]:
             (took,) = medians_ms(lambda to=target: ok_status(daemon, to), repeat=REPEAT)
             yield Row(name=f"GET {name}", value=took, unit="ms", at_most=200)
 
-        places = ("chat", "runs", "triggers", "programs", "memory", "devices", "settings")
+        places = ("chat", "runs", "triggers", "programs", "data", "memory", "devices", "settings")
         runs = {"a conversation's run": f"runs/{chat_run}", "a long run": f"runs/{long_run}"}
+        runs[f"a table of {ROWS:,} rows"] = f"data/{daemon.space}/{notes['objectId']}"
         if CHROMIUM:
             yield from pages(daemon, {place: place for place in places} | runs)
 
@@ -101,3 +117,9 @@ def pages(daemon: Daemon, places: dict[str, str]) -> Iterator[Row]:
                 page.goto(f"{daemon.control_url}/?{attempt}#/{place}", wait_until="commit")
                 times.append(page.evaluate("window.shown"))
             yield Row(name=f"page: {name}", value=statistics.median(times), unit="ms", at_most=200)
+        within = []
+        for place in places.values():
+            laps = [page.evaluate(SWITCH, to) for _ in range(3) for to in ("grants", place)]
+            within.append(statistics.median(laps[1::2]))
+        name = "page: the slowest of these, from a link in the console"
+        yield Row(name=name, value=max(within), unit="ms", at_most=200)

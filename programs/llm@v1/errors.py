@@ -7,12 +7,13 @@ _ADVICE = {
     "no_key": "{server} wants an API key. Store one with `anyrt secret set NAME`, and give "
     "that name as `api_key_ref` of {key}.",
     "credit": "The account at {server} is out of credit or over its quota. Add credit there, "
-    "or choose another model with `anyrt init`.",
+    "or choose another model in Settings or with `anyrt init`.",
     "permission": "{server} does not let this account use {model}. Check the key's permissions "
     "there, and any `headers` of {key}.",
-    "model": "{server} has no model named {model}. Choose one that it has with `anyrt init`.",
+    "model": "{server} has no model named {model}. Choose one that it has, in Settings or with "
+    "`anyrt init`.",
     "address": "What answered at {server} is not a model API, so `base_url` of {key} may be "
-    "wrong. Correct it, or run `anyrt init`.",
+    "wrong. Correct it in Settings, or run `anyrt init`.",
     "unreachable": "I could not reach {server}. Check that it is running and that `base_url` of "
     "{key} is right, then ask again.",
     "timeout": "There was no answer from {model} in time. Ask again, or raise `timeout` of {key}.",

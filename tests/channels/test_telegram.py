@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.daemon import Daemon, ok
-from tests.support.provider import cell, hang, held, say
+from tests.support.provider import cell, half_written, hang, held, say
 from tests.support.telegram import TOKEN, Refusal, Telegram, code_in, pair
 from tests.support.wait import until
 from tests.support.waiting import Api
@@ -52,6 +52,15 @@ def test_a_conversation_with_typing(daemon, telegram, provider):
     assert not sent["disable_notification"]
     assert "Weather?" in provider.requests[0].text
     assert "Weather?" not in str(telegram.texts(OWNER))
+
+
+def test_an_answer_is_a_draft_while_it_is_written(daemon, telegram, provider):
+    provider.script(answer := half_written(say("See example.com/a now. " + "More. " * 40 + "End")))
+    telegram.write(OWNER, "Where?")
+    draft = until(lambda: telegram.sent(OWNER, "sendMessageDraft"))[-1]["text"]
+    assert draft.startswith("See example") and "example.com" not in draft and "End" not in draft
+    answer.release()
+    telegram.wait(OWNER, "More. End")
 
 
 def test_a_conversation_held_elsewhere_is_shown_without_a_sound(daemon, telegram, provider):

@@ -9,7 +9,7 @@ import pytest
 from anyrt import __version__
 from anyrt.cli import COMMANDS, main
 from tests.support.daemon import ANYRT, cli
-from tests.support.provider import cell, hang, say, status
+from tests.support.provider import cell, half_written, hang, say, status
 
 CONFIG = 'def main(args):\n    return effect("config.get", args)["value"]\n'
 
@@ -90,7 +90,7 @@ def test_a_conversation_on_a_terminal(daemon, provider):
         return seen
 
     bar = 'use("agent:progress@v1").start(baoSpaceConfig, "j", "Copying", total=8, current=3)'
-    provider.script(say("**Bold** answer."), cell(bar), hang())
+    provider.script(say("**Bold** answer."), cell(bar), hang(), half_written(say("Slowly " * 99)))
     terminal, line = pty.openpty()
     chat = subprocess.Popen(
         ["setsid", "--ctty", ANYRT, "chat"],
@@ -108,6 +108,11 @@ def test_a_conversation_on_a_terminal(daemon, provider):
     provider.wait(3)
     os.write(terminal, b"\x03")
     expect("wrapping up")
+    os.write(terminal, b"\x03")
+    expect("Stopped.")
+    expect("\x1b[?2004h")
+    os.write(terminal, b"write\r")
+    expect("Slowly Slowly")
     os.write(terminal, b"\x03")
     expect("Stopped.")
     expect("\x1b[?2004h")

@@ -150,6 +150,11 @@ def responses_events(body):
         for stage, shown in (("added", unsealed), ("done", item)):
             kind = f"response.output_item.{stage}"
             events.append({"type": kind, "output_index": index, "item": shown})
+            if stage == "added" and item["type"] == "message":
+                place = {"item_id": item["id"], "output_index": index, "content_index": 0}
+                delta = place | {"type": "response.output_text.delta", "logprobs": []}
+                text = "".join(part.get("text", "") for part in item["content"])
+                events += [delta | {"delta": piece} for piece in pieces(text)]
     events.append({"type": f"response.{body['status']}", "response": body})
     return [event | {"sequence_number": number} for number, event in enumerate(events)]
 

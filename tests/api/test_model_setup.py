@@ -1,0 +1,31 @@
+from tests.support.daemon import ok
+from tests.support.provider import Provider, cell, say
+
+KEY = "sk-for-the-first-server"
+
+
+def answering(request):
+    return say("42") if request.results else cell("6 * 7")
+
+
+def test_a_key_is_stored_for_its_server_and_tried_at_no_other(start_daemon, provider):
+    def choose(server, **fields):
+        server.default = answering
+        body = {"provider": "openai-compat", "baseUrl": f"http://{server.host}/v1", "model": "m"}
+        ok(daemon.control.put("/tiers/codegen", json=body | fields))
+        return {request.headers.get("authorization") for request in server.requests}
+
+    daemon = start_daemon()
+    assert choose(provider, key=f" {KEY}\n") == {f"Bearer {KEY}"}
+    assert choose(provider, model="another") == {f"Bearer {KEY}"}
+    assert KEY not in (daemon.folder / "anybao.toml").read_text() + daemon.log
+    with Provider() as other:
+        assert choose(other) == {None}
+        assert KEY not in str(other.gets)
+
+
+def test_a_program_cannot_choose_a_model(daemon, provider):
+    body = {"provider": "local", "baseUrl": f"http://{provider.host}/v1", "model": "m"}
+    source = "def main(args):\n    http.put(args['url'], json=args['body'])"
+    ended = daemon.run(source, args={"url": f"{daemon.control_url}/tiers/codegen", "body": body})
+    assert (ended["status"], provider.requests) == ("error", [])
