@@ -17,7 +17,7 @@ from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyrt.guest.api import instant, span, ts_s, use
+    from anyrt.guest.api import effect, instant, span, ts_s, use
 
 __any_tool__ = True
 
@@ -239,10 +239,11 @@ def recall(
     brain_object_id: str | None = None,
     chat_object_id: str | None = None,
 ) -> Recall:
-    """A handle for searching `space`, by default the agent's with its chat. `c` is any@v1."""
+    """A handle for searching `space`, by default the agent's with this chat. `c` is any@v1."""
     c = c or use("any@v1")
     if space is None:
-        space = {"spaceId": c.bao_space(), "chatId": c.general_chat(c.bao_space())}
+        here = effect("runtime.get", {"key": "run.chat"})["value"]
+        space = {"spaceId": c.bao_space(), "chatId": here or c.general_chat(c.bao_space())}
     if chat_object_id is None and isinstance(space, Mapping):
         chat_object_id = space.get("chatId")
     return Recall(c, space, brain_object_id, chat_object_id)

@@ -1,6 +1,7 @@
 """Post a reminder to a chat; made to be run by a trigger.
 
 args: {text, space?, chatId?}. The defaults are the agent's space and the space's chat.
+One for another of the agent's chats also goes to the general one, which reaches the phone.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -17,9 +18,15 @@ def main(args: dict[str, Any]) -> Any:
     c = use("any@v1")
     space = args.get("space") or c.bao_space()
     message = {"text": f"⏰ Reminder: {text}"}  # sent as the agent, which does not answer itself
+    general = c.general_chat(space)
+    if (chat := args.get("chatId") or general) == general:
+        return c.chat_send(space, general, message)
+    if c.get_space(space)["id"] != c.bao_space():
+        return c.chat_send(space, chat, message)
+    sent = c.chat_send(space, general, message)
     try:
-        return c.chat_send(space, args.get("chatId") or c.general_chat(space), message)
+        return c.chat_send(space, chat, message)
     except c.AnyError as error:
-        if error.code != "object.not_found":
+        if error.code != "object.not_found":  # its own chat has been deleted
             raise
-    return c.chat_send(space, c.general_chat(space), message)  # its own chat has been deleted
+    return sent

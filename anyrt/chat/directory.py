@@ -1,12 +1,15 @@
 """The chats of the agent space: listing, searching, making, renaming and deleting them."""
 
+import asyncio
 import secrets
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from anyrt.agent_space.space import LOG_SEED
+from anyrt.chat import undo_notice
 from anyrt.chat.places import in_chat
 from anyrt.chat.progress import chat_cursor
 from anyrt.client.replies import Chat
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 MAX_CHATS = 1000
 GENERAL, UNTITLED = "General", "New chat"
 _TITLE_CHARS = 200
+_ENDING_S = 10
 
 
 class UnknownChat(AnyrtError):
@@ -93,8 +97,13 @@ class Directory:
     async def clear_up(self, chat_id: str) -> None:
         """After a chat that is gone. It may be repeated."""
         cursor = chat_cursor(in_chat(self._device, chat_id))
-        for claim in (await cursor.load()).claims:
-            await self._device.scheduler.stop(claim.run, hard=True)
+        runs = [claim.run for claim in (await cursor.load()).claims]
+        for run_id in runs:
+            await self._device.scheduler.stop(run_id, hard=True)
+        with suppress(TimeoutError):  # a run on a device that is lost ends later
+            async with asyncio.timeout(_ENDING_S):
+                for run_id in runs:
+                    await undo_notice.tell_of_deleted(self._device, run_id)
         await cursor.update(lambda _: cursor.empty)
 
     async def _other(self, chat_id: str, done: str) -> None:

@@ -44,9 +44,3 @@ class ChatProgress(Struct, frozen=True):
 
 def chat_cursor(device: Device) -> Cursor[ChatProgress]:
     return Cursor(device.coordinator, _CURSORS + device.agent.chat, ChatProgress)
-
-
-async def chat_with(device: Device, run_id: str) -> str | None:
-    """The chat in which that run is a conversation that has not ended."""
-    cursors = await device.coordinator.read_all(_CURSORS)
-    return next((chat_id for chat_id, text in cursors.items() if f'"{run_id}"' in text), None)

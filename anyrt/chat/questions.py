@@ -9,17 +9,19 @@ import time
 from functools import partial
 from typing import NoReturn
 
+import msgspec
 import structlog
 
 from anyrt.agent_space.notices import code, post_notice
 from anyrt.chat import rules
-from anyrt.chat.places import in_chat
-from anyrt.chat.progress import chat_cursor, chat_with
+from anyrt.chat.places import in_chat_of
+from anyrt.chat.progress import chat_cursor
 from anyrt.durable import Device
 from anyrt.protocol.retry import retry, warn_once
 from anyrt.protocol.values import Object
 from anyrt.protocol.wire import WireError
-from anyrt.run_queue import Entry, entries, questions
+from anyrt.run_queue import Entry, entries, files, questions
+from anyrt.run_queue.entries import Submission
 from anyrt.run_queue.questions import Question
 from anyrt.wire.client import is_outage, route
 
@@ -116,8 +118,9 @@ class QuestionMessages:
 
     async def _post(self, question: Question) -> str:
         run = await self._queue.read(entries.find, question.run_id)
-        chat_id = await chat_with(self._device, run.root) if run else None
-        device = in_chat(self._device, chat_id) if chat_id else self._device
+        request = await self._queue.read(files.read, question.run_id, files.REQUEST)
+        context = msgspec.json.decode(request, type=Submission).context if request else {}
+        device = await in_chat_of(self._device, context)
         agent = device.agent
         link = f"any://{agent.space}/{question.run_id}?question={question.id}"
         if not agent.can.write_once:

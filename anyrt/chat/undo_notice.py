@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import structlog
 
 from anyrt.agent_space.notices import code, post_notice
+from anyrt.chat.places import in_chat_of
 from anyrt.durable import Device
 from anyrt.permissions.needs import CHAT
 from anyrt.protocol.errors import AnyrtError
@@ -48,6 +49,15 @@ async def tell_of_conversation(device: Device, run_id: str, *, done: bool = True
     await _tell(device, "This conversation", run_id, done=done)
 
 
+async def tell_of_deleted(device: Device, run_id: str) -> None:
+    """Once a conversation has ended whose chat is gone."""
+    try:
+        await device.scheduler.ended(run_id)
+        await _tell(device, "A conversation in a chat that you deleted", run_id)
+    except AnyrtError as error:
+        log.warning("chat.undo_notice_lost", run=run_id, error=str(error))
+
+
 def is_of_conversation(device: Device, run: LiveRun) -> bool:
     return undoer.can_undo(device) and CHAT in run.request.context.get(CONFINED, {}).get(
         "holders", ()
@@ -62,7 +72,7 @@ async def tell_of_child(device: Device, run: LiveRun) -> None:
         conversation = await device.scheduler.queue.read(entries.find, began_in)
         if not conversation or conversation.state == "ended":
             who = "A run that an earlier conversation started"
-            await _tell(device, who, run.id)
+            await _tell(await in_chat_of(device, run.request.context), who, run.id)
     except AnyrtError as error:
         log.warning("chat.undo_notice_lost", run=run.id, error=str(error))
 

@@ -24,7 +24,8 @@ from anyrt.daemon.model_choice import (
     needed_entry,
     reaching,
     server_choice,
-    store_choice,
+    store_key,
+    store_tier,
     with_api_path,
     with_others,
     write_choice,
@@ -177,6 +178,7 @@ async def _store(settings: Settings, choice: Choice, key: str, dropped: list[str
     async with open_agent_space(settings, create=True) as agent:
         config = AgentConfig(agent.config)
         secrets = Secrets(agent.secrets, settings.secret_hosts)
-        await store_choice(agent, config, secrets, choice, key, settings, dropped)
+        await store_key(secrets, choice, key)
+        await store_tier(agent, config, choice, settings, dropped)
         held = await config.all() | settings.config
     return [tier for tier, usual in DEFAULT_TIERS.items() if held.get(tier) not in (None, usual)]

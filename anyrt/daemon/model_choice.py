@@ -150,21 +150,23 @@ def reaching(settings: Settings, choice: Choice, allow: str | None) -> Settings:
     return change(settings, http=http, secret_hosts=settings.secret_hosts | bound)
 
 
-async def store_choice(
+async def store_key(secrets: Secrets, choice: Choice, key: str) -> None:
+    """With no `key`, the one that is stored is bound to the chosen server."""
+    if choice.ref and key:
+        await secrets.set(choice.ref, key, choice.binding)
+    elif choice.ref and choice.binding:
+        await secrets.bind(choice.ref, choice.binding)
+
+
+async def store_tier(
     agent: AgentSpace,
     config: AgentConfig,
-    secrets: Secrets,
     choice: Choice,
-    key: str,
     settings: Settings,
     dropped: Collection[str] = (),
     tier: str = TIER,
 ) -> None:
     """A running daemon reads these rows on every call. `dropped` have left `[config]`."""
-    if choice.ref and key:
-        await secrets.set(choice.ref, key, choice.binding)
-    elif choice.ref and choice.binding:
-        await secrets.bind(choice.ref, choice.binding)
     following = {*dropped, *following_tiers(await config.all())} - settings.config.keys()
     followers = {each: choice.follower(each) for each in following if tier == TIER}
     await config.update(followers | {tier: choice.row})

@@ -67,6 +67,8 @@ class ModelSetup:
             choice = replace(choice, model=model).keeping((await device.config.all()).get(key))
             found = await replace(prober, tier=key).examine(choice.row)
         choice = replace(choice, fields=found.row)
+        if body.key.strip():  # first, since it may be refused
+            await model_choice.store_key(device.secrets, choice, body.key.strip())
         file = self._settings.file
         settings = load_settings(file) if file.exists() else self._settings
         allow = await asyncio.to_thread(model_choice.needed_entry, choice.url, self._reach)
@@ -74,8 +76,7 @@ class ModelSetup:
             row = choice.row if key in settings.config else None
             model_choice.write_tier(file, allow, key, row)
             self._reach.allowed.update(Reach.parse([allow] if allow else []).allowed)
-        stores = device.agent, device.config, device.secrets
-        await model_choice.store_choice(*stores, choice, body.key.strip(), settings, tier=key)
+        await model_choice.store_tier(device.agent, device.config, choice, settings, tier=key)
         return replies.Tested(summary=found.summary, notes=found.notes if key == TIER else [])
 
     async def _known(self) -> dict[str, Object]:
@@ -101,6 +102,7 @@ class ModelSetup:
         if key := check_pasted(body.key.strip()) if body.key.strip() else "":
             if not choice.ref:
                 choice = replace(choice, provider=entry["provider"])
+            choice = await self._with_own_name(choice)
         else:
             choice, key = await self._with_stored_key(choice, body.provider)
         allow = await asyncio.to_thread(model_choice.needed_entry, choice.url, Reach(set()))
@@ -109,6 +111,14 @@ class ModelSetup:
             model_choice.reaching(self._settings, choice, allow), keys
         ) as prober:
             yield await model_choice.with_api_path(choice, prober), prober
+
+    async def _with_own_name(self, choice: "Choice") -> "Choice":
+        """A new key must not replace that of another server on the same host."""
+        url, hosts = choice.url, (await self._device.secrets.get(choice.ref or "")).hosts
+        if not hosts or list(map(str, hosts)) == (choice.binding or [url.host]):
+            return choice
+        ref = f"llm.key.{url.host[:110]}.{url.port}"
+        return replace(choice, fields=choice.fields | {"api_key_ref": ref})
 
     async def _with_stored_key(self, choice: "Choice", provider: str) -> tuple["Choice", str]:
         """That of a tier at the same address, or the host's. One's own server needs none."""

@@ -138,7 +138,8 @@ STANDALONE = {
 def host_effects(runtime: Object, status_line: StatusLine | None) -> dict[str, Effect]:
     async def runtime_get(call: Call) -> Object:
         key = parse(call.payload, _Keyed).key
-        facts = {"run.origin": call.scope.origin, **runtime}
+        facts = {"run.origin": call.scope.origin, "run.chat": call.scope.context.get("chat")}
+        facts |= runtime
         if key not in facts:
             known = ", ".join(sorted(facts))
             raise EffectError("KeyError", f"no runtime value {key[:100]!r}; there are {known}")

@@ -108,7 +108,9 @@ class Activity:
         """What takes the chunks of a reply, if that is the model's own answer in a conversation."""
         if [span.name for span in self._totals.open] != [MODEL_SPAN]:
             return None
-        reader, self.draft, self._reply = ReplyText(mask), "", self._reply + 1
+        reader, failed, self.draft, self._reply = ReplyText(mask), self.draft, "", self._reply + 1
+        if failed:  # which takes its words off the screen
+            self._add("text", {"text": "", **self._place()})
         return lambda chunk: self._write(reader.feed(chunk)[: DRAFT_CHARS - len(self.draft)])
 
     def began(self, effect: EffectRecord) -> None:
@@ -146,6 +148,9 @@ class Activity:
         told = {"stop": stop[:_REF_CHARS]} if isinstance(stop, str) else {}
         self._add("ended", {"status": result.status, **told, **used, **counts})
 
+    def _place(self) -> Object:
+        return {"turn": self._totals.turns, "reply": self._reply, "offset": len(self.draft)}
+
     def _write(self, text: str) -> None:
         for start in range(0, len(text), TEXT_CHARS):
             piece, (kind, last) = text[start : start + TEXT_CHARS], (self._events or [("", {})])[-1]
@@ -156,12 +161,7 @@ class Activity:
             ):
                 last["text"] += piece
             else:
-                place = {
-                    "turn": self._totals.turns,
-                    "reply": self._reply,
-                    "offset": len(self.draft),
-                }
-                self._add("text", {"text": piece, **place})
+                self._add("text", {"text": piece, **self._place()})
             self.draft += piece
 
     def _begin_cell(self, record: SpanRecord) -> None:

@@ -9,10 +9,10 @@ def answering(request):
 
 
 def test_a_key_is_stored_for_its_server_and_tried_at_no_other(start_daemon, provider):
-    def choose(server, **fields):
+    def choose(server, tier="codegen", **fields):
         server.default = answering
         body = {"provider": "openai-compat", "baseUrl": f"http://{server.host}/v1", "model": "m"}
-        ok(daemon.control.put("/tiers/codegen", json=body | fields))
+        ok(daemon.control.put(f"/tiers/{tier}", json=body | fields))
         return {request.headers.get("authorization") for request in server.requests}
 
     daemon = start_daemon()
@@ -20,8 +20,12 @@ def test_a_key_is_stored_for_its_server_and_tried_at_no_other(start_daemon, prov
     assert choose(provider, model="another") == {f"Bearer {KEY}"}
     assert KEY not in (daemon.folder / "anybao.toml").read_text() + daemon.log
     with Provider() as other:
-        assert choose(other) == {None}
+        assert choose(other, "vision") == {None}
+        assert choose(other, "vision", key="sk-second") == {None, "Bearer sk-second"}
         assert KEY not in str(other.gets)
+    provider.script(say("Hello."), tier="v1")
+    assert daemon.ask("Hi")["text"] == "Hello."
+    assert provider.requests[-1].headers["authorization"] == f"Bearer {KEY}"
 
 
 def test_a_program_cannot_choose_a_model(daemon, provider):

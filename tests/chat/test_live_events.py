@@ -30,7 +30,8 @@ def to_the_end(events):
 def replies_in(events):
     replies = {}
     for data in (data for kind, data in events if kind == "text"):
-        assert data["offset"] == len(so_far := replies.get(data["reply"], ""))
+        so_far = replies.get(data["reply"], "")
+        assert data["offset"] == len(so_far)
         replies[data["reply"]] = so_far + data["text"]
     return list(replies.values())
 

@@ -4,6 +4,10 @@ from tests.support.daemon import daemon_in, ok
 from tests.support.provider import cell, hang, held, say
 from tests.support.wait import until
 
+LATE = (
+    'runs = use("agent:runs@v1")\nmain = lambda args: (runs.wait("go"), runs.ask("Still there?"))'
+)
+
 
 @pytest.fixture(scope="module")
 def daemon_toml(module_provider):
@@ -59,7 +63,24 @@ def test_a_question_and_a_reminder_stay_in_their_chat(daemon, provider):
     (question,) = ok(daemon.control.get("/questions"))
     ok(daemon.control.post(f"/questions/{question['id']}", json={"answer": "Any"}))
     chat.wait_for("⏰ Reminder: Milk")
-    assert daemon.messages() == []
+    assert [message["text"] for message in daemon.messages()] == ["⏰ Reminder: Milk"]
+
+
+def test_a_late_childs_question_and_a_look_back_belong_to_their_chat(daemon, provider):
+    daemon.ask("Tell me about the walrus")
+    daemon.deploy({"late@v1": LATE})
+    chat = Chat(daemon, "Later")
+    work = """
+print(use("agent:recall@v1").recall().by_period("2020-01-01", "2099-01-01"))
+use("agent:runs@v1").start("late@v1")
+"""
+    provider.script(cell(work), say("Started."))
+    chat.say("Ask me later")
+    chat.wait_for("Started.")
+    assert "walrus" not in provider.requests[-1].results[-1]
+    (child,) = ok(daemon.control.get("/runs?program=late@v1"))["live"]
+    ok(daemon.control.post(f"/runs/{child['runId']}/signals/go", json=None))
+    until(lambda: "Still there?" in str(chat.texts()))
 
 
 def test_a_chat_is_found_renamed_and_deleted_while_it_is_answered(daemon, provider):
@@ -67,8 +88,10 @@ def test_a_chat_is_found_renamed_and_deleted_while_it_is_answered(daemon, provid
         return [each["title"] for each in ok(daemon.control.get("/chats", params={"q": words}))]
 
     chat = Chat(daemon, " Bees\n\x1b")
-    provider.script(hang())
+    page = ok(daemon.store.post(f"{daemon.base}/objects", json={"type": "page"}))["objectId"]
+    provider.script(cell(f'use("agent:any@v1").delete_object(baoSpaceConfig, "{page}")'), hang())
     chat.say("How do I catch a swarm?")
+    provider.wait(2)
     run_id = until(lambda: chat.state()["running"])
     assert titles("BEE") == ["Bees"] == until(lambda: titles("catch swa"))
     ok(daemon.control.patch(f"/chats/{chat.id}", json={"title": "Hives"}))
@@ -76,6 +99,7 @@ def test_a_chat_is_found_renamed_and_deleted_while_it_is_answered(daemon, provid
     ok(daemon.control.delete(f"/chats/{chat.id}"))
     assert ok(daemon.control.get(f"/runs/{run_id}/result?waitS=30"))["status"] == "interrupted"
     assert (daemon.control.get(f"/chats/{chat.id}").status_code, titles("swarm")) == (404, [])
+    until(lambda: f"anyrt undo {run_id}" in str(daemon.messages()))
     assert daemon.control.delete(f"/chats/{daemon.chat}").status_code == 409
 
 

@@ -41,7 +41,7 @@ def test_steps_are_shown_and_a_forced_stop_ends_the_bar(page, daemon, provider):
 use("agent:recall@v1").recall().search("bees")
 use("agent:progress@v1").start(baoSpaceConfig, "hive", "Counting bees", total=8)
 while True:
-    pass
+    sorted(range(10**5))  # which takes little fuel
 """
     provider.script(cell(work))
     visit(page, daemon, "chat")
@@ -112,6 +112,8 @@ def test_on_a_phone_the_list_of_chats_takes_the_place_of_the_messages(page, daem
     page.get_by_role("link", name="Garden").click()
     expect(page.get_by_role("heading", name="Garden")).to_be_visible()
     expect(page.get_by_label("Message", exact=True)).to_be_visible()
+    ok(daemon.control.delete(f"/chats/{page.url.rpartition('/')[2]}"))
+    expect(page.get_by_role("heading", name="This chat is gone")).to_be_visible()
 
 
 def test_the_place_is_kept_by_show_earlier_and_by_back(page, daemon):

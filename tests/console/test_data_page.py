@@ -26,6 +26,8 @@ def saved(daemon):
     kind = ok(daemon.store.get(f"{daemon.base}/objects/{source['objectId']}"))["record"]["any"]
     odd = [{"id": f"f{n}", "fields": {"n": -n - 1, "says": s}} for n, s in enumerate(FORMULAS)]
     odd.append({"id": "big", "fields": {"n": 1234567890123456, "says": "Große Zahl"}})
+    more = {"zip": "10115", "in": {"city": "Rome"}, "constructor": "x", "paid": True}
+    odd[0]["fields"] |= more | {"day": {"$date": "2027-01-05T10:00:00.000Z"}}
     post("/upsert", records=odd, objectId=source["objectId"], dataset=f"{kind['type']}_notes")
     plan = post("/objects", type="page", initialProperties={"any": {"name": "Trip plan"}})
     target = f"{daemon.base}/objects/{plan['objectId']}"
@@ -60,7 +62,14 @@ def test_a_dataset_is_sorted_filtered_and_exported_whole(page, daemon, saved):
         page.get_by_role("button", name=re.compile(r"^n\b")).click()
         expect(ids.first).to_have_text(first)
     expect(page.locator(".grid tbody tr").first).to_contain_text("1234567890123456")
-    for typed, found in ("GROßE", ["big"]), ("n >= 248", ["big", "n249", "n248"]):
+    page.get_by_role("button", name=re.compile(r"^n\b")).click()
+    tests = ("zip = 10115", "day = 2027-01-05", "day <= 2027-01-05", "rome")
+    for typed in tests:
+        search.fill('says = "a" "b"')
+        expect(ids).to_have_count(0)
+        search.fill(typed)
+        expect(ids).to_have_text(["f0"])
+    for typed, found in ("zahl GROßE", ["big"]), ("n >= 248", ["n248", "n249", "big"]):
         search.fill(typed)
         expect(ids).to_have_text(found)
     search.fill("")

@@ -79,7 +79,7 @@ def test_a_run_shows_its_prints_and_the_call_under_way_and_its_fuel_once_stopped
     asking = (
         'use("agent:llm@v1").chat([{"role": "user", "parts": [{"type": "text", "text": "a"}]}])'
     )
-    for work, shown in ("while True: pass", "computing"), (asking, provider.host):
+    for work, shown in ("while True: sorted(range(10**5))", "computing"), (asking, provider.host):
         run_id = start(daemon, f"def main(args):\n    print('begun')\n    {work}")
         visit(page, daemon, f"runs/{run_id}")
         expect(page.locator(".now")).to_contain_text(shown)

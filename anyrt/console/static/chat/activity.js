@@ -28,7 +28,7 @@ function turnOf(all, agentName) {
   };
 }
 
-/** `onChat` gets each new description of the chat. */
+/** `onChat` gets each new description of the chat, and null once that is deleted. */
 export function chatActivity({ home, id, post }, onChat, signal) {
   let [messages, runs, isPaused] = [[], [], false];
   let live = null; // {run, reply, text, steps, cell} of the conversation that is at work
@@ -50,7 +50,7 @@ export function chatActivity({ home, id, post }, onChat, signal) {
     stop.hidden = !isWorking && (waiting.length > 0 || !(isInterim || isUnanswered));
     stop.textContent = wasAskedToStop ? "Stop now" : "Stop";
     paused.hidden = stop.hidden || isWorking || !isPaused;
-    const start = live?.text.trim().slice(0, 50);
+    const start = live?.text.trim().slice(0, 2000);
     writing.hidden = !start || messages.slice(-8).some((message) => runOf(message) === live.run && message.text?.trim().startsWith(start));
     typing.hidden = stop.hidden || !paused.hidden;
     typing.lastChild.textContent = isWorking || isInterim ? `${home.agentName} is ${live?.cell ? "running code" : "typing"}` : `Waiting for ${home.agentName}`;
@@ -96,7 +96,9 @@ export function chatActivity({ home, id, post }, onChat, signal) {
 
   async function load() {
     const filter = { program: RESPONDER, enabled: { $ne: false } };
-    const [chat, responders] = await Promise.all([call("GET", path`/chats/${id}`, undefined, signal), records(home.space, home.datasets.triggers).query({ filter, limit: 1 })]);
+    const reading = call("GET", path`/chats/${id}`, undefined, signal).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+    const [chat, responders] = await Promise.all([reading, records(home.space, home.datasets.triggers).query({ filter, limit: 1 })]);
+    if (!chat) return { chat, runs: [] };
     const ids = [...new Set([chat.running, ...Object.values(chat.conversations)])].filter(Boolean).slice(0, SHOWN_RUNS);
     const details = await Promise.all(ids.map((run) => call("GET", path`/runs/${run}?limit=1`, undefined, signal).catch(() => null)));
     return { chat, isPaused: !responders.length, runs: details.filter(Boolean).map(({ run, now }) => ({ ...run, now })) };

@@ -84,7 +84,7 @@ export async function messageLog(chat, scroller, onChange, signal) {
   const loaded = Promise.withResolvers();
   const following = stream(() => [path`/v1/spaces/${space}/query/subscribe`, { ...address, ...NEWEST }], onFrame, signal);
   await Promise.race([loaded.promise, following]);
-  following.catch((error) => toast(`The chat has stopped updating. ${error.message}`, "bad"));
+  following.catch((error) => error.status === 404 || toast(`The chat has stopped updating. ${error.message}`, "bad"));
 
   const left = places.get(chat.id);
   while (left && !earlier.hidden && inOrder()[0].message._ver.id > left.oldest) await loadEarlier();

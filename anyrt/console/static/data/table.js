@@ -6,40 +6,21 @@ import { saveFile } from "../lib/files.js";
 import { exactly } from "../lib/format.js";
 import { parseExact } from "../lib/json.js";
 import { addressOf } from "../lib/places.js";
-import { containing } from "../lib/store.js";
 import { cellText, toCsv } from "./csv.js";
+import { fieldOf, filterOf, valueAt } from "./filter.js";
 
 const PAGE = 100;
 const EXPORT_PAGE = 2000;
 const MAX_COLUMNS = 40; // that are shown; an export has all
 const CELL_CHARS = 300;
-const COMPARISON = /^(.+?)\s*(>=|<=|!=|=|>|<)\s*(.+)$/;
-const OPERATORS = { ">=": "$gte", "<=": "$lte", "!=": "$ne", "=": "$eq", ">": "$gt", "<": "$lt" };
-const LITERAL = /^(-?(0|[1-9]\d*)(\.\d+)?|true|false|null|".*")$/;
-
-const valueAt = (record, { path }) => path.reduce((value, key) => value?.[key], record);
-const fieldOf = ({ path }) => path.join(".");
-
-/** `amount > 10`, or words that are each in some column. `sample` tells which columns hold instants. */
-function filterOf(typed, columns, sample) {
-  const literal = (text) => (LITERAL.test(text) ? parseExact(text) : text);
-  const [, name, operator, operand] = COMPARISON.exec(typed) ?? [];
-  const column = columns.find(({ title }) => title.toLowerCase() === name?.toLowerCase());
-  if (column) {
-    const isInstant = sample.some((record) => valueAt(record, column)?.$date) && !Number.isNaN(Date.parse(operand));
-    return [{ [fieldOf(column)]: { [OPERATORS[operator]]: isInstant ? { $date: new Date(operand).toISOString() } : literal(operand) } }];
-  }
-  const searched = columns.filter((each) => each.title !== "id" || columns.length === 1 || sample.some(({ id }) => id.length < 20)).slice(0, MAX_COLUMNS);
-  const anywhere = (word) => searched.flatMap((each) => [containing(word), ...(/^-?\d/.test(word) && LITERAL.test(word) ? [literal(word)] : [])].map((test) => ({ [fieldOf(each)]: test })));
-  return typed.split(/\s+/).filter(Boolean).slice(0, 3).map((word) => ({ $or: anywhere(word) }));
-}
 
 /**
  * `target` and `query` say what to read. `columns` is [{title, path, link?}]; with `grows`, each other
  * field that a record has becomes one too.
  */
 export async function recordTable({ title, space, target, query, columns, grows = false, typed = "" }, signal) {
-  let [shown, sample, sorted, asked] = [[], [], null, 0];
+  let [shown, sorted, asked] = [[], null, 0];
+  const sample = []; // the first rows, and any other that had a new field
   const search = searchBox(`Filter ${title}`, debounced(() => load(0)), { value: typed, placeholder: "Words, or a test such as amount > 10" });
   const count = h("span.muted", { role: "status" });
   const grid = h("div.grid", { tabindex: 0, role: "region", "aria-label": title });
@@ -48,13 +29,19 @@ export async function recordTable({ title, space, target, query, columns, grows 
   async function read(selection, offset, limit) {
     const body = { ...query, ...selection, offset, limit, includeTotal: !offset };
     const { records = [], total } = parseExact(await (await send("POST", target, body, signal)).text());
-    const fields = grows ? new Set(records.flatMap(Object.keys)) : [];
-    for (const name of fields) if (!name.startsWith("_") && !columns.some((column) => column.title === name)) columns.push({ title: name, path: [name] });
+    const known = new Set(columns.map((column) => column.title));
+    for (const record of records) {
+      const added = grows ? Object.keys(record).filter((name) => !name.startsWith("_") && !known.has(name)) : [];
+      added.forEach((name) => known.add(name) && columns.push({ title: name, path: [name] }));
+      if (added.length || sample.length < PAGE) sample.push(record);
+    }
     return { records, total };
   }
 
+  const filter = () => filterOf(search.value.trim(), columns, sample);
+
   function selection() {
-    const conditions = [query.filter, ...filterOf(search.value.trim(), columns, sample)].filter(Boolean);
+    const conditions = [query.filter, ...filter().conditions].filter(Boolean);
     const order = sorted ? [(sorted.descending ? "-" : "") + fieldOf(sorted.column)] : ["_ver.id"];
     return { filter: conditions.length ? { $and: conditions } : {}, sort: order.includes("id") || order.includes("-id") ? order : [...order, "id"] };
   }
@@ -64,8 +51,7 @@ export async function recordTable({ title, space, target, query, columns, grows 
     const { records, total } = await read(selection(), offset, PAGE);
     if (turn !== asked) return;
     shown = [...shown.slice(0, offset), ...records];
-    if (!sample.length) sample = records;
-    if (!offset) count.textContent = `${total.toLocaleString("en")} ${total === 1 ? "row" : "rows"}`;
+    if (!offset) count.textContent = `${total.toLocaleString("en")} ${total === 1 ? "row" : "rows"} ${filter().note ?? ""}`;
     more.hidden = records.length < PAGE;
     const visible = columns.slice(0, MAX_COLUMNS);
     fill(grid, h("table", h("thead", h("tr", visible.map(heading))), h("tbody", shown.map((record) => h("tr", visible.map((column) => cell(record, column)))))));

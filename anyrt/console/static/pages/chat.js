@@ -13,7 +13,9 @@ const OPENERS = ["What can you do?", "Remind me in ten minutes to stretch", "Rem
 const RUN_EVENT = "bao.run.";
 const TITLE_CHARS = 60;
 
-export default async function show(root, { home, args: [id = home.chat], signal }) {
+export default async function show(root, { home, args: [id = home.chat], signal: visit }) {
+  const gone = new AbortController();
+  const signal = AbortSignal.any([visit, gone.signal]);
   const postOnce = postsOnce();
   const chat = { home, id, post: (message) => postOnce(path`/v1/spaces/${home.space}/objects/${id}/chat/messages`, message) };
   const title = h("h1.clip");
@@ -29,7 +31,13 @@ export default async function show(root, { home, args: [id = home.chat], signal 
     setUp.hidden = !openers.hidden;
   }
 
+  function showGone() {
+    gone.abort();
+    fill(root, empty("This chat is gone", "It was deleted. ", h("a", { href: "#/chat" }, "Open the general chat"), "."));
+  }
+
   function onChat(found) {
+    if (!found) return showGone();
     described = found;
     title.textContent = found.general ? home.agentName : found.title;
   }
@@ -55,8 +63,8 @@ export default async function show(root, { home, args: [id = home.chat], signal 
   const bars = progressBars(signal);
   stream(() => [`/v1/events/subscribe?type=process.*&type=${RUN_EVENT}*`], onEvent, signal);
   const loading = [messageLog(chat, scroller, onMessages, signal), home.severalChats && chatList(id, signal), activity.begin(), offer()];
-  const [log, list] = await Promise.all(loading).catch((error) => (error.status === 404 ? [] : Promise.reject(error)));
-  if (!log) return fill(root, empty("This chat is gone", "It was deleted. ", h("a", { href: "#/chat" }, "Open the general chat"), "."));
+  const [log, list] = await Promise.all(loading).catch((error) => (error.status === 404 || gone.signal.aborted ? [] : Promise.reject(error)));
+  if (!log || gone.signal.aborted) return showGone();
 
   const toggle = button("Chats", () => (toggle.ariaExpanded = root.classList.toggle("choosing")), { kind: "toggle" });
   toggle.ariaExpanded = false;

@@ -26,7 +26,7 @@ export default async function show(root, { args: [space, id], query, signal }) {
   function tableOf({ name, schema }) {
     const title = owners.reduce((key, owner) => key.replace(`${owner}_`, ""), name);
     const columns = ["id", ...Object.keys(schema?.properties ?? {})].map((key) => ({ title: key, path: [key] }));
-    const typed = [name, title].includes(query.get("dataset")) ? `id = ${JSON.stringify(query.get("record"))}` : "";
+    const typed = [name, title].includes(query.get("dataset")) ? `id = "${query.get("record")}"` : "";
     return recordTable({ title, space, target: `${base}/query`, query: { objectId: id, dataset: name }, columns, grows: true, typed }, signal);
   }
 
