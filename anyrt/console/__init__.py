@@ -1,9 +1,10 @@
 """The web console: static files that call the control API, and may load nothing else."""
 
+import zlib
 from pathlib import Path
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.staticfiles import StaticFiles
 
@@ -28,16 +29,26 @@ _HEADERS = {
     "cross-origin-opener-policy": "same-origin",
     "cache-control": "no-cache",
 }
+_FOR_EVER = {"cache-control": "max-age=31536000, immutable"}
+_STATIC = Path(__file__).with_name("static")
 
 
 def routes() -> list[BaseRoute]:
-    """`/` and `/console/…`. They hold no data, so they may be served without a token."""
-    files = StaticFiles(directory=Path(__file__).with_name("static"))
+    """`/` and `/console/…`. They hold no data, so they may be served without a token.
+
+    The page names its files under a version, so that a browser need not ask for each again.
+    """
+    files = StaticFiles(directory=_STATIC)
+
+    def page(_: Request) -> Response:
+        stats = (path.stat() for path in sorted(_STATIC.rglob("*.*")))
+        version = zlib.crc32(repr([(each.st_mtime_ns, each.st_size) for each in stats]).encode())
+        text = (_STATIC / "index.html").read_text(encoding="utf-8")
+        return HTMLResponse(text.replace('"/console/', f'"/console/{version}/'), headers=_HEADERS)
 
     async def file(request: Request) -> Response:
-        path = request.path_params.get("path", "index.html")
-        response = await files.get_response(path, request.scope)
-        response.headers.update(_HEADERS)
+        response = await files.get_response(request.path_params["path"], request.scope)
+        response.headers.update(_HEADERS | _FOR_EVER)
         return response
 
-    return [Route("/", file), Route("/console/{path:path}", file)]
+    return [Route("/", page), Route("/console/{version:int}/{path:path}", file)]

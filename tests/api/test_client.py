@@ -137,7 +137,7 @@ def test_saved_daily_figures_are_used_unless_the_store_has_changed(start_daemon)
         ("/runs/nonsense/stream", 404, "not a run id"),
         ("/runs/run_x/records/1", 404, "run_x"),
         pytest.param("/runs/run_x/records/" + "9" * 5000, 404, "run_x", id="endless seq"),
-        ("/console/%2e%2e/__init__.py", 404, "no route"),
+        ("/console/1/%2e%2e/__init__.py", 404, "no route"),
     ],
 )
 def test_a_refusal_names_its_cause(daemon, target, status, says):
@@ -252,7 +252,7 @@ def test_status_fields_of_the_wrong_type_do_not_spoil_the_list_of_triggers(daemo
 
 
 def test_the_console_may_load_nothing_else_and_cannot_be_framed(daemon):
-    for target in "/", "/console/app.js":
+    for target in "/", "/console/1/app.js":
         policy = daemon.control.get(target).headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert "unsafe" not in policy
