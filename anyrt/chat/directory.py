@@ -129,7 +129,7 @@ class Directory:
 
     def _described(self, row: Object, **progress: object) -> Chat:
         is_general = row["id"] == self._agent.chat
-        title = GENERAL if is_general else str(row["any"].get("name") or UNTITLED)
+        title = GENERAL if is_general else _title(str(row["any"].get("name") or ""))
         at = seconds_of(row.get("modifiedAt"))
         return Chat(id=row["id"], title=title, general=is_general, updated_at=at, **progress)  # type: ignore[arg-type]
 

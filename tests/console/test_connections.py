@@ -43,6 +43,8 @@ def test_a_new_webhook_shows_its_address_and_a_delivery_is_sent_again(page, daem
     headers = {"authorization": "Bearer long-secret"}
     ok(httpx2.post(address, json={"type": "<b>rang"}, headers=headers, trust_env=False))
     expect(dialog.get_by_text("<b>rang")).to_be_visible()
+    page.set_viewport_size({"width": 390, "height": 700})
+    assert dialog.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
     dialog.get_by_role("button", name="Send again").click()
     expect(dialog.get_by_text("done", exact=True)).to_have_count(2)
     ok(daemon.control.post(f"/triggers/{address.rpartition('/')[2]}/disable"))

@@ -90,6 +90,16 @@ def test_a_run_shows_its_prints_and_the_call_under_way_and_its_fuel_once_stopped
         assert ok(daemon.control.get(f"/runs/{run_id}/result"))["fuelUsed"] > 0
 
 
+def test_a_queued_run_says_so_and_is_followed_once_it_begins(page, start_daemon):
+    daemon = start_daemon("limits.concurrentRuns = 1")
+    busy = "def main(args):\n    print('begun')\n    while True: sorted(range(10**5))"
+    first, second = start(daemon, busy), start(daemon, busy)
+    visit(page, daemon, f"runs/{second}")
+    expect(page.get_by_role("heading", name="It is waiting for its turn")).to_be_visible()
+    ok(daemon.control.post(f"/break/{first}", json={"hard": True}))
+    expect(page.locator(".printed")).to_have_text("begun")
+
+
 def test_a_run_is_followed_past_thousands_of_steps(page, daemon):
     source = "def main(args):\n    [uuid4() for _ in range(5000)]\n    nap(args)\n"
     run_id = start(daemon, source + NAP.replace("main", "nap").replace("4", "0.3"))

@@ -99,3 +99,16 @@ def test_a_page_first_opened_while_the_daemon_is_away_or_starting_loads(page, da
         expect(page.get_by_role("link", name="Grants")).to_be_visible()
     page.unroute_all()
     expect(page.get_by_role("heading", name="Grants", exact=True)).to_be_visible()
+
+
+def test_todays_limit_is_changed_and_a_target_is_listed_without_its_address(page, daemon, provider):
+    visit(page, daemon, "runs")
+    page.get_by_role("button", name="Change today's limit").press("Enter")
+    page.get_by_label("US dollars").fill("12.5")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("of the $12.50 allowed")).to_be_visible()
+    added = daemon.cli("notify", "add", "phone", input=f"ntfy://{provider.host}/private-topic\n")
+    assert added.returncode == 0, added.stderr
+    visit(page, daemon, "settings")
+    expect(page.get_by_role("row", name="phone")).to_contain_text("ntfy")
+    assert "private-topic" not in page.content()

@@ -56,7 +56,8 @@ export function chatActivity({ home, id, post }, onChat, signal) {
     typing.lastChild.textContent = isWorking || isInterim ? `${home.agentName} is ${live?.cell ? "running code" : "typing"}` : `Waiting for ${home.agentName}`;
     const line = (step) => h("li", { "data-tone": step.state === "running" ? "busy" : step.ok ? "good" : "bad" }, wordsOf(step), step.ok === false && " (failed)", step.durMs >= 1000 && ` · ${duration(step.durMs)}`);
     fill(steps, live?.steps.filter(isOfInterest).slice(-SHOWN_STEPS).map(line));
-    if (!writing.hidden) drawDraft();
+    if (writing.hidden) fill(draft, (drawn = ""));
+    else drawDraft();
   }
 
   let [drawn, isDrawing] = ["", false];
@@ -67,7 +68,7 @@ export function chatActivity({ home, id, post }, onChat, signal) {
     try {
       for (let words; live && words !== live.text; await pause(words.length / CHARS_PER_MS)) {
         const [prose] = await render([(words = live.text)], home.space).catch(() => []);
-        if (prose && live?.text.startsWith(words)) fill(draft, prose);
+        if (prose && !writing.hidden && live?.text.startsWith(words)) fill(draft, prose);
       }
     } finally {
       isDrawing = false;
