@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.daemon import daemon_in, ok
+from tests.support.events import run_events
+from tests.support.postgres import postgres  # noqa: F401
 from tests.support.provider import cell, hang, held, say
 from tests.support.wait import until
 
@@ -134,6 +136,27 @@ def test_two_busy_chats_are_each_answered_once_after_a_crash(start_daemon, provi
         chat.daemon = daemon
         until(lambda chat=chat: chat.state()["answeredThrough"] and not chat.state()["running"])
         assert len(chat.texts()) == 2
+
+
+def test_a_standby_on_postgresql_makes_a_chat_hears_its_words_and_takes_it_over(
+    start_daemon, provider, request, tmp_path
+):
+    url = request.getfixturevalue("postgres").database()
+    toml = f'store.url = "{url}"\nstore.key_file = "{tmp_path}/store.key"\n{provider.toml()}'
+    active, standby = start_daemon(toml), start_daemon(toml)
+    chat = Chat(standby, "Far")
+    provider.script(say("From the first."), say("From the second."))
+    with run_events(standby) as events:
+        chat.say("Who answers?")
+        assert next(data["text"] for kind, data in events if kind == "text").startswith("From")
+    chat.wait_for("From the first.")
+    active.stop()
+    chat.say("And now?")
+    chat.wait_for("From the second.")
+    assert len(chat.texts()) == 4
+    until(lambda: ok(standby.control.get("/chats?q=answers")))
+    ok(standby.control.delete(f"/chats/{chat.id}"))
+    assert len(ok(standby.control.get("/chats"))) == 1
 
 
 def test_an_any_server_has_one_chat(tmp_path):
