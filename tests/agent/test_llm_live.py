@@ -121,7 +121,7 @@ def test_the_server_takes_every_kind_of_turn(daemon, provider, change_tier, monk
     scripted, sizes = provider.answer, []
 
     def answer_once_accepted(request):
-        body = request.body | {"max_tokens": 1}
+        body = request.body | {"max_tokens": 1, "stream": False, "stream_options": None}
         reply = httpx2.post(f"{URL}/chat/completions", json=body, timeout=900, trust_env=False)
         if reply.status_code != 200:
             return status(400, reply.text)

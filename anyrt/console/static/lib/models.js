@@ -1,6 +1,6 @@
 // Choosing a model. The daemon tests it before it stores anything.
 
-import { call, path } from "./api.js";
+import { call, path, sentence } from "./api.js";
 import { button, dialog, field, fill, h, select, toast } from "./dom.js";
 import { records } from "./store.js";
 
@@ -55,7 +55,7 @@ export async function setUpModel(tier = CONVERSATION, current = {}) {
     const tested = call("PUT", path`/tiers/${tier}`, { ...server(), model: model.value });
     const { summary, notes } = await tested.finally(() => (status.textContent = ""));
     isSaved = true;
-    toast([summary, ...notes].join(" "), notes.length ? "warn" : "good");
+    toast([`${summary}.`, ...notes.map((note) => sentence(note).replace(/`$/, "`."))].join(" "), notes.length ? "warn" : "good");
   }
 
   choose(current);
