@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import nullcontext, suppress
 from datetime import date, datetime, time, timedelta
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from operator import itemgetter
 from typing import get_args
 from zoneinfo import ZoneInfo
@@ -31,7 +31,7 @@ from anyrt.traces.records import RESUMABLE
 
 SEARCHED_RUNS = 10_000
 _SEARCHED = ("title", "program", "errorType", "errorMessage", "id")
-_MAX_WORDS = 8
+_STORE_WORDS = 4  # a filter has 20 patterns at most, and a word takes one for each field
 # The queue's states behind each status of a run that has not ended.
 UNENDED: dict[str, tuple[State, ...]] = {
     "running": ("running",),
@@ -172,15 +172,21 @@ class Listings:
             for oldest in await newest_first(filter=conditions, offset=SEARCHED_RUNS - 1, limit=1):
                 searched_to = _cursor(oldest)
                 conditions.setdefault("_ver.id", {})["$gte"] = oldest["_ver"]["id"]
+            longest = sorted(_words(query), key=len)[-_STORE_WORDS:]
             # RE2 takes an escape only before ASCII punctuation, which `re.escape` goes beyond.
-            words = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", word) for word in _words(query))
+            words = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", word) for word in longest)
             conditions["$and"] = [
                 {"$or": [{field: {"$regex": word, "$options": "i"}} for field in _SEARCHED]}
                 for word in words
             ]
         rows = await newest_first(filter=conditions, limit=query.limit + 1)
         page = rows[: query.limit]
-        return page, _cursor(page[-1]) if len(rows) > query.limit else searched_to
+        following = _cursor(page[-1]) if len(rows) > query.limit else searched_to
+        if len(_words(query)) > _STORE_WORDS:
+            wanted = " ".join(_words(query))
+            texts = ([str(row.get(field) or "") for field in _SEARCHED] for row in page)
+            page = list(compress(page, (views.has_words(wanted, *each) for each in texts)))
+        return page, following
 
     def _running(self, run: LiveRun, entry: Entry | None) -> Object:
         described = describe_run(run)
@@ -247,7 +253,7 @@ def _matches(row: Object, query: ListQuery) -> bool:
 
 
 def _words(query: ListQuery) -> list[str]:
-    return query.q.replace(": ", " ").split()[:_MAX_WORDS]  # an error is shown as `type: message`
+    return query.q.replace(": ", " ").split()  # an error is shown as `type: message`
 
 
 def _conditions(query: ListQuery) -> Object:

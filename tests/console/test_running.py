@@ -117,8 +117,8 @@ def test_runs_are_found_by_error_id_words_and_day_and_the_filter_stays(page, dae
     page.get_by_label("Day", exact=True).fill(time.strftime("%Y-%m-%d", time.gmtime(1.7e9)))
     expect(names).to_have_text(["Long ago"])
     page.get_by_label("Day", exact=True).fill("")
-    for words in "keyerror", failed["traceRef"], "quince jam":
-        search.fill("nothing like it")
+    for words in "keyerror", failed["traceRef"], "KeyError: 'no such quince' jam", "quince jam":
+        search.fill("keyerror quince such jam zz")
         expect(names).to_have_count(0)
         search.fill(words)
         expect(names).to_have_text(["jam@v1"])
