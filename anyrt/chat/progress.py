@@ -7,8 +7,6 @@ from anyrt.durable import Claim, Cursor, Device
 from anyrt.feeds.feed import Feed, version
 from anyrt.protocol.values import Object
 
-_CURSORS = "chat/"
-
 
 class Mark(Struct, frozen=True):
     """A place in the chat; the default is before every message."""
@@ -43,4 +41,4 @@ class ChatProgress(Struct, frozen=True):
 
 
 def chat_cursor(device: Device) -> Cursor[ChatProgress]:
-    return Cursor(device.coordinator, _CURSORS + device.agent.chat, ChatProgress)
+    return Cursor(device.coordinator, f"chat/{device.agent.chat}", ChatProgress)

@@ -14,6 +14,9 @@ const EXPORT_PAGE = 2000;
 const MAX_COLUMNS = 40; // that are shown; an export has all
 const CELL_CHARS = 300;
 
+/** A value as a page shows it: an instant in the user's zone. */
+export const shownText = (value) => (value?.$date ? exactly(value) : cellText(value));
+
 /**
  * `target` and `query` say what to read. `columns` is [{title, path, link?}]; with `grows`, each other
  * field that a record has becomes one too.
@@ -65,7 +68,7 @@ export async function recordTable({ title, space, target, query, columns, grows 
 
   function cell(record, column) {
     const value = valueAt(record, column);
-    const whole = value?.$date ? exactly(value) : cellText(value);
+    const whole = shownText(value);
     const text = whole.length > CELL_CHARS ? h("details", h("summary", `${whole.slice(0, CELL_CHARS)}…`), whole) : whole;
     const href = column.link?.(record) ?? addressOf(whole, space);
     return h(typeof value === "number" || JSON.isRawJSON(value) ? "td.number" : "td", href ? h("a", { href }, whole || "Untitled") : text);

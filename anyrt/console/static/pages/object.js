@@ -1,11 +1,10 @@
 // One object of a space: its properties, its text, its datasets and its files.
 
-import { cellText } from "../data/csv.js";
 import { fileList } from "../data/files.js";
-import { recordTable } from "../data/table.js";
+import { recordTable, shownText } from "../data/table.js";
 import { call, path } from "../lib/api.js";
 import { empty, facts, fill, h, header } from "../lib/dom.js";
-import { ago, exactly, text } from "../lib/format.js";
+import { ago, text } from "../lib/format.js";
 import { render } from "../lib/markdown.js";
 import { backLink } from "../lib/places.js";
 import { propertyColumns } from "../lib/store.js";
@@ -36,8 +35,7 @@ export default async function show(root, { args: [space, id], query, signal }) {
     ...datasets.filter(({ module }) => module === "records").map(tableOf),
     fileList(space, id, signal),
   ]);
-  const shown = (value) => (value?.$date ? exactly(value) : cellText(value));
-  const properties = columns.map(({ title, path: [type, key] }) => [title, shown(record[type]?.[key])]).filter(([, value]) => value);
+  const properties = columns.map(({ title, path: [type, key] }) => [title, shownText(record[type]?.[key])]).filter(([, value]) => value);
   fill(root, back, header(text(record.any.name || "Untitled"), ["Changed ", ago(record.modifiedAt)]), properties.length > 0 && h("div.card", facts(Object.fromEntries(properties))), parts);
 }
 
